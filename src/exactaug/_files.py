@@ -1,0 +1,35 @@
+"""Writing files so that a failure or Ctrl-C leaves the old one whole."""
+
+import os
+import uuid
+from pathlib import Path
+
+from ._errors import InvalidFileError
+
+
+def check_writable(path: str | os.PathLike[str]) -> Path:
+    """Lets long work fail before it starts."""
+    target = Path(path).resolve()
+    if target.is_dir():
+        raise InvalidFileError(f"Cannot write {path}: it is a folder. Pass a file's name.")
+    if not target.parent.is_dir():
+        raise InvalidFileError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    return target
+
+
+def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
+    target = check_writable(path)
+    draft = target.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
+            target.write_bytes(content)
+            return
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise InvalidFileError(f"Cannot write {path}: {error.strerror}.") from error
+    finally:
+        draft.unlink(missing_ok=True)

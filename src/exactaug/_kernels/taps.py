@@ -1,0 +1,76 @@
+"""Resampling as taps: each output pixel is a weighted sum of a few input pixels."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+PADDING_MODES = ("zeros", "border", "reflection", "wrap", "mirror")
+# Keeps the cast to integers defined for any coordinate.
+FARTHEST = 2.0**30
+
+
+class Taps(NamedTuple):
+    """`index` and `weight`, both (B, outputs, taps). An index of −1 lies outside and reads zero."""
+
+    index: Tensor
+    weight: Tensor
+
+
+class Sampling(NamedTuple):
+    """How a warp reads: the output's (H, W), nearest or bilinear, and what lies outside."""
+
+    size: tuple[int, int]
+    nearest: bool
+    padding: str
+
+
+def fold(index: Tensor, length: int, padding: str) -> Tensor:
+    """Bring indices into 0..length−1 as the padding mode says, or to −1 for zeros."""
+    if padding == "zeros":
+        return torch.where((index >= 0) & (index < length), index, -1)
+    if padding == "border" or length == 1:
+        return index.clamp(0, length - 1)
+    if padding == "wrap":
+        return index % length
+    # "reflection" repeats the edge pixel (c b a | a b c) and "mirror" does not (c b | a b c).
+    repeats = int(padding == "reflection")
+    period = 2 * (length - 1 + repeats)
+    index = index % period
+    return torch.where(index < length, index, period - repeats - index)
+
+
+def combine(rows: Taps, columns: Taps, width: int) -> Taps:
+    """Taps into the flattened plane, from taps on its two axes whose leading shapes broadcast."""
+    row, column = rows.index[..., :, None], columns.index[..., None, :]
+    index = torch.where((row < 0) | (column < 0), -1, row * width + column)
+    weight = rows.weight[..., :, None] * columns.weight[..., None, :]
+    return Taps(*(part.flatten(-2).flatten(1, -2) for part in (index, weight)))
+
+
+def separable_taps(rows: Taps, columns: Taps, width: int) -> Taps:
+    down = Taps(*(part[:, :, None] for part in rows))
+    across = Taps(*(part[:, None] for part in columns))
+    return combine(down, across, width)
+
+
+def warp_taps(matrices: Tensor, height: int, width: int, sampling: Sampling) -> Taps:
+    """`matrices` (B, 2, 3) take an output pixel's (x, y, 1) to the input position that it shows."""
+    y, x = (torch.arange(n, dtype=matrices.dtype, device=matrices.device) for n in sampling.size)
+    entries = matrices[..., None, None]
+    position = entries[:, :, 0] * x + (entries[:, :, 1] * y[:, None] + entries[:, :, 2])
+    position = position.clamp(-FARTHEST, FARTHEST)
+    columns = _interpolate(position[:, 0], width, sampling)
+    return combine(_interpolate(position[:, 1], height, sampling), columns, width)
+
+
+def _interpolate(position: Tensor, length: int, sampling: Sampling) -> Taps:
+    if sampling.nearest:
+        index = position.round().long()[..., None]
+        weight = torch.ones_like(position)[..., None]
+    else:
+        below = position.floor()
+        fraction = position - below
+        index = torch.stack([below, below + 1], -1).long()
+        weight = torch.stack([1 - fraction, fraction], -1)
+    return Taps(fold(index, length, sampling.padding), weight)

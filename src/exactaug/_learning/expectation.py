@@ -1,0 +1,91 @@
+"""`expected_loss`: a model's loss under the whole augmentation."""
+
+import math
+from typing import Any
+
+from torch import Tensor
+
+from .._arguments import option
+from .._errors import DEFAULT_MAX_BYTES, InvalidArgumentError
+from .._moments.data import as_images
+from .._moments.per_image import LARGEST_DENSE
+from .._moments.pipeline import chain_start, flatten, mix_laws, snapshot
+from .._moments.refine import Accuracy
+from .._pixels import check_images
+from .._randomness import Generator
+from .._stages.base import Stage
+from .._stages.batch import Frame
+from .averaging import Plan, average
+from .calling import Model, buffers_restored, check_model
+from .exact_loss import exact_losses, linear_layers
+from .losses import Loss, LossLike
+from .taylor import taylor_losses
+
+METHODS = ("auto", "exact", "quadrature", "sobol", "random", "taylor")
+
+
+def expected_loss(
+    model: Model,
+    aug: Any,
+    images: Tensor,
+    targets: Any = None,
+    *,
+    loss: LossLike = "cross_entropy",
+    method: str = "auto",
+    views: int = 16,
+    reduction: str = "mean",
+    generator: Generator = None,
+    at: str = "mean",
+    chunk_size: int | None = None,
+    rtol: float = 1e-3,
+    max_nodes: int = 4096,
+) -> Tensor:
+    """The expectation of `loss(model(view), target)` over the augmentation. Differentiable.
+
+    `loss` is "cross_entropy", "mse" or a function (outputs, targets) -> (B,). `method` is one of:
+
+    - "exact": from the moments (integrated to `rtol`), for "mse" with a linear model.
+    - "quadrature": deterministic weighted views; the most accurate for evaluation.
+    - "sobol" or "random": unbiased, with fresh views on each call.
+    - "taylor": an approximation, with the Jacobian `at` the "mean" or the "image". It fails for
+      strong augmentations.
+    - "auto": "exact" where that applies, else "sobol".
+
+    The model sees each image at most `views` times, `chunk_size` views at once, in its own mode.
+
+    >>> model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 10))
+    >>> loss = ea.expected_loss(model, ea.Rotate(15), torch.rand(4, 1, 8, 8), torch.arange(4))
+    >>> loss.backward()
+    """
+    check_model(model)
+    option("method", method, METHODS)
+    option("reduction", reduction, ("mean", "sum", "none"))
+    option("at", at, ("mean", "image"))
+    stage, accuracy = snapshot(aug), Accuracy.read(rtol, max_nodes, DEFAULT_MAX_BYTES)
+    plan = Plan.read("sobol" if method == "auto" else method, views, chunk_size, generator)
+    images = as_images(images)
+    check_images(images)
+    measure = Loss(loss, targets, images, mix_laws([stage]))
+
+    size = math.prod(stage._frame(Frame.of(images)).shape)
+    layers = linear_layers(model, size) if loss == "mse" else None
+    if method == "exact" and not layers:
+        raise InvalidArgumentError(
+            'method="exact" needs loss="mse" and a linear model (a LinearModel, an nn.Linear, or a '
+            f"Sequential of Flatten and Linear), but got loss={loss!r} and a "
+            f'{type(model).__name__}. Use method="quadrature" or "sobol".'
+        )
+    if layers and (method == "exact" or (method == "auto" and _has_moments(stage, size))):
+        losses = exact_losses(layers, stage, images, measure, accuracy, reduction == "none")
+        return measure.reduce(losses, reduction)
+    if method == "taylor":
+        return measure.reduce(taylor_losses(model, stage, images, measure, at, accuracy), reduction)
+    with buffers_restored(model, always=False):
+        losses = average(model, measure.of_each, stage, images, measure.for_sampler(), plan)
+        return measure.reduce(losses, reduction)
+
+
+def _has_moments(stage: Stage, size: int) -> bool:
+    """Where the moments would themselves be sampled, with a fixed seed, they are not unbiased."""
+    stages = flatten([stage])
+    return chain_start(stages) == 0 and size <= LARGEST_DENSE

@@ -1,0 +1,79 @@
+"""Ridge regression from moments, and the choice of its penalty by cross-validation."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._moments.summary import Summary
+
+# Penalties are tried on this grid, in units of the mean eigenvalue of the scatter matrix.
+_GRID = torch.logspace(-6, 4, 61, dtype=torch.float64, device="cpu")
+
+
+class Problem(NamedTuple):
+    """Least squares on `count` samples: second moments about the means, or about zero if there is
+    no intercept. `xx` is (D, D), `xy` (D, K) and `yy` the targets' total."""
+
+    count: float
+    x_mean: Tensor
+    y_mean: Tensor
+    xx: Tensor
+    xy: Tensor
+    yy: Tensor
+
+    @staticmethod
+    def of(summary: Summary, targets: int, count: float, intercept: bool) -> "Problem":
+        mean, second = summary.mean[0], summary.covariance[0]
+        if not intercept:
+            mean, second = torch.zeros_like(mean), torch.addr(second, mean, mean)
+        size = len(mean) - targets
+        blocks = second[:size, :size], second[:size, size:], second[size:, size:].trace()
+        return Problem(count, mean[:size], mean[size:], *blocks)
+
+    def candidates(self) -> Tensor:
+        scale = float(self.xx.diagonal().mean()) * self.count
+        return _GRID.to(self.xx.device) * (scale if scale > 0 else 1)
+
+
+class Solution(NamedTuple):
+    weight: Tensor
+    bias: Tensor
+
+
+def solve(problem: Problem, ridge: float) -> Solution:
+    """With no penalty and singular data, the solution of least norm."""
+    shift, negligible = ridge / problem.count, _round_off(problem)
+    weight = None
+    if shift > 1e3 * negligible:
+        shifted = problem.xx.clone()
+        shifted.diagonal().add_(shift)
+        factor, failed = torch.linalg.cholesky_ex(shifted)
+        weight = None if failed else torch.cholesky_solve(problem.xy, factor)
+    if weight is None:
+        values, vectors = torch.linalg.eigh(problem.xx)
+        inverse = torch.where(values > negligible, 1 / (values + shift), 0)
+        weight = vectors @ (inverse[:, None] * (vectors.T @ problem.xy))
+    return Solution(weight.T.contiguous(), problem.y_mean - problem.x_mean @ weight)
+
+
+def _round_off(problem: Problem) -> float:
+    return 8 * torch.finfo(torch.float64).eps * float(problem.xx.trace())
+
+
+def held_out_errors(train: Problem, held_out: Problem, ridges: Tensor) -> Tensor:
+    """The mean squared error on `held_out` of the fit to `train`, for each penalty.
+
+    In the eigenvectors of the training covariance a penalty only rescales the coefficients, so one
+    decomposition serves them all.
+    """
+    values, vectors = torch.linalg.eigh(train.xx)
+    gains = 1 / (values.clamp(min=0) + ridges[:, None] / train.count)
+    fitted, actual = vectors.T @ train.xy, vectors.T @ held_out.xy
+    spread = (vectors.T @ held_out.xx @ vectors) * (fitted @ fitted.T)
+    variance = (
+        held_out.yy - 2 * gains @ (fitted * actual).sum(1) + ((gains @ spread) * gains).sum(1)
+    )
+    drift = (gains * ((held_out.x_mean - train.x_mean) @ vectors)) @ fitted
+    bias = (held_out.y_mean - train.y_mean - drift).square().sum(1)
+    return (variance + bias).clamp(min=0) / fitted.shape[1]

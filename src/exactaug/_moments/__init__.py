@@ -1,0 +1,1 @@
+"""Means and covariances of what the stages produce."""

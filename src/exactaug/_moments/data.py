@@ -1,0 +1,262 @@
+"""Images and targets as the moments read them: checked, and cut into blocks of a fixed size."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._arguments import is_integer
+from .._errors import (
+    DimensionMismatchError,
+    EmptyInputError,
+    InvalidArgumentError,
+    TooLargeError,
+)
+from .._labels import (
+    IGNORE_INDEX,
+    are_indices,
+    as_labels,
+    check_labels,
+    check_num_classes,
+    check_rows,
+    checked_indices,
+)
+from .._pixels import check_images
+from .._stages.mix_law import MixLaw
+
+MAX_CLASSES = 2**16
+
+
+class Block(NamedTuple):
+    """Consecutive rows from `start` on. `targets` are as they were given."""
+
+    images: Tensor
+    targets: Tensor | None
+    weights: Tensor | None
+    start: int
+
+
+def as_images(images: Any) -> Any:
+    if not isinstance(images, np.ndarray) or images.dtype.kind not in "fiub":
+        return images
+    with warnings.catch_warnings(action="ignore"):  # of a read-only array, which is only read
+        return torch.from_numpy(np.ascontiguousarray(images))
+
+
+def check_finite(name: str, values: Tensor, start: int = 0) -> None:
+    if not values.is_floating_point() or all(end.isfinite() for end in values.detach().aminmax()):
+        return
+    row = int((~values.isfinite()).reshape(len(values), -1).any(1).nonzero()[0])
+    raise InvalidArgumentError(
+        f"{name}[{start + row}] holds NaN or infinity. Remove or fill such samples."
+    )
+
+
+class TargetReader:
+    """Makes targets dense float64 rows. Without a number of classes, it grows with the indices."""
+
+    def __init__(self, laws: Sequence[MixLaw], num_classes: int | None = None) -> None:
+        check_num_classes(num_classes)
+        stated = {law.num_classes for law in laws if is_integer(law.num_classes)}
+        stated |= set() if num_classes is None else {num_classes}
+        if len(stated) > 1:
+            raise DimensionMismatchError(
+                f"num_classes is given as {' and '.join(map(str, sorted(map(str, stated))))} by the "
+                "call and its mixing stages. Make them agree."
+            )
+        self.stated: Any = stated.pop() if stated else None
+        self.ignore_index = laws[0].ignore_index if laws else IGNORE_INDEX
+        self.kind: str | None = None
+        self.width = 0
+
+    def survey(self, targets: Tensor, start: int = 0) -> None:
+        """Learn the targets' kind and width."""
+        check_labels("targets", targets, len(targets), self.stated)
+        kind = "indices" if are_indices(targets) else "dense" if targets.ndim == 2 else "scalar"
+        width = targets.shape[1] if kind == "dense" else 1
+        if self.kind not in (None, kind) or (kind == "dense" and self.width not in (0, width)):
+            raise DimensionMismatchError(
+                f"The targets change their kind or width at row {start}. Keep them alike."
+            )
+        self.kind = kind
+        if kind != "indices":
+            self.width = width
+            return
+        indices = targets.long()
+        largest = int(indices.masked_fill(indices == self.ignore_index, 0).max())
+        self.width = self.stated or max(self.width, largest + 1, 1)
+        if self.width > MAX_CLASSES:
+            raise TooLargeError(
+                f"The targets have {self.width:,} classes, past the limit of {MAX_CLASSES:,}. "
+                "Number the classes from 0, or pass floats for a regression."
+            )
+
+    def dense(self, targets: Tensor, start: int = 0) -> Tensor:
+        self.survey(targets, start)
+        if self.kind != "indices":
+            check_finite("targets", targets, start)
+            return targets.double().reshape(len(targets), -1)
+        indices, counted = checked_indices("targets", targets, self.width, self.ignore_index, start)
+        dense = torch.zeros(len(indices), self.width, dtype=torch.float64, device=indices.device)
+        return dense.scatter_(1, indices[:, None], counted[:, None].double())
+
+    def for_mixing(self, dense: Tensor) -> Tensor:
+        """Dense targets in the shape that mixing would have got them in, as smoothing minds it."""
+        return dense[:, 0] if self.kind == "scalar" else dense
+
+
+class Data:
+    """A tensor with its targets, which can be read again, or an iterable of batches, read once."""
+
+    def __init__(self, images: Any, targets: Any, weights: Any = None) -> None:
+        images = as_images(images)
+        self.weights = None if weights is None else _read_weights(weights)
+        self.in_memory = isinstance(images, Tensor)
+        if self.in_memory:
+            batches: Iterator[Any] = iter(
+                [(images, targets)] if len(images.shape) and len(images) else []
+            )
+        elif isinstance(images, (str, bytes)) or not _can_iterate(images):
+            raise InvalidArgumentError(
+                f"images is of type {type(images).__name__}. Pass a tensor, batch first, or an "
+                "iterable of (images, targets) batches."
+            )
+        elif targets is not None:
+            raise InvalidArgumentError(
+                "targets came beside an iterable of batches. Pass one tensor of images, or put the "
+                "targets into the batches, as (images, targets)."
+            )
+        else:
+            batches = iter(images)
+        self._batches = filter(None, map(_read_batch, batches))
+        self.first = next(self._batches, None)
+
+    def example(self) -> Tensor:
+        if self.first is None:
+            raise EmptyInputError("images has no samples. Pass at least one.")
+        return self.first[0]
+
+    def hold(self, max_bytes: int) -> None:
+        """Read a stream into memory."""
+        if self.in_memory:
+            return
+        blocks, used = [], 0
+        for block in self.blocks(rows_for(self.example())):
+            blocks.append(block)
+            used += 2 * block.images.nbytes
+            if used > max_bytes:
+                raise TooLargeError(
+                    "These samples are too large for a dense covariance, so the batches must be "
+                    "kept, and they pass max_bytes. Use fewer or smaller images."
+                )
+        self.first, self.in_memory = _joined([block[:2] for block in blocks]), True
+
+    def blocks(self, rows: int) -> Iterator[Block]:
+        """The same blocks, however the rows came batched."""
+        start = 0
+        for images, targets in self._cut(rows):
+            check_finite("images", images, start)
+            weights = None
+            if self.weights is not None:
+                weights = self.weights[start : start + len(images)].to(images.device)
+                self._check_weight_count(len(weights) == len(images))
+            yield Block(images, targets, weights, start)
+            start += len(images)
+        self._check_weight_count(self.weights is None or len(self.weights) == start)
+
+    def _check_weight_count(self, agrees: bool) -> None:
+        if not agrees and self.weights is not None:
+            raise DimensionMismatchError(
+                f"sample_weight has {len(self.weights)} values, which is not the number of images. "
+                "Pass one for each."
+            )
+
+    def _cut(self, rows: int) -> Iterator["Pair"]:
+        if self.first is None:
+            return
+        pending, waiting = [], 0
+        for images, targets in itertools.chain([self.first], self._batches):
+            _check_alike((images, targets), self.first)
+            start = 0
+            while start < len(images):
+                stop = min(start + rows - waiting, len(images))
+                piece = (images[start:stop], None if targets is None else targets[start:stop])
+                waiting, start = waiting + stop - start, stop
+                if waiting == rows or self.in_memory:
+                    yield _joined([*pending, piece])
+                    pending, waiting = [], 0
+                else:  # copied, because a loader may fill the same memory again
+                    pending.append(
+                        (piece[0].clone(), None if piece[1] is None else piece[1].clone())
+                    )
+        if pending:
+            yield _joined(pending)
+
+
+Pair = tuple[Tensor, Tensor | None]
+
+
+def rows_for(example: Tensor) -> int:
+    """Rows in a block: few enough for the cache, and a multiple of the five folds."""
+    return 5 * min(max(2**22 // math.prod(example.shape[1:]), 8), 1024)
+
+
+def _can_iterate(images: Any) -> bool:
+    return isinstance(images, Iterable) or hasattr(images, "__getitem__")
+
+
+def _read_batch(batch: Any) -> Pair | None:
+    if isinstance(batch, (tuple, list)) and len(batch) in (1, 2):
+        images, targets = as_images(batch[0]), batch[1] if len(batch) == 2 else None
+    elif isinstance(batch, (Tensor, np.ndarray)):
+        images, targets = as_images(batch), None
+    else:
+        raise InvalidArgumentError(
+            f"A batch is of type {type(batch).__name__}. Yield (images, targets), or images alone."
+        )
+    if isinstance(images, Tensor) and images.shape[:1] == (0,):
+        return None
+    check_images(images)
+    if targets is not None:
+        targets = as_labels("targets", targets).to(images.device)
+        check_rows("targets", targets, len(images))
+    return images, targets
+
+
+def _check_alike(batch: Pair, first: Pair) -> None:
+    def describe(images: Tensor, targets: Tensor | None) -> str:
+        if targets is None:
+            return f"{images.dtype} samples of shape {tuple(images.shape[1:])} without targets"
+        kind = (
+            "class indices"
+            if are_indices(targets)
+            else f"targets of shape {tuple(targets.shape[1:])}"
+        )
+        return f"{images.dtype} samples of shape {tuple(images.shape[1:])} with {kind}"
+
+    if describe(*batch) != describe(*first):
+        raise DimensionMismatchError(
+            f"The first batch has {describe(*first)}, and a later one {describe(*batch)}. "
+            "Keep the batches alike."
+        )
+
+
+def _joined(pieces: Sequence[Pair]) -> Pair:
+    if len(pieces) == 1:
+        return pieces[0]
+    targets = [piece[1] for piece in pieces if piece[1] is not None]
+    return torch.cat([piece[0] for piece in pieces]), torch.cat(targets) if targets else None
+
+
+def _read_weights(weights: Any) -> Tensor:
+    weights = as_labels("sample_weight", weights).detach().double()
+    if weights.ndim != 1 or not (weights.isfinite() & (weights >= 0)).all():
+        raise InvalidArgumentError(
+            "sample_weight must hold one finite number of at least 0 for each image."
+        )
+    return weights

@@ -1,0 +1,185 @@
+"""Moments at one level of refinement, held as a dense matrix or as weighted views."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, reduce
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from .._randomness import private_generator
+from .eigen import Eigenpairs, leading_of_factor, leading_of_matrix, leading_of_product
+from .summary import Summary
+
+HELD_BYTES = 2**30
+SKETCH = 32
+_SMALL = 1024
+
+Tiles = Callable[[], Iterable[tuple[Tensor, Tensor]]]
+"""Makes the same views (G, n, Z) and their weights (n,) each time it is called."""
+
+
+@lru_cache(maxsize=1)
+def _probes(size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """[L R], scaled so that ‖Lᵀ S R‖ estimates the Frobenius norm of S to about a fifth."""
+    with torch.inference_mode(False):
+        probes = torch.randn(size, 2 * SKETCH, generator=private_generator(0), device="cpu")
+        return (probes / SKETCH**0.5).to(device, dtype)
+
+
+class Estimate:
+    """For G groups: `mean` and `variance` (G, Z) in float64, where the first `size` of the Z
+    coordinates are pixels. `sketch` (G, SKETCH, SKETCH) stands for the pixels' covariance when two
+    levels are compared. What `release` lets go is computed again when it is needed."""
+
+    size: int
+    mean: Tensor
+    variance: Tensor
+    sketch: Tensor
+    held_bytes: int
+    dtype = torch.float64
+
+    def release(self) -> None:
+        raise NotImplementedError
+
+    def product(self, vectors: Tensor) -> Tensor:
+        """Σ·v for (G, k, Z) vectors, or for (1, k, Z) that all groups share."""
+        raise NotImplementedError
+
+    def matrix(self) -> Tensor:
+        raise NotImplementedError
+
+    def write_matrix(self, out: Tensor) -> None:
+        """The pixels' covariance, into (G, size, size)."""
+        out.copy_(self.matrix()[:, : self.size, : self.size])
+
+    def target_columns(self) -> Tensor:
+        """The covariance of everything with the targets, (G, Z, K)."""
+        return self.matrix()[..., self.size :].clone()
+
+    def eigen(self, count: int, tolerance: float) -> Eigenpairs:
+        return leading_of_matrix(self.matrix()[:, : self.size, : self.size], count)
+
+    def pixel_product(self, vectors: Tensor) -> Tensor:
+        return self.product(pad(vectors, (0, self.mean.shape[1] - self.size)))[..., : self.size]
+
+
+class DenseEstimate(Estimate):
+    """`diagonal`, if given, spares `make` until more than the variance is asked for."""
+
+    def __init__(
+        self, make: Callable[[], Summary], size: int, diagonal: Summary | None = None
+    ) -> None:
+        summary = diagonal or make()
+        self._make, self.size = make, size
+        self.mean, self.variance = summary.mean, summary.variance.clamp(min=0)
+        self._held = None if diagonal else summary.covariance
+        self.held_bytes = 0 if diagonal else summary.covariance.nbytes
+        if not diagonal:
+            left, right = _probes(size, torch.float64, self.mean.device).chunk(2, 1)
+            self.sketch = left.T @ (summary.covariance.detach()[:, :size, :size] @ right)
+
+    def release(self) -> None:
+        self._held, self.held_bytes = None, 0
+
+    def matrix(self) -> Tensor:
+        return self._make().covariance if self._held is None else self._held
+
+    def product(self, vectors: Tensor) -> Tensor:
+        return vectors.double() @ self.matrix()
+
+
+class ViewsEstimate(Estimate):
+    """Σ = FᵀF + diag(noise), where the rows of F are the centred, weighted views."""
+
+    def __init__(self, tiles: Tiles, size: int, noise: Tensor | None = None) -> None:
+        self._tiles, self.size, self.held_bytes = tiles, size, 0
+        self.rank_bound = 0 if noise is None else size
+        held: list[tuple[Tensor, Tensor]] | None = []
+        pivot, sums = None, [0.0, 0.0, 0.0]
+        for views, weights in tiles():
+            # Sums about a nearby point keep a large mean from cancelling the variance.
+            pivot = views.detach().mean(1, keepdim=True) if pivot is None else pivot
+            centred, self.dtype = views - pivot, views.dtype
+            parts = _weighted_sums(centred, weights.to(views.dtype), size)
+            sums = [total + part.double() for total, part in zip(sums, parts, strict=True)]
+            self.held_bytes += views.nbytes
+            self.rank_bound += len(weights)
+            if held is not None and self.held_bytes <= HELD_BYTES:
+                held.append((centred, weights))
+            else:
+                held = None
+        assert pivot is not None
+        shift, square, sketch = (torch.as_tensor(total) for total in sums)
+        self._pivot, self._shift = pivot, shift[:, None].to(pivot.dtype)
+        self.mean, self.variance = pivot[:, 0] + shift, (square - shift.square()).clamp(min=0)
+        left, right = _probes(size, self.dtype, shift.device).chunk(2, 1)
+        offset = self._shift.detach()[..., :size]
+        self.sketch = sketch - (offset @ left).mT @ (offset @ right)
+        self._noise = None if noise is None else pad(noise, (0, shift.shape[1] - size))
+        if noise is not None:
+            self.variance = self.variance + self._noise
+            self.sketch = self.sketch + left.T @ (noise.to(self.dtype)[:, None] * right)
+        self._held = held
+        if held is None:
+            self.release()
+
+    def release(self) -> None:
+        self._held, self.held_bytes = None, 0
+
+    def factors(self) -> Iterator[Tensor]:
+        """F, a few rows at a time."""
+        centred = self._held or ((views - self._pivot, weights) for views, weights in self._tiles())
+        for views, weights in centred:
+            yield (views - self._shift) * weights.sqrt().to(self.dtype)[:, None]
+
+    def product(self, vectors: Tensor) -> Tensor:
+        narrow = vectors.to(self.dtype)
+        total = vectors.double() * (0 if self._noise is None else self._noise)
+        for factor in self.factors():
+            total = total + (narrow @ factor.mT) @ factor
+        return total
+
+    def matrix(self) -> Tensor:
+        total = torch.diag_embed(
+            torch.zeros_like(self.mean) + (0 if self._noise is None else self._noise)
+        )
+        for factor in self.factors():
+            total.baddbmm_(factor.double().mT, factor.double())
+        return total
+
+    def write_matrix(self, out: Tensor) -> None:
+        out.zero_().diagonal(dim1=1, dim2=2).add_(
+            0 if self._noise is None else self._noise[: self.size]
+        )
+        for factor in self.factors():
+            pixels = factor[..., : self.size].to(out.dtype)
+            out.baddbmm_(pixels.mT, pixels)
+
+    def target_columns(self) -> Tensor:
+        parts = ((factor.mT @ factor[..., self.size :]).double() for factor in self.factors())
+        return reduce(Tensor.add_, parts)
+
+    def eigen(self, count: int, tolerance: float) -> Eigenpairs:
+        noise = self.mean.new_zeros(1) if self._noise is None else self._noise[: self.size]
+        views = sum(len(weights) for _, weights in self._held or [])
+        if 0 < views <= min(self.size, 2 * _SMALL) and noise.min() == noise.max():
+            values, vectors = leading_of_factor(self._held_factor(views), count)
+            return values + noise[0], vectors
+        if self.size <= max(_SMALL, 8 * count):
+            return super().eigen(count, tolerance)
+        tolerance = max(tolerance, 1e-10 if self.dtype == torch.float64 else 1e-5)
+        return leading_of_product(self.pixel_product, self.mean[:, : self.size], count, tolerance)
+
+    def _held_factor(self, views: int) -> Tensor:
+        factor, filled = self._pivot.new_empty(len(self.mean), views, self.size), 0
+        for part in self.factors():
+            factor[:, filled : filled + part.shape[1]] = part[..., : self.size]
+            filled += part.shape[1]
+        return factor
+
+
+def _weighted_sums(centred: Tensor, weights: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
+    probed = centred.detach()[..., :size] @ _probes(size, centred.dtype, centred.device)
+    left, right = probed.chunk(2, -1)
+    return weights @ centred, weights @ centred.square(), (left * weights[:, None]).mT @ right

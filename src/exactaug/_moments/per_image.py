@@ -1,0 +1,170 @@
+"""The moments of each image: views for the head of the pipeline, and the chain for its tail."""
+
+import math
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._stages.base import Stage
+from .._stages.batch import Frame
+from .._stages.mix_law import ordered_partners
+from .chain import Chain
+from .data import TargetReader
+from .estimates import HELD_BYTES, DenseEstimate, Estimate, ViewsEstimate
+from .nodes import find_grid
+from .noise_tail import split_noise
+from .partners import ORDERED_PAIRINGS, Partner, Shares, State, random_shares
+from .pipeline import (
+    chain_start,
+    dense_bytes,
+    flatten,
+    frame_after,
+    is_affine,
+    mix_laws,
+    shares_draws,
+)
+from .refine import Accuracy, Refined, exactly, refine
+from .summary import Summary, mixture, pool
+from .views import VALUES_AT_ONCE, Views
+
+LARGEST_DENSE = 4096
+_MOST_HEAD_VIEWS = 1024
+
+
+class Piece(NamedTuple):
+    """The moments of some consecutive images."""
+
+    rows: slice
+    estimate: Estimate
+    error: float
+
+
+class PerImage:
+    """`pieces()` integrates a few images at a time, so memory does not grow with the batch."""
+
+    def __init__(
+        self,
+        stage: Stage,
+        images: Tensor,
+        targets: Tensor | None,
+        accuracy: Accuracy,
+        num_classes: int | None = None,
+    ) -> None:
+        self.images, self.accuracy = images, accuracy
+        stages, frame = flatten([stage]), Frame.of(images)
+        self.shape = frame_after(stages, frame).shape
+        self.size = math.prod(self.shape)
+        self.reader = TargetReader(mix_laws(stages), num_classes)
+        self.targets = None if targets is None else self.reader.dense(targets)
+
+        quiet, self.noise = split_noise(stages, frame)
+        dense_fits = dense_bytes(stages, frame, self.reader.width) <= accuracy.max_bytes and (
+            dense_bytes(stages, frame, 0, copies=1) <= 8 * LARGEST_DENSE**2
+        )
+        cut = self._cut(stages, frame) if dense_fits else len(stages)
+        if cut == len(stages) or (dense_fits and self._cut(quiet, frame) == len(quiet)):
+            self.head, self.tail = Views(quiet, frame, feeds_linear=True), []
+        else:
+            precise = frame._replace(dtype=torch.float64) if is_affine(stages[:cut]) else frame
+            self.head, self.tail = Views(stages[:cut], precise, feeds_linear=True), stages[cut:]
+        self._chain, self._anyone = cache(self._new_chain), cache(self._new_anyone)
+        self.head_count = self.head.exact_count(accuracy.max_nodes)
+        self.is_exact = self.head_count is not None and self._chain(1).is_exact
+        grid = self.head.grid
+        on_gauss = grid and grid.open_axes and grid.serves(accuracy.max_nodes // 8)
+        self.levels = accuracy.levels(8 * grid.exact_count if grid and on_gauss else 8)
+
+    def _cut(self, stages: list[Stage], frame: Frame) -> int:
+        """Views go as far as they must, and on while their product rule stays small."""
+        cut = chain_start(stages)
+        while cut < len(stages) and not (mix_laws(stages) and shares_draws([stages[cut]])):
+            grid = find_grid(stages[: cut + 1], frame, feeds_linear=True)
+            most = min(_MOST_HEAD_VIEWS, self.accuracy.max_nodes)
+            if grid and not grid.open_axes:
+                suits = grid.exact_count <= most
+            elif cut == 0 and not stages[0]._mixes():  # the chain would use the same nodes
+                suits = len(stages[0]._parts()) == 1 and not Chain(stages[:1], frame, 1).is_exact
+            else:
+                suits = grid is not None and grid.open_axes == 1 and 128 * grid.exact_count <= most
+            if not suits:
+                break
+            cut += 1
+        return cut
+
+    def pieces(self) -> Iterator[Piece]:
+        count, step = len(self.images), self._images_at_once()
+        for start in range(0, count, step):
+            rows = slice(start, min(start + step, count))
+            estimate, error, _ = self._refined(rows)
+            yield Piece(rows, estimate, error)
+
+    def held_pieces(self) -> list[Piece]:
+        pieces, held = [], 0
+        for piece in self.pieces():
+            if held + piece.estimate.held_bytes > HELD_BYTES:
+                piece.estimate.release()
+            held += piece.estimate.held_bytes
+            pieces.append(piece)
+        return pieces
+
+    def _images_at_once(self) -> int:
+        if self.head.mixes:
+            return len(self.images)
+        if self.tail:
+            largest = max(self.head.size, self.size) + self.reader.width
+            return max(1, VALUES_AT_ONCE // largest**2)
+        return max(1, self.head.at_once() // (self.head_count or 64))
+
+    def _refined(self, rows: slice) -> Refined:
+        def make(level: int) -> Estimate:
+            if not self.tail:
+                return ViewsEstimate(lambda: self._tiles(rows, level), self.size, self.noise)
+            by_variance = self.is_exact and self.targets is None and self._chain(1).is_pointwise
+            diagonal = self._carried(rows, level, dense=False) if by_variance else None
+            return DenseEstimate(lambda: self._carried(rows, level, True), self.size, diagonal)
+
+        return (
+            exactly(make(1), 1) if self.is_exact else refine(make, self.levels, self.accuracy.rtol)
+        )
+
+    def _tiles(self, rows: slice | Tensor, level: int) -> Iterator[tuple[Tensor, Tensor]]:
+        targets = None if self.targets is None else self.reader.for_mixing(self.targets[rows])
+        budget, at_once = self.head_count or level, self.head.at_once()
+        for make in self.head.quadrature(self.images[rows], targets, budget, at_once):
+            tile = make()
+            yield tile.joined(), tile.weights
+
+    def _start(self, rows: slice | Tensor, level: int, dense: bool) -> Summary:
+        views = ViewsEstimate(lambda: self._tiles(rows, level), self.head.size)
+        return Summary(views.mean, views.matrix() if dense else views.variance)
+
+    def _new_chain(self, level: int) -> Chain:
+        frame = self.head.frame._replace(shape=self.head.shape)
+        return Chain(self.tail, frame, level, self.reader.kind)
+
+    def _new_anyone(self, level: int, dense: bool) -> Summary:
+        count, step = len(self.images), self._images_at_once()
+        return mixture(
+            (min(step, count - start), pool(self._start(slice(start, start + step), level, dense)))
+            for start in range(0, count, step)
+        )
+
+    def _carried(self, rows: slice, level: int, dense: bool) -> Summary:
+        count, device = len(self.images), self.images.device
+        partners: dict[str, Partner] = {}
+        shares: dict[str, Shares] = {}
+        for pairing in {law.pairing for law in mix_laws(self.tail)}:
+            if pairing in ORDERED_PAIRINGS:
+                others = ordered_partners(pairing, count, device)[rows]
+                partners[pairing] = Partner(self._start(others, level, dense))
+                shares[pairing] = {pairing: others != torch.arange(count, device=device)[rows]}
+            else:
+                anyone = self._anyone(1 if self.head_count else level, dense)
+                partners |= {"anyone": Partner(anyone), "twin": Partner()}
+                shares[pairing] = random_shares(pairing, count)
+        return (
+            self._chain(level).carry(State(self._start(rows, level, dense), partners, shares)).own
+        )

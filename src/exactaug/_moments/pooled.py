@@ -1,0 +1,193 @@
+"""The moments of one random augmented sample from a data set, which is read once where it can be."""
+
+import math
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._errors import InvalidArgumentError, check_memory
+from .._pixels import convert
+from .chain import Chain
+from .collect import FOLDS, Collector, Totals, Transform, ViewSource
+from .estimates import DenseEstimate, Estimate, ViewsEstimate
+from .noise_tail import split_noise
+from .ordered import ordered_starts
+from .partners import ORDERED_PAIRINGS, Partner, State, random_shares
+from .pipeline import chain_start, dense_bytes, frame_after, mix_laws
+from .reading import Reading
+from .refine import Accuracy, Refined, change, exactly, refine
+from .summary import Summary, mixture
+from .views import Views
+
+LARGEST_DENSE = 8192
+
+
+def merged(totals: Totals, without: int | None = None) -> Summary:
+    """The moments of all rows, or of those in which no image of one fold has a part."""
+    mask = 0 if without is None else 1 << without
+    return mixture([part for key, part in totals.items() if not key & mask] or totals.values())
+
+
+class Start(NamedTuple):
+    """What the chain starts from: the head's views, and their mean for each image."""
+
+    views: Totals
+    means: Totals
+
+
+class DensePool:
+    """Views of the head are tallied, and the chain carries the tally through the tail.
+
+    With `features` the head is the whole pipeline. Collectors put in `also` join the first pass,
+    and leave their results in `also_totals`.
+    """
+
+    def __init__(
+        self,
+        reading: Reading,
+        accuracy: Accuracy,
+        *,
+        views: int = 16,
+        features: Transform | None = None,
+        may_be_rough: bool = False,
+    ) -> None:
+        self.reading, self.accuracy, self.views, self.features = reading, accuracy, views, features
+        stages, frame = reading.stages, reading.frame
+        self.pairings = {law.pairing for law in mix_laws(stages)}
+        self.is_ordered = not reading.mix_batch_size and not self.pairings.isdisjoint(
+            ORDERED_PAIRINGS
+        )
+        cut = len(stages) if features else chain_start(stages)
+        cut = len(stages) if cut and self.is_ordered else cut
+        self.head, self.tail = Views(stages[:cut], frame, feeds_linear=not features), stages[cut:]
+        self.shape = frame_after(stages, frame).shape
+        if self.is_ordered and not reading.can_repeat:
+            raise InvalidArgumentError(
+                'The pairings "roll" and "flip" depend on the order in a batch, and this data is '
+                "not one batch. Pass mix_batch_size."
+            )
+        self.check_memory()
+        self._chain = lru_cache(2)(self._new_chain)
+        self.head_count = self.head.exact_count(views if features else accuracy.max_nodes)
+        self.is_exact = self.head_count is not None and self._chain(1).is_exact
+        self._refines_head = self.head_count is None and reading.can_repeat and not features
+        self.rough = may_be_rough and not self.is_exact
+        self.also: list[Collector] = []
+        self.also_totals: list[Totals] = []
+        self._starts: dict[int, Start] = {}
+        self._ordered_starts = cache(lambda: ordered_starts(reading, self.pairings))
+
+    def check_memory(self) -> None:
+        if self.features:
+            return
+        reading = self.reading
+        one = dense_bytes(reading.stages, reading.frame, reading.reader.width, copies=1)
+        needed = dense_bytes(reading.stages, reading.frame, reading.reader.width)
+        check_memory(
+            f"A dense covariance of {math.isqrt(one // 8):,} values, with its working copies,",
+            needed + one * (FOLDS * reading.in_folds + 8 * self.is_ordered),
+            self.accuracy.max_bytes,
+            "Use smaller images, or features=, or raise max_bytes.",
+        )
+
+    def refined(self) -> Refined:
+        size = math.prod(self.shape)
+
+        def make(level: int) -> Estimate:
+            return DenseEstimate(lambda: self.summary(level), size)
+
+        if self._chain(1).is_exact and not self._refines_head:
+            found = exactly(make(1), 1)
+        else:
+            found = refine(make, self.accuracy.levels(), self.accuracy.rtol)
+        if len(self._starts) == 1:
+            return found
+        # The data passed only once, so half as many views were tallied beside the others.
+        half = self._carried(self._starts[min(self._starts)], self._chain(found.level), None)
+        error = change(DenseEstimate(lambda: half, size).sketch, found.estimate)
+        return found._replace(error=max(found.error, error))
+
+    def summary(self, level: int, without: int | None = None, chain_level: int = 0) -> Summary:
+        """The moments at a level, of all the data or without one fold."""
+        start = self._start(self._budget(level))
+        return self._carried(start, self._chain(chain_level or level), without)
+
+    def head_totals(self) -> Totals:
+        return self._starts[max(self._starts)].views
+
+    def _carried(self, start: Start, chain: Chain, without: int | None) -> Summary:
+        if self.is_ordered and self.tail and without is None:
+            return mixture((w, chain.carry(state).own) for w, state in self._ordered_starts())
+        own, partners, shares = merged(start.views, without), {}, {}
+        if chain.mixes:
+            between = merged(start.means, without) if start.means else own
+            partners = {"anyone": Partner(), "twin": Partner(None, between.covariance)}
+            count, size = self.reading.population(without), self.reading.mix_batch_size
+            shares = {pairing: random_shares(pairing, count, size) for pairing in self.pairings}
+        return chain.carry(State(own, partners, shares)).own
+
+    def _budget(self, level: int) -> int:
+        if self._refines_head:
+            return self.reading.views_at(level, self.accuracy.levels()[0])
+        return self.head_count or self.views
+
+    def _start(self, budget: int) -> Start:
+        if budget not in self._starts:
+            budgets = [budget]
+            if not (self.head_count or self.reading.can_repeat or self.features):
+                budgets.append(max(1, budget // 2))
+            found = self.reading.collect(
+                [*map(self._collector, budgets), *self.also], self.check_memory
+            )
+            self._starts = {
+                each: Start(*totals) for each, totals in zip(budgets, found, strict=False)
+            }
+            self.also_totals += [views for views, _ in found[len(budgets) :]]
+            self.also = []
+        return self._starts[budget]
+
+    def _collector(self, budget: int) -> Collector:
+        source = ViewSource(self.head, budget, self.reading.reader, self.reading.mix_batch_size)
+        keeps_means = bool(mix_laws(self.tail))
+        return Collector(source, self.features, rough=self.rough, keeps_means=keeps_means)
+
+    def _new_chain(self, level: int) -> Chain:
+        frame = self.reading.frame._replace(shape=self.head.shape)
+        return Chain(self.tail, frame, level, self.reading.reader.kind)
+
+
+def suits_dense(reading: Reading, accuracy: Accuracy) -> bool:
+    stages, frame = reading.stages, reading.frame
+    return dense_bytes(stages, frame, 0, copies=1) <= 8 * LARGEST_DENSE**2 and (
+        dense_bytes(stages, frame, reading.reader.width) <= accuracy.max_bytes
+    )
+
+
+def pool_views(reading: Reading, accuracy: Accuracy) -> tuple[Refined, bool]:
+    """Pooled moments as views of all the images, and whether they are exact."""
+    reading.hold(accuracy.max_bytes)
+    total = len(reading.example)
+    reading.check_count(total)
+    quiet, noise = split_noise(reading.stages, reading.frame)
+    head, levels = Views(quiet, reading.frame, feeds_linear=True), accuracy.levels()
+    if exact_count := head.exact_count(accuracy.max_nodes):
+        head = Views(quiet, reading.frame._replace(dtype=torch.float64), feeds_linear=True)
+
+    def tiles(budget: int) -> Iterator[tuple[Tensor, Tensor]]:
+        source = ViewSource(head, budget, reading.reader, reading.mix_batch_size)
+        for block in reading.blocks(head.mixes):
+            for images, targets, weights, _ in source.weighted(*block):
+                pixels = convert(images, head.frame.dtype).flatten(1)
+                weights = targets.new_ones(len(pixels)) if weights is None else weights
+                yield torch.cat([pixels, targets.to(pixels.dtype)], 1)[None], weights / total
+
+    def make(level: int) -> Estimate:
+        budget = exact_count or reading.views_at(level, levels[0])
+        return ViewsEstimate(lambda: tiles(budget), head.size, noise)
+
+    return (
+        (exactly(make(1), 1), True) if exact_count else (refine(make, levels, accuracy.rtol), False)
+    )

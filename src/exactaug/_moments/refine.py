@@ -1,0 +1,87 @@
+"""Doubling the nodes until the covariance settles, and saying how far it may be off."""
+
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+
+from .._arguments import integer, number, positive
+from .._errors import DEFAULT_MAX_BYTES, AccuracyWarning, InvalidArgumentError
+from .estimates import Estimate
+
+MOST_NODES = 2**20
+# A covariance of zero is believed only after this many nodes: an event may be rare.
+_NODES_TO_TRUST_ZERO = 256
+
+
+class Accuracy(NamedTuple):
+    rtol: float = 1e-3
+    max_nodes: int = 4096
+    max_bytes: int = DEFAULT_MAX_BYTES
+
+    @staticmethod
+    def read(rtol: float, max_nodes: int, max_bytes: int) -> "Accuracy":
+        return Accuracy(
+            positive("rtol", rtol),
+            integer("max_nodes", max_nodes, 1, MOST_NODES),
+            int(number("max_bytes", max_bytes, 0)),
+        )
+
+    def levels(self, first: int = 8) -> list[int]:
+        """Numbers of nodes, each twice the last: at least three if `max_nodes` allows."""
+        while first > 1 and 4 * first > self.max_nodes:
+            first //= 2
+        return [first << doublings for doublings in range((self.max_nodes // first).bit_length())]
+
+    def warn_if_missed(self, error: float, what: str = "The covariance") -> None:
+        if error > self.rtol:
+            warnings.warn(
+                f"{what} has an estimated relative error of {error:.1e}, above rtol={self.rtol:g}. "
+                f"Raise max_nodes (now {self.max_nodes:,}) or rtol.",
+                AccuracyWarning,
+                stacklevel=4,
+            )
+
+
+class Refined(NamedTuple):
+    estimate: Estimate
+    error: float
+    level: int
+
+
+def refine(make: Callable[[int], Estimate], levels: list[int], rtol: float) -> Refined:
+    """Go up `levels` until the worst group's error is within `rtol`.
+
+    The change from the level below is at least the error of a rule that converges as 1/n or
+    faster, and √3 times that of random draws. Two levels can agree by luck, so a quarter of the
+    change before (the most that a rule for kinks gains by doubling) is a floor.
+    """
+    changes: list[float] = []
+    below, position, error = None, 0, 1.0
+    while True:
+        estimate = make(levels[position])
+        if not (estimate.mean.isfinite().all() and estimate.variance.isfinite().all()):
+            raise InvalidArgumentError(
+                "The augmented images hold NaN or infinity. Check your own functions in aug."
+            )
+        if below is not None:
+            changes.append(change(below, estimate))
+            error = max(changes[-1], changes[-2] / 4 if len(changes) > 1 else 0)
+        unseen = levels[position] < _NODES_TO_TRUST_ZERO and not estimate.sketch.any()
+        if position + 1 == len(levels) or (len(changes) > 1 and error <= rtol and not unseen):
+            return Refined(estimate, error, levels[position])
+        below, position = estimate.sketch, position + 1
+        del estimate
+
+
+def exactly(estimate: Estimate, level: int) -> Refined:
+    return Refined(estimate, 0.0, level)
+
+
+def change(below: torch.Tensor, estimate: Estimate) -> float:
+    # Views that should be equal differ by round-off, which is no covariance to be resolved.
+    round_off = 1e4 * torch.finfo(estimate.dtype).eps ** 2
+    floor = round_off * estimate.mean.detach()[:, : estimate.size].square().sum(1) + 1e-300
+    norms = torch.linalg.matrix_norm(estimate.sketch)
+    return float((torch.linalg.matrix_norm(estimate.sketch - below) / (norms + floor)).max())

@@ -1,0 +1,98 @@
+"""What a batch of images is, and how its dtype and layout are read and restored."""
+
+from collections.abc import Callable
+from functools import lru_cache, wraps
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+from ._errors import EmptyInputError, InvalidArgumentError, InvalidImageSizeError
+
+Shape = tuple[int, ...]
+"""The shape of one sample: (C, H, W) for an image."""
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+IMAGE_DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+def check_images(images: Any, name: str = "images") -> None:
+    if not isinstance(images, Tensor):
+        raise InvalidArgumentError(
+            f"{name} is of type {type(images).__name__}. Pass a torch.Tensor, batch first."
+        )
+    if images.ndim < 2:
+        raise InvalidImageSizeError(
+            f"{name} has shape {tuple(images.shape)}. Pass a batch such as (B, C, H, W)."
+        )
+    if images.shape[0] == 0:
+        raise EmptyInputError(f"{name} is an empty batch. Pass at least one sample.")
+    if images.numel() == 0:
+        raise InvalidImageSizeError(
+            f"{name} has shape {tuple(images.shape)}, with a side of zero. "
+            "Every side must be at least 1."
+        )
+    if images.dtype not in IMAGE_DTYPES:
+        raise InvalidArgumentError(
+            f"{name} has dtype {images.dtype}. Pass uint8 (read as value/255) or floating point."
+        )
+
+
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def convert(images: Tensor, dtype: torch.dtype) -> Tensor:
+    """The same intensities in `dtype`: uint8 stands for value/255, rounded and saturated."""
+    if images.dtype == dtype:
+        return images
+    if images.dtype == torch.uint8:
+        return images.to(working_dtype(dtype)).div_(255).to(dtype)
+    if dtype == torch.uint8:
+        return (to_working(images) * 255).round_().clamp_(0, 255).to(dtype)
+    return images.to(dtype)
+
+
+def to_working(images: Tensor) -> Tensor:
+    return convert(images, working_dtype(images.dtype))
+
+
+def memory_format(images: Tensor) -> torch.memory_format:
+    """Channels last where the channels vary fastest in memory, also in a slice of such a batch."""
+    if images.ndim in (4, 5) and images.shape[1] > 1 and not images.is_contiguous():
+        strides = [images.stride(axis) for axis in range(2, images.ndim) if images.shape[axis] > 1]
+        if all(0 < images.stride(1) < stride for stride in strides):
+            return torch.channels_last if images.ndim == 4 else torch.channels_last_3d
+    return torch.contiguous_format
+
+
+def per_sample(values: Tensor, like: Tensor) -> Tensor:
+    """A (B,) tensor shaped to broadcast against the batch `like`."""
+    return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+def constant(values: tuple[float, ...], like: Tensor) -> Tensor:
+    """`values` in the dtype and on the device of `like`. Not to be changed: on an accelerator it
+    is kept, because copying it there on each call would stall the device."""
+    if like.is_cpu or torch.compiler.is_compiling():
+        return torch.tensor(values, dtype=like.dtype, device=like.device)
+    return _kept_constant(values, like.dtype, like.device)
+
+
+@lru_cache(maxsize=4096)
+def _kept_constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=dtype, device=device)
+
+
+def full_precision(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Run `function` with autocast off."""
+
+    @wraps(function)
+    def outside_autocast(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            return function(*arguments, **keywords)
+
+    return outside_autocast

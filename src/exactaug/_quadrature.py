@@ -1,0 +1,140 @@
+"""Nodes and weights that integrate over a law."""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ._errors import TooLargeError
+from ._laws import Law
+
+# On this many panels of this order every density here is a polynomial to round-off.
+_FINE_PANELS, _FINE_ORDER = 64, 32
+_MAX_CELLS = 100_000
+
+
+class Nodes(NamedTuple):
+    """Values (n,) or (n, k) and their weights (n,), which add up to 1; float64, on the CPU."""
+
+    values: Tensor
+    weights: Tensor
+
+
+def atoms(law: Law) -> Nodes | None:
+    found = law._atoms()
+    if found is None:
+        return None
+    return Nodes(*(torch.tensor(part, dtype=torch.float64, device="cpu") for part in found))
+
+
+def product(factors: list[Nodes]) -> Nodes:
+    """The tensor product of rules for single laws, with a column of values for each."""
+    rows = product_rows([len(factor.weights) for factor in factors])
+    weights = torch.ones(len(rows), dtype=torch.float64, device="cpu")
+    values = weights.new_empty(len(rows), len(factors))
+    for column, factor in enumerate(factors):
+        values[:, column] = factor.values[rows[:, column]]
+        weights *= factor.weights[rows[:, column]]
+    return Nodes(values, weights)
+
+
+def product_rows(sizes: list[int]) -> Tensor:
+    """Every combination of one index below each size, a combination to a row."""
+    return torch.from_numpy(np.indices(sizes).reshape(len(sizes), math.prod(sizes)).T.copy())
+
+
+def mean_and_variance(law: Law) -> tuple[float, float]:
+    values, weights = atoms(law) or _fine(law)
+    mean = weights @ values
+    return float(mean), float(weights @ (values - mean) ** 2)
+
+
+def two_point(law: Law) -> Nodes:
+    """Mean ± standard deviation: exact for a quadratic integrand."""
+    mean, variance = mean_and_variance(law)
+    if not variance or law._bounds()[0] == law._bounds()[1]:
+        values = torch.tensor([mean], dtype=torch.float64, device="cpu")
+    else:
+        values = mean + torch.tensor([-1, 1], dtype=torch.float64, device="cpu") * variance**0.5
+    return Nodes(values, torch.full_like(values, 1 / len(values)))
+
+
+def piecewise(law: Law, *, nearest: bool, reach: int, period: int | None) -> Nodes:
+    """Exact nodes for a shift in pixels.
+
+    Between two whole shifts a bilinear warp is linear in the shift, so the second moment is
+    quadratic and mean ± deviation of the law within that cell integrates it. A nearest warp is
+    constant between half-integers and needs the mean alone. Shifts beyond ±`reach` all give one
+    image; with a `period`, shifts that differ by it do.
+    """
+    if found := atoms(law):
+        return found
+    low, high = law._panels(1).tolist()
+    if period is None:
+        low, high = (min(max(end, -reach), reach) for end in (low, high))
+    elif high - low > _MAX_CELLS:
+        raise TooLargeError(
+            f"The shift {law!r} spans more than {_MAX_CELLS:,} pixels. Use a narrower law: "
+            f"shifts repeat every {period} pixels."
+        )
+    offset = 0.5 if nearest else 0.0
+    kinks = torch.arange(math.floor(low) - 1, math.ceil(high) + 1, device="cpu").double() + offset
+    values, weights = _fine(law, kinks)
+    values = values.clamp(-reach, reach) if period is None else values % period
+    cell = torch.unique((values - offset).floor(), return_inverse=True)[1]
+    mass = torch.bincount(cell, weights)
+    mean = torch.bincount(cell, weights * values) / mass
+    if nearest:
+        return Nodes(mean, mass)
+    deviation = (torch.bincount(cell, weights * (values - mean[cell]) ** 2) / mass).sqrt()
+    # Mean ± deviation can leave the cell when the density leans to one end. Weights in the ratio
+    # of the distances to the two ends give the same moments with both nodes inside.
+    above = ((mean - mean.floor()).clamp(1e-15, 1 - 1e-15)).unsqueeze(0)
+    odds = (above / (1 - above)).sqrt()
+    nodes = torch.cat([mean - deviation * odds, mean + deviation / odds])
+    return Nodes(nodes.flatten(), (torch.cat([1 - above, above]) * mass).flatten())
+
+
+def gauss(law: Law, count: int) -> Nodes:
+    """A composite Gauss rule of at most `count` nodes for the law's own density.
+
+    Panels hold 4 to 7 nodes, and come in a power of two so that one edge falls on the centre,
+    where a warp about its neutral value has a kink at every pixel.
+    """
+    panels = 2 ** max(0, (count // 4).bit_length() - 1)
+    order = count // panels
+    edges = law._panels(panels).unique()
+    fine = _legendre(edges, 2 * _FINE_ORDER)
+    mass = fine.weights * law._density(fine.values)
+    centre, half = (edges[1:] + edges[:-1])[:, None] / 2, edges.diff()[:, None] / 2
+    points = (fine.values - centre) / half
+
+    # Golub and Welsch: the nodes are the eigenvalues of multiplication by x in the basis of
+    # orthonormal polynomials, which QR builds from the powers of x.
+    powers = points[..., None] ** torch.arange(order, device="cpu")
+    basis = torch.linalg.qr(powers * mass.sqrt()[..., None]).Q
+    roots, vectors = torch.linalg.eigh(basis.mT @ (basis * points[..., None]))
+    weights = vectors[:, 0] ** 2 * mass.sum(1, keepdim=True)
+    return Nodes((roots * half + centre).flatten(), (weights / weights.sum()).flatten())
+
+
+def _fine(law: Law, kinks: Tensor | None = None) -> Nodes:
+    """The law as many weighted points, none of whose panels straddles a kink."""
+    edges = law._panels(_FINE_PANELS)
+    if kinks is not None:
+        edges = torch.cat([edges, kinks[(kinks > edges[0]) & (kinks < edges[-1])]])
+    values, weights = (part.flatten() for part in _legendre(edges.unique(), _FINE_ORDER))
+    weights = weights * law._density(values)
+    return Nodes(values, weights / weights.sum())
+
+
+def _legendre(edges: Tensor, order: int) -> Nodes:
+    roots, weights = (torch.from_numpy(part) for part in _legendre_on_unit(order))
+    half = edges.diff()[:, None] / 2
+    return Nodes(edges[:-1, None] + half * (roots + 1), half * weights)
+
+
+_legendre_on_unit = cache(np.polynomial.legendre.leggauss)

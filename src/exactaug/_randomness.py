@@ -1,0 +1,181 @@
+"""Where draws come from: generators, streams for workers and ranks, and points of the cube."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ._arguments import integer
+from ._errors import InvalidArgumentError
+from ._laws import Law
+
+_SOBOL_BITS = 30
+
+
+class RandomStream:
+    """A seed for `generator=` that gives every rank, `DataLoader` worker and epoch its own draws.
+
+    A `torch.Generator` is copied into each worker, where the copies repeat one another. A stream
+    makes its generator where it is used, from `seed`, the rank, and the seed that the
+    `DataLoader` gave the worker for this epoch.
+
+    >>> images = torch.rand(4, 1, 8, 8)
+    >>> first = ea.Rotate(15)(images, generator=ea.RandomStream(0))
+    >>> torch.equal(first, ea.Rotate(15)(images, generator=ea.RandomStream(0)))
+    True
+    """
+
+    def __init__(self, seed: int) -> None:
+        self.seed = integer("seed", seed, 0)
+        self._rank = 0
+        self._generators: dict[tuple[int, int, str], torch.Generator] = {}
+        self._find_rank()
+
+    def _find_rank(self) -> int:
+        # A spawned worker has no process group: it keeps the rank that its parent last saw.
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            self._rank = torch.distributed.get_rank()
+        elif "RANK" in os.environ:
+            self._rank = int(os.environ["RANK"])
+        return self._rank
+
+    def _generator(self, device: torch.device) -> torch.Generator:
+        worker = torch.utils.data.get_worker_info()
+        key = (self._find_rank(), 0 if worker is None else worker.seed + 1, str(device))
+        if key not in self._generators:
+            entropy = np.random.SeedSequence(self.seed, spawn_key=key[:2])
+            seed = int(entropy.generate_state(1, np.uint64)[0])
+            self._generators[key] = torch.Generator(device).manual_seed(seed)
+        return self._generators[key]
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._find_rank()
+        states = {key: each.get_state().numpy() for key, each in self._generators.items()}
+        return {**vars(self), "_generators": states}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _generators={})
+        for key, saved in state["_generators"].items():
+            self._generators[key] = torch.Generator(key[2]).set_state(torch.from_numpy(saved))
+
+    def __repr__(self) -> str:
+        return f"RandomStream({self.seed})"
+
+
+Generator = torch.Generator | RandomStream | None
+
+
+class Source:
+    """Randomness for `count` samples.
+
+    `cube` serves the few coordinates that shape a draw, from `points` if there are any: that is
+    how Sobol points pass through the sampler. Everything else is pseudo-random.
+    """
+
+    def __init__(
+        self,
+        count: int,
+        device: torch.device,
+        generator: Generator = None,
+        *,
+        noise_dtype: torch.dtype = torch.float32,
+        points: Tensor | None = None,
+        one_batch: bool = True,
+    ) -> None:
+        if isinstance(generator, RandomStream):
+            generator = generator._generator(device)
+        elif generator is not None and not isinstance(generator, torch.Generator):
+            raise InvalidArgumentError(
+                f"generator is {generator!r}. Pass a torch.Generator or an ea.RandomStream."
+            )
+        self.count, self.device, self.noise_dtype = count, device, noise_dtype
+        self.dtype = torch.float32 if device.type == "mps" else torch.float64
+        self.columns_used = 0
+        self._generator, self._points, self._one_batch = generator, points, one_batch
+        self._home = device if generator is None else generator.device
+
+    def cube(self, columns: int, *, per_sample: bool = True) -> Tensor:
+        """(count, columns) coordinates in [0, 1), or one row repeated for a draw per batch."""
+        first, self.columns_used = self.columns_used, self.columns_used + columns
+        if self._points is None:
+            unit = self.uniform(columns)
+        else:
+            unit = self._points[:, first : self.columns_used].to(self.device, self.dtype)
+        return unit[:1].expand_as(unit) if self._one_batch and not per_sample else unit
+
+    def values(self, laws: Sequence[Law]) -> tuple[Tensor, ...]:
+        """A (count,) tensor from each law. A fixed law uses no coordinate of the cube."""
+        bounds = [law._bounds() for law in laws]
+        random = sum([low != high for low, high in bounds])
+        columns = list(self.cube(random).unbind(1)) if random else []
+        return tuple(
+            [
+                law._quantile(columns.pop(0)) if low != high else self._filled(low)
+                for law, (low, high) in zip(laws, bounds, strict=True)
+            ]
+        )
+
+    def _filled(self, value: float) -> Tensor:
+        return torch.full((self.count,), value, dtype=self.dtype, device=self.device)
+
+    def uniform(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
+        return self._draw(torch.rand, (self.count, *shape), dtype or self.dtype)
+
+    def normal(self, *shape: int) -> Tensor:
+        return self._draw(torch.randn, (self.count, *shape), self.noise_dtype)
+
+    def permutation(self) -> Tensor:
+        return self._draw(torch.randperm, self.count, torch.int64)
+
+    def _draw(self, sampler: Any, size: Any, dtype: torch.dtype) -> Tensor:
+        if self._generator is None:
+            return sampler(size, dtype=dtype, device=self.device)
+        drawn = sampler(size, dtype=dtype, device=self._home, generator=self._generator)
+        return drawn.to(self.device)
+
+
+def sobol_points(count: int, columns: int, seed: int) -> Tensor:
+    """Scrambled Sobol points (count, columns), as integers for `to_unit`."""
+    if columns == 0:
+        return torch.zeros(count, 0, dtype=torch.int64, device="cpu")
+    with torch.device("cpu"):
+        engine = torch.quasirandom.SobolEngine(columns, scramble=True, seed=seed)
+        scaled = engine.draw(count, dtype=torch.float64) * 2**_SOBOL_BITS
+    return scaled.long().clamp_(max=2**_SOBOL_BITS - 1)
+
+
+def digital_shifts(source: Source, columns: int) -> Tensor:
+    """Integers to XOR with Sobol points: each row makes a uniform copy that is as well spread."""
+    return (source.uniform(columns) * 2**_SOBOL_BITS).long().cpu()
+
+
+def to_unit(points: Tensor) -> Tensor:
+    return (points.double() + 0.5) / 2**_SOBOL_BITS
+
+
+def hashed_seed(*keys: int) -> int:
+    """torch's CPU generator reads only a seed's low 32 bits, so all the keys are stirred in."""
+    return int(np.random.SeedSequence(keys).generate_state(1, np.uint64)[0] >> np.uint64(1))
+
+
+def private_generator(*keys: int, device: torch.device | str = "cpu") -> torch.Generator:
+    return torch.Generator(device).manual_seed(hashed_seed(*keys))
+
+
+def draw_seed(generator: Generator) -> int:
+    return int(Source(1, torch.device("cpu"), generator).uniform() * 2**52)
+
+
+@contextmanager
+def global_seed(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch's global generators for the CPU and `device`, and put them back afterwards."""
+    on_cuda = device.type == "cuda"
+    with torch.random.fork_rng([device] if on_cuda else [], device_type="cuda"):
+        torch.default_generator.manual_seed(seed)
+        if on_cuda:
+            torch.cuda.default_generators[device.index or 0].manual_seed(seed)
+        yield

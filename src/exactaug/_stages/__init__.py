@@ -1,0 +1,1 @@
+"""Stages: what turns random parameters into pixels."""

@@ -1,0 +1,88 @@
+"""Stages that overwrite some pixels with a constant."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .._arguments import numbers, probability
+from .._kernels.reference import inside_boxes
+from .._pixels import Shape, constant, to_working
+from .._randomness import Source
+from .base import Stage
+from .batch import Batch, Frame
+from .colour import check_channels
+from .rectangles import RectangleLaw, first_accepted, place
+
+
+class PixelDropout(Stage):
+    """Zero each pixel with chance `p`, all channels together, with no rescaling.
+
+    >>> ea.PixelDropout(0.5)(torch.ones(1, 3, 32, 32)).sum(1).unique()
+    tensor([0., 3.])
+    """
+
+    p: float
+
+    def __init__(self, p: float) -> None:
+        super().__init__(p=p)
+
+    def _configure(self) -> None:
+        probability(self._named("p"), self.p)
+
+    def _draw(self, source: Source, frame: Frame) -> Tensor:
+        return source.uniform(1, *frame.shape[1:], dtype=torch.float32) < self.p
+
+    def _transform(self, batch: Batch, drawn: Tensor) -> Batch:
+        return batch.holding(torch.where(drawn, 0, batch.images))
+
+
+class Erase(Stage):
+    """With chance `p`, fill a rectangle with `value`: one intensity, or one for each channel.
+
+    The law is torchvision's `RandomErasing`: up to ten tries at an area within `scale` of the
+    image's and a height over width within `ratio`. A rectangle must be smaller than the image on
+    both axes, so a signal is never erased. Masks and aligned tensors are left whole.
+
+    >>> erased = ea.Erase(1.0, scale=(0.25, 0.25), ratio=(1, 1))(torch.ones(1, 8, 8))
+    >>> int(erased.sum())
+    48
+    """
+
+    p: float
+    scale: tuple[float, float]
+    ratio: tuple[float, float]
+    value: float | Sequence[float]
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        scale: tuple[float, float] = (0.02, 0.33),
+        ratio: tuple[float, float] = (0.3, 3.3),
+        value: float | Sequence[float] = 0,
+    ) -> None:
+        super().__init__(p=p, scale=scale, ratio=ratio, value=value)
+
+    def _configure(self) -> None:
+        probability(self._named("p"), self.p)
+        self._rectangles = RectangleLaw.read("Erase", self.scale, self.ratio)
+        probability("The upper end of Erase's scale", self._rectangles.scale[1])
+        self._values = numbers(self._named("value"), self.value)
+        self._keeps_range = min(self._values) >= 0 and max(self._values) <= 1
+
+    def _shape(self, shape: Shape) -> Shape:
+        check_channels("Erase", len(self._values), super()._shape(shape))
+        return shape
+
+    def _draw(self, source: Source, frame: Frame) -> Tensor:
+        _, height, width = frame.shape
+        chosen = source.cube(1) < self.p
+        area, ratio = self._rectangles.tries(source, height * width)
+        sides = [(area * ratio).sqrt().round(), (area / ratio).sqrt().round()]
+        fits = (sides[0] < height) & (sides[1] < width) & chosen
+        return place(first_accepted(sides, fits), (height, width), source.cube(2))
+
+    def _transform(self, batch: Batch, drawn: Tensor) -> Batch:
+        images = to_working(batch.images) if any(self._values) else batch.images
+        fill = constant(self._values, images)[:, None, None]
+        return batch.holding(torch.where(inside_boxes(drawn, images), fill, images))

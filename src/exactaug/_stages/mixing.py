@@ -1,0 +1,219 @@
+"""MixUp and CutMix, as functions and as stages."""
+
+from dataclasses import dataclass
+from typing import Any, TypedDict, Unpack
+
+import torch
+from torch import Tensor
+
+from .._arguments import integer
+from .._labels import IGNORE_INDEX, NumClasses, map_tensors
+from .._pixels import Shape, check_images, working_dtype
+from .._randomness import Generator, Source
+from .base import Stage
+from .batch import Batch, Frame, gather_companions, hand_back, restore_companions
+from .mix_law import MixDraw, MixLaw
+
+
+class MixOptions(TypedDict, total=False):
+    pairing: str
+    per_sample: bool
+    p: float
+    label_smoothing: float
+    ignore_index: int
+    inplace: bool
+
+
+@dataclass(frozen=True, eq=False)
+class MixOutput:
+    """A mixed batch: labels[i] = lambdas[i]·y[i] + (1 − lambdas[i])·y[partners[i]].
+
+    `aligned` and `masks` have the structure that they came in, or are None.
+    """
+
+    images: Tensor
+    labels: Any
+    lambdas: Tensor
+    partners: Tensor
+    aligned: Any = None
+    masks: Any = None
+
+    def pin_memory(self) -> "MixOutput":
+        """Lets a `DataLoader` pin the result of a collate function."""
+        return MixOutput(**map_tensors(Tensor.pin_memory, vars(self)))
+
+
+torch.serialization.add_safe_globals([MixOutput])
+
+
+def mixup(
+    images: Tensor,
+    labels: Any,
+    alpha: float = 1.0,
+    *,
+    num_classes: NumClasses = None,
+    generator: Generator = None,
+    aligned: Any = None,
+    masks: Any = None,
+    **options: Unpack[MixOptions],
+) -> MixOutput:
+    """Blend each sample and its label with a partner's, by its own λ ~ Beta(α, α).
+
+    The options are those of `MixUp`.
+
+    >>> out = ea.mixup(torch.rand(8, 3, 32, 32), torch.arange(8), 0.4, num_classes=10)
+    >>> out.images.shape, out.labels.shape
+    (torch.Size([8, 3, 32, 32]), torch.Size([8, 10]))
+    """
+    law = MixLaw("mixup", alpha, None, num_classes, **options)
+    return _mix(law, images, labels, generator, aligned, masks)
+
+
+def cutmix(
+    images: Tensor,
+    labels: Any,
+    alpha: float = 1.0,
+    *,
+    num_classes: NumClasses = None,
+    generator: Generator = None,
+    spatial_dims: int = 2,
+    aligned: Any = None,
+    masks: Any = None,
+    **options: Unpack[MixOptions],
+) -> MixOutput:
+    """Paste a box from a partner into each sample, and mix the labels by the share really kept.
+
+    The options are those of `MixUp`.
+
+    >>> out = ea.cutmix(torch.rand(8, 2, 100), torch.arange(8), num_classes=8, spatial_dims=1)
+    >>> out.lambdas.shape
+    torch.Size([8])
+    """
+    axes = integer("cutmix's spatial_dims", spatial_dims, 1)
+    law = MixLaw("cutmix", alpha, axes, num_classes, **options)
+    return _mix(law, images, labels, generator, aligned, masks)
+
+
+def _mix(
+    law: MixLaw, images: Tensor, labels: Any, generator: Generator, aligned: Any, masks: Any
+) -> MixOutput:
+    check_images(images)
+    companions = gather_companions(aligned, masks, images, False)
+    batch = Batch(images, labels, tuple(companions), 0, images.dtype, None)
+    law.check(batch.shape)
+    drawn = law.draw(Source(images.shape[0], images.device, generator), batch.shape)
+    batch = law.apply(batch, drawn)
+    return MixOutput(
+        hand_back(batch.images, images, images.dtype, may_alias=True),
+        batch.labels,
+        drawn.lambdas.to(working_dtype(images.dtype)),
+        drawn.partners,
+        *restore_companions((aligned, masks), companions, batch.companions, False),
+    )
+
+
+class Mixing(Stage):
+    alpha: float
+    num_classes: NumClasses
+
+    def _configure(self) -> None:
+        arguments = {name: getattr(self, name) for name in MixOptions.__annotations__}
+        self._law = MixLaw(
+            type(self).__name__, self.alpha, self._axes(), self.num_classes, **arguments
+        )
+
+    def _axes(self) -> int | None:
+        return None
+
+    def _mixes(self) -> bool:
+        return True
+
+    def _shape(self, shape: Shape) -> Shape:
+        self._law.check(shape)
+        return shape
+
+    def _draw(self, source: Source, frame: Frame) -> MixDraw:
+        return self._law.draw(source, frame.shape)
+
+    def _transform(self, batch: Batch, drawn: MixDraw) -> Batch:
+        return self._law.apply(batch, drawn)
+
+    def _rest(self, batch: Batch) -> Batch:
+        return batch._replace(labels=self._law.labels(batch, None))
+
+
+class MixUp(Mixing):
+    """Blend each sample and its label with a partner's, by its own λ ~ Beta(α, α).
+
+    `pairing` is "permutation" (a sample may meet itself), "derangement" (it never does), "roll"
+    (the one before it) or "flip" (the batch reversed). `p` is the chance that a sample is mixed.
+    With `per_sample=False` one λ and one coin serve the batch. For several label heads,
+    `num_classes` may be a dict or list like them.
+
+    >>> images, labels = ea.MixUp(0.4, num_classes=10)(torch.rand(8, 3, 32, 32), torch.arange(8))
+    >>> labels.sum(1)
+    tensor([1., 1., 1., 1., 1., 1., 1., 1.])
+    """
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        num_classes: NumClasses = None,
+        pairing: str = "permutation",
+        per_sample: bool = True,
+        p: float = 1.0,
+        label_smoothing: float = 0.0,
+        ignore_index: int = IGNORE_INDEX,
+        inplace: bool = False,
+    ) -> None:
+        super().__init__(
+            alpha=alpha,
+            num_classes=num_classes,
+            pairing=pairing,
+            per_sample=per_sample,
+            p=p,
+            label_smoothing=label_smoothing,
+            ignore_index=ignore_index,
+            inplace=inplace,
+        )
+
+
+class CutMix(Mixing):
+    """Paste a box from a partner into each sample, and mix the labels by the share really kept.
+
+    The box is cut on the last `spatial_dims` axes. The other options are those of `MixUp`.
+
+    >>> ea.CutMix(spatial_dims=3)(torch.rand(4, 1, 16, 32, 32)).shape
+    torch.Size([4, 1, 16, 32, 32])
+    """
+
+    spatial_dims: int
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        num_classes: NumClasses = None,
+        spatial_dims: int = 2,
+        pairing: str = "permutation",
+        per_sample: bool = True,
+        p: float = 1.0,
+        label_smoothing: float = 0.0,
+        ignore_index: int = IGNORE_INDEX,
+        inplace: bool = False,
+    ) -> None:
+        super().__init__(
+            alpha=alpha,
+            num_classes=num_classes,
+            spatial_dims=spatial_dims,
+            pairing=pairing,
+            per_sample=per_sample,
+            p=p,
+            label_smoothing=label_smoothing,
+            ignore_index=ignore_index,
+            inplace=inplace,
+        )
+
+    def _axes(self) -> int:
+        return integer("CutMix's spatial_dims", self.spatial_dims, 1)

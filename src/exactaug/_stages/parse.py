@@ -1,0 +1,125 @@
+"""Reading a pipeline from text. The text is parsed, never evaluated."""
+
+import ast
+import difflib
+import inspect
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from .._arguments import is_number
+from .._errors import InvalidArgumentError, TooLargeError
+from .._laws import Choice, LogUniform, Normal, Uniform
+from .._pixels import IMAGE_DTYPES
+from .base import Stage
+from .colour import Brightness, Contrast, Grayscale, Hue, Normalize, Saturation
+from .containers import Compose, Maybe, OneOf
+from .erase import Erase, PixelDropout
+from .filters import GaussianBlur, ResizedCrop
+from .mixing import CutMix, MixUp
+from .noise import Baseline, GaussianNoise
+from .rearrange import Crop, HorizontalFlip, Rotate90, VerticalFlip
+from .warps import Affine, Rotate, Shear, Translate, Zoom
+
+MAX_CHARACTERS = 100_000
+
+_KINDS = (
+    *(Translate, Rotate, Zoom, Shear, Affine, HorizontalFlip, VerticalFlip, Rotate90, Crop),
+    *(ResizedCrop, Brightness, Contrast, Saturation, Grayscale, Hue, Normalize, GaussianBlur),
+    *(GaussianNoise, Baseline, PixelDropout, Erase, MixUp, CutMix, Compose, OneOf, Maybe),
+    *(Uniform, LogUniform, Normal, Choice),
+)
+_BY_NAME: dict[str, Callable[..., Any]] = {kind.__name__: kind for kind in _KINDS}
+_CONSTANTS = {str(dtype): dtype for dtype in IMAGE_DTYPES} | {"inf": math.inf, "nan": math.nan}
+_SIGNS: dict[type, Callable[[Any], Any]] = {ast.USub: operator.neg, ast.UAdd: operator.pos}
+
+
+def parse(text: str) -> Stage:
+    """Build the pipeline that `text` writes out: one stage, or a `Compose` of several.
+
+    It reads whatever `repr` gives, except your own functions.
+
+    >>> ea.parse("Rotate(15), CutMix(alpha=0.5)")
+    Compose([Rotate(15), CutMix(alpha=0.5)])
+    """
+    if not isinstance(text, str) or not text.strip():
+        raise InvalidArgumentError(f"The pipeline's text is {text!r}. Pass text like 'Rotate(15)'.")
+    if len(text) > MAX_CHARACTERS:
+        raise TooLargeError(f"The pipeline's text is longer than {MAX_CHARACTERS:,} characters.")
+    try:
+        tree = ast.parse(f"[{text}\n]", mode="eval").body
+        found = _read(tree)
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        raise InvalidArgumentError(
+            f"Cannot read the pipeline {text[:200]!r}. Check its brackets, and separate the stages "
+            "by commas: 'Rotate(15), CutMix(alpha=1)'."
+        ) from error
+    stages = found[0] if len(found) == 1 and isinstance(found[0], list) else found
+    for stage in stages:
+        if not isinstance(stage, Stage):
+            raise InvalidArgumentError(f"{stage!r} is not a stage. Pass stages like Rotate(15).")
+    return stages[0] if len(stages) == 1 else Compose(stages)
+
+
+def _read(node: ast.expr) -> Any:
+    match node:
+        case ast.Constant(value=value):
+            return value
+        case ast.List(elts=items):
+            return [_read(item) for item in items]
+        case ast.Tuple(elts=items):
+            return tuple(_read(item) for item in items)
+        case ast.Dict(keys=keys, values=values) if all(isinstance(k, ast.Constant) for k in keys):
+            return {
+                _read(key): _read(value) for key, value in zip(keys, values, strict=True) if key
+            }
+        case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _SIGNS:
+            return _SIGNS[type(sign)](_number(operand))
+        case ast.BinOp(left=left, op=ast.Div(), right=right) if divisor := _number(right):
+            return _number(left) / divisor
+        case ast.Call():
+            return _build(node)
+        case ast.Name() | ast.Attribute():
+            name = ast.unparse(node)
+            if name in _CONSTANTS:
+                return _CONSTANTS[name]
+            raise InvalidArgumentError(
+                f"{name} stands alone in the pipeline. Give a stage its brackets, as in "
+                "HorizontalFlip(), and a word its quotes, as in padding_mode='border'."
+            )
+    raise InvalidArgumentError(
+        f"Cannot read {ast.unparse(node)[:200]!r} in a pipeline. Use stages, laws and plain values."
+    )
+
+
+def _number(node: ast.expr) -> float:
+    value = _read(node)
+    if not is_number(value) or (abs(value) > 1e300 and value != math.inf):
+        raise InvalidArgumentError(f"{ast.unparse(node)[:200]} is not a usable number.")
+    return value
+
+
+def _build(call: ast.Call) -> Any:
+    name = ast.unparse(call.func).removeprefix("ea.").removeprefix("exactaug.")
+    if name not in _BY_NAME:
+        raise InvalidArgumentError(f"Unknown stage {name[:200]!r}. {_advice(name)}")
+    arguments = [_read(argument) for argument in call.args]
+    keywords = {str(keyword.arg): _read(keyword.value) for keyword in call.keywords}
+    signature = inspect.signature(_BY_NAME[name])
+    try:
+        signature.bind(*arguments, **keywords)
+    except TypeError as error:
+        raise InvalidArgumentError(
+            f"Cannot build {ast.unparse(call)[:200]}: {error}. {name} takes "
+            f"{', '.join(signature.parameters) or 'no arguments'}."
+        ) from None
+    return _BY_NAME[name](*arguments, **keywords)
+
+
+def _advice(name: str) -> str:
+    if name == "Parametric":
+        return "A stage with your own function can only be built in Python."
+    lowered = {known.lower(): known for known in _BY_NAME}
+    close = difflib.get_close_matches(name.lower().removeprefix("random"), lowered, 1)
+    return f"Did you mean {lowered[close[0]]}?" if close else f"Use one of {', '.join(_BY_NAME)}."

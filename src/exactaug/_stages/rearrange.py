@@ -1,0 +1,153 @@
+"""Stages that only move pixels: flips, quarter turns and crops."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .._arguments import is_integer, probability
+from .._errors import InvalidArgumentError, InvalidImageSizeError
+from .._laws import Integers, Law, coin
+from .._pixels import Shape
+from .base import LawStage
+from .batch import Batch
+from .geometry import Inverse, Warp, output_size, read_size
+
+MAX_PADDING = 2**20
+
+
+class Flip(Warp):
+    p: float
+
+    def __init__(self, p: float = 0.5) -> None:
+        super().__init__(p=p)
+
+    def _configure(self) -> None:
+        self._parameter_laws = (coin(probability(self._named("p"), self.p)),)
+
+
+class HorizontalFlip(Flip):
+    """Swap left and right with chance `p`.
+
+    >>> ea.HorizontalFlip(1.0)(torch.tensor([[[1.0, 2.0, 3.0]]]))
+    tensor([[[3., 2., 1.]]])
+    """
+
+    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+        return Inverse(xx=1 - 2 * values[0])
+
+
+class VerticalFlip(Flip):
+    """Swap top and bottom with chance `p`.
+
+    >>> ea.VerticalFlip(1.0)(torch.tensor([[[1.0], [2.0]]])).flatten()
+    tensor([2., 1.])
+    """
+
+    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+        return Inverse(yy=1 - 2 * values[0])
+
+
+class Rotate90(Warp):
+    """Turn a square image by 0, 90, 180 or 270 degrees, with equal chances.
+
+    >>> ea.Rotate90()(torch.rand(8, 3, 32, 32)).shape
+    torch.Size([8, 3, 32, 32])
+    """
+
+    _parameter_laws = (Integers(0, 3),)
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def _shape(self, shape: Shape) -> Shape:
+        _, height, width = super()._shape(shape)
+        if height != width:
+            raise InvalidImageSizeError(
+                f"Rotate90 got images of {height}×{width}, and needs a square. Crop them first."
+            )
+        return shape
+
+    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+        radians = values[0] * (math.pi / 2)
+        cos, sin = radians.cos().round(), radians.sin().round()
+        return Inverse(cos, -sin, sin, cos)
+
+
+class Crop(Warp):
+    """Pad, then cut a window of `size` at a uniform position; in eval mode, at the centre.
+
+    `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom).
+
+    >>> ea.Crop(24, padding=4)(torch.rand(8, 3, 32, 32)).shape
+    torch.Size([8, 3, 24, 24])
+    """
+
+    size: int | Sequence[int]
+    padding: int | Sequence[int]
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        padding: int | Sequence[int] = 0,
+        *,
+        padding_mode: str = "zeros",
+    ) -> None:
+        super().__init__(size=size, padding=padding, padding_mode=padding_mode)
+
+    def _configure(self) -> None:
+        super()._configure()
+        read_size(self._named("size"), self.size)
+        margins = self.padding if isinstance(self.padding, tuple) else (self.padding,)
+        if len(margins) not in (1, 2, 4) or not all(
+            is_integer(margin) and 0 <= margin <= MAX_PADDING for margin in margins
+        ):
+            raise InvalidArgumentError(
+                f"Crop's padding is {self.padding!r}. Pass 1, 2 or 4 whole numbers from 0 to "
+                f"{MAX_PADDING:,}."
+            )
+        self._all_margins = margins * (4 // len(margins))
+
+    def _margins(self, shape: Shape) -> tuple[int, int, int, int]:
+        left, top, right, bottom = self._all_margins
+        wide, tall = int(shape[2] > 1), int(shape[1] > 1)
+        return left * wide, top * tall, right * wide, bottom * tall
+
+    def _shape(self, shape: Shape) -> Shape:
+        channels, height, width = super()._shape(shape)
+        left, top, right, bottom = self._margins(shape)
+        size = output_size(self._named("size"), self.size, shape)
+        if size[0] > height + top + bottom or size[1] > width + left + right:
+            raise InvalidImageSizeError(
+                f"Crop's size is {size[0]}×{size[1]}, larger than the padded image of "
+                f"{height + top + bottom}×{width + left + right}. Pass a smaller size or more "
+                "padding."
+            )
+        return (channels, *size)
+
+    def _laws(self, shape: Shape) -> tuple[Law, ...]:
+        """The window's left and top edge, in the image's own coordinates."""
+        _, height, width = self._shape(shape)
+        left, top, right, bottom = self._margins(shape)
+        return Integers(-left, shape[2] + right - width), Integers(-top, shape[1] + bottom - height)
+
+    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+        _, height, width = self._shape(shape)
+        return Inverse(
+            dx=(shape[2] - width) / 2 - values[0], dy=(shape[1] - height) / 2 - values[1]
+        )
+
+    def _independent_parts(self, shape: Shape) -> list[LawStage]:
+        _, height, width = self._shape(shape)
+        left, top, right, bottom = self._margins(shape)
+        return [
+            Crop((shape[1], width), (left, 0, right, 0), padding_mode=self.padding_mode),
+            Crop((height, width), (0, top, 0, bottom), padding_mode=self.padding_mode),
+        ]
+
+    def _rest(self, batch: Batch) -> Batch:
+        ranges = [law._bounds() for law in self._laws(batch.shape)]
+        like = batch.images.new_empty(batch.images.shape[0], dtype=torch.float32)
+        centre = [torch.full_like(like, low + round((high - low) / 2)) for low, high in ranges]
+        return self._transform(batch, tuple(centre))

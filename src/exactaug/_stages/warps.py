@@ -1,0 +1,244 @@
+"""Translation, rotation, zoom, shear, and all four in one resampling."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from .._errors import InvalidArgumentError
+from .._laws import Law, Parameter, as_law, fixed
+from .._pixels import Shape
+from .._quadrature import Nodes, piecewise
+from .base import LawStage
+from .geometry import Inverse, Warp
+
+
+class Translate(Warp):
+    """Shift by `dx` pixels to the right and `dy` down, not rounded.
+
+    Without `dy`, it is drawn independently from the law of `dx`.
+
+    >>> ea.Translate((0.5, 0.5), 0)(torch.tensor([[[0.0, 1.0, 0.0]]]))
+    tensor([[[0.0000, 0.5000, 0.5000]]])
+    """
+
+    dx: Parameter
+    dy: Parameter | None
+
+    def __init__(
+        self,
+        dx: Parameter,
+        dy: Parameter | None = None,
+        *,
+        interpolation: str = "bilinear",
+        padding_mode: str = "zeros",
+    ) -> None:
+        super().__init__(dx=dx, dy=dy, interpolation=interpolation, padding_mode=padding_mode)
+
+    def _configure(self) -> None:
+        super()._configure()
+        across = as_law(self._named("dx"), self.dx)
+        down = across if self.dy is None else as_law(self._named("dy"), self.dy)
+        self._parameter_laws = (across, down)
+
+    def _laws(self, shape: Shape) -> tuple[Law, ...]:
+        return _for_axes(self._parameter_laws, shape, 0)
+
+    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+        return Inverse(dx=values[0], dy=values[1])
+
+    def _exact_nodes(self, law: Law, position: int, shape: Shape) -> Nodes:
+        length = shape[2 - position]
+        periods = {"wrap": length, "reflection": 2 * length, "mirror": 2 * length - 2}
+        nearest = self.interpolation == "nearest"
+        return piecewise(law, nearest=nearest, reach=length, period=periods.get(self.padding_mode))
+
+    def _independent_parts(self, shape: Shape) -> list[LawStage]:
+        across, down = self._laws(shape)
+        options = {"interpolation": self.interpolation, "padding_mode": self.padding_mode}
+        return [Translate(across, 0, **options), Translate(0, down, **options)]
+
+
+class Rotate(Warp):
+    """Rotate about the centre, counter-clockwise as displayed.
+
+    >>> ea.Rotate((90, 90))(torch.tensor([[[1.0, 2.0], [3.0, 4.0]]]))
+    tensor([[[2., 4.],
+             [1., 3.]]])
+    """
+
+    degrees: Parameter
+
+    def __init__(
+        self, degrees: Parameter, *, interpolation: str = "bilinear", padding_mode: str = "zeros"
+    ) -> None:
+        super().__init__(degrees=degrees, interpolation=interpolation, padding_mode=padding_mode)
+
+    def _configure(self) -> None:
+        super()._configure()
+        self._parameter_laws = (as_law(self._named("degrees"), self.degrees),)
+
+    def _laws(self, shape: Shape) -> tuple[Law, ...]:
+        return _for_planes(self._parameter_laws, shape)
+
+    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+        cos, sin = _cos_sin(values[0])
+        return Inverse(cos, -sin, sin, cos)
+
+
+class Zoom(Warp):
+    """Zoom about the centre; above 1 enlarges. With `scale_y`, each axis draws its own factor.
+
+    >>> ea.Zoom(0.1)(torch.rand(8, 3, 32, 32)).shape
+    torch.Size([8, 3, 32, 32])
+    """
+
+    scale: Parameter
+    scale_y: Parameter | None
+
+    def __init__(
+        self,
+        scale: Parameter,
+        scale_y: Parameter | None = None,
+        *,
+        interpolation: str = "bilinear",
+        padding_mode: str = "zeros",
+    ) -> None:
+        super().__init__(
+            scale=scale, scale_y=scale_y, interpolation=interpolation, padding_mode=padding_mode
+        )
+
+    def _configure(self) -> None:
+        super()._configure()
+        self._parameter_laws = (_zoom_law(self._named("scale"), self.scale),)
+        if self.scale_y is not None:
+            self._parameter_laws += (_zoom_law(self._named("scale_y"), self.scale_y),)
+
+    def _laws(self, shape: Shape) -> tuple[Law, ...]:
+        laws = self._parameter_laws
+        return laws if self.scale_y is None else _for_axes(laws, shape, 1)
+
+    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+        return Inverse(xx=1 / values[0], yy=1 / values[-1])
+
+
+class Shear(Warp):
+    """Move content at offset (a, b) from the centre, b downwards, to (a + x·b, b + y·a).
+
+    >>> ea.Shear(x=0.2)(torch.rand(8, 3, 32, 32)).shape
+    torch.Size([8, 3, 32, 32])
+    """
+
+    x: Parameter
+    y: Parameter
+
+    def __init__(
+        self,
+        x: Parameter = 0,
+        y: Parameter = 0,
+        *,
+        interpolation: str = "bilinear",
+        padding_mode: str = "zeros",
+    ) -> None:
+        super().__init__(x=x, y=y, interpolation=interpolation, padding_mode=padding_mode)
+
+    def _configure(self) -> None:
+        super()._configure()
+        self._parameter_laws = (as_law(self._named("x"), self.x), as_law(self._named("y"), self.y))
+        xs, ys = (law._atoms() for law in self._parameter_laws)
+        if xs and ys and any(x * y == 1 for x in xs[0] for y in ys[0]):
+            raise InvalidArgumentError(
+                "Shear's x·y can be 1, which flattens the image to a line. Pass smaller slopes."
+            )
+
+    def _laws(self, shape: Shape) -> tuple[Law, ...]:
+        return _for_planes(self._parameter_laws, shape)
+
+    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+        x, y = values
+        determinant = 1 - x * y
+        scale = 1 / torch.where(determinant == 0, 1e-30, determinant)
+        return Inverse(scale, -x * scale, -y * scale, scale)
+
+
+class Affine(Warp):
+    """Shear along x, then zoom, rotate and translate, in one resampling.
+
+    `translate_px` is in pixels and `translate_frac` in shares of the side; each axis draws its
+    own. A number for `scale` is a radius about 1.
+
+    >>> ea.Affine(15, translate_px=2, scale=0.1)(torch.rand(8, 3, 32, 32)).shape
+    torch.Size([8, 3, 32, 32])
+    """
+
+    degrees: Parameter
+    translate_px: Parameter
+    translate_frac: Parameter
+    scale: Parameter
+    shear_slope: Parameter
+
+    def __init__(
+        self,
+        degrees: Parameter = 0,
+        *,
+        translate_px: Parameter = 0,
+        translate_frac: Parameter = 0,
+        scale: Parameter = 0,
+        shear_slope: Parameter = 0,
+        interpolation: str = "bilinear",
+        padding_mode: str = "zeros",
+    ) -> None:
+        super().__init__(
+            degrees=degrees,
+            translate_px=translate_px,
+            translate_frac=translate_frac,
+            scale=scale,
+            shear_slope=shear_slope,
+            interpolation=interpolation,
+            padding_mode=padding_mode,
+        )
+
+    def _configure(self) -> None:
+        super()._configure()
+        names = ("degrees", "shear_slope", "translate_px", "translate_frac")
+        self._parameter_laws = (
+            *(as_law(self._named(name), getattr(self, name)) for name in names),
+            _zoom_law(self._named("scale"), self.scale),
+        )
+
+    def _laws(self, shape: Shape) -> tuple[Law, ...]:
+        degrees, slope, pixels, shares, scale = self._parameter_laws
+        shifts = _for_axes((pixels, pixels), shape, 0) + _for_axes((shares, shares), shape, 0)
+        return (*_for_planes((degrees, slope), shape), *shifts, scale)
+
+    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+        degrees, slope, dx, dy, share_x, share_y, scale = values
+        cos, sin = (part / scale for part in _cos_sin(degrees))
+        dx, dy = dx + share_x * shape[2], dy + share_y * shape[1]
+        return Inverse(cos - slope * sin, -sin - slope * cos, sin, cos, dx, dy)
+
+
+def _cos_sin(degrees: Tensor) -> tuple[Tensor, Tensor]:
+    radians = degrees * (math.pi / 180)
+    return radians.cos(), radians.sin()
+
+
+def _zoom_law(name: str, parameter: Parameter) -> Law:
+    law = as_law(name, parameter, 1)
+    if law._bounds()[0] <= 0:
+        raise InvalidArgumentError(
+            f"{name} is {parameter!r}, which can reach a zoom of 0 or less. Pass a radius below 1, "
+            "a pair such as (0.5, 2), or LogUniform."
+        )
+    return law
+
+
+def _for_axes(laws: tuple[Law, ...], shape: Shape, neutral: int) -> tuple[Law, ...]:
+    """The laws for x and y, with none for an axis of length 1."""
+    across, down = laws
+    return (across if shape[2] > 1 else fixed(neutral), down if shape[1] > 1 else fixed(neutral))
+
+
+def _for_planes(laws: tuple[Law, ...], shape: Shape) -> tuple[Law, ...]:
+    """Rotation and shear would move a signal off its one row, so they leave it alone."""
+    return laws if shape[1] > 1 and shape[2] > 1 else (fixed(0),) * len(laws)
