@@ -94,7 +94,7 @@ class Source:
             )
         self.count, self.device, self.noise_dtype = count, device, noise_dtype
         self.dtype = torch.float32 if device.type == "mps" else torch.float64
-        self.columns_used = 0
+        self.columns_used, self.has_points = 0, points is not None
         self._generator, self._points, self._one_batch = generator, points, one_batch
         self._home = device if generator is None else generator.device
 

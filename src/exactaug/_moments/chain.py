@@ -17,7 +17,7 @@ from .._stages.erase import Erase, PixelDropout
 from .._stages.geometry import Filter, Warp
 from .._stages.mixing import Mixing
 from .._stages.noise import Baseline, GaussianNoise
-from .masks import erase_mean, erase_second_moment, erase_sizes
+from .masks import erase_mean, erase_second_moment
 from .nodes import weighted_draws
 from .partners import MixingStep, Partner, State
 from .pipeline import branches, flatten
@@ -159,7 +159,7 @@ def _closed_step(stage: Stage, frame: Frame) -> Step:
         chance = like.new_full((height * width,), stage.p)
         return Masking(shape, like, chance, lambda: torch.diag(chance - chance**2) + stage.p**2)
     assert isinstance(stage, Erase)
-    sizes, fill = erase_sizes(stage, height, width), like.new_tensor(stage._values)
+    sizes, fill = stage._size_chances(height, width), like.new_tensor(stage._values)
     return Masking(shape, fill, erase_mean(sizes).to(like), lambda: erase_second_moment(sizes))
 
 

@@ -6,52 +6,7 @@ import torch
 from torch import Tensor
 
 from .._pixels import Shape
-from .._stages.erase import Erase
 from .._stages.mix_law import MixLaw, clipped_interval
-from .._stages.rectangles import TRIES, RectangleLaw
-
-
-def erase_sizes(stage: Erase, height: int, width: int) -> Tensor:
-    """The chance (H, W) that the erased rectangle has each height below H and width below W."""
-    accepted = _rounded_sizes(stage._rectangles, height, width)
-    chance = float(accepted.sum())
-    # The k-th try counts if the k − 1 before it failed.
-    return accepted * stage.p * sum((1 - chance) ** failed for failed in range(TRIES))
-
-
-def _rounded_sizes(law: RectangleLaw, height: int, width: int) -> Tensor:
-    """One try's chance of each (round √(a·r), round √(a/r)).
-
-    With t = log r, both sides are at most (h, w) when log a < min(u − t, v + t), where
-    u = 2·log(h + ½) and v = 2·log(w + ½). The two bounds cross at t = (u − v)/2, and on each side
-    the integral over t is that of the area's distribution function over log a.
-    """
-    smallest, largest = (max(share * height * width, 1e-300) for share in law.scale)
-    low, high = (math.log(end) for end in law.ratio)
-    heights, widths = (torch.arange(n, dtype=torch.float64, device="cpu") for n in (height, width))
-    if smallest == largest and low == high:
-        ratio = law.ratio[0]
-        tall, wide = (round(math.sqrt(square)) for square in (largest * ratio, largest / ratio))
-        return ((heights == tall)[:, None] & (widths == wide)).double()
-    u, v = 2 * (heights[:, None] + 0.5).log(), 2 * (widths + 0.5).log()
-
-    def antiderivative(log_area: Tensor) -> Tensor:
-        beyond = (log_area - math.log(largest)).clamp(min=0)
-        if smallest == largest:
-            return beyond
-        within = log_area.clamp(math.log(smallest), math.log(largest))
-        rise = within.exp() - smallest * (1 + within - math.log(smallest))
-        return beyond + rise / (largest - smallest)
-
-    if low == high:
-        bound = torch.minimum(u - low, v + low).exp()
-        at_most = ((bound - smallest) / (largest - smallest)).clamp(0, 1)
-    else:
-        crossing = ((u - v) / 2).clamp(low, high)
-        at_most = antiderivative(v + crossing) - antiderivative(v + low)
-        at_most += antiderivative(u - crossing) - antiderivative(u - high)
-        at_most /= high - low
-    return torch.nn.functional.pad(at_most, (1, 0, 1, 0)).diff(dim=0).diff(dim=1).clamp(min=0)
 
 
 def erase_mean(sizes: Tensor) -> Tensor:

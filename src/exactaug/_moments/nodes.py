@@ -99,7 +99,8 @@ def _routes(stages: Sequence[Stage]) -> list[tuple[float, list[LawStage]]] | Non
 
 
 def cube_columns(stage: Stage, frame: Frame) -> int:
-    source = Source(1, frame.device, private_generator(0))
+    centre = torch.full((1, torch.quasirandom.SobolEngine.MAXDIM), 0.5, device="cpu")
+    source = Source(1, frame.device, private_generator(0), points=centre)
     stage._draw_in_mode(source, frame)
     return source.columns_used
 

@@ -12,7 +12,7 @@ from .._randomness import Source
 from .base import Stage
 from .batch import Batch, Frame
 from .colour import check_channels
-from .rectangles import RectangleLaw, first_accepted, place
+from .rectangles import RectangleLaw, first_accepted, place, size_chances, sizes_at
 
 
 class PixelDropout(Stage):
@@ -76,11 +76,18 @@ class Erase(Stage):
 
     def _draw(self, source: Source, frame: Frame) -> Tensor:
         _, height, width = frame.shape
-        chosen = source.cube(1) < self.p
-        area, ratio = self._rectangles.tries(source, height * width)
-        sides = [(area * ratio).sqrt().round(), (area / ratio).sqrt().round()]
-        fits = (sides[0] < height) & (sides[1] < width) & chosen
-        return place(first_accepted(sides, fits), (height, width), source.cube(2))
+        if source.has_points:
+            sides, _ = sizes_at(self._size_chances(height, width), source.cube(2))
+        else:
+            area, ratio = self._rectangles.tries(source, height * width)
+            sides = [(area * ratio).sqrt().round(), (area / ratio).sqrt().round()]
+            fits = (sides[0] < height) & (sides[1] < width) & (source.uniform(1) < self.p)
+            sides = first_accepted(sides, fits)
+        return place(sides, (height, width), source.cube(2))
+
+    def _size_chances(self, height: int, width: int) -> Tensor:
+        """The chance (H, W) that a rectangle of each height and width is erased."""
+        return self.p * size_chances(self._rectangles, height * width, 0, (height, width))
 
     def _transform(self, batch: Batch, drawn: Tensor) -> Batch:
         images = to_working(batch.images) if any(self._values) else batch.images

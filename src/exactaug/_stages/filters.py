@@ -9,13 +9,13 @@ from torch import Tensor
 from .. import _kernels
 from .._errors import InvalidArgumentError
 from .._kernels.taps import Sampling, Taps, fold
-from .._laws import Law, Parameter, as_law, fixed
+from .._laws import Law, Parameter, Uniform, as_law, fixed
 from .._pixels import Shape
 from .._randomness import Source
 from .base import LawStage
 from .batch import Batch, Frame
 from .geometry import Filter, follow, output_size, read_size, warp_mask
-from .rectangles import RectangleLaw, first_accepted, place
+from .rectangles import RectangleLaw, first_accepted, place, size_chances, sizes_at
 
 MAX_SIGMA = 100
 
@@ -89,16 +89,22 @@ class ResizedCrop(Filter):
 
     def _draw(self, source: Source, frame: Frame) -> Tensor:
         _, height, width = frame.shape
-        area, ratio = self._rectangles.tries(source, height * width)
         if height == 1 or width == 1:
-            lengths = [area[:, 0].round().clamp(1, side) for side in (height, width)]
-            return place(lengths, (height, width), source.cube(2))
-        sides = [(area / ratio).sqrt().round(), (area * ratio).sqrt().round()]
-        fits = (sides[0] > 0) & (sides[0] <= height) & (sides[1] > 0) & (sides[1] <= width)
-        boxes = place(first_accepted(sides, fits), (height, width), source.cube(2))
+            (share,) = source.values([Uniform(*self._rectangles.scale)])
+            sides = [(share * length).round().clamp(1, length) for length in (height, width)]
+            return place(sides, (height, width), source.cube(2))
+        if source.has_points:
+            chances = size_chances(self._rectangles, height * width, 1, (width + 1, height + 1))
+            sides, found = sizes_at(chances.T, source.cube(2))
+        else:
+            area, ratio = self._rectangles.tries(source, height * width)
+            sides = [(area / ratio).sqrt().round(), (area * ratio).sqrt().round()]
+            fits = (sides[0] > 0) & (sides[0] <= height) & (sides[1] > 0) & (sides[1] <= width)
+            sides, found = first_accepted(sides, fits), fits.any(1)
+        boxes = place(sides, (height, width), source.cube(2))
         low, high = self._rectangles.ratio
         fallback = _central_box(height, width, min(max(width / height, low), high), boxes)
-        return torch.where(fits.any(1)[:, None, None], boxes, fallback)
+        return torch.where(found[:, None, None], boxes, fallback)
 
     def _axis_taps(self, drawn: Tensor, shape: Shape) -> tuple[Taps, Taps]:
         size = self._shape(shape)

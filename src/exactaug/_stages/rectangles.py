@@ -1,6 +1,7 @@
 """Rectangles of random area and aspect ratio, as `Erase` and `ResizedCrop` try them."""
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -31,11 +32,71 @@ class RectangleLaw(NamedTuple):
         return RectangleLaw(scale, ratio)
 
     def tries(self, source: Source, pixels: int) -> tuple[Tensor, Tensor]:
-        """Areas and ratios, (B, TRIES) each. The first try, which mostly counts, is on the cube."""
-        unit = torch.cat([source.cube(2)[:, None], source.uniform(TRIES - 1, 2)], 1)
+        """Areas and ratios, (B, TRIES) each."""
+        unit = source.uniform(TRIES, 2)
         (smallest, largest), (low, high) = self.scale, self.ratio
         area = (unit[..., 0] * (largest - smallest) + smallest) * pixels
         return area, torch.exp(unit[..., 1] * math.log(high / low)) * low
+
+
+@lru_cache(maxsize=8)
+def size_chances(law: RectangleLaw, pixels: int, least: int, limits: tuple[int, int]) -> Tensor:
+    """The chance that the tries end on each (round √(a·r), round √(a/r)), if they accept sides
+    from `least` to below `limits`. It is kept, so it must not be changed."""
+    with torch.inference_mode(False):
+        accepted = _rounded_sizes(law, pixels, *limits)
+        accepted[:least], accepted[:, :least] = 0, 0
+        # A try counts if all those before it failed.
+        return accepted * sum((1 - float(accepted.sum())) ** failed for failed in range(TRIES))
+
+
+def _rounded_sizes(law: RectangleLaw, pixels: int, height: int, width: int) -> Tensor:
+    """One try's chance of each (round √(a·r), round √(a/r)) below (height, width).
+
+    With t = log r, both sides are at most (h, w) when log a < min(u − t, v + t), where
+    u = 2·log(h + ½) and v = 2·log(w + ½). The two bounds cross at t = (u − v)/2, and on each side
+    the integral over t is that of the area's distribution function over log a.
+    """
+    smallest, largest = (max(share * pixels, 1e-300) for share in law.scale)
+    low, high = (math.log(end) for end in law.ratio)
+    heights, widths = (torch.arange(n, dtype=torch.float64, device="cpu") for n in (height, width))
+    if smallest == largest and low == high:
+        ratio = law.ratio[0]
+        tall, wide = (round(math.sqrt(square)) for square in (largest * ratio, largest / ratio))
+        return ((heights == tall)[:, None] & (widths == wide)).double()
+    u, v = 2 * (heights[:, None] + 0.5).log(), 2 * (widths + 0.5).log()
+
+    def antiderivative(log_area: Tensor) -> Tensor:
+        beyond = (log_area - math.log(largest)).clamp(min=0)
+        if smallest == largest:
+            return beyond
+        within = log_area.clamp(math.log(smallest), math.log(largest))
+        rise = within.exp() - smallest * (1 + within - math.log(smallest))
+        return beyond + rise / (largest - smallest)
+
+    if low == high:
+        bound = torch.minimum(u - low, v + low).exp()
+        at_most = ((bound - smallest) / (largest - smallest)).clamp(0, 1)
+    else:
+        crossing = ((u - v) / 2).clamp(low, high)
+        at_most = antiderivative(v + crossing) - antiderivative(v + low)
+        at_most += antiderivative(u - crossing) - antiderivative(u - high)
+        at_most /= high - low
+    return torch.nn.functional.pad(at_most, (1, 0, 1, 0)).diff(dim=0).diff(dim=1).clamp(min=0)
+
+
+def sizes_at(chances: Tensor, unit: Tensor) -> tuple[list[Tensor], Tensor]:
+    """Sides from the table `chances` at two coordinates, and whether there are any (else zeros).
+
+    The law is that of the tries, but as a monotone map of a square, which Sobol points integrate
+    far better than twenty coordinates with a rejection.
+    """
+    within_rows = chances.to(unit).cumsum(1)
+    rows = within_rows[:, -1].cumsum(0)
+    found = unit[:, 0] < rows[-1]
+    first = (unit[:, :1] >= rows).sum(1) * found
+    second = (unit[:, 1:] * within_rows[first, -1:] >= within_rows[first]).sum(1) * found
+    return [first.to(unit.dtype), second.to(unit.dtype)], found
 
 
 def first_accepted(sides: list[Tensor], accepted: Tensor) -> list[Tensor]:

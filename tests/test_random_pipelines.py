@@ -1,0 +1,102 @@
+"""Seeded random pipelines: the sampler against the moments, and pooled against per-image."""
+
+import warnings
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import assert_samples_match, random_images, relative_error
+
+import exactaug as ea
+
+EXACT = [
+    *("Translate(1.5)", "HorizontalFlip()", "VerticalFlip(0.3)", "Rotate90()", "Crop(4, 1)"),
+    *("Erase(0.7, value=0.3)", "GaussianNoise(0.2)", "PixelDropout(0.2)", "Brightness(0.5)"),
+    *("Contrast(0.5)", "Saturation(0.5)", "Grayscale(0.3)", "Baseline(0.3, 1)"),
+    "Normalize(0.4, (0.5, 1, 2))",
+]
+INEXACT = ["Rotate(30)", "Zoom(0.3)", "Shear(0.3)", "Hue(0.2)", "GaussianBlur((0.2, 1))"]
+INEXACT += ["ResizedCrop(4)", "Affine(20, translate_px=1)"]
+MIXING = [
+    "MixUp(0.5)",
+    "CutMix(pairing='roll')",
+    "OneOf([MixUp(), CutMix()])",
+    "Maybe(CutMix(), 0.5)",
+]
+SHAPE = (3, 4, 4)
+
+
+def pipelines(leaves, per_sample):
+    def containers(inner):
+        several = st.lists(inner, min_size=2, max_size=3).map(", ".join)
+        return st.one_of(
+            several.map("Compose([{}])".format),
+            st.builds("OneOf([{}], per_sample={})".format, several, per_sample),
+            st.builds("Maybe({}, 0.6, per_sample={})".format, inner, per_sample),
+        )
+
+    part = st.recursive(st.sampled_from(leaves), containers, max_leaves=4)
+    return st.lists(part, min_size=1, max_size=3).map(", ".join)
+
+
+def check(text, draws):
+    aug, images = ea.parse(text), random_images(3, SHAPE)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        each = ea.moments(aug, images, rtol=0.01, max_nodes=512)
+        pooled = ea.pooled_moments(aug, images, rtol=0.01, max_nodes=512)
+    assert len(caught) == (each.error > 0.01) + (pooled.error > 0.01)
+
+    covariance = each.covariance_matrix()
+    expected = covariance.mean(0) + each.mean.flatten(1).T.cov(correction=0)
+    error = relative_error(pooled.covariance_matrix(), expected)
+    assert error <= 3 * (each.error + pooled.error) + 1e-11
+    assert relative_error(each.variance.flatten(1), covariance.diagonal(dim1=1, dim2=2)) < 1e-11
+    torch.manual_seed(0)
+    assert_samples_match(draws(aug, images).flatten(1), each.mean[0], covariance[0], each.error)
+    return each.exact and pooled.exact
+
+
+def in_one_batch(aug, images):
+    return aug(images[:1].expand(20_000, *SHAPE))
+
+
+def batch_by_batch(aug, images):
+    return torch.stack([aug(images)[0] for _ in range(1500)])
+
+
+quick = settings(deadline=None, derandomize=True, database=None)
+
+
+@settings(quick, max_examples=40)
+@given(pipelines(EXACT, st.just(True)))
+def test_pipelines_of_exact_stages_are_exact(text):
+    assert check(text, in_one_batch)
+
+
+@settings(quick, max_examples=12)
+@given(pipelines(EXACT, st.booleans()), st.sampled_from(MIXING))
+def test_one_mixing_stage_at_the_end_keeps_them_exact(text, mixing):
+    assert check(f"{text}, {mixing}", batch_by_batch)
+
+
+@settings(quick, max_examples=30)
+@given(pipelines(EXACT + INEXACT * 2, st.just(True)))
+def test_any_pipeline_reaches_rtol_or_warns(text):
+    check(text, in_one_batch)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["Rotate(40)", "Zoom(0.3, 0.3)", "Rotate(20, interpolation='nearest')", "ResizedCrop(8)"]
+    + ["Affine(15, translate_px=2, scale=0.1)", "Erase(), Rotate(Normal(0, 10)), Zoom(0.2)"],
+)
+@pytest.mark.parametrize("function", [ea.moments, ea.pooled_moments])
+@pytest.mark.filterwarnings("ignore::exactaug.AccuracyWarning")
+def test_the_true_error_stays_within_three_times_the_stated_one(text, function):
+    aug, images = ea.parse(text), random_images(2, (1, 9, 11))
+    truth = function(aug, images, rtol=1e-6, max_nodes=2**14).covariance_matrix()
+    for rtol, max_nodes in ((1e-9, 4), (1e-9, 16), (1e-9, 100), (1e-1, 1024), (1e-2, 1024)):
+        found = function(aug, images, rtol=rtol, max_nodes=max_nodes)
+        assert relative_error(found.covariance_matrix(), truth) <= 3 * found.error
