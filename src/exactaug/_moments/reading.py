@@ -31,10 +31,11 @@ class Reading:
         process_group: Any = None,
         in_folds: bool = False,
         needs_targets: bool = False,
+        is_shuffled: bool = False,
     ) -> None:
         self.stages, self.in_folds = flatten([stage]), in_folds
         self.ranks = None if process_group is None else Ranks(process_group)
-        self.mix_batch_size = mix_batch_size
+        self.mix_batch_size, self._is_shuffled = mix_batch_size, is_shuffled
         with self.ranks.together() if self.ranks else nullcontext():
             if mix_batch_size is not None:
                 integer("mix_batch_size", mix_batch_size, 1)
@@ -71,7 +72,7 @@ class Reading:
         if mixes:
             rows = len(self.example) if self.data.in_memory else max(rows, self.mix_batch_size or 0)
         for number, block in enumerate(self.data.blocks(rows)):
-            if mixes and number == 1:
+            if mixes and number == 1 and not self._is_shuffled:
                 warnings.warn(
                     f"Here mixing is sampled, and in a stream takes its partners from within {rows} "
                     "consecutive samples. Shuffle the stream, or pass one tensor.",

@@ -1,0 +1,188 @@
+"""Arrays of images and labels, in either channel order and any dtype, as a data set."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._errors import (
+    DimensionMismatchError,
+    EmptyInputError,
+    InvalidFileError,
+    InvalidImageSizeError,
+)
+from .._pixels import Shape, convert
+from .._stages.filters import ResizedCrop
+from .array_files import Arrays
+from .dataset import Dataset, Request, Split
+
+_CHANNEL_COUNTS = (1, 3, 4)
+_LUMA = torch.tensor([0.299, 0.587, 0.114], device="cpu")
+
+
+class ArraySplit(Split):
+    """`images` is (N, C, H, W), perhaps mapped from disk. Dividing by `white` gives intensities."""
+
+    def __init__(
+        self, images: np.ndarray, labels: np.ndarray | None, shape: Shape, white: int
+    ) -> None:
+        super().__init__(range(len(images)), labels, shape)
+        self.images, self.white = images, white
+
+    def _read(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
+        picked = self.images[rows]
+        if not np.isfinite(picked).all():
+            row = rows[~np.isfinite(picked).reshape(len(rows), -1).all(1)][0]
+            raise InvalidFileError(f"Image {row} holds NaN or infinity. Remove or fill it.")
+        if self.white == 255:
+            images = torch.from_numpy(picked.astype(np.uint8, order="C"))
+        else:
+            wide = np.float64 if picked.dtype.itemsize == 8 else np.float32
+            images = torch.from_numpy(picked.astype(wide, order="C") / self.white)
+        if images.shape[2:] != self.shape[1:]:
+            images = ResizedCrop(self.shape[1:]).eval()(images)
+        if images.shape[1] == 3 and self.shape[0] == 1:
+            grey = (convert(images, torch.float32) * _LUMA[:, None, None]).sum(1, keepdim=True)
+            images = convert(grey, images.dtype)
+        return images.expand(-1, *self.shape), rows
+
+
+def read_arrays(name: str, arrays: Arrays, request: Request, labelled: bool = True) -> Dataset:
+    """Without `labelled`, the data set is the test images if there are any, in their order."""
+    order = ("train", "test", "val") if labelled else ("test", "val", "train")
+    splits = [split for split in order if (split, "images") in arrays][: 1 + labelled]
+    labels = [_labels(arrays.get((split, "labels")) if labelled else None) for split in splits]
+    notes: list[str] = []
+    if len(splits) == 2 and (labels[0] is None or labels[1] is None):
+        notes.append(f"The {splits.pop()} images are not used, for want of labels.")
+    if not labelled and sum(role == "images" for _, role in arrays) > 1:
+        notes.append(f"These are the file's {splits[0]} images.")
+    images = [
+        _channels_first(arrays[split, "images"], names is not None, request, notes)
+        for split, names in zip(splits, labels, strict=False)
+    ]
+    white, shape = _white(images, notes), _shape(images, request)
+    known = (
+        None
+        if labels[0] is None
+        else np.unique(np.concatenate([each for each in labels if each is not None]))
+    )
+    parts = []
+    for split, pixels, names in zip(splits, images, labels, strict=False):
+        if names is not None and len(names) != len(pixels):
+            raise DimensionMismatchError(
+                f"{name} has {len(pixels):,} {split} images but {len(names):,} labels for them."
+            )
+        numbers = None if known is None or names is None else np.searchsorted(known, names)
+        parts.append(ArraySplit(pixels, numbers, shape, white))
+    if labelled:
+        parts[0].shuffle(request.limit)
+    classes = None if known is None else [str(label) for label in known]
+    return Dataset(
+        name, parts[0], parts[1] if parts[1:] else None, classes, list(dict.fromkeys(notes))
+    )
+
+
+def _labels(labels: np.ndarray | None) -> np.ndarray | None:
+    if labels is None:
+        return None
+    if labels.dtype.kind in "SU":
+        return (
+            np.char.decode(labels, "utf-8", "replace") if labels.dtype.kind == "S" else labels
+        ).reshape(-1)
+    if (
+        labels.ndim == 2
+        and min(labels.shape) > 1
+        and np.isin(labels, (0, 1)).all()
+        and (labels.sum(1) == 1).all()
+    ):
+        return labels.argmax(1)
+    is_list = labels.ndim and labels.size == max(labels.shape) and labels.dtype.kind in "biuf"
+    if (
+        not is_list
+        or not np.isfinite(labels).all()
+        or (labels != np.round(labels.astype(float))).any()
+    ):
+        raise InvalidFileError(
+            f"The labels ({labels.dtype}, shape {labels.shape}) are not classes. Give each image a "
+            "whole number, a name or a one-hot row; for regression, use fit_linear in Python."
+        )
+    return labels.reshape(-1).astype(np.int64)
+
+
+def _channels_first(
+    images: np.ndarray, has_labels: bool, request: Request, notes: list[str]
+) -> np.ndarray:
+    if images.dtype.kind not in "biuf" or not 2 <= images.ndim <= 4:
+        raise InvalidImageSizeError(
+            f"The images are {images.dtype} of shape {images.shape}. Pass numbers of shape "
+            "(N, H, W), (N, H, W, C) or (N, C, H, W)."
+        )
+    if not len(images):
+        raise EmptyInputError("The array of images is empty.")
+    if not images.size:
+        raise InvalidImageSizeError(f"The images have shape {images.shape}, with a side of zero.")
+    wanted = request.shape
+    if not has_labels and _is_one_image(images.shape, wanted):
+        images = images[None]
+    if images.ndim == 2:
+        side = math.isqrt(images.shape[1])
+        guess = (1, side, side) if side**2 == images.shape[1] else (1, 1, images.shape[1])
+        shape = wanted if wanted and math.prod(wanted) == images.shape[1] else guess
+        notes.append(
+            f"Each row of {images.shape[1]} values is read as {'×'.join(map(str, shape))}."
+        )
+        return images.reshape(-1, *shape)
+    if images.ndim == 3:
+        return images[:, None]
+    first, last = images, images.transpose(0, 3, 1, 2)
+    if request.channels:
+        return first if request.channels == "first" else last
+    for fits in (lambda shape: shape == wanted, lambda shape: shape[0] in _CHANNEL_COUNTS):
+        if fits(first.shape[1:]) != fits(last.shape[1:]):
+            return first if fits(first.shape[1:]) else last
+    raise InvalidImageSizeError(
+        f"The images have shape {images.shape}, which is ambiguous: (N, C, H, W) or (N, H, W, C)? "
+        "Pass --channels first or --channels last."
+    )
+
+
+def _is_one_image(shape: Shape, wanted: Shape | None) -> bool:
+    if wanted and shape[1:] == wanted[1:] and wanted[0] == 1:
+        return False
+    is_colour = len(shape) == 3 and shape[2] == 3 and min(shape[:2]) > 4
+    return is_colour or (wanted is not None and shape in (wanted, wanted[1:]))
+
+
+def _white(splits: list[np.ndarray], notes: list[str]) -> int:
+    """The value that stands for full intensity."""
+    if all(images.dtype == np.uint8 for images in splits):
+        return 255
+    if all(images.dtype.kind == "u" and images.dtype.itemsize == 2 for images in splits):
+        return 65535
+    low, high = min(images.min() for images in splits), max(images.max() for images in splits)
+    pieces = (
+        piece for images in splits for piece in np.array_split(images, 1 + images.size // 2**22)
+    )
+    if low >= 0 and 1 < high <= 255 and all((piece == piece.round()).all() for piece in pieces):
+        notes.append("The pixels are whole numbers up to 255, and are read as bytes.")
+        return 255
+    return 1
+
+
+def _shape(splits: list[np.ndarray], request: Request) -> Shape:
+    own = splits[0].shape[1:]
+    side = request.size or (request.default_size if request.always_resize else None)
+    shape = request.shape or (own if side is None else (own[0], side if own[1] > 1 else 1, side))
+    for images in splits:
+        channels, height, _ = images.shape[1:]
+        if (
+            len(shape) != 3
+            or (channels != shape[0] and {channels, shape[0]} != {1, 3})
+            or (height == 1) != (shape[1] == 1)
+        ):
+            raise DimensionMismatchError(
+                f"The images have shape {images.shape[1:]}, which cannot be made into {shape}."
+            )
+    return shape

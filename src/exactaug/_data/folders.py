@@ -1,0 +1,203 @@
+"""Folders of pictures: one for each class, with or without train and test above them, or flat."""
+
+import math
+import os
+import unicodedata
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._errors import ExactAugError, InvalidFileError
+from .._pixels import Shape
+from .dataset import Dataset, Request, Split, split_named
+from .pictures import EXTENSIONS, decode, shape_of
+
+_LARGEST_KEPT_SHAPE = 4096
+_CACHE_BYTES = 2**24
+_FILES_AT_ONCE = 256
+_Found = TypeVar("_Found")
+
+
+class FileSplit(Split):
+    """Decodes on threads, as it is read. A small data set stays in memory once it is decoded."""
+
+    def __init__(self, root: Path, names: list[str], labels: np.ndarray | None, skip: bool) -> None:
+        super().__init__(names, labels, ())
+        self.root, self.skip_broken = root, skip
+        self._cache: dict[int, np.ndarray] = {}
+
+    def shapes(self) -> set[Shape]:
+        parts = np.array_split(self.order, -(-len(self.order) // _FILES_AT_ONCE))
+        return {shape for rows in parts for shape in self._map(shape_of, rows).values()}
+
+    def _read(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
+        found = self._map(
+            lambda path: decode(path, self.shape), [r for r in rows if r not in self._cache]
+        )
+        if len(self.order) * math.prod(self.shape) <= _CACHE_BYTES:
+            found = self._cache = self._cache | found
+        rows = rows[[row in found for row in rows]]
+        images = np.empty((len(rows), *self.shape), np.uint8)
+        for position, row in enumerate(rows):
+            images[position] = found[row]
+        return torch.from_numpy(images), rows
+
+    def _map(self, read: Callable[[Path], _Found], rows: np.ndarray | list) -> dict[int, _Found]:
+        pool, found = ThreadPoolExecutor(torch.get_num_threads()), {}
+        try:
+            jobs = {
+                row: pool.submit(read, self.root / self.names[row])
+                for row in rows
+                if row not in self.broken
+            }
+            for row, job in jobs.items():
+                try:
+                    found[row] = job.result()
+                except ExactAugError as error:
+                    if not self.skip_broken:
+                        raise
+                    self.broken[row] = str(error).rpartition(". ")[0]
+        finally:
+            pool.shutdown(cancel_futures=True)
+        if not len(self):
+            raise InvalidFileError(f"None of the images in {self.root} can be read.")
+        return found
+
+
+def pictures_in(root: Path) -> list[str]:
+    """Every picture below `root`, as sorted relative paths. Hidden files and folders are left out."""
+
+    def refuse(error: OSError) -> None:
+        raise InvalidFileError(f"Cannot list {error.filename}: {error.strerror}.")
+
+    found, seen = [], set()
+    for folder, folders, files in os.walk(root, onerror=refuse, followlinks=True):
+        seen.add(os.path.realpath(folder))
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith(".")
+            and name not in ("__MACOSX", "@eaDir")
+            and os.path.realpath(os.path.join(folder, name)) not in seen
+        ]
+        prefix = Path(folder).relative_to(root)
+        found += [
+            (prefix / name).as_posix()
+            for name in files
+            if not name.startswith(".") and os.path.splitext(name)[1].lower() in EXTENSIONS
+        ]
+    return sorted(found)
+
+
+def read_unlabelled(root: Path, names: list[str], request: Request) -> Dataset:
+    return _sized(
+        Dataset(root.resolve().name, FileSplit(root, names, None, request.skip_broken), None, None),
+        request,
+    )
+
+
+def read_labelled(root: Path, names: list[str], request: Request) -> Dataset:
+    """The top folders are the classes, or the splits above them. Flat folders have no labels."""
+    notes: list[str] = []
+    paths = {name: name.split("/") for name in names}
+    # An archive often unpacks into one more folder.
+    while len(tops := {parts[0] for parts in paths.values()}) == 1 and (
+        not split_named(min(tops)) and min(map(len, paths.values())) > 2
+    ):
+        paths = {name: parts[1:] for name, parts in paths.items()}
+    splits = _by_split(paths, notes)
+    train, held_out = (
+        splits["train"],
+        next((name for name in ("test", "val") if name in splits), None),
+    )
+    classes = sorted({_class_name(parts[0]) for parts in train.values() if len(parts) > 1})
+    dataset = Dataset(
+        root.resolve().name,
+        _split(root, train, classes, request, notes),
+        None,
+        classes or None,
+        notes,
+    )
+    if held_out and classes and any(len(parts) > 1 for parts in splits[held_out].values()):
+        dataset.test = _split(root, splits[held_out], classes, request, notes)
+        if held_out == "val":
+            notes.append("The validation folder serves as the test set.")
+    unused = set(splits) - {"train", held_out if dataset.test is not None else ""}
+    notes += [f"The {name} folder is not used." for name in sorted(unused)]
+    dataset.train.shuffle(request.limit)
+    return _sized(dataset, request)
+
+
+def _by_split(paths: dict[str, list[str]], notes: list[str]) -> dict[str, dict[str, list[str]]]:
+    splits: dict[str, dict[str, list[str]]] = {}
+    for name, parts in paths.items():
+        split = split_named(parts[0]) if len(parts) > 1 else None
+        splits.setdefault(split or "other", {})[name] = parts[1:]
+    others = splits.pop("other", {})
+    # A flat folder named "train" among others is a class: the vehicle.
+    if "train" not in splits or (
+        others and all(len(parts) == 1 for parts in splits["train"].values())
+    ):
+        only = next(iter(splits.values())) if len(splits) == 1 and not others else paths
+        return {"train": only}
+    if others:
+        notes.append(f"{len(others):,} images outside the train and test folders are not used.")
+    return splits
+
+
+def _split(
+    root: Path, paths: dict[str, list[str]], classes: list[str], request: Request, notes: list[str]
+) -> FileSplit:
+    if not classes:
+        return FileSplit(root, list(paths), None, request.skip_broken)
+    names = [name for name, parts in paths.items() if len(parts) > 1]
+    if loose := len(paths) - len(names):
+        notes.append(f"{loose:,} images that lie beside the class folders are not used.")
+    numbers = {name.casefold(): at for at, name in enumerate(classes)}
+    numbers |= {name: at for at, name in enumerate(classes)}
+    labels = []
+    for name in names:
+        label = _class_name(paths[name][0])
+        if (number := numbers.get(label, numbers.get(label.casefold()))) is None:
+            raise InvalidFileError(
+                f"{root / name} is of the class {label!r}, which has no training images. "
+                "Rename or remove its folder."
+            )
+        labels.append(number)
+    return FileSplit(root, names, np.array(labels), request.skip_broken)
+
+
+def _class_name(folder: str) -> str:
+    """macOS stores accents as separate characters."""
+    return unicodedata.normalize("NFC", folder)
+
+
+def _sized(dataset: Dataset, request: Request) -> Dataset:
+    shape = request.shape
+    if shape is None:
+        assert isinstance(dataset.train, FileSplit)
+        shapes = dataset.train.shapes()
+        channels, sides = max(shape[0] for shape in shapes), {shape[1:] for shape in shapes}
+        fits = len(sides) == 1 and channels * math.prod(min(sides)) <= _LARGEST_KEPT_SHAPE
+        if request.size is None and fits and not request.always_resize:
+            shape = (channels, *min(sides))
+        else:
+            side = request.size or request.default_size
+            shape = (channels, side, side)
+            if request.size is None:
+                dataset.notes.append(
+                    f"The images are scaled and cut to {side}×{side}; --size changes that."
+                )
+    elif len(shape) != 3 or shape[0] not in (1, 3):
+        raise InvalidFileError(
+            f"The model takes samples of shape {shape}, which pictures cannot give. Pass an array."
+        )
+    for split in (dataset.train, dataset.test):
+        if split is not None:
+            split.shape = shape
+    return dataset

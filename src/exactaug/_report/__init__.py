@@ -1,0 +1,1 @@
+"""The studies behind the command, and the page that shows them."""

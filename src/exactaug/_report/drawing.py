@@ -1,0 +1,102 @@
+"""Tensors as pictures that a page can embed."""
+
+import base64
+import io
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from PIL import Image
+from torch import Tensor
+
+INK, ACCENT = "#24292f", "#0b62b4"
+_LARGEST_SIDE = 256
+
+
+def intensity_range(images: Tensor) -> tuple[float, float]:
+    """Black and white: 0 and 1, unless the values lie elsewhere, as after normalising."""
+    low, high = float(images.min()), float(images.max())
+    return (0, 1) if low > -0.25 and 0.25 < high < 1.5 else (low, high)
+
+
+def as_image(image: Tensor, shown: tuple[float, float]) -> str:
+    return _picture((image - shown[0]) / ((shown[1] - shown[0]) or 1), "gray", keeps_colour=True)
+
+
+def as_magnitude(image: Tensor) -> str:
+    """Dark for zero, bright for the picture's own largest value."""
+    level = image.mean(0, keepdim=True)
+    return _picture(level / level.max().clamp(min=1e-30), "magma")
+
+
+def as_signed(image: Tensor) -> str:
+    """Red above zero and blue below; in colour, lighter and darker than grey."""
+    sizes = image.abs().flatten()
+    reach = sizes.kthvalue(max(1, round(0.995 * len(sizes)))).values.maximum(sizes.max() / 20)
+    return _picture(0.5 + 0.5 * image / reach.clamp(min=1e-30), "RdBu_r", keeps_colour=True)
+
+
+def _picture(unit: Tensor, colours: str, keeps_colour: bool = False) -> str:
+    if unit.shape[1] == 1 < unit.shape[2]:
+        return _curves(unit[:, 0])
+    values = unit.detach().clamp(0, 1).numpy()
+    if keeps_colour and len(values) in (3, 4):
+        pixels = (values[:3].transpose(1, 2, 0) * 255).round().astype(np.uint8)
+    else:
+        pixels = colormaps[colours](values.mean(0), bytes=True)[..., :3]
+    image, buffer = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
+    kind = "jpeg" if max(image.size) > 96 else "png"
+    image.save(buffer, kind, quality=88)
+    return _address(f"image/{kind}", buffer.getvalue())
+
+
+def _curves(rows: Tensor) -> str:
+    figure = Figure((1.6, 1.2))
+    axes = figure.add_axes((0, 0, 1, 1), ylim=(-0.1, 1.1), xticks=[], yticks=[])
+    axes.plot(rows[:8].T.numpy(), linewidth=1)
+    return _saved(figure)
+
+
+def chart(x_label: str, y_label: str, plot: Callable[[Any], None]) -> str:
+    figure = Figure((4.4, 3), layout="constrained")
+    axes = figure.subplots()
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="#e4e7eb", linewidth=0.6)
+    plot(axes)
+    return _saved(figure)
+
+
+def spectrum_chart(shares: Tensor) -> str:
+    def plot(axes: Any) -> None:
+        for row, line in enumerate(torch.where(shares > 1e-8, shares, torch.nan)):
+            axes.plot(range(1, len(line) + 1), line, ".-", linewidth=1, label=f"row {row + 1}")
+        axes.set(ylim=(max(float(shares.min()), 1e-8) / 2, 1.5), yscale="log")
+        axes.xaxis.get_major_locator().set_params(integer=True)
+        axes.legend(frameon=False)
+
+    return chart("eigenvector", "share of the variance", plot)
+
+
+def sampling_chart(counts: list[int], errors: list[float], one_draw: float) -> str:
+    def plot(axes: Any) -> None:
+        predicted = np.maximum(one_draw / np.sqrt(counts), 1e-9)
+        axes.loglog(counts, predicted, color=INK, linewidth=1, label="predicted from the moments")
+        axes.loglog(counts, np.maximum(errors, 1e-9), "o", color=ACCENT, label="measured")
+        axes.legend(frameon=False)
+
+    return chart("random draws averaged", "relative error of their mean", plot)
+
+
+def _saved(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=200, metadata={"Software": None})
+    return _address("image/png", buffer.getvalue())
+
+
+def _address(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,0 +1,203 @@
+"""A study as one HTML page that needs no network."""
+
+from typing import Any, NamedTuple
+
+import jinja2
+import torch
+
+from . import drawing
+from .comparison import Trial, best
+from .findings import accuracy_of_moments, findings, percent, points
+from .model_study import Response
+from .portrait import SHOWN, Portrait
+from .study import Chapter, Study
+
+_VECTORS, _CLASSES = 6, 10
+
+
+class Cell(NamedTuple):
+    picture: str
+    label: str
+
+
+class Panel(NamedTuple):
+    """Rows of small pictures, or one chart, with a sentence on how to read it."""
+
+    title: str
+    reading: str
+    rows: list[list[Cell]] | None = None
+    chart: str | None = None
+
+
+def fill(template: str, **values: Any) -> str:
+    loader = jinja2.PackageLoader("exactaug", "_report")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    return environment.get_template(template).render(**values)
+
+
+def render(study: Study) -> str:
+    return fill(
+        "report.html",
+        dataset=study.dataset,
+        findings=findings(study),
+        trials=study.trials,
+        best=best(study.trials) if len(study.trials) > 2 else None,
+        chapters=[(chapter.policy.text, _panels(chapter, study)) for chapter in study.chapters],
+        percent=percent,
+        points=points,
+    )
+
+
+def _panels(chapter: Chapter, study: Study) -> list[Panel]:
+    portrait = chapter.portrait
+    panels = [samples_panel(portrait, chapter.policy.stage._mixes()), moments_panel(portrait)]
+    panels += [vectors_panel(portrait, chapter.response), _spectrum_panel(portrait)]
+    if chapter.trial and not study.backbone:
+        panels.append(_weights_panel(study.trials[0], chapter.trial, portrait))
+    if chapter.response:
+        panels.append(_sensitive_panel(portrait, chapter.response))
+    return [*panels, _sampling_panel(portrait)]
+
+
+def _original(portrait: Portrait, row: int, label: str = "image") -> Cell:
+    shown = drawing.intensity_range(portrait.images)
+    return Cell(drawing.as_image(portrait.images[row], shown), label)
+
+
+def samples_panel(portrait: Portrait, mixes: bool) -> Panel:
+    shown = drawing.intensity_range(portrait.mean)
+    rows = [
+        [_original(portrait, row), *(Cell(drawing.as_image(each, shown), "draw") for each in draws)]
+        for row, draws in enumerate(portrait.samples)
+    ]
+    partners = f" Here partners come from a batch of {len(portrait.images)}." if mixes else ""
+    return Panel(
+        "Samples",
+        "Each row is one image and random draws of it, as training would see them. If you could "
+        f"no longer name the class, the augmentation is too strong.{partners}",
+        rows,
+    )
+
+
+def moments_panel(portrait: Portrait) -> Panel:
+    shown, images = drawing.intensity_range(portrait.mean), range(min(len(portrait.mean), 7))
+    return Panel(
+        "Mean and variance",
+        "The middle row is the average of infinitely many draws. The bottom row is bright where a "
+        "pixel varies most from draw to draw, each picture on its own scale. Both are "
+        f"{accuracy_of_moments(portrait.exact, portrait.error)}.",
+        [
+            [_original(portrait, row) for row in images],
+            [Cell(drawing.as_image(portrait.mean[row], shown), "mean") for row in images],
+            [Cell(drawing.as_magnitude(portrait.variance[row]), "variance") for row in images],
+        ],
+    )
+
+
+def _signs(portrait: Portrait) -> str:
+    if portrait.mean.shape[2] == 1:
+        return "The middle of a plot is zero"
+    return (
+        "Grey is zero, and lighter and darker are opposite signs"
+        if portrait.mean.shape[1] in (3, 4)
+        else "Red and blue are opposite signs"
+    )
+
+
+def vectors_panel(portrait: Portrait, response: Response | None = None) -> Panel:
+    rows = []
+    for row, (vectors, shares) in enumerate(zip(portrait.vectors, portrait.shares, strict=True)):
+        cells = [_original(portrait, row)]
+        if response:
+            cells.append(Cell(drawing.as_signed(response.found.saliency[row]), "saliency"))
+        for vector, share in zip(vectors[: _VECTORS + 1 - len(cells)], shares, strict=False):
+            cells.append(Cell(drawing.as_signed(vector * (share > 1e-6)), f"{float(share):.1%}"))
+        rows.append(cells)
+    saliency = (
+        " The saliency is the gradient of the model's loss: the more it resembles the first "
+        "eigenvectors, the more the loss varies."
+    )
+    return Panel(
+        "Leading eigenvectors",
+        "These are the patterns along which the draws of an image differ, each with its share of "
+        f"the variance. {_signs(portrait)}. Training on the augmentation teaches a model to ignore "
+        f"them.{saliency if response else ''}",
+        rows,
+    )
+
+
+def _spectrum_panel(portrait: Portrait) -> Panel:
+    return Panel(
+        "Spectrum",
+        "Each line is one of the rows above. A steep line means that the augmentation moves the "
+        "image in only a few ways, and a flat one that it acts like noise.",
+        chart=drawing.spectrum_chart(portrait.shares),
+    )
+
+
+def _weights_panel(plain: Trial, trial: Trial, portrait: Portrait) -> Panel:
+    rows = []
+    for each, shape, name in (
+        (plain, portrait.images.shape[1:], "without"),
+        (trial, portrait.mean.shape[1:], "with"),
+    ):
+        weights = each.model.weight[:_CLASSES].unflatten(1, shape)
+        named = zip(weights, each.model.classes or (), strict=False)
+        rows.append(
+            [Cell(drawing.as_signed(weight), f"{label}, {name}") for weight, label in named]
+        )
+    without, with_it = (percent(each.test or each.cross_validated) for each in (plain, trial))
+    # Five classes to a line, each above its own counterpart.
+    lines = [row[start : start + 5] for start in range(0, len(rows[0]), 5) for row in rows]
+    return Panel(
+        "Fitted weights",
+        f"A linear model's weights for each class, fitted without the augmentation ({without} "
+        f"right) and with infinitely many draws of it ({with_it}). {_signs(portrait)}. Smoother "
+        "weights depend less on single pixels.",
+        lines,
+    )
+
+
+def _sensitive_panel(portrait: Portrait, response: Response) -> Panel:
+    found, worst = response.found, response.most_sensitive[:SHOWN]
+    loss = "squared error" if response.loss == "mse" else "cross-entropy"
+    against = "label" if response.against_labels else "own prediction for the unaugmented image"
+    spread = torch.sqrt(found.loss_variance)
+    return Panel(
+        "The most sensitive images",
+        f"Of {len(portrait.images)} images, these make the loss of {response.name} vary most: the "
+        f"{loss} against {'the' if response.against_labels else 'its'} {against}, as mean ± standard "
+        "deviation. Below each is its saliency, its alignment (0 is stable, 1 the least stable "
+        "direction), and the draws that would give its mean loss to 1%.",
+        [
+            [
+                _original(
+                    portrait,
+                    i,
+                    f"{response.image_names[i]}: {found.loss_mean[i]:.2g} ± {spread[i]:.2g}",
+                )
+                for i in worst
+            ],
+            [
+                Cell(
+                    drawing.as_signed(found.saliency[i]),
+                    f"{found.alignment[i]:.2g}; {int(response.draws_needed[i]):,} draws",
+                )
+                for i in worst
+            ],
+        ],
+    )
+
+
+def _sampling_panel(portrait: Portrait) -> Panel:
+    return Panel(
+        "The error of sampling",
+        f"The dots show how far the average of random draws lies from the mean, over "
+        f"{len(portrait.images)} images. They should follow the line: a hundred times the draws "
+        "give a tenth of the error.",
+        chart=drawing.sampling_chart(
+            portrait.sample_counts, portrait.sampling_errors, portrait.one_draw_error
+        ),
+    )
