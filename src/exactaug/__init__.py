@@ -17,6 +17,7 @@ from ._errors import (
     InvalidNumClassesError,
     TooLargeError,
 )
+from ._kernels.backends import backend
 from ._laws import Choice, LogUniform, Normal, Uniform
 from ._learning.accuracy import mixed_accuracy
 from ._learning.backbone import Backbone
@@ -88,6 +89,7 @@ __all__ = [
     "Uniform",
     "VerticalFlip",
     "Zoom",
+    "backend",
     "cutmix",
     "expected_loss",
     "expected_output",

@@ -12,6 +12,7 @@ from torch import Tensor
 from ._arguments import integer
 from ._errors import InvalidArgumentError
 from ._laws import Law
+from ._pixels import constant
 
 _SOBOL_BITS = 30
 
@@ -120,7 +121,8 @@ class Source:
         )
 
     def _filled(self, value: float) -> Tensor:
-        return torch.full((self.count,), value, dtype=self.dtype, device=self.device)
+        like = torch.empty(0, dtype=self.dtype, device=self.device)
+        return constant((value,), like).expand(self.count)
 
     def uniform(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
         return self._draw(torch.rand, (self.count, *shape), dtype or self.dtype)
@@ -129,6 +131,8 @@ class Source:
         return self._draw(torch.randn, (self.count, *shape), self.noise_dtype)
 
     def permutation(self) -> Tensor:
+        if self.device.type != "cpu":  # where randperm takes more launches
+            return self.uniform().argsort()
         return self._draw(torch.randperm, self.count, torch.int64)
 
     def _draw(self, sampler: Any, size: Any, dtype: torch.dtype) -> Tensor:

@@ -1,35 +1,73 @@
-"""Kernels, and the choice between their back ends: Numba where it applies, else plain torch."""
-
-import os
+"""Kernels, each sent to its fastest back end: Numba on the CPU, Triton on CUDA, else plain torch."""
 
 import torch
 from torch import Tensor
 
-from .._arguments import option
-from .._pixels import convert, memory_format, to_working, working_dtype
+from .._pixels import IMAGE_DTYPES, Shape, convert, memory_format, to_working
 from . import reference
+from .backends import choose, record
+from .recipe import Recipe
 from .taps import Sampling, Taps
-
-_NUMBA_DTYPES = (torch.uint8, torch.float32, torch.float64)
-
-
-def _numba_serves(*tensors: Tensor) -> bool:
-    """Numba reads raw CPU memory, so nothing may be recording or transforming the operations."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
-        return False
-    backend = os.environ.get("EXACTAUG_BACKEND") or "auto"
-    return option("EXACTAUG_BACKEND", backend, ("auto", "torch")) == "auto" and all(
-        type(tensor) is Tensor
-        and tensor.is_cpu
-        and not (tensor.requires_grad and torch.is_grad_enabled())
-        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-        and torch.autograd.forward_ad.unpack_dual(tensor).tangent is None
-        for tensor in tensors
-    )
 
 
 def _is_dense(images: Tensor) -> bool:
     return images.is_contiguous(memory_format=memory_format(images))
+
+
+def can_fuse(images: Tensor) -> bool:
+    # Within one image the fused kernels count in 32 bits.
+    return images.ndim == 4 and choose(images) != "torch" and images.numel() < 2**28 * len(images)
+
+
+def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
+    """The whole recipe in one pass, where `can_fuse`. Its meaning is that of its stages."""
+    if record(choose(images)) == "triton":
+        from . import triton_fused
+
+        return triton_fused.fused(images, recipe, dtype)
+    from . import numba_fused
+
+    return numba_fused.fused(images, recipe, dtype)
+
+
+def mix_weights(unit: Tensor, alpha: float, p: float, sides: Shape) -> tuple[Tensor, Tensor]:
+    """Each sample's λ and its box (B, len(sides), 2), from a row of coordinates: two for Beta, one
+    for each side's centre, and a last one that must be below `p`."""
+    name = choose(unit, is_table=True)
+    if name == "numba":
+        from . import numba_draws
+
+        return numba_draws.mix_weights(unit, alpha, p, sides)
+    if name == "triton" and len(sides) <= 3:
+        from . import triton_mixing
+
+        return triton_mixing.mix_weights(unit, alpha, p, sides)
+    return reference.mix_weights(unit, alpha, p, sides)
+
+
+def mixed_one_hot(
+    indices: Tensor,
+    partners: Tensor,
+    lambdas: Tensor,
+    classes: int,
+    smoothing: float,
+    ignore_index: int,
+) -> Tensor | None:
+    """What `dense_labels` gives for class indices. None leaves the work, or the error, to it."""
+    name = choose(indices, lambdas, is_table=True)
+    if name == "numba":
+        from . import numba_draws
+
+        return numba_draws.mixed_one_hot(
+            indices, partners, lambdas, classes, smoothing, ignore_index
+        )
+    if name == "triton":
+        from . import triton_mixing
+
+        return triton_mixing.mixed_one_hot(
+            indices, partners, lambdas, classes, smoothing, ignore_index
+        )
+    return None
 
 
 def blend(
@@ -37,18 +75,17 @@ def blend(
 ) -> Tensor:
     """λ·images + (1−λ)·images[partners] in `dtype`. `partners` must be a permutation."""
     inplace = inplace and dtype == images.dtype
-    if not _numba_serves(images, lambdas):
+    name = record(choose(images, lambdas))
+    if name == "torch":
         result = reference.blend(images, partners, lambdas, dtype)
+    elif name == "triton":
+        from . import triton_mixing
+
+        result = triton_mixing.blend(images, partners, lambdas, dtype)
     else:
         from . import numba_mixing
 
-        if dtype != images.dtype or dtype not in _NUMBA_DTYPES:
-            own = to_working(images)
-            out = own if own is not images and _is_dense(own) else None
-            result = convert(numba_mixing.blend(own, partners, lambdas, out), dtype)
-        else:
-            out = images if inplace and _is_dense(images) else None
-            result = numba_mixing.blend(images, partners, lambdas, out)
+        result = numba_mixing.blend(images, partners, lambdas, dtype, inplace and _is_dense(images))
     return images.copy_(result) if inplace and result is not images else result
 
 
@@ -58,13 +95,17 @@ def paste(images: Tensor, partners: Tensor, boxes: Tensor, inplace: bool = False
     cuts_interleaved_channels = (
         axes == images.ndim - 1 and memory_format(images) != torch.contiguous_format
     )
-    if axes > 3 or cuts_interleaved_channels or not _numba_serves(images, boxes):
+    name = record("torch" if axes > 3 or cuts_interleaved_channels else choose(images, boxes))
+    if name == "torch":
         result = reference.paste(images, partners, boxes)
+    elif name == "triton":
+        from . import triton_mixing
+
+        result = triton_mixing.paste(images, partners, boxes)
     else:
         from . import numba_mixing
 
-        out = images if inplace and _is_dense(images) else None
-        result = numba_mixing.paste(images, partners, boxes, out)
+        result = numba_mixing.paste(images, partners, boxes, inplace and _is_dense(images))
     return images.copy_(result) if inplace and result is not images else result
 
 
@@ -72,24 +113,21 @@ def warp(
     images: Tensor, matrices: Tensor, sampling: Sampling, dtype: torch.dtype, fill: float = 0
 ) -> Tensor:
     """Resample at the positions that `matrices` give. `fill` serves nearest warps alone."""
-    if not _numba_serves(images, matrices) or fill != 0:
-        return reference.warp(images, matrices, sampling, dtype, fill)
-    from . import numba_resampling
+    if images.dtype in IMAGE_DTYPES and not fill and can_fuse(images):
+        return fused(images, Recipe(sampling, matrices), dtype)
+    if sampling.nearest and images.is_cpu and choose(images, matrices) == "numba":
+        from . import numba_resampling
 
-    if images.dtype not in _NUMBA_DTYPES:
-        if not images.is_floating_point():
-            return reference.warp(images, matrices, sampling, dtype, fill)
-        images = to_working(images)
-    native = sampling.nearest or dtype == images.dtype
-    first = images.dtype if native else working_dtype(images.dtype)
-    return convert(numba_resampling.warp(images, matrices, sampling, first), dtype)
+        record("numba")
+        return convert(numba_resampling.nearest(images, matrices, sampling, fill), dtype)
+    record("torch")
+    return reference.warp(images, matrices, sampling, dtype, fill)
 
 
 def filter_axes(images: Tensor, rows: Taps, columns: Taps) -> Tensor:
     """Apply taps down the columns and along the rows. No index may lie outside the image."""
-    images = to_working(images)
-    if not _numba_serves(images, rows.weight):
-        return reference.filter_axes(images, rows, columns)
+    if record("numba" if choose(images, rows.weight) == "numba" else "torch") == "torch":
+        return reference.filter_axes(to_working(images), rows, columns)
     from . import numba_resampling
 
     return numba_resampling.filter_axes(images, rows, columns)
@@ -97,7 +135,7 @@ def filter_axes(images: Tensor, rows: Taps, columns: Taps) -> Tensor:
 
 def add_sandwiches(total: Tensor, covariance: Tensor, taps: Taps, weights: Tensor) -> Tensor:
     """total + Σₙ weights[n]·Mₙ S Mₙᵀ for float64 (G, C, P, C, P) tensors. May overwrite `total`."""
-    if not _numba_serves(total, covariance):
+    if choose(total, covariance) != "numba":
         return reference.add_sandwiches(total, covariance, taps, weights)
     from . import numba_sandwich
 

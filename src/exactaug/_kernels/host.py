@@ -1,11 +1,10 @@
-"""What the Numba kernels need from the host: threads, output memory and views of tensors."""
+"""What the Numba kernels need from the host: compilation, output memory and views of tensors."""
 
-import ctypes
-import mmap
-import os
+import math
+import weakref
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,10 +13,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_HUGE_PAGE = 2 * 2**20
-# Waking a thread costs about as much as copying this many values.
-_WORK_PER_THREAD = 200_000
-_TYPE_CODES = {torch.uint8: "|u1", torch.float32: "=f4", torch.float64: "=f8", torch.int64: "=i8"}
+_LARGE, _LARGEST_SPARE, _ALIGNMENT = 2**24, 2**29, 64
+_spare: deque[np.ndarray] = deque(maxlen=2)
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_TYPE_CODES = {
+    torch.uint8: "|u1",
+    torch.bfloat16: "=u2",  # as numba_values reads them
+    torch.float16: "=i2",
+    torch.float32: "=f4",
+    torch.float64: "=f8",
+    torch.int64: "=i8",
+}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -26,47 +32,47 @@ def kernel(function: Callable[..., Any]) -> Any:
     Numba's own `parallel=True` kills forked `DataLoader` workers and changes torch's thread
     count, so `in_parallel` spreads these over threads instead.
     """
-    options = {"nogil": True, "error_model": "numpy"}
     try:
-        return numba.njit(cache=True, **options)(function)
+        return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # no writable folder for the cache
-        return numba.njit(**options)(function)
+        return numba.njit(**_OPTIONS)(function)
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="exactaug")
+def inner(function: Callable[..., Any]) -> Any:
+    """Compile a part of a kernel. It cannot allocate, and in return its slices count no references,
+    which would cost more than the work on a short row.
 
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
-
-
-def in_parallel(function: Any, items: int, work: int, *arguments: Any) -> None:
-    """Run `function(*arguments, start, stop)` over 0..items, on as many threads as torch uses."""
-    threads = max(1, min(torch.get_num_threads(), items, work // _WORK_PER_THREAD))
-    cuts = [items * part // threads for part in range(threads + 1)]
-    others = [_pool().submit(function, *arguments, *cuts[i : i + 2]) for i in range(1, threads)]
-    try:
-        function(*arguments, cuts[0], cuts[1])
-    finally:
-        for other in others:
-            other.result()
+    It is cached inside its callers, and Numba notices changes to the caller's file alone: after
+    editing one, delete the `__pycache__` beside it.
+    """
+    return numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype, layout: torch.memory_format) -> Tensor:
-    """`torch.empty` on huge pages: with small ones, page faults cost more than a whole blend."""
-    tensor = torch.empty(shape, dtype=dtype, device="cpu", memory_format=layout)
-    if tensor.nbytes >= 2 * _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-        skip = -tensor.data_ptr() % mmap.PAGESIZE
-        start, length = tensor.data_ptr() + skip, tensor.nbytes - skip
-        _libc().madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
-    return tensor
+    """`torch.empty`, but a large tensor reuses the memory of the last ones that were freed.
+
+    The system hands out large blocks as fresh pages, and zeroing those costs more than a blend.
+    Such a tensor is ordinary, except that `resize_` cannot make it larger.
+    """
+    size = math.prod(shape) * dtype.itemsize
+    if size < _LARGE:
+        return torch.empty(shape, dtype=dtype, device="cpu", memory_format=layout)
+    block = _block(size + _ALIGNMENT)
+    lease = block[-block.ctypes.data % _ALIGNMENT :][:size]
+    if size <= _LARGEST_SPARE:
+        weakref.finalize(lease, _spare.append, block).atexit = False
+    strides = torch.empty(shape, device="meta", memory_format=layout).stride()
+    storage = torch.from_numpy(lease).untyped_storage()
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape, strides)
 
 
-@cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
+def _block(size: int) -> np.ndarray:
+    """Spares of another size are let go first, so that they never add to the peak."""
+    with suppress(IndexError):
+        while True:
+            if len(spare := _spare.pop()) == size:
+                return spare
+    return np.empty(size, np.uint8)  # NumPy asks for huge pages
 
 
 def memory(tensor: Tensor, *shape: int, code: str | None = None) -> np.ndarray:

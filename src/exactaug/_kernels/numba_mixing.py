@@ -11,28 +11,33 @@ import torch
 from torch import Tensor
 
 from .._pixels import memory_format, working_dtype
-from .host import array, empty, in_parallel, kernel, memory
+from .host import array, empty, inner, kernel, memory
+from .numba_values import copy_bytes, load, stored_as
+from .threads import in_parallel
 
 _TILE = 16384
 
 
-def blend(images: Tensor, partners: Tensor, lambdas: Tensor, out: Tensor | None) -> Tensor:
-    images, result = _source_and_result(images, out)
-    count, size = len(images), images[0].numel()
+def blend(
+    images: Tensor, partners: Tensor, lambdas: Tensor, dtype: torch.dtype, inplace: bool
+) -> Tensor:
+    images, result = _source_and_result(images, dtype, inplace)
+    count, size = len(images), images.numel() // len(images)
     links = array(partners, torch.int64)
     weights = array(lambdas, working_dtype(images.dtype))
-    rounding = weights.dtype.type(0.5 if images.dtype == torch.uint8 else 0)
-    shared = (memory(images, count, size), links, _cycle_order(links), weights, rounding)
-    if out is None:
-        in_parallel(_blend_into, count, count * size, memory(result, count, size), *shared)
-    else:
+    shared = (memory(images, count, size), links, cycle_order(links), weights)
+    if inplace:
         in_parallel(_blend_in_place, size, count * size, *shared)
+    else:
+        scale = (255 if dtype == torch.uint8 else 1) / (255 if images.dtype == torch.uint8 else 1)
+        target = memory(result, count, size)
+        in_parallel(_blend_into, count, count * size, target, *shared, weights.dtype.type(scale))
     return result
 
 
-def paste(images: Tensor, partners: Tensor, boxes: Tensor, out: Tensor | None) -> Tensor:
+def paste(images: Tensor, partners: Tensor, boxes: Tensor, inplace: bool) -> Tensor:
     """Boxes of up to three axes. The values are only moved, so every dtype goes as bytes."""
-    images, result = _source_and_result(images, out)
+    images, result = _source_and_result(images, images.dtype, inplace)
     count, axes = boxes.shape[:2]
     item = images.element_size()
     if not images.is_contiguous():
@@ -47,27 +52,26 @@ def paste(images: Tensor, partners: Tensor, boxes: Tensor, out: Tensor | None) -
     size = images.nbytes // count
     planes = size // math.prod(sides)
     links = array(partners, torch.int64)
-    source = memory(images, count, size, code="|u1")
-    shared = (source, links, _cycle_order(links), corners, planes, *sides)
-    if out is None:
-        target = memory(result, count, size, code="|u1")
+    source = memory(images, count * size, code="|u1")
+    shared = (source, links, cycle_order(links), corners, planes, *sides)
+    if not inplace:
+        target = memory(result, count * size, code="|u1")
         in_parallel(_paste_into, count, images.nbytes // 4, target, *shared)
     else:
         in_parallel(_paste_in_place, planes, images.nbytes // 16, *shared)
     return result
 
 
-def _source_and_result(images: Tensor, out: Tensor | None) -> tuple[Tensor, Tensor]:
+def _source_and_result(images: Tensor, dtype: torch.dtype, inplace: bool) -> tuple[Tensor, Tensor]:
+    if inplace:
+        torch.autograd.graph.increment_version(images)
+        return images, images
     layout = memory_format(images)
-    images = images.contiguous(memory_format=layout)
-    if out is None:
-        return images, empty(images.shape, images.dtype, layout)
-    torch.autograd.graph.increment_version(out)
-    return images, out
+    return images.contiguous(memory_format=layout), empty(images.shape, dtype, layout)
 
 
 @kernel
-def _cycle_order(partners: np.ndarray) -> np.ndarray:
+def cycle_order(partners: np.ndarray) -> np.ndarray:
     order = np.empty_like(partners)
     seen = np.zeros(len(partners), np.bool_)
     filled = 0
@@ -80,19 +84,19 @@ def _cycle_order(partners: np.ndarray) -> np.ndarray:
     return order
 
 
-@kernel
+@inner
 def _copy(target: np.ndarray, source: np.ndarray) -> None:
     for i in range(len(target)):
         target[i] = source[i]
 
 
-@kernel
+@inner
 def _blend_row(
-    target: np.ndarray, own: np.ndarray, other: np.ndarray, weight: float, rounding: float
+    target: np.ndarray, own: np.ndarray, other: np.ndarray, weight: float, scale: float
 ) -> None:
-    rest = np.float32(1) - weight
+    mine, theirs = weight * scale, (np.float32(1) - weight) * scale
     for i in range(len(target)):
-        target[i] = weight * own[i] + rest * other[i] + rounding
+        target[i] = stored_as(target, mine * load(own[i]) + theirs * load(other[i]))
 
 
 @kernel
@@ -102,16 +106,22 @@ def _blend_into(
     partners: np.ndarray,
     order: np.ndarray,
     weights: np.ndarray,
-    rounding: float,
+    scale: float,
     start: int,
     stop: int,
 ) -> None:
     for sample in order[start:stop]:
-        partner, weight = partners[sample], weights[sample]
+        partner, weight, own, row = (
+            partners[sample],
+            weights[sample],
+            source[sample],
+            target[sample],
+        )
         if partner == sample or weight == 1:
-            _copy(target[sample], source[sample])
+            for i in range(len(row)):
+                row[i] = stored_as(row, load(own[i]) * scale)
         else:
-            _blend_row(target[sample], source[sample], source[partner], weight, rounding)
+            _blend_row(row, own, source[partner], weight, scale)
 
 
 @kernel
@@ -120,7 +130,6 @@ def _blend_in_place(
     partners: np.ndarray,
     order: np.ndarray,
     weights: np.ndarray,
-    rounding: float,
     start: int,
     stop: int,
 ) -> None:
@@ -137,21 +146,26 @@ def _blend_in_place(
             if partner != sample and weights[sample] != 1:
                 _copy(own[: len(row)], row)
                 other = spare if partner == first else images[partner, left:right]
-                _blend_row(row, own, other, weights[sample], rounding)
+                _blend_row(row, own, other, weights[sample], np.float32(1))
             if partner == first:
                 first = -1
 
 
-@kernel
+@inner
 def _copy_box(
-    target: np.ndarray, source: np.ndarray, box: np.ndarray, height: int, width: int
+    target: np.ndarray,
+    to: int,
+    source: np.ndarray,
+    start: int,
+    box: np.ndarray,
+    height: int,
+    width: int,
 ) -> None:
-    length = np.uint64(box[2, 1] - box[2, 0])
+    """From the plane at `start` in `source` to the plane at `to` in `target`."""
     for layer in range(box[0, 0], box[0, 1]):
         for row in range(box[1, 0], box[1, 1]):
-            left = np.uint64((layer * height + row) * width + box[2, 0])
-            for i in range(length):
-                target[left + i] = source[left + i]
+            left = (layer * height + row) * width + box[2, 0]
+            copy_bytes(target, to + left, source, start + left, box[2, 1] - box[2, 0])
 
 
 @kernel
@@ -170,10 +184,14 @@ def _paste_into(
 ) -> None:
     size = depth * height * width
     for sample in order[start:stop]:
-        for left in range(0, planes * size, size):
-            plane = target[sample, left : left + size]
-            _copy(plane, source[sample, left : left + size])
-            _copy_box(plane, source[partners[sample], left:], boxes[sample], height, width)
+        box = boxes[sample]
+        for plane in range(planes):
+            own, other = (
+                (sample * planes + plane) * size,
+                (partners[sample] * planes + plane) * size,
+            )
+            copy_bytes(target, own, source, own, size)
+            _copy_box(target, own, source, other, box, height, width)
 
 
 @kernel
@@ -191,18 +209,20 @@ def _paste_in_place(
 ) -> None:
     size = depth * height * width
     spare = np.empty(size, np.uint8)
-    for left in range(start * size, stop * size, size):
+    for plane in range(start, stop):
         first = -1
         for position, sample in enumerate(order):
-            partner = partners[sample]
+            partner, own = partners[sample], (sample * planes + plane) * size
             if partner == sample:
                 continue
             if first < 0:
                 first, last = sample, position
                 while partners[order[last]] != first:
                     last += 1
-                _copy_box(spare, images[first, left:], boxes[order[last]], height, width)
-            other = spare if partner == first else images[partner, left:]
-            _copy_box(images[sample, left:], other, boxes[sample], height, width)
+                _copy_box(spare, 0, images, own, boxes[order[last]], height, width)
             if partner == first:
+                _copy_box(images, own, spare, 0, boxes[sample], height, width)
                 first = -1
+            else:
+                other = (partner * planes + plane) * size
+                _copy_box(images, own, images, other, boxes[sample], height, width)

@@ -1,75 +1,56 @@
-"""Warps and separable filters on the CPU."""
+"""What lies outside the fused recipe on the CPU: warps of masks, and separable filters."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._pixels import memory_format
-from .host import array, empty, in_parallel, kernel, memory
-from .taps import FARTHEST, PADDING_MODES, Sampling, Taps
+from .._pixels import memory_format, working_dtype
+from .host import array, empty, inner, kernel, memory
+from .numba_fused import write_row
+from .numba_quads import QUAD, add_scaled, read, scaled, write
+from .numba_values import load
+from .numba_warp import interleave, nearest_index, read_span
+from .taps import PADDING_MODES, Sampling, Taps
+from .threads import in_parallel
 
-_ZEROS, _BORDER, _REFLECTION, _WRAP, _MIRROR = range(len(PADDING_MODES))
 
-
-def warp(images: Tensor, matrices: Tensor, sampling: Sampling, dtype: torch.dtype) -> Tensor:
-    """`dtype` is the input's, or float32 from uint8 in a bilinear warp."""
-    layout = memory_format(images)
-    images = images.contiguous(memory_format=layout)
-    count, channels = images.shape[:2]
-    result = empty((count, channels, *sampling.size), dtype, layout)
-    shared = (
-        *(memory(each, count, each[0].numel()) for each in (result, images)),
+def nearest(masks: Tensor, matrices: Tensor, sampling: Sampling, fill: float) -> Tensor:
+    """Values are only moved, so any dtype goes as integers of its size."""
+    masks, code = masks.contiguous(), f"=u{masks.element_size()}"
+    result = empty((*masks.shape[:2], *sampling.size), masks.dtype, torch.contiguous_format)
+    in_parallel(
+        _nearest,
+        len(masks),
+        result.numel() * 4,
+        memory(result, *result.shape, code=code),
+        memory(masks, *masks.shape, code=code),
         array(matrices, torch.float64),
-        (channels, *images.shape[2:], *sampling.size),
-        layout != torch.contiguous_format,
         PADDING_MODES.index(sampling.padding),
+        memory(masks.new_full((1,), fill), 1, code=code),
     )
-    if sampling.nearest:
-        in_parallel(_nearest, count, result.numel() * 2, *shared)
-    else:
-        real = np.float64 if dtype == torch.float64 else np.float32
-        scale = 1 if dtype == images.dtype else 1 / 255
-        finish = np.array([scale, 0.5 if dtype == torch.uint8 else 0], real)
-        in_parallel(_bilinear, count, result.numel() * 8, *shared, finish)
     return result
 
 
 def filter_axes(images: Tensor, rows: Taps, columns: Taps) -> Tensor:
+    layout, dtype = memory_format(images), working_dtype(images.dtype)
+    images = images.contiguous(memory_format=layout)
+    count, channels, height, width = images.shape
     size = (rows.index.shape[1], columns.index.shape[1])
-    result = empty((*images.shape[:2], *size), images.dtype, torch.contiguous_format)
+    result = empty((count, channels, *size), dtype, layout)
     in_parallel(
         _filter_axes,
-        len(images),
+        count,
         result.numel() * 8,
-        array(result, images.dtype),
-        array(images, images.dtype),
+        memory(result, count, result.numel() // count),
+        memory(images, count, images.numel() // count),
+        (channels, height, width),
+        layout != torch.contiguous_format,
         array(rows.index, torch.int64),
-        array(rows.weight, images.dtype),
-        array(columns.index.mT, torch.int64),
-        array(columns.weight.mT, images.dtype),
+        array(rows.weight / 255 if images.dtype == torch.uint8 else rows.weight, dtype),
+        array(columns.index, torch.int64),
+        array(columns.weight, dtype),
     )
     return result
-
-
-@kernel
-def _fold(index: int, length: int, padding: int) -> int:
-    if 0 <= index < length:
-        return index
-    if padding == _ZEROS:
-        return -1
-    if padding == _BORDER or length == 1:
-        return min(max(index, 0), length - 1)
-    if padding == _WRAP:
-        return index % length
-    repeats = 1 if padding == _REFLECTION else 0
-    period = 2 * (length - 1 + repeats)
-    index %= period
-    return index if index < length else period - repeats - index
-
-
-@kernel
-def _position(slope: float, x: int, origin: float) -> float:
-    return min(max(slope * x + origin, -FARTHEST), FARTHEST)
 
 
 @kernel
@@ -77,90 +58,38 @@ def _nearest(
     target: np.ndarray,
     source: np.ndarray,
     matrices: np.ndarray,
-    sizes: tuple[int, int, int, int, int],
-    interleaved: bool,
     padding: int,
+    fill: np.ndarray,
     start: int,
     stop: int,
 ) -> None:
-    channels, height, width, out_height, out_width = sizes
-    step = channels if interleaved else 1
-    plane, out_plane = (1, 1) if interleaved else (height * width, out_height * out_width)
-    read = np.empty(out_width, np.int64)
     for sample in range(start, stop):
         (xx, xy, x0), (yx, yy, y0) = matrices[sample]
-        image, out = source[sample], target[sample]
-        for y in range(out_height):
-            for x in range(out_width):
-                column = _fold(int(np.rint(_position(xx, x, xy * y + x0))), width, padding)
-                row = _fold(int(np.rint(_position(yx, x, yy * y + y0))), height, padding)
-                read[x] = -1 if row < 0 or column < 0 else (row * width + column) * step
-            for channel in range(channels):
-                base, out_base = channel * plane, channel * out_plane + y * out_width * step
-                for x in range(out_width):
-                    write = np.uint64(out_base + x * step)
-                    if read[x] < 0:
-                        out[write] = 0
-                    else:
-                        out[write] = image[np.uint64(base + read[x])]
+        for y in range(target.shape[2]):
+            for x in range(target.shape[3]):
+                column = nearest_index(xx * x + (xy * y + x0), source.shape[3], padding)
+                row = nearest_index(yx * x + (yy * y + y0), source.shape[2], padding)
+                for channel in range(target.shape[1]):
+                    inside = row >= 0 and column >= 0
+                    target[sample, channel, y, x] = (
+                        source[sample, channel, row, column] if inside else fill[0]
+                    )
 
 
-@kernel
-def _bilinear(
-    target: np.ndarray,
-    source: np.ndarray,
-    matrices: np.ndarray,
-    sizes: tuple[int, int, int, int, int],
-    interleaved: bool,
-    padding: int,
-    finish: np.ndarray,
-    start: int,
-    stop: int,
+@inner
+def _add_row(
+    line: np.ndarray, to: int, image: np.ndarray, start: int, count: int, weight: float
 ) -> None:
-    channels, height, width, out_height, out_width = sizes
-    step = channels if interleaved else 1
-    plane, out_plane = (1, 1) if interleaved else (height * width, out_height * out_width)
-    scale, rounding = finish
-    one = np.float32(1)
-    lefts, tops = np.empty(out_width, np.int32), np.empty(out_width, np.int32)
-    across, down = np.empty(out_width, finish.dtype), np.empty(out_width, finish.dtype)
-    for sample in range(start, stop):
-        (xx, xy, x0), (yx, yy, y0) = matrices[sample]
-        image, out = source[sample], target[sample]
-        for y in range(out_height):
-            # The coordinates have a loop of their own, which the compiler can vectorise.
-            for x in range(out_width):
-                column, row = _position(xx, x, xy * y + x0), _position(yx, x, yy * y + y0)
-                lefts[x], tops[x] = np.floor(column), np.floor(row)
-                across[x], down[x] = column - np.floor(column), row - np.floor(row)
-            for x in range(out_width):
-                left, top, u, v = lefts[x], tops[x], across[x], down[x]
-                w00, w01, w10, w11 = (one - v) * (one - u), (one - v) * u, v * (one - u), v * u
-                write = (y * out_width + x) * step
-                if 0 <= left < width - 1 and 0 <= top < height - 1:
-                    read = (top * width + left) * step
-                    for _ in range(channels):
-                        value = w00 * image[np.uint64(read)] + w01 * image[np.uint64(read + step)]
-                        value += w10 * image[np.uint64(read + width * step)]
-                        value += w11 * image[np.uint64(read + width * step + step)]
-                        out[np.uint64(write)] = value * scale + rounding
-                        read += plane
-                        write += out_plane
-                    continue
-                c0, c1 = _fold(left, width, padding), _fold(left + 1, width, padding)
-                r0, r1 = _fold(top, height, padding), _fold(top + 1, height, padding)
-                for channel in range(channels):
-                    value = scale - scale
-                    for r, c, w in ((r0, c0, w00), (r0, c1, w01), (r1, c0, w10), (r1, c1, w11)):
-                        if r >= 0 and c >= 0:
-                            value += w * image[channel * plane + (r * width + c) * step]
-                    out[write + channel * out_plane] = value * scale + rounding
+    for x in range(count):
+        line[np.uint64(to) + np.uint64(x)] += weight * load(image[np.uint64(start) + np.uint64(x)])
 
 
 @kernel
 def _filter_axes(
     target: np.ndarray,
     source: np.ndarray,
+    sizes: tuple[int, int, int],
+    interleaved: bool,
     row_index: np.ndarray,
     row_weight: np.ndarray,
     column_index: np.ndarray,
@@ -168,21 +97,57 @@ def _filter_axes(
     start: int,
     stop: int,
 ) -> None:
-    line = np.empty(source.shape[3], source.dtype)
+    (channels, height, width), out_width = sizes, column_index.shape[1]
+    planar = np.empty(width * channels, target.dtype)
+    line = np.zeros(width * channels + QUAD, target.dtype)
+    spread = np.empty(out_width * channels + QUAD, target.dtype)
+    rows = np.empty((channels, out_width), target.dtype)
     for sample in range(start, stop):
-        low, high = column_index[sample].min(), column_index[sample].max() + 1
-        part = line[low:high]
-        for channel in range(source.shape[1]):
-            for y in range(target.shape[2]):
-                part[:] = 0
-                for tap in range(row_index.shape[2]):
-                    weight = row_weight[sample, y, tap]
-                    row = source[sample, channel, row_index[sample, y, tap], low:high]
-                    for x in range(len(part)):
-                        part[x] += weight * row[x]
-                out = target[sample, channel, y]
-                out[:] = 0
-                for tap in range(column_index.shape[1]):
-                    index, weights = column_index[sample, tap], column_weight[sample, tap]
-                    for x in range(len(out)):
-                        out[x] += weights[x] * line[np.uint64(index[x])]
+        columns = column_index[sample]
+        _filter_image(
+            target[sample],
+            source[sample],
+            (height, width, columns.min(), columns.max() + 1),
+            interleaved,
+            (row_index[sample], row_weight[sample], columns, column_weight[sample]),
+            (line if interleaved else planar, line, spread, rows),
+        )
+
+
+@inner
+def _filter_image(
+    target: np.ndarray,
+    image: np.ndarray,
+    extent: tuple[int, int, int, int],
+    interleaved: bool,
+    taps: tuple[np.ndarray, ...],
+    scratch: tuple[np.ndarray, ...],
+) -> None:
+    """Down the columns from `low` to `high` into one line, in the image's own layout, and then
+    along that line."""
+    (height, width, low, high), (summed, line, spread, rows) = extent, scratch
+    row_index, row_weight, columns, weights = taps
+    channels, out_width = rows.shape
+    planes, depth = (1, channels) if interleaved else (channels, 1)
+    for y in range(len(row_index)):
+        for at in range(len(summed)):
+            summed[at] = 0
+        for tap in range(row_index.shape[1]):
+            weight, row = row_weight[y, tap], row_index[y, tap]
+            for plane in range(planes if weight != 0 else 0):
+                to, start = (
+                    (plane * width + low) * depth,
+                    ((plane * height + row) * width + low) * depth,
+                )
+                _add_row(summed, to, image, start, (high - low) * depth, weight)
+        if not interleaved:
+            interleave(line, low * channels, summed, low, high - low, channels)
+        for first in range((channels - 1) // QUAD * QUAD, -1, -QUAD):
+            for x in range(out_width):
+                total = scaled(read(line, columns[x, 0] * channels + first), weights[x, 0])
+                for tap in range(columns.shape[1] - 1):
+                    quad = read(line, columns[x, tap + 1] * channels + first)
+                    total = add_scaled(total, quad, weights[x, tap + 1])
+                write(spread, x * channels + first, total)
+        read_span(rows, 0, out_width, spread, 0, True, True)
+        write_row(target, rows, y, len(row_index), interleaved)

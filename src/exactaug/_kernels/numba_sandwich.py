@@ -4,8 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .host import array, in_parallel, kernel
+from .host import array, kernel
 from .taps import Taps
+from .threads import in_parallel
 
 # Output rows handled together. They become the vector lanes of the second product, whose
 # scattered reads would otherwise be scalar.

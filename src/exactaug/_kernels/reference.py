@@ -1,11 +1,36 @@
 """The kernels in plain torch. They define the meaning, carry gradients and serve any device."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .._pixels import convert, per_sample, to_working
+from .._laws import symmetric_beta
+from .._pixels import Shape, convert, per_sample, to_working
 from .taps import Sampling, Taps, warp_taps
+
+
+def mix_weights(unit: Tensor, alpha: float, p: float, sides: Shape) -> tuple[Tensor, Tensor]:
+    lambdas = symmetric_beta(alpha, unit) if alpha > 0 else torch.ones_like(unit[:, 0])
+    lambdas = torch.where(unit[:, -1] < p, lambdas, 1.0)
+    if not sides:
+        return lambdas, unit.new_empty(unit.shape[0], 0, 2, dtype=torch.int64)
+    share, ends = (1 - lambdas) ** (1 / len(sides)), []
+    for axis, length in enumerate(sides):
+        side, centre = (share * length + 0.5).long(), (unit[:, 2 + axis] * length).long()
+        ends += clipped_interval(centre, side, length)
+    boxes = torch.stack(ends, 1).unflatten(1, (len(sides), 2))
+    return kept_share(boxes, sides, lambdas.dtype), boxes
+
+
+def clipped_interval(centre: Tensor, side: Tensor, length: int) -> list[Tensor]:
+    start = centre - side // 2
+    return [start.clamp(min=0), (start + side).clamp(max=length)]
+
+
+def kept_share(boxes: Tensor, sides: Shape, dtype: torch.dtype) -> Tensor:
+    return 1 - (boxes[..., 1] - boxes[..., 0]).prod(1).to(dtype) / math.prod(sides)
 
 
 def blend(images: Tensor, partners: Tensor, lambdas: Tensor, dtype: torch.dtype) -> Tensor:

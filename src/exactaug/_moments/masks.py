@@ -5,8 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from .._kernels.reference import clipped_interval
 from .._pixels import Shape
-from .._stages.mix_law import MixLaw, clipped_interval
+from .._stages.mix_law import MixLaw
 
 
 def erase_mean(sizes: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from .._pixels import Shape, check_images, working_dtype
 from .._quadrature import Nodes, atoms
 from .._randomness import Generator, Source
 from .batch import Batch, Frame, gather_companions, hand_back, restore_companions
+from .fusion import Run
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -156,8 +157,12 @@ class Stage(nn.Module):
     def _check(self, frame: Frame) -> None:
         self._shape(frame.shape)
 
+    def _join(self, run: Run, drawn: Any) -> bool:
+        """Add this draw to a fused pass, if it fits."""
+        return False
+
     def _run(self, batch: Batch, drawn: Any) -> Batch:
-        return self._rest(batch) if drawn is None else self._transform(batch, drawn)
+        return run_in_turn([(self, drawn)], batch)
 
     def _sample(self, batch: Batch, source: Source) -> Batch:
         return self._run(batch, self._draw_in_mode(source, Frame.of(batch.images)))
@@ -217,6 +222,21 @@ class LawStage(Stage):
 
     def _draw(self, source: Source, frame: Frame) -> tuple[Tensor, ...]:
         return source.values(self._laws(frame.shape))
+
+
+def run_in_turn(draws: list[tuple[Stage, Any]], batch: Batch) -> Batch:
+    """Apply each stage's draw, in as few passes as the fused template allows."""
+    last_dtype, run = batch.last_dtype, Run(batch)
+    for position, (stage, drawn) in enumerate(draws):
+        if drawn is not None and run.is_open and stage._join(run, drawn):
+            continue
+        if run.recipe is not None:
+            run = Run(run.finish(None))
+            if drawn is not None and run.is_open and stage._join(run, drawn):
+                continue
+        batch = run.finish(last_dtype if position + 1 == len(draws) else None)
+        run = Run(stage._rest(batch) if drawn is None else stage._transform(batch, drawn))
+    return run.finish(last_dtype)
 
 
 def _source_for(images: Tensor, generator: Generator) -> Source:

@@ -15,6 +15,7 @@ from .._pixels import Shape, constant, to_working
 from .._quadrature import Nodes, two_point
 from .base import LawStage
 from .batch import Batch
+from .fusion import Run
 
 LUMA = (0.2989, 0.587, 0.114)
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.5959, -0.2746, -0.3213], [0.2115, -0.5227, 0.3112]])
@@ -62,6 +63,9 @@ class Colour(LawStage):
 
     def _colour_map(self, value: Tensor, channels: int) -> ColourMap:
         raise NotImplementedError
+
+    def _join(self, run: Run, drawn: tuple[Tensor, ...]) -> bool:
+        return run.add_colours(*self._colour_map(drawn[0], run.shape[0]))
 
     def _transform(self, batch: Batch, drawn: tuple[Tensor, ...]) -> Batch:
         colours = self._colour_map(drawn[0], batch.shape[0])

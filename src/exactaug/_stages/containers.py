@@ -12,7 +12,7 @@ from .._labels import map_tensors
 from .._laws import Choice
 from .._pixels import IMAGE_DTYPES, convert, per_sample, working_dtype
 from .._randomness import Source
-from .base import Stage
+from .base import Stage, run_in_turn
 from .batch import Batch, Companion, Frame
 from .custom import Custom, as_stage
 from .mixing import Mixing
@@ -92,22 +92,29 @@ class Compose(Container):
         return tuple(drawn)
 
     def _transform(self, batch: Batch, drawn: tuple[Any, ...]) -> Batch:
-        return self._through(batch, lambda stage, at, so_far: stage._run(so_far, drawn[at]))
+        return run_in_turn(self._opened(drawn), _widened(batch))
+
+    def _opened(self, drawn: tuple[Any, ...]) -> list[tuple[Stage, Any]]:
+        pairs: list[tuple[Stage, Any]] = []
+        for stage, draw in zip(self._members(), drawn, strict=True):
+            pairs += stage._opened(draw) if isinstance(stage, Compose) else [(stage, draw)]
+        return pairs
 
     def _sample(self, batch: Batch, source: Source) -> Batch:
         if not self._has_custom_part():
             return super()._sample(batch, source)
         # Drawing as it goes spares the user's functions a trial call.
-        return self._through(batch, lambda stage, _, so_far: stage._sample(so_far, source))
+        last_dtype, batch = batch.last_dtype, _widened(batch)
+        *earlier, last = self._members()
+        for stage in earlier:
+            batch = stage._sample(batch._replace(last_dtype=None), source)
+        return last._sample(batch._replace(last_dtype=last_dtype), source)
 
-    def _through(self, batch: Batch, run: Callable[[Stage, int, Batch], Batch]) -> Batch:
-        stages, last_dtype = self._members(), batch.last_dtype
-        if last_dtype == torch.float64 and batch.images.dtype != torch.float64:
-            batch = batch.holding(convert(batch.images, torch.float64))
-        for position, stage in enumerate(stages):
-            is_last = position + 1 == len(stages)
-            batch = run(stage, position, batch._replace(last_dtype=last_dtype if is_last else None))
-        return batch
+
+def _widened(batch: Batch) -> Batch:
+    """Output in float64 is computed in float64."""
+    wanted = batch.last_dtype == torch.float64
+    return batch.holding(convert(batch.images, torch.float64)) if wanted else batch
 
 
 class Branching(Container):

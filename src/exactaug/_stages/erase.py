@@ -7,11 +7,12 @@ from torch import Tensor
 
 from .._arguments import numbers, probability
 from .._kernels.reference import inside_boxes
-from .._pixels import Shape, constant, to_working
+from .._pixels import Shape, constant, to_working, working_dtype
 from .._randomness import Source
 from .base import Stage
 from .batch import Batch, Frame
 from .colour import check_channels
+from .fusion import Run
 from .rectangles import RectangleLaw, first_accepted, place, size_chances, sizes_at
 
 
@@ -88,6 +89,10 @@ class Erase(Stage):
     def _size_chances(self, height: int, width: int) -> Tensor:
         """The chance (H, W) that a rectangle of each height and width is erased."""
         return self.p * size_chances(self._rectangles, height * width, 0, (height, width))
+
+    def _join(self, run: Run, drawn: Tensor) -> bool:
+        like = drawn.new_empty(0, dtype=working_dtype(run.batch.images.dtype))
+        return run.add_erasure(drawn, constant(self._values, like).expand(len(drawn), run.shape[0]))
 
     def _transform(self, batch: Batch, drawn: Tensor) -> Batch:
         images = to_working(batch.images) if any(self._values) else batch.images

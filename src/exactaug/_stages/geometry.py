@@ -13,6 +13,7 @@ from .._kernels.taps import PADDING_MODES, Sampling, Taps, separable_taps, warp_
 from .._pixels import Shape, working_dtype
 from .base import LawStage, Stage
 from .batch import Batch, Companion, check_companion
+from .fusion import Run
 
 MAX_PIXELS = 2**28
 Entry = Tensor | float
@@ -53,6 +54,14 @@ class Warp(LawStage):
 
     def _taps(self, values: tuple[Tensor, ...], shape: Shape) -> Taps:
         return warp_taps(self._matrices(values, shape), shape[1], shape[2], self._sampling(shape))
+
+    def _kind(self) -> str:
+        """How it reads, in the terms of `Run`."""
+        return "any"
+
+    def _join(self, run: Run, drawn: tuple[Tensor, ...]) -> bool:
+        matrices, sampling = self._matrices(drawn, run.shape), self._sampling(run.shape)
+        return run.add_warp(matrices, sampling, self._kind(), self._shape(run.shape))
 
     def _transform(self, batch: Batch, drawn: tuple[Tensor, ...]) -> Batch:
         matrices, sampling = self._matrices(drawn, batch.shape), self._sampling(batch.shape)

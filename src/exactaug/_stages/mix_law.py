@@ -13,12 +13,12 @@ from .._errors import InvalidArgumentError, InvalidImageSizeError
 from .._labels import (
     IGNORE_INDEX,
     NumClasses,
+    are_indices,
     check_labels,
     check_num_classes,
     dense_labels,
     map_heads,
 )
-from .._laws import symmetric_beta
 from .._pixels import Shape, per_sample, working_dtype
 from .._randomness import Source
 from .batch import Batch, Companion, check_companion
@@ -74,23 +74,10 @@ class MixLaw:
             )
 
     def draw(self, source: Source, shape: Shape) -> MixDraw:
-        axes, coins = self.spatial_dims or 0, int(self.p < 1)
-        unit = source.cube(2 + axes + coins, per_sample=self.per_sample)
-        if self.alpha > 0:
-            lambdas = symmetric_beta(self.alpha, unit)
-        else:
-            lambdas = torch.ones_like(unit[:, 0])
-        if coins:
-            lambdas = torch.where(unit[:, -1] < self.p, lambdas, 1.0)
-        partners = draw_partners(self.pairing, source)
-        if not axes:
-            return MixDraw(partners, lambdas, None)
-        sides, share, ends = shape[-axes:], (1 - lambdas) ** (1 / axes), []
-        for axis, length in enumerate(sides):
-            side, centre = (share * length + 0.5).long(), (unit[:, 2 + axis] * length).long()
-            ends += clipped_interval(centre, side, length)
-        boxes = torch.stack(ends, 1).unflatten(1, (axes, 2))
-        return MixDraw(partners, kept_share(boxes, sides, lambdas.dtype), boxes)
+        sides = shape[len(shape) - (self.spatial_dims or 0) :]
+        unit = source.cube(2 + len(sides) + int(self.p < 1), per_sample=self.per_sample)
+        lambdas, boxes = _kernels.mix_weights(unit, self.alpha, self.p, sides)
+        return MixDraw(draw_partners(self.pairing, source), lambdas, boxes if sides else None)
 
     def apply(self, batch: Batch, drawn: MixDraw) -> Batch:
         partners, lambdas, boxes = drawn
@@ -114,14 +101,19 @@ class MixLaw:
             check_labels(name, head, batch.images.shape[0], num_classes)
             if drawn is None:
                 return dense_labels(name, head, num_classes, ignore_index=self.ignore_index)
+            partners, lambdas = drawn.partners.to(head.device), drawn.lambdas.to(head.device)
+            if num_classes is not None and are_indices(head):
+                options = (int(num_classes), self.label_smoothing, self.ignore_index)
+                if (dense := _kernels.mixed_one_hot(head, partners, lambdas, *options)) is not None:
+                    return dense
             return dense_labels(
                 name,
                 head,
                 num_classes,
                 ignore_index=self.ignore_index,
                 smoothing=self.label_smoothing,
-                partners=drawn.partners.to(head.device),
-                lambdas=drawn.lambdas.to(head.device),
+                partners=partners,
+                lambdas=lambdas,
             )
 
         return map_heads(densify, batch.labels, self.num_classes)
@@ -136,15 +128,6 @@ class MixLaw:
         else:
             values = _kernels.blend(values, partners, lambdas, working_dtype(values.dtype))
         return Companion(values, is_mask)
-
-
-def clipped_interval(centre: Tensor, side: Tensor, length: int) -> list[Tensor]:
-    start = centre - side // 2
-    return [start.clamp(min=0), (start + side).clamp(max=length)]
-
-
-def kept_share(boxes: Tensor, sides: Shape, dtype: torch.dtype) -> Tensor:
-    return 1 - (boxes[..., 1] - boxes[..., 0]).prod(1).to(dtype) / math.prod(sides)
 
 
 def ordered_partners(pairing: str, count: int, device: torch.device) -> Tensor:

@@ -12,6 +12,7 @@ from .._pixels import Shape, check_images, working_dtype
 from .._randomness import Generator, Source
 from .base import Stage
 from .batch import Batch, Frame, gather_companions, hand_back, restore_companions
+from .fusion import Run
 from .mix_law import MixDraw, MixLaw
 
 
@@ -134,6 +135,13 @@ class Mixing(Stage):
 
     def _draw(self, source: Source, frame: Frame) -> MixDraw:
         return self._law.draw(source, frame.shape)
+
+    def _join(self, run: Run, drawn: MixDraw) -> bool:
+        # By itself, mixing has simpler kernels.
+        if run.recipe is None or self._law.spatial_dims not in (None, 2):
+            return False
+        run.add_mix(*drawn, self._law.labels(run.batch, drawn))
+        return True
 
     def _transform(self, batch: Batch, drawn: MixDraw) -> Batch:
         return self._law.apply(batch, drawn)

@@ -17,7 +17,12 @@ from .geometry import Inverse, Warp, output_size, read_size
 MAX_PADDING = 2**20
 
 
-class Flip(Warp):
+class Permutation(Warp):
+    def _kind(self) -> str:
+        return "permutation"
+
+
+class Flip(Permutation):
     p: float
 
     def __init__(self, p: float = 0.5) -> None:
@@ -49,7 +54,7 @@ class VerticalFlip(Flip):
         return Inverse(yy=1 - 2 * values[0])
 
 
-class Rotate90(Warp):
+class Rotate90(Permutation):
     """Turn a square image by 0, 90, 180 or 270 degrees, with equal chances.
 
     >>> ea.Rotate90()(torch.rand(8, 3, 32, 32)).shape
@@ -108,6 +113,9 @@ class Crop(Warp):
                 f"{MAX_PADDING:,}."
             )
         self._all_margins = margins * (4 // len(margins))
+
+    def _kind(self) -> str:
+        return "whole" if any(self._all_margins) else "window"
 
     def _margins(self, shape: Shape) -> tuple[int, int, int, int]:
         left, top, right, bottom = self._all_margins

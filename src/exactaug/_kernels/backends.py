@@ -1,0 +1,87 @@
+"""The choice of a back end, and the record of which ones ran."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+
+from .._arguments import option
+from .._errors import InvalidArgumentError
+
+BACKENDS = ("auto", "torch", "numba", "triton")
+# Noted here, on import, because the kernels may first be loaded in a forked child.
+FIRST_PROCESS = os.getpid()
+_context: ContextVar[tuple[str, list[str]] | None] = ContextVar("backend", default=None)
+
+
+@contextmanager
+def backend(name: str = "auto") -> Iterator[list[str]]:
+    """Force a back end in this thread, and list the one that ran each pass over the images.
+
+    `name` is "auto", "torch", "numba" or "triton". Work that a fast back end cannot do, such as
+    carrying gradients, still falls to "torch". The environment variable `EXACTAUG_BACKEND` sets
+    the default, also for `DataLoader` workers.
+
+    >>> with ea.backend() as ran:
+    ...     _ = ea.parse("Rotate(15), Normalize(0.5, 0.25), CutMix()")(torch.rand(8, 3, 32, 32))
+    >>> ran
+    ['numba']
+    """
+    ran: list[str] = []
+    token = _context.set((option("backend", name, BACKENDS), ran))
+    try:
+        yield ran
+    finally:
+        _context.reset(token)
+
+
+def choose(*tensors: Tensor, is_table: bool = False) -> str:
+    """Numba and Triton read raw memory, so nothing may be recording or transforming the work."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return "torch"
+    context = _context.get()
+    name = context[0] if context else "auto"
+    if name == "auto":
+        name = option("EXACTAUG_BACKEND", os.environ.get("EXACTAUG_BACKEND") or "auto", BACKENDS)
+    if name == "torch" or not all(map(_is_plain, tensors)):
+        return "torch"
+    images = tensors[0]
+    if name == "triton":
+        if not _has_triton() or not (images.is_cuda or os.environ.get("TRITON_INTERPRET") == "1"):
+            raise InvalidArgumentError(
+                'The back end "triton" needs the triton package, and CUDA tensors or '
+                'TRITON_INTERPRET=1. Use "auto".'
+            )
+    elif images.is_cpu:
+        return "numba"
+    elif name == "numba" or not images.is_cuda or not _has_triton():
+        return "torch"
+    return "torch" if images.dtype == torch.float64 and not is_table else "triton"
+
+
+def record(name: str) -> str:
+    if not torch.compiler.is_compiling() and (context := _context.get()):
+        context[1].append(name)
+    return name
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return (
+        type(tensor) is Tensor
+        and not (tensor.requires_grad and torch.is_grad_enabled())
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        and torch.autograd.forward_ad.unpack_dual(tensor).tangent is None
+    )
+
+
+@cache
+def _has_triton() -> bool:
+    """Triton builds its launchers with a C compiler, which slim containers lack."""
+    has_compiler = "CC" in os.environ or any(map(shutil.which, ("gcc", "clang")))
+    return find_spec("triton") is not None and has_compiler

@@ -1,0 +1,192 @@
+"""MixUp and CutMix on a GPU: the weights and boxes, the labels and the images, a launch each.
+
+In every grid the sample varies fastest, so that a partner's tile is still in the L2 cache.
+"""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from .._pixels import Shape, memory_format
+from .triton_values import launch, store_rounded, white
+
+_TILE, _SAMPLES = 2048, 128
+
+
+def mix_weights(unit: Tensor, alpha: float, p: float, sides: Shape) -> tuple[Tensor, Tensor]:
+    """For boxes of up to three axes."""
+    count, columns = unit.shape
+    lambdas = unit.new_empty(count)
+    boxes = torch.empty(count, len(sides), 2, dtype=torch.int64, device=unit.device)
+    launch(
+        _mix_weights,
+        triton.cdiv(count, _SAMPLES),
+        unit,
+        *(lambdas, boxes if sides else lambdas, unit, unit.stride(0), count, columns - 1),
+        *(float(alpha or 1), float(p if alpha else 0), *sides, *[1] * (3 - len(sides))),
+        AXES=len(sides),
+        BLOCK=_SAMPLES,
+    )
+    return lambdas, boxes
+
+
+def mixed_one_hot(
+    indices: Tensor,
+    partners: Tensor,
+    lambdas: Tensor,
+    classes: int,
+    smoothing: float,
+    ignore_index: int,
+) -> Tensor:
+    dense = torch.empty(len(indices), classes, dtype=torch.float32, device=indices.device)
+    tables = [table.contiguous() for table in (indices.long(), partners, lambdas)]
+    arguments = (dense, *tables, len(indices), classes, float(smoothing), ignore_index)
+    launch(_mixed_one_hot, len(indices) * triton.cdiv(classes, 1024), dense, *arguments, BLOCK=1024)
+    return dense
+
+
+def blend(images: Tensor, partners: Tensor, lambdas: Tensor, dtype: torch.dtype) -> Tensor:
+    images = images.contiguous(memory_format=memory_format(images))
+    result, count = torch.empty_like(images, dtype=dtype), len(images)
+    size, scale = images.numel() // count, white(dtype) / white(images.dtype)
+    arguments = (result, images, partners.contiguous(), lambdas.contiguous(), count, size, scale)
+    launch(_blend, count * triton.cdiv(size, _TILE), images, *arguments, BLOCK=_TILE)
+    return result
+
+
+def paste(images: Tensor, partners: Tensor, boxes: Tensor) -> Tensor:
+    images = images.contiguous(memory_format=memory_format(images))
+    result, (count, axes) = torch.empty_like(images), boxes.shape[:2]
+    size, depth = images.numel() // count, 1 if images.is_contiguous() else images.shape[1]
+    sides = (1,) * (3 - axes) + tuple(images.shape[-axes:])
+    launch(
+        _paste,
+        count * triton.cdiv(size, _TILE),
+        images,
+        *(result, images, partners.contiguous(), boxes.contiguous(), count, size, depth, *sides),
+        AXES=axes,
+        BLOCK=_TILE,
+    )
+    return result
+
+
+@triton.jit
+def _mix_weights(
+    lambdas: tl.tensor,
+    boxes: tl.tensor,
+    unit: tl.tensor,
+    row_stride: tl.tensor,
+    count: tl.tensor,
+    last_column: tl.tensor,
+    alpha: tl.tensor,
+    p: tl.tensor,
+    first_side: tl.tensor,
+    second_side: tl.tensor,
+    third_side: tl.tensor,
+    AXES: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    sample = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    live, row = sample < count, unit + sample * row_stride
+    # As symmetric_beta; the cap keeps z² finite, and is far past where λ is 0 or 1.
+    square = tl.exp(tl.minimum(-tl.log(1 - tl.load(row + 1, live, 0.0)) / alpha, 600.0)) - 1
+    z = tl.sqrt(square) * tl.cos(tl.load(row, live, 0.0) * tl.full([], math.pi, tl.float64))
+    own = tl.where(
+        tl.load(row + last_column, live, 0.0) < p, 0.5 + 0.5 * z / tl.sqrt(1 + z * z), 1.0
+    )
+    if AXES > 0:
+        share = tl.where(own < 1, tl.exp(tl.log(tl.where(own < 1, 1 - own, 1.0)) / AXES), 0.0)
+        pasted = tl.full([BLOCK], 1, tl.float64)
+        for axis in tl.static_range(AXES):
+            length = first_side if axis == 0 else second_side if axis == 1 else third_side
+            side = (share * length + 0.5).to(tl.int64)
+            start = (tl.load(row + 2 + axis, live, 0.0) * length).to(tl.int64) - side // 2
+            low, high = tl.maximum(start, 0), tl.minimum(start + side, length)
+            tl.store(boxes + (sample * AXES + axis) * 2, low, live)
+            tl.store(boxes + (sample * AXES + axis) * 2 + 1, high, live)
+            pasted = pasted * (high - low).to(tl.float64) / length
+        own = 1 - pasted
+    tl.store(lambdas + sample, own, live)
+
+
+@triton.jit(debug=True)  # which keeps the assertion
+def _mixed_one_hot(
+    dense: tl.tensor,
+    indices: tl.tensor,
+    partners: tl.tensor,
+    lambdas: tl.tensor,
+    count: tl.tensor,
+    classes: tl.tensor,
+    smoothing: tl.tensor,
+    ignore_index: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    program = tl.program_id(0).to(tl.int64)
+    sample, column = program % count, program // count * BLOCK + tl.arange(0, BLOCK)
+    own, other = tl.load(indices + sample), tl.load(indices + tl.load(partners + sample))
+    in_range = (own == ignore_index) | ((own >= 0) & (own < classes))
+    tl.device_assert(in_range, "exactaug: a class index is outside 0..num_classes-1")
+    weight = tl.load(lambdas + sample).to(tl.float32)
+    mine = tl.where(own != ignore_index, weight, 0.0)
+    theirs = tl.where(other != ignore_index, 1 - weight, 0.0)
+    peaks = tl.where(column == own, mine, 0.0) + tl.where(column == other, theirs, 0.0)
+    row = peaks * (1 - smoothing) + (mine + theirs) * smoothing / classes
+    tl.store(dense + sample * classes + column, row, column < classes)
+
+
+@triton.jit
+def _blend(
+    target: tl.tensor,
+    source: tl.tensor,
+    partners: tl.tensor,
+    lambdas: tl.tensor,
+    count: tl.tensor,
+    size: tl.tensor,
+    scale: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    program = tl.program_id(0).to(tl.int64)
+    sample, place = program % count, program // count * BLOCK + tl.arange(0, BLOCK)
+    partner, weight = tl.load(partners + sample), tl.load(lambdas + sample).to(tl.float32)
+    values = tl.load(source + sample * size + place, place < size).to(tl.float32)
+    if (partner != sample) & (weight != 1):
+        other = tl.load(source + partner * size + place, place < size).to(tl.float32)
+        values = weight * values + (1 - weight) * other
+    store_rounded(target + sample * size + place, values * scale, place < size)
+
+
+@triton.jit
+def _paste(
+    target: tl.tensor,
+    source: tl.tensor,
+    partners: tl.tensor,
+    boxes: tl.tensor,
+    count: tl.tensor,
+    size: tl.tensor,
+    depth: tl.constexpr,
+    layers: tl.constexpr,
+    height: tl.constexpr,
+    width: tl.constexpr,
+    AXES: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """The sides are constants, since dividing by a variable would cost more than the copy."""
+    program = tl.program_id(0).to(tl.int64)
+    sample, place = program % count, program // count * BLOCK + tl.arange(0, BLOCK)
+    live, position = place < size, place // depth
+    inside = live
+    for axis in tl.static_range(AXES):
+        length = width if axis == 0 else height if axis == 1 else layers
+        ends = boxes + (sample * AXES + AXES - 1 - axis) * 2
+        inside = (
+            inside & (position % length >= tl.load(ends)) & (position % length < tl.load(ends + 1))
+        )
+        position = position // length
+    values = tl.load(source + sample * size + place, live)
+    if tl.max(inside.to(tl.int32), 0) > 0:
+        other = tl.load(source + tl.load(partners + sample) * size + place, live)
+        values = tl.where(inside, other, values)
+    tl.store(target + sample * size + place, values, live)

@@ -1,0 +1,41 @@
+"""What the Triton kernels share: reading and rounding pixels, and launching."""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+
+def launch(kernel: Any, programs: int, like: Tensor, *arguments: Any, **constants: Any) -> None:
+    """On the tensors' own GPU, which need not be the current one."""
+    if like.is_cuda and like.device.index != torch.cuda.current_device():
+        with torch.cuda.device(like.device):
+            kernel[(programs,)](*arguments, **constants)
+    else:
+        kernel[(programs,)](*arguments, **constants)
+
+
+def white(dtype: torch.dtype) -> float:
+    return 255.0 if dtype == torch.uint8 else 1.0
+
+
+@triton.jit
+def round_even(value: tl.tensor) -> tl.tensor:
+    nearest = tl.floor(value + 0.5)
+    is_odd_tie = (nearest - value == 0.5) & (tl.floor(nearest * 0.5) * 2 != nearest)
+    return tl.where(is_odd_tie, nearest - 1, nearest)
+
+
+@triton.jit
+def store_rounded(places: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
+    """Bytes come as 0 to 255, and saturate."""
+    if places.dtype.element_ty == tl.uint8:
+        values = round_even(tl.minimum(tl.maximum(values, 0.0), 255.0)).to(tl.int32)
+    elif places.dtype.element_ty == tl.bfloat16:
+        # Rounded here, because Triton's interpreter would cut the bits off.
+        bits = values.to(tl.uint32, bitcast=True)
+        rounded = (((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16) << 16).to(tl.float32, bitcast=True)
+        values = tl.where(values == values, rounded, values)
+    tl.store(places, values.to(places.dtype.element_ty), mask=mask)
