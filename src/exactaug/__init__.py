@@ -30,8 +30,9 @@ from ._learning.taylor import tangent_penalty
 from ._moments.operator import operator
 from ._moments.results import Moments, PooledMoments, moments, pooled_moments
 from ._randomness import RandomStream
+from ._stages.branching import Maybe, OneOf
 from ._stages.colour import Brightness, Contrast, Grayscale, Hue, Normalize, Saturation
-from ._stages.containers import Compose, Maybe, OneOf
+from ._stages.containers import Compose
 from ._stages.custom import Parametric
 from ._stages.erase import Erase, PixelDropout
 from ._stages.filters import GaussianBlur, ResizedCrop

@@ -46,8 +46,9 @@ def require(package: str, extra: str) -> ModuleType:
     try:
         return import_module(package)
     except ModuleNotFoundError as error:
+        name = package.partition(".")[0]
         raise ImportError(
-            f"This needs {package}, which is not installed. Run: pip install {package} "
+            f"This needs {name}, which is not installed. Run: pip install {name} "
             f'(or, in exactaug\'s folder, pip install ".[{extra}]").'
         ) from error
 

@@ -24,7 +24,7 @@ DEFAULT_POLICY = "Rotate(15)"
 DATA_HELP = "A folder of images (one for each class), an image, an .npz or .npy file, or IDX files."
 
 app = Typer(
-    help="See what an augmentation does to your images, and fit a model on infinitely many of them.",
+    help="See what an augmentation does to your images, and fit a model on all its draws.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -87,7 +87,7 @@ def fit(
     skip_broken: options.SkipBroken = False,
     json_file: options.JsonFile = None,
 ) -> None:
-    """Fit a linear classifier. Of several policies, and none, the best cross-validated one is kept."""
+    """Fit a linear classifier. Given several policies, it keeps the best of them and none."""
     policies, steps = options.read_policies(augment), Steps()
     options.check_outputs([out, json_file], [data])
     with steps.step("Reading"):

@@ -21,7 +21,7 @@ _SPLIT_NAMES = {
 
 class Request(NamedTuple):
     """How to read. `shape` is what a model demands; `size` is the side that the user asked for;
-    `default_size` serves pictures that are large or of mixed sizes, and with `always_resize` all."""
+    `default_size` serves large pictures and mixed sizes, or with `always_resize` all."""
 
     size: int | None = None
     shape: Shape | None = None

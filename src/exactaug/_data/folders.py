@@ -70,7 +70,7 @@ class FileSplit(Split):
 
 
 def pictures_in(root: Path) -> list[str]:
-    """Every picture below `root`, as sorted relative paths. Hidden files and folders are left out."""
+    """Every picture below `root`, as sorted relative paths, without hidden files and folders."""
 
     def refuse(error: OSError) -> None:
         raise InvalidFileError(f"Cannot list {error.filename}: {error.strerror}.")

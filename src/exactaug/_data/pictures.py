@@ -14,25 +14,8 @@ from .._pixels import Shape
 # HEIC is here so that such a file is reported, not passed over.
 EXTENSIONS = frozenset(
     [
-        ".jpg",
-        ".jpeg",
-        ".jpe",
-        ".jfif",
-        ".png",
-        ".apng",
-        ".bmp",
-        ".gif",
-        ".tif",
-        ".tiff",
-        ".webp",
-        ".avif",
-        ".ppm",
-        ".pgm",
-        ".pbm",
-        ".pnm",
-        ".jp2",
-        ".heic",
-        ".heif",
+        *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".bmp", ".gif", ".tif", ".tiff"),
+        *(".webp", ".avif", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".heic", ".heif"),
     ]
 )
 # A list, so that no file reaches a decoder that runs another program, as PostScript's does.
@@ -51,8 +34,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
             yield image
     except Image.DecompressionBombError:
         raise TooLargeError(
-            f"{path} has more than {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels. It must be decoded "
-            "before --size applies, so shrink the file, or pass --skip-broken."
+            f"{path} has more than {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels. It must be "
+            "decoded before --size applies, so shrink the file, or pass --skip-broken."
         ) from None
     except Exception as error:  # Pillow's decoders raise many kinds
         unknown = isinstance(error, Image.UnidentifiedImageError)

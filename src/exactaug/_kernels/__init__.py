@@ -1,4 +1,4 @@
-"""Kernels, each sent to its fastest back end: Numba on the CPU, Triton on CUDA, else plain torch."""
+"""Each kernel goes to its fastest back end: Numba on the CPU, Triton on CUDA, else torch."""
 
 import torch
 from torch import Tensor
@@ -107,6 +107,30 @@ def paste(images: Tensor, partners: Tensor, boxes: Tensor, inplace: bool = False
 
         result = numba_mixing.paste(images, partners, boxes, inplace and _is_dense(images))
     return images.copy_(result) if inplace and result is not images else result
+
+
+def mix(
+    images: Tensor,
+    partners: Tensor,
+    lambdas: Tensor | None,
+    boxes: Tensor | None,
+    inplace: bool = False,
+) -> Tensor:
+    """Blend, paste or both, in the images' dtype. A sample with a box has a λ of 1."""
+    if boxes is None:
+        if lambdas is None:
+            return images if inplace else images.clone()
+        return blend(images, partners, lambdas, images.dtype, inplace)
+    if lambdas is None:
+        return paste(images, partners, boxes, inplace)
+    if can_fuse(images):
+        unmoved = Sampling((images.shape[2], images.shape[3]), True, "zeros")
+        recipe = Recipe(unmoved, partners=partners, lambdas=lambdas, pasted=boxes)
+        result = fused(images, recipe, images.dtype)
+    else:
+        blended = blend(images, partners, lambdas, images.dtype)
+        result = torch.where(reference.inside_boxes(boxes, images), images[partners], blended)
+    return images.copy_(result) if inplace else result
 
 
 def warp(

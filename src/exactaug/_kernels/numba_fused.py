@@ -31,7 +31,7 @@ def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
     real = np.float64 if working_dtype(images.dtype) == torch.float64 else np.float32
 
     def table(values: Tensor | None, default: object, kind: type, *shape: int) -> np.ndarray:
-        rows = np.empty((count, *shape), kind)
+        rows: np.ndarray = np.empty((count, *shape), kind)
         rows[...] = default if values is None else values.numpy()
         return rows
 
@@ -41,7 +41,6 @@ def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
     colours = recipe.colours
     if colours is not None and colours.ndim == 2:
         colours = colours[..., None]
-    weights = None if recipe.pasted is not None else recipe.lambdas
     partners = np.arange(count) if recipe.partners is None else array(recipe.partners, torch.int64)
     in_parallel(
         _fuse,
@@ -59,7 +58,7 @@ def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
         table(recipe.fills, 0, real, channels) * real(white),
         partners,
         cycle_order(partners),
-        table(weights, 1, real),
+        table(recipe.lambdas, 1, real),
         table(recipe.pasted, 0, np.int64, 2, 2),
     )
     return result

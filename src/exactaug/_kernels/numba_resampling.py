@@ -35,7 +35,7 @@ def filter_axes(images: Tensor, rows: Taps, columns: Taps) -> Tensor:
     layout, dtype = memory_format(images), working_dtype(images.dtype)
     images = images.contiguous(memory_format=layout)
     count, channels, height, width = images.shape
-    size = (rows.index.shape[1], columns.index.shape[1])
+    size = (rows.source.shape[1], columns.source.shape[1])
     result = empty((count, channels, *size), dtype, layout)
     in_parallel(
         _filter_axes,
@@ -45,9 +45,9 @@ def filter_axes(images: Tensor, rows: Taps, columns: Taps) -> Tensor:
         memory(images, count, images.numel() // count),
         (channels, height, width),
         layout != torch.contiguous_format,
-        array(rows.index, torch.int64),
+        array(rows.source, torch.int64),
         array(rows.weight / 255 if images.dtype == torch.uint8 else rows.weight, dtype),
-        array(columns.index, torch.int64),
+        array(columns.source, torch.int64),
         array(columns.weight, dtype),
     )
     return result

@@ -27,8 +27,8 @@ def add_sandwiches(total: Tensor, covariance: Tensor, taps: Taps, weights: Tenso
         total.numel() * len(weights),
         array(total, torch.float64),
         array(covariance, torch.float64),
-        array(taps.index.clamp(min=0), torch.int64).view(np.uint64),
-        array(taps.weight * (taps.index >= 0), torch.float64),
+        array(taps.source.clamp(min=0), torch.int64).view(np.uint64),
+        array(taps.weight * (taps.source >= 0), torch.float64),
         array(weights, torch.float64),
         jobs,
     )

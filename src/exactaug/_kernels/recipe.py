@@ -22,8 +22,8 @@ class Recipe(NamedTuple):
     fills: Tensor | None = None
     """(B, C), what an erased box holds."""
     partners: Tensor | None = None
-    """(B,), a permutation."""
+    """(B,), fastest as a permutation."""
     lambdas: Tensor | None = None
     """(B,), each sample's own weight in a blend."""
     pasted: Tensor | None = None
-    """(B, 2, 2), the box taken from the partner instead of a blend."""
+    """(B, 2, 2), the box taken from the partner. A sample that has one does not blend."""

@@ -58,7 +58,7 @@ def paste(images: Tensor, partners: Tensor, boxes: Tensor) -> Tensor:
 def gather(planes: Tensor, taps: Taps) -> Tensor:
     """Apply taps (B, outputs, T) to the last axis of `planes` (B, n, inputs)."""
     padded = pad(planes, (1, 0))
-    index = (taps.index + 1)[:, None].expand(planes.shape[0], planes.shape[1], -1, -1)
+    index = (taps.source + 1)[:, None].expand(planes.shape[0], planes.shape[1], -1, -1)
     weight = taps.weight.to(planes.dtype)[:, None]
     total = padded.gather(2, index[..., 0]) * weight[..., 0]
     for tap in range(1, index.shape[-1]):
@@ -71,7 +71,7 @@ def warp(
 ) -> Tensor:
     count, channels, height, width = images.shape
     if sampling.nearest:
-        index = warp_taps(matrices, height, width, sampling).index.mT
+        index = warp_taps(matrices, height, width, sampling).source.mT
         picked = images.flatten(2).gather(2, index.clamp(min=0).expand(-1, channels, -1))
         planes = picked.masked_fill(index < 0, fill)
     else:

@@ -11,9 +11,9 @@ FARTHEST = 2.0**30
 
 
 class Taps(NamedTuple):
-    """`index` and `weight`, both (B, outputs, taps). An index of −1 lies outside and reads zero."""
+    """Both (B, outputs, taps). `source` is the index to read; −1 lies outside and reads zero."""
 
-    index: Tensor
+    source: Tensor
     weight: Tensor
 
 
@@ -42,7 +42,7 @@ def fold(index: Tensor, length: int, padding: str) -> Tensor:
 
 def combine(rows: Taps, columns: Taps, width: int) -> Taps:
     """Taps into the flattened plane, from taps on its two axes whose leading shapes broadcast."""
-    row, column = rows.index[..., :, None], columns.index[..., None, :]
+    row, column = rows.source[..., :, None], columns.source[..., None, :]
     index = torch.where((row < 0) | (column < 0), -1, row * width + column)
     weight = rows.weight[..., :, None] * columns.weight[..., None, :]
     return Taps(*(part.flatten(-2).flatten(1, -2) for part in (index, weight)))

@@ -135,13 +135,13 @@ def _fuse(
         sample, wanted, weight = own, live, 1.0
         if partners is not None:
             partner = tl.load(partners + own)
+            share = tl.full([BLOCK], 1, tl.float32)
+            if lambdas is not None:
+                share = tl.where(partner == own, share, tl.load(lambdas + own).to(tl.float32))
             if pasted is not None:
-                from_partner = _inside(pasted, own, x, y)
-                wanted = live & (from_partner if turn else ~from_partner)
-            else:
-                share = tl.where(partner == own, 1.0, tl.load(lambdas + own).to(tl.float32))
-                weight = 1 - share if turn else share
-                wanted = live & (weight != 0)
+                share = tl.where(_inside(pasted, own, x, y), 0.0, share)
+            weight = 1 - share if turn else share
+            wanted = live & (weight != 0)
             if turn:
                 sample = partner
         # With CutMix most tiles lie wholly on one side of the box.

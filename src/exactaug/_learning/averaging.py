@@ -16,7 +16,7 @@ from .._moments.views import Maker, Views
 from .._randomness import Generator, draw_seed
 from .._stages.base import Stage
 from .._stages.batch import Frame
-from .calling import Model, buffers_restored, call
+from .calling import Model, buffers_restored, call, unwrapped
 
 _VALUES_AT_ONCE = 2**21
 _ROWS_AT_ONCE = 4096
@@ -49,7 +49,7 @@ def average(
     Only the first chunk's graph is kept. The others are computed again in the backward pass.
     """
     # DistributedDataParallel expects one forward pass for each backward pass.
-    inner = model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
+    inner = unwrapped(model)
     means: list[Tensor] = []
     for makers in _chunks(model, stage, images, labels, plan):
         total = None

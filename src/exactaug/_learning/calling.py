@@ -1,4 +1,4 @@
-"""Calling a user's model: in its own dtype, in eval mode where asked, and with its output checked."""
+"""Calling a user's model: in its own dtype, in eval mode where asked, with its output checked."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -35,9 +35,13 @@ def evaluating(model: Any) -> Iterator[None]:
             module.training = mode
 
 
+def unwrapped(model: Model) -> Model:
+    return model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
+
+
 def in_eval_mode(model: Model) -> Model:
     """The model as a function that always runs it in eval mode, in a later backward pass too."""
-    inner = model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
+    inner = unwrapped(model)
 
     def evaluate(images: Tensor) -> Tensor:
         with evaluating(inner):

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .._arguments import option
@@ -16,8 +17,9 @@ from .._randomness import Generator
 from .._stages.base import Stage
 from .._stages.batch import Frame
 from .averaging import Plan, average
-from .calling import Model, buffers_restored, check_model
+from .calling import Model, buffers_restored, call, check_model, evaluating, unwrapped
 from .exact_loss import exact_losses, linear_layers
+from .linear_model import at_rest
 from .losses import Loss, LossLike
 from .taylor import taylor_losses
 
@@ -68,7 +70,7 @@ def expected_loss(
     measure = Loss(loss, targets, images, mix_laws([stage]))
 
     size = math.prod(stage._frame(Frame.of(images)).shape)
-    layers = linear_layers(model, size) if loss == "mse" else None
+    layers = linear_layers(unwrapped(model), size) if loss == "mse" else None
     if method == "exact" and not layers:
         raise InvalidArgumentError(
             'method="exact" needs loss="mse" and a linear model (a LinearModel, an nn.Linear, or a '
@@ -76,13 +78,24 @@ def expected_loss(
             f'{type(model).__name__}. Use method="quadrature" or "sobol".'
         )
     if layers and (method == "exact" or (method == "auto" and _has_moments(stage, size))):
+        zero = _through_wrapper(model, stage, images)
         losses = exact_losses(layers, stage, images, measure, accuracy, reduction == "none")
-        return measure.reduce(losses, reduction)
+        return measure.reduce(losses + zero, reduction)
     if method == "taylor":
-        return measure.reduce(taylor_losses(model, stage, images, measure, at, accuracy), reduction)
+        zero = _through_wrapper(model, stage, images)
+        losses = taylor_losses(model, stage, images, measure, at, accuracy)
+        return measure.reduce(losses + zero, reduction)
     with buffers_restored(model, always=False):
         losses = average(model, measure.of_each, stage, images, measure.for_sampler(), plan)
         return measure.reduce(losses, reduction)
+
+
+def _through_wrapper(model: Model, stage: Stage, images: Tensor) -> Tensor | int:
+    """Zero. DistributedDataParallel averages gradients only after a forward pass of its own."""
+    if unwrapped(model) is model or not torch.is_grad_enabled():
+        return 0
+    with evaluating(model):
+        return 0 * call(model, at_rest(stage, images[:1])).sum()
 
 
 def _has_moments(stage: Stage, size: int) -> bool:

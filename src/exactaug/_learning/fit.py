@@ -127,9 +127,9 @@ class Fit:
         self.problem = self._problem(Summary(estimate.mean, estimate.matrix()), reading.weight())
 
     def model(self) -> LinearModel:
-        ridge, scores = self.options.ridge, (None, None)
+        ridge, error, baseline_error = self.options.ridge, None, None
         if ridge is None:
-            ridge, *scores = self._cross_validate()
+            ridge, error, baseline_error = self._cross_validate()
         model = LinearModel(
             *solve(self.problem, ridge),
             ridge=ridge,
@@ -137,7 +137,7 @@ class Fit:
             features=self.options.features,
             input_shape=self.reading.frame.shape,
         )
-        model.cv_error, model.baseline_cv_error = scores
+        model.cv_error, model.baseline_cv_error = error, baseline_error
         return model
 
     def fold_solutions(self, ridge: float) -> dict[int, Solution]:
@@ -178,6 +178,8 @@ class Fit:
         """Each fold as the model will see it at test time."""
         if self._needs_plain_pass:
             return self.pool.also_totals[0]
+        if not self.reading.stages:
+            return self.pool.head_totals()
         return {
             key: (count, self._at_rest(raw))
             for key, (count, raw) in self.pool.head_totals().items()

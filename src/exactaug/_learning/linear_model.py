@@ -142,11 +142,11 @@ class LinearModel(nn.Module):
             ridge=self.ridge,
             cv_error=self.cv_error,
             baseline_cv_error=self.baseline_cv_error,
-            input_shape=self.input_shape and list(self.input_shape),
+            input_shape=None if self.input_shape is None else list(self.input_shape),
             classes=None if self.classes is None else [str(name) for name in self.classes],
             augment=repr(self._pipeline[0]),
             augment_has_functions=has_function,
-            backbone=self._features and self._features.name,
+            backbone=self._features.name if self._features else None,
             has_features=self._features is not None,
         )
         model_file.write(path, record)

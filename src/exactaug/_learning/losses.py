@@ -29,7 +29,7 @@ class Loss:
     ) -> None:
         if not callable(loss) and loss not in ("cross_entropy", "mse"):
             raise InvalidArgumentError(
-                f'loss is {loss!r}. Pass "cross_entropy", "mse" or a function of (outputs, targets).'
+                f'loss is {loss!r}. Pass "cross_entropy", "mse" or a function (outputs, targets).'
             )
         if targets is None and not callable(loss):
             raise InvalidArgumentError(f'targets is missing, and the loss "{loss}" needs it.')
@@ -132,6 +132,6 @@ def check_finite_losses(losses: Tensor) -> None:
     if not (finite := losses.isfinite()).all():
         row = int((~finite).nonzero()[0])
         raise InvalidArgumentError(
-            f"The loss of images[{row}] is not finite ({float(losses[row].detach())}). Look for NaN "
-            "or infinity in that image, its target and the model's output."
+            f"The loss of images[{row}] is not finite ({float(losses[row].detach())}). Look for "
+            "NaN or infinity in that image, its target and the model's output."
         )

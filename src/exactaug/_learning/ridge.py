@@ -12,10 +12,10 @@ _GRID = torch.logspace(-6, 4, 61, dtype=torch.float64, device="cpu")
 
 
 class Problem(NamedTuple):
-    """Least squares on `count` samples: second moments about the means, or about zero if there is
-    no intercept. `xx` is (D, D), `xy` (D, K) and `yy` the targets' total."""
+    """Least squares on this many `samples`: second moments about the means, or about zero if
+    there is no intercept. `xx` is (D, D), `xy` (D, K) and `yy` the targets' total."""
 
-    count: float
+    samples: float
     x_mean: Tensor
     y_mean: Tensor
     xx: Tensor
@@ -32,7 +32,7 @@ class Problem(NamedTuple):
         return Problem(count, mean[:size], mean[size:], *blocks)
 
     def candidates(self) -> Tensor:
-        scale = float(self.xx.diagonal().mean()) * self.count
+        scale = float(self.xx.diagonal().mean()) * self.samples
         return _GRID.to(self.xx.device) * (scale if scale > 0 else 1)
 
 
@@ -43,7 +43,7 @@ class Solution(NamedTuple):
 
 def solve(problem: Problem, ridge: float) -> Solution:
     """With no penalty and singular data, the solution of least norm."""
-    shift, negligible = ridge / problem.count, _round_off(problem)
+    shift, negligible = ridge / problem.samples, _round_off(problem)
     weight = None
     if shift > 1e3 * negligible:
         shifted = problem.xx.clone()
@@ -68,7 +68,7 @@ def held_out_errors(train: Problem, held_out: Problem, ridges: Tensor) -> Tensor
     decomposition serves them all.
     """
     values, vectors = torch.linalg.eigh(train.xx)
-    gains = 1 / (values.clamp(min=0) + ridges[:, None] / train.count)
+    gains = 1 / (values.clamp(min=0) + ridges[:, None] / train.samples)
     fitted, actual = vectors.T @ train.xy, vectors.T @ held_out.xy
     spread = (vectors.T @ held_out.xx @ vectors) * (fitted @ fitted.T)
     variance = (

@@ -11,8 +11,8 @@ from .._pixels import Shape
 from .._quadrature import mean_and_variance
 from .._stages.base import LawStage, Stage
 from .._stages.batch import Frame
+from .._stages.branching import Branching
 from .._stages.colour import Colour
-from .._stages.containers import Branching
 from .._stages.erase import Erase, PixelDropout
 from .._stages.geometry import Filter, Warp
 from .._stages.mixing import Mixing

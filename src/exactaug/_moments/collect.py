@@ -41,7 +41,7 @@ def folds_of(start: int, count: int) -> Tensor:
 
 
 class ViewSource(NamedTuple):
-    """`budget` views of each image, mixed in shuffled batches of `mix_batch_size` if that is set."""
+    """`budget` views of each image, mixed in shuffled batches of `mix_batch_size` if given."""
 
     head: Views
     budget: int
@@ -125,7 +125,8 @@ class Collector:
             self._tally(self._means, self._mean_views(block, targets, folds))
 
     def _mean_views(self, block: Block, targets: Tensor, folds: Tensor) -> Weighted:
-        head, means = self.source.head, []
+        head = self.source.head
+        means: list[Tensor | int] = []
         for images in block.images.split(max(1, head.at_once() // self.source.budget)):
             seed = hashed_seed(block.start, len(means))
             makers = head.spread_out(images, None, self.source.budget, head.at_once(), seed)
@@ -146,7 +147,8 @@ class Collector:
 
     def totals(self) -> tuple[Totals, Totals]:
         """Of the views and of the means. The tallies are used up."""
-        views, means = {}, {}
+        views: Totals = {}
+        means: Totals = {}
         for tallies, totals in ((self._views, views), (self._means, means)):
             for key in sorted(tallies):
                 if (tally := tallies.pop(key)).weight > 0:

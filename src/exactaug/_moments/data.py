@@ -66,7 +66,7 @@ class TargetReader:
         stated |= set() if num_classes is None else {num_classes}
         if len(stated) > 1:
             raise DimensionMismatchError(
-                f"num_classes is given as {' and '.join(map(str, sorted(map(str, stated))))} by the "
+                f"num_classes is given as {' and '.join(sorted(map(str, stated)))} by the "
                 "call and its mixing stages. Make them agree."
             )
         self.stated: Any = stated.pop() if stated else None
@@ -179,7 +179,8 @@ class Data:
     def _cut(self, rows: int) -> Iterator["Pair"]:
         if self.first is None:
             return
-        pending, waiting = [], 0
+        pending: list[Pair] = []
+        waiting = 0
         for images, targets in itertools.chain([self.first], self._batches):
             _check_alike((images, targets), self.first)
             start = 0

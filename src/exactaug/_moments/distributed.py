@@ -68,7 +68,9 @@ class Ranks:
             if not size:
                 continue
             zeros = torch.zeros(1, size, dtype=torch.float64, device=self.device)
-            weight, own = totals.pop(key, None) or (0.0, Summary(zeros, torch.diag_embed(zeros)))
+            weight, own = (
+                totals.pop(key) if key in totals else (0.0, Summary(zeros, zeros.diag_embed()))
+            )
             mean, covariance = (part.to(self.device) for part in own)
             (total,) = self.add([weight])
             centre = self._reduce(mean * (weight / total), dist.ReduceOp.SUM)

@@ -96,7 +96,8 @@ class ViewsEstimate(Estimate):
         self._tiles, self.size, self.held_bytes = tiles, size, 0
         self.rank_bound = 0 if noise is None else size
         held: list[tuple[Tensor, Tensor]] | None = []
-        pivot, sums = None, [0.0, 0.0, 0.0]
+        sums: list[Tensor | float] = [0.0, 0.0, 0.0]
+        pivot = None
         for views, weights in tiles():
             # Sums about a nearby point keep a large mean from cancelling the variance.
             pivot = views.detach().mean(1, keepdim=True) if pivot is None else pivot
@@ -117,7 +118,7 @@ class ViewsEstimate(Estimate):
         offset = self._shift.detach()[..., :size]
         self.sketch = sketch - (offset @ left).mT @ (offset @ right)
         self._noise = None if noise is None else pad(noise, (0, shift.shape[1] - size))
-        if noise is not None:
+        if noise is not None and self._noise is not None:
             self.variance = self.variance + self._noise
             self.sketch = self.sketch + left.T @ (noise.to(self.dtype)[:, None] * right)
         self._held = held

@@ -12,7 +12,7 @@ from .._quadrature import Nodes, atoms, gauss, product
 from .._randomness import Source, private_generator, sobol_points, to_unit
 from .._stages.base import LawStage, Stage
 from .._stages.batch import Frame
-from .._stages.containers import Branching
+from .._stages.branching import Branching
 from .pipeline import branches, flatten
 
 # A product of Gauss rules beats Sobol points up to two continuous parameters.

@@ -16,8 +16,9 @@ from .._errors import (
 )
 from .._stages.base import Params, Stage
 from .._stages.batch import Batch, Frame
+from .._stages.branching import Branching
 from .._stages.colour import Colour
-from .._stages.containers import Branching, Compose
+from .._stages.containers import Compose
 from .._stages.geometry import Filter, Warp
 from .chain import Chain, Fork, step_at_draws
 from .pipeline import is_affine, snapshot
@@ -69,7 +70,7 @@ def operator(
         matrix, offset = builder.of_draw(stage, frame, stage._unpack(params, like))
     matrix.eliminate_zeros()
     entries = matrix.tocoo()
-    places = np.stack([entries.row, entries.col]).astype(np.int64)
+    places = torch.from_numpy(np.stack([entries.row, entries.col]).astype(np.int64))
     with torch.device("cpu"):
         sparse = torch.sparse_coo_tensor(places, entries.data, matrix.shape, check_invariants=False)
     return sparse.coalesce(), torch.from_numpy(offset)
@@ -93,11 +94,12 @@ class Builder:
             if chain.is_exact:
                 return matrix, offset
             if below is not None:
-                error = np.linalg.norm((matrix - below).data) / (np.linalg.norm(matrix.data) or 1)
+                change, size = (np.linalg.norm(each.data) for each in (matrix - below, matrix))
+                error = float(change / (size or 1))
                 if error <= accuracy.rtol:
                     break
             below = matrix
-        accuracy.warn_if_missed(float(error), "The expected operator")
+        accuracy.warn_if_missed(error, "The expected operator")
         return matrix, offset
 
     def of_draw(self, stage: Stage, frame: Frame, drawn: Any) -> Map:

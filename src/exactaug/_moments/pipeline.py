@@ -12,7 +12,8 @@ from torch import nn
 from .._errors import InvalidArgumentError
 from .._stages.base import Stage
 from .._stages.batch import Frame
-from .._stages.containers import Branching, Compose
+from .._stages.branching import Branching
+from .._stages.containers import Compose
 from .._stages.custom import Custom, as_stage
 from .._stages.mix_law import MixLaw
 from .._stages.mixing import Mixing

@@ -1,4 +1,4 @@
-"""The moments of one random augmented sample from a data set, which is read once where it can be."""
+"""The moments of one random augmented sample from a data set, read once where it can be."""
 
 import math
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from .estimates import DenseEstimate, Estimate, ViewsEstimate
 from .noise_tail import split_noise
 from .ordered import ordered_starts
 from .partners import ORDERED_PAIRINGS, Partner, State, random_shares
-from .pipeline import chain_start, dense_bytes, frame_after, mix_laws
+from .pipeline import chain_start, dense_bytes, mix_laws
 from .reading import Reading
 from .refine import Accuracy, Refined, change, exactly, refine
 from .summary import Summary, mixture
@@ -63,7 +63,6 @@ class DensePool:
         cut = len(stages) if features else chain_start(stages)
         cut = len(stages) if cut and self.is_ordered else cut
         self.head, self.tail = Views(stages[:cut], frame, feeds_linear=not features), stages[cut:]
-        self.shape = frame_after(stages, frame).shape
         if self.is_ordered and not reading.can_repeat:
             raise InvalidArgumentError(
                 'The pairings "roll" and "flip" depend on the order in a batch, and this data is '
@@ -94,10 +93,8 @@ class DensePool:
         )
 
     def refined(self) -> Refined:
-        size = math.prod(self.shape)
-
         def make(level: int) -> Estimate:
-            return DenseEstimate(lambda: self.summary(level), size)
+            return self._estimate(self.summary(level))
 
         if self._chain(1).is_exact and not self._refines_head:
             found = exactly(make(1), 1)
@@ -107,8 +104,11 @@ class DensePool:
             return found
         # The data passed only once, so half as many views were tallied beside the others.
         half = self._carried(self._starts[min(self._starts)], self._chain(found.level), None)
-        error = change(DenseEstimate(lambda: half, size).sketch, found.estimate)
+        error = change(self._estimate(half).sketch, found.estimate)
         return found._replace(error=max(found.error, error))
+
+    def _estimate(self, summary: Summary) -> Estimate:
+        return DenseEstimate(lambda: summary, summary.mean.shape[1] - self.reading.reader.width)
 
     def summary(self, level: int, without: int | None = None, chain_level: int = 0) -> Summary:
         """The moments at a level, of all the data or without one fold."""

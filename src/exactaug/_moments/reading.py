@@ -74,8 +74,8 @@ class Reading:
         for number, block in enumerate(self.data.blocks(rows)):
             if mixes and number == 1 and not self._is_shuffled:
                 warnings.warn(
-                    f"Here mixing is sampled, and in a stream takes its partners from within {rows} "
-                    "consecutive samples. Shuffle the stream, or pass one tensor.",
+                    f"Here mixing is sampled, and in a stream takes its partners from within "
+                    f"{rows} consecutive samples. Shuffle the stream, or pass one tensor.",
                     stacklevel=2,
                 )
             count, device = len(block.images), block.images.device

@@ -54,7 +54,7 @@ class Resampling(Step):
         self.outputs = math.prod(stage._shape(shape)[1:])
         if isinstance(stage, Filter):
             rows, columns = stage._axis_taps(self._draws(0, 1), shape)
-            self.taps_per_pixel = rows.index.shape[2] * columns.index.shape[2]
+            self.taps_per_pixel = rows.source.shape[2] * columns.source.shape[2]
         else:
             self.taps_per_pixel = 4
 
@@ -73,7 +73,7 @@ class Resampling(Step):
         matrix = self.weights.new_zeros(self.pixels + 1, self.outputs)
         output = torch.arange(self.outputs, device=matrix.device)[:, None]
         for taps, weights in self.weighted_taps():
-            places = ((taps.index + 1) * self.outputs + output).flatten()
+            places = ((taps.source + 1) * self.outputs + output).flatten()
             matrix.view(-1).index_add_(0, places, (taps.weight * weights[:, None, None]).flatten())
         return matrix[1:]
 
@@ -100,7 +100,7 @@ class Resampling(Step):
     def _add_by_axis(self, total: Tensor, before: Tensor, node: int) -> Tensor:
         assert isinstance(self.stage, Filter)
         rows, columns = self.stage._axis_taps(self._draws(node, node + 1), self.shape)
-        height, width, weight = rows.index.shape[1], self.shape[2], self.weights[node : node + 1]
+        height, width, weight = rows.source.shape[1], self.shape[2], self.weights[node : node + 1]
         down = separable_taps(rows, _identity_taps(width, weight), width)
         across = separable_taps(_identity_taps(height, weight), columns, width)
         half = before.new_zeros(len(before), *[self.shape[0], height * width] * 2)

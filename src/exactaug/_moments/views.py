@@ -47,7 +47,7 @@ class Tile(NamedTuple):
 
 
 Maker = Callable[[], Tile]
-"""Makes the same tile each time, so that a backward pass can make it again instead of keeping it."""
+"""Makes the same tile each time, so that a backward pass need not keep it."""
 
 
 class Views:
@@ -90,7 +90,7 @@ class Views:
     def sobol(
         self, images: Tensor, labels: Any, count: int, rows: int, seed: int, shift: bool = True
     ) -> Iterator[Maker]:
-        """With `shift`, each image gets its own uniform copy of the points: an unbiased estimate."""
+        """With `shift`, each image gets its own uniform copy of the points, which is unbiased."""
         points = sobol_points(count, self._columns, seed=count)
         source = Source(len(images) if shift else 1, torch.device("cpu"), private_generator(seed))
         shifts = digital_shifts(source, self._columns).expand(len(images), -1)[:, None]

@@ -36,7 +36,7 @@ NO_POLICY = Policy(NO_AUGMENTATION, Compose([]))
 class Score(NamedTuple):
     """An accuracy and its gain over no augmentation, each with the half-width of a 95% interval."""
 
-    count: int
+    images: int
     accuracy: float
     margin: float
     gain: float
@@ -86,8 +86,9 @@ class Trial:
 def check_fits_on_pixels(shape: Shape) -> None:
     if math.prod(shape) > MOST_FITTED_VALUES:
         raise TooLargeError(
-            f"Images of {'×'.join(map(str, shape))} have more than the {MOST_FITTED_VALUES:,} values "
-            "that a fit on pixels takes. Pass --size 32, or --backbone timm/resnet18.a1_in1k."
+            f"Images of {'×'.join(map(str, shape))} have more than the {MOST_FITTED_VALUES:,} "
+            "values that a fit on pixels takes. Pass --size 32, or "
+            "--backbone timm/resnet18.a1_in1k."
         )
 
 
@@ -120,7 +121,7 @@ def compare(
             hits = [_held_out_hits(fit, model.ridge, dataset, steps)]
             if dataset.test is not None:
                 tested = steps.reading(dataset.test)
-                hits.append(torch.cat([model.predict(x).argmax(1) == y for x, y, _ in tested]))
+                hits.append(torch.cat([_hits(model.predict(x).argmax(1), y) for x, y, _ in tested]))
         baseline = baseline or hits
         scores = [Score.of(*pair) for pair in zip(hits, baseline, strict=True)]
         trials.append(Trial(policy, model, fit.error, scores[0], scores[1] if scores[1:] else None))
@@ -128,8 +129,13 @@ def compare(
 
 
 def best(trials: list[Trial]) -> Trial:
-    """By cross-validated accuracy, which the test images have no part in. A tie goes to the earlier."""
+    """By cross-validated accuracy, so never by the test images. A tie goes to the earlier."""
     return max(trials, key=lambda trial: trial.cross_validated.accuracy)
+
+
+def _hits(predicted: Tensor, labels: Tensor | None) -> Tensor:
+    assert labels is not None
+    return predicted == labels
 
 
 def _held_out_hits(fit: Fit, ridge: float, dataset: Dataset, steps: Steps) -> Tensor:
@@ -144,6 +150,6 @@ def _held_out_hits(fit: Fit, ridge: float, dataset: Dataset, steps: Steps) -> Te
         predicted = torch.empty_like(folds)
         for fold, (weight, bias) in solutions.items():
             predicted[folds == fold] = (inputs[folds == fold] @ weight.T + bias).argmax(1)
-        hits.append(predicted == labels)
+        hits.append(_hits(predicted, labels))
         start += len(seen)
     return torch.cat(hits)

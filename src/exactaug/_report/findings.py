@@ -55,9 +55,9 @@ def _verdict(trial: Trial, study: Study) -> Finding:
     images = "test images" if trial.test else "held-out training images"
     return Finding(
         f"{trial.policy.text} {verb} {model}.",
-        f"It gets {percent(score)} of {score.count:,} {images} right, against {percent(plain)} with "
-        f"no augmentation: {points(score)} points on the same images. Each ± is a 95% interval. "
-        "A network trained on them may respond otherwise.",
+        f"It gets {percent(score)} of {score.images:,} {images} right, against {percent(plain)} "
+        f"with no augmentation: {points(score)} points on the same images. Each ± is a 95% "
+        "interval. A network trained on them may respond otherwise.",
     )
 
 
@@ -67,8 +67,8 @@ def _winner(trials: list[Trial]) -> Finding:
     close = score.accuracy - runner_up.cross_validated.accuracy <= score.margin
     return Finding(
         f"The best of these is {winner.policy.text}{', but it is close' if close else ''}.",
-        f"Its cross-validated accuracy is {percent(score)}; next comes {runner_up.policy.text} with "
-        f"{percent(runner_up.cross_validated)}. The test images had no part in this choice.",
+        f"Its cross-validated accuracy is {percent(score)}; next comes {runner_up.policy.text} "
+        f"with {percent(runner_up.cross_validated)}. The test images had no part in this choice.",
     )
 
 
@@ -83,7 +83,8 @@ def _draws(chapter: Chapter) -> Finding:
     portrait = chapter.portrait
     middle, spread = _typical(portrait.draws_needed)
     return Finding(
-        f"Knowing an image's mean under {chapter.policy.text} to 1% takes about {middle} random draws.",
+        f"Knowing an image's mean under {chapter.policy.text} to 1% takes about {middle} "
+        "random draws.",
         f"{spread} The moments on this page need no such average: they are "
         f"{accuracy_of_moments(portrait.exact, portrait.error)}.",
     )
@@ -94,6 +95,7 @@ def _model(chapter: Chapter) -> Finding:
     assert response is not None
     middle, spread = _typical(response.draws_needed)
     return Finding(
-        f"Knowing the loss of {response.name} under {chapter.policy.text} to 1% takes about {middle} draws an image.",
+        f"Knowing the loss of {response.name} under {chapter.policy.text} to 1% takes about "
+        f"{middle} draws an image.",
         f"{spread} Each count is an estimate from {response.views} views.",
     )

@@ -168,9 +168,9 @@ def _sensitive_panel(portrait: Portrait, response: Response) -> Panel:
     return Panel(
         "The most sensitive images",
         f"Of {len(portrait.images)} images, these make the loss of {response.name} vary most: the "
-        f"{loss} against {'the' if response.against_labels else 'its'} {against}, as mean ± standard "
-        "deviation. Below each is its saliency, its alignment (0 is stable, 1 the least stable "
-        "direction), and the draws that would give its mean loss to 1%.",
+        f"{loss} against {'the' if response.against_labels else 'its'} {against}, as mean ± "
+        "standard deviation. Below each is its saliency, its alignment (0 is stable, 1 the least "
+        "stable direction), and the draws that would give its mean loss to 1%.",
         [
             [
                 _original(

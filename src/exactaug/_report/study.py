@@ -92,7 +92,7 @@ def run_study(
         chapters.append(
             Chapter(policy, portrait, trials[position + 1] if trials else None, response)
         )
-    return Study(dataset, features and features.name, trials, chapters)
+    return Study(dataset, features.name if features else None, trials, chapters)
 
 
 def _obstacle_to_fitting(dataset: Dataset, features: Features | None) -> str | None:

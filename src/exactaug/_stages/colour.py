@@ -25,7 +25,8 @@ def _in_rgb(in_yiq: list[list[int]]) -> tuple[float, ...]:
     return tuple((np.linalg.inv(_TO_YIQ) @ np.array(in_yiq) @ _TO_YIQ).flatten().tolist())
 
 
-# A turn by θ is I + (cos θ − 1)·_CHROMA + sin θ·_QUARTER_TURN. Red to yellow is clockwise in (I, Q).
+# A turn by θ is I + (cos θ − 1)·_CHROMA + sin θ·_QUARTER_TURN.
+# Red to yellow is clockwise in (I, Q).
 _CHROMA = _in_rgb([[0, 0, 0], [0, 1, 0], [0, 0, 1]])
 _QUARTER_TURN = _in_rgb([[0, 0, 0], [0, 0, 1], [0, -1, 0]])
 

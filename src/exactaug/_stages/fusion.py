@@ -71,12 +71,12 @@ class Run:
         return True
 
     def add_mix(
-        self, partners: Tensor, lambdas: Tensor, boxes: Tensor | None, labels: object
+        self, partners: Tensor, lambdas: Tensor | None, boxes: Tensor | None, labels: object
     ) -> None:
-        """For a run that has a recipe already, and boxes of two axes. It ends the run."""
+        """Blends by `lambdas`, and pastes `boxes` of two axes. It ends the run."""
         self.recipe = self._so_far._replace(partners=partners, lambdas=lambdas, pasted=boxes)
         self.batch, self.is_open = self.batch._replace(labels=labels), False
-        self._only_moves &= boxes is not None
+        self._only_moves &= lambdas is None
 
     def finish(self, last_dtype: torch.dtype | None) -> Batch:
         batch = self.batch._replace(last_dtype=last_dtype)
@@ -97,7 +97,7 @@ class Run:
 
 
 def _mapped(matrix: Tensor | None, offset: Tensor | None, colours: Tensor) -> Tensor:
-    """A colour map, diagonal (B, C) or full (B, C, C), applied to one colour (B, C) for each sample."""
+    """Each sample's colour map, diagonal (B, C) or full (B, C, C), applied to a colour (B, C)."""
     if matrix is not None:
         colours = matrix * colours if matrix.ndim == 2 else (matrix * colours[:, None]).sum(2)
     return colours if offset is None else colours + offset

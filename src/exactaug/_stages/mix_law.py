@@ -101,20 +101,8 @@ class MixLaw:
             check_labels(name, head, batch.images.shape[0], num_classes)
             if drawn is None:
                 return dense_labels(name, head, num_classes, ignore_index=self.ignore_index)
-            partners, lambdas = drawn.partners.to(head.device), drawn.lambdas.to(head.device)
-            if num_classes is not None and are_indices(head):
-                options = (int(num_classes), self.label_smoothing, self.ignore_index)
-                if (dense := _kernels.mixed_one_hot(head, partners, lambdas, *options)) is not None:
-                    return dense
-            return dense_labels(
-                name,
-                head,
-                num_classes,
-                ignore_index=self.ignore_index,
-                smoothing=self.label_smoothing,
-                partners=partners,
-                lambdas=lambdas,
-            )
+            options = (self.label_smoothing, self.ignore_index)
+            return mixed_labels(name, head, num_classes, drawn, *options)
 
         return map_heads(densify, batch.labels, self.num_classes)
 
@@ -128,6 +116,30 @@ class MixLaw:
         else:
             values = _kernels.blend(values, partners, lambdas, working_dtype(values.dtype))
         return Companion(values, is_mask)
+
+
+def mixed_labels(
+    name: str,
+    labels: Tensor,
+    num_classes: int | None,
+    drawn: MixDraw,
+    smoothing: float = 0.0,
+    ignore_index: int = IGNORE_INDEX,
+) -> Tensor:
+    partners, lambdas = drawn.partners.to(labels.device), drawn.lambdas.to(labels.device)
+    if num_classes is not None and are_indices(labels):
+        options = (int(num_classes), smoothing, ignore_index)
+        if (dense := _kernels.mixed_one_hot(labels, partners, lambdas, *options)) is not None:
+            return dense
+    return dense_labels(
+        name,
+        labels,
+        num_classes,
+        ignore_index=ignore_index,
+        smoothing=smoothing,
+        partners=partners,
+        lambdas=lambdas,
+    )
 
 
 def ordered_partners(pairing: str, count: int, device: torch.device) -> Tensor:

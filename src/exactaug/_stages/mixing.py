@@ -136,11 +136,16 @@ class Mixing(Stage):
     def _draw(self, source: Source, frame: Frame) -> MixDraw:
         return self._law.draw(source, frame.shape)
 
+    def _is_fusible(self) -> bool:
+        return self._law.spatial_dims in (None, 2)
+
     def _join(self, run: Run, drawn: MixDraw) -> bool:
         # By itself, mixing has simpler kernels.
-        if run.recipe is None or self._law.spatial_dims not in (None, 2):
+        if run.recipe is None or not self._is_fusible():
             return False
-        run.add_mix(*drawn, self._law.labels(run.batch, drawn))
+        partners, lambdas, boxes = drawn
+        labels = self._law.labels(run.batch, drawn)
+        run.add_mix(partners, lambdas if boxes is None else None, boxes, labels)
         return True
 
     def _transform(self, batch: Batch, drawn: MixDraw) -> Batch:

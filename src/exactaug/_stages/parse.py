@@ -13,8 +13,9 @@ from .._errors import InvalidArgumentError, TooLargeError
 from .._laws import Choice, LogUniform, Normal, Uniform
 from .._pixels import IMAGE_DTYPES
 from .base import Stage
+from .branching import Maybe, OneOf
 from .colour import Brightness, Contrast, Grayscale, Hue, Normalize, Saturation
-from .containers import Compose, Maybe, OneOf
+from .containers import Compose
 from .erase import Erase, PixelDropout
 from .filters import GaussianBlur, ResizedCrop
 from .mixing import CutMix, MixUp

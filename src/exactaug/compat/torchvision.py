@@ -1,0 +1,157 @@
+"""torchvision's `v2.MixUp` and `v2.CutMix`, on exactaug's kernels.
+
+As in torchvision, one draw serves the batch, a sample's partner is the one before it, and eval mode
+mixes too.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from .. import _kernels
+from .._arguments import positive
+from .._errors import InvalidArgumentError, InvalidImageSizeError, require
+from .._labels import check_labels, check_num_classes
+from .._laws import symmetric_beta
+from .._pixels import check_images, working_dtype
+from .._stages.mix_law import MixDraw, mixed_labels, ordered_partners
+
+__all__ = ["CutMix", "MixUp"]
+
+_tv_tensors: Any = require("torchvision.tv_tensors", "backbones")
+_v2: Any = require("torchvision.transforms.v2", "backbones")
+_Box = list[list[int]]
+
+
+class _Mixing(_v2.Transform):
+    def __init__(
+        self,
+        *,
+        alpha: float = 1.0,
+        num_classes: int | None = None,
+        labels_getter: str | Callable[[Any], Tensor] = "default",
+    ) -> None:
+        super().__init__()
+        check_num_classes(num_classes)
+        if not callable(labels_getter) and labels_getter != "default":
+            raise InvalidArgumentError(
+                f'labels_getter is {labels_getter!r}. Pass "default" or a function of the input.'
+            )
+        self.alpha, self.num_classes = float(positive("alpha", alpha)), num_classes
+        self._labels_getter = labels_getter if callable(labels_getter) else _default_labels
+
+    def forward(self, *inputs: Any) -> Any:
+        sample = inputs if len(inputs) > 1 else inputs[0]
+        labels, (leaves, structure) = self._labels_getter(sample), tree_flatten(sample)
+        if not isinstance(labels, Tensor):
+            raise InvalidArgumentError(
+                f"The labels are of type {type(labels).__name__}. Pass them as a tensor, second or "
+                'under the key "labels", or pass a labels_getter.'
+            )
+        places = self._places_of_images(leaves, labels)
+        first = leaves[places[0]]
+        check_labels("labels", labels, len(first), self.num_classes)
+        if labels.ndim == 1 and labels.is_floating_point():
+            raise InvalidArgumentError("labels holds floats. Pass integer class indices or (B, K).")
+        unit = torch.rand(1, 2, dtype=torch.float64, device="cpu")
+        own, box = self._settle(float(symmetric_beta(self.alpha, unit)), *first.shape[-2:])
+
+        drawn = _for_batch(labels, own, None)
+        dense = mixed_labels("labels", labels, self.num_classes, drawn)
+        for place in places:
+            leaves[place] = _mixed(leaves[place], own, box)
+        return tree_unflatten([dense if leaf is labels else leaf for leaf in leaves], structure)
+
+    def _settle(self, own: float, height: int, width: int) -> tuple[float, _Box | None]:
+        """From a draw of Beta to the labels' weight, and the box if there is one."""
+        return own, None
+
+    def _places_of_images(self, leaves: list[Any], labels: Tensor) -> list[int]:
+        """Every `Image` and `Video`, or failing those the first plain tensor."""
+        name, marked = type(self).__name__, (_tv_tensors.Image, _tv_tensors.Video)
+        for leaf in leaves:
+            if isinstance(leaf, (_tv_tensors.TVTensor, Image.Image)) and not isinstance(
+                leaf, marked
+            ):
+                raise InvalidArgumentError(
+                    f"{name} cannot mix a {type(leaf).__name__}. Pass tensors of images or videos; "
+                    f"for masks, use exactaug.{name} with masks=."
+                )
+        plain = [at for at, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
+        places = [at for at in plain if isinstance(leaves[at], marked)]
+        places = places or [at for at in plain if leaves[at] is not labels][:1]
+        if not places:
+            raise InvalidArgumentError(f"{name} found no images in its input. Pass a tensor.")
+        first = leaves[places[0]]
+        for images in (leaves[place] for place in places):
+            rank = 5 if isinstance(images, _tv_tensors.Video) else 4
+            if images.ndim != rank or _extent(images) != _extent(first):
+                raise InvalidImageSizeError(
+                    f"{name} got a batch of shape {tuple(images.shape)}. Pass images (B, C, H, W) "
+                    "or a Video (B, T, C, H, W), all with the same B, H and W."
+                )
+            check_images(images)
+        return places
+
+
+class MixUp(_Mixing):
+    """Blend each sample and its label with the one before it, by one λ ~ Beta(α, α).
+
+    The input is any nest of tuples, lists and dicts. By default the labels are its second item, or
+    lie under a key that contains "label"; otherwise `labels_getter(input)` returns them.
+
+    >>> batch = MixUp(num_classes=10)({"image": torch.rand(8, 3, 32, 32), "label": torch.arange(8)})
+    >>> batch["label"].shape
+    torch.Size([8, 10])
+    """
+
+
+class CutMix(_Mixing):
+    """Paste one box into each sample from the one before it. The input is as for `MixUp`."""
+
+    def _settle(self, own: float, height: int, width: int) -> tuple[float, _Box]:
+        box, area = [], 1
+        for length in (height, width):
+            centre = int(torch.randint(length, (), device="cpu"))
+            reach = int(math.sqrt(1 - own) * length / 2)
+            box.append([max(centre - reach, 0), min(centre + reach, length)])
+            area *= box[-1][1] - box[-1][0]
+        return 1 - area / (height * width), box
+
+
+def _default_labels(sample: Any) -> Any:
+    if isinstance(sample, (tuple, list)) and len(sample) > 1:
+        sample = sample[1]
+    elif isinstance(sample, Tensor):
+        return None
+    if not isinstance(sample, Mapping):
+        return sample
+    keys = [key for key in sample if "label" in str(key).lower()]
+    keys.sort(key=lambda key: str(key).lower() != "labels")
+    return sample[keys[0]] if keys else None
+
+
+def _extent(images: Tensor) -> tuple[int, ...]:
+    return (*images.shape[:1], *images.shape[-2:])
+
+
+def _for_batch(like: Tensor, own: float, box: _Box | None) -> MixDraw:
+    count, device = len(like), like.device
+    return MixDraw(
+        ordered_partners("roll", count, device),
+        torch.full((count,), own, dtype=working_dtype(like.dtype), device=device),
+        None if box is None else torch.tensor(box, device=device).expand(count, 2, 2),
+    )
+
+
+def _mixed(images: Tensor, own: float, box: _Box | None) -> Tensor:
+    is_marked = isinstance(images, _tv_tensors.TVTensor)
+    plain = images.as_subclass(Tensor) if is_marked else images
+    partners, lambdas, boxes = _for_batch(plain, own, box)
+    result = _kernels.mix(plain, partners, lambdas if boxes is None else None, boxes)
+    return _tv_tensors.wrap(result, like=images) if is_marked else result
