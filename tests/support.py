@@ -1,12 +1,20 @@
 """Comparisons and data that several test files share."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import settings
+from scipy import stats
+from sklearn.datasets import load_digits
 
 ROOT = Path(__file__).resolve().parents[1]
+RESNET = "timm/resnet18.a1_in1k"
+quick = settings(deadline=None, derandomize=True, database=None)
 DATA = ROOT.parent / "shared" / "data"
 
 
@@ -45,6 +53,40 @@ def assert_samples_match(samples, mean, covariance, slack=0.0):
     ):
         standard_error = values.std(0) / len(values) ** 0.5
         assert ((values.mean(0) - expected).abs() <= 5.5 * standard_error + extra).all()
+
+
+def run_python(*arguments, **environment):
+    """The output of a fresh interpreter, which must succeed."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+        timeout=400,
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+def assert_same_law(ours, theirs):
+    """Each column of two sets of draws passes a Kolmogorov-Smirnov test, at about 4 sigma."""
+    ours, theirs = (np.asarray(each, float).reshape(len(each), -1) for each in (ours, theirs))
+    assert stats.ks_2samp(ours.round(4), theirs.round(4), method="asymp").pvalue.min() > 1e-4
+
+
+def box_of(inside):
+    """Top, bottom, left and right (B, 4) of the box in each mask (B, H, W); zeros for none."""
+    ends = []
+    for along in (inside.any(2), inside.any(1)):
+        start = along.int().argmax(1)
+        ends += [start, start + along.sum(1)]
+    return torch.stack(ends, 1)
+
+
+def digits(count=None):
+    """scikit-learn's digits, as float64 (N, 1, 8, 8) and class indices."""
+    data = load_digits()
+    return torch.tensor(data.images[:count, None] / 16), torch.tensor(data.target[:count])
 
 
 def joint(pooled):

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import assert_samples_match, random_images, relative_error
+from support import assert_samples_match, quick, random_images, relative_error
 
 import exactaug as ea
 
@@ -66,9 +66,6 @@ def batch_by_batch(aug, images):
     return torch.stack([aug(images)[0] for _ in range(1500)])
 
 
-quick = settings(deadline=None, derandomize=True, database=None)
-
-
 @settings(quick, max_examples=40)
 @given(pipelines(EXACT, st.just(True)))
 def test_pipelines_of_exact_stages_are_exact(text):
@@ -89,8 +86,14 @@ def test_any_pipeline_reaches_rtol_or_warns(text):
 
 @pytest.mark.parametrize(
     "text",
-    ["Rotate(40)", "Zoom(0.3, 0.3)", "Rotate(20, interpolation='nearest')", "ResizedCrop(8)"]
-    + ["Affine(15, translate_px=2, scale=0.1)", "Erase(), Rotate(Normal(0, 10)), Zoom(0.2)"],
+    [
+        "Rotate(40)",
+        "Zoom(0.3, 0.3)",
+        "Rotate(20, interpolation='nearest')",
+        "ResizedCrop(8)",
+        "Affine(15, translate_px=2, scale=0.1)",
+        "Erase(), Rotate(Normal(0, 10)), Zoom(0.2)",
+    ],
 )
 @pytest.mark.parametrize("function", [ea.moments, ea.pooled_moments])
 @pytest.mark.filterwarnings("ignore::exactaug.AccuracyWarning")

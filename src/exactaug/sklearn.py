@@ -1,0 +1,171 @@
+"""scikit-learn's ridge estimators, fitted on infinitely many augmented samples.
+
+No copies are made, so none can leak across the folds of a cross-validation.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.preprocessing import LabelBinarizer
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from ._arguments import integer, number, plain
+from ._errors import DEFAULT_MAX_BYTES, DimensionMismatchError
+from ._learning.fit import fit_linear
+from ._learning.linear_model import at_rest
+from ._moments.data import as_images, rows_for
+
+__all__ = ["AugmentedRidge", "AugmentedRidgeClassifier"]
+
+
+class _AugmentedLinear(BaseEstimator):
+    def __init__(
+        self,
+        augmentation: Any = None,
+        *,
+        shape: Sequence[int] | None = None,
+        alpha: float | str = 1.0,
+        fit_intercept: bool = True,
+        max_bytes: int = DEFAULT_MAX_BYTES,
+    ) -> None:
+        self.augmentation = augmentation
+        self.shape = shape
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.max_bytes = max_bytes
+
+    def _solve(
+        self, X: np.ndarray, targets: np.ndarray, sample_weight: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        self._shape = self._sample_shape(X.shape[1])
+        model = fit_linear(
+            self.augmentation,
+            as_images(X.reshape(-1, *self._shape)),
+            np.asarray(targets, dtype=np.float64),
+            ridge="auto" if self.alpha == "auto" else number("alpha", self.alpha, 0),
+            sample_weight=_weights(sample_weight, len(X)),
+            fit_intercept=self.fit_intercept,
+            max_bytes=self.max_bytes,
+        )
+        self._pipeline, self.alpha_ = model.aug, model.ridge
+        return model.weight.numpy(), model.bias.numpy()
+
+    def _sample_shape(self, features: int) -> tuple[int, ...]:
+        given = (features,) if self.shape is None else plain(self.shape)
+        sides = [integer("A side of shape", side, 1) for side in np.atleast_1d(given)]
+        if len(sides) > 3 or math.prod(sides) != features:
+            raise DimensionMismatchError(
+                f"shape is {self.shape!r} but X has {features} features. "
+                "Pass one sample's (C, H, W)."
+            )
+        return (*[1] * (3 - len(sides)), *sides)
+
+    @torch.no_grad()
+    def _scores(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "coef_")
+        X = validate_data(self, X, dtype=np.float64, reset=False)
+        images = as_images(X.reshape(-1, *self._shape))
+        seen = (at_rest(self._pipeline, part) for part in images.split(rows_for(images)))
+        scores = [part.flatten(1).numpy() @ self.coef_.T for part in seen]
+        return np.concatenate(scores) + self.intercept_
+
+
+class AugmentedRidge(MultiOutputMixin, RegressorMixin, _AugmentedLinear):
+    """`Ridge` on the expected squared error under `augmentation`: a stage, its text, or None.
+
+    X is (N, D), and its values are taken as they are, bytes too. `shape` is one sample's
+    (C, H, W), by default a signal (1, 1, D). `alpha` may be "auto", to cross-validate it.
+    `predict` applies the pipeline in eval mode first.
+
+    Attributes:
+        coef_: (D,), or (K, D) for K targets.
+        intercept_: A number, or (K,).
+        alpha_: The penalty that was used.
+
+    >>> X = torch.rand(50, 20).numpy()
+    >>> AugmentedRidge("Translate(1), Baseline(0.1)").fit(X, X.sum(1)).coef_.shape
+    (20,)
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
+        weight, bias = self._solve(X, y, sample_weight)
+        self.coef_ = weight[0] if len(weight) == 1 else weight
+        self.intercept_ = bias[0] if y.ndim == 1 else bias
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._scores(X)
+
+
+class AugmentedRidgeClassifier(ClassifierMixin, _AugmentedLinear):
+    """`RidgeClassifier` under `augmentation`: `AugmentedRidge` on targets of −1 and +1.
+
+    `class_weight` is None, "balanced" or a dict. The other arguments are `AugmentedRidge`'s.
+
+    Attributes:
+        classes_: The labels.
+        coef_: (K, D), or (D,) for two classes.
+        intercept_: (K,), or (1,).
+        alpha_: The penalty that was used.
+    """
+
+    def __init__(
+        self,
+        augmentation: Any = None,
+        *,
+        shape: Sequence[int] | None = None,
+        alpha: float | str = 1.0,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        max_bytes: int = DEFAULT_MAX_BYTES,
+    ) -> None:
+        super().__init__(
+            augmentation, shape=shape, alpha=alpha, fit_intercept=fit_intercept, max_bytes=max_bytes
+        )
+        self.class_weight = class_weight
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y = validate_data(self, X, y, dtype=np.float64, multi_output=True)
+        check_classification_targets(y)
+        self._binarizer = LabelBinarizer(neg_label=-1).fit(y)
+        if not self._binarizer.y_type_.startswith("multilabel"):
+            y = column_or_1d(y, warn=True)
+        self.classes_, signs = self._binarizer.classes_, self._binarizer.transform(y)
+        if self.class_weight is not None:
+            own = _weights(sample_weight, len(X))
+            sample_weight = compute_sample_weight(self.class_weight, y) * (
+                1 if own is None else own
+            )
+        if signs.shape[1] > 1:
+            self.coef_, self.intercept_ = self._solve(X, signs, sample_weight)
+            return self
+        # A column for each of the two classes, as a mixing stage's num_classes counts them.
+        weight, bias = self._solve(X, np.hstack([-signs, signs]), sample_weight)
+        self.coef_, self.intercept_ = (weight[1] - weight[0]) / 2, (bias[1:] - bias[:1]) / 2
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        return self._scores(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        scores = self._scores(X)
+        return self._binarizer.inverse_transform(scores, threshold=0)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+def _weights(sample_weight: Any, count: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = np.asarray(sample_weight, dtype=np.float64)
+    return np.full(count, weights) if weights.ndim == 0 else weights

@@ -1,0 +1,52 @@
+"""Compiles each Triton launch for an H100 instead of running it, and prints the kernel's name."""
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.runtime.jit import mangle_type
+
+import exactaug as ea
+from exactaug import _kernels
+from exactaug._kernels import triton_fused, triton_mixing
+
+
+def compile_only(kernel, programs, like, *arguments, **constants):
+    values = dict(zip(kernel.arg_names, arguments, strict=False)) | constants
+    # As a launch does, this takes None and the integer 1 for constants.
+    fixed = {
+        parameter.name: value
+        for parameter, value in ((each, values[each.name]) for each in kernel.params)
+        if parameter.is_constexpr or value is None or (type(value) is int and value == 1)
+    }
+    signature = {
+        name: "constexpr" if name in fixed else mangle_type(values[name])
+        for name in kernel.arg_names
+    }
+    triton.compile(
+        ASTSource(kernel, signature, fixed),
+        GPUTarget("cuda", 90, 32),
+        {"debug": bool(kernel.debug)},
+    )
+    print(kernel.__name__)
+
+
+if __name__ == "__main__":
+    triton_fused.launch = triton_mixing.launch = compile_only
+    _kernels.choose = lambda *tensors, **options: "triton"
+    for text, dtype, shape in [
+        ("MixUp(num_classes=4)", torch.uint8, (4, 3, 8, 8)),
+        ("CutMix(num_classes=4)", torch.bfloat16, (1, 3, 8, 8)),
+        ("Affine(15), Normalize(0.5, 0.2), CutMix(num_classes=4)", torch.uint8, (4, 3, 8, 8)),
+        (
+            "Crop(6, 1, padding_mode='mirror'), Hue(0.1), Erase(), "
+            "OneOf([MixUp(num_classes=4), CutMix(num_classes=4)])",
+            torch.bfloat16,
+            (4, 3, 8, 8),
+        ),
+        ("Translate(3, padding_mode='wrap')", torch.float16, (1, 1, 1, 5000)),
+        ("Brightness(0.2), MixUp(num_classes=4)", torch.uint8, (1, 5, 1, 1)),
+    ]:
+        images = torch.zeros(shape, dtype=dtype)
+        for layout in (torch.contiguous_format, torch.channels_last):
+            ea.parse(text)(images.contiguous(memory_format=layout), torch.arange(len(images)))

@@ -1,0 +1,193 @@
+"""The command, end to end."""
+
+import csv
+import json
+import os
+import re
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import RESNET, digits, shared
+
+import exactaug as ea
+from exactaug._cli.commands import main
+
+CLASSES = ["<b>zero", "=1+1", "two é"]
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, fails=False):
+        code = main([str(argument) for argument in arguments])
+        out, error = capsys.readouterr()
+        assert bool(code) == fails, error
+        assert not fails or error.count("exactaug: ") == 1 == len(error.splitlines())
+        return error if fails else out
+
+    return call
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    root = tmp_path_factory.mktemp("digits")
+    for row, (image, label) in enumerate(zip(*digits(400), strict=True)):
+        if label < 3:
+            place = root / ("train" if row < 250 else "test") / CLASSES[label]
+            place.mkdir(parents=True, exist_ok=True)
+            Image.fromarray((image[0] * 255).byte().numpy()).save(place / f"{row:03}.png")
+    return root
+
+
+def table(path):
+    with open(path, encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_fit_picks_the_best_policy_and_predict_agrees_with_it(run, folder, tmp_path):
+    policies = ("--augment", "Translate(0.5)", "--augment", "Rotate90(), Translate(5)")
+    printed = run("fit", folder, *policies, "--out", "model.safetensors", "--json", "fit.json")
+    figures = json.loads((tmp_path / "fit.json").read_text(encoding="utf-8"))
+    assert (figures["train_count"], figures["classes"]) == (len([*folder.glob("train/*/*")]), CLASSES)
+    assert len(figures["policies"]) == 3
+    assert figures["cv_accuracy"] == max(each["cv_accuracy"] for each in figures["policies"])
+    assert re.search(rf"\* +{re.escape(figures['augment'])}", printed)
+
+    run("predict", "model.safetensors", folder / "test")
+    rows = table("predictions.csv")
+    assert list(rows[0]) == ["file", "label", "score"]
+    assert {row["label"] for row in rows} == {"<b>zero", "'=1+1", "two é"}
+    right = np.mean([row["file"].split("/")[0] == row["label"] for row in rows])
+    assert right == pytest.approx(figures["test_accuracy"])
+    assert right > 0.9
+
+
+def test_an_untidy_folder_predicts_what_its_clean_twin_does(run, folder, tmp_path):
+    run("fit", folder, "--augment", "Rotate(10)", "--out", "model")
+    clean, untidy = folder / "test" / CLASSES[2], tmp_path / "untidy"
+    untidy.mkdir()
+    (untidy / "._001.png").write_text("litter")
+    for number, path in enumerate(sorted(clean.iterdir())):
+        mode, suffix = [("RGBA", "PNG"), ("P", "Gif"), ("CMYK", "tiff")][number % 3]
+        Image.open(path).convert(mode).save(untidy / f"{path.stem} ü.{suffix}")
+    for name, data in (("clean", clean), ("untidy.csv", untidy), ("one", min(clean.iterdir()))):
+        run("predict", "model", data, "--out", name, "--views", 4)
+    scores = [[row["score"] for row in table(name)] for name in ("clean", "untidy.csv", "one")]
+    assert scores[0] == scores[1]
+    assert scores[0][:1] == scores[2]
+
+
+def test_the_command_fits_what_the_library_does(run, tmp_path):
+    images, labels = digits(300)
+    np.savez("data.npz", x=images.numpy(), y=labels.numpy())
+    run("fit", "data.npz", "--augment", "Translate(1), CutMix()", "--out", "model")
+    model = ea.LinearModel.load("model")
+    expected = ea.fit_linear("Translate(1), CutMix()", images, labels, ridge=model.ridge)
+    assert np.allclose(model.weight, expected.weight, rtol=0, atol=1e-9)
+    run("predict", "model", "data.npz")
+    assert [int(row["label"]) for row in table("predictions.csv")] == expected(images).argmax(
+        1
+    ).tolist()
+
+
+def test_a_broken_image_stops_the_run_unless_it_is_skipped(run, folder, tmp_path):
+    shutil.copytree(folder, "data")
+    broken = tmp_path / "data" / "test" / CLASSES[0] / "cut.png"
+    broken.write_bytes(min(broken.parent.iterdir()).read_bytes()[:60])
+    (tmp_path / "model").write_text("old")
+    assert "cut.png" in run("fit", "data", "--out", "model", "--json", "fit.json", fails=True)
+    assert (tmp_path / "model").read_text() == "old"
+    assert sorted(os.listdir()) == ["data", "model"]
+    assert "cut.png" in run("fit", "data", "--out", "model", "--skip-broken")
+
+
+def test_ctrl_c_leaves_the_old_output(run, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    (tmp_path / "report.html").write_text("old")
+    monkeypatch.setattr(os, "fsync", interrupt)
+    assert main(["report", "--limit", "50"]) == 130
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["report", "missing.npz"], "missing.npz does not exist"),
+        (["report", "cut.npz"], "truncated"),
+        (["report", "nan.npz"], "NaN"),
+        (["report", "short.npz"], "20 train images but 19 labels"),
+        (["report", "--augment", "Rotat(15)"], "Did you mean Rotate"),
+        (["report", "--augment", "Rotate((9, 1))"], "reversed"),
+        (["report", "--augment", "Crop(99)"], "Crop"),
+        (["report", "--size", "0"], "--size"),
+        (["report", "--out", "nowhere/report.html"], "does not exist"),
+        (["fit", "good.npz", "--out", "good.npz"], "would replace"),
+        (["fit", "good.npz", "--size", "200", "--out", "model"], "--size 32, or --backbone"),
+        (["fit", "good.npz"], "--out"),
+        (["predict", "good.npz", "good.npz"], "not a saved model"),
+    ],
+)
+def test_bad_input_gets_one_line(run, tmp_path, arguments, message):
+    images, labels = (part.numpy() for part in digits(20))
+    np.savez("good.npz", x=images, y=labels)
+    np.savez("nan.npz", x=images * np.nan, y=labels)
+    np.savez("short.npz", x=images, y=labels[1:])
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "good.npz").read_bytes()[:999])
+    assert message in run(*arguments, fails=True)
+
+
+def test_a_backbone_and_a_network_on_photographs(run, tmp_path, resnet_folder):
+    common = (shared("flowers"), "--size", 64, "--augment", "HorizontalFlip()")
+    run(
+        "fit",
+        *common,
+        "--limit",
+        100,
+        "--backbone",
+        resnet_folder,
+        "--out",
+        "model",
+        "--json",
+        "fit.json",
+    )
+    assert json.loads((tmp_path / "fit.json").read_text())["cv_accuracy"] > 0.4
+    run("predict", "model", shared("exif_orientation"))
+    assert len({row["label"] for row in table("predictions.csv")}) == 1
+    run("report", *common, "--limit", 10, "--model", RESNET, "--json", "report.json")
+    figures = json.loads((tmp_path / "report.json").read_text())["policies"][0]["model"]
+    assert 0 < max(figures["alignment"]) <= 1
+
+
+def test_the_report_in_a_browser(run, folder, tmp_path):
+    run("fit", folder, "--out", "model")
+    policies = ("--augment", "Rotate(15), CutMix(alpha=1)", "--augment", "Translate(1)")
+    printed = run("report", folder, *policies, "--model", "model", "--json", "report.json")
+    figures = json.loads((tmp_path / "report.json").read_text(encoding="utf-8"))
+    moments = figures["policies"][1]["moments"]
+    predicted = moments["one_draw_error"] / np.sqrt(moments["sample_counts"])
+    assert moments["exact"]
+    assert np.allclose(moments["sampling_errors"], predicted, rtol=0.3)
+
+    chromium = shutil.which("chromium") or pytest.skip("needs chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        page, fetched = playwright.chromium.launch(executable_path=chromium).new_page(), []
+        page.on("request", lambda request: fetched.append(request.url.partition(":")[0]))
+        for width in (1280, 360):
+            page.set_viewport_size({"width": width, "height": 800})
+            page.goto((tmp_path / "report.html").as_uri())
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert set(fetched) <= {"file", "data"}
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        assert page.locator("figure").count() == page.locator("figcaption p").count() == 14
+        assert page.locator("b").count() == 0
+        text = page.inner_text("body")
+        assert "<b>zero" in text
+        assert printed.splitlines()[0] == page.locator(".finding strong").first.inner_text()
+        assert f"{figures['baseline']['test_accuracy']:.1%}" in text

@@ -1,0 +1,123 @@
+"""Folders and arrays as people have them."""
+
+import gzip
+import struct
+import unicodedata
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from support import shared
+
+import exactaug as ea
+from exactaug._data.dataset import Request
+from exactaug._data.loading import load
+
+PIXELS = np.random.default_rng(0).integers(256, size=(6, 3, 8, 10), dtype=np.uint8)
+LABELS = np.array([0, 1, 2, 0, 1, 2], np.uint8)
+
+
+def read(path, **request):
+    """The training images in their stored order, their classes' names, and the data set."""
+    dataset = load(path, Request(**request))
+    dataset.train.order.sort()
+    batches = list(dataset.train.batches())
+    names = dataset.classes and [dataset.classes[i] for rows in batches for i in rows.labels]
+    return torch.cat([rows.images for rows in batches]).numpy(), names, dataset
+
+
+def idx(array):
+    return struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"x_train": PIXELS, "y_train": LABELS},
+        {"X_Train": PIXELS.transpose(0, 2, 3, 1), "Y_Train": LABELS[:, None]},
+        {"images": PIXELS.astype(np.int64), "labels": np.eye(3)[LABELS]},
+        {"train_data": PIXELS.astype(">f4"), "train_targets": LABELS.astype(float)},
+        {"arr_0": np.asfortranarray(PIXELS), "arr_1": LABELS.astype(str)},
+    ],
+)
+def test_arrays_in_every_spelling(tmp_path, arrays):
+    np.savez(tmp_path / "data.npz", **arrays)
+    (tmp_path / "folder").mkdir()
+    for name, array in zip(("x", "y"), arrays.values(), strict=True):
+        np.save(tmp_path / "folder" / f"{name}.npy", array)
+    for path in ("data.npz", "folder", "folder/x.npy"):
+        images, names, _ = read(tmp_path / path)
+        assert (images == PIXELS).all()
+        assert names == list("012012")
+
+
+@pytest.mark.parametrize(("suffix", "pack"), [("", bytes), (".gz", gzip.compress)])
+def test_the_four_idx_files(tmp_path, suffix, pack):
+    for split, rows in (("train", slice(4)), ("t10k", slice(4, 6))):
+        (tmp_path / f"{split}-images-idx3-ubyte{suffix}").write_bytes(pack(idx(PIXELS[rows, 0])))
+        (tmp_path / f"{split}-labels-idx1-ubyte{suffix}").write_bytes(pack(idx(LABELS[rows])))
+    images, names, dataset = read(tmp_path)
+    assert (images == PIXELS[:4, :1]).all()
+    assert (names, dataset.test.labels.tolist()) == (list("0120"), [1, 2])
+
+
+def test_an_ambiguous_channel_order_is_asked_for(tmp_path):
+    np.save(tmp_path / "x.npy", PIXELS[..., :3])
+    with pytest.raises(ea.ExactAugError, match=r"ambiguous.*--channels"):
+        read(tmp_path / "x.npy")
+    assert read(tmp_path / "x.npy", channels="last")[0].shape == (6, 3, 3, 8)
+
+
+def test_pickles_and_huge_headers_are_refused(tmp_path):
+    np.savez(tmp_path / "objects.npz", x=np.array([{}, {}]))
+    with pytest.raises(ea.ExactAugError, match="never loaded"):
+        read(tmp_path / "objects.npz")
+    (tmp_path / "images-idx3-ubyte").write_bytes(struct.pack(">HBB3I", 0, 8, 3, 2**31, 999, 999))
+    with pytest.raises(ea.TooLargeError, match="limit"):
+        read(tmp_path / "images-idx3-ubyte")
+
+
+def test_every_encoding_of_a_picture_gives_its_pixels(tmp_path):
+    grey = Image.fromarray(PIXELS[0, 0])
+    grey.save(tmp_path / "a grey é.PNG")
+    grey.convert("RGB").save(tmp_path / "colour.BMP")
+    grey.convert("RGBA").save(tmp_path / "alpha.webp", lossless=True)
+    grey.convert("P").save(tmp_path / "palette.gif")
+    grey.convert("CMYK").save(tmp_path / "cmyk.tif")
+    Image.fromarray(PIXELS[0, 0].astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    for litter in (".DS_Store", "._deep.png", "Thumbs.db", "LICENSE.txt"):
+        (tmp_path / litter).write_bytes(b"litter")
+    images = read(tmp_path)[0]
+    assert images.shape == (6, 3, 8, 10)
+    assert (images == PIXELS[0, 0]).all()
+
+
+def test_splits_and_classes_of_a_folder(tmp_path):
+    rose = unicodedata.normalize("NFD", "rosé")
+    for name in (
+        f"Train/{rose}/1",
+        f"Train/{rose}/more/2",
+        "Train/tulip/3",
+        "val/Tulip/4",
+        "val/rosé/5",
+    ):
+        (tmp_path / "archive" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (5, 4)).save(tmp_path / "archive" / f"{name}.png")
+    _, names, dataset = read(tmp_path)
+    assert (names, dataset.test.labels.tolist()) == (["rosé", "rosé", "tulip"], [1, 0])
+
+
+def test_all_of_pngsuite_loads():
+    assert len(read(shared("pngsuite"), size=32)[0]) == 161
+    shallow, deep = (read(shared("pngsuite") / f"basn0g{bits}.png")[0] for bits in ("08", "16"))
+    assert len(np.unique(shallow)) == 256
+    assert len(np.unique(deep)) > 200  # scaled, where clipping would leave a few
+
+
+def test_the_eight_exif_orientations_give_one_picture():
+    images = read(shared("exif_orientation"), size=64)[0].astype(float)
+    assert len(images) == 8
+    # Each file also shows its own number.
+    assert np.median(np.abs(images - images[0]), axis=(1, 2, 3)).max() <= 1
+    assert np.median(np.abs(images[0] - images[0, ..., ::-1])) > 10

@@ -1,0 +1,89 @@
+"""The fused CPU kernels against plain torch."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from recipes import PARTS, assert_matches_torch
+from support import quick, random_images, run_python
+from torch.testing import assert_close
+
+import exactaug as ea
+
+
+@settings(quick, max_examples=400)
+@given(
+    parts=st.lists(st.sampled_from(PARTS), min_size=1, max_size=5),
+    channels=st.sampled_from([1, 3]),
+    dtype=st.sampled_from([torch.uint8, torch.float32]),
+    layout=st.sampled_from([torch.contiguous_format, torch.channels_last]),
+)
+def test_fusing_changes_nothing_but_round_off(parts, channels, dtype, layout):
+    torch.manual_seed(len(parts))
+    images = random_images(7, (channels, 9, 9), dtype).contiguous(memory_format=layout)
+    assert_matches_torch(ea.Compose(map(ea.parse, parts), torch.float32), images, "numba")
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("shape", [(2, 33, 70), (5, 1, 300), (9, 64, 1), (4, 150, 130)])
+def test_other_channel_counts_and_threads(shape, layout):
+    images = random_images(9, shape, torch.float32).contiguous(memory_format=layout)
+    for text in ("Affine(40, translate_px=9, scale=0.5), Erase(), MixUp()", "GaussianBlur(2)"):
+        assert_matches_torch(ea.parse(text), images, "numba")
+    assert_matches_torch(ea.ResizedCrop(20), images, "numba")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Affine(15, scale=0.1), Normalize(0.5, 0.2), CutMix()",
+        "Crop(8, 2), HorizontalFlip(), Hue(0.1), Erase(), Normalize(0.5, 0.2), MixUp()",
+        "HorizontalFlip(), Contrast(0.2), OneOf([MixUp(), CutMix()])",
+    ],
+)
+def test_a_recipe_is_one_pass(text):
+    images = random_images(4, (3, 8, 8), torch.uint8)
+    with ea.backend() as ran:
+        ea.parse(text)(images)
+    assert ran == ["numba"]
+
+
+def test_gradients_and_a_forced_back_end_fall_to_torch():
+    with ea.backend() as with_gradients:
+        ea.Rotate(5)(torch.rand(2, 1, 4, 4, requires_grad=True))
+    with ea.backend("torch") as forced:
+        ea.Rotate(5)(torch.rand(2, 1, 4, 4))
+    assert with_gradients == forced == ["torch"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_every_half_precision_value_is_read_and_rounded_as_torch_does(dtype):
+    every = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype).reshape(1, 1, 256, 256)
+    exactly = {"rtol": 0, "atol": 0, "equal_nan": True}
+    assert_close(
+        ea.Compose([ea.HorizontalFlip(1)], torch.float32)(every), every.float().flip(3), **exactly
+    )
+    ties = (every.float() / 2 + every.roll(1).float() / 2) * torch.tensor(
+        [1, 1 + 1e-7, 1 - 1e-7, 1.7]
+    )[:, None, None]
+    assert_close(ea.Compose([ea.HorizontalFlip(1)], dtype)(ties), ties.flip(3).to(dtype), **exactly)
+
+
+def test_batches_past_two_to_the_31_elements():
+    count = 2**31 // 2**20 + 2
+    images = torch.empty(count, 1, 1024, 1024, dtype=torch.uint8)
+    images[:] = (torch.arange(count) % 251)[:, None, None, None]
+    for text in ("CutMix(pairing='flip')", "HorizontalFlip(), MixUp(pairing='flip')"):
+        mixed, labels = ea.parse(text)(images, images[:, 0, 0, 0].float())
+        assert_close(mixed[-3:].float().mean((1, 2, 3)), labels[-3:], rtol=0, atol=0.51)
+        del mixed
+
+
+def test_kernels_work_where_no_cache_can_be_written():
+    code = (
+        "import torch, exactaug as ea, numba.core.caching as caching\n"
+        "caching.CacheImpl._locator_classes = []\n"
+        "with ea.backend() as ran: ea.MixUp()(torch.rand(4, 3))\n"
+        "print(ran)"
+    )
+    assert run_python("-c", code).strip() == "['numba']"

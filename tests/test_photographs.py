@@ -1,0 +1,54 @@
+"""Moments where no dense covariance fits."""
+
+import pytest
+import torch
+from sklearn.datasets import load_sample_image
+from support import relative_error
+from torch.testing import assert_close
+
+import exactaug as ea
+
+PHOTO = torch.tensor(load_sample_image("china.jpg")[100:324, 200:424]).permute(2, 0, 1)[None] / 255
+
+
+def test_a_flip_has_one_eigenvector():
+    found, difference = ea.moments(ea.HorizontalFlip(), PHOTO), (PHOTO - PHOTO.flip(3)) / 2
+    values, vectors = found.eigen(8)
+    assert found.exact
+    assert_close(values[0, 0], difference.double().square().sum().float())
+    assert values[0, 1:].abs().max() < 1e-5 * values[0, 0]
+    assert_close(vectors[0, 0].abs(), (difference[0] / difference.double().norm()).abs())
+    with pytest.raises(ea.TooLargeError, match="covariance_product"):
+        found.covariance_matrix()
+
+
+@pytest.mark.filterwarnings("ignore::exactaug.AccuracyWarning")
+def test_a_full_recipe_agrees_with_its_sampler():
+    aug = ea.parse(
+        "ResizedCrop(224, (0.5, 1)), HorizontalFlip(), Brightness(0.3), Saturation(0.3), "
+        "Erase(0.25), Normalize(0.45, 0.25), GaussianNoise(0.05)"
+    )
+    found, samples = ea.moments(aug, PHOTO, max_nodes=256), aug(PHOTO.expand(256, -1, -1, -1))
+    standard_error = (found.variance.sum() / 256).sqrt()
+    assert (found.mean[0] - samples.mean(0)).norm() < 2 * standard_error
+    assert relative_error(found.variance[0], samples.var(0)) < 0.15
+    values, vectors = found.eigen(8)
+    assert (
+        relative_error(found.covariance_product(vectors[:, 2]), values[0, 2] * vectors[:, 2]) < 0.01
+    )
+    along = (samples.flatten(1) @ vectors[0].flatten(1).T).var(0)
+    assert relative_error(along[:3], values[0, :3]) < 0.3
+
+
+def test_pooled_moments_of_large_images():
+    images = torch.cat([PHOTO, PHOTO.flip(2), 1 - PHOTO]).double()
+    found = ea.pooled_moments(ea.HorizontalFlip(), images, torch.arange(3))
+    rows, targets = (
+        torch.cat([images, images.flip(3)]).flatten(1),
+        torch.eye(3).double().repeat(2, 1),
+    )
+    assert found.exact
+    assert_close(found.variance.flatten(), rows.var(0, correction=0))
+    assert_close(found.cross_covariance, (rows - rows.mean(0)).T @ targets / 6)
+    with pytest.raises(ea.TooLargeError, match="features="):
+        ea.fit_linear(ea.HorizontalFlip(), images, torch.arange(3))
