@@ -9,6 +9,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.linear_model import RidgeClassifier
 from support import RESNET, digits, shared
 
 import exactaug as ea
@@ -51,7 +52,10 @@ def test_fit_picks_the_best_policy_and_predict_agrees_with_it(run, folder, tmp_p
     policies = ("--augment", "Translate(0.5)", "--augment", "Rotate90(), Translate(5)")
     printed = run("fit", folder, *policies, "--out", "model.safetensors", "--json", "fit.json")
     figures = json.loads((tmp_path / "fit.json").read_text(encoding="utf-8"))
-    assert (figures["train_count"], figures["classes"]) == (len([*folder.glob("train/*/*")]), CLASSES)
+    assert (figures["train_count"], figures["classes"]) == (
+        len([*folder.glob("train/*/*")]),
+        CLASSES,
+    )
     assert len(figures["policies"]) == 3
     assert figures["cv_accuracy"] == max(each["cv_accuracy"] for each in figures["policies"])
     assert re.search(rf"\* +{re.escape(figures['augment'])}", printed)
@@ -62,7 +66,14 @@ def test_fit_picks_the_best_policy_and_predict_agrees_with_it(run, folder, tmp_p
     assert {row["label"] for row in rows} == {"<b>zero", "'=1+1", "two é"}
     right = np.mean([row["file"].split("/")[0] == row["label"] for row in rows])
     assert right == pytest.approx(figures["test_accuracy"])
-    assert right > 0.9
+
+    def flat(split):
+        paths = sorted(folder.glob(f"{split}/*/*"))
+        return [np.ravel(Image.open(path)) / 255 for path in paths], [p.parent.name for p in paths]
+
+    baseline = figures["policies"][0]
+    expected = RidgeClassifier(baseline["ridge"]).fit(*flat("train")).score(*flat("test"))
+    assert baseline["test_accuracy"] == pytest.approx(expected)
 
 
 def test_an_untidy_folder_predicts_what_its_clean_twin_does(run, folder, tmp_path):

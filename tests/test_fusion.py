@@ -5,7 +5,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from recipes import PARTS, assert_matches_torch
-from support import quick, random_images, run_python
+from scipy import stats
+from support import quick, random_images, run_python, seeded
 from torch.testing import assert_close
 
 import exactaug as ea
@@ -67,6 +68,26 @@ def test_every_half_precision_value_is_read_and_rounded_as_torch_does(dtype):
         [1, 1 + 1e-7, 1 - 1e-7, 1.7]
     )[:, None, None]
     assert_close(ea.Compose([ea.HorizontalFlip(1)], dtype)(ties), ties.flip(3).to(dtype), **exactly)
+
+
+def test_large_noise_is_normal_independent_and_the_same_on_any_threads():
+    def noise(seed):
+        return ea.GaussianNoise(1)(torch.zeros(9, 1, 499, 499), generator=seeded(seed)).flatten()
+
+    values, threads = noise(0), torch.get_num_threads()
+    assert stats.kstest(values, "norm").pvalue > 1e-4
+    assert (
+        stats.binomtest(int((values.abs() > 4).sum()), len(values), 2 * stats.norm.sf(4)).pvalue
+        > 1e-4
+    )
+    for other in (noise(1), values.roll(1), values.roll(len(values) // 2 + 1)):
+        for power in (1, 2):
+            assert stats.pearsonr(values**power, other**power).pvalue > 1e-4
+    torch.set_num_threads(1)
+    try:
+        assert torch.equal(noise(0), values)
+    finally:
+        torch.set_num_threads(threads)
 
 
 def test_batches_past_two_to_the_31_elements():

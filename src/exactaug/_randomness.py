@@ -1,5 +1,6 @@
 """Where draws come from: generators, streams for workers and ranks, and points of the cube."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,12 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from . import _kernels
 from ._arguments import integer
 from ._errors import InvalidArgumentError
 from ._laws import Law
 from ._pixels import constant
 
 _SOBOL_BITS = 30
+_LEAST_FOR_OWN_NOISE = 2**14
 
 
 class RandomStream:
@@ -128,7 +131,13 @@ class Source:
         return self._draw(torch.rand, (self.count, *shape), dtype or self.dtype)
 
     def normal(self, *shape: int) -> Tensor:
-        return self._draw(torch.randn, (self.count, *shape), self.noise_dtype)
+        size = (self.count, *shape)
+        is_large = self.device.type == "cpu" and math.prod(size) >= _LEAST_FOR_OWN_NOISE
+        if is_large and self.noise_dtype == torch.float32:
+            values = _kernels.normal(size, self._draw(torch.rand, (), torch.float64))
+            if values is not None:
+                return values
+        return self._draw(torch.randn, size, self.noise_dtype)
 
     def permutation(self) -> Tensor:
         if self.device.type != "cpu":  # where randperm takes more launches

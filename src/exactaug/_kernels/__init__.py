@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._pixels import IMAGE_DTYPES, Shape, convert, memory_format, to_working
+from .._pixels import IMAGE_DTYPES, Shape, convert, memory_format, per_sample, to_working
 from . import reference
 from .backends import choose, record
 from .recipe import Recipe
@@ -155,6 +155,25 @@ def filter_axes(images: Tensor, rows: Taps, columns: Taps) -> Tensor:
     from . import numba_resampling
 
     return numba_resampling.filter_axes(images, rows, columns)
+
+
+def normal(shape: Shape, seed: Tensor) -> Tensor | None:
+    """Standard normal float32 values from a seed in [0, 1). None leaves the work to torch."""
+    if choose(seed) != "numba":
+        return None
+    from . import numba_noise
+
+    return numba_noise.normal(shape, int(float(seed) * 2**53))
+
+
+def add_noise(images: Tensor, noise: Tensor, sigmas: Tensor) -> Tensor:
+    if record("numba" if choose(images, noise) == "numba" else "torch") == "torch":
+        images = to_working(images)
+        scale = per_sample(sigmas.to(images.dtype), images)
+        return torch.addcmul(images, noise.to(images.dtype), scale)
+    from . import numba_noise
+
+    return numba_noise.add_noise(images, noise, sigmas)
 
 
 def add_sandwiches(total: Tensor, covariance: Tensor, taps: Taps, weights: Tensor) -> Tensor:

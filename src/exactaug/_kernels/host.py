@@ -90,4 +90,6 @@ def memory(tensor: Tensor, *shape: int, code: str | None = None) -> np.ndarray:
 
 
 def array(tensor: Tensor, dtype: torch.dtype) -> np.ndarray:
-    return memory(tensor.to(dtype).contiguous(), *tensor.shape)
+    return memory(
+        (tensor if tensor.dtype == dtype else tensor.to(dtype)).contiguous(), *tensor.shape
+    )

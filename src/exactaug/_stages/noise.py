@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor
 
+from .. import _kernels
 from .._arguments import integer
 from .._errors import DimensionMismatchError, InvalidArgumentError
 from .._laws import Law, Normal, Parameter, as_law
-from .._pixels import Shape, per_sample, to_working
+from .._pixels import Shape, to_working
 from .._quadrature import Nodes, two_point
 from .._randomness import Source
 from .base import LawStage, Stage
@@ -47,9 +48,7 @@ class GaussianNoise(Stage):
                 f"GaussianNoise drew for {noise.shape[1]} channels but the images have "
                 f"{batch.shape[0]}. Draw again for this batch."
             )
-        images = to_working(batch.images)
-        scale = per_sample(sigma.to(images.dtype), images)
-        return batch.holding(torch.addcmul(images, noise.to(images.dtype), scale))
+        return batch.holding(_kernels.add_noise(batch.images, noise, sigma))
 
 
 class Baseline(LawStage):
