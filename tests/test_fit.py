@@ -10,6 +10,7 @@ from torch.nn.functional import one_hot
 from torch.testing import assert_close
 
 import exactaug as ea
+from exactaug._moments.collect import folds_of
 
 IMAGES, LABELS = digits(200)
 ONE_HOT = one_hot(LABELS).double()
@@ -88,17 +89,16 @@ def test_cross_validation_does_not_leak(aug):
     assert min(model.cv_error, model.baseline_cv_error) > 0.8
 
 
-def test_the_cross_validated_error_is_that_of_refitting():
-    from exactaug._moments.collect import folds_of
-
+@pytest.mark.parametrize("targets", [ONE_HOT, ONE_HOT[:, :1]])  # which take different solvers
+def test_the_cross_validated_error_is_that_of_refitting(targets):
     aug, folds = ea.parse("Normalize(0.5, 2), Translate(0.5), CutMix()"), folds_of(0, 200)
-    model, errors = ea.fit_linear(aug, IMAGES, LABELS), []
+    model, errors = ea.fit_linear(aug, IMAGES, targets), []
     for fold in range(5):
         rest, held = folds != fold, folds == fold
-        refit = ea.fit_linear(aug, IMAGES[rest], LABELS[rest], ridge=model.ridge)
-        errors.append((refit.predict(IMAGES[held]) - ONE_HOT[held]).square().mean())
+        refit = ea.fit_linear(aug, IMAGES[rest], targets[rest], ridge=model.ridge)
+        errors.append((refit.predict(IMAGES[held]) - targets[held]).square().mean())
     assert model.cv_error == pytest.approx(np.mean(errors))
-    assert model.baseline_cv_error == pytest.approx(ea.fit_linear(None, IMAGES, LABELS).cv_error)
+    assert model.baseline_cv_error == pytest.approx(ea.fit_linear(None, IMAGES, targets).cv_error)
 
 
 @pytest.mark.parametrize("count", [100, 1000, 10_000])
@@ -139,7 +139,7 @@ def test_features_of_any_width_are_cross_validated(aug, width):
     features = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, width)).double()
     model = ea.fit_linear(aug, IMAGES, LABELS, features=features)
     expected = ea.fit_linear(None, features(IMAGES).detach()[:, None, None], LABELS)
-    assert model.baseline_cv_error == pytest.approx(expected.cv_error, rel=0.01)
+    assert model.baseline_cv_error == pytest.approx(expected.cv_error)
 
 
 def test_mixing_works_through_features():

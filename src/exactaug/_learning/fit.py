@@ -126,10 +126,11 @@ class Fit:
         estimate, self.error, self.level = self.pool.refined()
         self.problem = self._problem(Summary(estimate.mean, estimate.matrix()), reading.weight())
 
-    def model(self) -> LinearModel:
-        ridge, error, baseline_error = self.options.ridge, None, None
+    def model(self, baseline_error: float | None = None) -> LinearModel:
+        """A `baseline_error` that is known already is not cross-validated again."""
+        ridge, error = self.options.ridge, None
         if ridge is None:
-            ridge, error, baseline_error = self._cross_validate()
+            ridge, error, baseline_error = self._cross_validate(baseline_error)
         model = LinearModel(
             *solve(self.problem, ridge),
             ridge=ridge,
@@ -152,20 +153,27 @@ class Fit:
             )
         return folds
 
-    def _cross_validate(self) -> tuple[float, float, float]:
+    def _cross_validate(self, baseline: float | None) -> tuple[float, float, float]:
         """The best ridge, its error, and the least error with no augmentation."""
         reading, plain, ridges = self.reading, self._plain_totals(), self.problem.candidates()
-        errors, baseline = torch.zeros_like(ridges), torch.zeros_like(ridges)
-        for fold in self._folds():
-            count = reading.fold_weights[fold]
-            held_out = self._problem(plain[1 << fold][1], count)
-            others = self._problem(merged(plain, fold), reading.weight(fold))
-            share = count / reading.weight()
-            baseline += share * held_out_errors(others, held_out, ridges)
-            if reading.stages:
-                errors += share * held_out_errors(self._augmented_without(fold), held_out, ridges)
-        errors = errors if reading.stages else baseline
-        return float(ridges[errors.argmin()]), float(errors.min()), float(baseline.min())
+
+        def errors_of(train: Callable[[int], Problem], ridges: Tensor) -> Tensor:
+            total = torch.zeros_like(ridges)
+            for fold in self._folds():
+                count = reading.fold_weights[fold]
+                held_out = self._problem(plain[1 << fold][1], count)
+                total += count / reading.weight() * held_out_errors(train(fold), held_out, ridges)
+            return total
+
+        def plain_without(fold: int | None) -> Problem:
+            return self._problem(merged(plain, fold), reading.weight(fold))
+
+        errors = errors_of(self._augmented_without if reading.stages else plain_without, ridges)
+        if not reading.stages:
+            baseline = float(errors.min())
+        elif baseline is None:
+            baseline = float(errors_of(plain_without, plain_without(None).candidates()).min())
+        return float(ridges[errors.argmin()]), float(errors.min()), baseline
 
     def _augmented_without(self, fold: int) -> Problem:
         summary = self.pool.summary(self.level, fold, min(self.level, _MOST_NODES_IN_FOLDS))

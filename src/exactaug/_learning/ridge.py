@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -62,11 +63,41 @@ def _round_off(problem: Problem) -> float:
 
 
 def held_out_errors(train: Problem, held_out: Problem, ridges: Tensor) -> Tensor:
-    """The mean squared error on `held_out` of the fit to `train`, for each penalty.
+    """The mean squared error on `held_out` of the fit to `train`, for each penalty. One
+    decomposition of the training covariance serves them all."""
+    size, targets = train.xy.shape
+    if train.xx.is_cpu and len(ridges) * targets < size:
+        return _errors_by_tridiagonal(train, held_out, ridges)
+    return _errors_by_eigenvectors(train, held_out, ridges)
 
-    In the eigenvectors of the training covariance a penalty only rescales the coefficients, so one
-    decomposition serves them all.
-    """
+
+def _errors_by_tridiagonal(train: Problem, held_out: Problem, ridges: Tensor) -> Tensor:
+    """With xx = Q·T·Qᵀ a penalty shifts T's diagonal. That takes a third of the time of finding
+    eigenvectors, but forms the weights for every penalty, so it suits few targets."""
+    from scipy.linalg import lapack, solve_banded
+
+    size, targets = train.xy.shape
+    packed, diagonal, beside, scales, _ = lapack.dsytrd(train.xx.numpy(), lower=1, lwork=64 * size)
+    reflectors = (torch.from_numpy(packed)[1:, :-1], torch.from_numpy(scales))
+
+    def turned(columns: Tensor, back: bool) -> Tensor:
+        return torch.cat([columns[:1], torch.ormqr(*reflectors, columns[1:], transpose=not back)])
+
+    right = turned(train.xy, back=False).numpy()
+    bands = (
+        np.stack([np.append(0, beside), diagonal + shift, np.append(beside, 0)])
+        for shift in (ridges / train.samples).tolist()
+    )
+    solved = np.hstack([solve_banded((1, 1), each, right) for each in bands])
+    weights = turned(torch.from_numpy(solved), back=True)
+    explained = weights * (2 * held_out.xy.repeat(1, len(ridges)) - held_out.xx @ weights)
+    variance = held_out.yy - explained.sum(0).view(-1, targets).sum(1)
+    drift = ((held_out.x_mean - train.x_mean) @ weights).view(-1, targets)
+    return _mean_error(variance, held_out.y_mean - train.y_mean - drift)
+
+
+def _errors_by_eigenvectors(train: Problem, held_out: Problem, ridges: Tensor) -> Tensor:
+    """In the eigenvectors of xx, a penalty only rescales the coefficients."""
     values, vectors = torch.linalg.eigh(train.xx)
     gains = 1 / (values.clamp(min=0) + ridges[:, None] / train.samples)
     fitted, actual = vectors.T @ train.xy, vectors.T @ held_out.xy
@@ -75,5 +106,8 @@ def held_out_errors(train: Problem, held_out: Problem, ridges: Tensor) -> Tensor
         held_out.yy - 2 * gains @ (fitted * actual).sum(1) + ((gains @ spread) * gains).sum(1)
     )
     drift = (gains * ((held_out.x_mean - train.x_mean) @ vectors)) @ fitted
-    bias = (held_out.y_mean - train.y_mean - drift).square().sum(1)
-    return (variance + bias).clamp(min=0) / fitted.shape[1]
+    return _mean_error(variance, held_out.y_mean - train.y_mean - drift)
+
+
+def _mean_error(variance: Tensor, bias: Tensor) -> Tensor:
+    return (variance + bias.square().sum(1)).clamp(min=0) / bias.shape[1]

@@ -59,7 +59,10 @@ def mixture(parts: Iterable[tuple[float, Summary]]) -> Summary:
             continue
         share, step = weight / total, part.mean - merged.mean
         covariance = torch.lerp(merged.covariance, part.covariance, share)
-        covariance = add_outer(covariance, step, step, share * (1 - share))
+        if part.is_dense:
+            covariance.addcmul_(step[:, :, None], step[:, None], value=share * (1 - share))
+        else:
+            covariance.addcmul_(step, step, value=share * (1 - share))
         merged = Summary(merged.mean + share * step, covariance)
     assert merged is not None
     return merged

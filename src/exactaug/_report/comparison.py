@@ -115,7 +115,7 @@ def compare(
                 is_shuffled=True,
             )
             fit = Fit(policy.stage, reading, FitOptions(None, True, features, views, Accuracy()))
-            model = fit.model()
+            model = fit.model(trials[0].model.cv_error if trials else None)
             model.classes = dataset.classes
         with steps.step(f"Scoring {policy.text}"), torch.no_grad():
             hits = [_held_out_hits(fit, model.ridge, dataset, steps)]
