@@ -24,6 +24,7 @@ from .._randomness import (
 from .._stages.base import Stage
 from .._stages.batch import Batch, Frame
 from .._stages.containers import Compose
+from .designs import MOST_AXES, MOST_POINTS, smooth_design
 from .nodes import Path, cube_columns, find_grid
 from .pipeline import frame_after, is_affine, mix_laws
 
@@ -59,7 +60,7 @@ class Views:
         self.shape = frame_after(stages, frame).shape
         self.size = math.prod(self.shape)
         self.grid = find_grid(stages, frame, feeds_linear)
-        self.mixes = bool(mix_laws(stages))
+        self.mixes, self._feeds_linear = bool(mix_laws(stages)), feeds_linear
         self._pipeline, self._is_affine = Compose(stages), is_affine(stages)
         self._nodes: dict[int, list[tuple[Path, Nodes]]] = {}
 
@@ -76,6 +77,13 @@ class Views:
         grid = self.grid
         if grid and (grid.serves(budget) or grid.exact_count == grid.open_axes == 1):
             return self._on_grid(images, labels, budget, rows)
+        is_smooth = grid and grid.exact_count == 1 and 0 < self._columns <= MOST_AXES
+        if is_smooth and not self._feeds_linear and budget <= MOST_POINTS:
+            points = smooth_design(budget, self._columns).expand(len(images), -1, -1)
+            return (
+                partial(self._drawn, images, labels, span, budget, 0, points[:, span])
+                for span in self._spans(len(images), budget, rows)
+            )
         return self.sobol(images, labels, budget, rows, budget, shift=self.mixes)
 
     def spread_out(
@@ -95,7 +103,8 @@ class Views:
         source = Source(len(images) if shift else 1, torch.device("cpu"), private_generator(seed))
         shifts = digital_shifts(source, self._columns).expand(len(images), -1)[:, None]
         for span in self._spans(len(images), count, rows):
-            yield partial(self._drawn, images, labels, span, count, seed, (points[span], shifts))
+            unit = to_unit(points[span] ^ shifts)
+            yield partial(self._drawn, images, labels, span, count, seed, unit)
 
     def random(
         self, images: Tensor, labels: Any, count: int, rows: int, seed: int
@@ -119,7 +128,7 @@ class Views:
         span: slice,
         total: int,
         seed: int,
-        sobol: tuple[Tensor, Tensor] | None,
+        points: Tensor | None,
     ) -> Tile:
         count, device = span.stop - span.start, images.device
         source = Source(
@@ -127,7 +136,7 @@ class Views:
             device,
             private_generator(seed, span.stop, device=device),
             noise_dtype=self.frame.dtype,
-            points=None if sobol is None else to_unit(sobol[0] ^ sobol[1]).flatten(0, 1),
+            points=None if points is None else points.flatten(0, 1),
             one_batch=self.mixes,
         )
         with self._isolated(seed, span):
