@@ -1,0 +1,1 @@
+"""Small experiments on MNIST. From `benchmarks/`, run one as `python -m experiments.NAME`."""

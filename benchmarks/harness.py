@@ -1,0 +1,121 @@
+"""Timing, peak memory, the public data, and writing tables into the manual."""
+
+import os
+import platform
+import re
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from importlib import metadata
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from exactaug._data.dataset import Request
+from exactaug._data.loading import load
+
+ROOT = Path(__file__).resolve().parents[1]
+DATA = Path(os.environ.get("EXACTAUG_DATA", ROOT.parent / "shared" / "data"))
+RESNET = "timm/resnet18.a1_in1k"
+Labelled = tuple[Tensor, Tensor]
+
+
+class Timing(NamedTuple):
+    """Seconds: the median, and half the distance between the quartiles."""
+
+    median: float
+    spread: float
+
+    def __str__(self) -> str:
+        if self.median >= 1:
+            return f"{self.median:.2f} ± {self.spread:.2f} s"
+        digits = 0 if self.median >= 0.1 else 1 if self.median >= 0.003 else 2
+        return f"{1e3 * self.median:.{digits}f} ± {1e3 * self.spread:.{digits}f} ms"
+
+
+def race(
+    calls: dict[str, Callable[[], Any]], rounds: int = 9, least: float = 0.15
+) -> dict[str, Timing]:
+    """The calls take turns, so that all meet the same noise. A turn lasts at least `least`
+    seconds, and counts as its mean."""
+
+    def turn(call: Callable[[], Any]) -> float:
+        start, count = time.perf_counter(), 0
+        while not count or time.perf_counter() - start < least:
+            call()
+            count += 1
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return (time.perf_counter() - start) / count
+
+    turns = [[turn(call) for call in calls.values()] for _ in range(rounds + 1)][1:]
+    quartiles = [
+        statistics.quantiles(each, method="inclusive") for each in zip(*turns, strict=True)
+    ]
+    return {name: Timing(q[1], (q[2] - q[0]) / 2) for name, q in zip(calls, quartiles, strict=True)}
+
+
+def isolated(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    """The result, and the peak resident GB of a fresh process that computes it (Linux)."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_with_peak, function, *arguments).result()
+
+
+def _with_peak(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    return function(*arguments), resident("VmHWM")
+
+
+def resident(field: str = "VmRSS") -> float:
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e9
+
+
+def timed(call: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return call(), time.perf_counter() - start
+
+
+def arrays(name: str, split: str = "train") -> Labelled:
+    with np.load(DATA / f"{name}.npz") as file:
+        images, labels = torch.tensor(file[f"x_{split}"]), torch.tensor(file[f"y_{split}"])
+    images = images[:, None] if images.ndim == 3 else images.permute(0, 3, 1, 2).contiguous()
+    return images, labels.long().flatten()
+
+
+def flowers(size: int) -> Labelled:
+    batches = list(load(DATA / "flowers", Request(size=size)).train.batches())
+    return torch.cat([each[0] for each in batches]), torch.cat([each[1] for each in batches])
+
+
+def machine(*packages: str) -> str:
+    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    hardware = f"{found[1] if found else platform.machine()}, {torch.get_num_threads()} threads"
+    if torch.cuda.is_initialized():
+        hardware = f"{torch.cuda.get_device_name()}; {hardware}"
+    else:
+        hardware += f" ({torch.backends.cpu.get_cpu_capability()})"
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("torch", *packages))
+    return f"{hardware}; Python {platform.python_version()}, {versions}."
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "**missed**"
+
+
+def publish(page: str, name: str, *paragraphs: str) -> None:
+    """Replace what stands between `<!-- name -->` and `<!-- end -->` in a page of the manual."""
+    path, text = ROOT / "docs" / page, "\n\n".join(paragraphs)
+    print(text, end="\n\n", flush=True)
+    before, mark, rest = path.read_text(encoding="utf-8").partition(f"<!-- {name} -->")
+    after = rest[rest.index("<!-- end -->") :]
+    path.write_text(f"{before}{mark}\n\n{text}\n\n{after}", encoding="utf-8")
