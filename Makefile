@@ -1,19 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test docs bench gpu
 
 demo: .venv/.installed
 	$(BIN)/exactaug report --out report.html
 
-test: .venv/.installed-dev
+test: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q
 
-bench: .venv/.installed-dev
+docs: .venv/.installed-dev
+	$(BIN)/mkdocs build
+
+bench: .venv/.installed-bench
 	$(BIN)/python benchmarks/run.py
+
+gpu: .venv/.installed-dev
+	$(BIN)/pytest -q tests/test_triton.py
+	$(BIN)/python benchmarks/gpu.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -22,6 +29,6 @@ $(BIN)/python:
 	$(BIN)/pip install -q -e .
 	touch $@
 
-.venv/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e ".[dev]"
+.venv/.installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e ".[dev,$*]"
 	touch $@ .venv/.installed

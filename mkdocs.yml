@@ -1,0 +1,49 @@
+site_name: exactaug
+strict: true
+use_directory_urls: false
+theme:
+  name: material
+  font: false
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions:
+  - tables
+  - pymdownx.highlight
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            merge_init_into_class: true
+            separate_signature: true
+            filters: ["!^_"]
+nav:
+  - index.md
+  - Guides:
+      - training.md
+      - mixing.md
+      - few-labels.md
+      - large-data.md
+      - moments.md
+      - networks.md
+      - command.md
+  - Reference:
+      - stages.md
+      - gallery.md
+      - api.md
+      - mathematics.md
+      - performance.md
+      - architecture.md
+  - Experiments:
+      - experiments/draws-needed.md
+      - experiments/convergence.md
+      - experiments/alignment.md
+      - experiments/taylor.md
+      - experiments/views-per-step.md

@@ -1,0 +1,64 @@
+"""The manual's examples, and the scripts in examples/, run."""
+
+import re
+import runpy
+import shlex
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import RESNET, ROOT, digits, shared
+
+from exactaug._cli.commands import main
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def pages_with(language):
+    fence = re.compile(rf"^```{language}\n(.*?)^```", re.MULTILINE | re.DOTALL)
+    found = {page.name: "\n".join(fence.findall(page.read_text("utf-8"))) for page in PAGES}
+    return [pytest.param(code, id=name) for name, code in found.items() if code]
+
+
+@pytest.mark.parametrize("code", pages_with("python"))
+def test_python_examples(code, tmp_path, monkeypatch, request):
+    if RESNET in code:
+        request.getfixturevalue("resnet_folder")
+    monkeypatch.chdir(tmp_path)
+    one_rank = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0", "RANK": "0", "WORLD_SIZE": "1"}
+    for name, value in one_rank.items():
+        monkeypatch.setenv(name, value)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        exec(code, {})
+
+
+@pytest.mark.parametrize("code", pages_with("sh"))
+def test_shell_examples(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for row, (image, label) in enumerate(zip(*digits(30), strict=True)):
+        for folder in (Path("photos", str(int(label))), Path("new-photos")):
+            folder.mkdir(parents=True, exist_ok=True)
+            Image.fromarray((image[0] * 255).byte().numpy()).resize((24, 24)).save(
+                folder / f"{row}.png"
+            )
+    for program, *arguments in filter(
+        None, (shlex.split(line, True) for line in code.splitlines())
+    ):
+        if program == "make":
+            assert f"\n{arguments[0]}:" in (ROOT / "Makefile").read_text()
+        else:
+            assert (program, main(arguments)) == ("exactaug", 0)
+
+
+def test_the_mnist_example_learns(tmp_path):
+    data = np.load(shared("mnist.npz"))
+    np.savez(tmp_path / "some.npz", **{name: data[name][:6000] for name in data})
+    example = runpy.run_path(str(ROOT / "examples" / "train_mnist.py"))
+    assert min(example["main"](tmp_path / "some.npz", epochs=2)) > 0.8
+
+
+def test_the_spectra_example_gains():
+    plain, augmented = runpy.run_path(str(ROOT / "examples" / "spectra.py"))["main"]()
+    assert augmented > plain + 0.03
