@@ -6,6 +6,7 @@ logarithm and sine are series, right to float32's precision, because library cal
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -45,7 +46,7 @@ def add_noise(images: Tensor, noise: Tensor, sigmas: Tensor) -> Tensor:
 
 @inner
 def _series(terms: tuple[float, ...], square: float) -> float:
-    total = _F32(0)
+    total: Any = _F32(0)
     for term in terms:
         total = total * square + term
     return total
