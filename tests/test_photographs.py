@@ -40,6 +40,33 @@ def test_a_full_recipe_agrees_with_its_sampler():
     assert relative_error(along[:3], values[0, :3]) < 0.3
 
 
+@pytest.mark.parametrize("noise", [0, 0.2])
+def test_dropout_is_exact_pixel_by_pixel(noise):
+    image, mean, std = PHOTO.double(), (0.1, 0.2, 0.3), (0.5, 1, 2)
+    aug = f"HorizontalFlip(), GaussianNoise({noise}), PixelDropout(0.3), Normalize({mean}, {std})"
+    gain = 1 / torch.tensor(std).double().view(3, 1, 1)
+    pair, vector = torch.cat([image, image.flip(3)]) * gain, torch.randn_like(image)
+    apart = 0.7 * (pair[0] - pair[1]) / 2
+    expected = (
+        apart * (apart * vector).sum()
+        + 0.3 * 0.7 * (pair * (pair * vector).sum(1, keepdim=True)).mean(0)
+        + 0.7 * (noise * gain) ** 2 * vector
+    )
+    found, pooled = ea.moments(aug, image), ea.pooled_moments(aug, image, torch.ones(1))
+    assert found.exact
+    assert pooled.exact
+    assert_close(found.covariance_product(vector), expected)
+    assert_close(pooled.covariance_product(vector[0]), expected[0])
+    variance = apart**2 + 0.3 * 0.7 * pair.square().mean(0) + 0.7 * (noise * gain) ** 2
+    assert_close(found.variance[0], variance)
+
+
+def test_the_brightest_pixels_lead_under_dropout():
+    image = PHOTO[..., ::4, ::4]
+    values = ea.moments(ea.PixelDropout(0.1), image).eigen(3)[0]
+    assert relative_error(values[0], 0.09 * image.square().sum(1).flatten().topk(3).values) < 1e-2
+
+
 def test_pooled_moments_of_large_images():
     images = torch.cat([PHOTO, PHOTO.flip(2), 1 - PHOTO]).double()
     found = ea.pooled_moments(ea.HorizontalFlip(), images, torch.arange(3))

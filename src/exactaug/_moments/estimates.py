@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 
 from .._randomness import private_generator
 from .eigen import Eigenpairs, leading_of_factor, leading_of_matrix, leading_of_product
+from .noise_tail import NoiseTail
 from .summary import Summary
 
 HELD_BYTES = 2**30
@@ -90,11 +91,13 @@ class DenseEstimate(Estimate):
 
 
 class ViewsEstimate(Estimate):
-    """Σ = FᵀF + diag(noise), where the rows of F are the centred, weighted views."""
+    """Σ = FᵀF + the `tail`'s part, where the rows of F are the centred, weighted views."""
 
-    def __init__(self, tiles: Tiles, size: int, noise: Tensor | None = None) -> None:
+    def __init__(self, tiles: Tiles, size: int, tail: NoiseTail | None = None) -> None:
         self._tiles, self.size, self.held_bytes = tiles, size, 0
-        self.rank_bound = 0 if noise is None else size
+        noise, dropout = tail or NoiseTail()
+        self.rank_bound = 0 if noise is None and dropout is None else size
+        self._blocks: Tensor | None = None
         held: list[tuple[Tensor, Tensor]] | None = []
         sums: list[Tensor | float] = [0.0, 0.0, 0.0]
         pivot = None
@@ -104,6 +107,9 @@ class ViewsEstimate(Estimate):
             centred, self.dtype = views - pivot, views.dtype
             parts = _weighted_sums(centred, weights.to(views.dtype), size)
             sums = [total + part.double() for total, part in zip(sums, parts, strict=True)]
+            if dropout:
+                blocks = dropout.blocks(views[..., :size], weights.to(views.dtype))
+                self._blocks = blocks if self._blocks is None else self._blocks + blocks
             self.held_bytes += views.nbytes
             self.rank_bound += len(weights)
             if held is not None and self.held_bytes <= HELD_BYTES:
@@ -117,10 +123,14 @@ class ViewsEstimate(Estimate):
         left, right = _probes(size, self.dtype, shift.device).chunk(2, 1)
         offset = self._shift.detach()[..., :size]
         self.sketch = sketch - (offset @ left).mT @ (offset @ right)
-        self._noise = None if noise is None else pad(noise, (0, shift.shape[1] - size))
-        if noise is not None and self._noise is not None:
-            self.variance = self.variance + self._noise
-            self.sketch = self.sketch + left.T @ (noise.to(self.dtype)[:, None] * right)
+        self._noise = noise
+        if noise is not None:
+            self.variance = self.variance + self._padded(noise)
+        if self._blocks is not None:
+            diagonal = self._blocks.diagonal(dim1=1, dim2=2).mT.flatten(1)
+            self.variance = self.variance + self._padded(diagonal)
+        if noise is not None or dropout:
+            self.sketch = self.sketch + (self._tail_product(right.T[None]) @ left.double()).mT
         self._held = held
         if held is None:
             self.release()
@@ -134,25 +144,42 @@ class ViewsEstimate(Estimate):
         for views, weights in centred:
             yield (views - self._shift) * weights.sqrt().to(self.dtype)[:, None]
 
+    def _padded(self, pixels: Tensor) -> Tensor:
+        return pad(pixels, (0, self.mean.shape[1] - self.size))
+
+    def _tail_product(self, vectors: Tensor) -> Tensor:
+        """For (G, k, size) vectors, or (1, k, size)."""
+        total = vectors.double() * (0 if self._noise is None else self._noise)
+        if self._blocks is not None:
+            channels = vectors.chunk(self._blocks.shape[1], 2)
+            for column, channel in zip(self._blocks.unbind(2), channels, strict=True):
+                total = total + (column[:, None] * channel[:, :, None]).flatten(2)
+        return total
+
+    def _write_tail(self, out: Tensor) -> None:
+        pixels = out.zero_()[:, : self.size, : self.size]
+        if self._noise is not None:
+            pixels.diagonal(dim1=1, dim2=2).add_(self._noise)
+        if self._blocks is not None:
+            split = self._blocks.shape[2:]
+            pixels.unflatten(2, split).unflatten(1, split).diagonal(0, 2, 4).add_(self._blocks)
+
     def product(self, vectors: Tensor) -> Tensor:
         narrow = vectors.to(self.dtype)
-        total = vectors.double() * (0 if self._noise is None else self._noise)
+        total = self._padded(self._tail_product(vectors[..., : self.size]))
         for factor in self.factors():
             total = total + (narrow @ factor.mT) @ factor
         return total
 
     def matrix(self) -> Tensor:
-        total = torch.diag_embed(
-            torch.zeros_like(self.mean) + (0 if self._noise is None else self._noise)
-        )
+        total = self.mean.new_empty(*self.mean.shape, self.mean.shape[1])
+        self._write_tail(total)
         for factor in self.factors():
             total.baddbmm_(factor.double().mT, factor.double())
         return total
 
     def write_matrix(self, out: Tensor) -> None:
-        out.zero_().diagonal(dim1=1, dim2=2).add_(
-            0 if self._noise is None else self._noise[: self.size]
-        )
+        self._write_tail(out)
         for factor in self.factors():
             pixels = factor[..., : self.size].to(out.dtype)
             out.baddbmm_(pixels.mT, pixels)
@@ -162,9 +189,10 @@ class ViewsEstimate(Estimate):
         return reduce(Tensor.add_, parts)
 
     def eigen(self, count: int, tolerance: float) -> Eigenpairs:
-        noise = self.mean.new_zeros(1) if self._noise is None else self._noise[: self.size]
+        noise = self.mean.new_zeros(1) if self._noise is None else self._noise
+        is_even = self._blocks is None and noise.min() == noise.max()
         views = sum(len(weights) for _, weights in self._held or [])
-        if 0 < views <= min(self.size, 2 * _SMALL) and noise.min() == noise.max():
+        if 0 < views <= min(self.size, 2 * _SMALL) and is_even:
             values, vectors = leading_of_factor(self._held_factor(views), count)
             return values + noise[0], vectors
         if self.size <= max(_SMALL, 8 * count):
