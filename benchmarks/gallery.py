@@ -52,7 +52,7 @@ def strip(figure: Figure, aug: torch.nn.Module, images: Tensor) -> str:
         axes.imshow(shown, cmap="magma", vmin=0, vmax=max(float(variance.max()), 1e-12))
         axes.set_title(title, fontsize=9)
         axes.set_axis_off()
-    return "Exact." if found.exact else f"Estimated error {found.error:.1%}."
+    return "Exact." if found.exact else f"Estimated error {found.error:.0e}."
 
 
 def save(figure: Figure, name: str) -> None:

@@ -120,7 +120,8 @@ def samples_needed(
             (estimate.variance.sum(1), estimate.mean.square().sum(1), error)
             for _, estimate, error in PerImage(stage, batch, None, accuracy).pieces()
         ]
-        accuracy._replace(rtol=_COUNT_RTOL).warn_if_missed(max(each[2] for each in found))
+        worst = max(each[2] for each in found)
+        accuracy._replace(rtol=_COUNT_RTOL).warn_if_missed(worst, rtol_is_users=False)
         variance, squared_mean = (
             torch.cat([each[0] for each in found]),
             torch.cat([each[1] for each in found]),

@@ -34,11 +34,16 @@ class Accuracy(NamedTuple):
             first //= 2
         return [first << doublings for doublings in range((self.max_nodes // first).bit_length())]
 
-    def warn_if_missed(self, error: float, what: str = "The covariance") -> None:
+    def warn_if_missed(
+        self, error: float, what: str = "The covariance", *, rtol_is_users: bool = True
+    ) -> None:
         if error > self.rtol:
+            above, other = (
+                (f", above rtol={self.rtol:g}", " or rtol") if rtol_is_users else ("", "")
+            )
             warnings.warn(
-                f"{what} has an estimated relative error of {error:.1e}, above rtol={self.rtol:g}. "
-                f"Raise max_nodes (now {self.max_nodes:,}) or rtol.",
+                f"{what} has an estimated relative error of {error:.1e}{above}. "
+                f"Raise max_nodes (now {self.max_nodes:,}){other}.",
                 AccuracyWarning,
                 stacklevel=4,
             )
