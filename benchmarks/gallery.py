@@ -37,7 +37,7 @@ def strip(figure: Figure, aug: torch.nn.Module, images: Tensor) -> str:
     """Fills a row of `figure`, and says how accurate its moments are."""
     with warnings.catch_warnings(action="ignore", category=ea.AccuracyWarning):
         found = ea.moments(aug, images if "Mix" in repr(aug) else images[:1], rtol=0.01)
-    values, vectors = (part[0] for part in found.eigen(3))
+        values, vectors = (part[0] for part in found.eigen(3))
     variance, shares = found.variance[0].mean(0), values / found.variance[0].sum().clamp(min=1e-30)
     signed = [
         0.5 + (share > 1e-5) * v / (6 * v.square().mean().sqrt())

@@ -1,5 +1,7 @@
 """The fused CPU kernels against plain torch."""
 
+import numba
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -10,6 +12,7 @@ from support import quick, random_images, run_python, seeded
 from torch.testing import assert_close
 
 import exactaug as ea
+from exactaug._kernels.threads import in_parallel
 
 
 @settings(quick, max_examples=400)
@@ -26,12 +29,33 @@ def test_fusing_changes_nothing_but_round_off(parts, channels, dtype, layout):
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-@pytest.mark.parametrize("shape", [(2, 33, 70), (5, 1, 300), (9, 64, 1), (4, 150, 130)])
+@pytest.mark.parametrize("shape", [(2, 33, 70), (3, 9, 64), (5, 1, 300), (9, 64, 1), (4, 150, 130)])
 def test_other_channel_counts_and_threads(shape, layout):
     images = random_images(9, shape, torch.float32).contiguous(memory_format=layout)
     for text in ("Affine(40, translate_px=9, scale=0.5), Erase(), MixUp()", "GaussianBlur(2)"):
         assert_matches_torch(ea.parse(text), images, "numba")
     assert_matches_torch(ea.ResizedCrop(20), images, "numba")
+
+
+@numba.njit(nogil=True)
+def visit(visits, scratch_size, start, stop):
+    scratch = np.empty(scratch_size, visits.dtype)
+    scratch[0] = 1
+    visits[start:stop] += scratch[:1]
+
+
+@pytest.mark.parametrize("team", [1, 2, 5])
+def test_threads_take_every_item_once_and_report_failure(team):
+    before = torch.get_num_threads()
+    torch.set_num_threads(team)
+    try:
+        for visits in (np.zeros(3, np.int32), np.zeros(101), np.zeros(202)[::2]):
+            in_parallel(visit, len(visits), 10**9, visits, 1)
+            assert (visits == 1).all()
+        with pytest.raises(MemoryError):
+            in_parallel(visit, len(visits), 10**9, visits, 2**55)
+    finally:
+        torch.set_num_threads(before)
 
 
 @pytest.mark.parametrize(

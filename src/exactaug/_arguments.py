@@ -18,6 +18,8 @@ def is_integer(value: Any) -> bool:
 
 def plain(value: Any) -> Any:
     """NumPy and torch values as Python numbers, and sequences as tuples."""
+    if type(value) in (int, float, bool):
+        return value
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, (list, tuple, range)):

@@ -33,6 +33,8 @@ def map_heads(
     """Call `function(name, head, its number of classes)` on one head of labels, or on several."""
     if labels is None:
         return None
+    if isinstance(labels, Tensor) and isinstance(num_classes, int):
+        return function("labels", labels, num_classes)
     if isinstance(labels, Mapping):
         keys = list(labels)
     elif isinstance(labels, (list, tuple)) and labels and not _is_scalar(labels[0]):
@@ -86,6 +88,8 @@ def are_indices(labels: Tensor) -> bool:
 
 
 def check_num_classes(num_classes: Any) -> None:
+    if type(num_classes) is int and num_classes > 0:
+        return
     if isinstance(num_classes, Mapping):
         num_classes = list(num_classes.values())
     for count in num_classes if isinstance(num_classes, (list, tuple)) else [num_classes]:

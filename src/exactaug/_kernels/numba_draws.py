@@ -11,9 +11,10 @@ from .host import array, kernel, memory
 
 
 def mix_weights(unit: Tensor, alpha: float, p: float, sides: Shape) -> tuple[Tensor, Tensor]:
-    lambdas = torch.empty(len(unit), dtype=torch.float64, device="cpu")
-    boxes = torch.empty(len(unit), len(sides), 2, dtype=torch.int64, device="cpu")
-    targets = memory(lambdas, len(unit)), memory(boxes, *boxes.shape)
+    count = unit.shape[0]
+    lambdas = torch.empty(count, dtype=torch.float64, device="cpu")
+    boxes = torch.empty(count, len(sides), 2, dtype=torch.int64, device="cpu")
+    targets = memory(lambdas, count), memory(boxes, count, len(sides), 2)
     _mix_weights(
         *targets, array(unit, torch.float64), float(alpha), float(p), np.array(sides, np.int64)
     )
@@ -29,7 +30,8 @@ def mixed_one_hot(
     ignore_index: int,
 ) -> Tensor | None:
     """None if an index is out of range."""
-    dense = torch.empty(len(indices), classes, dtype=torch.float32, device="cpu")
+    make = torch.empty if smoothing else torch.zeros  # torch clears on all threads
+    dense = make(indices.shape[0], classes, dtype=torch.float32, device="cpu")
     tables = (
         array(indices, torch.int64),
         array(partners, torch.int64),
@@ -87,9 +89,10 @@ def _mixed_one_hot(
         own, other, weight = indices[sample], indices[partners[sample]], np.float32(lambdas[sample])
         mine = np.float32(own != ignore_index) * weight
         theirs = np.float32(other != ignore_index) * (np.float32(1) - weight)
-        floor = (mine + theirs) * np.float32(smoothing / classes)
-        for column in range(classes):
-            dense[sample, column] = floor
+        if smoothing:
+            floor = (mine + theirs) * np.float32(smoothing / classes)
+            for column in range(classes):
+                dense[sample, column] = floor
         if mine:
             dense[sample, own] += mine * np.float32(1 - smoothing)
         if theirs:

@@ -44,10 +44,7 @@ def paste(images: Tensor, partners: Tensor, boxes: Tensor, inplace: bool) -> Ten
         item *= images.shape[1]
     sides = [1] * (3 - axes) + list(images.shape[-axes:])
     sides[2] *= item
-    corners = np.zeros((count, 3, 2), np.int64)
-    corners[:, :, 1] = 1
-    corners[:, 3 - axes :] = array(boxes, torch.int64)
-    corners[:, 2] *= item
+    corners = _in_bytes(array(boxes, torch.int64), item)
 
     size = images.nbytes // count
     planes = size // math.prod(sides)
@@ -82,6 +79,18 @@ def cycle_order(partners: np.ndarray) -> np.ndarray:
             filled += 1
             sample = partners[sample]
     return order
+
+
+@kernel
+def _in_bytes(boxes: np.ndarray, item: int) -> np.ndarray:
+    """Boxes of three axes, the last in bytes."""
+    corners, missing = np.empty((len(boxes), 3, 2), np.int64), 3 - boxes.shape[1]
+    for sample in range(len(boxes)):
+        for axis in range(3):
+            for end in range(2):
+                at = end if axis < missing else boxes[sample, axis - missing, end]
+                corners[sample, axis, end] = at * item if axis == 2 else at
+    return corners
 
 
 @inner

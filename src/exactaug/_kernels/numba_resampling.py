@@ -77,11 +77,24 @@ def _nearest(
 
 
 @inner
-def _add_row(
-    line: np.ndarray, to: int, image: np.ndarray, start: int, count: int, weight: float
+def _weigh(
+    target: np.ndarray, source: np.ndarray, places: np.ndarray, weights: np.ndarray, stride: int
 ) -> None:
-    for x in range(count):
-        line[np.uint64(to) + np.uint64(x)] += weight * load(image[np.uint64(start) + np.uint64(x)])
+    """target[x] = Σₜ weights[t]·source[places[t]·stride + x], four taps to a pass."""
+    last, zero = len(places) - 1, weights.dtype.type(0)
+    for tap in range(0, len(places), 4):
+        at0, w0 = np.uint64(places[tap] * stride), weights[tap]
+        at1, at2, at3, w1, w2, w3 = at0, at0, at0, zero, zero, zero
+        if tap + 1 <= last:
+            at1, w1 = np.uint64(places[tap + 1] * stride), weights[tap + 1]
+        if tap + 2 <= last:
+            at2, w2 = np.uint64(places[tap + 2] * stride), weights[tap + 2]
+        if tap + 3 <= last:
+            at3, w3 = np.uint64(places[tap + 3] * stride), weights[tap + 3]
+        for x in range(np.uint64(len(target))):
+            first = w0 * load(source[at0 + x]) + w1 * load(source[at1 + x])
+            second = w2 * load(source[at2 + x]) + w3 * load(source[at3 + x])
+            target[x] = (target[x] if tap else zero) + (first + second)
 
 
 @kernel
@@ -129,25 +142,73 @@ def _filter_image(
     row_index, row_weight, columns, weights = taps
     channels, out_width = rows.shape
     planes, depth = (1, channels) if interleaved else (channels, 1)
+    left, right = _sliding_span(columns, weights)
     for y in range(len(row_index)):
-        for at in range(len(summed)):
-            summed[at] = 0
-        for tap in range(row_index.shape[1]):
-            weight, row = row_weight[y, tap], row_index[y, tap]
-            for plane in range(planes if weight != 0 else 0):
-                to, start = (
-                    (plane * width + low) * depth,
-                    ((plane * height + row) * width + low) * depth,
-                )
-                _add_row(summed, to, image, start, (high - low) * depth, weight)
-        if not interleaved:
-            interleave(line, low * channels, summed, low, high - low, channels)
-        for first in range((channels - 1) // QUAD * QUAD, -1, -QUAD):
-            for x in range(out_width):
-                total = scaled(read(line, columns[x, 0] * channels + first), weights[x, 0])
-                for tap in range(columns.shape[1] - 1):
-                    quad = read(line, columns[x, tap + 1] * channels + first)
-                    total = add_scaled(total, quad, weights[x, tap + 1])
-                write(spread, x * channels + first, total)
-        read_span(rows, 0, out_width, spread, 0, True, True)
+        for plane in range(planes):
+            _weigh(
+                summed[(plane * width + low) * depth : (plane * width + high) * depth],
+                image[(plane * height * width + low) * depth :],
+                row_index[y],
+                row_weight[y],
+                width * depth,
+            )
+        if 4 * (right - left) >= 3 * out_width:
+            _slide(spread[: rows.size], summed, columns, weights, (left, right), planes, depth)
+            read_span(rows, 0, out_width, spread[: rows.size], 0, True, interleaved)
+        else:
+            if not interleaved:
+                interleave(line, low * channels, summed, low, high - low, channels)
+            _gather(spread, line, columns, weights, channels)
+            read_span(rows, 0, out_width, spread, 0, True, True)
         write_row(target, rows, y, len(row_index), interleaved)
+
+
+@inner
+def _sliding_span(columns: np.ndarray, weights: np.ndarray) -> tuple[int, int]:
+    """The outputs about the middle whose taps are one kernel that slides along, as in a blur."""
+    middle = len(columns) // 2
+    left, right = 0, len(columns)
+    for x in range(len(columns)):
+        for tap in range(columns.shape[1]):
+            moved = columns[x, tap] - columns[middle, tap]
+            if moved != x - middle or weights[x, tap] != weights[middle, tap]:
+                left, right = (x + 1, right) if x < middle else (left, min(right, x))
+    return left, right
+
+
+@inner
+def _slide(
+    target: np.ndarray,
+    line: np.ndarray,
+    columns: np.ndarray,
+    weights: np.ndarray,
+    span: tuple[int, int],
+    planes: int,
+    depth: int,
+) -> None:
+    """Inside `span` a tap serves all outputs in one run. `target` gets the layout of `line`."""
+    left, right = span
+    for plane in range(planes):
+        to, source = target[plane * len(columns) * depth :], line[plane * (len(line) // planes) :]
+        _weigh(to[left * depth : right * depth], source, columns[left], weights[left], depth)
+        for edge in (range(left), range(right, len(columns))):
+            for x in edge:
+                for channel in range(depth):
+                    total = weights.dtype.type(0)
+                    for tap in range(columns.shape[1]):
+                        total += weights[x, tap] * source[columns[x, tap] * depth + channel]
+                    to[x * depth + channel] = total
+
+
+@inner
+def _gather(
+    target: np.ndarray, line: np.ndarray, columns: np.ndarray, weights: np.ndarray, channels: int
+) -> None:
+    """Any taps, on interleaved lines, a few channels at once."""
+    for first in range((channels - 1) // QUAD * QUAD, -1, -QUAD):
+        for x in range(len(columns)):
+            total = scaled(read(line, columns[x, 0] * channels + first), weights[x, 0])
+            for tap in range(columns.shape[1] - 1):
+                quad = read(line, columns[x, tap + 1] * channels + first)
+                total = add_scaled(total, quad, weights[x, tap + 1])
+            write(target, x * channels + first, total)

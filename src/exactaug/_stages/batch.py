@@ -109,6 +109,8 @@ def restore_companions(
     nests: tuple[Any, Any], given: list[Companion], results: tuple[Companion, ...], single: bool
 ) -> tuple[Any, Any]:
     """The results, in the structure that `aligned` and `masks` came in."""
+    if nests[0] is None and nests[1] is None:
+        return nests
     finished = [
         hand_back(result.values, original.values, original.values.dtype)
         for result, original in zip(results, given, strict=True)
