@@ -154,7 +154,10 @@ def rotation(image: Tensor) -> Calls:
 def single_stage(name: str, images: Tensor) -> Calls:
     """One stage, then normalised floats."""
     torchvision, build = {
-        "ResizedCrop": (v2.RandomResizedCrop(224), lambda a: [a.RandomResizedCrop((224, 224))]),
+        "ResizedCrop": (
+            v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()]),
+            lambda a: [a.RandomResizedCrop((224, 224)), a.HorizontalFlip()],
+        ),
         "GaussianBlur": (v2.GaussianBlur(7, 1.0), lambda a: [a.GaussianBlur((7, 7), (1, 1), p=1)]),
         "GaussianNoise": (
             v2.GaussianNoise(sigma=0.1, clip=False),

@@ -20,7 +20,7 @@ NORMALISE = f"Normalize({MEAN}, {STD})"
 RECIPE = f"Affine(15, scale=0.1), {NORMALISE}, CutMix(num_classes={CLASSES})"
 STAGES = {
     "Crop": "Crop(224), HorizontalFlip()",
-    "ResizedCrop": "ResizedCrop(224)",
+    "ResizedCrop": "ResizedCrop(224), HorizontalFlip()",
     "Colour": "Brightness(0.3), Contrast(0.3), Saturation(0.3)",
     "GaussianBlur": "GaussianBlur(1)",
     "GaussianNoise": "GaussianNoise(0.1)",

@@ -34,7 +34,9 @@ def test_other_channel_counts_and_threads(shape, layout):
     images = random_images(9, shape, torch.float32).contiguous(memory_format=layout)
     for text in ("Affine(40, translate_px=9, scale=0.5), Erase(), MixUp()", "GaussianBlur(2)"):
         assert_matches_torch(ea.parse(text), images, "numba")
-    assert_matches_torch(ea.ResizedCrop(20), images, "numba")
+    for text in ("ResizedCrop(20)", "GaussianBlur(1)"):
+        aug = ea.parse(f"{text}, HorizontalFlip(), VerticalFlip(), Normalize(0.5, 2), CutMix()")
+        assert_matches_torch(aug, images, "numba")
 
 
 @numba.njit(nogil=True)
@@ -63,6 +65,7 @@ def test_threads_take_every_item_once_and_report_failure(team):
     [
         "Affine(15, scale=0.1), Normalize(0.5, 0.2), CutMix()",
         "Crop(8, 2), HorizontalFlip(), Hue(0.1), Erase(), Normalize(0.5, 0.2), MixUp()",
+        "ResizedCrop(8), HorizontalFlip(), Brightness(0.2), Normalize(0.5, 0.2), Erase(), CutMix()",
         "HorizontalFlip(), Contrast(0.2), OneOf([MixUp(), CutMix()])",
     ],
 )

@@ -3,7 +3,15 @@
 import torch
 from torch import Tensor
 
-from .._pixels import IMAGE_DTYPES, Shape, convert, memory_format, per_sample, to_working
+from .._pixels import (
+    IMAGE_DTYPES,
+    Shape,
+    convert,
+    memory_format,
+    per_sample,
+    to_working,
+    working_dtype,
+)
 from . import reference
 from .backends import choose, record
 from .recipe import Recipe
@@ -17,6 +25,10 @@ def _is_dense(images: Tensor) -> bool:
 def can_fuse(images: Tensor) -> bool:
     # Within one image the fused kernels count in 32 bits.
     return images.ndim == 4 and choose(images) != "torch" and images.numel() < 2**28 * len(images)
+
+
+def can_fuse_filter(images: Tensor) -> bool:
+    return can_fuse(images) and choose(images) == "numba"
 
 
 def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
@@ -140,21 +152,21 @@ def warp(
     if images.dtype in IMAGE_DTYPES and not fill and can_fuse(images):
         return fused(images, Recipe(sampling, matrices), dtype)
     if sampling.nearest and images.is_cpu and choose(images, matrices) == "numba":
-        from . import numba_resampling
+        from . import numba_masks
 
         record("numba")
-        return convert(numba_resampling.nearest(images, matrices, sampling, fill), dtype)
+        return convert(numba_masks.nearest(images, matrices, sampling, fill), dtype)
     record("torch")
     return reference.warp(images, matrices, sampling, dtype, fill)
 
 
 def filter_axes(images: Tensor, rows: Taps, columns: Taps) -> Tensor:
     """Apply taps down the columns and along the rows. No index may lie outside the image."""
-    if record("numba" if choose(images, rows.weight) == "numba" else "torch") == "torch":
-        return reference.filter_axes(to_working(images), rows, columns)
-    from . import numba_resampling
-
-    return numba_resampling.filter_axes(images, rows, columns)
+    if can_fuse_filter(images) and choose(rows.weight) == "numba":
+        sampling = Sampling((rows.source.shape[1], columns.source.shape[1]), True, "zeros")
+        return fused(images, Recipe(sampling, taps=(rows, columns)), working_dtype(images.dtype))
+    record("torch")
+    return reference.filter_axes(to_working(images), rows, columns)
 
 
 def normal(shape: Shape, seed: Tensor) -> Tensor | None:

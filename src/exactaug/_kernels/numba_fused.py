@@ -1,6 +1,6 @@
 """The fused recipe on the CPU.
 
-A thread renders one sample at a time (warp, colour, erase) into a float frame that stays in its
+A thread renders a sample at a time (warp or filter, colour, erase) into a frame that stays in its
 cache, and writes the mix of two frames to the output. Along a cycle of the permutation the partner
 is the next sample, so each is rendered once. Every inner loop runs along a row with unsigned
 indices, which is the form that the compiler vectorises.
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .._pixels import memory_format, working_dtype
 from .host import array, empty, inner, kernel, memory
+from .numba_filter import filtered_row, survey
 from .numba_mixing import cycle_order
 from .numba_quads import QUAD
 from .numba_values import stored_as
@@ -42,16 +43,25 @@ def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
     if colours is not None and colours.ndim == 2:
         colours = colours[..., None]
     partners = np.arange(count) if recipe.partners is None else array(recipe.partners, torch.int64)
+    taps = recipe.taps and tuple(
+        part
+        for axis in recipe.taps
+        for part in (
+            array(axis.source, torch.int64),
+            array(axis.weight, working_dtype(images.dtype)),
+        )
+    )
     in_parallel(
         _fuse,
         count,
-        result.numel() * (2 if sampling.nearest else 4),
+        result.numel() * (2 if sampling.nearest and not taps else 4),
         memory(result, count, result.numel() // count),
         memory(images, count, channels * height * width),
         (channels, height, width, *sampling.size),
         (layout != torch.contiguous_format, sampling.nearest),
         PADDING_MODES.index(sampling.padding),
         table(recipe.matrices, _IDENTITY, np.float64, 2, 3),
+        taps,
         table(colours, 1, real, channels, 1 if colours is None else colours.shape[2]) * real(gain),
         table(recipe.offsets, 0, real, channels) * real(white),
         table(recipe.erased, 0, np.int64, 2, 2),
@@ -72,6 +82,7 @@ def _fuse(
     flags: tuple[bool, bool],
     padding: int,
     matrices: np.ndarray,
+    taps: tuple[np.ndarray, ...] | None,
     colours: np.ndarray,
     offsets: np.ndarray,
     erased: np.ndarray,
@@ -92,6 +103,7 @@ def _fuse(
     spread = np.empty(out_width * channels + QUAD, colours.dtype)
     places, fractions = np.empty(out_width, np.int32), np.empty((2, out_width), colours.dtype)
     line = np.empty((channels, out_width), colours.dtype)
+    sums = np.zeros((2, width * channels + QUAD), colours.dtype)
     held = np.full(2, -1)
     for position in range(start, stop):
         sample = order[position]
@@ -103,22 +115,22 @@ def _fuse(
         for slot, wanted in ((own, sample), (other, partner)):
             if held[slot] != wanted:
                 held[slot] = wanted
-                _render(
-                    frames[slot],
-                    source[wanted],
-                    (height, width, padding),
-                    flags,
-                    matrices[wanted],
-                    (colours[wanted], offsets[wanted], erased[wanted], fills[wanted]),
-                    (padded, places, fractions, spread),
-                )
+                frame, image, matrix = frames[slot], source[wanted], matrices[wanted]
+                paint = (colours[wanted], offsets[wanted], erased[wanted], fills[wanted])
+                if taps is None:
+                    reading, scratch = (height, width, padding), (padded, places, fractions, spread)
+                    _render_warp(frame, image, reading, flags, matrix, paint, scratch)
+                else:
+                    its_taps = (taps[0][wanted], taps[1][wanted], taps[2][wanted], taps[3][wanted])
+                    lines = (sums[0], sums[1], spread)
+                    _render_filter(frame, image, width, interleaved, its_taps, matrix, paint, lines)
         rows = (0, 0) if other == own else (box[0, 0], box[0, 1]) if has_box else (0, out_height)
         columns = (box[1, 0], box[1, 1]) if has_box else (0, 0)
         _emit(target[sample], frames[own], frames[other], line, weight, rows, columns, interleaved)
 
 
 @inner
-def _render(
+def _render_warp(
     frame: np.ndarray,
     image: np.ndarray,
     reading: tuple[int, int, int],
@@ -128,7 +140,7 @@ def _render(
     scratch: tuple[np.ndarray, ...],
 ) -> None:
     (height, width, padding), (interleaved, nearest) = reading, flags
-    (colours, offsets, erased, fills), (padded, places, fractions, spread) = paint, scratch
+    padded, places, fractions, spread = scratch
     if not nearest:
         pad(padded, image, height, width, interleaved, padding)
     for y in range(len(frame)):
@@ -137,11 +149,37 @@ def _render(
             nearest_row(rows, image, matrix, y, height, width, interleaved, padding)
         else:
             bilinear_row(rows, padded, matrix, y, height, width, padding, places, fractions, spread)
-        _recolour(rows, colours, offsets)
-        if erased[0, 0] <= y < erased[0, 1]:
-            for channel in range(len(rows)):
-                for x in range(erased[1, 0], erased[1, 1]):
-                    rows[channel, np.uint64(x)] = fills[channel]
+        _paint(rows, y, paint)
+
+
+@inner
+def _render_filter(
+    frame: np.ndarray,
+    image: np.ndarray,
+    width: int,
+    interleaved: bool,
+    taps: tuple[np.ndarray, ...],
+    flips: np.ndarray,
+    paint: tuple[np.ndarray, ...],
+    scratch: tuple[np.ndarray, ...],
+) -> None:
+    down, down_weights, columns, weights = taps
+    spans, flags = survey(columns, weights), (interleaved, flips[0, 0] < 0)
+    for y in range(len(frame)):
+        row = len(frame) - 1 - y if flips[1, 1] < 0 else y
+        of_row = (down[row], down_weights[row], columns, weights)
+        filtered_row(frame[y], image, width, of_row, spans, flags, scratch)
+        _paint(frame[y], y, paint)
+
+
+@inner
+def _paint(rows: np.ndarray, y: int, paint: tuple[np.ndarray, ...]) -> None:
+    colours, offsets, erased, fills = paint
+    _recolour(rows, colours, offsets)
+    if erased[0, 0] <= y < erased[0, 1]:
+        for channel in range(len(rows)):
+            for x in range(erased[1, 0], erased[1, 1]):
+                rows[channel, np.uint64(x)] = fills[channel]
 
 
 @inner
@@ -160,7 +198,7 @@ def _emit(
         is_mixed = mixed_rows[0] <= y < mixed_rows[1]
         if is_mixed:
             _mix(line, own[y], other[y], weight, pasted_columns[0], pasted_columns[1])
-        write_row(target, line if is_mixed else own[y], y, len(own), interleaved)
+        _write_row(target, line if is_mixed else own[y], y, len(own), interleaved)
 
 
 @inner
@@ -198,7 +236,9 @@ def _mix(
 
 
 @inner
-def write_row(target: np.ndarray, rows: np.ndarray, y: int, height: int, interleaved: bool) -> None:
+def _write_row(
+    target: np.ndarray, rows: np.ndarray, y: int, height: int, interleaved: bool
+) -> None:
     channels, width = rows.shape
     if interleaved and channels == 3:
         for x in range(width):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from .taps import Sampling
+from .taps import Sampling, Taps
 
 
 class Recipe(NamedTuple):
@@ -27,3 +27,5 @@ class Recipe(NamedTuple):
     """(B,), each sample's own weight in a blend."""
     pasted: Tensor | None = None
     """(B, 2, 2), the box taken from the partner. A sample that has one does not blend."""
+    taps: tuple[Taps, Taps] | None = None
+    """A filter's rows and columns, which come first; `matrices` can then only flip. Numba alone."""

@@ -27,7 +27,7 @@ def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
     result = torch.empty(
         (count, channels, *sampling.size), dtype=dtype, device=images.device, memory_format=layout
     )
-    tables = [None if table is None else table.contiguous() for table in recipe[1:]]
+    tables = [None if table is None else table.contiguous() for table in recipe[1:-1]]  # no taps
     tile = min(_TILE, max(32, triton.next_power_of_2(out_height * out_width)))
     launch(
         _fuse,

@@ -143,15 +143,17 @@ def _real(boxes: Tensor) -> Tensor:
 
 
 def _resizing(window: Tensor, length: int, outputs: int) -> Taps:
-    """A triangle filter as wide as an output pixel, cut off at the window's ends."""
+    """A triangle filter as wide as an output pixel, cut off at the window's ends. It is worked
+    out as (B, taps, outputs), since torch is slow along a short last axis."""
     start, stop = _real(window)[:, None, None].unbind(-1)
     step = (stop - start) / outputs
     support = step.clamp(min=1)
-    centre = (torch.arange(outputs, device=window.device)[:, None] + 0.5) * step + (start - 0.5)
+    centre = (torch.arange(outputs, device=window.device) + 0.5) * step + (start - 0.5)
     taps = math.ceil(2 * max(length / outputs, 1))
-    index = (centre - support).floor() + torch.arange(1, taps + 1, device=window.device)
-    weight = (1 - (index - centre).abs() / support).clamp(min=0) * (index >= start) * (index < stop)
-    return Taps(index.clamp(start, stop - 1).long(), weight / weight.sum(2, keepdim=True))
+    index = (centre - support).floor_() + torch.arange(1, taps + 1, device=window.device)[:, None]
+    inside = index.clamp(start, stop - 1)
+    weight = (support - (index - centre).abs_()).clamp_(min=0).mul_(inside == index)
+    return Taps(inside.long().mT, (weight / weight.sum(1, keepdim=True)).mT)
 
 
 def _nearest_matrices(boxes: Tensor, height: int, width: int) -> Tensor:

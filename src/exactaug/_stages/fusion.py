@@ -5,17 +5,18 @@ from torch import Tensor
 
 from .. import _kernels
 from .._kernels.recipe import Recipe
-from .._kernels.taps import Sampling
+from .._kernels.taps import Sampling, Taps
 from .._pixels import Shape, to_working, working_dtype
 from .batch import Batch
 
 
 class Run:
-    """Stages that fit the template so far: warps, then colours and one erasure, then one mix.
+    """Stages that fit the template so far: warps, or a filter and flips; then colours and one
+    erasure; then one mix.
 
     Each `add` method returns False, and changes nothing, if its stage does not fit. A warp is a
-    "permutation" (a flip or a quarter turn), a "window" (it reads whole pixels inside the image),
-    "whole" (whole pixels, perhaps outside) or "any".
+    "flip", a "turn" (by quarters), a "window" (it reads whole pixels inside the image), "whole"
+    (whole pixels, perhaps outside) or "any".
     """
 
     def __init__(self, batch: Batch) -> None:
@@ -28,8 +29,19 @@ class Run:
     def _so_far(self) -> Recipe:
         return self.recipe or Recipe(Sampling((self.shape[1], self.shape[2]), True, "zeros"))
 
+    @property
+    def takes_filter(self) -> bool:
+        return self.recipe is None and _kernels.can_fuse_filter(self.batch.images)
+
+    def add_filter(self, taps: tuple[Taps, Taps], shape: Shape) -> None:
+        """Where it `takes_filter`."""
+        self.shape, self._only_permutes, self._only_moves = shape, False, False
+        self.recipe = self._so_far._replace(taps=taps)
+
     def add_warp(self, matrices: Tensor, sampling: Sampling, kind: str, shape: Shape) -> bool:
-        recipe, stays_inside = self._so_far, kind in ("permutation", "window")
+        recipe, stays_inside = self._so_far, kind in ("flip", "turn", "window")
+        if recipe.taps and kind != "flip":
+            return False
         # Colours commute with a warp that reads no padding. A nearest warp breaks its ties one
         # way, so it does not commute with an earlier flip.
         may_read = (
@@ -45,7 +57,7 @@ class Run:
             matrices = combined
         sampling = recipe.sampling._replace(size=sampling.size) if stays_inside else sampling
         self.recipe, self.shape = recipe._replace(matrices=matrices, sampling=sampling), shape
-        self._only_permutes &= kind == "permutation"
+        self._only_permutes &= kind in ("flip", "turn")
         return True
 
     def add_colours(self, matrix: Tensor, of_means: Tensor | None, offset: Tensor | None) -> bool:

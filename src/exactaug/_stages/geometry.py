@@ -85,6 +85,11 @@ class Filter(Stage):
     def _taps(self, drawn: Any, shape: Shape) -> Taps:
         return separable_taps(*self._axis_taps(drawn, shape), shape[2])
 
+    def _join(self, run: Run, drawn: Any) -> bool:
+        if fits := run.takes_filter:
+            run.add_filter(self._axis_taps(drawn, run.shape), self._shape(run.shape))
+        return fits
+
     def _transform(self, batch: Batch, drawn: Any) -> Batch:
         return batch.holding(
             _kernels.filter_axes(batch.images, *self._axis_taps(drawn, batch.shape))

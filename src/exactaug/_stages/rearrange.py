@@ -17,12 +17,7 @@ from .geometry import Inverse, Warp, output_size, read_size
 MAX_PADDING = 2**20
 
 
-class Permutation(Warp):
-    def _kind(self) -> str:
-        return "permutation"
-
-
-class Flip(Permutation):
+class Flip(Warp):
     p: float
 
     def __init__(self, p: float = 0.5) -> None:
@@ -30,6 +25,9 @@ class Flip(Permutation):
 
     def _configure(self) -> None:
         self._parameter_laws = (coin(probability(self._named("p"), self.p)),)
+
+    def _kind(self) -> str:
+        return "flip"
 
 
 class HorizontalFlip(Flip):
@@ -54,7 +52,7 @@ class VerticalFlip(Flip):
         return Inverse(yy=1 - 2 * values[0])
 
 
-class Rotate90(Permutation):
+class Rotate90(Warp):
     """Turn a square image by 0, 90, 180 or 270 degrees, with equal chances.
 
     >>> ea.Rotate90()(torch.rand(8, 3, 32, 32)).shape
@@ -65,6 +63,9 @@ class Rotate90(Permutation):
 
     def __init__(self) -> None:
         super().__init__()
+
+    def _kind(self) -> str:
+        return "turn"
 
     def _shape(self, shape: Shape) -> Shape:
         _, height, width = super()._shape(shape)
