@@ -73,11 +73,11 @@ def small_network_rows() -> list[list[str]]:
 @torch.no_grad()
 def main() -> None:
     rows = small_network_rows()
-    model, images = ea.Backbone(RESNET, classifier=True), flowers(224)[0][:8] / 255
+    model, images = ea.Backbone(RESNET, classifier=True), flowers(160)[0][::12] / 255
     data = (images, model(images).argmax(1))
     for text, views, count in (
         ("Rotate(15)", 8, 96),
-        ("Affine(15, translate_px=16, scale=0.1)", 16, 256),
+        ("Affine(15, translate_px=11, scale=0.1)", 16, 256),
     ):
         found = worth(model, text, data, views, count)
         rows.append(
