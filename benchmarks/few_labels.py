@@ -19,7 +19,7 @@ from exactaug._moments.reading import Reading
 from exactaug._moments.refine import Accuracy
 
 SEEDS, COPIES = 10, (1, 4, 16, 64)
-HEADER = ["None", *(f"k = {k}" for k in COPIES), "Exact", "Exact − none", "Exact − 64 copies"]
+HEADER = ["None", *(f"k = {k}" for k in COPIES), "Ours", "Ours − none", "Ours − 64 copies"]
 DIGITS = "Rotate(10), Translate(1)"
 PHOTOS = "ResizedCrop(128, (0.35, 1)), HorizontalFlip()"
 DRIFT = "Translate(1, padding_mode='border'), Brightness(0.05), Baseline(0.02, degree=1)"
@@ -132,7 +132,7 @@ def photographs() -> str:
         return [*scores, tuned(problems[-1], (averaged[rest], labels[rest]), percent_right)]
 
     rows = [row(str(n), [run(n, seed) for seed in range(SEEDS)], 6) for n in (1, 2, 4, 8, 16)]
-    header = [name.replace("Exact", "16 views") for name in HEADER]
+    header = [name.replace("Ours", "16 views") for name in HEADER]
     return table(["Images a class", *header, "Further gain of `predict(views=16)`"], rows)
 
 

@@ -1,7 +1,7 @@
 """A few equally weighted points of the unit cube, placed to integrate smooth functions.
 
-They minimise the worst error over the unit ball of a kernel k(u, v). Up to a constant, its square is
-the mean of k over all pairs of points, less twice the mean over the points of ∫k(u, v)dv.
+They minimise the worst error over the unit ball of a kernel k(u, v). Up to a constant, its square
+is the mean of k over all pairs of points, less twice the mean over the points of ∫k(u, v)dv.
 
 k is exp(−‖u − v‖²/2), plus a faint narrow Gaussian on each axis. Without those, points come to
 share a coordinate, and a deep network's rough loss can fare worse than under random views.
