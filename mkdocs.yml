@@ -1,6 +1,7 @@
 site_name: exactaug
 strict: true
 use_directory_urls: false
+exclude_docs: "*.py*"
 theme:
   name: material
   font: false
@@ -18,6 +19,7 @@ plugins:
         python:
           paths: [src]
           options:
+            extensions: [docs/fence_doctests.py]
             show_root_heading: true
             show_source: false
             show_bases: false
