@@ -61,6 +61,34 @@ def test_dropout_is_exact_pixel_by_pixel(noise):
     assert_close(found.variance[0], variance)
 
 
+@pytest.mark.parametrize(
+    ("noise", "quiet", "variance"),
+    [
+        ("Maybe(GaussianNoise(0.2), 0.3)", None, 0.3 * 0.04),
+        ("GaussianNoise(0.1), HorizontalFlip(), Rotate90()", "HorizontalFlip(), Rotate90()", 0.01),
+        (
+            "OneOf([GaussianNoise(0.2), Brightness(0.3)], (1, 3)), Normalize(0, 2)",
+            "Maybe(Brightness(0.3), 0.75), Normalize(0, 2)",
+            0.25 * 0.04 / 4,
+        ),
+    ],
+)
+def test_late_noise_adds_a_multiple_of_the_identity(noise, quiet, variance):
+    image, vector = PHOTO.double(), torch.randn(PHOTO.shape, dtype=torch.float64)
+    found, rest = ea.moments(noise, image), ea.moments(quiet, image)
+    assert found.exact
+    assert_close(found.mean, rest.mean)
+    assert_close(
+        found.covariance_product(vector), rest.covariance_product(vector) + variance * vector
+    )
+
+
+def test_a_warning_points_at_the_callers_line():
+    with pytest.warns(ea.AccuracyWarning) as caught:
+        ea.moments(ea.Rotate(15), PHOTO, max_nodes=8)
+    assert caught[0].filename == __file__
+
+
 def test_the_brightest_pixels_lead_under_dropout():
     image = PHOTO[..., ::4, ::4]
     values = ea.moments(ea.PixelDropout(0.1), image).eigen(3)[0]

@@ -1,5 +1,7 @@
 """The errors and the warning that the library raises."""
 
+import inspect
+import warnings
 from importlib import import_module
 from types import ModuleType
 
@@ -40,6 +42,14 @@ class InvalidFileError(ExactAugError):
 
 class AccuracyWarning(UserWarning):
     """An integral did not reach `rtol` within `max_nodes`."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's own line, however deep in the library or in torch's wrappers this is."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("exactaug", "torch"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def require(package: str, extra: str) -> ModuleType:

@@ -1,6 +1,5 @@
 """Leading eigenpairs of covariances, given as matrices, factors or products."""
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .._errors import AccuracyWarning
+from .._errors import AccuracyWarning, warn
 from .._randomness import private_generator
 
 Eigenpairs = tuple[Tensor, Tensor]
@@ -66,9 +65,8 @@ def leading_of_product(
             basis, images, best = kept @ basis, kept @ images, best @ kept.mT
         fresh = torch.linalg.qr(torch.cat([basis, residuals], 1).mT).Q[..., -block:].mT
     else:
-        warnings.warn(
+        warn(
             "The eigenvectors did not settle: the leading eigenvalues lie too close together.",
             AccuracyWarning,
-            stacklevel=2,
         )
     return values[:, :count].clamp(min=0), best[:, :count] @ basis[:, : best.shape[2]]

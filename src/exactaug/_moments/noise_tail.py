@@ -9,13 +9,15 @@ from torch import Tensor
 
 from .._stages.base import Stage
 from .._stages.batch import Frame
+from .._stages.branching import Branching, OneOf
 from .._stages.colour import Brightness, Normalize
 from .._stages.containers import Compose
-from .._stages.erase import PixelDropout
+from .._stages.erase import Erase, PixelDropout
 from .._stages.noise import GaussianNoise
+from .._stages.rearrange import Flip, Rotate90
 from .chain import Chain
 from .partners import State
-from .pipeline import frame_after, is_affine
+from .pipeline import flatten, frame_after, is_affine
 from .summary import Summary
 
 # The blocks take as much memory as 2·C views.
@@ -65,16 +67,36 @@ def _split_dropout(stages: list[Stage], frame: Frame) -> tuple[list[Stage], Drop
 
 def _split_white(stages: Sequence[Stage], frame: Frame) -> tuple[list[Stage], Tensor | None]:
     """The stages without the noise that only pointwise stages follow, and the variance it adds."""
-    noisy = [at for at, stage in enumerate(stages) if isinstance(stage, GaussianNoise)]
+    noisy = [at for at, stage in enumerate(stages) if _holds(stage, GaussianNoise)]
     for start in noisy:
         tail, at = stages[start:], frame_after(stages[:start], frame)
         if not is_affine(tail) or any(stage._mixes() for stage in tail):
             continue
+        if not any(_holds(stage, Erase) for stage in tail):
+            # The noise is then as strong at every pixel, so their order is of no account.
+            tail = [stage for stage in tail if not isinstance(stage, (Flip, Rotate90))]
         if not (chain := Chain(tail, at, nodes=1)).is_pointwise:
             continue
-        quiet = [stage for stage in tail if not isinstance(stage, GaussianNoise)]
+        quiet = _silenced(tail)
         zeros = torch.zeros(1, chain.size, dtype=torch.float64, device=frame.device)
         blank = State(Summary(zeros, zeros), {}, {})
         added = chain.carry(blank).own.variance - Chain(quiet, at, 1).carry(blank).own.variance
-        return [*stages[:start], *quiet], added[0].clamp(min=0)
+        return [*stages[:start], *_silenced(stages[start:])], added[0].clamp(min=0)
     return list(stages), None
+
+
+def _holds(stage: Stage, kind: type[Stage]) -> bool:
+    return any(isinstance(part, kind) for part in stage._parts())
+
+
+def _silenced(stages: Sequence[Stage]) -> list[Stage]:
+    """The stages without their white noise, also inside branches."""
+    quiet: list[Stage] = []
+    for stage in flatten(stages):
+        if isinstance(stage, Branching) and _holds(stage, GaussianNoise):
+            branches = [Compose(_silenced([branch])) for branch in stage._members()]
+            if any(branch.stages for branch in branches):
+                quiet.append(OneOf(branches, stage._chances, per_sample=stage.per_sample))
+        elif not isinstance(stage, GaussianNoise):
+            quiet.append(stage)
+    return quiet

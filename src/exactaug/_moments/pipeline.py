@@ -2,14 +2,13 @@
 
 import copy
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
-from .._errors import InvalidArgumentError
+from .._errors import InvalidArgumentError, warn
 from .._stages.base import Stage
 from .._stages.batch import Frame
 from .._stages.branching import Branching
@@ -91,11 +90,10 @@ def warn_of_saturation(stage: Stage, dtype: torch.dtype) -> None:
     if stage._dtype(dtype) != torch.uint8:
         return
     if risky := [part for part in stage._parts() if not part._keeps_range]:
-        warnings.warn(
+        warn(
             f"{risky[0]!r} can leave the range 0 to 1, where uint8 output saturates; the moments "
             "are those before that. To sample the same law, pass float images or "
             "Compose(..., dtype=torch.float32).",
-            stacklevel=4,
         )
 
 

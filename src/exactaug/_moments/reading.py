@@ -1,6 +1,5 @@
 """A data set as the pooled moments read it: its targets, its folds and the other ranks' shards."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import Any
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._arguments import integer
-from .._errors import InvalidArgumentError
+from .._errors import InvalidArgumentError, warn
 from .._stages.base import Stage
 from .._stages.batch import Frame
 from .collect import FOLDS, Collector, Totals, folds_of
@@ -73,10 +72,9 @@ class Reading:
             rows = len(self.example) if self.data.in_memory else max(rows, self.mix_batch_size or 0)
         for number, block in enumerate(self.data.blocks(rows)):
             if mixes and number == 1 and not self._is_shuffled:
-                warnings.warn(
+                warn(
                     f"Here mixing is sampled, and in a stream takes its partners from within "
                     f"{rows} consecutive samples. Shuffle the stream, or pass one tensor.",
-                    stacklevel=2,
                 )
             count, device = len(block.images), block.images.device
             if block.targets is None:

@@ -1,13 +1,12 @@
 """Doubling the nodes until the covariance settles, and saying how far it may be off."""
 
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 
 from .._arguments import integer, number, positive
-from .._errors import DEFAULT_MAX_BYTES, AccuracyWarning, InvalidArgumentError
+from .._errors import DEFAULT_MAX_BYTES, AccuracyWarning, InvalidArgumentError, warn
 from .estimates import Estimate
 
 MOST_NODES = 2**20
@@ -41,11 +40,10 @@ class Accuracy(NamedTuple):
             above, other = (
                 (f", above rtol={self.rtol:g}", " or rtol") if rtol_is_users else ("", "")
             )
-            warnings.warn(
+            warn(
                 f"{what} has an estimated relative error of {error:.1e}{above}. "
                 f"Raise max_nodes (now {self.max_nodes:,}){other}.",
                 AccuracyWarning,
-                stacklevel=4,
             )
 
 
