@@ -76,6 +76,15 @@ def test_fit_picks_the_best_policy_and_predict_agrees_with_it(run, folder, tmp_p
     assert baseline["test_accuracy"] == pytest.approx(expected)
 
 
+def test_fit_says_what_it_read_and_when_it_learnt_nothing(run, folder, tmp_path):
+    noise = np.random.default_rng(0).random((60, 4, 4))
+    np.savez(tmp_path / "noise.npz", x=noise, y=["rare", "common", "common"] * 20)
+    printed = run("fit", "noise.npz", "--out", "model.safetensors")
+    assert "60 images, in 2 classes: common, rare." in printed
+    assert "always answering common, which gets 67% right" in printed
+    assert "always answering" not in run("fit", folder, "--out", "model.safetensors")
+
+
 def test_an_untidy_folder_predicts_what_its_clean_twin_does(run, folder, tmp_path):
     run("fit", folder, "--augment", "Rotate(10)", "--out", "model")
     clean, untidy = folder / "test" / CLASSES[2], tmp_path / "untidy"
@@ -172,6 +181,11 @@ def test_a_backbone_and_a_network_on_photographs(run, tmp_path, resnet_folder):
     run("report", *common, "--limit", 10, "--model", RESNET, "--json", "report.json")
     figures = json.loads((tmp_path / "report.json").read_text())["policies"][0]["model"]
     assert 0 < max(figures["alignment"]) <= 1
+
+
+def test_normalising_in_front_of_a_backbone_warns(resnet_folder):
+    with pytest.warns(UserWarning, match="leave Normalize out"):
+        ea.fit_linear("Normalize(0.5, 0.25)", *digits(10), features=resnet_folder, ridge=1)
 
 
 def test_the_report_in_a_browser(run, folder, tmp_path):

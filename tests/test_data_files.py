@@ -108,6 +108,24 @@ def test_splits_and_classes_of_a_folder(tmp_path):
     assert (names, dataset.test.labels.tolist()) == (["rosé", "rosé", "tulip"], [1, 0])
 
 
+@pytest.mark.parametrize(
+    ("folders", "classes", "tested"),
+    [
+        ("training_set/a training_set/b test_set/a", "a b", 1),
+        ("seg_train/seg_train/a seg_train/seg_train/b seg_test/seg_test/b seg_pred", "a b", 1),
+        ("TrainImages/a TrainImages/b Validation_Data/a Validation_Data/b", "a b", 2),
+        ("train/a train/b test val/a", "a b", 1),
+        ("bus car freight_train test_tube", "bus car freight_train test_tube", 0),
+    ],
+)
+def test_split_folders_by_other_names(tmp_path, folders, classes, tested):
+    for folder in folders.split():
+        (tmp_path / folder).mkdir(parents=True)
+        Image.fromarray(PIXELS[0, 0]).save(tmp_path / folder / "0.png")
+    _, names, dataset = read(tmp_path)
+    assert (names, len(dataset.test or ())) == (classes.split(), tested)
+
+
 def test_all_of_pngsuite_loads():
     assert len(read(shared("pngsuite"), size=32)[0]) == 161
     shallow, deep = (read(shared("pngsuite") / f"basn0g{bits}.png")[0] for bits in ("08", "16"))

@@ -88,6 +88,19 @@ def test_masks_follow_their_image(text):
     assert (moved["parts"] == 255).any()
 
 
+@pytest.mark.parametrize("shape", [(2, 3, 8, 9), (3, 8, 9)])
+def test_a_mask_in_the_place_of_labels_is_refused(shape):
+    images = torch.rand(shape)
+    for mask in (images[..., 0, :, :].long(), images[..., :1, :, :], {"depth": images}):
+        with pytest.raises(ea.DimensionMismatchError, match="masks="):
+            ea.HorizontalFlip()(images, mask)
+
+
+def test_a_radius_that_reaches_negative_factors_warns():
+    with pytest.warns(UserWarning, match="from -19 to 21"):
+        ea.Brightness(20)
+
+
 def test_masks_are_never_blended_or_recoloured():
     masks = torch.zeros(8, 40, 40, dtype=torch.uint8)
     masks[:, 10:30, 5:20] = 200
@@ -115,6 +128,8 @@ def test_masks_are_never_blended_or_recoloured():
         ("Rotat(15)", "Did you mean Rotate"),
         ("RandomHorizontalFlip()", "Did you mean HorizontalFlip"),
         ("Rotate(angle=3)", "Rotate takes degrees"),
+        ("Rotate(-15, 15)", r"Rotate\(\(-15, 15\)\)"),
+        ("Translate(-2, 2)", r"as in \(-2, 2\)"),
         ("Rotate(15", "brackets"),
         ("HorizontalFlip", "brackets"),
         ("__import__('os').getcwd()", "Unknown stage"),

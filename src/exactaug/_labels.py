@@ -117,6 +117,17 @@ def check_label_rows(labels: Any, count: int) -> None:
         check_rows("labels", labels, count)
 
 
+def refuse_masks(labels: Any, images: Tensor) -> None:
+    """`transform(image, mask)` is torchvision's habit, and would leave the mask unmoved here."""
+    for head in labels.values() if isinstance(labels, Mapping) else [labels]:
+        is_like = isinstance(head, Tensor) and head.ndim >= images.ndim - 1
+        if is_like and head.shape[-2:] == images.shape[-2:]:
+            raise DimensionMismatchError(
+                f"labels has shape {tuple(head.shape)}, with the images' sides, but labels do not "
+                "follow the geometry. Pass a mask as masks=, and a second image as aligned=."
+            )
+
+
 def check_labels(name: str, labels: Tensor, count: int, num_classes: int | None) -> None:
     check_rows(name, labels, count)
     if labels.ndim > 2:

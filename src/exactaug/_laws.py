@@ -188,7 +188,11 @@ def as_law(name: str, parameter: Any, neutral: float | None = 0.0) -> Law:
         raise InvalidArgumentError(
             f"{name} is {parameter!r}. Pass a number, a pair (low, high) or a law."
         )
-    value = number(name, parameter, 0)
+    if (value := number(name, parameter)) < 0:
+        raise InvalidArgumentError(
+            f"{name} is {value!r}. Pass a number of at least 0, or a range in brackets of its "
+            f"own, as in ({value!r}, {-value!r})."
+        )
     return Uniform(value, value) if neutral is None else Uniform(neutral - value, neutral + value)
 
 

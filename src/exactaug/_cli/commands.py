@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from .._data.dataset import Request
+from .._data.dataset import Request, counted
 from .._data.loading import load, load_digits
 from .._errors import ExactAugError, InvalidFileError
 from .._learning.linear_model import LinearModel
@@ -87,7 +87,7 @@ def fit(
     skip_broken: options.SkipBroken = False,
     json_file: options.JsonFile = None,
 ) -> None:
-    """Fit a linear classifier. Given several policies, it keeps the best of them and none."""
+    """Fit a linear classifier. Of several policies it keeps the best, or none if none helps."""
     policies, steps = options.read_policies(augment), Steps()
     options.check_outputs([out, json_file], [data])
     with steps.step("Reading"):
@@ -102,6 +102,7 @@ def fit(
     chosen.model.save(out)
     figures = {**describe(dataset), "backbone": features and features.name, **chosen.as_json()}
     outputs.write_json(json_file, {**figures, "policies": [trial.as_json() for trial in trials]})
+    outputs.print_classes(dataset)
     outputs.print_notes(dataset)
     outputs.print_table(trials, chosen)
     if chosen.error > Accuracy().rtol:
@@ -155,7 +156,7 @@ def predict(
         dataset = load(data, request, labelled=False)
         outputs.write_csv(out, rows())
     outputs.print_notes(dataset)
-    print(outputs.printable(f"Wrote {len(dataset.train):,} predictions to {out}"))
+    print(outputs.printable(f"Wrote {counted(len(dataset.train), 'prediction')} to {out}"))
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -13,12 +13,22 @@ from .._files import write_atomically
 from .._report.comparison import Trial
 from .._report.findings import percent, points
 
+_CLASSES_SHOWN = 12
 _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 def printable(text: str) -> str:
     """A file's name may hold line breaks, terminal escapes or undecodable bytes."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def print_classes(dataset: Dataset) -> None:
+    classes = dataset.classes or []
+    shown = ", ".join(classes[:_CLASSES_SHOWN]) + " and more" * (len(classes) > _CLASSES_SHOWN)
+    tested = "" if dataset.test is None else f", and {len(dataset.test):,} to test on"
+    print(
+        printable(f"{len(dataset.train):,} images{tested}, in {len(classes):,} classes: {shown}.")
+    )
 
 
 def print_notes(dataset: Dataset) -> None:

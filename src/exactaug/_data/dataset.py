@@ -100,6 +100,10 @@ class Dataset:
         ]
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def split_named(word: str) -> str | None:
     return _SPLIT_NAMES.get(word.lower())
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import unicodedata
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from .._errors import ExactAugError, InvalidFileError
 from .._pixels import Shape
-from .dataset import Dataset, Request, Split, split_named
+from .dataset import Dataset, Request, Split, counted, split_named
 from .pictures import EXTENSIONS, decode, shape_of
 
 _LARGEST_KEPT_SHAPE = 4096
@@ -111,10 +112,9 @@ def read_labelled(root: Path, names: list[str], request: Request) -> Dataset:
     ):
         paths = {name: parts[1:] for name, parts in paths.items()}
     splits = _by_split(paths, notes)
-    train, held_out = (
-        splits["train"],
-        next((name for name in ("test", "val") if name in splits), None),
-    )
+    train = splits["train"]
+    labelled = {name for name, rest in splits.items() if max(map(len, rest.values())) > 1}
+    held_out = next((name for name in ("test", "val") if name in labelled), None)
     classes = sorted({_class_name(parts[0]) for parts in train.values() if len(parts) > 1})
     dataset = Dataset(
         root.resolve().name,
@@ -123,21 +123,26 @@ def read_labelled(root: Path, names: list[str], request: Request) -> Dataset:
         classes or None,
         notes,
     )
-    if held_out and classes and any(len(parts) > 1 for parts in splits[held_out].values()):
+    if held_out and classes:
         dataset.test = _split(root, splits[held_out], classes, request, notes)
         if held_out == "val":
             notes.append("The validation folder serves as the test set.")
     unused = set(splits) - {"train", held_out if dataset.test is not None else ""}
-    notes += [f"The {name} folder is not used." for name in sorted(unused)]
+    for name in sorted(unused):
+        flat = name if name not in labelled else "train" if not classes else None
+        why = f"{flat} has no class folders" if flat else "there is a test folder"
+        notes.append(f"The {name} folder is not used, since {why}.")
     dataset.train.shuffle(request.limit)
     return _sized(dataset, request)
 
 
 def _by_split(paths: dict[str, list[str]], notes: list[str]) -> dict[str, dict[str, list[str]]]:
     splits: dict[str, dict[str, list[str]]] = {}
+    named = _split_folders({parts[0] for parts in paths.values() if len(parts) > 1})
     for name, parts in paths.items():
-        split = split_named(parts[0]) if len(parts) > 1 else None
-        splits.setdefault(split or "other", {})[name] = parts[1:]
+        split = named.get(parts[0]) if len(parts) > 1 else None
+        is_doubled = len(parts) > 3 and parts[0].casefold() == parts[1].casefold()
+        splits.setdefault(split or "other", {})[name] = parts[1 + is_doubled :]
     others = splits.pop("other", {})
     # A flat folder named "train" among others is a class: the vehicle.
     if "train" not in splits or (
@@ -146,8 +151,22 @@ def _by_split(paths: dict[str, list[str]], notes: list[str]) -> dict[str, dict[s
         only = next(iter(splits.values())) if len(splits) == 1 and not others else paths
         return {"train": only}
     if others:
-        notes.append(f"{len(others):,} images outside the train and test folders are not used.")
+        notes.append(f"Not used: {counted(len(others), 'image')} outside the split folders.")
     return splits
+
+
+def _split_folders(folders: set[str]) -> dict[str, str | None]:
+    """The split that each names. Names such as `training_set` and `seg_test` count where most of
+    the folders are such, since `freight_train` among other classes is a class."""
+    loose = {
+        name: split_named(found[0])
+        for name in folders
+        if (found := re.search(r"train|test|(?<![a-z])val(?=id|set|[^a-z]|$)", name.lower()))
+    }
+    kinds = set(loose.values())
+    if "train" in kinds and 1 < len(kinds) == len(loose) > len(folders) / 2:
+        return loose
+    return {name: split_named(name) for name in folders}
 
 
 def _split(
@@ -157,7 +176,7 @@ def _split(
         return FileSplit(root, list(paths), None, request.skip_broken)
     names = [name for name, parts in paths.items() if len(parts) > 1]
     if loose := len(paths) - len(names):
-        notes.append(f"{loose:,} images that lie beside the class folders are not used.")
+        notes.append(f"Not used: {counted(loose, 'image')} beside the class folders.")
     numbers = {name.casefold(): at for at, name in enumerate(classes)}
     numbers |= {name: at for at, name in enumerate(classes)}
     labels = []

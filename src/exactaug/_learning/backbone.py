@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._errors import InvalidFileError, InvalidImageSizeError, require
+from .._errors import InvalidFileError, InvalidImageSizeError, require, warn
+from .._stages.base import Stage
+from .._stages.colour import Normalize
 
 
 class Backbone(nn.Module):
@@ -90,3 +92,8 @@ def _load(name: str) -> tuple[Any, dict[str, Any]]:
 
 def _loads_weights(argument: str) -> bool:
     return argument.startswith(("pretrained", "checkpoint"))
+
+
+def warn_of_normalising_twice(stage: Stage) -> None:
+    if any(isinstance(part, Normalize) for part in stage._parts()):
+        warn("The backbone normalises its input itself, so leave Normalize out of the pipeline.")

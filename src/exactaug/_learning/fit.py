@@ -18,6 +18,7 @@ from .._moments.summary import Summary, on_both_sides
 from .._moments.views import Views
 from .._pixels import full_precision
 from .._stages.base import Stage
+from .backbone import warn_of_normalising_twice
 from .features import Features
 from .linear_model import LinearModel, at_rest
 from .ridge import Problem, Solution, held_out_errors, solve
@@ -103,6 +104,8 @@ class Fit:
 
     def __init__(self, stage: Stage, reading: Reading, options: FitOptions) -> None:
         self.stage, self.reading, self.options = stage, reading, options
+        if options.features and options.features.name:
+            warn_of_normalising_twice(stage)
         rough = options.ridge != 0 and options.accuracy.rtol >= _LEAST_ROUGH_RTOL
         transform = self._features if options.features else None
         # Where the chain serves every stage, held-out images follow from the tally of the data.

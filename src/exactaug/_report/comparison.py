@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -125,7 +126,23 @@ def compare(
         baseline = baseline or hits
         scores = [Score.of(*pair) for pair in zip(hits, baseline, strict=True)]
         trials.append(Trial(policy, model, fit.error, scores[0], scores[1] if scores[1:] else None))
+    _note_if_no_better_than_guessing(dataset, best(trials).cross_validated, features)
     return trials
+
+
+def _note_if_no_better_than_guessing(
+    dataset: Dataset, score: Score, features: Features | None
+) -> None:
+    assert dataset.classes is not None
+    assert dataset.train.labels is not None
+    counts = np.bincount(dataset.train.labels[dataset.train.order])
+    share = counts.max() / counts.sum()
+    if score.accuracy - score.margin <= share:
+        remedy = "Add images" if features else "Add images, or for photographs pass --backbone"
+        dataset.notes.append(
+            "Cross-validation does not show that any model here beats always answering "
+            f"{dataset.classes[counts.argmax()]}, which gets {share:.0%} right. {remedy}."
+        )
 
 
 def best(trials: list[Trial]) -> Trial:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._data.dataset import Request, Rows
 from .._errors import AccuracyWarning
-from .._learning.backbone import Backbone
+from .._learning.backbone import Backbone, warn_of_normalising_twice
 from .._learning.diagnosis import Sensitivity, draws_for, sensitivity
 from .._learning.linear_model import LinearModel, at_rest
 from .._moments.pipeline import flatten
@@ -44,6 +44,7 @@ class Subject:
         normalisation and crop, unless the stage normalises already."""
         model = self.model
         if not isinstance(model, LinearModel):
+            warn_of_normalising_twice(stage)
             return model
         own = model.aug
         if any(isinstance(part, Normalize) for part in stage._parts()) or repr(stage) == repr(own):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from .._arguments import number, plain
 from .._errors import DimensionMismatchError, InvalidArgumentError, InvalidImageSizeError
-from .._labels import check_label_rows, map_tensors
+from .._labels import check_label_rows, map_tensors, refuse_masks
 from .._laws import Law
 from .._pixels import Shape, check_images, working_dtype
 from .._quadrature import Nodes, atoms
@@ -81,6 +81,8 @@ class Stage(nn.Module):
         the mixing of their image. Masks are read by nearest neighbour, with `mask_fill` outside.
         """
         given, single = self._as_batch(images)
+        if labels is not None and given.ndim >= 4:
+            refuse_masks(labels, images)
         if not single:
             check_label_rows(labels, given.shape[0])
         companions = gather_companions(aligned, masks, given, single)
@@ -128,7 +130,8 @@ class Stage(nn.Module):
         if len(shape) != 3:
             raise InvalidImageSizeError(
                 f"{type(self).__name__} got a batch of samples of shape {shape}. Pass images "
-                "(B, C, H, W) or signals (B, C, 1, L); without mixing, also one (C, H, W) image."
+                "(B, C, H, W) or signals (B, C, 1, L). A pipeline that mixes takes no single "
+                "(C, H, W) image: mix the batch afterwards, or pass image[None]."
             )
         return shape
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arguments import numbers, probability
-from .._errors import InvalidArgumentError, InvalidImageSizeError
+from .._arguments import is_number, numbers, probability
+from .._errors import InvalidArgumentError, InvalidImageSizeError, warn
 from .._laws import Law, Parameter, as_law, coin, fixed
 from .._pixels import Shape, constant, to_working
 from .._quadrature import Nodes, two_point
@@ -85,6 +85,11 @@ class Blend(Colour):
         self._parameter_laws = (as_law(self._named("factor"), self.factor, 1),)
         low, high = self._parameter_laws[0]._bounds()
         self._keeps_range = low >= 0 and high <= 1
+        if low < 0 and is_number(self.factor):
+            warn(
+                f"{self._named('factor')} is a radius about 1, so runs from {low:g} to {high:g}, "
+                "and a negative one inverts. For ±20% pass 0.2, or pass a pair (low, high)."
+            )
 
     def _exact_nodes(self, law: Law, position: int, shape: Shape) -> Nodes:
         return two_point(law)

@@ -111,9 +111,11 @@ def _build(call: ast.Call) -> Any:
     try:
         signature.bind(*arguments, **keywords)
     except TypeError as error:
+        is_range = len(arguments) == 2 and all(map(is_number, arguments)) and not keywords
+        hint = f" A range has brackets of its own: {name}({tuple(arguments)})." if is_range else ""
         raise InvalidArgumentError(
             f"Cannot build {ast.unparse(call)[:200]}: {error}. {name} takes "
-            f"{', '.join(signature.parameters) or 'no arguments'}."
+            f"{', '.join(signature.parameters) or 'no arguments'}.{hint}"
         ) from None
     return _BY_NAME[name](*arguments, **keywords)
 
