@@ -80,12 +80,10 @@ def memory(tensor: Tensor, *shape: int, code: str | None = None) -> np.ndarray:
 
     `Tensor.numpy` would mark the storage as not resizable for good, the user's input included.
     """
-    interface = {
-        "data": (tensor.data_ptr(), False),
-        "shape": shape,
-        "typestr": code or _TYPE_CODES[tensor.dtype],
-        "version": 3,
-    }
+    code, address = code or _TYPE_CODES[tensor.dtype], tensor.data_ptr()
+    if not address:  # an empty tensor, whose null pointer older NumPy misreads
+        return np.empty(shape, code)
+    interface = {"data": (address, False), "shape": shape, "typestr": code, "version": 3}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor))
 
 
