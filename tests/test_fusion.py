@@ -12,6 +12,7 @@ from support import quick, random_images, run_python, seeded
 from torch.testing import assert_close
 
 import exactaug as ea
+from exactaug._kernels.numba_team import compute_fingerprint
 from exactaug._kernels.threads import in_parallel
 
 
@@ -44,6 +45,11 @@ def visit(visits, scratch_size, start, stop):
     scratch = np.empty(scratch_size, visits.dtype)
     scratch[0] = 1
     visits[start:stop] += scratch[:1]
+
+
+def test_numba_tells_long_tuples_of_arguments_apart():
+    array = np.zeros((2, 2))
+    assert compute_fingerprint((array,) * 8).count(compute_fingerprint(array)) == 8
 
 
 @pytest.mark.parametrize("team", [1, 2, 5])

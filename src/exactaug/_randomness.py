@@ -142,7 +142,9 @@ class Source:
     def permutation(self) -> Tensor:
         if self.device.type != "cpu":  # where randperm takes more launches
             return self.uniform().argsort()
-        return self._draw(torch.randperm, self.count, torch.int64)
+        order = self._draw(torch.randperm, self.count, torch.int64)
+        # Inductor in torch 2.11 fails on indexing by randperm's own result.
+        return order.abs() if torch.compiler.is_compiling() else order
 
     def _draw(self, sampler: Any, size: Any, dtype: torch.dtype) -> Tensor:
         if self._generator is None:
