@@ -129,8 +129,12 @@ def read_labelled(root: Path, names: list[str], request: Request) -> Dataset:
             notes.append("The validation folder serves as the test set.")
     unused = set(splits) - {"train", held_out if dataset.test is not None else ""}
     for name in sorted(unused):
-        flat = name if name not in labelled else "train" if not classes else None
-        why = f"{flat} has no class folders" if flat else "there is a test folder"
+        if name not in labelled:
+            why = f"{name} has no class folders"
+        elif not classes:
+            why = "train has no class folders"
+        else:
+            why = "there is a test folder"
         notes.append(f"The {name} folder is not used, since {why}.")
     dataset.train.shuffle(request.limit)
     return _sized(dataset, request)

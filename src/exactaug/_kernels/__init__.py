@@ -3,15 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._pixels import (
-    IMAGE_DTYPES,
-    Shape,
-    convert,
-    memory_format,
-    per_sample,
-    to_working,
-    working_dtype,
-)
+from .._pixels import IMAGE_DTYPES, Shape, convert, memory_format, to_working, working_dtype
 from . import reference
 from .backends import choose, record
 from .recipe import Recipe
@@ -180,9 +172,7 @@ def normal(shape: Shape, seed: Tensor) -> Tensor | None:
 
 def add_noise(images: Tensor, noise: Tensor, sigmas: Tensor) -> Tensor:
     if record("numba" if choose(images, noise) == "numba" else "torch") == "torch":
-        images = to_working(images)
-        scale = per_sample(sigmas.to(images.dtype), images)
-        return torch.addcmul(images, noise.to(images.dtype), scale)
+        return reference.add_noise(images, noise, sigmas)
     from . import numba_noise
 
     return numba_noise.add_noise(images, noise, sigmas)

@@ -85,6 +85,12 @@ def filter_axes(images: Tensor, rows: Taps, columns: Taps) -> Tensor:
     return gather(narrowed.mT.flatten(1, 2), rows).unflatten(1, (channels, -1)).mT
 
 
+def add_noise(images: Tensor, noise: Tensor, sigmas: Tensor) -> Tensor:
+    images = to_working(images)
+    scale = per_sample(sigmas.to(images.dtype), images)
+    return torch.addcmul(images, noise.to(images.dtype), scale)
+
+
 def add_sandwiches(total: Tensor, covariance: Tensor, taps: Taps, weights: Tensor) -> Tensor:
     groups, channels, pixels = covariance.shape[:3]
     for node in range(len(weights)):

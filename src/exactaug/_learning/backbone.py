@@ -95,5 +95,5 @@ def _loads_weights(argument: str) -> bool:
 
 
 def warn_of_normalising_twice(stage: Stage) -> None:
-    if any(isinstance(part, Normalize) for part in stage._parts()):
+    if stage._holds(Normalize):
         warn("The backbone normalises its input itself, so leave Normalize out of the pipeline.")

@@ -135,7 +135,7 @@ class LinearModel(nn.Module):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file, atomically. Your own functions are not stored: `load` asks
         for them again."""
-        has_function = any(isinstance(part, Custom) for part in self._pipeline[0]._parts())
+        has_function = self._pipeline[0]._holds(Custom)
         record = model_file.Record(
             weight=self.weight.detach(),
             bias=self.bias.detach(),

@@ -62,7 +62,11 @@ class Estimate:
         return leading_of_matrix(self.matrix()[:, : self.size, : self.size], count)
 
     def pixel_product(self, vectors: Tensor) -> Tensor:
-        return self.product(pad(vectors, (0, self.mean.shape[1] - self.size)))[..., : self.size]
+        return self.product(self._padded(vectors))[..., : self.size]
+
+    def _padded(self, pixels: Tensor) -> Tensor:
+        """With zeros for the targets."""
+        return pad(pixels, (0, self.mean.shape[1] - self.size))
 
 
 class DenseEstimate(Estimate):
@@ -143,9 +147,6 @@ class ViewsEstimate(Estimate):
         centred = self._held or ((views - self._pivot, weights) for views, weights in self._tiles())
         for views, weights in centred:
             yield (views - self._shift) * weights.sqrt().to(self.dtype)[:, None]
-
-    def _padded(self, pixels: Tensor) -> Tensor:
-        return pad(pixels, (0, self.mean.shape[1] - self.size))
 
     def _tail_product(self, vectors: Tensor) -> Tensor:
         """For (G, k, size) vectors, or (1, k, size)."""

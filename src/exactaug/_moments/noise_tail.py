@@ -67,12 +67,12 @@ def _split_dropout(stages: list[Stage], frame: Frame) -> tuple[list[Stage], Drop
 
 def _split_white(stages: Sequence[Stage], frame: Frame) -> tuple[list[Stage], Tensor | None]:
     """The stages without the noise that only pointwise stages follow, and the variance it adds."""
-    noisy = [at for at, stage in enumerate(stages) if _holds(stage, GaussianNoise)]
+    noisy = [at for at, stage in enumerate(stages) if stage._holds(GaussianNoise)]
     for start in noisy:
         tail, at = stages[start:], frame_after(stages[:start], frame)
         if not is_affine(tail) or any(stage._mixes() for stage in tail):
             continue
-        if not any(_holds(stage, Erase) for stage in tail):
+        if not any(stage._holds(Erase) for stage in tail):
             # The noise is then as strong at every pixel, so their order is of no account.
             tail = [stage for stage in tail if not isinstance(stage, (Flip, Rotate90))]
         if not (chain := Chain(tail, at, nodes=1)).is_pointwise:
@@ -85,15 +85,11 @@ def _split_white(stages: Sequence[Stage], frame: Frame) -> tuple[list[Stage], Te
     return list(stages), None
 
 
-def _holds(stage: Stage, kind: type[Stage]) -> bool:
-    return any(isinstance(part, kind) for part in stage._parts())
-
-
 def _silenced(stages: Sequence[Stage]) -> list[Stage]:
     """The stages without their white noise, also inside branches."""
     quiet: list[Stage] = []
     for stage in flatten(stages):
-        if isinstance(stage, Branching) and _holds(stage, GaussianNoise):
+        if isinstance(stage, Branching) and stage._holds(GaussianNoise):
             branches = [Compose(_silenced([branch])) for branch in stage._members()]
             if any(branch.stages for branch in branches):
                 quiet.append(OneOf(branches, stage._chances, per_sample=stage.per_sample))

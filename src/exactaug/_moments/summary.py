@@ -30,11 +30,14 @@ class Summary(NamedTuple):
         return Summary(self.mean[:, :size], block)
 
 
-def add_outer(covariance: Tensor, left: Tensor, right: Tensor, weight: float = 1) -> Tensor:
+def add_outer(
+    covariance: Tensor, left: Tensor, right: Tensor, weight: float = 1, *, inplace: bool = False
+) -> Tensor:
     """covariance + weight·left·rightᵀ, in the covariance's form."""
-    if covariance.ndim == 2:
-        return torch.addcmul(covariance, left, right, value=weight)
-    return torch.addcmul(covariance, left[:, :, None], right[:, None], value=weight)
+    if covariance.ndim == 3:
+        left, right = left[:, :, None], right[:, None]
+    add = covariance.addcmul_ if inplace else covariance.addcmul
+    return add(left, right, value=weight)
 
 
 def transposed(covariance: Tensor) -> Tensor:
@@ -59,10 +62,7 @@ def mixture(parts: Iterable[tuple[float, Summary]]) -> Summary:
             continue
         share, step = weight / total, part.mean - merged.mean
         covariance = torch.lerp(merged.covariance, part.covariance, share)
-        if part.is_dense:
-            covariance.addcmul_(step[:, :, None], step[:, None], value=share * (1 - share))
-        else:
-            covariance.addcmul_(step, step, value=share * (1 - share))
+        add_outer(covariance, step, step, share * (1 - share), inplace=True)
         merged = Summary(merged.mean + share * step, covariance)
     assert merged is not None
     return merged

@@ -47,7 +47,7 @@ class Subject:
             warn_of_normalising_twice(stage)
             return model
         own = model.aug
-        if any(isinstance(part, Normalize) for part in stage._parts()) or repr(stage) == repr(own):
+        if stage._holds(Normalize) or repr(stage) == repr(own):
             return model._scores
         return lambda images: model._scores(at_rest(own, images))
 

@@ -174,6 +174,9 @@ class Stage(nn.Module):
         """This stage and every stage inside it."""
         return [self]
 
+    def _holds(self, kind: type["Stage"]) -> bool:
+        return any(isinstance(part, kind) for part in self._parts())
+
     def _mixes(self) -> bool:
         return False
 

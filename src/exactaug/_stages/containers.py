@@ -27,7 +27,7 @@ class Container(Stage):
         return any(member._mixes() for member in self._members())
 
     def _has_custom_part(self) -> bool:
-        return any(isinstance(part, Custom) for part in self._parts())
+        return self._holds(Custom)
 
 
 class Compose(Container):
