@@ -97,8 +97,13 @@ CASES = [
         True,
     ),
     Case("Crop(8)", over(lambda x, j: x[..., j : j + 8], equal(*range(4))), True, SIGNAL),
-    Case("ResizedCrop((3, 4))", None, False),
-    Case("ResizedCrop(6, scale=(0.5, 1))", None, False, SIGNAL),
+    Case("ResizedCrop((3, 4))", o.resized_crop((3, 4)), False),
+    Case(  # most tries fail, and about half the draws take the central window
+        "ResizedCrop((2, 6), scale=(0.6, 1), ratio=(0.4, 0.9))",
+        o.resized_crop((2, 6), (0.6, 1), (0.4, 0.9)),
+        False,
+    ),
+    Case("ResizedCrop(6, scale=(0.5, 1))", o.resized_signal(6, (0.5, 1)), False, SIGNAL),
     Case("Brightness(0.3)", BRIGHTEN, True),
     Case(
         "Contrast((0.2, 1.5))",
@@ -137,7 +142,10 @@ CASES = [
         o.erase_square(0.8, (0.005, 0.9), 0.25),
         True,
     ),
-    Case("Erase(value=(0.1, 0.5, 0.9))", None, True),
+    Case("Erase(value=(0.1, 0.5, 0.9))", o.erase(value=(0.1, 0.5, 0.9)), True),
+    Case(
+        "Erase(p=0.9, scale=(0.2, 0.9), ratio=(0.8, 5))", o.erase(0.9, (0.2, 0.9), (0.8, 5)), True
+    ),
     Case(
         "Normalize((0.1, 0.2, 0.3), 0.5)",
         over(lambda x: (x - np.reshape([0.1, 0.2, 0.3], (3, 1, 1))) / 0.5),

@@ -149,6 +149,121 @@ def erase_square(p, scale, value):
     return law
 
 
+def one_try(sides, areas, ratios):
+    """The chance that (√(a·r), √(a/r)) rounds to `sides`, for a uniform and r log-uniform.
+
+    At each r an interval of areas does so. Its ends follow curves c·rᵏ, so its length is smooth
+    between their crossings, and is integrated there to round-off.
+    """
+    lows, highs = (
+        [(max(sides[0] + half, 1e-9) ** 2, -1), (max(sides[1] + half, 1e-9) ** 2, 1), (area, 0)]
+        for half, area in zip((-0.5, 0.5), areas, strict=True)
+    )
+    ends, pairs = np.log(ratios), itertools.combinations(lows + highs, 2)
+    crossings = [math.log(c / d) / (j - k) for (c, k), (d, j) in pairs if j != k]
+    edges = np.unique(np.clip([*ends, *crossings], *ends))
+    roots, weights = np.polynomial.legendre.leggauss(12)
+    halves = np.diff(edges)[:, None] / 2
+    r = np.exp(edges[:-1, None] + halves * (1 + roots))
+    length = np.min([c * r**k for c, k in highs], 0) - np.max([c * r**k for c, k in lows], 0)
+    return (length.clip(0) * halves * weights).sum() / np.ptp(ends) / np.ptp(areas)
+
+
+def windows(shape, sizes, scale, ratio):
+    """(chance, index) for each window that ten tries may end on, and the chance that all fail.
+    `sizes` are those accepted, and `ratio` is height over width."""
+    _, height, width = shape
+    once = {size: one_try(size, np.multiply(scale, height * width), ratio) for size in sizes}
+    miss = 1 - sum(once.values())
+    found = []
+    for (tall, wide), chance in once.items():
+        corners = list(itertools.product(range(height - tall + 1), range(width - wide + 1)))
+        each = chance * (1 - miss**10) / (1 - miss) / len(corners)
+        found += [(each, np.s_[:, i : i + tall, j : j + wide]) for i, j in corners if chance]
+    return found, miss**10
+
+
+def erase(p=0.5, scale=(0.02, 0.33), ratio=(0.3, 3.3), value=0):
+    def law(x):
+        found, failed = windows(x.shape, np.ndindex(x.shape[1:]), scale, ratio)
+        outcomes = [(1 - p + p * failed, x)]
+        for chance, window in found:
+            outcome = x.copy()
+            outcome[window] = np.reshape(value, (-1, 1, 1))
+            outcomes.append((p * chance, outcome))
+        return outcomes
+
+    return law
+
+
+def resize(x, size):
+    """With a triangle filter that spans at least one pixel of the input and of the output."""
+
+    def weights(before, after):
+        step = before / after
+        distance = np.arange(before) + 0.5 - (np.arange(after)[:, None] + 0.5) * step
+        triangle = (1 - abs(distance) / max(step, 1)).clip(0)
+        return triangle / triangle.sum(1, keepdims=True)
+
+    return weights(x.shape[1], size[0]) @ x @ weights(x.shape[2], size[1]).T
+
+
+def resized_crop(size, scale=(0.08, 1), ratio=(3 / 4, 4 / 3)):
+    """`ratio` is width over height. If no try fits, the largest central window within it serves."""
+
+    def law(x):
+        _, height, width = x.shape
+        sizes = itertools.product(range(1, height + 1), range(1, width + 1))
+        found, failed = windows(x.shape, sizes, scale, (1 / ratio[1], 1 / ratio[0]))
+        tall, wide = min(height, round(width / ratio[0])), min(width, round(height * ratio[1]))
+        central = crop(x, (tall, wide), 0, (height - tall) // 2, (width - wide) // 2)
+        return [(failed, resize(central, size))] + [(p, resize(x[at], size)) for p, at in found]
+
+    return law
+
+
+def resized_signal(size, scale):
+    def law(x):
+        length = x.shape[2]
+        cut = stats.uniform(scale[0] * length, (scale[1] - scale[0]) * length)
+        chances = {n: cut.cdf(n + 0.5) - cut.cdf(n - 0.5) for n in range(1, length + 1)}
+        return [
+            (chance / (length - n + 1), resize(x[..., start : start + n], (1, size)))
+            for n, chance in chances.items()
+            for start in range(length - n + 1)
+        ]
+
+    return law
+
+
+def sobol(function, *ranges, power):
+    """The law of function(x, *values) for uniform values, on 2**power Sobol points."""
+    points = stats.qmc.Sobol(len(ranges), seed=1).random_base2(power)
+    points = stats.qmc.scale(points, *np.transpose(ranges))
+    return lambda x: [(1 / len(points), function(x, *values)) for values in points]
+
+
+def linear_steps(first, *later):
+    """Moments after `first` and then the `later` laws, which are linear and keep the shape, as a
+    function of a one-channel image. It spares `then`'s product of all their outcomes."""
+
+    def moments(x):
+        mean, covariance = moments_of(first(x))
+        second = covariance + np.outer(mean, mean)
+        for law in later:
+            # Each pixel's basis image is one channel, so an outcome is a transposed matrix.
+            maps = [
+                (p, m.reshape(x.size, -1)) for p, m in law(np.eye(x.size).reshape(-1, *x.shape[1:]))
+            ]
+            mean, second = (
+                sum(p * mean @ m for p, m in maps),
+                sum(p * m.T @ second @ m for p, m in maps),
+            )
+        return mean, second - np.outer(mean, mean)
+
+    return moments
+
+
 def mixup_weights(alpha, shape):
     """(chance, the partner's weight in each value, its weight in the label): Beta's moments."""
     spread = stats.beta(alpha, alpha).std()

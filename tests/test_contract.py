@@ -23,7 +23,8 @@ def mixes(case):
 
 def accuracy(case):
     """A resized crop jumps between window sizes, and several parameters converge slowly."""
-    return {"rtol": 1e-3 if case.law or case.exact or mixes(case) else 3e-2, "max_nodes": 2**15}
+    is_slow = "ResizedCrop" in case.text or not (case.law or case.exact or mixes(case))
+    return {"rtol": 3e-2 if is_slow else 1e-3, "max_nodes": 2**15}
 
 
 def test_every_public_stage_has_a_case():
@@ -39,7 +40,8 @@ def test_every_public_stage_has_a_case():
 @cases(lambda case: case.law)
 def test_moments_match_the_oracle(case):
     images = random_images(2, case.shape)
-    found = ea.moments(ea.parse(case.text), images)
+    options = {"max_nodes": 2**19} if "ResizedCrop" in case.text else {}
+    found = ea.moments(ea.parse(case.text), images, **options)
     assert found.exact == case.exact
     assert (found.error == 0) if case.exact else (found.error <= 1e-3)
     # The oracle's own rule is good to about 1e-4.

@@ -2,10 +2,13 @@
 
 import warnings
 
+import numpy as np
+import oracles as o
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 from support import assert_samples_match, quick, random_images, relative_error
 
 import exactaug as ea
@@ -84,22 +87,44 @@ def test_any_pipeline_reaches_rtol_or_warns(text):
     check(text, in_one_batch)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "Rotate(40)",
-        "Zoom(0.3, 0.3)",
-        "Rotate(20, interpolation='nearest')",
-        "ResizedCrop(8)",
-        "Affine(15, translate_px=2, scale=0.1)",
-        "Erase(), Rotate(Normal(0, 10)), Zoom(0.2)",
-    ],
-)
-@pytest.mark.parametrize("function", [ea.moments, ea.pooled_moments])
+def turning(degrees, **options):
+    return o.over(lambda x, a: o.move(x, o.turn(a), **options), degrees)
+
+
+def of(law):
+    return lambda x: o.moments_of(law(x))
+
+
+TRUTHS = {
+    "Rotate(40)": of(turning(o.uniform(-40, 40, 200))),
+    "Zoom(0.3, 0.3)": of(
+        o.over(lambda x, *sides: o.move(x, np.diag(sides)), *[o.uniform(0.7, 1.3, 32)] * 2)
+    ),
+    "Rotate(20, interpolation='nearest')": of(turning(o.uniform(-20, 20, 8000, 1), order=0)),
+    "ResizedCrop(8)": of(o.resized_crop((8, 8))),
+    "Affine(15, translate_px=2, scale=0.1)": of(
+        o.sobol(
+            lambda x, a, s, *shift: o.move(x, s * o.turn(a), shift),
+            *[(-15, 15), (0.9, 1.1), (-2, 2), (-2, 2)],
+            power=14,
+        )
+    ),
+    "Erase(), Rotate(Normal(0, 10)), Zoom(0.2)": o.linear_steps(
+        o.erase(),
+        turning(o.weighted_by(stats.norm(0, 10).pdf, o.uniform(-50, 50, 100))),
+        o.over(lambda x, s: o.move(x, s * np.eye(2)), o.uniform(0.8, 1.2)),
+    ),
+}
+
+
+@pytest.mark.parametrize("text", TRUTHS)
 @pytest.mark.filterwarnings("ignore::exactaug.AccuracyWarning")
-def test_the_true_error_stays_within_three_times_the_stated_one(text, function):
+def test_the_true_error_stays_within_three_times_the_stated_one(text):
     aug, images = ea.parse(text), random_images(2, (1, 9, 11))
-    truth = function(aug, images, rtol=1e-6, max_nodes=2**14).covariance_matrix()
-    for rtol, max_nodes in ((1e-9, 4), (1e-9, 16), (1e-9, 100), (1e-1, 1024), (1e-2, 1024)):
-        found = function(aug, images, rtol=rtol, max_nodes=max_nodes)
-        assert relative_error(found.covariance_matrix(), truth) <= 3 * found.error
+    means, each = map(np.array, zip(*map(TRUTHS[text], images.numpy()), strict=True))
+    pooled = each.mean(0) + np.cov(means.T, ddof=0)
+    for function, truth in ((ea.moments, each), (ea.pooled_moments, pooled)):
+        for rtol, max_nodes in ((1e-9, 4), (1e-9, 16), (1e-9, 100), (1e-1, 1024), (1e-2, 1024)):
+            found = function(aug, images, rtol=rtol, max_nodes=max_nodes)
+            error = relative_error(found.covariance_matrix(), truth)
+            assert error <= 3 * found.error, (function.__name__, rtol, max_nodes)
