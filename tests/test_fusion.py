@@ -15,6 +15,42 @@ import exactaug as ea
 from exactaug._kernels.numba_team import compute_fingerprint
 from exactaug._kernels.threads import in_parallel
 
+KINDS = {
+    "flip": ("HorizontalFlip", "VerticalFlip"),
+    "turn": ("Rotate90",),
+    "window": ("Crop(7)",),
+    "warp": ("Affine", "Crop(7, 2)"),
+    "nearest": ("Rotate(", "Translate"),
+    "filter": ("ResizedCrop", "GaussianBlur"),
+    "colour": ("Brightness", "Saturation", "Hue", "Grayscale", "Normalize"),
+    "contrast": ("Contrast",),
+    "erase": ("Erase",),
+    "mix": ("MixUp", "CutMix", "OneOf", "Maybe"),
+    "noise": ("GaussianNoise",),
+}
+BEFORE_ERASE = set(KINDS) - {"erase", "mix", "noise"}
+# A stage joins a pass that so far holds only these kinds.
+MAY_FOLLOW = {
+    **dict.fromkeys(["nearest", "filter", "noise"], frozenset()),
+    **dict.fromkeys(["flip", "erase"], BEFORE_ERASE),
+    **dict.fromkeys(["turn", "window"], BEFORE_ERASE - {"filter"}),
+    **dict.fromkeys(["colour", "mix"], BEFORE_ERASE | {"erase"}),
+    "warp": {"flip", "turn"},
+    "contrast": {"flip", "turn", "colour", "contrast"},
+}
+
+
+def count_passes(parts):
+    """A choice among mixings is one mix whichever it takes, so no draw changes the count."""
+    passes = []
+    for part in parts:
+        (kind,) = (kind for kind, starts in KINDS.items() if part.startswith(starts))
+        if passes and passes[-1] <= MAY_FOLLOW[kind]:
+            passes[-1].add(kind)
+        else:
+            passes.append({kind})
+    return len(passes)
+
 
 @settings(quick, max_examples=400)
 @given(
@@ -26,7 +62,8 @@ from exactaug._kernels.threads import in_parallel
 def test_fusing_changes_nothing_but_round_off(parts, channels, dtype, layout):
     torch.manual_seed(len(parts))
     images = random_images(7, (channels, 9, 9), dtype).contiguous(memory_format=layout)
-    assert_matches_torch(ea.Compose(map(ea.parse, parts), torch.float32), images, "numba")
+    ran = assert_matches_torch(ea.Compose(map(ea.parse, parts), torch.float32), images, "numba")
+    assert ran == ["numba"] * count_passes(parts)
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
