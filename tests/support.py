@@ -56,10 +56,12 @@ def assert_samples_match(samples, mean, covariance, slack=0.0):
 
 
 def run_python(*arguments, **environment):
-    """The output of a fresh interpreter, which must succeed."""
+    """The output of a fresh interpreter, which must succeed. A PYTHONPATH goes in front of ours,
+    which may be what selects the source under test."""
+    paths = [each["PYTHONPATH"] for each in (environment, os.environ) if each.get("PYTHONPATH")]
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
-        env={**os.environ, **environment},
+        env={**os.environ, **environment, "PYTHONPATH": os.pathsep.join(paths)},
         capture_output=True,
         text=True,
         timeout=400,

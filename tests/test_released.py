@@ -1,7 +1,6 @@
 """Whatever was released still works: its signatures, its results and its pickles."""
 
 import json
-import os
 import pickle
 import zipfile
 from functools import cache
@@ -108,5 +107,4 @@ for name, each in loaded.items():
 
 
 def test_old_pickles_work_in_an_interpreter_that_has_not_imported_exactaug():
-    paths = [str(ROOT / "tests"), *filter(None, [os.environ.get("PYTHONPATH")])]
-    run_python("-c", FRESH, FOLDER, PYTHONPATH=os.pathsep.join(paths))
+    run_python("-c", FRESH, FOLDER, PYTHONPATH=str(ROOT / "tests"))
