@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -10,6 +11,25 @@ import exactaug as ea
 # Triton reads this when it is first imported, which torchvision may cause.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+
+
+def pytest_configure(config):
+    # The workers inherit this. Threads of torch and BLAS would spin on each other's cores.
+    if config.getoption("numprocesses"):
+        os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all that torch, timm and SciPy have imported
+
+
+@pytest.fixture
+def several_threads():
+    """For the tests that are large enough for a kernel to split its work."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(max(before, 2))
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture(autouse=True)

@@ -25,6 +25,7 @@ def assert_same_fit(model, ridge, tolerance=1e-9):
 @pytest.mark.parametrize(
     "text", ["Translate(2)", "Rotate(25)", "GaussianNoise(0.2)", "Contrast((0.2, 1.5))"]
 )
+@pytest.mark.usefixtures("several_threads")
 def test_it_is_ridge_on_weighted_copies(text, intercept):
     case = next(case for case in CASES if case.text == text)
     images, targets, weights = random_images(12, case.shape), torch.randn(12, 2), torch.rand(12) * 3

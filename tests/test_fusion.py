@@ -68,6 +68,7 @@ def test_fusing_changes_nothing_but_round_off(parts, channels, dtype, layout):
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 @pytest.mark.parametrize("shape", [(2, 33, 70), (3, 9, 64), (5, 1, 300), (9, 64, 1), (4, 150, 130)])
+@pytest.mark.usefixtures("several_threads")
 def test_other_channel_counts_and_threads(shape, layout):
     images = random_images(9, shape, torch.float32).contiguous(memory_format=layout)
     for text in ("Affine(40, translate_px=9, scale=0.5), Erase(), MixUp()", "GaussianBlur(2)"):
@@ -140,6 +141,7 @@ def test_every_half_precision_value_is_read_and_rounded_as_torch_does(dtype):
     assert_close(ea.Compose([ea.HorizontalFlip(1)], dtype)(ties), ties.flip(3).to(dtype), **exactly)
 
 
+@pytest.mark.usefixtures("several_threads")
 def test_large_noise_is_normal_independent_and_the_same_on_any_threads():
     def noise(seed):
         return ea.GaussianNoise(1)(torch.zeros(9, 1, 499, 499), generator=seeded(seed)).flatten()
@@ -160,6 +162,7 @@ def test_large_noise_is_normal_independent_and_the_same_on_any_threads():
         torch.set_num_threads(threads)
 
 
+@pytest.mark.usefixtures("several_threads")
 def test_batches_past_two_to_the_31_elements():
     count = 2**31 // 2**20 + 2
     images = torch.empty(count, 1, 1024, 1024, dtype=torch.uint8)

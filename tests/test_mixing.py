@@ -92,6 +92,7 @@ def test_lambda_is_the_share_really_kept(count, shape, axes, seed):
 @both
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("shape", [(3, 9, 11), (2, 3, 4, 5), (5, 70, 90)])
+@pytest.mark.usefixtures("several_threads")
 def test_layouts_and_in_place_give_one_result(mix, dtype, shape):
     images = random_images(13, shape, dtype)
     last = torch.channels_last if len(shape) == 3 else torch.channels_last_3d

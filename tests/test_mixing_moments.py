@@ -90,20 +90,18 @@ def test_cutmix_on_vectors_signals_and_volumes(shape, axes):
         "CutMix(num_classes=3), GaussianNoise(0.3)])",
     ],
 )
-@pytest.mark.parametrize("labels", [torch.tensor([0, -100, 2]), 2 * torch.eye(3), None])
-def test_options_and_shared_coins_are_exact(text, labels):
+def test_options_and_shared_coins_are_exact(text):
     aug, images = ea.parse(text), random_images(3, SHAPE)
-    if labels is None:
-        found = ea.moments(aug, images)
-        samples = torch.stack([aug(images)[1].flatten() for _ in range(3000)])
-        assert_samples_match(samples, found.mean[1], found.covariance_matrix()[1])
-    else:
-        found, samples = ea.pooled_moments(aug, images, labels), []
-        for row in torch.randint(3, (3000,)):
-            mixed, dense = aug(images, labels)
-            samples.append(torch.cat([mixed[row].flatten(), dense[row]]))
-        assert_samples_match(torch.stack(samples), *joint(found))
+    heads = [torch.tensor([0, -100, 2]), 2 * torch.eye(3)]
+    batches, labels = zip(*[aug(images, heads) for _ in range(3000)], strict=True)
+    batches, found = torch.stack(batches).flatten(2), ea.moments(aug, images)
     assert found.exact
+    assert_samples_match(batches[:, 1], found.mean[1], found.covariance_matrix()[1])
+    for head, dense in zip(heads, zip(*labels, strict=True), strict=True):
+        found, rows = ea.pooled_moments(aug, images, head), torch.randint(3, (3000,))
+        samples = torch.cat([batches, torch.stack(dense)], 2)[torch.arange(3000), rows]
+        assert found.exact
+        assert_samples_match(samples, *joint(found))
 
 
 def test_two_mixings_in_a_row_are_sampled_and_say_so():

@@ -11,6 +11,7 @@ import exactaug as ea
 PHOTO = torch.tensor(load_sample_image("china.jpg")[100:324, 200:424]).permute(2, 0, 1)[None] / 255
 
 
+@pytest.mark.usefixtures("several_threads")
 def test_a_flip_has_one_eigenvector():
     found, difference = ea.moments(ea.HorizontalFlip(), PHOTO), (PHOTO - PHOTO.flip(3)) / 2
     values, vectors = found.eigen(8)
@@ -41,6 +42,7 @@ def test_a_full_recipe_agrees_with_its_sampler():
 
 
 @pytest.mark.parametrize("noise", [0, 0.2])
+@pytest.mark.usefixtures("several_threads")
 def test_dropout_is_exact_pixel_by_pixel(noise):
     image, mean, std = PHOTO.double(), (0.1, 0.2, 0.3), (0.5, 1, 2)
     aug = f"HorizontalFlip(), GaussianNoise({noise}), PixelDropout(0.3), Normalize({mean}, {std})"

@@ -38,6 +38,7 @@ class Collate:
         ("spawn", ea.RandomStream(0), True),
     ],
 )
+@pytest.mark.usefixtures("several_threads")
 def test_workers_and_epochs_never_repeat_draws(start, generator, persistent):
     collate = Collate(generator)
     draws = [collate(None).lambdas]  # the parent has used the kernels and their threads
@@ -70,6 +71,7 @@ def test_a_pickled_stream_goes_on_where_it_was():
 
 
 @pytest.mark.parametrize("side", [8, 320])
+@pytest.mark.usefixtures("several_threads")
 def test_outputs_are_ordinary_tensors(side):
     images = torch.rand(16, 3, side, side)
     out = ea.cutmix(images, torch.arange(16), num_classes=16)
