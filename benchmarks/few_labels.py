@@ -12,11 +12,11 @@ from harness import RESNET, Labelled, arrays, flowers, publish, table
 from torch import Tensor
 
 import exactaug as ea
-from exactaug._learning.features import Features
-from exactaug._learning.fit import Fit, FitOptions
-from exactaug._learning.ridge import Problem
-from exactaug._moments.reading import Reading
+from exactaug._fits.features import Features
+from exactaug._fits.fit import Fit, FitOptions
+from exactaug._fits.ridge import Problem
 from exactaug._moments.refine import Accuracy
+from exactaug._statistics.reading import Reading
 
 SEEDS, COPIES = 10, (1, 4, 16, 64)
 HEADER = ["None", *(f"k = {k}" for k in COPIES), "Ours", "Ours − none", "Ours − 64 copies"]

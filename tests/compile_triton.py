@@ -8,7 +8,7 @@ from triton.runtime.jit import mangle_type
 
 import exactaug as ea
 from exactaug import _kernels
-from exactaug._kernels import triton_fused, triton_mixing
+from exactaug._kernels.gpu import draws, fused, mixing
 
 
 def compile_only(kernel, programs, like, *arguments, **constants):
@@ -32,7 +32,7 @@ def compile_only(kernel, programs, like, *arguments, **constants):
 
 
 if __name__ == "__main__":
-    triton_fused.launch = triton_mixing.launch = compile_only
+    draws.launch = fused.launch = mixing.launch = compile_only
     _kernels.choose = lambda *tensors, **options: "triton"
     for text, dtype, shape in [
         ("MixUp(num_classes=4)", torch.uint8, (4, 3, 8, 8)),

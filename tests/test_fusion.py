@@ -12,8 +12,8 @@ from support import quick, random_images, run_python, seeded
 from torch.testing import assert_close
 
 import exactaug as ea
-from exactaug._kernels.numba_team import compute_fingerprint
-from exactaug._kernels.threads import in_parallel
+from exactaug._kernels.cpu.team import compute_fingerprint
+from exactaug._kernels.cpu.threads import in_parallel
 
 KINDS = {
     "flip": ("HorizontalFlip", "VerticalFlip"),

@@ -9,9 +9,10 @@ from support import ROOT, run_python
 from exactaug._cli.commands import main
 
 LAYERS = [
-    *("_errors", "_arguments", "_files", "_pixels", "_labels", "_laws", "_quadrature", "_kernels"),
-    *("_randomness", "_stages", "_moments", "_learning", "_data", "compat", "sklearn", "_report"),
-    *("_cli", "__init__", "__main__"),
+    *("_errors", "_arguments", "_files", "_modes", "_pixels", "_labels", "_laws", "_quadrature"),
+    *("_kernels", "_randomness", "_operations", "_running", "_stages", "_moments", "_statistics"),
+    *("_networks", "_fits", "_diagnosis", "_data", "compat", "sklearn", "_report", "_cli"),
+    *("_old_pickles", "__init__", "__main__"),
 ]
 
 
@@ -51,3 +52,17 @@ def test_the_wheel_writes_a_report_outside_the_checkout(tmp_path, monkeypatch):
     run_python("installed/bin/exactaug", "report", **installed)
     assert "Leading eigenvectors" in (tmp_path / "report.html").read_text("utf-8")
     assert (tmp_path / "installed" / "exactaug" / "py.typed").exists()
+
+
+def test_only_the_stages_test_a_stages_type():
+    package = ROOT / "src" / "exactaug"
+
+    def nodes(paths):
+        return [node for path in paths for node in ast.walk(ast.parse(path.read_text("utf-8")))]
+
+    kinds = {
+        each.name for each in nodes(package.glob("_stages/*.py")) if isinstance(each, ast.ClassDef)
+    }
+    for node in nodes(path for path in package.rglob("*.py") if "_stages" not in path.parts):
+        if isinstance(node, ast.Call) and ast.unparse(node.func) in ("isinstance", "issubclass"):
+            assert not kinds & {getattr(each, "id", None) for each in ast.walk(node.args[1])}

@@ -8,27 +8,31 @@ torch.Size([8, 1, 28, 28])
 True
 """
 
+from . import _old_pickles  # noqa: F401
+from ._diagnosis.accuracy import mixed_accuracy
+from ._diagnosis.expectation import expected_loss
+from ._diagnosis.sensitivity import Sensitivity, samples_needed, sensitivity
+from ._diagnosis.taylor import tangent_penalty
 from ._errors import (
     AccuracyWarning,
     DimensionMismatchError,
     EmptyInputError,
     ExactAugError,
+    InvalidArgumentError,
+    InvalidFileError,
     InvalidImageSizeError,
     InvalidNumClassesError,
     TooLargeError,
 )
+from ._fits.fit import fit_linear
+from ._fits.linear_model import LinearModel
 from ._kernels.backends import backend
+from ._kernels.outputs import release_memory
 from ._laws import Choice, LogUniform, Normal, Uniform
-from ._learning.accuracy import mixed_accuracy
-from ._learning.backbone import Backbone
-from ._learning.diagnosis import Sensitivity, samples_needed, sensitivity
-from ._learning.expectation import expected_loss
-from ._learning.fit import fit_linear
-from ._learning.linear_model import LinearModel
-from ._learning.outputs import expected_output
-from ._learning.taylor import tangent_penalty
 from ._moments.operator import operator
-from ._moments.results import Moments, PooledMoments, moments, pooled_moments
+from ._moments.results import Moments, moments
+from ._networks.backbone import Backbone
+from ._networks.outputs import expected_output
 from ._randomness import RandomStream
 from ._stages.branching import Maybe, OneOf
 from ._stages.colour import Brightness, Contrast, Grayscale, Hue, Normalize, Saturation
@@ -40,7 +44,9 @@ from ._stages.mixing import CutMix, MixOutput, MixUp, cutmix, mixup
 from ._stages.noise import Baseline, GaussianNoise
 from ._stages.parse import parse
 from ._stages.rearrange import Crop, HorizontalFlip, Rotate90, VerticalFlip
+from ._stages.subclassing import ColourStage, WarpStage
 from ._stages.warps import Affine, Rotate, Shear, Translate, Zoom
+from ._statistics.results import PooledMoments, pooled_moments
 
 __version__ = "0.1.0"
 
@@ -51,6 +57,7 @@ __all__ = [
     "Baseline",
     "Brightness",
     "Choice",
+    "ColourStage",
     "Compose",
     "Contrast",
     "Crop",
@@ -64,6 +71,8 @@ __all__ = [
     "Grayscale",
     "HorizontalFlip",
     "Hue",
+    "InvalidArgumentError",
+    "InvalidFileError",
     "InvalidImageSizeError",
     "InvalidNumClassesError",
     "LinearModel",
@@ -89,6 +98,7 @@ __all__ = [
     "Translate",
     "Uniform",
     "VerticalFlip",
+    "WarpStage",
     "Zoom",
     "backend",
     "cutmix",
@@ -101,6 +111,7 @@ __all__ = [
     "operator",
     "parse",
     "pooled_moments",
+    "release_memory",
     "samples_needed",
     "sensitivity",
     "tangent_penalty",

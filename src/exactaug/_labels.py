@@ -13,6 +13,8 @@ from ._pixels import per_sample, working_dtype
 
 IGNORE_INDEX = -100
 NumClasses = int | Mapping[Any, int | None] | Sequence[int | None] | None
+Pairing = tuple[Tensor, Tensor]
+"""Each sample's partner, and its own weight."""
 
 
 def map_tensors(function: Callable[..., Any], nest: Any, *others: Any) -> Any:
@@ -120,6 +122,10 @@ def check_label_rows(labels: Any, count: int) -> None:
 def refuse_masks(labels: Any, images: Tensor) -> None:
     """`transform(image, mask)` is torchvision's habit, and would leave the mask unmoved here."""
     for head in labels.values() if isinstance(labels, Mapping) else [labels]:
+        if hasattr(head, "canvas_size"):
+            raise DimensionMismatchError(
+                f"labels holds {type(head).__name__}, but labels do not follow the geometry."
+            )
         is_like = isinstance(head, Tensor) and head.ndim >= images.ndim - 1
         if is_like and head.shape[-2:] == images.shape[-2:]:
             raise DimensionMismatchError(
@@ -172,21 +178,19 @@ def dense_labels(
     name: str,
     labels: Tensor,
     num_classes: int | None,
-    *,
     ignore_index: int = IGNORE_INDEX,
     smoothing: float = 0.0,
-    partners: Tensor | None = None,
-    lambdas: Tensor | None = None,
+    mix: Pairing | None = None,
 ) -> Tensor:
-    """Float labels, smoothed, and mixed if `partners` and `lambdas` are given."""
+    """Float labels, smoothed, and mixed if `mix` is given."""
     if not are_indices(labels):
         dense = labels.to(working_dtype(labels.dtype), copy=True)
         if smoothing and dense.ndim == 2:
             dense = dense * (1 - smoothing) + smoothing / dense.shape[1]
-        if partners is None or lambdas is None:
+        if mix is None:
             return dense
-        own = per_sample(lambdas.to(dense.dtype), dense)
-        return torch.where(own == 1, dense, torch.lerp(dense[partners], dense, own))
+        own = per_sample(mix[1].to(dense.dtype), dense)
+        return torch.where(own == 1, dense, torch.lerp(dense[mix[0]], dense, own))
 
     if num_classes is None:
         raise InvalidNumClassesError(
@@ -194,8 +198,8 @@ def dense_labels(
         )
     indices, counted = checked_indices(name, labels, num_classes, ignore_index)
     columns, shares = indices[:, None], counted[:, None].float()
-    if partners is not None and lambdas is not None:
-        own = lambdas[:, None].float()
+    if mix is not None:
+        partners, own = mix[0], mix[1][:, None].float()
         columns = torch.cat([columns, columns[partners]], 1)
         shares = torch.cat([shares * own, shares[partners] * (1 - own)], 1)
     dense = shares.new_zeros(labels.shape[0], num_classes)

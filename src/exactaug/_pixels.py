@@ -1,9 +1,11 @@
 """What a batch of images is, and how its dtype and layout are read and restored."""
 
+import warnings
 from collections.abc import Callable
 from functools import lru_cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -40,6 +42,22 @@ def check_images(images: Any, name: str = "images") -> None:
         )
 
 
+def as_images(images: Any) -> Any:
+    if not isinstance(images, np.ndarray) or images.dtype.kind not in "fiub":
+        return images
+    with warnings.catch_warnings(action="ignore"):  # of a read-only array, which is only read
+        return torch.from_numpy(np.ascontiguousarray(images))
+
+
+def check_finite(name: str, values: Tensor, start: int = 0) -> None:
+    if not values.is_floating_point() or all(end.isfinite() for end in values.detach().aminmax()):
+        return
+    row = int((~values.isfinite()).reshape(len(values), -1).any(1).nonzero()[0])
+    raise InvalidArgumentError(
+        f"{name}[{start + row}] holds NaN or infinity. Remove or fill such samples."
+    )
+
+
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
@@ -66,6 +84,23 @@ def memory_format(images: Tensor) -> torch.memory_format:
         if all(0 < images.stride(1) < stride for stride in strides):
             return torch.channels_last if images.ndim == 4 else torch.channels_last_3d
     return torch.contiguous_format
+
+
+def hand_back(result: Tensor, given: Tensor, dtype: torch.dtype, may_alias: bool = False) -> Tensor:
+    """`result` in `dtype` and in the memory format of `given`, and never `given` itself."""
+    layout = memory_format(given) if result.ndim == given.ndim else torch.contiguous_format
+    result = convert(result, dtype)
+    if result is given:
+        return result if may_alias else result.clone(memory_format=layout)
+    return result.contiguous(memory_format=layout)
+
+
+def channel_means(images: Tensor) -> Tensor:
+    if images.is_floating_point():
+        return images.mean((2, 3), dtype=working_dtype(images.dtype))
+    # A few images at a time, so that bytes never become a whole batch of floats.
+    step = max(1, (2**18 if images.is_cpu else 2**24) * len(images) // images.numel())
+    return torch.cat([to_working(part).mean((2, 3)) for part in images.split(step)])
 
 
 def per_sample(values: Tensor, like: Tensor) -> Tensor:

@@ -2,8 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -183,14 +182,3 @@ def private_generator(*keys: int, device: torch.device | str = "cpu") -> torch.G
 
 def draw_seed(generator: Generator) -> int:
     return int(Source(1, torch.device("cpu"), generator).uniform() * 2**52)
-
-
-@contextmanager
-def global_seed(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch's global generators for the CPU and `device`, and put them back afterwards."""
-    on_cuda = device.type == "cuda"
-    with torch.random.fork_rng([device] if on_cuda else [], device_type="cuda"):
-        torch.default_generator.manual_seed(seed)
-        if on_cuda:
-            torch.cuda.default_generators[device.index or 0].manual_seed(seed)
-        yield

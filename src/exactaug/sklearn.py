@@ -17,9 +17,10 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from ._arguments import integer, number, plain
 from ._errors import DEFAULT_MAX_BYTES, DimensionMismatchError
-from ._learning.fit import fit_linear
-from ._learning.linear_model import at_rest
-from ._moments.data import as_images, rows_for
+from ._fits.fit import fit_linear
+from ._pixels import as_images
+from ._stages.pipeline import at_rest
+from ._statistics.batches import rows_for
 
 __all__ = ["AugmentedRidge", "AugmentedRidgeClassifier"]
 

@@ -11,7 +11,7 @@ from typer import Argument, Option, Typer
 from .._data.dataset import Request, counted
 from .._data.loading import load, load_digits
 from .._errors import ExactAugError, InvalidFileError
-from .._learning.linear_model import LinearModel
+from .._fits.linear_model import LinearModel
 from .._moments.refine import Accuracy
 from .._report.comparison import best, check_fits_on_pixels, compare
 from .._report.findings import findings

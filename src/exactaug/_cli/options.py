@@ -10,10 +10,10 @@ from typer import Option
 from .._data.dataset import MAX_SIDE, Dataset, Request
 from .._errors import InvalidArgumentError
 from .._files import check_writable
-from .._learning.backbone import Backbone
-from .._learning.features import Features
+from .._fits.features import Features
+from .._networks.backbone import Backbone
+from .._operations.base import Frame
 from .._report.comparison import Policy
-from .._stages.batch import Frame
 from .._stages.parse import parse
 
 

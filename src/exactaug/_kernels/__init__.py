@@ -1,116 +1,51 @@
-"""Each kernel goes to its fastest back end: Numba on the CPU, Triton on CUDA, else torch."""
+"""Each kernel goes to its fastest back end: Numba on the CPU, Triton on CUDA, else torch.
+
+The compiled ones check no bounds: their arguments must come from operations that were checked.
+"""
 
 import torch
 from torch import Tensor
 
-from .._pixels import IMAGE_DTYPES, Shape, convert, memory_format, to_working, working_dtype
-from . import reference
-from .backends import choose, record
+from .._labels import Pairing, are_indices, dense_labels
+from .._pixels import IMAGE_DTYPES, Shape, memory_format
+from .backends import choose, run
 from .recipe import Recipe
+from .reference import covariance, draws, masks, mixing, noise
+from .reference.fused import fused as _fused
 from .taps import Sampling, Taps
 
 
-def _is_dense(images: Tensor) -> bool:
-    return images.is_contiguous(memory_format=memory_format(images))
-
-
-def can_fuse(images: Tensor) -> bool:
+def fusing_backend(images: Tensor, *tables: Tensor) -> str:
     # Within one image the fused kernels count in 32 bits.
-    return images.ndim == 4 and choose(images) != "torch" and images.numel() < 2**28 * len(images)
-
-
-def can_fuse_filter(images: Tensor) -> bool:
-    return can_fuse(images) and choose(images) == "numba"
+    fits = images.ndim == 4 and images.numel() < 2**28 * images.shape[0]
+    return choose(images, *tables) if fits else "torch"
 
 
 def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
-    """The whole recipe in one pass, where `can_fuse`. Its meaning is that of its stages."""
-    if record(choose(images)) == "triton":
-        from . import triton_fused
-
-        return triton_fused.fused(images, recipe, dtype)
-    from . import numba_fused
-
-    return numba_fused.fused(images, recipe, dtype)
+    """The whole recipe in one pass."""
+    tables = [table for table in recipe.tables if table is not None]
+    name = fusing_backend(images, *tables, *[axis.weight for axis in recipe.taps or ()])
+    is_full = recipe.colours is not None and recipe.colours.ndim == 3
+    if (is_full and images.shape[1] != 3) or (recipe.taps and name == "triton"):
+        name = "torch"
+    return run(name, _fused, images, recipe, dtype)
 
 
 def mix_weights(unit: Tensor, alpha: float, p: float, sides: Shape) -> tuple[Tensor, Tensor]:
     """Each sample's λ and its box (B, len(sides), 2), from a row of coordinates: two for Beta, one
     for each side's centre, and a last one that must be below `p`."""
-    name = choose(unit, is_table=True)
-    if name == "numba":
-        from . import numba_draws
-
-        return numba_draws.mix_weights(unit, alpha, p, sides)
-    if name == "triton" and len(sides) <= 3:
-        from . import triton_mixing
-
-        return triton_mixing.mix_weights(unit, alpha, p, sides)
-    return reference.mix_weights(unit, alpha, p, sides)
+    name = choose(unit, is_table=True) if len(sides) <= 3 else "torch"
+    return run(name, draws.mix_weights, unit, alpha, p, sides, is_pass=False)
 
 
-def mixed_one_hot(
-    indices: Tensor,
-    partners: Tensor,
-    lambdas: Tensor,
-    classes: int,
-    smoothing: float,
-    ignore_index: int,
-) -> Tensor | None:
-    """What `dense_labels` gives for class indices. None leaves the work, or the error, to it."""
-    name = choose(indices, lambdas, is_table=True)
-    if name == "numba":
-        from . import numba_draws
-
-        return numba_draws.mixed_one_hot(
-            indices, partners, lambdas, classes, smoothing, ignore_index
-        )
-    if name == "triton":
-        from . import triton_mixing
-
-        return triton_mixing.mixed_one_hot(
-            indices, partners, lambdas, classes, smoothing, ignore_index
-        )
-    return None
-
-
-def blend(
-    images: Tensor, partners: Tensor, lambdas: Tensor, dtype: torch.dtype, inplace: bool = False
+def mixed_labels(
+    name: str, labels: Tensor, mix: Pairing, classes: int | None, smoothing: float, ignored: int
 ) -> Tensor:
-    """λ·images + (1−λ)·images[partners] in `dtype`. `partners` must be a permutation."""
-    inplace = inplace and dtype == images.dtype
-    name = record(choose(images, lambdas))
-    if name == "torch":
-        result = reference.blend(images, partners, lambdas, dtype)
-    elif name == "triton":
-        from . import triton_mixing
-
-        result = triton_mixing.blend(images, partners, lambdas, dtype)
-    else:
-        from . import numba_mixing
-
-        result = numba_mixing.blend(images, partners, lambdas, dtype, inplace and _is_dense(images))
-    return images.copy_(result) if inplace and result is not images else result
-
-
-def paste(images: Tensor, partners: Tensor, boxes: Tensor, inplace: bool = False) -> Tensor:
-    """Each sample with its partner's box pasted in. `partners` must be a permutation."""
-    axes = boxes.shape[1]
-    cuts_interleaved_channels = (
-        axes == images.ndim - 1 and memory_format(images) != torch.contiguous_format
-    )
-    name = record("torch" if axes > 3 or cuts_interleaved_channels else choose(images, boxes))
-    if name == "torch":
-        result = reference.paste(images, partners, boxes)
-    elif name == "triton":
-        from . import triton_mixing
-
-        result = triton_mixing.paste(images, partners, boxes)
-    else:
-        from . import numba_mixing
-
-        result = numba_mixing.paste(images, partners, boxes, inplace and _is_dense(images))
-    return images.copy_(result) if inplace and result is not images else result
+    mix = mix[0].to(labels.device), mix[1].to(labels.device)
+    if classes is None or not are_indices(labels):
+        return dense_labels(name, labels, classes, ignored, smoothing, mix)
+    arguments = (name, labels, mix, int(classes), smoothing, ignored)
+    return run(choose(labels, *mix, is_table=True), draws.mixed_one_hot, *arguments, is_pass=False)
 
 
 def mix(
@@ -118,70 +53,53 @@ def mix(
     partners: Tensor,
     lambdas: Tensor | None,
     boxes: Tensor | None,
+    dtype: torch.dtype,
     inplace: bool = False,
 ) -> Tensor:
-    """Blend, paste or both, in the images' dtype. A sample with a box has a λ of 1."""
-    if boxes is None:
-        if lambdas is None:
-            return images if inplace else images.clone()
-        return blend(images, partners, lambdas, images.dtype, inplace)
-    if lambdas is None:
-        return paste(images, partners, boxes, inplace)
-    if can_fuse(images):
-        unmoved = Sampling((images.shape[2], images.shape[3]), True, "zeros")
+    """Blend with the partner into `dtype`, paste its box, or both: a sample with a box then has a
+    λ of 1. `partners` must be a permutation."""
+    inplace = inplace and (lambdas is None or dtype == images.dtype)
+    if lambdas is not None and boxes is not None:
+        unmoved = Sampling((images.shape[-2], images.shape[-1]), True, "zeros")
         recipe = Recipe(unmoved, partners=partners, lambdas=lambdas, pasted=boxes)
-        result = fused(images, recipe, images.dtype)
+        result = fused(images, recipe, dtype)
+    elif lambdas is not None:
+        name = choose(images, partners, lambdas)
+        result = run(name, mixing.blend, images, partners, lambdas, dtype, inplace)
+    elif boxes is not None:
+        is_interleaved = memory_format(images) != torch.contiguous_format
+        is_odd = boxes.shape[1] > 3 or (is_interleaved and boxes.shape[1] == images.ndim - 1)
+        name = "torch" if is_odd else choose(images, partners, boxes)
+        result = run(name, mixing.paste, images, partners, boxes, inplace)
     else:
-        blended = blend(images, partners, lambdas, images.dtype)
-        result = torch.where(reference.inside_boxes(boxes, images), images[partners], blended)
-    return images.copy_(result) if inplace else result
+        result = images if inplace else images.clone()
+    return images.copy_(result) if inplace and result is not images else result
 
 
-def warp(
-    images: Tensor, matrices: Tensor, sampling: Sampling, dtype: torch.dtype, fill: float = 0
-) -> Tensor:
-    """Resample at the positions that `matrices` give. `fill` serves nearest warps alone."""
-    if images.dtype in IMAGE_DTYPES and not fill and can_fuse(images):
-        return fused(images, Recipe(sampling, matrices), dtype)
-    if sampling.nearest and images.is_cpu and choose(images, matrices) == "numba":
-        from . import numba_masks
-
-        record("numba")
-        return convert(numba_masks.nearest(images, matrices, sampling, fill), dtype)
-    record("torch")
-    return reference.warp(images, matrices, sampling, dtype, fill)
-
-
-def filter_axes(images: Tensor, rows: Taps, columns: Taps) -> Tensor:
-    """Apply taps down the columns and along the rows. No index may lie outside the image."""
-    if can_fuse_filter(images) and choose(rows.weight) == "numba":
-        sampling = Sampling((rows.source.shape[1], columns.source.shape[1]), True, "zeros")
-        return fused(images, Recipe(sampling, taps=(rows, columns)), working_dtype(images.dtype))
-    record("torch")
-    return reference.filter_axes(to_working(images), rows, columns)
+def move_masks(values: Tensor, matrices: Tensor, sampling: Sampling, fill: float) -> Tensor:
+    sampling = sampling._replace(nearest=True)
+    if values.dtype in IMAGE_DTYPES and not fill:
+        return fused(values, Recipe(sampling, matrices), values.dtype)
+    return run(_on_cpu(values, matrices), masks.nearest, values, matrices, sampling, fill)
 
 
 def normal(shape: Shape, seed: Tensor) -> Tensor | None:
     """Standard normal float32 values from a seed in [0, 1). None leaves the work to torch."""
     if choose(seed) != "numba":
         return None
-    from . import numba_noise
-
-    return numba_noise.normal(shape, int(float(seed) * 2**53))
+    return run("numba", noise.normal, shape, int(float(seed) * 2**53), is_pass=False)
 
 
-def add_noise(images: Tensor, noise: Tensor, sigmas: Tensor) -> Tensor:
-    if record("numba" if choose(images, noise) == "numba" else "torch") == "torch":
-        return reference.add_noise(images, noise, sigmas)
-    from . import numba_noise
-
-    return numba_noise.add_noise(images, noise, sigmas)
+def add_noise(images: Tensor, values: Tensor, sigmas: Tensor) -> Tensor:
+    return run(_on_cpu(images, values, sigmas), noise.add_noise, images, values, sigmas)
 
 
-def add_sandwiches(total: Tensor, covariance: Tensor, taps: Taps, weights: Tensor) -> Tensor:
+def add_resampled(total: Tensor, before: Tensor, taps: Taps, weights: Tensor) -> Tensor:
     """total + Σₙ weights[n]·Mₙ S Mₙᵀ for float64 (G, C, P, C, P) tensors. May overwrite `total`."""
-    if choose(total, covariance) != "numba":
-        return reference.add_sandwiches(total, covariance, taps, weights)
-    from . import numba_sandwich
+    name = _on_cpu(total, before, taps.weight, weights)
+    return run(name, covariance.add_resampled, total, before, taps, weights, is_pass=False)
 
-    return numba_sandwich.add_sandwiches(total, covariance, taps, weights)
+
+def _on_cpu(*tensors: Tensor) -> str:
+    """For the kernels that Triton lacks."""
+    return "numba" if choose(*tensors) == "numba" else "torch"

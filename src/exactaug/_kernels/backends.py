@@ -1,23 +1,29 @@
-"""The choice of a back end, and the record of which ones ran."""
+"""The choice of a back end, the fall back from one that fails, and the record of which ran."""
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from .._arguments import option
-from .._errors import InvalidArgumentError
+from .._errors import ExactAugError, InvalidArgumentError, warn
 
 BACKENDS = ("auto", "torch", "numba", "triton")
 # Noted here, on import, because the kernels may first be loaded in a forked child.
 FIRST_PROCESS = os.getpid()
 _context: ContextVar[tuple[str, list[str]] | None] = ContextVar("backend", default=None)
+_FOLDERS = {"numba": "cpu", "triton": "gpu"}
+_failed: set[str] = set()
+_warned: set[str] = set()
+_Result = TypeVar("_Result")
 
 
 @contextmanager
@@ -49,9 +55,9 @@ def choose(*tensors: Tensor, is_table: bool = False) -> str:
     name = context[0] if context else "auto"
     if name == "auto":
         name = option("EXACTAUG_BACKEND", os.environ.get("EXACTAUG_BACKEND") or "auto", BACKENDS)
-    if name == "torch" or not all(map(_is_plain, tensors)):
-        return "torch"
     images = tensors[0]
+    if name == "torch" or not all(_is_plain(each, images.device) for each in tensors):
+        return "torch"
     if name == "triton":
         if not _has_triton() or not (images.is_cuda or os.environ.get("TRITON_INTERPRET") == "1"):
             raise InvalidArgumentError(
@@ -59,21 +65,49 @@ def choose(*tensors: Tensor, is_table: bool = False) -> str:
                 'TRITON_INTERPRET=1. Use "auto".'
             )
     elif images.is_cpu:
-        return "numba"
+        return "torch" if "numba" in _failed else "numba"
     elif name == "numba" or not images.is_cuda or not _has_triton():
         return "torch"
-    return "torch" if images.dtype == torch.float64 and not is_table else "triton"
+    is_double = images.dtype == torch.float64 and not is_table
+    return "torch" if is_double or "triton" in _failed else "triton"
 
 
-def record(name: str) -> str:
-    if not torch.compiler.is_compiling() and (context := _context.get()):
+def run(
+    name: str, reference: Callable[..., _Result], *arguments: Any, is_pass: bool = True
+) -> _Result:
+    """Run the back end `name`'s counterpart of a reference kernel. A back end that cannot be
+    loaded, compiled or launched is given up for the rest of the process."""
+    if name != "torch":
+        try:
+            result = _counterpart(name, reference)(*arguments)
+        except (ExactAugError, MemoryError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            _failed.add(name)
+            warn_once(f"The {name} kernels cannot run", error, "Plain torch, which is slower, does")
+            name = "torch"
+    if is_pass and not torch.compiler.is_compiling() and (context := _context.get()):
         context[1].append(name)
-    return name
+    return reference(*arguments) if name == "torch" else result
 
 
-def _is_plain(tensor: Tensor) -> bool:
+@cache
+def _counterpart(name: str, reference: Callable[..., _Result]) -> Callable[..., _Result]:
+    module = reference.__module__.replace(".reference.", f".{_FOLDERS[name]}.")
+    return getattr(import_module(module), reference.__name__)
+
+
+def warn_once(problem: str, error: Exception, remedy: str) -> None:
+    if problem not in _warned:
+        _warned.add(problem)
+        cause = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+        warn(f"{problem} ({cause[:200]}). {remedy}.", RuntimeWarning)
+
+
+def _is_plain(tensor: Tensor, device: torch.device) -> bool:
     return (
         type(tensor) is Tensor
+        and tensor.device == device
         and not (tensor.requires_grad and torch.is_grad_enabled())
         and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
         and torch.autograd.forward_ad.unpack_dual(tensor).tangent is None

@@ -14,7 +14,7 @@ class Recipe(NamedTuple):
     matrices: Tensor | None = None
     """(B, 2, 3), from an output pixel's (x, y, 1) to the input position that it shows."""
     colours: Tensor | None = None
-    """(B, C) gains, or (B, 3, 3) matrices."""
+    """(B, C) gains, or (B, C, C) matrices."""
     offsets: Tensor | None = None
     """(B, C)."""
     erased: Tensor | None = None
@@ -28,4 +28,9 @@ class Recipe(NamedTuple):
     pasted: Tensor | None = None
     """(B, 2, 2), the box taken from the partner. A sample that has one does not blend."""
     taps: tuple[Taps, Taps] | None = None
-    """A filter's rows and columns, which come first; `matrices` can then only flip. Numba alone."""
+    """A filter's rows and columns, which come first; `matrices` can then only flip."""
+
+    @property
+    def tables(self) -> tuple[Tensor | None, ...]:
+        paint = self.colours, self.offsets, self.erased, self.fills
+        return self.matrices, *paint, self.partners, self.lambdas, self.pasted

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 PADDING_MODES = ("zeros", "border", "reflection", "wrap", "mirror")
 # Keeps the cast to integers defined for any coordinate.
@@ -74,3 +75,14 @@ def _interpolate(position: Tensor, length: int, sampling: Sampling) -> Taps:
         index = torch.stack([below, below + 1], -1).long()
         weight = torch.stack([1 - fraction, fraction], -1)
     return Taps(fold(index, length, sampling.padding), weight)
+
+
+def gather(planes: Tensor, taps: Taps) -> Tensor:
+    """Apply taps (B, outputs, T) to the last axis of `planes` (B, n, inputs)."""
+    padded = pad(planes, (1, 0))
+    index = (taps.source + 1)[:, None].expand(planes.shape[0], planes.shape[1], -1, -1)
+    weight = taps.weight.to(planes.dtype)[:, None]
+    total = padded.gather(2, index[..., 0]) * weight[..., 0]
+    for tap in range(1, index.shape[-1]):
+        total = torch.addcmul(total, padded.gather(2, index[..., tap]), weight[..., tap])
+    return total

@@ -1,1 +1,1 @@
-"""Means and covariances of what the stages produce."""
+"""Integration: the mean and covariance of what random operations produce."""

@@ -1,96 +1,78 @@
-"""The chain: a dense mean and covariance, carried stage by stage. Its cost does not depend on N."""
+"""The chain: a dense mean and covariance, carried rule by rule. Its cost does not depend on N."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from .._operations.mixing import Mix
+from .._operations.random import Fork, Link, Links, Step, mix_laws, shares_draws
 from .._pixels import Shape
-from .._quadrature import mean_and_variance
-from .._stages.base import LawStage, Stage
-from .._stages.batch import Frame
-from .._stages.branching import Branching
-from .._stages.colour import Colour
-from .._stages.erase import Erase, PixelDropout
-from .._stages.geometry import Filter, Warp
-from .._stages.mixing import Mixing
-from .._stages.noise import Baseline, GaussianNoise
-from .masks import erase_mean, erase_second_moment
+from .mixing_rule import MixingRule, Partner, State
 from .nodes import weighted_draws
-from .partners import MixingStep, Partner, State
-from .pipeline import branches, flatten
-from .steps import Masking, Patterns, Recolouring, Resampling, Step, WhiteNoise
+from .rules import Rule, closed_rule, rule_at_draws
 from .summary import Summary, add_outer, mixture, on_both_sides
 
 
 class Chain:
-    """Affine stages with at most one mixing on any path. A stage with no exact rule gets `nodes`
+    """Affine links with at most one mixing on any path. A step with no exact rule gets `nodes`
     nodes. `target_kind` is "indices", "dense", "scalar" or None."""
 
     def __init__(
-        self, stages: Sequence[Stage], frame: Frame, nodes: int, target_kind: str | None = None
+        self, links: Links, shape: Shape, nodes: int, target_kind: str | None = None
     ) -> None:
-        self.links: list[Step | Fork | MixingStep] = []
-        self.is_exact, self.size, self.nodes = True, math.prod(frame.shape), nodes
-        frame = frame._replace(dtype=torch.float64)
-        for stage in flatten(stages):
-            parts = (
-                stage._independent_parts(frame.shape) if isinstance(stage, LawStage) else [stage]
-            )
-            for part in parts:
-                self.links.append(self._link(part, frame, target_kind))
-                frame = part._frame(frame)
-        self.shape: Shape = frame.shape
-        forks = [link for link in self.links if isinstance(link, Fork)]
-        self.mixes: bool = any(stage._mixes() for stage in stages)
-        self.shares_draws: bool = any(fork.shares_draws for fork in forks)
+        self.is_exact, self.size = True, math.prod(shape)
+        parts = [
+            part for link in links for part in (isinstance(link, Step) and link.parts()) or [link]
+        ]
+        self.rules = [self._rule(part, nodes, target_kind) for part in parts]
+        self.mixes, self.shares_draws = bool(mix_laws(links)), shares_draws(links)
         self.is_pointwise: bool = all(
-            isinstance(link, MixingStep) or link.is_pointwise for link in self.links
+            isinstance(rule, MixingRule) or rule.is_pointwise for rule in self.rules
         )
 
-    def _link(
-        self, stage: Stage, frame: Frame, target_kind: str | None
-    ) -> "Step | Fork | MixingStep":
-        if isinstance(stage, Mixing):
-            return MixingStep(stage._law, frame.shape, target_kind)
-        if isinstance(stage, Branching):
-            chains = [
-                (p, Chain([each], frame, self.nodes, target_kind)) for p, each in branches(stage)
-            ]
+    def _rule(
+        self, link: Link, nodes: int, target_kind: str | None
+    ) -> "Rule | ForkRule | MixingRule":
+        shape = link.frame.shape
+        if isinstance(link, Fork):
+            chains = [(p, Chain(branch, shape, nodes, target_kind)) for p, branch in link.possible]
             self.is_exact &= all(chain.is_exact for _, chain in chains)
-            return Fork(chains, stage.per_sample)
-        if isinstance(stage, (Warp, Filter, Colour)):
-            drawn, weights, is_exact = weighted_draws(stage, frame, self.nodes)
-            self.is_exact &= is_exact
-            return step_at_draws(stage, frame.shape, drawn, weights)
-        return _closed_step(stage, frame)
+            return ForkRule(chains, link.per_sample)
+        (operation,) = link.example
+        if isinstance(operation, Mix):
+            return MixingRule(operation.law, shape, target_kind)
+        if rule := closed_rule(operation, link.frame.device):
+            return rule
+        (operation,), weights, is_exact = weighted_draws(link, nodes)
+        self.is_exact &= is_exact
+        return rule_at_draws(operation, weights)
 
     def carry(self, state: State) -> State:
-        for link in self.links:
-            if isinstance(link, MixingStep):
-                state = State(link.carry(state), {}, {})
+        for rule in self.rules:
+            if isinstance(rule, MixingRule):
+                state = State(rule.carry(state), {}, {})
             else:
-                state = link.carry(state) if isinstance(link, Fork) else _carry_state(link, state)
+                state = (
+                    rule.carry(state) if isinstance(rule, ForkRule) else _carry_state(rule, state)
+                )
         return state
 
     def linear(self, rows: Tensor) -> Tensor:
         """E[M] applied to the last axis, which holds pixels and then targets. Not with mixing."""
-        for link in self.links:
-            assert not isinstance(link, MixingStep)
-            rows = link.linear(rows) if isinstance(link, Fork) else _on_pixels(link, rows)
+        for rule in self.rules:
+            assert not isinstance(rule, MixingRule)
+            rows = rule.linear(rows) if isinstance(rule, ForkRule) else _on_pixels(rule, rows)
         return rows
 
 
-class Fork:
+class ForkRule:
     """One of several chains, chosen by each sample for itself or by the batch."""
 
     def __init__(self, chains: list[tuple[float, Chain]], per_sample: bool) -> None:
         self.chains, self.per_sample = chains, per_sample
         self.mixes = any(chain.mixes for _, chain in chains)
-        self.shares_draws = not per_sample or any(chain.shares_draws for _, chain in chains)
-        self.is_pointwise = not self.shares_draws and all(each.is_pointwise for _, each in chains)
+        self.is_pointwise = per_sample and all(each.is_pointwise for _, each in chains)
 
     def linear(self, rows: Tensor) -> Tensor:
         return _total([chance * chain.linear(rows) for chance, chain in self.chains])
@@ -104,11 +86,7 @@ class Fork:
         partners = {}
         for kind, before in state.partners.items():
             laws = [end.partners[kind].law for end in ends]
-            law = (
-                None
-                if before.law is None
-                else mixture(zip(chances, filter(None, laws), strict=True))
-            )
+            law = before.law and mixture(zip(chances, filter(None, laws), strict=True))
             crosses = [end.partners[kind].cross for end in ends]
             if self.per_sample:
                 cross = self._separate_cross(before.cross, crosses)
@@ -140,55 +118,32 @@ class Fork:
         return _total(terms) if terms else None
 
 
-def step_at_draws(stage: Warp | Filter | Colour, shape: Shape, drawn: Any, weights: Tensor) -> Step:
-    if isinstance(stage, Colour):
-        return Recolouring(shape, stage._colour_map(drawn[0], shape[0]), weights)
-    return Resampling(stage, shape, drawn, weights)
-
-
-def _closed_step(stage: Stage, frame: Frame) -> Step:
-    shape, (channels, height, width) = frame.shape, stage._shape(frame.shape)
-    like = torch.zeros(1, dtype=torch.float64, device=frame.device)
-    if isinstance(stage, GaussianNoise):
-        mean, variance = mean_and_variance(stage._law)
-        return WhiteNoise(shape, mean**2 + variance)
-    if isinstance(stage, Baseline):
-        patterns = stage._powers(width, like).repeat(1, channels * height)
-        return Patterns(shape, patterns, *mean_and_variance(stage._laws(shape)[0]))
-    if isinstance(stage, PixelDropout):
-        chance = like.new_full((height * width,), stage.p)
-        return Masking(shape, like, chance, lambda: torch.diag(chance - chance**2) + stage.p**2)
-    assert isinstance(stage, Erase)
-    sizes, fill = stage._size_chances(height, width), like.new_tensor(stage._values)
-    return Masking(shape, fill, erase_mean(sizes).to(like), lambda: erase_second_moment(sizes))
-
-
-def _carry_state(step: Step, state: State) -> State:
+def _carry_state(rule: Rule, state: State) -> State:
     partners = {
         kind: Partner(
-            None if law is None else _carry(step, law),
-            None if cross is None else on_both_sides(lambda rows: _on_pixels(step, rows), cross),
+            None if law is None else _carry(rule, law),
+            None if cross is None else on_both_sides(lambda rows: _on_pixels(rule, rows), cross),
         )
         for kind, (law, cross) in state.partners.items()
     }
-    return State(_carry(step, state.own), partners, state.shares)
+    return State(_carry(rule, state.own), partners, state.shares)
 
 
-def _carry(step: Step, before: Summary) -> Summary:
-    pixels, size = before.first(step.size), step.size
-    mean, covariance = step.linear(pixels.mean) + step.offset, step.covariance(pixels)
+def _carry(rule: Rule, before: Summary) -> Summary:
+    pixels, size = before.first(rule.size), rule.size
+    mean, covariance = rule.linear(pixels.mean) + rule.offset, rule.covariance(pixels)
     if size == before.mean.shape[1]:
         return Summary(mean, covariance)
-    target_rows = _on_pixels(step, before.covariance[:, size:])
+    target_rows = _on_pixels(rule, before.covariance[:, size:])
     pixel_rows = torch.cat([covariance, target_rows[:, :, : mean.shape[1]].mT], 2)
     mean = torch.cat([mean, before.mean[:, size:]], 1)
     return Summary(mean, torch.cat([pixel_rows, target_rows], 1))
 
 
-def _on_pixels(step: Step, rows: Tensor) -> Tensor:
-    if rows.shape[-1] == step.size:
-        return step.linear(rows)
-    return torch.cat([step.linear(rows[..., : step.size]), rows[..., step.size :]], -1)
+def _on_pixels(rule: Rule, rows: Tensor) -> Tensor:
+    if rows.shape[-1] == rule.size:
+        return rule.linear(rows)
+    return torch.cat([rule.linear(rows[..., : rule.size]), rows[..., rule.size :]], -1)
 
 
 def _total(terms: list[Tensor]) -> Tensor:

@@ -1,19 +1,16 @@
 """Weighted draws that integrate over a pipeline's parameters."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._laws import Law
+from .._operations.base import Program
+from .._operations.random import Fork, Links, Step, is_affine, sample
 from .._quadrature import Nodes, atoms, gauss, product
 from .._randomness import Source, private_generator, sobol_points, to_unit
-from .._stages.base import LawStage, Stage
-from .._stages.batch import Frame
-from .._stages.branching import Branching
-from .pipeline import branches, flatten
 
 # A product of Gauss rules beats Sobol points up to two continuous parameters.
 _MOST_GAUSS_AXES = 2
@@ -21,12 +18,11 @@ _MOST_PATHS = 256
 
 
 class Path(NamedTuple):
-    """One way through the branches of a pipeline. `rules` has an entry for each law of each stage
+    """One way through the branches of a pipeline. `rules` has an entry for each law of each step
     in turn: its exact nodes, or the law itself where there are none."""
 
     chance: float
-    stages: list[tuple[LawStage, int]]
-    """Each with its number of laws."""
+    steps: list[Step]
     rules: list[Nodes | Law]
 
     @property
@@ -43,6 +39,12 @@ class Path(NamedTuple):
         values, weights = product([gauss(r, each) if isinstance(r, Law) else r for r in self.rules])
         return Nodes(values, weights * self.chance)
 
+    def program(self, values: Tensor) -> Program:
+        """The operations at some rows of the nodes."""
+        columns = iter(values.unbind(1))
+        draws = [(step, tuple(next(columns) for _ in step.laws or ())) for step in self.steps]
+        return [operation for step, drawn in draws for operation in step.operations(drawn)]
+
 
 class Grid(NamedTuple):
     """A pipeline all of whose randomness is a few laws. It has `exact_count` combinations of
@@ -56,65 +58,59 @@ class Grid(NamedTuple):
         return self.open_axes <= _MOST_GAUSS_AXES and self.exact_count * 3**self.open_axes <= budget
 
 
-def find_grid(stages: Sequence[Stage], frame: Frame, feeds_linear: bool) -> Grid | None:
+def find_grid(links: Links, feeds_linear: bool) -> Grid | None:
     """None if there is noise, mixing or other randomness that has no nodes.
 
     Unless what follows is linear (`feeds_linear`), only a discrete law has exact nodes.
     """
-    routes = _routes(stages)
+    routes = _routes(links)
     if routes is None:
         return None
-    paths = []
-    for chance, route in routes:
-        path, at = Path(chance, [], []), frame
-        for position, stage in enumerate(route):
-            linear = feeds_linear and all(later._is_affine for later in route[position:])
-            laws = stage._laws(at.shape)
-            path.stages.append((stage, len(laws)))
-            for index, law in enumerate(laws):
-                exact = stage._exact_nodes(law, index, at.shape) if linear else atoms(law)
-                path.rules.append(exact or law)
-            at = stage._frame(at)
-        paths.append(path)
+    paths = [Path(chance, route, []) for chance, route in routes]
+    for path in paths:
+        for position, step in enumerate(path.steps):
+            linear = feeds_linear and is_affine(path.steps[position:])
+            for index, law in enumerate(step.laws or ()):
+                path.rules.append((step.exact_nodes(law, index) if linear else atoms(law)) or law)
     return Grid(paths, sum(p.exact_count for p in paths), max(p.open_axes for p in paths))
 
 
-def _routes(stages: Sequence[Stage]) -> list[tuple[float, list[LawStage]]] | None:
-    routes: list[tuple[float, list[LawStage]]] = [(1.0, [])]
-    for stage in flatten(stages):
-        if isinstance(stage, LawStage):
-            options = [(1.0, [stage])]
-        elif isinstance(stage, Branching):
+def _routes(links: Links) -> list[tuple[float, list[Step]]] | None:
+    routes: list[tuple[float, list[Step]]] = [(1.0, [])]
+    for link in links:
+        if isinstance(link, Fork):
             options = []
-            for chance, branch in branches(stage):
-                if (inner := _routes([branch])) is None:
+            for chance, branch in link.possible:
+                if (inner := _routes(branch)) is None:
                     return None
                 options += [(chance * share, route) for share, route in inner]
-        else:
+        elif link.laws is None:
             return None
+        else:
+            options = [(1.0, [link])]
         if len(routes) * len(options) > _MOST_PATHS:
             return None
         routes = [(p * q, first + then) for p, first in routes for q, then in options]
     return routes
 
 
-def cube_columns(stage: Stage, frame: Frame) -> int:
+def cube_columns(links: Links, device: torch.device) -> int:
     centre = torch.full((1, torch.quasirandom.SobolEngine.MAXDIM), 0.5, device="cpu")
-    source = Source(1, frame.device, private_generator(0), points=centre)
-    stage._draw_in_mode(source, frame)
+    source = Source(1, device, private_generator(0), points=centre)
+    sample(links, source)
     return source.columns_used
 
 
-def weighted_draws(stage: Stage, frame: Frame, budget: int) -> tuple[Any, Tensor, bool]:
-    """Draws of one affine stage, their weights, and whether they are exact."""
-    grid = find_grid([stage], frame, feeds_linear=True)
+def weighted_draws(step: Step, budget: int) -> tuple[Program, Tensor, bool]:
+    """Draws of one affine step, their weights, and whether they are exact."""
+    grid, device = find_grid([step], feeds_linear=True), step.frame.device
     if grid and (grid.serves(budget) or grid.open_axes + grid.exact_count == 2 or _is_small(grid)):
         values, weights = grid.paths[0].nodes(max(1, budget // grid.exact_count))
-        return values.to(frame.device).unbind(1), weights.to(frame.device), not grid.open_axes
-    points = to_unit(sobol_points(budget, cube_columns(stage, frame), seed=budget))
-    source = Source(budget, frame.device, private_generator(budget), points=points)
-    weights = torch.full((budget,), 1 / budget, dtype=torch.float64, device=frame.device)
-    return stage._draw(source, frame), weights, False
+        return grid.paths[0].program(values.to(device)), weights.to(device), not grid.open_axes
+    points = to_unit(sobol_points(budget, cube_columns([step], device), seed=budget))
+    source = Source(budget, device, private_generator(budget), points=points)
+    weights = torch.full((budget,), 1 / budget, dtype=torch.float64, device=device)
+    return step.sample(source), weights, False
 
 
 def _is_small(grid: Grid) -> bool:

@@ -1,23 +1,19 @@
 """Noise and dropout near the end of a pipeline. Each pixel has its own draw, which views could
 only sample, so their covariance is added in closed form."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._stages.base import Stage
-from .._stages.batch import Frame
-from .._stages.branching import Branching, OneOf
-from .._stages.colour import Brightness, Normalize
-from .._stages.containers import Compose
-from .._stages.erase import Erase, PixelDropout
-from .._stages.noise import GaussianNoise
-from .._stages.rearrange import Flip, Rotate90
+from .._laws import fixed
+from .._operations.base import Program
+from .._operations.pixelwise import AddNoise, DropPixels, FillBox, Recolour
+from .._operations.random import Fork, Link, Links, Step, holds, is_affine, mix_laws
+from .._operations.resampling import Warp
 from .chain import Chain
-from .partners import State
-from .pipeline import flatten, frame_after, is_affine
+from .mixing_rule import State
 from .summary import Summary
 
 # The blocks take as much memory as 2·C views.
@@ -45,54 +41,65 @@ class NoiseTail(NamedTuple):
     dropout: Dropout | None = None
 
 
-def split_noise(stages: Sequence[Stage], frame: Frame) -> tuple[list[Stage], NoiseTail]:
-    """The stages that still need views, and what the others add."""
-    quiet, variance = _split_white(stages, frame)
-    quiet, dropout = _split_dropout(quiet, frame)
+def split_noise(links: Links) -> tuple[Links, NoiseTail]:
+    """The links that still need views, and what the others add."""
+    quiet, variance = _split_white(links)
+    quiet, dropout = _split_dropout(quiet)
     return quiet, NoiseTail(variance, dropout)
 
 
-def _split_dropout(stages: list[Stage], frame: Frame) -> tuple[list[Stage], Dropout | None]:
-    """A dropout that only `Normalize` follows is replaced by its mean."""
-    others = [at for at, stage in enumerate(stages) if not isinstance(stage, Normalize)]
-    if not others or not isinstance(last := stages[others[-1]], PixelDropout):
-        return stages, None
-    before, after = stages[: others[-1]], stages[others[-1] + 1 :]
-    channels, kept = frame_after(before, frame).shape[0], 1 - last.p
-    if not kept or channels > _MOST_CHANNELS:
-        return stages, None
-    fill = Compose(after)(torch.zeros(channels, 1, 1, dtype=torch.float64, device=frame.device))
-    return [*before, Brightness((kept, kept)), *after], Dropout(last.p / kept, fill[:, 0])
+def _split_dropout(links: Links) -> tuple[Links, Dropout | None]:
+    """A dropout that only fixed gains and offsets follow is replaced by its mean."""
+    others = [at for at, link in enumerate(links) if not _is_fixed_scaling(link)]
+    if not others or not isinstance(last := links[others[-1]].operation, DropPixels):
+        return links, None
+    frame, after, kept = links[others[-1]].frame, links[others[-1] + 1 :], 1 - last.chance
+    if not kept or frame.shape[0] > _MOST_CHANNELS:
+        return links, None
+
+    def dimmed(drawn: tuple[Tensor, ...]) -> Program:
+        return [Recolour(frame.shape, (drawn[0][:, None] * kept).expand(-1, frame.shape[0]))]
+
+    mean = Step(frame, lambda source: source.values([fixed(1)]), dimmed, (fixed(1),))
+    fill = _from_nothing(after, links[others[-1]]).mean.view(frame.shape[0], -1)[:, :1]
+    return [*links[: others[-1]], mean, *after], Dropout(last.chance / kept, fill)
 
 
-def _split_white(stages: Sequence[Stage], frame: Frame) -> tuple[list[Stage], Tensor | None]:
-    """The stages without the noise that only pointwise stages follow, and the variance it adds."""
-    noisy = [at for at, stage in enumerate(stages) if stage._holds(GaussianNoise)]
-    for start in noisy:
-        tail, at = stages[start:], frame_after(stages[:start], frame)
-        if not is_affine(tail) or any(stage._mixes() for stage in tail):
+def _is_fixed_scaling(link: Link) -> bool:
+    if isinstance(link, Fork) or link.laws is None or not isinstance(link.operation, Recolour):
+        return False
+    return link.operation.is_diagonal and all(len(set(law._bounds())) == 1 for law in link.laws)
+
+
+def _split_white(links: Links) -> tuple[Links, Tensor | None]:
+    """The links without the noise that only pointwise ones follow, and the variance it adds."""
+    for start, first in enumerate(links):
+        tail = links[start:]
+        if not holds([first], AddNoise) or not is_affine(tail) or mix_laws(tail):
             continue
-        if not any(stage._holds(Erase) for stage in tail):
+        if not holds(tail, FillBox):
             # The noise is then as strong at every pixel, so their order is of no account.
-            tail = [stage for stage in tail if not isinstance(stage, (Flip, Rotate90))]
-        if not (chain := Chain(tail, at, nodes=1)).is_pointwise:
-            continue
-        quiet = _silenced(tail)
-        zeros = torch.zeros(1, chain.size, dtype=torch.float64, device=frame.device)
-        blank = State(Summary(zeros, zeros), {}, {})
-        added = chain.carry(blank).own.variance - Chain(quiet, at, 1).carry(blank).own.variance
-        return [*stages[:start], *_silenced(stages[start:])], added[0].clamp(min=0)
-    return list(stages), None
+            tail = [e for e in tail if not (isinstance(e.operation, Warp) and e.operation.permutes)]
+        if Chain(tail, first.frame.shape, nodes=1).is_pointwise:
+            loud, quiet = (_from_nothing(each, first).variance for each in (tail, _silenced(tail)))
+            return [*links[:start], *_silenced(links[start:])], (loud - quiet)[0].clamp(min=0)
+    return links, None
 
 
-def _silenced(stages: Sequence[Stage]) -> list[Stage]:
-    """The stages without their white noise, also inside branches."""
-    quiet: list[Stage] = []
-    for stage in flatten(stages):
-        if isinstance(stage, Branching) and stage._holds(GaussianNoise):
-            branches = [Compose(_silenced([branch])) for branch in stage._members()]
-            if any(branch.stages for branch in branches):
-                quiet.append(OneOf(branches, stage._chances, per_sample=stage.per_sample))
-        elif not isinstance(stage, GaussianNoise):
-            quiet.append(stage)
+def _from_nothing(links: Links, first: Link) -> Summary:
+    """The mean and variance that pointwise links make of a black image."""
+    chain = Chain(links, first.frame.shape, nodes=1)
+    zeros = torch.zeros(1, chain.size, dtype=torch.float64, device=first.frame.device)
+    return chain.carry(State(Summary(zeros, zeros), {}, {})).own
+
+
+def _silenced(links: Links) -> list[Link]:
+    """The links without their white noise, also inside branches."""
+    quiet: list[Link] = []
+    for link in links:
+        if isinstance(link, Fork) and holds([link], AddNoise):
+            if any(branches := [_silenced(branch) for branch in link.branches]):
+                quiet.append(replace(link, branches=branches))
+        elif not isinstance(link.operation, AddNoise):
+            quiet.append(link)
     return quiet

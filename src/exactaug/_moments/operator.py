@@ -8,22 +8,20 @@ import torch
 from torch import Tensor
 
 from .._arguments import is_integer, plain
-from .._errors import (
-    DEFAULT_MAX_BYTES,
-    InvalidArgumentError,
-    InvalidImageSizeError,
-    check_memory,
-)
-from .._stages.base import Params, Stage
-from .._stages.batch import Batch, Frame
-from .._stages.branching import Branching
-from .._stages.colour import Colour
-from .._stages.containers import Compose
-from .._stages.geometry import Filter, Warp
-from .chain import Chain, Fork, step_at_draws
-from .pipeline import is_affine, snapshot
+from .._errors import DEFAULT_MAX_BYTES, InvalidArgumentError, InvalidImageSizeError, check_memory
+from .._operations.base import Frame, Program
+from .._operations.control import Branch
+from .._operations.pixelwise import Recolour
+from .._operations.random import Links, is_affine, mix_laws
+from .._operations.resampling import Resampling
+from .._pixels import Shape
+from .._running.batch import Batch
+from .._running.run import run
+from .._stages.base import Params
+from .._stages.pipeline import snapshot
+from .chain import Chain, ForkRule
 from .refine import Accuracy
-from .steps import Recolouring, Resampling, Step
+from .rules import ColourRule, ResamplingRule, Rule, rule_at_draws
 
 _BYTES_PER_ENTRY = 48
 Sparse = Any
@@ -51,11 +49,6 @@ def operator(
     [[0.75, 0.25], [0.25, 0.75]]
     """
     stage, accuracy, shape = snapshot(aug), Accuracy.read(rtol, max_nodes, max_bytes), plain(shape)
-    if stage._mixes() or not is_affine([stage]):
-        raise InvalidArgumentError(
-            f"{stage!r} is not a matrix on one image: it mixes samples, or calls a function of "
-            "your own. Use moments instead."
-        )
     if not (
         isinstance(shape, tuple) and len(shape) == 3 and all(is_integer(n) and n > 0 for n in shape)
     ):
@@ -63,11 +56,15 @@ def operator(
     builder = Builder(accuracy.max_bytes)
     builder.check(4 * math.prod(shape))
     frame = Frame(shape, torch.float64, torch.device("cpu"))
+    if mix_laws(links := stage._links(frame)) or not is_affine(links):
+        raise InvalidArgumentError(
+            f"{stage!r} is not a matrix on one image: it mixes samples, or is not known to be "
+            "affine. Use moments instead."
+        )
     if params is None:
-        matrix, offset = builder.expected(stage, frame, accuracy)
+        matrix, offset = builder.expected(links, shape, accuracy)
     else:
-        like = torch.empty(1, *shape, dtype=torch.uint8, device="cpu")
-        matrix, offset = builder.of_draw(stage, frame, stage._unpack(params, like))
+        matrix, offset = builder.of_draw(stage._program(stage._unpack(params, frame), frame), shape)
     matrix.eliminate_zeros()
     entries = matrix.tocoo()
     places = torch.from_numpy(np.stack([entries.row, entries.col]).astype(np.int64))
@@ -86,10 +83,10 @@ class Builder:
         remedy = "Use a smaller shape, or moments, which needs no matrix."
         check_memory("The operator", entries * _BYTES_PER_ENTRY, self.max_bytes, remedy)
 
-    def expected(self, stage: Stage, frame: Frame, accuracy: Accuracy) -> Map:
+    def expected(self, links: Links, shape: Shape, accuracy: Accuracy) -> Map:
         below, error = None, 1.0
         for level in accuracy.levels(32):
-            chain = Chain([stage], frame, level)
+            chain = Chain(links, shape, level)
             matrix, offset = self._of_chain(chain)
             if chain.is_exact:
                 return matrix, offset
@@ -102,26 +99,23 @@ class Builder:
         accuracy.warn_if_missed(error, "The expected operator")
         return matrix, offset
 
-    def of_draw(self, stage: Stage, frame: Frame, drawn: Any) -> Map:
-        if drawn is None:
-            raise InvalidArgumentError("params was drawn in eval mode. Draw in training mode.")
-        if isinstance(stage, Branching):
-            choice = int(drawn[0])
-            return self.of_draw(stage._members()[choice], frame, drawn[1][choice])
-        if isinstance(stage, Compose):
-            total = self._identity(math.prod(frame.shape))
-            for member, draw in zip(stage._members(), drawn, strict=True):
-                total = self._then(total, self.of_draw(member, frame, draw))
-                frame = member._frame(frame)
-            return total
+    def of_draw(self, program: Program, shape: Shape) -> Map:
+        total = self._identity(math.prod(shape))
         one = torch.ones(1, dtype=torch.float64, device="cpu")
-        if isinstance(stage, (Warp, Filter, Colour)):
-            return self._of_step(step_at_draws(stage, frame.shape, drawn, one))
-        at_zero, at_one = (
-            stage._run(Batch(one.new_full((1, *frame.shape), level)), drawn).images.flatten()
-            for level in (0, 1)
-        )
-        return self.sparse.diags_array((at_one - at_zero).round().numpy()).tocsr(), at_zero.numpy()
+        for operation in program:
+            if isinstance(operation, Branch):
+                part = self.of_draw(operation.programs[int(operation.choice)], operation.shape)
+            elif isinstance(operation, (Resampling, Recolour)):
+                part = self._of_rule(rule_at_draws(operation, one))
+            else:  # the others keep or zero each value, and add to it
+                black, white = (Batch(one.new_full((1, *operation.shape), v)) for v in (0, 1))
+                offset, ones = (run([operation], each).images.flatten() for each in (black, white))
+                part = (
+                    self.sparse.diags_array((ones - offset).round().numpy()).tocsr(),
+                    offset.numpy(),
+                )
+            total = self._then(total, part)
+        return total
 
     def _identity(self, size: int) -> Map:
         return self.sparse.eye_array(size, format="csr"), np.zeros(size)
@@ -133,40 +127,39 @@ class Builder:
 
     def _of_chain(self, chain: Chain) -> Map:
         total = self._identity(chain.size)
-        for link in chain.links:
-            if isinstance(link, Fork):
-                parts = [(chance, self._of_chain(branch)) for chance, branch in link.chains]
+        for rule in chain.rules:
+            if isinstance(rule, ForkRule):
+                parts = [(chance, self._of_chain(branch)) for chance, branch in rule.chains]
                 matrix, offset = (sum(chance * part[i] for chance, part in parts) for i in (0, 1))
                 total = self._then(total, (matrix, np.asarray(offset)))
-            elif isinstance(link, Step):
-                total = self._then(total, self._of_step(link))
+            elif isinstance(rule, Rule):
+                total = self._then(total, self._of_rule(rule))
         return total
 
-    def _of_step(self, step: Step) -> Map:
-        channels, pixels = step.shape[0], step.size // step.shape[0]
-        if isinstance(step, Resampling):
-            plane = self._of_taps(step)
+    def _of_rule(self, rule: Rule) -> Map:
+        channels, pixels = rule.shape[0], rule.size // rule.shape[0]
+        if isinstance(rule, ResamplingRule):
+            plane = self._of_taps(rule)
             self.check(plane.nnz * channels)
             matrix = self.sparse.kron(self.sparse.eye_array(channels), plane)
-        elif isinstance(step, Recolouring) and not step.is_pointwise:
-            colours, of_means, _ = step.mean_map
+        elif isinstance(rule, ColourRule) and not rule.is_pointwise:
+            colours, of_means = rule.mean_map.matrix, rule.mean_map.of_means
             colours = colours[0] if colours.ndim == 3 else colours[0].diag()
             matrix = self.sparse.kron(colours.numpy(), self.sparse.eye_array(pixels))
             if of_means is not None and of_means.abs().max() > 1e-15:
-                self.check(step.size**2)
-                matrix = matrix + (of_means[0] / pixels).repeat_interleave(pixels).numpy()[
-                    None
-                ].repeat(step.size, 0)
+                self.check(rule.size**2)
+                row = (of_means[0] / pixels).repeat_interleave(pixels).numpy()
+                matrix = matrix + row[None].repeat(rule.size, 0)
         else:
-            ones = torch.ones(1, step.size, dtype=torch.float64, device="cpu")
-            matrix = self.sparse.diags_array(step.linear(ones)[0].numpy())
-        return self.sparse.csr_array(matrix), np.zeros(matrix.shape[0]) + np.asarray(step.offset)
+            ones = torch.ones(1, rule.size, dtype=torch.float64, device="cpu")
+            matrix = self.sparse.diags_array(rule.linear(ones)[0].numpy())
+        return self.sparse.csr_array(matrix), np.zeros(matrix.shape[0]) + np.asarray(rule.offset)
 
-    def _of_taps(self, step: Resampling) -> Sparse:
-        total = self.sparse.csr_array((step.outputs, step.pixels))
-        for (index, weight), weights in step.weighted_taps():
+    def _of_taps(self, rule: ResamplingRule) -> Sparse:
+        total = self.sparse.csr_array((rule.outputs, rule.pixels))
+        for (index, weight), weights in rule.weighted_taps():
             values, inside = (weight * weights[:, None, None]).numpy(), (index >= 0).numpy()
-            rows = np.broadcast_to(np.arange(step.outputs)[:, None], index.shape)
+            rows = np.broadcast_to(np.arange(rule.outputs)[:, None], index.shape)
             places = (rows[inside], index.numpy()[inside])
             total = total + self.sparse.csr_array((values[inside], places), total.shape)
             self.check(total.nnz)

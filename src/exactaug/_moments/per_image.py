@@ -8,30 +8,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._operations.base import Frame
+from .._operations.mixing import ordered_partners
+from .._operations.random import mix_laws, shape_after
 from .._stages.base import Stage
-from .._stages.batch import Frame
-from .._stages.mix_law import ordered_partners
-from .chain import Chain
-from .data import TargetReader
 from .estimates import HELD_BYTES, DenseEstimate, Estimate, ViewsEstimate
-from .nodes import find_grid
-from .noise_tail import split_noise
-from .partners import ORDERED_PAIRINGS, Partner, Shares, State, random_shares
-from .pipeline import (
-    chain_start,
-    dense_bytes,
-    flatten,
-    frame_after,
-    is_affine,
-    mix_laws,
-    shares_draws,
-)
+from .mixing_rule import ORDERED_PAIRINGS, Partner, Shares, State, random_shares
+from .planner import plan_each_image
 from .refine import Accuracy, Refined, exactly, refine
 from .summary import Summary, mixture, pool
-from .views import VALUES_AT_ONCE, Views
-
-LARGEST_DENSE = 4096
-_MOST_HEAD_VIEWS = 1024
+from .targets import TargetReader
+from .views import VALUES_AT_ONCE
 
 
 class Piece(NamedTuple):
@@ -54,45 +41,20 @@ class PerImage:
         num_classes: int | None = None,
     ) -> None:
         self.images, self.accuracy = images, accuracy
-        stages, frame = flatten([stage]), Frame.of(images)
-        self.shape = frame_after(stages, frame).shape
+        links = stage._links(frame := Frame.of(images))
+        self.shape = shape_after(links, frame.shape)
         self.size = math.prod(self.shape)
-        self.reader = TargetReader(mix_laws(stages), num_classes)
+        self.reader = TargetReader(mix_laws(links), num_classes)
         self.targets = None if targets is None else self.reader.dense(targets)
-
-        quiet, self.noise = split_noise(stages, frame)
-        dense_fits = dense_bytes(stages, frame, self.reader.width) <= accuracy.max_bytes and (
-            dense_bytes(stages, frame, 0, copies=1) <= 8 * LARGEST_DENSE**2
-        )
-        cut = self._cut(stages, frame) if dense_fits else len(stages)
-        if cut == len(stages) or (dense_fits and self._cut(quiet, frame) == len(quiet)):
-            self.head, self.tail = Views(quiet, frame, feeds_linear=True), []
-        else:
-            precise = frame._replace(dtype=torch.float64) if is_affine(stages[:cut]) else frame
-            self.head, self.tail = Views(stages[:cut], precise, feeds_linear=True), stages[cut:]
-        self._chain, self._anyone = cache(self._new_chain), cache(self._new_anyone)
+        self.plan = plan_each_image(links, frame, self.reader.width, accuracy)
+        self.head, self.tail = self.plan.head, self.plan.tail
+        self._chain = cache(lambda level: self.plan.chain(level, self.reader.kind))
+        self._anyone = cache(self._new_anyone)
         self.head_count = self.head.exact_count(accuracy.max_nodes)
         self.is_exact = self.head_count is not None and self._chain(1).is_exact
         grid = self.head.grid
         on_gauss = grid and grid.open_axes and grid.serves(accuracy.max_nodes // 8)
         self.levels = accuracy.levels(8 * grid.exact_count if grid and on_gauss else 8)
-
-    def _cut(self, stages: list[Stage], frame: Frame) -> int:
-        """Views go as far as they must, and on while their product rule stays small."""
-        cut = chain_start(stages)
-        while cut < len(stages) and not (mix_laws(stages) and shares_draws([stages[cut]])):
-            grid = find_grid(stages[: cut + 1], frame, feeds_linear=True)
-            most = min(_MOST_HEAD_VIEWS, self.accuracy.max_nodes)
-            if grid and not grid.open_axes:
-                suits = grid.exact_count <= most
-            elif cut == 0 and not stages[0]._mixes():  # the chain would use the same nodes
-                suits = len(stages[0]._parts()) == 1 and not Chain(stages[:1], frame, 1).is_exact
-            else:
-                suits = grid is not None and grid.open_axes == 1 and 128 * grid.exact_count <= most
-            if not suits:
-                break
-            cut += 1
-        return cut
 
     def pieces(self) -> Iterator[Piece]:
         count, step = len(self.images), self._images_at_once()
@@ -121,14 +83,14 @@ class PerImage:
     def _refined(self, rows: slice) -> Refined:
         def make(level: int) -> Estimate:
             if not self.tail:
-                return ViewsEstimate(lambda: self._tiles(rows, level), self.size, self.noise)
+                return ViewsEstimate(lambda: self._tiles(rows, level), self.size, self.plan.noise)
             by_variance = self.is_exact and self.targets is None and self._chain(1).is_pointwise
             diagonal = self._carried(rows, level, dense=False) if by_variance else None
             return DenseEstimate(lambda: self._carried(rows, level, True), self.size, diagonal)
 
-        return (
-            exactly(make(1), 1) if self.is_exact else refine(make, self.levels, self.accuracy.rtol)
-        )
+        if self.is_exact:
+            return exactly(make(1), 1)
+        return refine(make, self.levels, self.accuracy.rtol)
 
     def _tiles(self, rows: slice | Tensor, level: int) -> Iterator[tuple[Tensor, Tensor]]:
         targets = None if self.targets is None else self.reader.for_mixing(self.targets[rows])
@@ -140,10 +102,6 @@ class PerImage:
     def _start(self, rows: slice | Tensor, level: int, dense: bool) -> Summary:
         views = ViewsEstimate(lambda: self._tiles(rows, level), self.head.size)
         return Summary(views.mean, views.matrix() if dense else views.variance)
-
-    def _new_chain(self, level: int) -> Chain:
-        frame = self.head.frame._replace(shape=self.head.shape)
-        return Chain(self.tail, frame, level, self.reader.kind)
 
     def _new_anyone(self, level: int, dense: bool) -> Summary:
         count, step = len(self.images), self._images_at_once()
@@ -165,6 +123,5 @@ class PerImage:
                 anyone = self._anyone(1 if self.head_count else level, dense)
                 partners |= {"anyone": Partner(anyone), "twin": Partner()}
                 shares[pairing] = random_shares(pairing, count)
-        return (
-            self._chain(level).carry(State(self._start(rows, level, dense), partners, shares)).own
-        )
+        start = State(self._start(rows, level, dense), partners, shares)
+        return self._chain(level).carry(start).own

@@ -1,4 +1,4 @@
-"""`moments` and `pooled_moments`, and the objects that they return."""
+"""`moments`, and the object that it returns."""
 
 import math
 from typing import Any
@@ -8,12 +8,9 @@ from torch import Tensor
 
 from .._arguments import integer, number
 from .._errors import DEFAULT_MAX_BYTES, DimensionMismatchError, check_memory
-from .._pixels import Shape, convert, full_precision, working_dtype
-from .data import as_images, check_finite
+from .._pixels import Shape, as_images, check_finite, full_precision, to_working
+from .._stages.pipeline import snapshot, warn_of_saturation
 from .per_image import PerImage, Piece
-from .pipeline import snapshot, warn_of_saturation
-from .pooled import DensePool, pool_views, suits_dense
-from .reading import Reading
 from .refine import Accuracy
 
 
@@ -25,6 +22,7 @@ class Moments:
         variance: Shaped like the output batch.
         exact: True only where the result is right to round-off.
         error: The estimated relative Frobenius error of the covariance, for the worst image.
+        explanation: Which engines gave the result, and why.
     """
 
     def __init__(
@@ -36,11 +34,13 @@ class Moments:
         exact: bool,
         batched: bool,
         max_bytes: int,
+        explanation: str = "",
     ) -> None:
         self._pieces, self._shape, self._dtype = pieces, shape, dtype
         self._size, self._count = math.prod(shape), pieces[-1].rows.stop
         self._batched, self._max_bytes = batched, max_bytes
         self.exact: bool = exact
+        self.explanation: str = explanation
         self.error: float = max(piece.error for piece in pieces)
         self.mean: Tensor = self._as_images([piece.estimate.mean for piece in pieces])
         self.variance: Tensor = self._as_images([piece.estimate.variance for piece in pieces])
@@ -99,28 +99,6 @@ class Moments:
         return f"<{type(self).__name__} of shape {tuple(self.mean.shape)}, {accuracy}>"
 
 
-class PooledMoments(Moments):
-    """The population moments of one random augmented sample, in float64. As `Moments`, without B.
-
-    Attributes:
-        target_mean: (K,), or None without targets.
-        target_covariance: (K, K), or None.
-        cross_covariance: (D, K), or None.
-    """
-
-    def __init__(self, piece: Piece, shape: Shape, *, exact: bool, max_bytes: int) -> None:
-        super().__init__(
-            [piece], shape, torch.float64, exact=exact, batched=False, max_bytes=max_bytes
-        )
-        self.target_mean: Tensor | None = None
-        self.target_covariance: Tensor | None = None
-        self.cross_covariance: Tensor | None = None
-        if piece.estimate.mean.shape[1] > self._size:
-            columns = piece.estimate.target_columns()[0]
-            self.target_mean = piece.estimate.mean[0, self._size :]
-            self.cross_covariance, self.target_covariance = columns.tensor_split([self._size])
-
-
 @full_precision
 @torch.no_grad()
 def moments(
@@ -145,60 +123,16 @@ def moments(
     check_finite("images", batch)
     warn_of_saturation(stage, batch.dtype)
     # A copy, because whatever is not kept in memory is computed again from it.
-    engine = PerImage(stage, convert(batch, working_dtype(batch.dtype)).clone(), None, accuracy)
+    batch = to_working(batch).clone()
+    engine = PerImage(stage, batch, None, accuracy)
     result = Moments(
         engine.held_pieces(),
         engine.shape,
-        working_dtype(batch.dtype),
+        batch.dtype,
         exact=engine.is_exact,
         batched=not single,
         max_bytes=accuracy.max_bytes,
+        explanation=str(engine.plan),
     )
     accuracy.warn_if_missed(result.error)
     return result
-
-
-@full_precision
-@torch.no_grad()
-def pooled_moments(
-    aug: Any,
-    images: Any,
-    targets: Any = None,
-    *,
-    rtol: float = 1e-3,
-    max_nodes: int = 4096,
-    num_classes: int | None = None,
-    mix_batch_size: int | None = None,
-    max_bytes: int = DEFAULT_MAX_BYTES,
-    process_group: Any = None,
-) -> PooledMoments:
-    """The moments of one random augmented sample of the data, and of its target.
-
-    `images` may also be an iterable of (images, targets) batches, which is read once. Mixing takes
-    its partners from all the data, or from shuffled batches of `mix_batch_size`. With a
-    `process_group`, each rank passes its shard and gets the moments of all of them.
-
-    >>> images, labels = torch.rand(100, 1, 8, 8), torch.arange(100) % 4
-    >>> p = ea.pooled_moments(ea.CutMix(), images, labels)
-    >>> p.exact, p.cross_covariance.shape
-    (True, torch.Size([64, 4]))
-    """
-    stage, accuracy = snapshot(aug), Accuracy.read(rtol, max_nodes, max_bytes)
-    reading = Reading(
-        stage,
-        images,
-        targets,
-        num_classes=num_classes,
-        mix_batch_size=mix_batch_size,
-        process_group=process_group,
-    )
-    warn_of_saturation(stage, reading.example.dtype)
-    if reading.ranks or suits_dense(reading, accuracy):
-        pool = DensePool(reading, accuracy, may_be_rough=accuracy.rtol >= 1e-5)
-        refined, exact = pool.refined(), pool.is_exact
-    else:
-        refined, exact = pool_views(reading, accuracy)
-    accuracy.warn_if_missed(refined.error)
-    piece = Piece(slice(0, 1), refined.estimate, refined.error)
-    shape = stage._frame(reading.frame).shape
-    return PooledMoments(piece, shape, exact=exact, max_bytes=accuracy.max_bytes)

@@ -1,8 +1,7 @@
 """Views: weighted copies of each image under the whole pipeline. Memory is O(D) a view."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -10,23 +9,22 @@ import torch
 from torch import Tensor
 
 from .._labels import map_tensors
+from .._operations.base import Frame, Program
+from .._operations.random import Links, mix_laws, sample, shape_after
 from .._pixels import convert
 from .._quadrature import Nodes
 from .._randomness import (
     Source,
     digital_shifts,
-    global_seed,
     hashed_seed,
     private_generator,
     sobol_points,
     to_unit,
 )
-from .._stages.base import Stage
-from .._stages.batch import Batch, Frame
-from .._stages.containers import Compose
+from .._running.batch import Batch
+from .._running.run import run
 from .designs import MOST_AXES, MOST_POINTS, smooth_design
 from .nodes import Path, cube_columns, find_grid
-from .pipeline import frame_after, is_affine, mix_laws
 
 VALUES_AT_ONCE = 2**22
 
@@ -52,16 +50,15 @@ Maker = Callable[[], Tile]
 
 
 class Views:
-    """Stages on inputs of one frame. `feeds_linear` says that only first and second moments are
+    """Links on inputs of one frame. `feeds_linear` says that only first and second moments are
     taken of the views, for which many laws have exact nodes."""
 
-    def __init__(self, stages: Sequence[Stage], frame: Frame, feeds_linear: bool) -> None:
-        self.stages, self.frame = list(stages), frame
-        self.shape = frame_after(stages, frame).shape
+    def __init__(self, links: Links, frame: Frame, feeds_linear: bool) -> None:
+        self.links, self.frame = links, frame
+        self.shape = shape_after(links, frame.shape)
         self.size = math.prod(self.shape)
-        self.grid = find_grid(stages, frame, feeds_linear)
-        self.mixes, self._feeds_linear = bool(mix_laws(stages)), feeds_linear
-        self._pipeline, self._is_affine = Compose(stages), is_affine(stages)
+        self.grid = find_grid(links, feeds_linear)
+        self.mixes, self._feeds_linear = bool(mix_laws(links)), feeds_linear
         self._nodes: dict[int, list[tuple[Path, Nodes]]] = {}
 
     def exact_count(self, most: int) -> int | None:
@@ -114,7 +111,7 @@ class Views:
 
     @cached_property
     def _columns(self) -> int:
-        return cube_columns(self._pipeline, self.frame)
+        return cube_columns(self.links, self.frame.device)
 
     def _spans(self, images: int, count: int, rows: int) -> list[slice]:
         # Partners come from the batch, so with mixing a batch is one view of every image.
@@ -139,10 +136,8 @@ class Views:
             points=None if points is None else points.flatten(0, 1),
             one_batch=self.mixes,
         )
-        with self._isolated(seed, span):
-            batch = self._pipeline._sample(self._copies(images, labels, count), source)
         weights = torch.full((count,), 1 / total, dtype=source.dtype, device=device)
-        return Tile(batch.images, batch.labels, weights)
+        return self._tile(sample(self.links, source), images, labels, weights, (seed, span.stop))
 
     def _on_grid(self, images: Tensor, labels: Any, budget: int, rows: int) -> Iterator[Maker]:
         assert self.grid is not None
@@ -155,23 +150,17 @@ class Views:
 
     def _at_nodes(self, images: Tensor, labels: Any, path: Path, nodes: Nodes, span: slice) -> Tile:
         values, weights = (part[span].to(images.device) for part in nodes)
-        batch = self._copies(images, labels, len(weights))
-        columns = values.repeat(len(images), 1).unbind(1)
-        with self._isolated(0, span):
-            for stage, laws in path.stages:
-                batch, columns = stage._run(batch, columns[:laws]), columns[laws:]
+        program = path.program(values.repeat(len(images), 1))
+        return self._tile(program, images, labels, weights, (0, span.stop))
+
+    def _tile(
+        self, program: Program, images: Tensor, labels: Any, weights: Tensor, keys: tuple[int, int]
+    ) -> Tile:
+        batch = Batch(images, labels, seed=hashed_seed(*keys, 1))
+        batch, count = batch.holding(convert(images, self.frame.dtype)), len(weights)
+        if count > 1:
+            labels = map_tensors(lambda head: head.repeat_interleave(count, 0), labels)
+            copies = batch.images[:, None].expand(-1, count, *images.shape[1:]).flatten(0, 1)
+            batch = Batch(copies, labels, seed=batch.seed)
+        batch = run(program, batch)
         return Tile(batch.images, batch.labels, weights)
-
-    def _isolated(self, seed: int, span: slice) -> AbstractContextManager[None]:
-        """A user's function may draw from the global generator, which must stay as it was."""
-        if self._is_affine:
-            return nullcontext()
-        return global_seed(hashed_seed(seed, span.stop, 1), self.frame.device)
-
-    def _copies(self, images: Tensor, labels: Any, count: int) -> Batch:
-        batch = Batch(images, labels).holding(convert(images, self.frame.dtype))
-        if count == 1:
-            return batch
-        labels = map_tensors(lambda head: head.repeat_interleave(count, 0), labels)
-        copies = batch.images[:, None].expand(-1, count, *images.shape[1:]).flatten(0, 1)
-        return Batch(copies, labels)

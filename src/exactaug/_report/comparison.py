@@ -10,15 +10,16 @@ from torch import Tensor
 
 from .._data.dataset import Dataset
 from .._errors import InvalidFileError, TooLargeError
-from .._learning.features import Features
-from .._learning.fit import Fit, FitOptions
-from .._learning.linear_model import LinearModel, at_rest
-from .._moments.collect import folds_of
-from .._moments.reading import Reading
+from .._fits.features import Features
+from .._fits.fit import Fit, FitOptions
+from .._fits.linear_model import LinearModel
 from .._moments.refine import Accuracy
 from .._pixels import Shape
 from .._stages.base import Stage
 from .._stages.containers import Compose
+from .._stages.pipeline import at_rest
+from .._statistics.collect import folds_of
+from .._statistics.reading import Reading
 from .progress import Steps
 
 MOST_FITTED_VALUES = 6912  # 3×48×48, or 83×83 in grey

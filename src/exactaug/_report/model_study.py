@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 
 from .._data.dataset import Request, Rows
+from .._diagnosis.sensitivity import Sensitivity, draws_for, sensitivity
 from .._errors import AccuracyWarning
-from .._learning.backbone import Backbone, warn_of_normalising_twice
-from .._learning.diagnosis import Sensitivity, draws_for, sensitivity
-from .._learning.linear_model import LinearModel, at_rest
-from .._moments.pipeline import flatten
+from .._fits.linear_model import LinearModel
+from .._networks.backbone import Backbone, warn_of_normalising_twice
 from .._stages.base import Stage
-from .._stages.colour import Normalize
+from .._stages.pipeline import at_rest, normalises
 from .comparison import Policy
 
 
@@ -37,7 +36,7 @@ class Subject:
 
     def own_policies(self) -> list[Policy]:
         own = self.model.aug if isinstance(self.model, LinearModel) else None
-        return [Policy(repr(own), own)] if own is not None and flatten([own]) else []
+        return [Policy(repr(own), own)] if own is not None and repr(own) != "Compose([])" else []
 
     def scores_after(self, stage: Stage) -> Any:
         """The model as a function of the stage's output. A saved model brings its own
@@ -47,7 +46,7 @@ class Subject:
             warn_of_normalising_twice(stage)
             return model
         own = model.aug
-        if stage._holds(Normalize) or repr(stage) == repr(own):
+        if normalises(stage) or repr(stage) == repr(own):
             return model._scores
         return lambda images: model._scores(at_rest(own, images))
 

@@ -52,7 +52,10 @@ def render(study: Study) -> str:
 
 def _panels(chapter: Chapter, study: Study) -> list[Panel]:
     portrait = chapter.portrait
-    panels = [samples_panel(portrait, chapter.policy.stage._mixes()), moments_panel(portrait)]
+    panels = [
+        samples_panel(portrait, bool(chapter.policy.stage._mix_laws())),
+        moments_panel(portrait),
+    ]
     panels += [vectors_panel(portrait, chapter.response), _spectrum_panel(portrait)]
     if chapter.trial and not study.backbone:
         panels.append(_weights_panel(study.trials[0], chapter.trial, portrait))

@@ -7,18 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._learning.diagnosis import draws_for
+from .._diagnosis.sensitivity import draws_for
 from .._moments.per_image import PerImage
 from .._moments.refine import Accuracy
 from .._moments.views import Views
+from .._operations.base import Frame
 from .._pixels import to_working
 from .._stages.base import Stage
-from .._stages.batch import Frame
 
 SHOWN = 4
 _SAMPLES, _EIGENVALUES = 6, 32
 # Pictures need less than a fit does.
-_ACCURACY = Accuracy(rtol=1e-2, max_nodes=1024)
+_ACCURACY = Accuracy(rtol=1e-2, max_nodes=1024, max_bytes=2**30)
 
 
 @dataclass
@@ -77,7 +77,7 @@ def portray(stage: Stage, images: Tensor) -> Portrait:
     values, vectors = (torch.cat(part)[:SHOWN] for part in zip(*pairs, strict=True))
     spread, size = variance.sum(1), mean.square().sum(1)
 
-    views = Views([stage], Frame.of(images), feeds_linear=False)
+    views = Views(stage._links(frame := Frame.of(images)), frame, feeds_linear=False)
     counts = [4**power for power in range(6 if mean.numel() <= 2**18 else 4)]
     samples = [make().joined() for make in views.random(images, None, _SAMPLES, views.at_once(), 0)]
     return Portrait(

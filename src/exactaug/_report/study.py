@@ -5,7 +5,7 @@ from typing import Any
 
 from .._data.dataset import Dataset
 from .._errors import TooLargeError
-from .._learning.features import Features
+from .._fits.features import Features
 from .comparison import Policy, Trial, best, check_fits_on_pixels, compare
 from .model_study import Response, Subject, respond
 from .portrait import Portrait, portray

@@ -1,1 +1,1 @@
-"""Stages: what turns random parameters into pixels."""
+"""Stages: laws in, operations out."""

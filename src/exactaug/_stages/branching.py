@@ -1,27 +1,26 @@
 """Stages that choose: one of several, and one or none."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .._arguments import chances, flag, probability
 from .._errors import DimensionMismatchError, InvalidArgumentError
-from .._labels import map_tensors
 from .._laws import Choice
-from .._pixels import convert, per_sample, working_dtype
+from .._operations.base import Frame, Program
+from .._operations.control import Branch
+from .._operations.mixing import DenseLabels
+from .._operations.random import Fork, Link
 from .._randomness import Source
 from .base import Stage
-from .batch import Batch, Companion, Frame
 from .containers import Compose, Container, StageLike, stage_list
 from .custom import as_stage
-from .fusion import Run
-from .mixing import Mixing
 
 
 class Branching(Container):
-    """One of several stages. A subclass gives `_members`, and sets `_chances` to match."""
+    """One of several stages. A subclass sets `_chances` to match its members."""
 
     per_sample: bool
     _chances: tuple[float, ...]
@@ -43,7 +42,7 @@ class Branching(Container):
         return frames[0]
 
     def _branch_text(self, branch: Stage) -> str:
-        return "doing nothing" if _is_empty(branch) else repr(branch)
+        return repr(branch).replace("Compose([])", "doing nothing")
 
     def _check(self, frame: Frame) -> None:
         self._frame(frame)
@@ -56,78 +55,25 @@ class Branching(Container):
 
     def _draw(self, source: Source, frame: Frame) -> tuple[Tensor, tuple[Any, ...]]:
         choice = self._choice._quantile(source.cube(1, per_sample=self.per_sample)[:, 0])
-        return choice, tuple([branch._draw_in_mode(source, frame) for branch in self._members()])
+        return choice, self._draws(source, frame)
 
-    def _join(self, run: Run, drawn: tuple[Tensor, tuple[Any, ...]]) -> bool:
-        """A choice between mixings, or none, is one mix with a row from each sample's branch."""
-        choice, draws = drawn
-        active = [
-            (number, branch, draw)
-            for number, (branch, draw) in enumerate(zip(self._members(), draws, strict=True))
-            if draw is not None and not _is_empty(branch)
-        ]
-        mixings = [each for each in active if isinstance(each[1], Mixing) and each[1]._is_fusible()]
-        if not active or len(mixings) < len(active) or not (self.per_sample or run.recipe):
-            return False
-        partners, labels = (
-            torch.arange(len(choice), device=choice.device),
-            self._unmixed_labels(run.batch),
-        )
-        lambdas: Tensor | None = None
-        boxes: Tensor | None = None
-        for number, branch, draw in mixings:
-            assert isinstance(branch, Mixing)
-            choose = _choosing(choice == number)
-            partners = choose(draw.partners, partners)
-            labels = map_tensors(choose, branch._law.labels(run.batch, draw), labels)
-            if draw.boxes is None:
-                lambdas = choose(draw.lambdas, 1.0 if lambdas is None else lambdas)
-            else:
-                boxes = choose(draw.boxes, 0 if boxes is None else boxes)
-        run.add_mix(partners, lambdas, boxes, labels)
-        return True
+    def _operations(self, drawn: tuple[Tensor, tuple[Any, ...]], frame: Frame) -> Program:
+        return [Branch(frame.shape, drawn[0], self._programs(drawn[1], frame), self.per_sample)]
 
-    def _transform(self, batch: Batch, drawn: tuple[Tensor, tuple[Any, ...]]) -> Batch:
-        choice, draws = drawn
-        # Looking at the choices would stall an accelerator, so there each branch sees every sample.
-        may_look = choice.is_cpu and not torch.compiler.is_compiling()
-        shared = batch._replace(last_dtype=None, overwrite=False)
-        labels, mixes = self._unmixed_labels(batch), self._mixes()
-        merged: list[Tensor] = []
-        for number, (branch, draw) in enumerate(zip(self._members(), draws, strict=True)):
-            chosen, rows = choice == number, None
-            if may_look and chosen.all():
-                result = branch._run(batch, draw)
-                return result if branch._mixes() else result._replace(labels=labels)
-            if may_look and not chosen.any():
-                continue
-            if may_look and not branch._mixes():
-                rows = chosen.nonzero()[:, 0]
-                result = branch._run(_subset(shared, rows), _rows_of(draw, rows))
-            else:
-                result = branch._run(shared, draw)
-            if mixes and branch._mixes():
-                labels = map_tensors(_choosing(chosen), result.labels, labels)
-            merged = _merge(merged, result, chosen, rows)
-        companions = [
-            Companion(values, old.is_mask)
-            for values, old in zip(merged[1:], batch.companions, strict=True)
-        ]
-        return batch.holding(merged[0])._replace(labels=labels, companions=tuple(companions))
+    def _operations_at_rest(self, frame: Frame) -> Program:
+        program: Program = [DenseLabels(frame.shape, law) for law in self._mix_laws()[:1]]
+        if self._frame(frame).shape == frame.shape:
+            return program
+        likeliest = self._members()[self._chances.index(max(self._chances))]
+        drawn = likeliest._draw_in_mode(Source(frame.samples, frame.device), frame)
+        return [*program, *likeliest._program(drawn, frame)]
 
-    def _unmixed_labels(self, batch: Batch) -> Any:
-        """The labels of a sample that no branch mixes: dense if any branch could."""
-        for part in self._parts():
-            if isinstance(part, Mixing):
-                return part._law.labels(batch, None)
-        return batch.labels
-
-    def _rest(self, batch: Batch) -> Batch:
-        frame, labels = Frame.of(batch.images), self._unmixed_labels(batch)
-        if self._frame(frame).shape != frame.shape:
-            likeliest = self._members()[self._chances.index(max(self._chances))]
-            batch = likeliest._sample(batch, Source(batch.images.shape[0], frame.device))
-        return batch._replace(labels=labels)
+    def _links(self, frame: Frame) -> list[Link]:
+        self._check(frame)
+        if self._is_intercepted():
+            return super()._links(frame)
+        branches = [branch._links(frame) for branch in self._members()]
+        return [Fork(frame, self._chances, branches, self.per_sample)]
 
 
 class OneOf(Branching):
@@ -141,7 +87,6 @@ class OneOf(Branching):
     OneOf([MixUp(alpha=0.8), CutMix()], weights=(1, 3))
     """
 
-    stages: nn.ModuleList
     weights: Sequence[float] | None
 
     def __init__(
@@ -157,12 +102,6 @@ class OneOf(Branching):
         if not self.stages:
             raise InvalidArgumentError("OneOf's stages is empty. Pass at least one stage.")
         self._set_chances(chances(self._named("weights"), self.weights, len(self.stages)))
-
-    def _members(self) -> list[Stage]:
-        return [as_stage(stage) for stage in self.stages]
-
-    def _text_of(self, argument: str) -> str:
-        return repr(self._members() if argument == "stages" else getattr(self, argument))
 
 
 class Maybe(Branching):
@@ -185,36 +124,3 @@ class Maybe(Branching):
 
     def _members(self) -> list[Stage]:
         return [self.stage, self._nothing]
-
-
-def _is_empty(stage: Stage) -> bool:
-    return isinstance(stage, Compose) and not stage.stages
-
-
-def _rows_of(nest: Any, rows: Tensor) -> Any:
-    return map_tensors(lambda tensor: tensor.index_select(0, rows), nest)
-
-
-def _subset(batch: Batch, rows: Tensor) -> Batch:
-    part = batch.holding(batch.images[rows])
-    return part._replace(labels=None, companions=_rows_of(batch.companions, rows))
-
-
-def _choosing(chosen: Tensor) -> Callable[[Tensor, Tensor | float], Tensor]:
-    return lambda new, old: torch.where(per_sample(chosen.to(new.device), new), new, old)
-
-
-def _merge(
-    merged: list[Tensor], result: Batch, chosen: Tensor, rows: Tensor | None
-) -> list[Tensor]:
-    """The images and companions so far, with one branch's put in. `rows` says which samples the
-    branch ran on, if not on all."""
-    updated = []
-    for position, (new, is_mask) in enumerate([(result.images, False), *result.companions]):
-        if not is_mask:
-            new = convert(new, working_dtype(new.dtype))
-        old = merged[position] if merged else new.new_zeros(chosen.shape[0], *new.shape[1:])
-        updated.append(
-            _choosing(chosen)(new, old) if rows is None else old.index_copy_(0, rows, new)
-        )
-    return updated

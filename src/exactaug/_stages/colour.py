@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,11 +10,11 @@ from torch import Tensor
 from .._arguments import is_number, numbers, probability
 from .._errors import InvalidArgumentError, InvalidImageSizeError, warn
 from .._laws import Law, Parameter, as_law, coin, fixed
-from .._pixels import Shape, constant, to_working
+from .._operations.base import Frame, Program
+from .._operations.pixelwise import Recolour
+from .._pixels import Shape, constant
 from .._quadrature import Nodes, two_point
 from .base import LawStage
-from .batch import Batch
-from .fusion import Run
 
 LUMA = (0.2989, 0.587, 0.114)
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.5959, -0.2746, -0.3213], [0.2115, -0.5227, 0.3112]])
@@ -31,46 +30,14 @@ _CHROMA = _in_rgb([[0, 0, 0], [0, 1, 0], [0, 0, 1]])
 _QUARTER_TURN = _in_rgb([[0, 0, 0], [0, 0, 1], [0, -1, 0]])
 
 
-class ColourMap(NamedTuple):
-    """pixel → matrix·pixel + of_means·(the image's channel means) + offset, for each sample.
-
-    `matrix` is (B, C, C), or (B, C) for a diagonal one; `of_means` and `offset` are (B, C).
-    """
-
-    matrix: Tensor
-    of_means: Tensor | None = None
-    offset: Tensor | None = None
-
-    def apply(self, images: Tensor) -> Tensor:
-        matrix = self.matrix.to(images.dtype)
-        if matrix.ndim == 2:
-            result = images * matrix[..., None, None]
-        else:
-            # Not a matrix product, which autocast would run in half precision.
-            result = images[:, :1] * matrix[:, :, 0, None, None]
-            for channel in range(1, images.shape[1]):
-                column = matrix[:, :, channel, None, None]
-                result = torch.addcmul(result, images[:, channel : channel + 1], column)
-        if self.of_means is not None:
-            level = (images.mean((2, 3)) * self.of_means.to(images.dtype)).sum(1)
-            result += level[:, None, None, None]
-        if self.offset is not None:
-            result += self.offset.to(images.dtype)[..., None, None]
-        return result
-
-
 class Colour(LawStage):
-    """A subclass gives `_colour_map`."""
+    """A subclass gives `_recolour`."""
 
-    def _colour_map(self, value: Tensor, channels: int) -> ColourMap:
+    def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
         raise NotImplementedError
 
-    def _join(self, run: Run, drawn: tuple[Tensor, ...]) -> bool:
-        return run.add_colours(*self._colour_map(drawn[0], run.shape[0]))
-
-    def _transform(self, batch: Batch, drawn: tuple[Tensor, ...]) -> Batch:
-        colours = self._colour_map(drawn[0], batch.shape[0])
-        return batch.holding(colours.apply(to_working(batch.images)))
+    def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
+        return [self._recolour(drawn[0], frame.shape)]
 
 
 class Blend(Colour):
@@ -112,9 +79,10 @@ class Chromatic(Colour):
     def _laws(self, shape: Shape) -> tuple[Law, ...]:
         return self._parameter_laws if shape[0] == 3 else (fixed(0),)
 
-    def _colour_map(self, value: Tensor, channels: int) -> ColourMap:
-        return ColourMap(
-            self._rgb_matrix(value) if channels == 3 else torch.ones_like(value)[:, None]
+    def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
+        is_rgb = shape[0] == 3
+        return Recolour(
+            shape, self._rgb_matrix(value) if is_rgb else torch.ones_like(value)[:, None]
         )
 
 
@@ -125,8 +93,8 @@ class Brightness(Blend):
     tensor([[[0.5000, 2.0000]]])
     """
 
-    def _colour_map(self, value: Tensor, channels: int) -> ColourMap:
-        return ColourMap(value[:, None].expand(-1, channels))
+    def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
+        return Recolour(shape, value[:, None].expand(-1, shape[0]))
 
 
 class Contrast(Blend):
@@ -136,11 +104,10 @@ class Contrast(Blend):
     tensor([[[0.2500, 0.7500]]])
     """
 
-    def _colour_map(self, value: Tensor, channels: int) -> ColourMap:
-        factor = value[:, None].expand(-1, channels)
-        return ColourMap(
-            factor, (1 - factor) * (constant(LUMA, value) if channels == 3 else 1 / channels)
-        )
+    def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
+        factor = value[:, None].expand(-1, shape[0])
+        shares = constant(LUMA, value) if shape[0] == 3 else 1 / shape[0]
+        return Recolour(shape, factor, (1 - factor) * shares)
 
 
 class Saturation(Chromatic, Blend):
@@ -161,6 +128,7 @@ class Grayscale(Chromatic):
     tensor([0.5870, 0.5870, 0.5870])
     """
 
+    _keeps_range = True
     p: float
 
     def __init__(self, p: float) -> None:
@@ -204,7 +172,6 @@ class Normalize(Colour):
     """
 
     _is_random = False
-    _keeps_range = False
     _parameter_laws = (fixed(0),)
     mean: float | Sequence[float]
     std: float | Sequence[float]
@@ -232,10 +199,10 @@ class Normalize(Colour):
     def _dtype(self, dtype: torch.dtype) -> torch.dtype:
         return torch.float32 if dtype == torch.uint8 else dtype
 
-    def _colour_map(self, value: Tensor, channels: int) -> ColourMap:
+    def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
         gains, offsets = (constant(part, value) for part in (self._gains, self._offsets))
-        size = (value.shape[0], channels)
-        return ColourMap(gains.expand(size), None, offsets.expand(size))
+        size = (value.shape[0], shape[0])
+        return Recolour(shape, gains.expand(size), None, offsets.expand(size))
 
 
 def check_channels(stage: str, count: int, shape: Shape) -> None:

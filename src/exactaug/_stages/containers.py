@@ -7,27 +7,46 @@ import torch
 from torch import Tensor, nn
 
 from .._errors import InvalidArgumentError
-from .._pixels import IMAGE_DTYPES, convert
+from .._operations.base import Frame, Program
+from .._operations.mixing import MixLaw
+from .._operations.random import Link
+from .._pixels import IMAGE_DTYPES, Shape
 from .._randomness import Source
-from .base import Stage, run_in_turn
-from .batch import Batch, Frame
-from .custom import Custom, as_stage
+from .base import Stage
+from .custom import as_stage
 
 StageLike = Stage | Callable[[Tensor], Tensor]
 
 
 class Container(Stage):
+    _keeps_range = True
+    stages: nn.ModuleList
+
     def _members(self) -> list[Stage]:
-        raise NotImplementedError
+        return [as_stage(stage) for stage in self.stages]
+
+    def _framed(self, frame: Frame) -> Iterator[tuple[Stage, Frame]]:
+        """Each member, with what reaches it."""
+        return ((member, frame) for member in self._members())
+
+    def _programs(self, draws: tuple[Any, ...], frame: Frame) -> list[Program]:
+        members = zip(self._framed(frame), draws, strict=True)
+        return [member._program(drawn, at) for (member, at), drawn in members]
+
+    def _draws(self, source: Source, frame: Frame) -> tuple[Any, ...]:
+        return tuple([member._draw_in_mode(source, at) for member, at in self._framed(frame)])
+
+    def _drawn_for(self, frame: Frame) -> list[Shape]:
+        return [sides for member, at in self._framed(frame) for sides in member._drawn_for(at)]
 
     def _parts(self) -> list[Stage]:
         return [self, *[part for member in self._members() for part in member._parts()]]
 
-    def _mixes(self) -> bool:
-        return any(member._mixes() for member in self._members())
+    def _mix_laws(self) -> list[MixLaw]:
+        return [law for member in self._members() for law in member._mix_laws()]
 
-    def _has_custom_part(self) -> bool:
-        return self._holds(Custom)
+    def _text_of(self, argument: str) -> str:
+        return repr(self._members() if argument == "stages" else getattr(self, argument))
 
 
 class Compose(Container):
@@ -42,7 +61,6 @@ class Compose(Container):
     """
 
     _is_random = False
-    stages: nn.ModuleList
     dtype: torch.dtype | None
 
     def __init__(self, stages: Iterable[StageLike], dtype: torch.dtype | None = None) -> None:
@@ -60,11 +78,11 @@ class Compose(Container):
     def __getitem__(self, index: int) -> Stage:
         return self._members()[index]
 
-    def _members(self) -> list[Stage]:
-        return [as_stage(stage) for stage in self.stages]
-
-    def _text_of(self, argument: str) -> str:
-        return repr(self._members() if argument == "stages" else getattr(self, argument))
+    def _framed(self, frame: Frame) -> Iterator[tuple[Stage, Frame]]:
+        members = self._members()
+        for position, member in enumerate(members):
+            frame = members[position - 1]._frame(frame) if position else frame
+            yield member, frame
 
     def _frame(self, frame: Frame) -> Frame:
         for stage in self._members():
@@ -80,37 +98,22 @@ class Compose(Container):
         return self.dtype or dtype
 
     def _draw(self, source: Source, frame: Frame) -> tuple[Any, ...]:
-        drawn, stages = [], self._members()
-        for position, stage in enumerate(stages):
-            drawn.append(stage._draw_in_mode(source, frame))
-            if position + 1 < len(stages):
-                frame = stage._frame(frame)
-        return tuple(drawn)
+        return self._draws(source, frame)
 
-    def _transform(self, batch: Batch, drawn: tuple[Any, ...]) -> Batch:
-        return run_in_turn(self._opened(drawn), _widened(batch))
+    def _operations(self, drawn: tuple[Any, ...], frame: Frame) -> Program:
+        return [operation for program in self._programs(drawn, frame) for operation in program]
 
-    def _opened(self, drawn: tuple[Any, ...]) -> list[tuple[Stage, Any]]:
-        pairs: list[tuple[Stage, Any]] = []
-        for stage, draw in zip(self._members(), drawn, strict=True):
-            pairs += stage._opened(draw) if isinstance(stage, Compose) else [(stage, draw)]
-        return pairs
+    def _in_turn(self) -> list[Stage]:
+        stages = []
+        for member in self._members():
+            inner = member._in_turn()
+            stages += inner if inner and not member._is_intercepted() else [member]
+        return stages
 
-    def _sample(self, batch: Batch, source: Source) -> Batch:
-        if not self._has_custom_part():
-            return super()._sample(batch, source)
-        # Drawing as it goes spares the user's functions a trial call.
-        last_dtype, batch = batch.last_dtype, _widened(batch)
-        *earlier, last = self._members()
-        for stage in earlier:
-            batch = stage._sample(batch._replace(last_dtype=None), source)
-        return last._sample(batch._replace(last_dtype=last_dtype), source)
-
-
-def _widened(batch: Batch) -> Batch:
-    """Output in float64 is computed in float64."""
-    wanted = batch.last_dtype == torch.float64
-    return batch.holding(convert(batch.images, torch.float64)) if wanted else batch
+    def _links(self, frame: Frame) -> list[Link]:
+        if self._is_intercepted():
+            return super()._links(frame)
+        return [link for member, at in self._framed(frame) for link in member._links(at)]
 
 
 def stage_list(owner: str, stages: Iterable[StageLike]) -> nn.ModuleList:

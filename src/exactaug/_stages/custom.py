@@ -2,24 +2,26 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .._errors import DimensionMismatchError, InvalidArgumentError
+from .._errors import InvalidArgumentError
 from .._laws import Parameter, as_law
-from .._pixels import check_images, to_working
-from .._randomness import Source, global_seed
-from .base import LawStage, Stage
-from .batch import Batch, Frame
+from .._modes import evaluating
+from .._operations.base import Frame, Program
+from .._operations.control import CallFunction
+from .._pixels import Shape, to_working
+from .._randomness import Source
+from .._running.seeding import seeded
+from .base import LawStage, Stage, check_result
 
 
 class Custom(Stage):
     """A function of which nothing is known: its output's shape is found by trying it."""
 
-    _is_affine = False
-    _keeps_range = False
     fn: Callable[..., Tensor]
 
     def _configure(self) -> None:
@@ -27,47 +29,40 @@ class Custom(Stage):
             raise InvalidArgumentError(
                 f"{self.fn!r} is not a stage or a function of a batch. Pass one such as Rotate(15)."
             )
-        self._frames: dict[Frame, Frame] = {}
+        self._shapes: dict[Shape, Shape] = {}
 
     def _trial_values(self, like: Tensor) -> tuple[Tensor, ...]:
         return ()
 
     def _frame(self, frame: Frame) -> Frame:
-        if frame not in self._frames:
+        shape = self._shapes.get(frame.shape)
+        if shape is None:
             # A copy of a module, so that the trial leaves no trace in running statistics.
             fn = copy.deepcopy(self.fn) if isinstance(self.fn, nn.Module) else self.fn
             grey = torch.full((2, *frame.shape), 0.5, dtype=frame.dtype, device=frame.device)
-            with torch.no_grad(), global_seed(0, frame.device):
-                self._frames = {frame: Frame.of(self._call(fn, grey, self._trial_values(grey)))}
-        return self._frames[frame]
+            with torch.no_grad(), seeded(0):
+                shape = tuple(self._result(fn, grey, self._trial_values(grey)).shape[1:])
+        return frame.shaped(shape)
 
     def _check(self, frame: Frame) -> None:
         """Any shape may do."""
 
-    def _call(
-        self, fn: Callable[..., Tensor], images: Tensor, values: tuple[Tensor, ...]
-    ) -> Tensor:
+    def _result(self, fn: Callable[..., Tensor], images: Tensor, values: Any) -> Tensor:
         result = fn(images, *[value.to(images.dtype) for value in values])
-        name = f"The result of {self._text_of('fn')}"
-        check_images(result, name)
-        if result.shape[0] != images.shape[0]:
-            raise DimensionMismatchError(
-                f"{name} has {result.shape[0]} rows for {images.shape[0]} images. Return one each."
-            )
+        check_result(self._text_of("fn"), result, images)
+        if not torch.compiler.is_compiling():
+            self._shapes = {tuple(images.shape[1:]): tuple(result.shape[1:])}
         return to_working(result).to(images.dtype)
 
-    def _apply_fn(self, batch: Batch, values: tuple[Tensor, ...]) -> Batch:
-        images = to_working(batch.images)
-        if images is batch.images and not batch.overwrite:
-            images = images.clone()  # the function may work in place
-        result = self._call(self.fn, images, values)
-        if batch.companions and result.shape[2:] != images.shape[2:]:
-            raise DimensionMismatchError(
-                f"{self._text_of('fn')} resizes the images, and masks or aligned tensors cannot "
-                "follow it. Use Crop or ResizedCrop."
-            )
-        # The result may be memory that the function keeps, so it is not for overwriting.
-        return batch._replace(images=result, overwrite=False)
+    def _calling(self, frame: Frame, values: Any, seeds: Tensor | None = None) -> Program:
+        def call(images: Tensor, values: Any) -> Tensor:
+            with evaluating(self.fn) if frame.training is False else nullcontext():
+                return self._result(self.fn, images, values)
+
+        name = self._text_of("fn")
+        return [
+            CallFunction(frame.shape, call, values, lambda: self._frame(frame).shape, name, seeds)
+        ]
 
     def _text_of(self, argument: str) -> str:
         return getattr(self.fn, "__name__", None) or repr(self.fn)
@@ -98,18 +93,18 @@ class Parametric(Custom, LawStage):
         return tuple(law._quantile(like.new_full((2,), 0.5)) for law in self._parameter_laws)
 
     def _frame(self, frame: Frame) -> Frame:
-        return super()._frame(frame) if self.training else frame
+        return super()._frame(frame) if self._is_training(frame) else frame
 
-    def _transform(self, batch: Batch, drawn: tuple[Tensor, ...]) -> Batch:
-        return self._apply_fn(batch, drawn)
+    def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
+        return self._calling(frame, drawn)
 
     def __repr__(self) -> str:
         return f"Parametric({', '.join([self._text_of('fn'), *map(repr, self.laws)])})"
 
 
 class Function(Custom):
-    """Any other callable in a pipeline. Its draw is a seed for torch's global generator, so that a
-    random function obeys `generator=` and can be replayed. It also runs in eval mode."""
+    """Any other callable in a pipeline. Its draw is a seed for torch's random operations, so that
+    a random function obeys `generator=` and can be replayed. It also runs in eval mode."""
 
     _is_random = False
 
@@ -117,15 +112,12 @@ class Function(Custom):
         super().__init__(fn=fn)
 
     def _draw(self, source: Source, frame: Frame) -> Any:
-        if torch.compiler.is_compiling() or not self.training:
+        if torch.compiler.is_compiling() or not self._is_training(frame):
             return ()
         return (source.uniform() * 2**52).long()
 
-    def _transform(self, batch: Batch, drawn: Any) -> Batch:
-        if not isinstance(drawn, Tensor):
-            return self._apply_fn(batch, ())
-        with global_seed(int(drawn[0]), batch.images.device):
-            return self._apply_fn(batch, ())
+    def _operations(self, drawn: Any, frame: Frame) -> Program:
+        return self._calling(frame, (), drawn if isinstance(drawn, Tensor) else None)
 
     def __repr__(self) -> str:
         return self._text_of("fn")

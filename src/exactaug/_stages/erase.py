@@ -6,13 +6,12 @@ import torch
 from torch import Tensor
 
 from .._arguments import numbers, probability
-from .._kernels.reference import inside_boxes
-from .._pixels import Shape, constant, to_working, working_dtype
+from .._operations.base import Frame, Program
+from .._operations.pixelwise import DropPixels, FillBox
+from .._pixels import Shape
 from .._randomness import Source
 from .base import Stage
-from .batch import Batch, Frame
 from .colour import check_channels
-from .fusion import Run
 from .rectangles import RectangleLaw, first_accepted, place, size_chances, sizes_at
 
 
@@ -23,6 +22,7 @@ class PixelDropout(Stage):
     tensor([0., 3.])
     """
 
+    _keeps_range = True
     p: float
 
     def __init__(self, p: float) -> None:
@@ -34,8 +34,8 @@ class PixelDropout(Stage):
     def _draw(self, source: Source, frame: Frame) -> Tensor:
         return source.uniform(1, *frame.shape[1:], dtype=torch.float32) < self.p
 
-    def _transform(self, batch: Batch, drawn: Tensor) -> Batch:
-        return batch.holding(torch.where(drawn, 0, batch.images))
+    def _operations(self, drawn: Tensor, frame: Frame) -> Program:
+        return [DropPixels(frame.shape, drawn, self.p)]
 
 
 class Erase(Stage):
@@ -90,11 +90,8 @@ class Erase(Stage):
         """The chance (H, W) that a rectangle of each height and width is erased."""
         return self.p * size_chances(self._rectangles, height * width, 0, (height, width))
 
-    def _join(self, run: Run, drawn: Tensor) -> bool:
-        like = drawn.new_empty(0, dtype=working_dtype(run.batch.images.dtype))
-        return run.add_erasure(drawn, constant(self._values, like).expand(len(drawn), run.shape[0]))
-
-    def _transform(self, batch: Batch, drawn: Tensor) -> Batch:
-        images = to_working(batch.images) if any(self._values) else batch.images
-        fill = constant(self._values, images)[:, None, None]
-        return batch.holding(torch.where(inside_boxes(drawn, images), fill, images))
+    def _operations(self, drawn: Tensor, frame: Frame) -> Program:
+        _, height, width = frame.shape
+        return [
+            FillBox(frame.shape, drawn, self._values, lambda: self._size_chances(height, width))
+        ]

@@ -1,19 +1,17 @@
-"""The two kinds of stage that resample: affine warps, and filters along the axes."""
+"""What the stages that move pixels share: their matrices and their sizes."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .. import _kernels
 from .._arguments import is_integer, option, plain
 from .._errors import InvalidArgumentError, TooLargeError
-from .._kernels.taps import PADDING_MODES, Sampling, Taps, separable_taps, warp_taps
-from .._pixels import Shape, working_dtype
-from .base import LawStage, Stage
-from .batch import Batch, Companion, check_companion
-from .fusion import Run
+from .._kernels.taps import PADDING_MODES, Sampling
+from .._operations.base import Frame, Program
+from .._operations.resampling import Warp
+from .._pixels import Shape
+from .base import LawStage
 
 MAX_PIXELS = 2**28
 Entry = Tensor | float
@@ -30,10 +28,19 @@ class Inverse(NamedTuple):
     dx: Entry = 0.0
     dy: Entry = 0.0
 
+    @staticmethod
+    def of(xx: Entry, xy: Tensor, yx: Tensor, yy: Entry) -> "Inverse":
+        """For the matrix that says where content goes."""
+        determinant = xx * yy - xy * yx
+        scale = 1 / torch.where(determinant == 0, 1e-30, determinant)
+        return Inverse(yy * scale, -xy * scale, -yx * scale, xx * scale)
 
-class Warp(LawStage):
+
+class Warping(LawStage):
     """An affine map of the plane, in one resampling. A subclass gives `_inverse`."""
 
+    _keeps_range = True
+    _reach = "any"
     interpolation = "nearest"
     padding_mode = "zeros"
 
@@ -44,56 +51,13 @@ class Warp(LawStage):
     def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
         raise NotImplementedError
 
-    def _sampling(self, shape: Shape) -> Sampling:
-        _, height, width = self._shape(shape)
-        return Sampling((height, width), self.interpolation == "nearest", self.padding_mode)
-
-    def _matrices(self, values: tuple[Tensor, ...], shape: Shape) -> Tensor:
-        size = self._sampling(shape).size
-        return pixel_matrices(self._inverse(values, shape), shape, size, values[0])
-
-    def _taps(self, values: tuple[Tensor, ...], shape: Shape) -> Taps:
-        return warp_taps(self._matrices(values, shape), shape[1], shape[2], self._sampling(shape))
-
-    def _kind(self) -> str:
-        """How it reads, in the terms of `Run`."""
-        return "any"
-
-    def _join(self, run: Run, drawn: tuple[Tensor, ...]) -> bool:
-        matrices, sampling = self._matrices(drawn, run.shape), self._sampling(run.shape)
-        return run.add_warp(matrices, sampling, self._kind(), self._shape(run.shape))
-
-    def _transform(self, batch: Batch, drawn: tuple[Tensor, ...]) -> Batch:
-        matrices, sampling = self._matrices(drawn, batch.shape), self._sampling(batch.shape)
-
-        def resample(values: Tensor, is_mask: bool) -> Tensor:
-            if is_mask:
-                return warp_mask(values, matrices, sampling, batch.mask_fill)
-            return _kernels.warp(values, matrices, sampling, working_dtype(values.dtype))
-
-        dtype = batch.images.dtype if sampling.nearest else batch.result_dtype
-        images = _kernels.warp(batch.images, matrices, sampling, dtype)
-        return follow(self, batch, resample).holding(images)
-
-
-class Filter(Stage):
-    """A stage that resamples the rows and the columns separately. A subclass gives `_axis_taps`."""
-
-    def _axis_taps(self, drawn: Any, shape: Shape) -> tuple[Taps, Taps]:
-        raise NotImplementedError
-
-    def _taps(self, drawn: Any, shape: Shape) -> Taps:
-        return separable_taps(*self._axis_taps(drawn, shape), shape[2])
-
-    def _join(self, run: Run, drawn: Any) -> bool:
-        if fits := run.takes_filter:
-            run.add_filter(self._axis_taps(drawn, run.shape), self._shape(run.shape))
-        return fits
-
-    def _transform(self, batch: Batch, drawn: Any) -> Batch:
-        return batch.holding(
-            _kernels.filter_axes(batch.images, *self._axis_taps(drawn, batch.shape))
+    def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
+        _, height, width = self._shape(frame.shape)
+        sampling = Sampling((height, width), self.interpolation == "nearest", self.padding_mode)
+        matrices = pixel_matrices(
+            self._inverse(drawn, frame.shape), frame.shape, sampling.size, drawn[0]
         )
+        return [Warp(frame.shape, matrices, sampling, self._reach)]
 
 
 def pixel_matrices(inverse: Inverse, shape: Shape, size: tuple[int, int], like: Tensor) -> Tensor:
@@ -111,34 +75,6 @@ def pixel_matrices(inverse: Inverse, shape: Shape, size: tuple[int, int], like: 
         for entry in (xx, xy, x0, yx, yy, y0)
     ]
     return torch.stack(entries, 1).unflatten(1, (2, 3))
-
-
-def follow(stage: Stage, batch: Batch, resample: Callable[[Tensor, bool], Tensor]) -> Batch:
-    """The batch with `resample(values (B, C, H, W), is_mask)` applied to each companion."""
-    if not batch.companions:
-        return batch
-    moved = []
-    for companion in batch.companions:
-        check_companion(type(stage).__name__, companion, batch.shape, 2)
-        values = companion.values
-        planes = values if values.ndim == 4 else values.reshape(len(values), -1, *values.shape[-2:])
-        planes = resample(planes, companion.is_mask)
-        moved.append(
-            Companion(planes.reshape(*values.shape[:-2], *planes.shape[-2:]), companion.is_mask)
-        )
-    return batch._replace(companions=tuple(moved))
-
-
-def warp_mask(mask: Tensor, matrices: Tensor, sampling: Sampling, fill: float) -> Tensor:
-    if not mask.is_floating_point():
-        limits = None if mask.dtype == torch.bool else torch.iinfo(mask.dtype)
-        low, high = (0, 1) if limits is None else (limits.min, limits.max)
-        if fill != int(fill) or not low <= fill <= high:
-            raise InvalidArgumentError(
-                f"mask_fill is {fill}, which a {mask.dtype} mask cannot hold. "
-                f"Pass a whole number from {low} to {high}."
-            )
-    return _kernels.warp(mask, matrices, sampling._replace(nearest=True), mask.dtype, fill)
 
 
 def read_size(name: str, size: Any) -> tuple[int, int]:

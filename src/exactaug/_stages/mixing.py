@@ -8,12 +8,14 @@ from torch import Tensor
 
 from .._arguments import integer
 from .._labels import IGNORE_INDEX, NumClasses, map_tensors
-from .._pixels import Shape, check_images, working_dtype
+from .._operations.base import Frame, Program
+from .._operations.mixing import DenseLabels, Mix, MixDraw, MixLaw
+from .._pixels import Shape, check_images, hand_back, working_dtype
 from .._randomness import Generator, Source
+from .._running.batch import Batch
+from .._running.planes import read_planes
+from .._running.run import run
 from .base import Stage
-from .batch import Batch, Frame, gather_companions, hand_back, restore_companions
-from .fusion import Run
-from .mix_law import MixDraw, MixLaw
 
 
 class MixOptions(TypedDict, total=False):
@@ -99,21 +101,23 @@ def _mix(
     law: MixLaw, images: Tensor, labels: Any, generator: Generator, aligned: Any, masks: Any
 ) -> MixOutput:
     check_images(images)
-    companions = gather_companions(aligned, masks, images, False)
-    batch = Batch(images, labels, tuple(companions), 0, images.dtype, None)
-    law.check(batch.shape)
-    drawn = law.draw(Source(images.shape[0], images.device, generator), batch.shape)
-    batch = law.apply(batch, drawn)
+    count, shape = images.shape[0], tuple(images.shape[1:])
+    batch = Batch(images, labels, read_planes(aligned, masks, count), None)
+    law.check(shape)
+    drawn = law.draw(Source(count, images.device, generator), shape)
+    batch = run([Mix(shape, law, *drawn)], batch, images.dtype)
+    values = [target.value() for target in batch.targets]
     return MixOutput(
         hand_back(batch.images, images, images.dtype, may_alias=True),
         batch.labels,
         drawn.lambdas.to(working_dtype(images.dtype)),
         drawn.partners,
-        *restore_companions((aligned, masks), companions, batch.companions, False),
+        *[None if given is None else values.pop(0) for given in (aligned, masks)],
     )
 
 
 class Mixing(Stage):
+    _keeps_range = True
     alpha: float
     num_classes: NumClasses
 
@@ -126,8 +130,8 @@ class Mixing(Stage):
     def _axes(self) -> int | None:
         return None
 
-    def _mixes(self) -> bool:
-        return True
+    def _mix_laws(self) -> list[MixLaw]:
+        return [self._law]
 
     def _shape(self, shape: Shape) -> Shape:
         self._law.check(shape)
@@ -136,23 +140,14 @@ class Mixing(Stage):
     def _draw(self, source: Source, frame: Frame) -> MixDraw:
         return self._law.draw(source, frame.shape)
 
-    def _is_fusible(self) -> bool:
-        return self._law.spatial_dims in (None, 2)
+    def _drawn_for(self, frame: Frame) -> list[Shape]:
+        return [frame.shape[len(frame.shape) - (self._law.spatial_dims or 0) :]]
 
-    def _join(self, run: Run, drawn: MixDraw) -> bool:
-        # By itself, mixing has simpler kernels.
-        if run.recipe is None or not self._is_fusible():
-            return False
-        partners, lambdas, boxes = drawn
-        labels = self._law.labels(run.batch, drawn)
-        run.add_mix(partners, lambdas if boxes is None else None, boxes, labels)
-        return True
+    def _operations(self, drawn: MixDraw, frame: Frame) -> Program:
+        return [Mix(frame.shape, self._law, *drawn)]
 
-    def _transform(self, batch: Batch, drawn: MixDraw) -> Batch:
-        return self._law.apply(batch, drawn)
-
-    def _rest(self, batch: Batch) -> Batch:
-        return batch._replace(labels=self._law.labels(batch, None))
+    def _operations_at_rest(self, frame: Frame) -> Program:
+        return [DenseLabels(frame.shape, self._law)]
 
 
 class MixUp(Mixing):

@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor
 
-from .. import _kernels
 from .._arguments import integer
-from .._errors import DimensionMismatchError, InvalidArgumentError
+from .._errors import InvalidArgumentError
 from .._laws import Law, Normal, Parameter, as_law
-from .._pixels import Shape, to_working
+from .._operations.base import Frame, Program
+from .._operations.pixelwise import AddNoise, AddPolynomial
+from .._pixels import Shape
 from .._quadrature import Nodes, two_point
 from .._randomness import Source
 from .base import LawStage, Stage
-from .batch import Batch, Frame
 
 MAX_DEGREE = 64
 
@@ -41,14 +41,8 @@ class GaussianNoise(Stage):
     def _draw(self, source: Source, frame: Frame) -> tuple[Tensor, Tensor]:
         return source.values((self._law,))[0], source.normal(*frame.shape)
 
-    def _transform(self, batch: Batch, drawn: tuple[Tensor, Tensor]) -> Batch:
-        sigma, noise = drawn
-        if noise.shape != batch.images.shape:
-            raise DimensionMismatchError(
-                f"GaussianNoise drew for {noise.shape[1]} channels but the images have "
-                f"{batch.shape[0]}. Draw again for this batch."
-            )
-        return batch.holding(_kernels.add_noise(batch.images, noise, sigma))
+    def _operations(self, drawn: tuple[Tensor, Tensor], frame: Frame) -> Program:
+        return [AddNoise(frame.shape, *drawn, self._law)]
 
 
 class Baseline(LawStage):
@@ -68,21 +62,12 @@ class Baseline(LawStage):
 
     def _configure(self) -> None:
         law = as_law(self._named("amount"), self.amount)
-        self._parameter_laws = (law,) * (
-            integer(self._named("degree"), self.degree, 0, MAX_DEGREE) + 1
-        )
+        degree = integer(self._named("degree"), self.degree, 0, MAX_DEGREE)
+        self._parameter_laws = (law,) * (degree + 1)
         self._keeps_range = law._bounds() == (0, 0)
 
     def _exact_nodes(self, law: Law, position: int, shape: Shape) -> Nodes:
         return two_point(law)
 
-    def _powers(self, length: int, like: Tensor) -> Tensor:
-        """uᵏ, as (degree + 1, length)."""
-        end = int(length > 1)
-        position = torch.linspace(-end, end, length, dtype=like.dtype, device=like.device)
-        return position ** torch.arange(self.degree + 1, device=like.device)[:, None]
-
-    def _transform(self, batch: Batch, drawn: tuple[Tensor, ...]) -> Batch:
-        images, amounts = to_working(batch.images), torch.stack(drawn, 1)
-        curves = (amounts[..., None] * self._powers(batch.shape[2], amounts)).sum(1)
-        return batch.holding(images + curves.to(images.dtype)[:, None, None])
+    def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
+        return [AddPolynomial(frame.shape, torch.stack(drawn, 1), self._parameter_laws[0])]

@@ -5,33 +5,20 @@ import difflib
 import inspect
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from .._arguments import is_number
 from .._errors import InvalidArgumentError, TooLargeError
-from .._laws import Choice, LogUniform, Normal, Uniform
+from .._laws import Law
 from .._pixels import IMAGE_DTYPES
 from .base import Stage
-from .branching import Maybe, OneOf
-from .colour import Brightness, Contrast, Grayscale, Hue, Normalize, Saturation
 from .containers import Compose
-from .erase import Erase, PixelDropout
-from .filters import GaussianBlur, ResizedCrop
-from .mixing import CutMix, MixUp
-from .noise import Baseline, GaussianNoise
-from .rearrange import Crop, HorizontalFlip, Rotate90, VerticalFlip
-from .warps import Affine, Rotate, Shear, Translate, Zoom
 
 MAX_CHARACTERS = 100_000
 
-_KINDS = (
-    *(Translate, Rotate, Zoom, Shear, Affine, HorizontalFlip, VerticalFlip, Rotate90, Crop),
-    *(ResizedCrop, Brightness, Contrast, Saturation, Grayscale, Hue, Normalize, GaussianBlur),
-    *(GaussianNoise, Baseline, PixelDropout, Erase, MixUp, CutMix, Compose, OneOf, Maybe),
-    *(Uniform, LogUniform, Normal, Choice),
-)
-_BY_NAME: dict[str, Callable[..., Any]] = {kind.__name__: kind for kind in _KINDS}
+_ONLY_IN_PYTHON = ("Parametric", "WarpStage", "ColourStage")
 _CONSTANTS = {str(dtype): dtype for dtype in IMAGE_DTYPES} | {"inf": math.inf, "nan": math.nan}
 _SIGNS: dict[type, Callable[[Any], Any]] = {ast.USub: operator.neg, ast.UAdd: operator.pos}
 
@@ -39,7 +26,8 @@ _SIGNS: dict[type, Callable[[Any], Any]] = {ast.USub: operator.neg, ast.UAdd: op
 def parse(text: str) -> Stage:
     """Build the pipeline that `text` writes out: one stage, or a `Compose` of several.
 
-    It reads whatever `repr` gives, except your own functions.
+    It reads whatever `repr` gives, except your own functions. Your own subclasses of a stage are
+    found by name, once they are defined.
 
     >>> ea.parse("Rotate(15), CutMix(alpha=0.5)")
     Compose([Rotate(15), CutMix(alpha=0.5)])
@@ -103,11 +91,11 @@ def _number(node: ast.expr) -> float:
 
 def _build(call: ast.Call) -> Any:
     name = ast.unparse(call.func).removeprefix("ea.").removeprefix("exactaug.")
-    if name not in _BY_NAME:
-        raise InvalidArgumentError(f"Unknown stage {name[:200]!r}. {_advice(name)}")
+    if name not in (kinds := _kinds()):
+        raise InvalidArgumentError(f"Unknown stage {name[:200]!r}. {_advice(name, kinds)}")
     arguments = [_read(argument) for argument in call.args]
     keywords = {str(keyword.arg): _read(keyword.value) for keyword in call.keywords}
-    signature = inspect.signature(_BY_NAME[name])
+    signature = inspect.signature(kinds[name])
     try:
         signature.bind(*arguments, **keywords)
     except TypeError as error:
@@ -117,12 +105,38 @@ def _build(call: ast.Call) -> Any:
             f"Cannot build {ast.unparse(call)[:200]}: {error}. {name} takes "
             f"{', '.join(signature.parameters) or 'no arguments'}.{hint}"
         ) from None
-    return _BY_NAME[name](*arguments, **keywords)
+    return kinds[name](*arguments, **keywords)
 
 
-def _advice(name: str) -> str:
-    if name == "Parametric":
+def _kinds() -> dict[str, Callable[..., Any]]:
+    """The public stages and laws, and under other names the latest of the user's subclasses."""
+    found, pending = {}, [Stage, Law]
+    while pending:
+        pending += (kind := pending.pop(0)).__subclasses__()
+        is_public = getattr(sys.modules["exactaug"], kind.__name__, kind) is kind
+        is_own = kind.__module__.startswith("exactaug.")
+        if is_public and (not is_own or kind.__name__ in sys.modules["exactaug"].__all__):
+            found[kind.__name__] = kind
+    return {name: kind for name, kind in found.items() if name not in _ONLY_IN_PYTHON}
+
+
+def _advice(name: str, kinds: dict[str, Any]) -> str:
+    if name in _ONLY_IN_PYTHON:
         return "A stage with your own function can only be built in Python."
-    lowered = {known.lower(): known for known in _BY_NAME}
+    lowered = {known.lower(): known for known in kinds}
     close = difflib.get_close_matches(name.lower().removeprefix("random"), lowered, 1)
-    return f"Did you mean {lowered[close[0]]}?" if close else f"Use one of {', '.join(_BY_NAME)}."
+    others = f"Did you mean {lowered[close[0]]}?" if close else f"Use one of {', '.join(kinds)}."
+    return f"{others} If it is your own, define or import its class first."
+
+
+def reads_back(stage: Stage) -> bool:
+    """Whether its text builds the same stages again."""
+    try:
+        twin = parse(repr(stage))
+    except ValueError:
+        return False
+    return _classes(stage) == _classes(twin)
+
+
+def _classes(stage: Stage) -> list[tuple[str, str, bool]]:
+    return [(type(p).__module__, type(p).__qualname__, p._is_intercepted()) for p in stage._parts()]

@@ -9,15 +9,16 @@ from torch import Tensor
 from .._arguments import is_integer, probability
 from .._errors import InvalidArgumentError, InvalidImageSizeError
 from .._laws import Integers, Law, coin
+from .._operations.base import Frame, Program
+from .._operations.random import Link
 from .._pixels import Shape
-from .base import LawStage
-from .batch import Batch
-from .geometry import Inverse, Warp, output_size, read_size
+from .geometry import Inverse, Warping, output_size, read_size
 
 MAX_PADDING = 2**20
 
 
-class Flip(Warp):
+class Flip(Warping):
+    _reach = "flip"
     p: float
 
     def __init__(self, p: float = 0.5) -> None:
@@ -25,9 +26,6 @@ class Flip(Warp):
 
     def _configure(self) -> None:
         self._parameter_laws = (coin(probability(self._named("p"), self.p)),)
-
-    def _kind(self) -> str:
-        return "flip"
 
 
 class HorizontalFlip(Flip):
@@ -52,20 +50,18 @@ class VerticalFlip(Flip):
         return Inverse(yy=1 - 2 * values[0])
 
 
-class Rotate90(Warp):
+class Rotate90(Warping):
     """Turn a square image by 0, 90, 180 or 270 degrees, with equal chances.
 
     >>> ea.Rotate90()(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 32, 32])
     """
 
+    _reach = "turn"
     _parameter_laws = (Integers(0, 3),)
 
     def __init__(self) -> None:
         super().__init__()
-
-    def _kind(self) -> str:
-        return "turn"
 
     def _shape(self, shape: Shape) -> Shape:
         _, height, width = super()._shape(shape)
@@ -81,7 +77,7 @@ class Rotate90(Warp):
         return Inverse(cos, -sin, sin, cos)
 
 
-class Crop(Warp):
+class Crop(Warping):
     """Pad, then cut a window of `size` at a uniform position; in eval mode, at the centre.
 
     `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom).
@@ -114,9 +110,7 @@ class Crop(Warp):
                 f"{MAX_PADDING:,}."
             )
         self._all_margins = margins * (4 // len(margins))
-
-    def _kind(self) -> str:
-        return "whole" if any(self._all_margins) else "window"
+        self._reach = "whole" if any(margins) else "window"
 
     def _margins(self, shape: Shape) -> tuple[int, int, int, int]:
         left, top, right, bottom = self._all_margins
@@ -147,16 +141,15 @@ class Crop(Warp):
             dx=(shape[2] - width) / 2 - values[0], dy=(shape[1] - height) / 2 - values[1]
         )
 
-    def _independent_parts(self, shape: Shape) -> list[LawStage]:
-        _, height, width = self._shape(shape)
-        left, top, right, bottom = self._margins(shape)
-        return [
-            Crop((shape[1], width), (left, 0, right, 0), padding_mode=self.padding_mode),
-            Crop((height, width), (0, top, 0, bottom), padding_mode=self.padding_mode),
-        ]
+    def _independent_parts(self, frame: Frame) -> list[Link]:
+        _, height, width = self._shape(frame.shape)
+        (left, top, right, bottom), mode = self._margins(frame.shape), self.padding_mode
+        across = Crop((frame.shape[1], width), (left, 0, right, 0), padding_mode=mode)
+        down = Crop((height, width), (0, top, 0, bottom), padding_mode=mode)
+        return across._links(frame) + down._links(across._frame(frame))
 
-    def _rest(self, batch: Batch) -> Batch:
-        ranges = [law._bounds() for law in self._laws(batch.shape)]
-        like = batch.images.new_empty(batch.images.shape[0], dtype=torch.float32)
+    def _operations_at_rest(self, frame: Frame) -> Program:
+        ranges = [law._bounds() for law in self._laws(frame.shape)]
+        like = torch.empty(frame.samples, dtype=torch.float32, device=frame.device)
         centre = [torch.full_like(like, low + round((high - low) / 2)) for low, high in ranges]
-        return self._transform(batch, tuple(centre))
+        return self._operations(tuple(centre), frame)

@@ -2,18 +2,18 @@
 
 import math
 
-import torch
 from torch import Tensor
 
 from .._errors import InvalidArgumentError
 from .._laws import Law, Parameter, as_law, fixed
+from .._operations.base import Frame
+from .._operations.random import Link
 from .._pixels import Shape
 from .._quadrature import Nodes, piecewise
-from .base import LawStage
-from .geometry import Inverse, Warp
+from .geometry import Inverse, Warping
 
 
-class Translate(Warp):
+class Translate(Warping):
     """Shift by `dx` pixels to the right and `dy` down, not rounded.
 
     Without `dy`, it is drawn independently from the law of `dx`.
@@ -53,13 +53,14 @@ class Translate(Warp):
         nearest = self.interpolation == "nearest"
         return piecewise(law, nearest=nearest, reach=length, period=periods.get(self.padding_mode))
 
-    def _independent_parts(self, shape: Shape) -> list[LawStage]:
-        across, down = self._laws(shape)
+    def _independent_parts(self, frame: Frame) -> list[Link]:
+        across, down = self._laws(frame.shape)
         options = {"interpolation": self.interpolation, "padding_mode": self.padding_mode}
-        return [Translate(across, 0, **options), Translate(0, down, **options)]
+        parts = Translate(across, 0, **options), Translate(0, down, **options)
+        return parts[0]._links(frame) + parts[1]._links(frame)
 
 
-class Rotate(Warp):
+class Rotate(Warping):
     """Rotate about the centre, counter-clockwise as displayed.
 
     >>> ea.Rotate((90, 90))(torch.tensor([[[1.0, 2.0], [3.0, 4.0]]]))
@@ -86,7 +87,7 @@ class Rotate(Warp):
         return Inverse(cos, -sin, sin, cos)
 
 
-class Zoom(Warp):
+class Zoom(Warping):
     """Zoom about the centre; above 1 enlarges. With `scale_y`, each axis draws its own factor.
 
     >>> ea.Zoom(0.1)(torch.rand(8, 3, 32, 32)).shape
@@ -122,7 +123,7 @@ class Zoom(Warp):
         return Inverse(xx=1 / values[0], yy=1 / values[-1])
 
 
-class Shear(Warp):
+class Shear(Warping):
     """Move content at offset (a, b) from the centre, b downwards, to (a + x·b, b + y·a).
 
     >>> ea.Shear(x=0.2)(torch.rand(8, 3, 32, 32)).shape
@@ -155,13 +156,10 @@ class Shear(Warp):
         return _for_planes(self._parameter_laws, shape)
 
     def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
-        x, y = values
-        determinant = 1 - x * y
-        scale = 1 / torch.where(determinant == 0, 1e-30, determinant)
-        return Inverse(scale, -x * scale, -y * scale, scale)
+        return Inverse.of(1, values[0], values[1], 1)
 
 
-class Affine(Warp):
+class Affine(Warping):
     """Shear along x, then zoom, rotate and translate, in one resampling.
 
     `translate_px` is in pixels and `translate_frac` in shares of the side; each axis draws its

@@ -20,9 +20,9 @@ from .._errors import (
     InvalidArgumentError,
     InvalidImageSizeError,
 )
-from .._labels import as_labels, check_labels, check_num_classes, check_rows
+from .._labels import IGNORE_INDEX, as_labels, check_labels, check_num_classes, check_rows
+from .._operations.mixing import ordered_partners
 from .._pixels import check_images, working_dtype
-from .._stages.mix_law import MixDraw, mixed_labels, ordered_partners
 
 __all__ = ["FastCollateMixup", "Mixup", "mixup_target"]
 
@@ -59,8 +59,8 @@ def mixup_target(
             f"lam has {len(lambdas)} values but target has {count} rows. Pass one, or one for each."
         )
     check_labels("target", target, count, num_classes)
-    drawn = MixDraw(ordered_partners("flip", count, target.device), lambdas.expand(count), None)
-    return mixed_labels("target", target, num_classes, drawn, smoothing)
+    mix = ordered_partners("flip", count, target.device), lambdas.expand(count)
+    return _kernels.mixed_labels("target", target, mix, num_classes, smoothing, IGNORE_INDEX)
 
 
 class Mixup:
@@ -128,6 +128,7 @@ class Mixup:
             ordered_partners("flip", count, images.device),
             weights.to(images.device) if weights.min() < 1 else None,
             torch.from_numpy(boxes).to(images.device) if cuts.any() else None,
+            images.dtype,
             inplace=not images.requires_grad,
         )
         return mixed, labels

@@ -16,10 +16,10 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from .. import _kernels
 from .._arguments import positive
 from .._errors import InvalidArgumentError, InvalidImageSizeError, require
-from .._labels import check_labels, check_num_classes
+from .._labels import IGNORE_INDEX, check_labels, check_num_classes
 from .._laws import symmetric_beta
+from .._operations.mixing import MixDraw, ordered_partners
 from .._pixels import check_images, working_dtype
-from .._stages.mix_law import MixDraw, mixed_labels, ordered_partners
 
 __all__ = ["CutMix", "MixUp"]
 
@@ -61,8 +61,8 @@ class _Mixing(_v2.Transform):
         unit = torch.rand(1, 2, dtype=torch.float64, device="cpu")
         own, box = self._settle(float(symmetric_beta(self.alpha, unit)), *first.shape[-2:])
 
-        drawn = _for_batch(labels, own, None)
-        dense = mixed_labels("labels", labels, self.num_classes, drawn)
+        mix = _for_batch(labels, own, None)[:2]
+        dense = _kernels.mixed_labels("labels", labels, mix, self.num_classes, 0, IGNORE_INDEX)
         for place in places:
             leaves[place] = _mixed(leaves[place], own, box)
         return tree_unflatten([dense if leaf is labels else leaf for leaf in leaves], structure)
@@ -153,5 +153,5 @@ def _mixed(images: Tensor, own: float, box: _Box | None) -> Tensor:
     is_marked = isinstance(images, _tv_tensors.TVTensor)
     plain = images.as_subclass(Tensor) if is_marked else images
     partners, lambdas, boxes = _for_batch(plain, own, box)
-    result = _kernels.mix(plain, partners, lambdas if boxes is None else None, boxes)
+    result = _kernels.mix(plain, partners, lambdas if boxes is None else None, boxes, plain.dtype)
     return _tv_tensors.wrap(result, like=images) if is_marked else result

@@ -1,0 +1,1 @@
+"""Training and diagnosis of networks on the expectation."""

@@ -1,0 +1,1 @@
+"""Linear models fitted on the expectation, and their files."""

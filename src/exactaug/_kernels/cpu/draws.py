@@ -1,0 +1,92 @@
+"""The weights, boxes and labels of mixing on the CPU, each in one call instead of dozens."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._labels import Pairing, checked_indices
+from ..._pixels import Shape
+from .host import array, kernel, memory
+
+
+def mix_weights(unit: Tensor, alpha: float, p: float, sides: Shape) -> tuple[Tensor, Tensor]:
+    count = unit.shape[0]
+    lambdas = torch.empty(count, dtype=torch.float64, device="cpu")
+    boxes = torch.empty(count, len(sides), 2, dtype=torch.int64, device="cpu")
+    targets = memory(lambdas, count), memory(boxes, count, len(sides), 2)
+    _mix_weights(
+        *targets, array(unit, torch.float64), float(alpha), float(p), np.array(sides, np.int64)
+    )
+    return lambdas, boxes
+
+
+def mixed_one_hot(
+    name: str, indices: Tensor, mix: Pairing, classes: int, smoothing: float, ignored: int
+) -> Tensor:
+    make = torch.empty if smoothing else torch.zeros  # torch clears on all threads
+    dense = make(indices.shape[0], classes, dtype=torch.float32, device="cpu")
+    tables = array(indices, torch.int64), array(mix[0], torch.int64), array(mix[1], torch.float64)
+    if not _mixed_one_hot(memory(dense, *dense.shape), *tables, float(smoothing), ignored):
+        checked_indices(name, indices, classes, ignored)  # names the index that is out of range
+    return dense
+
+
+@kernel
+def _mix_weights(
+    lambdas: np.ndarray,
+    boxes: np.ndarray,
+    unit: np.ndarray,
+    alpha: float,
+    p: float,
+    sides: np.ndarray,
+) -> None:
+    for sample in range(len(unit)):
+        own = 1.0
+        if alpha > 0 and unit[sample, -1] < p:
+            # As symmetric_beta; the cap keeps z² finite, and is far past where λ is 0 or 1.
+            square = math.expm1(min(math.log1p(-unit[sample, 1]) / -alpha, 600.0))
+            z = math.sqrt(square) * math.cos(math.pi * unit[sample, 0])
+            length = math.sqrt(1 + z * z)
+            tail = 0.5 / (length * (length + abs(z)))
+            own = tail if z < 0 else 1 - tail
+        if len(sides):
+            share = math.sqrt(1 - own) if len(sides) == 2 else (1 - own) ** (1 / len(sides))
+            pasted = whole = 1
+            for axis in range(len(sides)):
+                side = int(share * sides[axis] + 0.5)
+                start = int(unit[sample, 2 + axis] * sides[axis]) - side // 2
+                low, high = max(start, 0), min(start + side, sides[axis])
+                boxes[sample, axis, 0], boxes[sample, axis, 1] = low, high
+                pasted, whole = pasted * (high - low), whole * sides[axis]
+            own = 1 - pasted / whole
+        lambdas[sample] = own
+
+
+@kernel
+def _mixed_one_hot(
+    dense: np.ndarray,
+    indices: np.ndarray,
+    partners: np.ndarray,
+    lambdas: np.ndarray,
+    smoothing: float,
+    ignore_index: int,
+) -> bool:
+    classes = dense.shape[1]
+    for index in indices:
+        if index != ignore_index and not 0 <= index < classes:
+            return False
+    for sample in range(len(indices)):
+        own, other, weight = indices[sample], indices[partners[sample]], np.float32(lambdas[sample])
+        mine = np.float32(own != ignore_index) * weight
+        theirs = np.float32(other != ignore_index) * (np.float32(1) - weight)
+        if smoothing:
+            floor = (mine + theirs) * np.float32(smoothing / classes)
+            for column in range(classes):
+                dense[sample, column] = floor
+        if mine:
+            dense[sample, own] += mine * np.float32(1 - smoothing)
+        if theirs:
+            dense[sample, other] += theirs * np.float32(1 - smoothing)
+    return True

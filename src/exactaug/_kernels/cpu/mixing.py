@@ -1,0 +1,238 @@
+"""MixUp and CutMix on the CPU, each in one pass.
+
+Samples are visited along the cycles of the permutation. A partner is then the next sample, so it
+is read from memory once, and in place only the first sample of a cycle needs a spare copy.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._pixels import memory_format, working_dtype
+from ..outputs import empty
+from .host import array, inner, kernel, memory
+from .threads import in_parallel
+from .values import copy_bytes, load, stored_as
+
+_TILE = 16384
+
+
+def blend(
+    images: Tensor, partners: Tensor, lambdas: Tensor, dtype: torch.dtype, may_overwrite: bool
+) -> Tensor:
+    images, result = _source_and_result(images, dtype, may_overwrite)
+    count, size = len(images), images.numel() // len(images)
+    links = array(partners, torch.int64)
+    weights = array(lambdas, working_dtype(images.dtype))
+    shared = (memory(images, count, size), links, cycle_order(links), weights)
+    if result is images:
+        in_parallel(_blend_in_place, size, count * size, *shared)
+    else:
+        scale = (255 if dtype == torch.uint8 else 1) / (255 if images.dtype == torch.uint8 else 1)
+        target = memory(result, count, size)
+        in_parallel(_blend_into, count, count * size, target, *shared, weights.dtype.type(scale))
+    return result
+
+
+def paste(images: Tensor, partners: Tensor, boxes: Tensor, may_overwrite: bool) -> Tensor:
+    """Boxes of up to three axes. The values are only moved, so every dtype goes as bytes."""
+    images, result = _source_and_result(images, images.dtype, may_overwrite)
+    count, axes = boxes.shape[:2]
+    item = images.element_size()
+    if not images.is_contiguous():
+        item *= images.shape[1]
+    sides = [1] * (3 - axes) + list(images.shape[-axes:])
+    sides[2] *= item
+    corners = _in_bytes(array(boxes, torch.int64), item)
+
+    size = images.nbytes // count
+    planes = size // math.prod(sides)
+    links = array(partners, torch.int64)
+    source = memory(images, count * size, code="|u1")
+    shared = (source, links, cycle_order(links), corners, planes, *sides)
+    if result is not images:
+        target = memory(result, count * size, code="|u1")
+        in_parallel(_paste_into, count, images.nbytes // 4, target, *shared)
+    else:
+        in_parallel(_paste_in_place, planes, images.nbytes // 16, *shared)
+    return result
+
+
+def _source_and_result(images: Tensor, dtype: torch.dtype, inplace: bool) -> tuple[Tensor, Tensor]:
+    layout = memory_format(images)
+    if inplace and images.is_contiguous(memory_format=layout):
+        torch.autograd.graph.increment_version(images)
+        return images, images
+    return images.contiguous(memory_format=layout), empty(images.shape, dtype, layout)
+
+
+@kernel
+def cycle_order(partners: np.ndarray) -> np.ndarray:
+    order = np.empty_like(partners)
+    seen = np.zeros(len(partners), np.bool_)
+    filled = 0
+    for sample in range(len(partners)):
+        while not seen[sample]:
+            seen[sample] = True
+            order[filled] = sample
+            filled += 1
+            sample = partners[sample]
+    return order
+
+
+@kernel
+def _in_bytes(boxes: np.ndarray, item: int) -> np.ndarray:
+    """Boxes of three axes, the last in bytes."""
+    corners, missing = np.empty((len(boxes), 3, 2), np.int64), 3 - boxes.shape[1]
+    for sample in range(len(boxes)):
+        for axis in range(3):
+            for end in range(2):
+                at = end if axis < missing else boxes[sample, axis - missing, end]
+                corners[sample, axis, end] = at * item if axis == 2 else at
+    return corners
+
+
+@inner
+def _copy(target: np.ndarray, source: np.ndarray) -> None:
+    for i in range(len(target)):
+        target[i] = source[i]
+
+
+@inner
+def _blend_row(
+    target: np.ndarray, own: np.ndarray, other: np.ndarray, weight: float, scale: float
+) -> None:
+    mine, theirs = weight * scale, (np.float32(1) - weight) * scale
+    for i in range(len(target)):
+        target[i] = stored_as(target, mine * load(own[i]) + theirs * load(other[i]))
+
+
+@kernel
+def _blend_into(
+    target: np.ndarray,
+    source: np.ndarray,
+    partners: np.ndarray,
+    order: np.ndarray,
+    weights: np.ndarray,
+    scale: float,
+    start: int,
+    stop: int,
+) -> None:
+    for sample in order[start:stop]:
+        partner, weight, own, row = (
+            partners[sample],
+            weights[sample],
+            source[sample],
+            target[sample],
+        )
+        if partner == sample or weight == 1:
+            for i in range(len(row)):
+                row[i] = stored_as(row, load(own[i]) * scale)
+        else:
+            _blend_row(row, own, source[partner], weight, scale)
+
+
+@kernel
+def _blend_in_place(
+    images: np.ndarray,
+    partners: np.ndarray,
+    order: np.ndarray,
+    weights: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    # `own` is a copy because the compiler will not vectorise a loop whose arrays overlap.
+    spare, own = np.empty(_TILE, images.dtype), np.empty(_TILE, images.dtype)
+    for left in range(start, stop, _TILE):
+        right = min(left + _TILE, stop)
+        first = -1
+        for sample in order:
+            partner, row = partners[sample], images[sample, left:right]
+            if first < 0:
+                first = sample
+                _copy(spare[: len(row)], row)
+            if partner != sample and weights[sample] != 1:
+                _copy(own[: len(row)], row)
+                other = spare if partner == first else images[partner, left:right]
+                _blend_row(row, own, other, weights[sample], np.float32(1))
+            if partner == first:
+                first = -1
+
+
+@inner
+def _copy_box(
+    target: np.ndarray,
+    to: int,
+    source: np.ndarray,
+    start: int,
+    box: np.ndarray,
+    height: int,
+    width: int,
+) -> None:
+    """From the plane at `start` in `source` to the plane at `to` in `target`."""
+    for layer in range(box[0, 0], box[0, 1]):
+        for row in range(box[1, 0], box[1, 1]):
+            left = (layer * height + row) * width + box[2, 0]
+            copy_bytes(target, to + left, source, start + left, box[2, 1] - box[2, 0])
+
+
+@kernel
+def _paste_into(
+    target: np.ndarray,
+    source: np.ndarray,
+    partners: np.ndarray,
+    order: np.ndarray,
+    boxes: np.ndarray,
+    planes: int,
+    depth: int,
+    height: int,
+    width: int,
+    start: int,
+    stop: int,
+) -> None:
+    size = depth * height * width
+    for sample in order[start:stop]:
+        box = boxes[sample]
+        for plane in range(planes):
+            own, other = (
+                (sample * planes + plane) * size,
+                (partners[sample] * planes + plane) * size,
+            )
+            copy_bytes(target, own, source, own, size)
+            _copy_box(target, own, source, other, box, height, width)
+
+
+@kernel
+def _paste_in_place(
+    images: np.ndarray,
+    partners: np.ndarray,
+    order: np.ndarray,
+    boxes: np.ndarray,
+    planes: int,
+    depth: int,
+    height: int,
+    width: int,
+    start: int,
+    stop: int,
+) -> None:
+    size = depth * height * width
+    spare = np.empty(size, np.uint8)
+    for plane in range(start, stop):
+        first = -1
+        for position, sample in enumerate(order):
+            partner, own = partners[sample], (sample * planes + plane) * size
+            if partner == sample:
+                continue
+            if first < 0:
+                first, last = sample, position
+                while partners[order[last]] != first:
+                    last += 1
+                _copy_box(spare, 0, images, own, boxes[order[last]], height, width)
+            if partner == first:
+                _copy_box(images, own, spare, 0, boxes[sample], height, width)
+                first = -1
+            else:
+                other = (partner * planes + plane) * size
+                _copy_box(images, own, images, other, boxes[sample], height, width)

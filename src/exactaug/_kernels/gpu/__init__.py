@@ -1,0 +1,1 @@
+"""The kernels in Triton. Each has the path, name and arguments of its reference."""

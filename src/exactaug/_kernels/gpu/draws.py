@@ -1,0 +1,105 @@
+"""The weights, boxes and labels of mixing on a GPU, a launch each."""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from ..._labels import Pairing
+from ..._pixels import Shape
+from .values import launch
+
+_SAMPLES = 128
+
+
+def mix_weights(unit: Tensor, alpha: float, p: float, sides: Shape) -> tuple[Tensor, Tensor]:
+    """For boxes of up to three axes."""
+    count, columns = unit.shape
+    lambdas = unit.new_empty(count)
+    boxes = torch.empty(count, len(sides), 2, dtype=torch.int64, device=unit.device)
+    launch(
+        _mix_weights,
+        triton.cdiv(count, _SAMPLES),
+        unit,
+        *(lambdas, boxes if sides else lambdas, unit, unit.stride(0), count, columns - 1),
+        *(float(alpha or 1), float(p if alpha else 0), *sides, *[1] * (3 - len(sides))),
+        AXES=len(sides),
+        BLOCK=_SAMPLES,
+    )
+    return lambdas, boxes
+
+
+def mixed_one_hot(
+    name: str, indices: Tensor, mix: Pairing, classes: int, smoothing: float, ignored: int
+) -> Tensor:
+    dense = torch.empty(len(indices), classes, dtype=torch.float32, device=indices.device)
+    tables = [table.contiguous() for table in (indices.long(), *mix)]
+    arguments = (dense, *tables, len(indices), classes, float(smoothing), ignored)
+    launch(_mixed_one_hot, len(indices) * triton.cdiv(classes, 1024), dense, *arguments, BLOCK=1024)
+    return dense
+
+
+@triton.jit
+def _mix_weights(
+    lambdas: tl.tensor,
+    boxes: tl.tensor,
+    unit: tl.tensor,
+    row_stride: tl.tensor,
+    count: tl.tensor,
+    last_column: tl.tensor,
+    alpha: tl.tensor,
+    p: tl.tensor,
+    first_side: tl.tensor,
+    second_side: tl.tensor,
+    third_side: tl.tensor,
+    AXES: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    sample = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    live, row = sample < count, unit + sample * row_stride
+    # As symmetric_beta; the cap keeps z² finite, and is far past where λ is 0 or 1.
+    square = tl.exp(tl.minimum(-tl.log(1 - tl.load(row + 1, live, 0.0)) / alpha, 600.0)) - 1
+    z = tl.sqrt(square) * tl.cos(tl.load(row, live, 0.0) * tl.full([], math.pi, tl.float64))
+    own = tl.where(
+        tl.load(row + last_column, live, 0.0) < p, 0.5 + 0.5 * z / tl.sqrt(1 + z * z), 1.0
+    )
+    if AXES > 0:
+        share = tl.where(own < 1, tl.exp(tl.log(tl.where(own < 1, 1 - own, 1.0)) / AXES), 0.0)
+        pasted = tl.full([BLOCK], 1, tl.float64)
+        for axis in tl.static_range(AXES):
+            length = first_side if axis == 0 else second_side if axis == 1 else third_side
+            side = (share * length + 0.5).to(tl.int64)
+            start = (tl.load(row + 2 + axis, live, 0.0) * length).to(tl.int64) - side // 2
+            low, high = tl.maximum(start, 0), tl.minimum(start + side, length)
+            tl.store(boxes + (sample * AXES + axis) * 2, low, live)
+            tl.store(boxes + (sample * AXES + axis) * 2 + 1, high, live)
+            pasted = pasted * (high - low).to(tl.float64) / length
+        own = 1 - pasted
+    tl.store(lambdas + sample, own, live)
+
+
+@triton.jit(debug=True)  # which keeps the assertion
+def _mixed_one_hot(
+    dense: tl.tensor,
+    indices: tl.tensor,
+    partners: tl.tensor,
+    lambdas: tl.tensor,
+    count: tl.tensor,
+    classes: tl.tensor,
+    smoothing: tl.tensor,
+    ignore_index: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    program = tl.program_id(0).to(tl.int64)
+    sample, column = program % count, program // count * BLOCK + tl.arange(0, BLOCK)
+    own, other = tl.load(indices + sample), tl.load(indices + tl.load(partners + sample))
+    in_range = (own == ignore_index) | ((own >= 0) & (own < classes))
+    tl.device_assert(in_range, "exactaug: a class index is outside 0..num_classes-1")
+    weight = tl.load(lambdas + sample).to(tl.float32)
+    mine = tl.where(own != ignore_index, weight, 0.0)
+    theirs = tl.where(other != ignore_index, 1 - weight, 0.0)
+    peaks = tl.where(column == own, mine, 0.0) + tl.where(column == other, theirs, 0.0)
+    row = peaks * (1 - smoothing) + (mine + theirs) * smoothing / classes
+    tl.store(dense + sample * classes + column, row, column < classes)

@@ -1,1 +1,0 @@
-"""Training and diagnosis on the expectation."""

@@ -1,0 +1,141 @@
+"""The choice of an engine. It is made here alone, and a plan can say why it was made.
+
+A pipeline is cut once: weighted views take its head, and the chain carries a dense covariance
+through its tail.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+
+from .._operations.base import Frame
+from .._operations.mixing import Mix
+from .._operations.random import Fork, Links, is_affine, mix_laws, shape_after, shares_draws, walk
+from .chain import Chain
+from .nodes import find_grid
+from .noise_tail import NoiseTail, split_noise
+from .refine import Accuracy
+from .views import Views
+
+LARGEST_DENSE = 8192
+_MOST_HEAD_VIEWS = 1024
+# From these batch sizes on, one pooled covariance is cheaper than one for each image.
+_POOL_PAST_CHAINS, _POOL_PAST_VIEWS = 8, 256
+
+
+class Plan(NamedTuple):
+    """Without `is_dense` there is no tail, and the covariance stays a factor plus `noise`."""
+
+    head: Views
+    tail: Links
+    is_dense: bool
+    reason: str
+    noise: NoiseTail = NoiseTail()
+
+    def chain(self, nodes: int, target_kind: str | None = None) -> Chain:
+        return Chain(self.tail, self.head.shape, nodes, target_kind)
+
+    def __str__(self) -> str:
+        engines = [f"views take {len(self.head.links)}"] * bool(self.head.links)
+        engines += [f"a dense covariance is carried through {len(self.tail)}"] * bool(self.tail)
+        engines += ["noise is added in closed form"] * any(part is not None for part in self.noise)
+        return f"Of the stages, {' and '.join(engines) or 'none is left'}: {self.reason}."
+
+
+def plan_each_image(links: Links, frame: Frame, targets: int, accuracy: Accuracy) -> Plan:
+    quiet, noise = split_noise(links)
+    if obstacle := _obstacle_to_dense(links, frame, targets, accuracy):
+        return Plan(Views(quiet, frame, feeds_linear=True), [], False, obstacle, noise)
+    cut, reason = _cut_for_one_image(links, accuracy)
+    if cut == len(links) or _cut_for_one_image(quiet, accuracy)[0] == len(quiet):
+        reason = reason if cut == len(links) else "views are few enough"
+        return Plan(Views(quiet, frame, feeds_linear=True), [], False, reason, noise)
+    precise = frame._replace(dtype=torch.float64) if is_affine(links[:cut]) else frame
+    return Plan(Views(links[:cut], precise, feeds_linear=True), links[cut:], True, reason)
+
+
+def plan_pooled(
+    links: Links,
+    frame: Frame,
+    targets: int,
+    accuracy: Accuracy,
+    *,
+    needs_matrix: bool = False,
+    has_fixed_partners: bool = False,
+    has_features: bool = False,
+) -> Plan:
+    """Fits and merges across ranks need the matrix, whatever its size."""
+    if has_features:
+        return Plan(Views(links, frame, feeds_linear=False), [], True, "the features need views")
+    obstacle = _obstacle_to_dense(links, frame, targets, accuracy)
+    if obstacle and not needs_matrix:
+        quiet, noise = split_noise(links)
+        if Views(quiet, frame, feeds_linear=True).exact_count(accuracy.max_nodes):
+            frame = frame._replace(dtype=torch.float64)
+        return Plan(Views(quiet, frame, feeds_linear=True), [], False, obstacle, noise)
+    cut, reason = _chain_start(links)
+    if cut and has_fixed_partners:
+        cut, reason = len(links), "fixed partners follow a stage that is not affine"
+    return Plan(Views(links[:cut], frame, feeds_linear=True), links[cut:], True, reason)
+
+
+def has_rules_throughout(links: Links, frame: Frame, accuracy: Accuracy) -> bool:
+    """Whether the moments are had with no sampling, which at a fixed seed would be biased."""
+    return not _chain_start(links)[0] and not _obstacle_to_dense(links, frame, 0, accuracy)
+
+
+def pooling_pays(each: Plan, pooled: Plan, images: int) -> bool:
+    return pooled.is_dense and images > (_POOL_PAST_CHAINS if each.tail else _POOL_PAST_VIEWS)
+
+
+def largest_size(links: Links, frame: Frame) -> int:
+    shapes = [frame.shape, shape_after(links, frame.shape), *(e.frame.shape for e in walk(links))]
+    return max(map(math.prod, shapes))
+
+
+def dense_bytes(links: Links, frame: Frame, targets: int, extra_copies: int = 0) -> int:
+    """The memory of the chain's largest covariance, in as many copies as it holds at once."""
+    copies = (12 if mix_laws(links) else 5) + extra_copies
+    return 8 * (largest_size(links, frame) + targets) ** 2 * copies
+
+
+def _obstacle_to_dense(links: Links, frame: Frame, targets: int, accuracy: Accuracy) -> str | None:
+    if (size := largest_size(links, frame)) > LARGEST_DENSE:
+        return f"{size:,} values are past the {LARGEST_DENSE:,} of a dense covariance"
+    fits = dense_bytes(links, frame, targets) <= accuracy.max_bytes
+    return None if fits else "a dense covariance would pass max_bytes"
+
+
+def _chain_start(links: Links) -> tuple[int, str]:
+    """The first position from which the chain can carry the moments to the end, and why."""
+    start = max((at + 1 for at, link in enumerate(links) if not is_affine([link])), default=0)
+    head, tail = links[:start], links[start:]
+    # Views of one image at a time cannot show the chain how samples depend on one another.
+    if mix_laws(head) or _mixings_in_a_row(tail) > 1 or (mix_laws(tail) and shares_draws(head)):
+        return len(links), "only views show how these samples depend on one another"
+    return start, "what is not affine needs views" if start else "every stage is affine"
+
+
+def _mixings_in_a_row(links: Links) -> int:
+    forks = [link for link in links if isinstance(link, Fork)]
+    inside = sum(max(map(_mixings_in_a_row, fork.branches)) for fork in forks)
+    return inside + sum(isinstance(link.operation, Mix) for link in links)
+
+
+def _cut_for_one_image(links: Links, accuracy: Accuracy) -> tuple[int, str]:
+    """Views go as far as they must, and on while their product rule stays small."""
+    (start, reason), most = _chain_start(links), min(_MOST_HEAD_VIEWS, accuracy.max_nodes)
+    cut = start
+    while cut < len(links) and not (mix_laws(links) and shares_draws([links[cut]])):
+        grid, link = find_grid(links[: cut + 1], feeds_linear=True), links[cut]
+        if grid and not grid.open_axes:
+            suits = grid.exact_count <= most
+        elif cut == 0 and not mix_laws([link]):  # the chain would use the same nodes
+            suits = not isinstance(link, Fork) and not Chain([link], link.frame.shape, 1).is_exact
+        else:
+            suits = grid is not None and grid.open_axes == 1 and 128 * grid.exact_count <= most
+        if not suits:
+            break
+        cut += 1
+    return cut, reason if cut == start else "views go on while they are few enough"

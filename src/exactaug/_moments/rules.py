@@ -1,0 +1,247 @@
+"""How each affine operation carries a mean and a covariance.
+
+It is a random affine map t = M·x + c that is independent of x, so
+
+    E t = E[M]·μ + E[c]    and    Cov t = E[M Σ Mᵀ] + Cov(M·μ + c).
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from .. import _kernels
+from .._kernels.reference.fused import recolour
+from .._kernels.taps import Taps, gather, separable_taps
+from .._operations.base import Operation
+from .._operations.pixelwise import AddNoise, AddPolynomial, DropPixels, FillBox, Recolour
+from .._operations.resampling import Filter, Resampling
+from .._pixels import Shape
+from .._quadrature import mean_and_variance
+from .box_moments import erase_mean, erase_second_moment
+from .summary import Summary, add_outer, on_both_sides
+
+_TAPS_AT_ONCE = 2**22
+# Past this many taps a pixel, two passes along the axes beat one over the plane.
+_MOST_JOINT_TAPS = 16
+
+
+class Rule:
+    """`is_pointwise` says that M is diagonal, so that variances can be carried by themselves."""
+
+    is_pointwise = False
+    offset: Tensor | float = 0.0
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape, self.size = shape, math.prod(shape)
+
+    def linear(self, rows: Tensor) -> Tensor:
+        """E[M] applied to the last axis."""
+        return rows
+
+    def covariance(self, pixels: Summary) -> Tensor:
+        raise NotImplementedError
+
+
+class ResamplingRule(Rule):
+    """A warp or a filter, with a row for each of its weighted draws."""
+
+    def __init__(self, operation: Resampling, weights: Tensor) -> None:
+        super().__init__(operation.shape)
+        self.operation, self.weights = operation, weights
+        self.pixels, self.outputs = math.prod(self.shape[1:]), math.prod(operation.result_shape[1:])
+        self.taps_per_pixel = self._draws(0, 1).taps_per_pixel()
+
+    def _draws(self, start: int, stop: int) -> Resampling:
+        return self.operation.mapped(lambda table: table[start:stop])
+
+    def weighted_taps(self) -> Iterator[tuple[Taps, Tensor]]:
+        count = max(1, _TAPS_AT_ONCE // (self.outputs * self.taps_per_pixel))
+        for start in range(0, len(self.weights), count):
+            yield self._draws(start, start + count).taps(), self.weights[start : start + count]
+
+    @cached_property
+    def _mean_matrix(self) -> Tensor:
+        """E[M]ᵀ for one channel. The extra first row takes the taps that fall outside."""
+        matrix = self.weights.new_zeros(self.pixels + 1, self.outputs)
+        output = torch.arange(self.outputs, device=matrix.device)[:, None]
+        for taps, weights in self.weighted_taps():
+            places = ((taps.source + 1) * self.outputs + output).flatten()
+            matrix.view(-1).index_add_(0, places, (taps.weight * weights[:, None, None]).flatten())
+        return matrix[1:]
+
+    def linear(self, rows: Tensor) -> Tensor:
+        return (rows.reshape(-1, self.pixels) @ self._mean_matrix).reshape(*rows.shape[:-1], -1)
+
+    def covariance(self, pixels: Summary) -> Tensor:
+        groups, channels = len(pixels.mean), self.shape[0]
+        planes, centre = pixels.mean.reshape(1, -1, self.pixels), self.linear(pixels.mean)
+        before = pixels.covariance.reshape(groups, *[channels, self.pixels] * 2).contiguous()
+        total = before.new_zeros(groups, *[channels, self.outputs] * 2)
+        by_axis = self.taps_per_pixel > _MOST_JOINT_TAPS
+        deviations = []
+        for taps, weights in self.weighted_taps():
+            views = gather(planes.expand(len(weights), -1, -1), taps).reshape(-1, *centre.shape)
+            deviations.append((views - centre) * weights.sqrt()[:, None, None])
+            if not by_axis:
+                total = _kernels.add_resampled(total, before, taps, weights)
+        for node in range(len(self.weights) if by_axis else 0):
+            total = self._add_by_axis(total, before, node)
+        factor = torch.cat(deviations).transpose(0, 1)
+        return torch.baddbmm(total.reshape(groups, -1, centre.shape[1]), factor.mT, factor)
+
+    def _add_by_axis(self, total: Tensor, before: Tensor, node: int) -> Tensor:
+        one = self._draws(node, node + 1)
+        assert isinstance(one, Filter)
+        rows, columns = one.axis_taps()
+        height, width, weight = rows.source.shape[1], self.shape[2], self.weights[node : node + 1]
+        down = separable_taps(rows, _identity_taps(width, weight), width)
+        across = separable_taps(_identity_taps(height, weight), columns, width)
+        half = before.new_zeros(len(before), *[self.shape[0], height * width] * 2)
+        half = _kernels.add_resampled(half, before, down, torch.ones_like(weight))
+        return _kernels.add_resampled(total, half, across, weight)
+
+
+def _identity_taps(length: int, like: Tensor) -> Taps:
+    index = torch.arange(length, device=like.device)[None, :, None]
+    return Taps(index, like.new_ones(index.shape))
+
+
+class ColourRule(Rule):
+    """A colour map at weighted draws. Whatever their number, it has the moments of its mean plus
+    a few deviations, each with an uncorrelated unit factor."""
+
+    def __init__(self, maps: Recolour, weights: Tensor) -> None:
+        super().__init__(maps.shape)
+        self.is_pointwise = maps.is_diagonal
+        parts = [part for part, _ in maps.rows() if part is not None]
+        table = torch.cat([part.flatten(1) for part in parts], 1)
+        mean = weights @ table
+        _, sizes, directions = torch.linalg.svd((table - mean) * weights.sqrt()[:, None], False)
+        kept = sizes > 1e-15 * mean.norm()
+
+        def as_map(row: Tensor) -> Recolour:
+            pieces = iter(row.split([part[0].numel() for part in parts]))
+            return maps.mapped(lambda like: next(pieces).view_as(like[:1]))
+
+        self.mean_map = as_map(mean)
+        self.deviations = [as_map(row) for row in sizes[kept, None] * directions[kept]]
+        if self.mean_map.offset is not None:
+            self.offset = self.mean_map.offset[0].repeat_interleave(self.size // self.shape[0])
+
+    def _linear_part(self, colours: Recolour) -> Callable[[Tensor], Tensor]:
+        return lambda rows: _recoloured(replace(colours, offset=None), rows)
+
+    def linear(self, rows: Tensor) -> Tensor:
+        return self._linear_part(self.mean_map)(rows)
+
+    def covariance(self, pixels: Summary) -> Tensor:
+        total = on_both_sides(self.linear, pixels.covariance)
+        for deviation in self.deviations:
+            moved = _recoloured(deviation, pixels.mean)
+            total = total + on_both_sides(self._linear_part(deviation), pixels.covariance)
+            total = add_outer(total, moved, moved)
+        return total
+
+
+def _recoloured(colours: Recolour, rows: Tensor) -> Tensor:
+    images, offset = rows.reshape(-1, *colours.shape), colours.offset
+    if colours.of_means is not None:
+        level = (images.mean((2, 3)) * colours.of_means).sum(1, keepdim=True)
+        offset = level if offset is None else offset + level
+    return recolour(images, colours.matrix, offset).reshape(rows.shape)
+
+
+class NoiseRule(Rule):
+    is_pointwise = True
+
+    def __init__(self, shape: Shape, variance: float) -> None:
+        super().__init__(shape)
+        self.variance = variance
+
+    def covariance(self, pixels: Summary) -> Tensor:
+        total = Summary(pixels.mean, pixels.covariance.clone())
+        total.variance.add_(self.variance)
+        return total.covariance
+
+
+class PatternRule(Rule):
+    """Adds each row of `patterns` times its own independent amount."""
+
+    is_pointwise = True
+
+    def __init__(self, shape: Shape, patterns: Tensor, mean: float, variance: float) -> None:
+        super().__init__(shape)
+        self.offset, self.factor = mean * patterns.sum(0), patterns * math.sqrt(variance)
+
+    def covariance(self, pixels: Summary) -> Tensor:
+        added = self.factor.T @ self.factor if pixels.is_dense else self.factor.square().sum(0)
+        return pixels.covariance + added
+
+
+class MaskRule(Rule):
+    """t = (1 − m)·x + m·fill for a random 0/1 mask m over the pixels, the same in every channel.
+
+    With k = 1 − m and d = fill − μ, the covariance is Σ ⊙ E[k kᵀ] + Cov(m) ⊙ d dᵀ.
+    """
+
+    is_pointwise = True
+
+    def __init__(
+        self, shape: Shape, fill: Tensor, chance: Tensor, second_moment: Callable[[], Tensor]
+    ) -> None:
+        super().__init__(shape)
+        self.fill = fill.expand(shape[0]).repeat_interleave(len(chance))
+        self.chance, self._second_moment = chance, second_moment
+        self.kept = 1 - chance.repeat(shape[0])
+        self.offset = (1 - self.kept) * self.fill
+
+    @cached_property
+    def _pair_moments(self) -> tuple[Tensor, Tensor]:
+        both, chance = self._second_moment().to(self.chance.device), self.chance
+        both_kept = 1 - chance[:, None] - chance + both
+        return both_kept[:, None], (both - chance[:, None] * chance)[:, None]
+
+    def linear(self, rows: Tensor) -> Tensor:
+        return rows * self.kept
+
+    def covariance(self, pixels: Summary) -> Tensor:
+        gap = self.fill - pixels.mean
+        if not pixels.is_dense:
+            return self.kept * (pixels.covariance + (1 - self.kept) * gap.square())
+        both_kept, mask_covariance = self._pair_moments
+        gap = gap.unflatten(1, (self.shape[0], -1))
+        total = pixels.covariance.reshape(*gap.shape, *gap.shape[1:]) * both_kept
+        total = total.addcmul_(gap[..., None, None] * mask_covariance, gap[:, None, None])
+        return total.reshape(pixels.covariance.shape)
+
+
+def rule_at_draws(operation: Operation, weights: Tensor) -> Rule:
+    """For the operations whose law is known only through weighted draws."""
+    if isinstance(operation, Recolour):
+        return ColourRule(operation, weights)
+    assert isinstance(operation, Resampling)
+    return ResamplingRule(operation, weights)
+
+
+def closed_rule(operation: Operation, device: torch.device) -> Rule | None:
+    """For the operations that carry their own law."""
+    shape, zero = operation.shape, torch.zeros(1, dtype=torch.float64, device=device)
+    match operation:
+        case AddNoise(law=law):
+            mean, variance = mean_and_variance(law)
+            return NoiseRule(shape, mean**2 + variance)
+        case AddPolynomial(law=law):
+            patterns = operation.powers().repeat(1, shape[0] * shape[1])
+            return PatternRule(shape, patterns, *mean_and_variance(law))
+        case DropPixels(chance=p):
+            chance = zero.new_full((shape[1] * shape[2],), p)
+            return MaskRule(shape, zero, chance, lambda: torch.diag(chance - chance**2) + p**2)
+        case FillBox():
+            sizes, fill = operation.size_chances(), zero.new_tensor(operation.fill)
+            chance = erase_mean(sizes).to(zero)
+            return MaskRule(shape, fill, chance, lambda: erase_second_moment(sizes))
+    return None

@@ -1,0 +1,1 @@
+"""Calling a network, and averaging what it gives over views."""

@@ -1,0 +1,68 @@
+"""Calling a user's model: in its own dtype, in eval mode where asked, with its output checked."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._errors import DimensionMismatchError, InvalidArgumentError
+from .._modes import evaluating
+from .._pixels import convert, to_working
+
+Model = Callable[[Tensor], Tensor]
+
+
+def check_model(model: Any, name: str = "model") -> None:
+    if not callable(model) or isinstance(model, type):
+        raise InvalidArgumentError(
+            f"{name} is {model!r:.100}. Pass a module or a function of a batch."
+        )
+
+
+def unwrapped(model: Model) -> Model:
+    return model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
+
+
+def in_eval_mode(model: Model) -> Model:
+    """The model as a function that always runs it in eval mode, in a later backward pass too."""
+    inner = unwrapped(model)
+
+    def evaluate(images: Tensor) -> Tensor:
+        with evaluating(inner):
+            return call(inner, images)
+
+    return evaluate
+
+
+def call(model: Model, images: Tensor, name: str = "model") -> Tensor:
+    """The model's output for `images`, which it gets as floats of its parameters' dtype."""
+    parameters = model.parameters() if isinstance(model, nn.Module) else iter(())
+    first = next((each for each in parameters if each.is_floating_point()), None)
+    if isinstance(model, nn.Linear) and model.in_features == images[0].numel():
+        images = images.flatten(1)
+    outputs = model(to_working(images) if first is None else convert(images, first.dtype))
+    if not isinstance(outputs, Tensor):
+        raise InvalidArgumentError(
+            f"{name} returned a {type(outputs).__name__}. Wrap it so that it returns one tensor."
+        )
+    if outputs.ndim == 0 or len(outputs) != len(images):
+        raise DimensionMismatchError(
+            f"{name} returned shape {tuple(outputs.shape)} for {len(images)} images. "
+            "It must return one row for each."
+        )
+    return outputs.to(torch.promote_types(outputs.dtype, torch.float32))
+
+
+@contextmanager
+def buffers_restored(model: Any, *, always: bool) -> Iterator[None]:
+    """Put running statistics back afterwards: always, or only if the block fails."""
+    live = isinstance(model, nn.Module) and any(each.training for each in model.modules())
+    saved = [(buffer, buffer.clone()) for buffer in model.buffers()] if live else []
+    try:
+        yield
+        saved = saved if always else []
+    finally:
+        for buffer, before in saved:
+            buffer.data.copy_(before)  # through .data, since a graph may have saved the buffer

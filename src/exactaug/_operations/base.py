@@ -1,0 +1,90 @@
+"""What every operation shares, and the gate that it passes before any kernel."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from .._errors import DimensionMismatchError
+from .._labels import map_tensors
+from .._pixels import Shape, working_dtype
+
+if TYPE_CHECKING:
+    from .mixing import MixLaw
+
+
+class Frame(NamedTuple):
+    """What is known of a batch before its pixels. `dtype` is the working one. `training` is the
+    mode for every stage, or None for each one's own."""
+
+    shape: Shape
+    dtype: torch.dtype
+    device: torch.device
+    samples: int = 1
+    training: bool | None = None
+
+    @staticmethod
+    def of(images: Tensor, training: bool | None = None) -> "Frame":
+        dtype = working_dtype(images.dtype)
+        return Frame(tuple(images.shape[1:]), dtype, images.device, images.shape[0], training)
+
+    def shaped(self, shape: Shape) -> "Frame":
+        return self if shape == self.shape else self._replace(shape=shape)
+
+
+@dataclass(eq=False)
+class Operation:
+    """Something done to samples of `shape`. Each of its tensors has a row for each sample.
+
+    `is_affine` has no default. `is_opaque` marks a user's code, whose result is not known before.
+    """
+
+    shape: Shape
+    is_affine: ClassVar[bool]
+    is_opaque: ClassVar[bool] = False
+
+    @property
+    def result_shape(self) -> Shape:
+        return self.shape
+
+    @property
+    def mix_laws(self) -> list["MixLaw"]:
+        return []
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
+        return replace(self, **map_tensors(function, vars(self)))
+
+    def rows(self) -> list[tuple[Tensor | None, Shape]]:
+        """Each tensor, with the shape that its rows must have."""
+        raise NotImplementedError
+
+    def is_in_bounds(self) -> bool:
+        """Whether its boxes and indices lie inside the batch."""
+        return True
+
+    def check(self, count: int, shape: Shape, device: torch.device, is_replay: bool) -> None:
+        """The gate. A fresh draw is in bounds for its own shape, so only a replay is read."""
+        fits = shape == self.shape
+        for table, row in self.rows():
+            fits &= table is None or (table.shape == (count, *row) and table.device == device)
+        # Reading would stall an accelerator, whose kernels mask what they touch.
+        may_read = is_replay and device.type == "cpu" and not torch.compiler.is_compiling()
+        if not fits or (may_read and not self.is_in_bounds()):
+            other = f" (it was made for {self.shape})" * (shape != self.shape)
+            raise DimensionMismatchError(
+                f"A draw of {type(self).__name__} does not fit {count} samples of shape {shape}"
+                f"{other}. Draw again for this batch; a function whose output changes in size "
+                "must stand outside OneOf and Maybe, and cannot be replayed."
+            )
+
+
+Program = Sequence[Operation]
+
+
+def are_inside(boxes: Tensor, shape: Shape) -> bool:
+    """`boxes` (B, d, 2) holds start and stop on the last d axes."""
+    sides = torch.tensor(shape[-boxes.shape[1] :], device=boxes.device)
+    start, stop = boxes.unbind(2)
+    return bool(((start >= 0) & (start <= stop) & (stop <= sides)).all())

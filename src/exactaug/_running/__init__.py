@@ -1,0 +1,1 @@
+"""Running operations on a batch and on whatever follows its images."""

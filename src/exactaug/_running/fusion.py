@@ -1,0 +1,143 @@
+"""Gathering consecutive operations into one pass over the images."""
+
+import torch
+from torch import Tensor
+
+from .. import _kernels
+from .._kernels.recipe import Recipe
+from .._kernels.taps import Sampling
+from .._operations.base import Operation
+from .._operations.control import Branch
+from .._operations.mixing import Mix
+from .._operations.pixelwise import FillBox, Recolour
+from .._operations.resampling import Filter, Warp
+from .._pixels import channel_means, constant, working_dtype
+from .target import choose
+
+
+class Pass:
+    """Operations that fit the template so far: warps, or a filter and flips; then colours and one
+    box; then one mix. Plain torch takes them one at a time, and so checks these rules."""
+
+    def __init__(self, images: Tensor) -> None:
+        self.images, self.shape = images, tuple(images.shape[1:])
+        self.recipe: Recipe | None = None
+        self._backend = _kernels.fusing_backend(images)
+        self._only_permutes = self._only_moves = self._is_open = True
+
+    def add(self, operation: Operation) -> bool:
+        """False, with nothing changed, if it does not fit."""
+        if not self._is_open or len(self.shape) != 3:
+            return False
+        recipe = self.recipe or Recipe(Sampling((self.shape[1], self.shape[2]), True, "zeros"))
+        if isinstance(operation, Warp):
+            longer = self._with_warp(recipe, operation)
+        elif isinstance(operation, Recolour):
+            longer = self._with_colours(recipe, operation)
+        elif isinstance(operation, Filter):
+            longer = None if self.recipe else operation.recipe()
+        elif isinstance(operation, FillBox):
+            longer = self._with_box(recipe, operation)
+        elif isinstance(operation, Mix):
+            longer = self._with_mix(recipe, operation)
+        else:
+            longer = self._with_mixes(recipe, operation) if isinstance(operation, Branch) else None
+        if longer is None:
+            return False
+        self.recipe, self.shape = longer, operation.result_shape
+        self._only_permutes &= longer.taps is None and getattr(operation, "permutes", True)
+        self._only_moves &= isinstance(operation, (Warp, Mix, Branch)) and longer.lambdas is None
+        fusing = ("numba",) if longer.taps else ("numba", "triton")
+        self._is_open = longer.partners is None and self._backend in fusing
+        return True
+
+    def finish(self, dtype: torch.dtype | None = None) -> Tensor:
+        if self.recipe is None:
+            return self.images
+        own, is_unchanged = self.images.dtype, self._only_moves and self.recipe.sampling.nearest
+        dtype = dtype or (own if is_unchanged else working_dtype(own))
+        return _kernels.fused(self.images, self.recipe, dtype)
+
+    def _with_warp(self, recipe: Recipe, warp: Warp) -> Recipe | None:
+        stays_inside, matrices = warp.permutes or warp.reach == "window", warp.matrices
+        # Colours commute with a warp that reads no padding. A nearest warp breaks its ties one
+        # way, so it does not commute with an earlier flip.
+        may_read = self._only_permutes and self._only_moves
+        may_read &= recipe.matrices is None or warp.reach == "whole" or not warp.sampling.nearest
+        if recipe.erased is not None or not (stays_inside or may_read):
+            return None
+        if recipe.taps and warp.reach != "flip":
+            return None
+        if recipe.matrices is not None:
+            matrices = (recipe.matrices[:, :, :2, None] * matrices[:, None]).sum(2)
+            matrices[:, :, 2] += recipe.matrices[:, :, 2]
+        sampling = (
+            recipe.sampling._replace(size=warp.sampling.size) if stays_inside else warp.sampling
+        )
+        return recipe._replace(matrices=matrices, sampling=sampling)
+
+    def _with_colours(self, recipe: Recipe, colours: Recolour) -> Recipe | None:
+        matrix, offset = colours.matrix, colours.offset
+        if colours.of_means is not None:
+            if not self._only_permutes or recipe.erased is not None:
+                return None
+            means = _mapped(recipe.colours, recipe.offsets, channel_means(self.images).to(matrix))
+            offset = (means * colours.of_means).sum(1, keepdim=True).expand_as(means)
+        return recipe._replace(
+            colours=matrix if recipe.colours is None else _product(matrix, recipe.colours),
+            offsets=offset if recipe.offsets is None else _mapped(matrix, offset, recipe.offsets),
+            fills=None if recipe.fills is None else _mapped(matrix, offset, recipe.fills),
+        )
+
+    def _with_box(self, recipe: Recipe, box: FillBox) -> Recipe | None:
+        like = box.boxes.new_empty(0, dtype=working_dtype(self.images.dtype))
+        fills = constant(box.fill, like).expand(box.boxes.shape[0], self.shape[0])
+        return recipe._replace(erased=box.boxes, fills=fills) if recipe.erased is None else None
+
+    def _with_mix(self, recipe: Recipe, mix: Mix) -> Recipe | None:
+        # By itself, mixing has simpler kernels.
+        if self.recipe is None or mix.law.spatial_dims not in (None, 2):
+            return None
+        return recipe._replace(partners=mix.partners, lambdas=mix.blend_weights, pasted=mix.boxes)
+
+    def _with_mixes(self, recipe: Recipe, branch: Branch) -> Recipe | None:
+        """A choice between mixings, or none, is one mix with a row from each sample's branch."""
+        mixes = mixes_of(branch)
+        if not mixes or self._backend == "torch" or not (branch.per_sample or self.recipe):
+            return None
+        partners = torch.arange(len(branch.choice), device=branch.choice.device)
+        lambdas: Tensor | None = None
+        boxes: Tensor | None = None
+        for chosen, mix in mixes:
+            partners = choose(chosen, mix.partners, partners)
+            if mix.boxes is None:
+                lambdas = choose(chosen, mix.lambdas, 1.0 if lambdas is None else lambdas)
+            else:
+                boxes = choose(chosen, mix.boxes, 0 if boxes is None else boxes)
+        return recipe._replace(partners=partners, lambdas=lambdas, pasted=boxes)
+
+
+def mixes_of(branch: Branch) -> list[tuple[Tensor, Mix]]:
+    """Who takes each mix, if every program is empty or one mix that the template holds."""
+    mixes = []
+    for number, program in enumerate(branch.programs):
+        for mix in program:
+            if program[1:] or not isinstance(mix, Mix) or mix.law.spatial_dims not in (None, 2):
+                return []
+            mixes.append((branch.choice == number, mix))
+    return mixes
+
+
+def _mapped(matrix: Tensor | None, offset: Tensor | None, colours: Tensor) -> Tensor:
+    """Each sample's colour map, diagonal (B, C) or full (B, C, C), applied to a colour (B, C)."""
+    if matrix is not None:
+        colours = matrix * colours if matrix.ndim == 2 else (matrix * colours[:, None]).sum(2)
+    return colours if offset is None else colours + offset
+
+
+def _product(later: Tensor, earlier: Tensor) -> Tensor:
+    if later.ndim == 2:
+        return later * earlier if earlier.ndim == 2 else later[..., None] * earlier
+    if earlier.ndim == 2:
+        return later * earlier[:, None]
+    return (later[..., None] * earlier[:, None]).sum(2)

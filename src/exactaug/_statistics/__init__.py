@@ -1,0 +1,1 @@
+"""Accumulating a data set over streams, folds and ranks."""
