@@ -9,7 +9,17 @@ from support import ROOT, run_python
 from exactaug._cli.commands import main
 
 LAYERS = [
-    *("_errors", "_arguments", "_files", "_modes", "_pixels", "_labels", "_laws", "_quadrature"),
+    *(
+        "_errors",
+        "_arguments",
+        "_files",
+        "_decoding",
+        "_modes",
+        "_pixels",
+        "_labels",
+        "_laws",
+        "_quadrature",
+    ),
     *("_kernels", "_randomness", "_operations", "_running", "_stages", "_moments", "_statistics"),
     *("_networks", "_fits", "_diagnosis", "_data", "compat", "sklearn", "_report", "_cli"),
     *("_old_pickles", "__init__", "__main__"),

@@ -34,16 +34,30 @@ from ._moments.results import Moments, moments
 from ._networks.backbone import Backbone
 from ._networks.outputs import expected_output
 from ._randomness import RandomStream
+from ._stages.adjusting import (
+    AutoContrast,
+    Clamp,
+    ColorJitter,
+    Equalize,
+    Gamma,
+    Invert,
+    Posterize,
+    Sharpness,
+    Solarize,
+)
 from ._stages.branching import Maybe, OneOf
+from ._stages.collating import collate
 from ._stages.colour import Brightness, Contrast, Grayscale, Hue, Normalize, Saturation
 from ._stages.containers import Compose
 from ._stages.custom import Parametric
 from ._stages.erase import Erase, PixelDropout
-from ._stages.filters import GaussianBlur, ResizedCrop
+from ._stages.filters import GaussianBlur
 from ._stages.mixing import CutMix, MixOutput, MixUp, cutmix, mixup
 from ._stages.noise import Baseline, GaussianNoise
 from ._stages.parse import parse
-from ._stages.rearrange import Crop, HorizontalFlip, Rotate90, VerticalFlip
+from ._stages.policies import RandAugment, TrivialAugment
+from ._stages.rearrange import CenterCrop, Crop, HorizontalFlip, Rotate90, VerticalFlip
+from ._stages.resizing import Resize, ResizedCrop
 from ._stages.subclassing import ColourStage, WarpStage
 from ._stages.warps import Affine, Rotate, Shear, Translate, Zoom
 from ._statistics.results import PooledMoments, pooled_moments
@@ -53,10 +67,14 @@ __version__ = "0.1.0"
 __all__ = [
     "AccuracyWarning",
     "Affine",
+    "AutoContrast",
     "Backbone",
     "Baseline",
     "Brightness",
+    "CenterCrop",
     "Choice",
+    "Clamp",
+    "ColorJitter",
     "ColourStage",
     "Compose",
     "Contrast",
@@ -64,8 +82,10 @@ __all__ = [
     "CutMix",
     "DimensionMismatchError",
     "EmptyInputError",
+    "Equalize",
     "Erase",
     "ExactAugError",
+    "Gamma",
     "GaussianBlur",
     "GaussianNoise",
     "Grayscale",
@@ -75,6 +95,7 @@ __all__ = [
     "InvalidFileError",
     "InvalidImageSizeError",
     "InvalidNumClassesError",
+    "Invert",
     "LinearModel",
     "LogUniform",
     "Maybe",
@@ -87,20 +108,27 @@ __all__ = [
     "Parametric",
     "PixelDropout",
     "PooledMoments",
+    "Posterize",
+    "RandAugment",
     "RandomStream",
+    "Resize",
     "ResizedCrop",
     "Rotate",
     "Rotate90",
     "Saturation",
     "Sensitivity",
+    "Sharpness",
     "Shear",
+    "Solarize",
     "TooLargeError",
     "Translate",
+    "TrivialAugment",
     "Uniform",
     "VerticalFlip",
     "WarpStage",
     "Zoom",
     "backend",
+    "collate",
     "cutmix",
     "expected_loss",
     "expected_output",

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL.Image import Image
 from torch import Tensor
 
 from ._arguments import is_integer, is_number
 from ._errors import DimensionMismatchError, InvalidArgumentError, InvalidNumClassesError
-from ._pixels import per_sample, working_dtype
+from ._pixels import Shape, per_sample, working_dtype
 
 IGNORE_INDEX = -100
 NumClasses = int | Mapping[Any, int | None] | Sequence[int | None] | None
@@ -119,17 +120,14 @@ def check_label_rows(labels: Any, count: int) -> None:
         check_rows("labels", labels, count)
 
 
-def refuse_masks(labels: Any, images: Tensor) -> None:
+def refuse_masks(labels: Any, shape: Shape) -> None:
     """`transform(image, mask)` is torchvision's habit, and would leave the mask unmoved here."""
     for head in labels.values() if isinstance(labels, Mapping) else [labels]:
-        if hasattr(head, "canvas_size"):
+        is_like = isinstance(head, Tensor) and head.ndim >= len(shape) - 1
+        is_mask = (is_like and head.shape[-2:] == shape[-2:]) or isinstance(head, Image)
+        if is_mask or hasattr(head, "canvas_size"):
             raise DimensionMismatchError(
-                f"labels holds {type(head).__name__}, but labels do not follow the geometry."
-            )
-        is_like = isinstance(head, Tensor) and head.ndim >= images.ndim - 1
-        if is_like and head.shape[-2:] == images.shape[-2:]:
-            raise DimensionMismatchError(
-                f"labels has shape {tuple(head.shape)}, with the images' sides, but labels do not "
+                f"labels holds {type(head).__name__} with the images' sides, but labels do not "
                 "follow the geometry. Pass a mask as masks=, and a second image as aligned=."
             )
 

@@ -3,6 +3,9 @@
 import sys
 from importlib import import_module
 
+from ._stages import filters
+from ._stages.resizing import ResizedCrop
+
 _MOVED = {
     "_learning.backbone": "_networks.backbone",
     "_learning.diagnosis": "_diagnosis.sensitivity",
@@ -16,6 +19,9 @@ _MOVED |= {
     f"_learning.{name}": "" for name in ("accuracy", "expectation", "fit", "outputs", "taylor")
 }
 _MOVED["_learning"] = ""
+
+# Classes that left a module which still exists.
+filters.ResizedCrop = ResizedCrop  # type: ignore[attr-defined]
 
 for old, new in _MOVED.items():
     sys.modules[f"exactaug.{old}"] = import_module(f"exactaug.{new}".rstrip("."))

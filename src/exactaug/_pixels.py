@@ -1,8 +1,8 @@
 """What a batch of images is, and how its dtype and layout are read and restored."""
 
-import warnings
 from collections.abc import Callable
 from functools import lru_cache, wraps
+from types import SimpleNamespace
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -45,8 +45,14 @@ def check_images(images: Any, name: str = "images") -> None:
 def as_images(images: Any) -> Any:
     if not isinstance(images, np.ndarray) or images.dtype.kind not in "fiub":
         return images
-    with warnings.catch_warnings(action="ignore"):  # of a read-only array, which is only read
-        return torch.from_numpy(np.ascontiguousarray(images))
+    native = np.require(images, images.dtype.newbyteorder("="), "C")
+    if native.flags.writeable and min(native.strides, default=0) >= 0:
+        return torch.from_numpy(native)
+    # torch warns of a read-only array, though it is only read. A copy could be a whole data set.
+    interface = {**native.__array_interface__, "data": (native.ctypes.data, False), "strides": None}
+    return torch.from_numpy(
+        np.asarray(SimpleNamespace(__array_interface__=interface, owner=native))
+    )
 
 
 def check_finite(name: str, values: Tensor, start: int = 0) -> None:
@@ -86,8 +92,25 @@ def memory_format(images: Tensor) -> torch.memory_format:
     return torch.contiguous_format
 
 
+def is_marked(tensor: Any) -> bool:
+    """Whether it has one of torchvision's types, such as `Image` or `Mask`."""
+    return type(tensor) is not Tensor and hasattr(tensor, "_wrap_output")
+
+
+def unmarked(tensor: Tensor) -> Tensor:
+    return tensor.as_subclass(Tensor) if is_marked(tensor) else tensor
+
+
+def marked(tensor: Tensor, like: Any) -> Tensor:
+    return tensor.as_subclass(type(like)) if is_marked(like) else tensor
+
+
 def hand_back(result: Tensor, given: Tensor, dtype: torch.dtype, may_alias: bool = False) -> Tensor:
-    """`result` in `dtype` and in the memory format of `given`, and never `given` itself."""
+    """`result` in `dtype`, in the memory format and the type of `given`, and not in its memory."""
+    if is_marked(given):
+        plain = unmarked(given)
+        is_same = result.is_set_to(plain) and result.dtype == plain.dtype
+        return marked(hand_back(plain if is_same else result, plain, dtype, may_alias), given)
     layout = memory_format(given) if result.ndim == given.ndim else torch.contiguous_format
     result = convert(result, dtype)
     if result is given:

@@ -101,6 +101,13 @@ class Source:
         self._generator, self._points, self._one_batch = generator, points, one_batch
         self._home = device if generator is None else generator.device
 
+    def of(self, count: int) -> "Source":
+        """For another number of samples, from the same generator."""
+        return Source(count, self.device, self._generator, noise_dtype=self.noise_dtype)
+
+    def seeds(self) -> Tensor:
+        return (self.uniform() * 2**52).long()
+
     def cube(self, columns: int, *, per_sample: bool = True) -> Tensor:
         """(count, columns) coordinates in [0, 1), or one row repeated for a draw per batch."""
         first, self.columns_used = self.columns_used, self.columns_used + columns
@@ -117,14 +124,15 @@ class Source:
         columns = list(self.cube(random).unbind(1)) if random else []
         return tuple(
             [
-                law._quantile(columns.pop(0)) if low != high else self._filled(low)
+                law._quantile(columns.pop(0)) if low != high else self.repeated((low,))[:, 0]
                 for law, (low, high) in zip(laws, bounds, strict=True)
             ]
         )
 
-    def _filled(self, value: float) -> Tensor:
+    def repeated(self, row: tuple[float, ...]) -> Tensor:
+        """(count, len(row)), not to be changed."""
         like = torch.empty(0, dtype=self.dtype, device=self.device)
-        return constant((value,), like).expand(self.count)
+        return constant(row, like).expand(self.count, -1)
 
     def uniform(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
         return self._draw(torch.rand, (self.count, *shape), dtype or self.dtype)
@@ -181,4 +189,4 @@ def private_generator(*keys: int, device: torch.device | str = "cpu") -> torch.G
 
 
 def draw_seed(generator: Generator) -> int:
-    return int(Source(1, torch.device("cpu"), generator).uniform() * 2**52)
+    return int(Source(1, torch.device("cpu"), generator).seeds())

@@ -13,7 +13,7 @@ from .._errors import (
     InvalidImageSizeError,
 )
 from .._pixels import Shape, convert
-from .._stages.filters import ResizedCrop
+from .._stages.resizing import ResizedCrop
 from .array_files import Arrays
 from .dataset import Dataset, Request, Split
 

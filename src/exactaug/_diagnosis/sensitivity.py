@@ -12,7 +12,7 @@ from .._moments.per_image import PerImage, Piece
 from .._moments.refine import Accuracy
 from .._networks.averaging import Averaging, average
 from .._networks.calling import Model, check_model, in_eval_mode
-from .._pixels import as_images, check_finite, check_images, full_precision, to_working
+from .._pixels import as_images, check_finite, check_images, full_precision, working_dtype
 from .._stages.base import Stage
 from .._stages.pipeline import snapshot
 from .losses import Loss, LossLike, check_finite_losses
@@ -85,7 +85,7 @@ def sensitivity(
     delta, scale = torch.cat(deltas), torch.cat(scales)
     alignment = torch.where(scale > 0, delta / scale, 0).clamp(max=1)
     parts = (mean, variance, torch.cat(saliencies), delta, alignment)
-    return Sensitivity(*(part.to(images.dtype) for part in parts))
+    return Sensitivity(*(part.to(working_dtype(images.dtype)) for part in parts))
 
 
 @full_precision
@@ -111,7 +111,7 @@ def samples_needed(
     tensor([16, 16])
     """
     stage, rtol = snapshot(aug), positive("rtol", rtol)
-    batch, single = stage._as_batch(as_images(images))
+    batch, single = stage._as_batch(images)
     batch = _checked(batch)
     if model is None:
         accuracy = Accuracy.read(1e-3, max_nodes, DEFAULT_MAX_BYTES)
@@ -143,7 +143,7 @@ def _checked(images: Tensor) -> Tensor:
     images = as_images(images)
     check_images(images)
     check_finite("images", images)
-    return to_working(images.detach())
+    return images.detach()
 
 
 def _loss_moments(
@@ -159,7 +159,8 @@ def _loss_moments(
 
 
 def _saliency(function: Model, loss: Loss, engine: PerImage, piece: Piece) -> Tensor:
-    mean, targets = piece.estimate.mean.to(engine.images.dtype).tensor_split([engine.size], 1)
+    dtype = working_dtype(engine.images.dtype)
+    mean, targets = piece.estimate.mean.to(dtype).tensor_split([engine.size], 1)
     labels = None if loss.given is None else loss.given[piece.rows]
     if labels is not None and loss.laws:
         labels = engine.reader.for_mixing(targets)

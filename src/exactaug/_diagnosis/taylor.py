@@ -13,7 +13,7 @@ from .._moments.estimates import Estimate, ViewsEstimate
 from .._moments.per_image import PerImage
 from .._moments.refine import Accuracy
 from .._networks.calling import Model, check_model, in_eval_mode
-from .._pixels import as_images, check_finite, full_precision, to_working
+from .._pixels import check_finite, full_precision, working_dtype
 from .._stages.base import Stage
 from .._stages.pipeline import at_rest, snapshot
 from .losses import Loss
@@ -53,7 +53,7 @@ def tangent_penalty(
     """
     check_model(model)
     stage, accuracy = snapshot(aug), Accuracy.read(rtol, max_nodes, DEFAULT_MAX_BYTES)
-    batch, single = stage._as_batch(as_images(images))
+    batch, single = stage._as_batch(images)
     parts = linearise(model, stage, batch, None, at, accuracy)
     penalties = torch.cat([(part.left * part.right).sum((1, 2)) for part in parts])
     return penalties[0] if single else penalties
@@ -94,13 +94,13 @@ def linearise(
 ) -> Iterator[Linearised]:
     option("at", at, ("mean", "image"))
     check_finite("images", images)
-    images, function = to_working(images), in_eval_mode(model)
+    dtype, function = working_dtype(images.dtype), in_eval_mode(model)
     engine, worst = PerImage(stage, images, targets, accuracy), 0.0
     pieces = engine.pieces()
     while piece := full_precision(next)(pieces, None):
         rows, estimate, error = piece
         worst = max(worst, error)
-        mean, mean_targets = estimate.mean.to(images.dtype).tensor_split([engine.size], 1)
+        mean, mean_targets = estimate.mean.to(dtype).tensor_split([engine.size], 1)
         mean = mean.unflatten(1, engine.shape)
         point = mean if at == "mean" else at_rest(stage, images[rows])
         outputs, pull_back = torch.func.vjp(function, point)[:2]

@@ -3,6 +3,8 @@
 The compiled ones check no bounds: their arguments must come from operations that were checked.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -11,7 +13,7 @@ from .._pixels import IMAGE_DTYPES, Shape, memory_format
 from .backends import choose, run
 from .recipe import Recipe
 from .reference import covariance, draws, masks, mixing, noise
-from .reference.fused import fused as _fused
+from .reference import fused as template
 from .taps import Sampling, Taps
 
 
@@ -23,12 +25,37 @@ def fusing_backend(images: Tensor, *tables: Tensor) -> str:
 
 def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
     """The whole recipe in one pass."""
-    tables = [table for table in recipe.tables if table is not None]
-    name = fusing_backend(images, *tables, *[axis.weight for axis in recipe.taps or ()])
+    return run(_backend_for(recipe, images), template.fused, images, recipe, dtype)
+
+
+def fused_each(
+    read: Callable[[int], Tensor], like: Tensor, recipe: Recipe, dtype: torch.dtype
+) -> Tensor:
+    """The same for images of differing sizes, each read when a thread is ready for it."""
+    name = "numba" if _backend_for(recipe, like) == "numba" else "torch"
+    return run(name, template.fused_each, read, like, recipe, dtype)
+
+
+def _backend_for(recipe: Recipe, images: Tensor) -> str:
+    name = fusing_backend(images, *recipe.tensors())
     is_full = recipe.colours is not None and recipe.colours.ndim == 3
-    if (is_full and images.shape[1] != 3) or (recipe.taps and name == "triton"):
-        name = "torch"
-    return run(name, _fused, images, recipe, dtype)
+    only_in_float32 = recipe.adjustments is not None or recipe.seeds is not None
+    if (is_full and images.shape[1] != 3) or (only_in_float32 and images.dtype == torch.float64):
+        return "torch"
+    return "torch" if name == "triton" and not fits_on_gpu(recipe) else name
+
+
+def fits_on_gpu(recipe: Recipe) -> bool:
+    sampling = recipe.sampling
+    is_new = recipe.windows is not None or recipe.adjustments or recipe.seeds is not None
+    return not (recipe.taps or is_new or sampling.fill or sampling.interpolation == "bicubic")
+
+
+def tried_boxes(
+    tries: Tensor, places: Tensor, sides: Tensor, law: tuple[float, ...], is_crop: bool
+) -> Tensor:
+    name = _on_cpu(tries, places, sides)
+    return run(name, draws.tried_boxes, tries, places, sides, law, is_crop, is_pass=False)
 
 
 def mix_weights(unit: Tensor, alpha: float, p: float, sides: Shape) -> tuple[Tensor, Tensor]:
@@ -57,12 +84,17 @@ def mix(
     inplace: bool = False,
 ) -> Tensor:
     """Blend with the partner into `dtype`, paste its box, or both: a sample with a box then has a
-    λ of 1. `partners` must be a permutation."""
+    λ of 1. Unless it does both, `partners` must be a permutation."""
     inplace = inplace and (lambdas is None or dtype == images.dtype)
     if lambdas is not None and boxes is not None:
-        unmoved = Sampling((images.shape[-2], images.shape[-1]), True, "zeros")
-        recipe = Recipe(unmoved, partners=partners, lambdas=lambdas, pasted=boxes)
-        result = fused(images, recipe, dtype)
+        is_plain = images.ndim == 4 and images.is_contiguous()
+        if inplace and is_plain and _on_cpu(images, partners, lambdas, boxes) == "numba":
+            result = run("numba", mixing.blend_or_paste, images, partners, lambdas, boxes, dtype)
+        else:
+            unmoved = Sampling((images.shape[-2], images.shape[-1]))
+            result = fused(
+                images, Recipe(unmoved, partners=partners, lambdas=lambdas, pasted=boxes), dtype
+            )
     elif lambdas is not None:
         name = choose(images, partners, lambdas)
         result = run(name, mixing.blend, images, partners, lambdas, dtype, inplace)
@@ -77,9 +109,9 @@ def mix(
 
 
 def move_masks(values: Tensor, matrices: Tensor, sampling: Sampling, fill: float) -> Tensor:
-    sampling = sampling._replace(nearest=True)
-    if values.dtype in IMAGE_DTYPES and not fill:
-        return fused(values, Recipe(sampling, matrices), values.dtype)
+    sampling = Sampling(sampling.size, "nearest", sampling.padding)
+    if values.dtype in IMAGE_DTYPES and not fill and choose(values) == "triton":
+        return fused(values, Recipe(sampling, matrices=matrices), values.dtype)
     return run(_on_cpu(values, matrices), masks.nearest, values, matrices, sampling, fill)
 
 

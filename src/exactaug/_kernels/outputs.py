@@ -47,3 +47,11 @@ def _block(size: int) -> np.ndarray:
             if len(spare := _spare.pop()) == size:
                 return spare
     return np.empty(size, np.uint8)  # NumPy asks for huge pages
+
+
+def empty_batch(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """In a `DataLoader`'s worker it lies in shared memory, where it would have to be copied."""
+    if torch.utils.data.get_worker_info() is None:
+        return empty(shape, dtype, torch.contiguous_format)
+    storage = torch.UntypedStorage._new_shared(math.prod(shape) * dtype.itemsize)
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage).view(shape)

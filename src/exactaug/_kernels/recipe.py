@@ -1,9 +1,10 @@
-"""The one template that is fused: warp, colour, erase, mix and cast."""
+"""The one template that is fused: resample, adjust, colour, erase, mix and cast."""
 
 from typing import NamedTuple
 
 from torch import Tensor
 
+from .adjustments import Adjustments
 from .taps import Sampling, Taps
 
 
@@ -11,8 +12,13 @@ class Recipe(NamedTuple):
     """A row of parameters for each sample. The parts apply in this order; None skips one."""
 
     sampling: Sampling
+    windows: Tensor | None = None
+    """(B, 2, 4), a resize of the rows and of the columns, as for `window_taps`. It stands alone."""
+    taps: tuple[Taps, Taps] | None = None
+    """A filter's rows and columns; `matrices` can then only flip."""
     matrices: Tensor | None = None
     """(B, 2, 3), from an output pixel's (x, y, 1) to the input position that it shows."""
+    adjustments: Adjustments | None = None
     colours: Tensor | None = None
     """(B, C) gains, or (B, C, C) matrices."""
     offsets: Tensor | None = None
@@ -21,16 +27,15 @@ class Recipe(NamedTuple):
     """(B, 2, 2), start and stop of the rows and of the columns."""
     fills: Tensor | None = None
     """(B, C), what an erased box holds."""
+    seeds: Tensor | None = None
+    """(B,), for `seeded_normal`, which the erased box then holds instead."""
     partners: Tensor | None = None
     """(B,), fastest as a permutation."""
     lambdas: Tensor | None = None
     """(B,), each sample's own weight in a blend."""
     pasted: Tensor | None = None
     """(B, 2, 2), the box taken from the partner. A sample that has one does not blend."""
-    taps: tuple[Taps, Taps] | None = None
-    """A filter's rows and columns, which come first; `matrices` can then only flip."""
 
-    @property
-    def tables(self) -> tuple[Tensor | None, ...]:
-        paint = self.colours, self.offsets, self.erased, self.fills
-        return self.matrices, *paint, self.partners, self.lambdas, self.pasted
+    def tensors(self) -> list[Tensor]:
+        nested = [*(self.adjustments or ()), *[axis.weight for axis in self.taps or ()]]
+        return [part for part in (*self, *nested) if isinstance(part, Tensor)]

@@ -1,14 +1,20 @@
 """Resampling as taps: each output pixel is a weighted sum of a few input pixels."""
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
+# The parameter of Keys's cubic: grid_sample's for warps, and Pillow's for resizing.
+WARP_CUBIC, RESIZE_CUBIC = -0.75, -0.5
 PADDING_MODES = ("zeros", "border", "reflection", "wrap", "mirror")
 # Keeps the cast to integers defined for any coordinate.
 FARTHEST = 2.0**30
+# In a resize, a centre that falls on the edge between two pixels takes the later one.
+NUDGE = 1e-6
 
 
 class Taps(NamedTuple):
@@ -19,11 +25,17 @@ class Taps(NamedTuple):
 
 
 class Sampling(NamedTuple):
-    """How a warp reads: the output's (H, W), nearest or bilinear, and what lies outside."""
+    """How a warp reads: the output's (H, W), the interpolation, and what lies outside. With the
+    padding "zeros" that is `fill`, if it holds one value or one for each channel."""
 
     size: tuple[int, int]
-    nearest: bool
-    padding: str
+    interpolation: str = "nearest"
+    padding: str = "zeros"
+    fill: tuple[float, ...] = ()
+
+    @property
+    def nearest(self) -> bool:
+        return self.interpolation == "nearest"
 
 
 def fold(index: Tensor, length: int, padding: str) -> Tensor:
@@ -67,14 +79,46 @@ def warp_taps(matrices: Tensor, height: int, width: int, sampling: Sampling) -> 
 
 def _interpolate(position: Tensor, length: int, sampling: Sampling) -> Taps:
     if sampling.nearest:
-        index = position.round().long()[..., None]
+        index = position.round()[..., None]
         weight = torch.ones_like(position)[..., None]
-    else:
+    elif sampling.interpolation == "bilinear":
         below = position.floor()
         fraction = position - below
-        index = torch.stack([below, below + 1], -1).long()
-        weight = torch.stack([1 - fraction, fraction], -1)
-    return Taps(fold(index, length, sampling.padding), weight)
+        index, weight = (
+            torch.stack([below, below + 1], -1),
+            torch.stack([1 - fraction, fraction], -1),
+        )
+    else:
+        index = position.floor()[..., None] + torch.arange(-1, 3, device=position.device)
+        weight = _response(index - position[..., None], 2, WARP_CUBIC)
+    return Taps(fold(index.long(), length, sampling.padding), weight)
+
+
+def window_taps(windows: Tensor, length: int, outputs: int, interpolation: str) -> Taps:
+    """The antialiased resize of one axis. A row of `windows` holds the edge where the first output
+    begins, the width of an output (negative for a mirror image), and the span that may be read.
+
+    It is worked out as (B, taps, outputs), since torch is slow along a short last axis.
+    """
+    origin, step, low, high = windows[:, None, None].unbind(-1)
+    centre = (torch.arange(outputs, device=windows.device) + 0.5) * step + origin
+    if not (reach := INTERPOLATIONS.index(interpolation)):
+        index = (centre + NUDGE).floor().clamp(low, high - 1).mT
+        return Taps(index.long(), torch.ones_like(index))
+    width, centre = step.abs().clamp(min=1), centre - 0.5
+    taps = torch.arange(math.ceil(2 * reach * max(length / outputs, 1)), device=windows.device)
+    index = (centre - reach * width).floor() + (taps[:, None] + 1)
+    inside = index.clamp(low, high - 1)
+    weight = _response((index - centre) / width, reach, RESIZE_CUBIC) * (inside == index)
+    return Taps(inside.long().mT, (weight / weight.sum(1, keepdim=True)).mT)
+
+
+def _response(offsets: Tensor, reach: int, a: float) -> Tensor:
+    """The triangle, which reaches 1 pixel, or Keys's cubic, which reaches 2."""
+    x = offsets.abs().clamp(max=reach)
+    if reach == 1:
+        return 1 - x
+    return torch.where(x < 1, ((a + 2) * x - (a + 3)) * x * x + 1, a * (x - 1) * (x - 2) ** 2)
 
 
 def gather(planes: Tensor, taps: Taps) -> Tensor:

@@ -1,7 +1,7 @@
 """The moments of each image: views for the head of the pipeline, and the chain for its tail."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -63,13 +63,15 @@ class PerImage:
             estimate, error, _ = self._refined(rows)
             yield Piece(rows, estimate, error)
 
-    def held_pieces(self) -> list[Piece]:
-        pieces, held = [], 0
-        for piece in self.pieces():
-            if held + piece.estimate.held_bytes > HELD_BYTES:
-                piece.estimate.release()
-            held += piece.estimate.held_bytes
-            pieces.append(piece)
+    def held_pieces(self, earlier: Sequence[Piece] = ()) -> list[Piece]:
+        """Their rows go on from those of `earlier`, with which they share the memory."""
+        pieces, held = [], sum(piece.estimate.held_bytes for piece in earlier)
+        first = earlier[-1].rows.stop if earlier else 0
+        for rows, estimate, error in self.pieces():
+            if held + estimate.held_bytes > HELD_BYTES:
+                estimate.release()
+            held += estimate.held_bytes
+            pieces.append(Piece(slice(first + rows.start, first + rows.stop), estimate, error))
         return pieces
 
     def _images_at_once(self) -> int:

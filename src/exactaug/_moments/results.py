@@ -8,8 +8,9 @@ from torch import Tensor
 
 from .._arguments import integer, number
 from .._errors import DEFAULT_MAX_BYTES, DimensionMismatchError, check_memory
-from .._pixels import Shape, as_images, check_finite, full_precision, to_working
-from .._stages.pipeline import snapshot, warn_of_saturation
+from .._pixels import Shape, as_images, full_precision, working_dtype
+from .._running.inputs import read_input
+from .._stages.pipeline import batches_of_one_size, snapshot, warn_of_saturation
 from .per_image import PerImage, Piece
 from .refine import Accuracy
 
@@ -103,7 +104,7 @@ class Moments:
 @torch.no_grad()
 def moments(
     aug: Any,
-    images: Tensor,
+    images: Any,
     *,
     rtol: float = 1e-3,
     max_nodes: int = 4096,
@@ -112,27 +113,29 @@ def moments(
     """The mean and covariance of each augmented image, without sampling where that is possible.
 
     Nodes are doubled until the covariance is within `rtol`; `AccuracyWarning` says if `max_nodes`
-    was not enough. Mixing takes its partners from `images`.
+    was not enough. `images` may be a list, as for a stage. Mixing takes its partners from them.
 
     >>> m = ea.moments(ea.Translate(1), torch.eye(5)[None, None])
     >>> m.exact, m.mean[0, 0, 2]
     (True, tensor([0.0625, 0.2500, 0.3750, 0.2500, 0.0625]))
     """
     stage, accuracy = snapshot(aug), Accuracy.read(rtol, max_nodes, max_bytes)
-    batch, single = stage._as_batch(as_images(images))
-    check_finite("images", batch)
-    warn_of_saturation(stage, batch.dtype)
-    # A copy, because whatever is not kept in memory is computed again from it.
-    batch = to_working(batch).clone()
-    engine = PerImage(stage, batch, None, accuracy)
+    given = read_input(as_images(images), stage._mix_laws)
+    warn_of_saturation(stage, given.like.dtype)
+    engines: list[PerImage] = []
+    pieces: list[Piece] = []
+    for pipeline, batch in batches_of_one_size(stage, given):
+        # A copy, because whatever is not kept in memory is computed again from it.
+        engines.append(PerImage(pipeline, batch.clone(), None, accuracy))
+        pieces += engines[-1].held_pieces(pieces)
     result = Moments(
-        engine.held_pieces(),
-        engine.shape,
-        batch.dtype,
-        exact=engine.is_exact,
-        batched=not single,
+        pieces,
+        engines[0].shape,
+        working_dtype(given.like.dtype),
+        exact=all(engine.is_exact for engine in engines),
+        batched=not given.is_single,
         max_bytes=accuracy.max_bytes,
-        explanation=str(engine.plan),
+        explanation=" ".join(dict.fromkeys(str(engine.plan) for engine in engines)),
     )
     accuracy.warn_if_missed(result.error)
     return result

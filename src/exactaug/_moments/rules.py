@@ -18,7 +18,7 @@ from .._kernels.reference.fused import recolour
 from .._kernels.taps import Taps, gather, separable_taps
 from .._operations.base import Operation
 from .._operations.pixelwise import AddNoise, AddPolynomial, DropPixels, FillBox, Recolour
-from .._operations.resampling import Filter, Resampling
+from .._operations.resampling import Filter, Resampling, Warp
 from .._pixels import Shape
 from .._quadrature import mean_and_variance
 from .box_moments import erase_mean, erase_second_moment
@@ -54,6 +54,18 @@ class ResamplingRule(Rule):
         self.operation, self.weights = operation, weights
         self.pixels, self.outputs = math.prod(self.shape[1:]), math.prod(operation.result_shape[1:])
         self.taps_per_pixel = self._draws(0, 1).taps_per_pixel()
+        # With a fill f, the map is M·(x − f) + f.
+        self._fill: Tensor | float = 0.0
+        if isinstance(operation, Warp) and operation.sampling.fill:
+            fill = weights.new_tensor(operation.sampling.fill).expand(self.shape[0])
+            self._fill = fill.repeat_interleave(self.pixels)
+            self.offset = fill.repeat_interleave(self.outputs) - self._mean_of_fill(fill)
+
+    def _mean_of_fill(self, fill: Tensor) -> Tensor:
+        parts = (
+            weights @ (t.weight * (t.source >= 0)).sum(2) for t, weights in self.weighted_taps()
+        )
+        return (fill[:, None] * sum(parts)).flatten()
 
     def _draws(self, start: int, stop: int) -> Resampling:
         return self.operation.mapped(lambda table: table[start:stop])
@@ -78,7 +90,8 @@ class ResamplingRule(Rule):
 
     def covariance(self, pixels: Summary) -> Tensor:
         groups, channels = len(pixels.mean), self.shape[0]
-        planes, centre = pixels.mean.reshape(1, -1, self.pixels), self.linear(pixels.mean)
+        mean = pixels.mean - self._fill
+        planes, centre = mean.reshape(1, -1, self.pixels), self.linear(mean)
         before = pixels.covariance.reshape(groups, *[channels, self.pixels] * 2).contiguous()
         total = before.new_zeros(groups, *[channels, self.outputs] * 2)
         by_axis = self.taps_per_pixel > _MOST_JOINT_TAPS
@@ -185,19 +198,25 @@ class PatternRule(Rule):
 class MaskRule(Rule):
     """t = (1 − m)·x + m·fill for a random 0/1 mask m over the pixels, the same in every channel.
 
-    With k = 1 − m and d = fill − μ, the covariance is Σ ⊙ E[k kᵀ] + Cov(m) ⊙ d dᵀ.
+    With k = 1 − m and d = fill − μ, the covariance is Σ ⊙ E[k kᵀ] + Cov(m) ⊙ d dᵀ. A fill that
+    `is_noise` adds E m to its diagonal.
     """
 
     is_pointwise = True
 
     def __init__(
-        self, shape: Shape, fill: Tensor, chance: Tensor, second_moment: Callable[[], Tensor]
+        self,
+        shape: Shape,
+        fill: Tensor,
+        chance: Tensor,
+        second_moment: Callable[[], Tensor],
+        is_noise: bool = False,
     ) -> None:
         super().__init__(shape)
         self.fill = fill.expand(shape[0]).repeat_interleave(len(chance))
         self.chance, self._second_moment = chance, second_moment
         self.kept = 1 - chance.repeat(shape[0])
-        self.offset = (1 - self.kept) * self.fill
+        self.offset, self._noise = (1 - self.kept) * self.fill, (1 - self.kept) * is_noise
 
     @cached_property
     def _pair_moments(self) -> tuple[Tensor, Tensor]:
@@ -211,12 +230,14 @@ class MaskRule(Rule):
     def covariance(self, pixels: Summary) -> Tensor:
         gap = self.fill - pixels.mean
         if not pixels.is_dense:
-            return self.kept * (pixels.covariance + (1 - self.kept) * gap.square())
+            return self.kept * (pixels.covariance + (1 - self.kept) * gap.square()) + self._noise
         both_kept, mask_covariance = self._pair_moments
         gap = gap.unflatten(1, (self.shape[0], -1))
         total = pixels.covariance.reshape(*gap.shape, *gap.shape[1:]) * both_kept
         total = total.addcmul_(gap[..., None, None] * mask_covariance, gap[:, None, None])
-        return total.reshape(pixels.covariance.shape)
+        total = total.reshape(pixels.covariance.shape)
+        total.diagonal(dim1=1, dim2=2).add_(self._noise)
+        return total
 
 
 def rule_at_draws(operation: Operation, weights: Tensor) -> Rule:
@@ -242,6 +263,6 @@ def closed_rule(operation: Operation, device: torch.device) -> Rule | None:
             return MaskRule(shape, zero, chance, lambda: torch.diag(chance - chance**2) + p**2)
         case FillBox():
             sizes, fill = operation.size_chances(), zero.new_tensor(operation.fill)
-            chance = erase_mean(sizes).to(zero)
-            return MaskRule(shape, fill, chance, lambda: erase_second_moment(sizes))
+            chance, is_noise = erase_mean(sizes).to(zero), operation.seeds is not None
+            return MaskRule(shape, fill, chance, lambda: erase_second_moment(sizes), is_noise)
     return None

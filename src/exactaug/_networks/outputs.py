@@ -5,7 +5,6 @@ from typing import Any
 
 from torch import Tensor
 
-from .._pixels import as_images
 from .._stages.pipeline import snapshot
 from .averaging import Averaging, average
 from .calling import Model, check_model, in_eval_mode
@@ -33,7 +32,7 @@ def expected_output(
     if activation is not None:
         check_model(activation, "activation")
     stage, plan = snapshot(aug), Averaging.read("quadrature", views, chunk_size)
-    batch, single = stage._as_batch(as_images(images))
+    batch, single = stage._as_batch(images)
 
     def measure(outputs: Tensor, _: None) -> Tensor:
         return outputs if activation is None else activation(outputs)

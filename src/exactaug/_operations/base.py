@@ -13,22 +13,28 @@ from .._pixels import Shape, working_dtype
 
 if TYPE_CHECKING:
     from .mixing import MixLaw
+    from .resampling import Resampling
 
 
 class Frame(NamedTuple):
     """What is known of a batch before its pixels. `dtype` is the working one. `training` is the
-    mode for every stage, or None for each one's own."""
+    mode for every stage, or None for each one's own. `of_bytes` says that it began as uint8."""
 
     shape: Shape
     dtype: torch.dtype
     device: torch.device
     samples: int = 1
     training: bool | None = None
+    of_bytes: bool = False
 
     @staticmethod
     def of(images: Tensor, training: bool | None = None) -> "Frame":
-        dtype = working_dtype(images.dtype)
-        return Frame(tuple(images.shape[1:]), dtype, images.device, images.shape[0], training)
+        dtype, shape, of_bytes = (
+            working_dtype(images.dtype),
+            images.shape,
+            images.dtype == torch.uint8,
+        )
+        return Frame(tuple(shape[1:]), dtype, images.device, shape[0], training, of_bytes)
 
     def shaped(self, shape: Shape) -> "Frame":
         return self if shape == self.shape else self._replace(shape=shape)
@@ -51,6 +57,10 @@ class Operation:
 
     @property
     def mix_laws(self) -> list["MixLaw"]:
+        return []
+
+    def movements(self) -> list["Resampling"]:
+        """Those of its parts that move things, in turn. Targets follow these."""
         return []
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> Self:

@@ -35,16 +35,18 @@ class Recolour(Operation):
 
 @dataclass(eq=False)
 class FillBox(Operation):
-    """Each sample's box gets `fill`, one value or one for each channel. The boxes lie at a uniform
-    position, and `size_chances()` is the law (H, W) of their height and width."""
+    """Each sample's box gets `fill`, one value or one for each channel, or with `seeds` standard
+    normal values. The boxes lie at a uniform position, and `size_chances()` is the law (H, W) of
+    their height and width."""
 
     boxes: Tensor
     fill: tuple[float, ...]
     size_chances: Callable[[], Tensor]
+    seeds: Tensor | None = None
     is_affine = True
 
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
-        return [(self.boxes, (2, 2))]
+        return [(self.boxes, (2, 2)), (self.seeds, ())]
 
     def is_in_bounds(self) -> bool:
         return are_inside(self.boxes, self.shape)

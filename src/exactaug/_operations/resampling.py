@@ -7,7 +7,16 @@ import torch
 from torch import Tensor
 
 from .._kernels.recipe import Recipe
-from .._kernels.taps import Sampling, Taps, fold, separable_taps, warp_taps
+from .._kernels.taps import (
+    INTERPOLATIONS,
+    NUDGE,
+    Sampling,
+    Taps,
+    fold,
+    separable_taps,
+    warp_taps,
+    window_taps,
+)
 from .._pixels import Shape
 from .base import Operation, are_inside
 
@@ -19,16 +28,16 @@ class Resampling(Operation):
     def recipe(self) -> Recipe:
         raise NotImplementedError
 
-    def geometry(self) -> "Warp | None":
+    def as_warp(self) -> "Warp":
         """Where it moves things, if it does."""
-        return None
+        raise NotImplementedError
 
     def taps(self) -> Taps:
         """Into the flattened plane."""
         raise NotImplementedError
 
     def taps_per_pixel(self) -> int:
-        return 4
+        raise NotImplementedError
 
 
 @dataclass(eq=False)
@@ -55,10 +64,16 @@ class Warp(Resampling):
         return [(self.matrices, (2, 3))]
 
     def recipe(self) -> Recipe:
-        return Recipe(self.sampling, self.matrices)
+        return Recipe(self.sampling, matrices=self.matrices)
 
-    def geometry(self) -> "Warp":
+    def movements(self) -> list[Resampling]:
+        return [self]
+
+    def as_warp(self) -> "Warp":
         return self
+
+    def taps_per_pixel(self) -> int:
+        return max(1, 2 * INTERPOLATIONS.index(self.sampling.interpolation)) ** 2
 
     def taps(self) -> Taps:
         return warp_taps(self.matrices, self.shape[1], self.shape[2], self.sampling)
@@ -70,10 +85,6 @@ class Filter(Resampling):
 
     def axis_taps(self) -> tuple[Taps, Taps]:
         raise NotImplementedError
-
-    def recipe(self) -> Recipe:
-        _, height, width = self.result_shape
-        return Recipe(Sampling((height, width), True, "zeros"), taps=self.axis_taps())
 
     def taps(self) -> Taps:
         return separable_taps(*self.axis_taps(), self.shape[2])
@@ -91,6 +102,9 @@ class Convolve(Filter):
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
         return [(self.kernels, (self.kernels.shape[-1] | 1,))]
 
+    def recipe(self) -> Recipe:
+        return Recipe(Sampling((self.shape[1], self.shape[2])), taps=self.axis_taps())
+
     def axis_taps(self) -> tuple[Taps, Taps]:
         return self._along(self.shape[1]), self._along(self.shape[2])
 
@@ -104,48 +118,49 @@ class Convolve(Filter):
 
 @dataclass(eq=False)
 class Resize(Filter):
-    """Each sample's window (start and stop of the rows and columns) to `size`, antialiased."""
+    """A window of each sample to `size`, antialiased. `windows` (B, 2, 4) are as for `window_taps`,
+    for the rows and for the columns."""
 
     windows: Tensor
     size: tuple[int, int]
+    interpolation: str
+
+    @staticmethod
+    def windows_for(boxes: Tensor, sizes: Tensor) -> Tensor:
+        """Those that scale `boxes` (B, 2, 2) to `sizes` (B, 2), whose dtype they take."""
+        start, stop = boxes.to(sizes.dtype).unbind(2)
+        return torch.stack([start, (stop - start) / sizes, start, stop], 2)
 
     @property
     def result_shape(self) -> Shape:
         return (self.shape[0], *self.size)
 
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
-        return [(self.windows, (2, 2))]
+        return [(self.windows, (2, 4))]
 
     def is_in_bounds(self) -> bool:
-        return are_inside(self.windows, self.shape) and bool(self.windows.diff().all())
+        return are_inside(self.windows[..., 2:], self.shape) and bool(self.windows[..., 1].all())
+
+    def recipe(self) -> Recipe:
+        return Recipe(Sampling(self.size, self.interpolation), self.windows)
 
     def axis_taps(self) -> tuple[Taps, Taps]:
-        (_, height, width), (down, across) = self.shape, self.windows.unbind(1)
-        return _resizing(down, height, self.size[0]), _resizing(across, width, self.size[1])
+        axes = zip(self.windows.unbind(1), self.shape[1:], self.size, strict=True)
+        down, across = (window_taps(*axis, self.interpolation) for axis in axes)
+        return down, across
 
-    def geometry(self) -> Warp:
-        (top, bottom), (left, right) = (axis.unbind(1) for axis in _real(self.windows).unbind(1))
-        across, down = (right - left) / self.size[1], (bottom - top) / self.size[0]
-        # A centre that falls on the edge between two pixels takes the later one.
-        nudge, zero = 1e-6 - 0.5, torch.zeros_like(top)
-        entries = [across, zero, left + across / 2 + nudge, zero, down, top + down / 2 + nudge]
-        matrices = torch.stack(entries, 1).unflatten(1, (2, 3))
-        return Warp(self.shape, matrices, Sampling(self.size, True, "border"))
+    def movements(self) -> list[Resampling]:
+        return [self]
 
-
-def _real(boxes: Tensor) -> Tensor:
-    return boxes.float() if boxes.device.type == "mps" else boxes.double()
+    def as_warp(self) -> Warp:
+        origin, step = self.windows.flip(1)[..., :2].unbind(2)
+        first = origin + step / 2 + (NUDGE - 0.5)
+        matrices = torch.cat([step.diag_embed(), first[..., None]], 2)
+        return Warp(self.shape, matrices, Sampling(self.size, "nearest", "border"))
 
 
-def _resizing(window: Tensor, length: int, outputs: int) -> Taps:
-    """A triangle filter as wide as an output pixel, cut off at the window's ends. It is worked
-    out as (B, taps, outputs), since torch is slow along a short last axis."""
-    start, stop = _real(window)[:, None, None].unbind(-1)
-    step = (stop - start) / outputs
-    support = step.clamp(min=1)
-    centre = (torch.arange(outputs, device=window.device) + 0.5) * step + (start - 0.5)
-    taps = math.ceil(2 * max(length / outputs, 1))
-    index = (centre - support).floor_() + torch.arange(1, taps + 1, device=window.device)[:, None]
-    inside = index.clamp(start, stop - 1)
-    weight = (support - (index - centre).abs_()).clamp_(min=0).mul_(inside == index)
-    return Taps(inside.long().mT, (weight / weight.sum(1, keepdim=True)).mT)
+def cropped(windows: Tensor, starts: Tensor, signs: Tensor | float = 1.0) -> Tensor:
+    """The windows of a resize whose output is then read from the pixels `starts` (B, 2) on, and
+    backwards where `signs` is −1."""
+    origin, step, low, high = windows.unbind(2)
+    return torch.stack([origin + (starts + (1 - signs) / 2) * step, step * signs, low, high], 2)

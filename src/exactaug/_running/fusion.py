@@ -2,61 +2,82 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from .. import _kernels
+from .._kernels.adjustments import Adjustments
 from .._kernels.recipe import Recipe
 from .._kernels.taps import Sampling
+from .._operations.adjust import Adjust
 from .._operations.base import Operation
 from .._operations.control import Branch
 from .._operations.mixing import Mix
 from .._operations.pixelwise import FillBox, Recolour
-from .._operations.resampling import Filter, Warp
+from .._operations.resampling import Filter, Warp, cropped
 from .._pixels import channel_means, constant, working_dtype
 from .target import choose
 
 
 class Pass:
-    """Operations that fit the template so far: warps, or a filter and flips; then colours and one
-    box; then one mix. Plain torch takes them one at a time, and so checks these rules."""
+    """Operations that fit the template so far: warps, a resize with crops and flips, or a filter
+    and flips; then adjustments; then colours and one box; then one mix. Plain torch takes them one
+    at a time, and so checks these rules."""
 
     def __init__(self, images: Tensor) -> None:
         self.images, self.shape = images, tuple(images.shape[1:])
         self.recipe: Recipe | None = None
         self._backend = _kernels.fusing_backend(images)
-        self._only_permutes = self._only_moves = self._is_open = True
+        self._only_permutes = self._only_moves = self._only_mixes = self._is_open = True
 
     def add(self, operation: Operation) -> bool:
         """False, with nothing changed, if it does not fit."""
         if not self._is_open or len(self.shape) != 3:
             return False
-        recipe = self.recipe or Recipe(Sampling((self.shape[1], self.shape[2]), True, "zeros"))
+        recipe = self.recipe or Recipe(Sampling((self.shape[1], self.shape[2])))
         if isinstance(operation, Warp):
             longer = self._with_warp(recipe, operation)
         elif isinstance(operation, Recolour):
             longer = self._with_colours(recipe, operation)
         elif isinstance(operation, Filter):
             longer = None if self.recipe else operation.recipe()
+        elif isinstance(operation, Adjust):
+            longer = _with_adjustments(recipe, operation.table)
         elif isinstance(operation, FillBox):
             longer = self._with_box(recipe, operation)
         elif isinstance(operation, Mix):
             longer = self._with_mix(recipe, operation)
         else:
             longer = self._with_mixes(recipe, operation) if isinstance(operation, Branch) else None
-        if longer is None:
+        if longer is None or (self.recipe and not self._fuses(longer)):
             return False
+        self._only_mixes = self.recipe is None and self._backend == "numba"
         self.recipe, self.shape = longer, operation.result_shape
-        self._only_permutes &= longer.taps is None and getattr(operation, "permutes", True)
+        if isinstance(operation, (Warp, Filter, Adjust)):
+            self._only_permutes &= isinstance(operation, Warp) and operation.permutes
         self._only_moves &= isinstance(operation, (Warp, Mix, Branch)) and longer.lambdas is None
-        fusing = ("numba",) if longer.taps else ("numba", "triton")
-        self._is_open = longer.partners is None and self._backend in fusing
+        self._is_open = longer.partners is None and self._fuses(longer)
         return True
 
-    def finish(self, dtype: torch.dtype | None = None) -> Tensor:
-        if self.recipe is None:
+    def finish(self, may_overwrite: bool, dtype: torch.dtype | None = None) -> Tensor:
+        if (recipe := self.recipe) is None:
             return self.images
-        own, is_unchanged = self.images.dtype, self._only_moves and self.recipe.sampling.nearest
+        own, sampling = self.images.dtype, recipe.sampling
+        is_unchanged = self._only_moves and sampling.nearest and not sampling.fill
         dtype = dtype or (own if is_unchanged else working_dtype(own))
-        return _kernels.fused(self.images, self.recipe, dtype)
+        if may_overwrite and self._only_mixes and dtype == own and recipe.partners is not None:
+            # A part that is missing is made neutral: this kernel alone takes any partners.
+            count = recipe.partners.shape[0]
+            lambdas = self.images.new_ones(count) if recipe.lambdas is None else recipe.lambdas
+            boxes = (
+                recipe.partners.new_zeros(count, 2, 2) if recipe.pasted is None else recipe.pasted
+            )
+            return _kernels.mix(self.images, recipe.partners, lambdas, boxes, dtype, True)
+        return _kernels.fused(self.images, recipe, dtype)
+
+    def _fuses(self, recipe: Recipe) -> bool:
+        return self._backend == "numba" or (
+            self._backend == "triton" and _kernels.fits_on_gpu(recipe)
+        )
 
     def _with_warp(self, recipe: Recipe, warp: Warp) -> Recipe | None:
         stays_inside, matrices = warp.permutes or warp.reach == "window", warp.matrices
@@ -66,8 +87,16 @@ class Pass:
         may_read &= recipe.matrices is None or warp.reach == "whole" or not warp.sampling.nearest
         if recipe.erased is not None or not (stays_inside or may_read):
             return None
-        if recipe.taps and warp.reach != "flip":
+        if recipe.adjustments or (recipe.taps and warp.reach != "flip"):
             return None
+        if recipe.windows is not None:
+            if warp.reach == "turn":
+                return None
+            along = matrices.flip(1).to(recipe.windows.dtype)
+            windows = cropped(recipe.windows, along[..., 2], along[..., 0] + along[..., 1])
+            return recipe._replace(
+                windows=windows, sampling=recipe.sampling._replace(size=warp.sampling.size)
+            )
         if recipe.matrices is not None:
             matrices = (recipe.matrices[:, :, :2, None] * matrices[:, None]).sum(2)
             matrices[:, :, 2] += recipe.matrices[:, :, 2]
@@ -78,6 +107,8 @@ class Pass:
 
     def _with_colours(self, recipe: Recipe, colours: Recolour) -> Recipe | None:
         matrix, offset = colours.matrix, colours.offset
+        if recipe.seeds is not None:
+            return None
         if colours.of_means is not None:
             if not self._only_permutes or recipe.erased is not None:
                 return None
@@ -92,7 +123,8 @@ class Pass:
     def _with_box(self, recipe: Recipe, box: FillBox) -> Recipe | None:
         like = box.boxes.new_empty(0, dtype=working_dtype(self.images.dtype))
         fills = constant(box.fill, like).expand(box.boxes.shape[0], self.shape[0])
-        return recipe._replace(erased=box.boxes, fills=fills) if recipe.erased is None else None
+        longer = recipe._replace(erased=box.boxes, fills=fills, seeds=box.seeds)
+        return longer if recipe.erased is None else None
 
     def _with_mix(self, recipe: Recipe, mix: Mix) -> Recipe | None:
         # By itself, mixing has simpler kernels.
@@ -115,6 +147,24 @@ class Pass:
             else:
                 boxes = choose(chosen, mix.boxes, 0 if boxes is None else boxes)
         return recipe._replace(partners=partners, lambdas=lambdas, pasted=boxes)
+
+
+def _with_adjustments(recipe: Recipe, later: Adjustments) -> Recipe | None:
+    if recipe.colours is not None or recipe.erased is not None:
+        return None
+    if (earlier := recipe.adjustments) is None:
+        return recipe._replace(adjustments=later)
+    if earlier.matrices is not None and later.matrices is not None:
+        return None
+    joined = (later if earlier.matrices is None else earlier)._replace(
+        codes=torch.cat([earlier.codes, later.codes], 1),
+        amounts=torch.cat([earlier.amounts, later.amounts], 1),
+        kinds=earlier.kinds + later.kinds,
+    )
+    if joined.matrices is not None:
+        ends = (len(earlier.kinds), 0) if earlier.matrices is None else (0, len(later.kinds))
+        joined = joined._replace(matrices=pad(joined.matrices, (0, 0, 0, 0, *ends)))
+    return recipe._replace(adjustments=joined)
 
 
 def mixes_of(branch: Branch) -> list[tuple[Tensor, Mix]]:

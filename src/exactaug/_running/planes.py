@@ -1,6 +1,6 @@
 """Masks and aligned tensors: targets that have the images' pixels."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from .._errors import DimensionMismatchError, InvalidArgumentError
 from .._labels import check_rows, map_tensors
 from .._operations.mixing import Mix
 from .._operations.resampling import Resampling
-from .._pixels import IMAGE_DTYPES, Shape, hand_back, to_working, working_dtype
+from .._pixels import IMAGE_DTYPES, Shape, hand_back, to_working, unmarked, working_dtype
 from .target import Target, choose, merge
 
 # torch can do little with these, and values that are only moved may go as their signed twins.
@@ -36,7 +36,9 @@ class Planes(Target):
         originals = _leaves(name, nest)
         for tensor in originals:
             check_rows(name, tensor, count)
-        tensors = [t.view(_SIGNED[t.dtype]) if t.dtype in _SIGNED else t for t in originals]
+        tensors = [
+            t.view(_SIGNED[t.dtype]) if t.dtype in _SIGNED else unmarked(t) for t in originals
+        ]
         return cls(name, nest, originals, tensors, number("mask_fill", fill))
 
     def moved(self, operation: Resampling) -> Self:
@@ -44,11 +46,13 @@ class Planes(Target):
             self._check_sides(values, operation.shape, 2)
             planes = values.reshape(len(values), -1, *values.shape[-2:])
             here = operation.mapped(lambda table: table.to(values.device))
-            if self._is_mask(original) and (warp := here.geometry()):
-                fill = self._fill_for(original.dtype)
+            if self._is_mask(original):
+                warp, fill = here.as_warp(), self._fill_for(original.dtype)
                 planes = _kernels.move_masks(planes, warp.matrices, warp.sampling, fill)
             else:
-                planes = _kernels.fused(planes, here.recipe(), working_dtype(planes.dtype))
+                recipe = here.recipe()
+                recipe = recipe._replace(sampling=recipe.sampling._replace(fill=()))
+                planes = _kernels.fused(planes, recipe, working_dtype(planes.dtype))
             return planes.reshape(*values.shape[:-2], *planes.shape[-2:])
 
         return self._mapped(move, self.originals)
@@ -66,6 +70,20 @@ class Planes(Target):
             return _kernels.mix(values, here.partners, here.blend_weights, here.boxes, dtype)
 
         return self._mapped(mix, self.originals)
+
+    def joined(self, others: Sequence[Self]) -> Self:
+        def join(*parts: Tensor) -> Tensor:
+            if len(kinds := {(tuple(part.shape[1:]), part.dtype) for part in parts}) > 1:
+                raise DimensionMismatchError(
+                    f"The items of {self.name} differ: {kinds}. Make them alike."
+                )
+            return torch.cat(parts)
+
+        if any(len(other.tensors) != len(self.tensors) for other in others):
+            raise DimensionMismatchError(
+                f"The items of {self.name} hold different numbers of tensors."
+            )
+        return self._mapped(join, *[other.tensors for other in others])
 
     def taken(self, rows: Tensor) -> Self:
         return self._mapped(lambda values: values.index_select(0, rows.to(values.device)))

@@ -1,5 +1,6 @@
 """Running a program on a batch. Every operation passes its check here before any kernel."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -14,12 +15,14 @@ from .._operations.base import Operation, Program
 from .._operations.control import Branch, CallFunction, CallModule
 from .._operations.mixing import DenseLabels, Mix
 from .._operations.pixelwise import AddNoise, AddPolynomial, DropPixels
-from .._operations.resampling import Resampling
 from .._pixels import convert, to_working
 from .batch import Batch
 from .fusion import Pass, mixes_of
 from .seeding import seeded
 from .target import choose, merge
+
+Begin = Callable[[Program, torch.dtype | None], Batch]
+"""Runs a program on images that are known to it, and may write the dtype."""
 
 
 def run(program: Program, batch: Batch, dtype: torch.dtype | None = None) -> Batch:
@@ -28,15 +31,19 @@ def run(program: Program, batch: Batch, dtype: torch.dtype | None = None) -> Bat
     for position, operation in enumerate(program):
         _check(operation, fusing, batch.is_replay)
         if not fusing.add(operation):
-            batch = batch.holding(fusing.finish())
+            batch = batch.holding(fusing.finish(bool(batch.overwrite)))
             fusing = Pass(batch.images)
             if not fusing.add(operation):
                 last_dtype = dtype if position + 1 == len(program) else None
                 batch = _ALONE[type(operation)](operation, batch, last_dtype)
                 fusing = Pass(batch.images)
                 continue
-        batch = _followed(operation, batch)
-    return batch.holding(fusing.finish(dtype))
+        batch = followed(operation, batch)
+    return batch.holding(fusing.finish(bool(batch.overwrite), dtype))
+
+
+def resuming(batch: Batch) -> Begin:
+    return lambda program, dtype: run(program, batch, dtype)
 
 
 def _check(operation: Operation, fusing: Pass, is_replay: bool) -> None:
@@ -47,7 +54,7 @@ def _check(operation: Operation, fusing: Pass, is_replay: bool) -> None:
             _check(program[0], fusing, is_replay)
 
 
-def _followed(operation: Operation, batch: Batch) -> Batch:
+def followed(operation: Operation, batch: Batch) -> Batch:
     """The batch with its labels and targets, but not its images, through a fusible operation."""
     labels, targets = batch.labels, batch.targets
     if isinstance(operation, Mix):
@@ -55,12 +62,13 @@ def _followed(operation: Operation, batch: Batch) -> Batch:
     elif isinstance(operation, Branch):
         labels = _unmixed_labels(operation, batch)
         for chosen, mix in mixes_of(operation):
-            mixed = _followed(mix, batch)
+            mixed = followed(mix, batch)
             labels = map_tensors(partial(choose, chosen), mixed.labels, labels)
             pairs = zip(mixed.targets, targets, strict=True)
             targets = tuple([new.merged(old, chosen, None) for new, old in pairs])
-    elif targets and isinstance(operation, Resampling) and operation.geometry():
-        targets = tuple([target.moved(operation) for target in targets])
+    elif targets:
+        for movement in operation.movements():
+            targets = tuple([target.moved(movement) for target in targets])
     else:
         return batch
     return batch._replace(labels=labels, targets=targets)
@@ -68,7 +76,7 @@ def _followed(operation: Operation, batch: Batch) -> Batch:
 
 def _mix(mix: Mix, batch: Batch, dtype: torch.dtype | None) -> Batch:
     # The labels and targets come first: if one is refused, nothing is overwritten yet.
-    batch = _followed(mix, batch)
+    batch = followed(mix, batch)
     inplace = mix.law.inplace if batch.overwrite is None else batch.overwrite
     tables = (mix.partners, mix.blend_weights, mix.boxes)
     images = _kernels.mix(batch.images, *tables, dtype or batch.working_dtype, inplace)

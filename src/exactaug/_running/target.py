@@ -1,6 +1,7 @@
 """The protocol for whatever follows an image. A new kind of target implements it, in one file."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
@@ -16,10 +17,14 @@ class Target(ABC):
 
     @abstractmethod
     def moved(self, operation: Resampling) -> Self:
-        """After an operation that has a geometry."""
+        """After one of an operation's movements."""
 
     @abstractmethod
     def mixed(self, operation: Mix) -> Self: ...
+
+    @abstractmethod
+    def joined(self, others: Sequence[Self]) -> Self:
+        """With the samples of `others` after its own, once all have one size."""
 
     @abstractmethod
     def taken(self, rows: Tensor) -> Self:

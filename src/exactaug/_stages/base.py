@@ -10,18 +10,19 @@ from torch import Tensor, nn
 
 from .._arguments import plain
 from .._errors import DimensionMismatchError, InvalidArgumentError, InvalidImageSizeError
-from .._labels import check_label_rows, map_tensors, refuse_masks
+from .._labels import map_tensors
 from .._laws import Law
 from .._operations.base import Frame, Operation, Program
 from .._operations.control import CallModule
 from .._operations.mixing import MixLaw
 from .._operations.random import Link, Step
-from .._pixels import Shape, check_images, convert, hand_back, working_dtype
+from .._pixels import Shape, as_images, check_images, working_dtype
 from .._quadrature import Nodes, atoms
-from .._randomness import Generator, Source
+from .._randomness import Generator, Source, draw_seed, private_generator
 from .._running.batch import Batch
-from .._running.planes import read_planes
-from .._running.run import run
+from .._running.inputs import Beside, read_input
+from .._running.run import Begin, resuming
+from .differing_sizes import Framing, bring_to_one_size
 
 _PICKLE_FORMAT = 2
 
@@ -62,8 +63,16 @@ class Stage(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if state.get("_format") != _PICKLE_FORMAT:  # what it derived may be of another kind
+            self._add_newer_arguments()
             self._configure()
             self._format = _PICKLE_FORMAT
+
+    def _add_newer_arguments(self) -> None:
+        owner = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("exactaug."))
+        for name, default in (owner.__init__.__kwdefaults__ or {}).items():  # type: ignore[misc]
+            if name not in self._argument_names:
+                setattr(self, name, default)
+                self._argument_names += (name,)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in vars(self).get("_argument_names", ()):
@@ -80,7 +89,7 @@ class Stage(nn.Module):
 
     def forward(
         self,
-        images: Tensor,
+        images: Any,
         labels: Any = None,
         generator: Generator = None,
         *,
@@ -88,47 +97,44 @@ class Stage(nn.Module):
         aligned: Any = None,
         masks: Any = None,
         mask_fill: float = 0,
+        reduced_decoding: bool = False,
     ) -> Any:
         """Augment a batch. Returns the images, or a tuple of those of `images`, `labels`,
         `aligned` and `masks` that were given, in that order.
 
-        `aligned` and `masks` are tensors, or dicts or lists of them, that follow the geometry and
-        the mixing of their image. Masks are read by nearest neighbour, with `mask_fill` outside.
+        `images` is a tensor, or a list of (C, H, W) tensors, Pillow images, files' bytes or paths,
+        which the pipeline must bring to one size. With `reduced_decoding`, a JPEG that is to shrink
+        twofold or more is decoded smaller, which is quicker and changes the pixels a little.
+
+        `aligned` and `masks` follow the geometry and the mixing of their image. Beside a tensor
+        they are tensors, or dicts or lists of them; beside a list they have an item for each image.
+        Masks are read by nearest neighbour, with `mask_fill` outside.
         """
-        given, single = self._as_batch(images)
-        if labels is not None and given.ndim >= 4:
-            refuse_masks(labels, images)
-        if not single:
-            check_label_rows(labels, given.shape[0])
-        elif aligned is not None or masks is not None:
-            aligned, masks = map_tensors(lambda tensor: tensor[None], (aligned, masks))
-        targets, dtype = (
-            read_planes(aligned, masks, given.shape[0], mask_fill),
-            self._dtype(given.dtype),
-        )
-        batch = Batch(given, None if single else labels, targets, None, params is not None)
-        if dtype == torch.float64:
-            batch = batch.holding(convert(given, dtype))
-        if params is None:
-            batch = self._sample(batch, _source_for(given, generator), dtype)
+        beside = Beside(labels, aligned, masks, mask_fill)
+        given = read_input(images, self._mix_laws, beside, reduced_decoding)
+        dtype = self._dtype(given.like.dtype)
+        frame = given.frame(dtype)
+        begin = partial(given.begin, frame=frame)
+        if given.sides is not None:
+            seed = self._unpack(params, frame, given.sides) if params else draw_seed(generator)
+            source = _source_for(given.like, private_generator(seed, device=frame.device))
+            rest, frame = bring_to_one_size(self, given, source, frame)
+            batch = self._sample(begin, frame, source, dtype, rest)
+        elif params is None:
+            batch = self._sample(begin, frame, _source_for(given.like, generator), dtype)
         else:
-            frame = Frame.of(batch.images)
-            batch = run(self._own_program(self._unpack(params, frame), frame), batch, dtype)
+            batch = begin(
+                self._own_program(self._unpack(params, frame), frame), dtype, is_replay=True
+            )
+        return given.outputs(batch, dtype)
 
-        outputs = [hand_back(batch.images, given, dtype, may_alias=bool(batch.overwrite))]
-        outputs += [target.value() for target in batch.targets]
-        outputs = map_tensors(lambda tensor: tensor[0], outputs) if single else outputs
-        if labels is not None:
-            is_unmixed = single or batch.labels is labels
-            outputs.insert(1, map_tensors(Tensor.clone, labels) if is_unmixed else batch.labels)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-    def draw(self, images: Tensor, generator: Generator = None) -> Params:
+    def draw(self, images: Any, generator: Generator = None) -> Params:
         """Draw for this batch without applying. `self(images, params=...)` replays the draw."""
-        given, _ = self._as_batch(images)
-        frame = Frame.of(given)
-        drawn = self._draw_in_mode(_source_for(given, generator), frame)
-        return Params(drawn, self._outline(), frame.samples, frame.shape, self._drawn_for(frame))
+        given = read_input(images, self._mix_laws)
+        frame, source = Frame.of(given.like), _source_for(given.like, generator)
+        drawn = draw_seed(generator) if given.sides else self._draw_in_mode(source, frame)
+        sides = given.sides or self._drawn_for(frame)
+        return Params(drawn, self._outline(), frame.samples, frame.shape, sides)
 
     def __repr__(self) -> str:
         parameters = inspect.signature(type(self).__init__).parameters
@@ -215,25 +221,31 @@ class Stage(nn.Module):
         return outputs
 
     def _in_turn(self) -> list["Stage"]:
-        """The stages that it runs one after another, if that is all it does."""
-        return []
+        """The stages that it runs one after another: for all but a `Compose`, itself."""
+        return [self]
+
+    def _next_program(self, stage: "Stage", source: Source, frame: Frame) -> Program:
+        """A fresh draw of one of the stages that it runs in turn."""
+        drawn = stage._draw_in_mode(source, frame)
+        return self._own_program(drawn, frame) if stage is self else stage._program(drawn, frame)
 
     def _sample(
-        self, batch: Batch, source: Source, dtype: Any, training: bool | None = None
+        self, begin: Begin, frame: Frame, source: Source, dtype: Any, stages: Any = None
     ) -> Batch:
         """Drawing as it goes spares the user's functions a trial call."""
-        frame, stages = Frame.of(batch.images, training), self._in_turn()
         pending: list[Operation] = []
-        for stage in stages or [self]:
-            drawn = stage._draw_in_mode(source, frame)
-            program = stage._program(drawn, frame) if stages else self._own_program(drawn, frame)
-            pending += program
+        for stage in self._in_turn() if stages is None else stages:
+            pending += (program := self._next_program(stage, source, frame))
             if program and program[-1].is_opaque:
-                batch, pending = run(pending, batch), []
-                frame = Frame.of(batch.images, training)
+                batch, pending = begin(pending, None), []
+                begin, frame = resuming(batch), frame.shaped(tuple(batch.images.shape[1:]))
             elif program:
                 frame = frame.shaped(program[-1].result_shape)
-        return run(pending, batch, dtype)
+        return begin(pending, dtype)
+
+    def _framing(self, source: Source, sides: Tensor, frame: Frame) -> Framing | None:
+        """Its draw for images of differing `sides` (B, 2), if that is a box in each."""
+        return None
 
     def _links(self, frame: Frame) -> list[Link]:
         """Its law in training mode."""
@@ -260,25 +272,32 @@ class Stage(nn.Module):
     def _text_of(self, argument: str) -> str:
         return repr(getattr(self, argument))
 
-    def _as_batch(self, images: Tensor) -> tuple[Tensor, bool]:
-        single = isinstance(images, Tensor) and images.ndim == 3 and not self._mix_laws()
-        batch = images[None] if single else images
-        check_images(batch)
-        return batch, single
+    def _as_batch(self, images: Any) -> tuple[Tensor, bool]:
+        """Images of one size as a batch, and whether it was a single one."""
+        given = read_input(as_images(images), self._mix_laws)
+        if len(sides := set(given.sides or ())) > 1:
+            raise DimensionMismatchError(
+                f"images holds {len(sides)} sizes. Resize or crop them to one first."
+            )
+        return given.stacked(), given.is_single
 
-    def _unpack(self, params: Params, frame: Frame) -> Any:
-        """The draw in `params`, on the frame's device."""
+    def _unpack(self, params: Params, frame: Frame, sides: list[Shape] | None = None) -> Any:
+        """The draw in `params`, on the frame's device. For differing `sides` it is a seed."""
         if not isinstance(params, Params) or params._outline != self._outline():
             raise InvalidArgumentError(
                 f"params is {params!r}. Pass the result of this {type(self).__name__}'s draw()."
             )
         fits = (params._count, params._shape[1:]) == (frame.samples, frame.shape[1:])
-        if not fits or (params._drawn_for and params._drawn_for != self._drawn_for(frame)):
+        fits &= isinstance(params._drawn, int) == bool(sides)
+        if not fits or (
+            params._drawn_for and params._drawn_for != (sides or self._drawn_for(frame))
+        ):
             raise DimensionMismatchError(
                 f"params is {params!r} but images has shape {(frame.samples, *frame.shape)}, or a "
                 "stage's size has changed since. Draw again for this batch."
             )
-        self._check(frame)
+        if not sides:
+            self._check(frame)
         return map_tensors(lambda tensor: tensor.to(frame.device), params._drawn)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._arguments import is_number, numbers, probability
 from .._errors import InvalidArgumentError, InvalidImageSizeError, warn
+from .._kernels.adjustments import LUMA
 from .._laws import Law, Parameter, as_law, coin, fixed
 from .._operations.base import Frame, Program
 from .._operations.pixelwise import Recolour
@@ -16,7 +17,6 @@ from .._pixels import Shape, constant
 from .._quadrature import Nodes, two_point
 from .base import LawStage
 
-LUMA = (0.2989, 0.587, 0.114)
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.5959, -0.2746, -0.3213], [0.2115, -0.5227, 0.3112]])
 
 
@@ -69,12 +69,7 @@ class Chromatic(Colour):
         raise NotImplementedError
 
     def _shape(self, shape: Shape) -> Shape:
-        if super()._shape(shape)[0] not in (1, 3):
-            raise InvalidImageSizeError(
-                f"{type(self).__name__} got images with {shape[0]} channels, and needs 1 or 3. "
-                "Pass RGB or grey images as (B, C, H, W)."
-            )
-        return shape
+        return grey_or_rgb(type(self).__name__, super()._shape(shape))
 
     def _laws(self, shape: Shape) -> tuple[Law, ...]:
         return self._parameter_laws if shape[0] == 3 else (fixed(0),)
@@ -203,6 +198,15 @@ class Normalize(Colour):
         gains, offsets = (constant(part, value) for part in (self._gains, self._offsets))
         size = (value.shape[0], shape[0])
         return Recolour(shape, gains.expand(size), None, offsets.expand(size))
+
+
+def grey_or_rgb(stage: str, shape: Shape) -> Shape:
+    if shape[0] not in (1, 3):
+        raise InvalidImageSizeError(
+            f"{stage} got images with {shape[0]} channels, and needs 1 or 3. "
+            "Pass RGB or grey images as (B, C, H, W)."
+        )
+    return shape
 
 
 def check_channels(stage: str, count: int, shape: Shape) -> None:

@@ -106,8 +106,8 @@ class Compose(Container):
     def _in_turn(self) -> list[Stage]:
         stages = []
         for member in self._members():
-            inner = member._in_turn()
-            stages += inner if inner and not member._is_intercepted() else [member]
+            opens = isinstance(member, Compose) and not member._is_intercepted()
+            stages += member._in_turn() if opens else [member]
         return stages
 
     def _links(self, frame: Frame) -> list[Link]:

@@ -114,7 +114,7 @@ class Function(Custom):
     def _draw(self, source: Source, frame: Frame) -> Any:
         if torch.compiler.is_compiling() or not self._is_training(frame):
             return ()
-        return (source.uniform() * 2**52).long()
+        return source.seeds()
 
     def _operations(self, drawn: Any, frame: Frame) -> Program:
         return self._calling(frame, (), drawn if isinstance(drawn, Tensor) else None)

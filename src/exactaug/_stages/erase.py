@@ -1,18 +1,19 @@
-"""Stages that overwrite some pixels with a constant."""
+"""Stages that overwrite some pixels with a constant or with noise."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from .._arguments import numbers, probability
+from .._arguments import numbers, option, probability
+from .._kernels.reference.draws import placed
 from .._operations.base import Frame, Program
 from .._operations.pixelwise import DropPixels, FillBox
 from .._pixels import Shape
 from .._randomness import Source
 from .base import Stage
 from .colour import check_channels
-from .rectangles import RectangleLaw, first_accepted, place, size_chances, sizes_at
+from .rectangles import RectangleLaw, size_chances, sizes_at
 
 
 class PixelDropout(Stage):
@@ -39,7 +40,9 @@ class PixelDropout(Stage):
 
 
 class Erase(Stage):
-    """With chance `p`, fill a rectangle with `value`: one intensity, or one for each channel.
+    """With chance `p`, fill a rectangle with `value`.
+
+    That is one intensity, one for each channel, or "random" for standard normal values.
 
     The law is torchvision's `RandomErasing`: up to ten tries at an area within `scale` of the
     image's and a height over width within `ratio`. A rectangle must be smaller than the image on
@@ -53,14 +56,14 @@ class Erase(Stage):
     p: float
     scale: tuple[float, float]
     ratio: tuple[float, float]
-    value: float | Sequence[float]
+    value: float | Sequence[float] | str
 
     def __init__(
         self,
         p: float = 0.5,
         scale: tuple[float, float] = (0.02, 0.33),
         ratio: tuple[float, float] = (0.3, 3.3),
-        value: float | Sequence[float] = 0,
+        value: float | Sequence[float] | str = 0,
     ) -> None:
         super().__init__(p=p, scale=scale, ratio=ratio, value=value)
 
@@ -68,30 +71,37 @@ class Erase(Stage):
         probability(self._named("p"), self.p)
         self._rectangles = RectangleLaw.read("Erase", self.scale, self.ratio)
         probability("The upper end of Erase's scale", self._rectangles.scale[1])
-        self._values = numbers(self._named("value"), self.value)
-        self._keeps_range = min(self._values) >= 0 and max(self._values) <= 1
+        is_random = isinstance(self.value, str) and option(
+            self._named("value"), self.value, ["random"]
+        )
+        self._values = (0,) if is_random else numbers(self._named("value"), self.value)
+        self._keeps_range = not is_random and min(self._values) >= 0 and max(self._values) <= 1
 
     def _shape(self, shape: Shape) -> Shape:
         check_channels("Erase", len(self._values), super()._shape(shape))
         return shape
 
-    def _draw(self, source: Source, frame: Frame) -> Tensor:
-        _, height, width = frame.shape
+    def _draw(self, source: Source, frame: Frame) -> Tensor | tuple[Tensor, Tensor]:
+        sides = source.repeated(frame.shape[1:])
         if source.has_points:
-            sides, _ = sizes_at(self._size_chances(height, width), source.cube(2))
+            sizes, _ = sizes_at(self._size_chances(*frame.shape[1:]), source.cube(2))
+            boxes = placed(sizes, sides, source.cube(2))
         else:
-            area, ratio = self._rectangles.tries(source, height * width)
-            sides = [(area * ratio).sqrt().round(), (area / ratio).sqrt().round()]
-            fits = (sides[0] < height) & (sides[1] < width) & (source.uniform(1) < self.p)
-            sides = first_accepted(sides, fits)
-        return place(sides, (height, width), source.cube(2))
+            boxes = self._rectangles.boxes(source, sides, self.p)
+        return (boxes, source.seeds()) if self.value == "random" else boxes
 
     def _size_chances(self, height: int, width: int) -> Tensor:
         """The chance (H, W) that a rectangle of each height and width is erased."""
         return self.p * size_chances(self._rectangles, height * width, 0, (height, width))
 
-    def _operations(self, drawn: Tensor, frame: Frame) -> Program:
-        _, height, width = frame.shape
+    def _operations(self, drawn: Tensor | tuple[Tensor, Tensor], frame: Frame) -> Program:
+        boxes, seeds = drawn if isinstance(drawn, tuple) else (drawn, None)
         return [
-            FillBox(frame.shape, drawn, self._values, lambda: self._size_chances(height, width))
+            FillBox(
+                frame.shape,
+                boxes,
+                self._values,
+                lambda: self._size_chances(*frame.shape[1:]),
+                seeds,
+            )
         ]

@@ -1,20 +1,25 @@
 """What the stages that move pixels share: their matrices and their sizes."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._arguments import is_integer, option, plain
+from .._arguments import is_integer, numbers, option, plain
 from .._errors import InvalidArgumentError, TooLargeError
-from .._kernels.taps import PADDING_MODES, Sampling
+from .._kernels.taps import INTERPOLATIONS, PADDING_MODES, Sampling
 from .._operations.base import Frame, Program
 from .._operations.resampling import Warp
 from .._pixels import Shape
 from .base import LawStage
+from .colour import check_channels
 
 MAX_PIXELS = 2**28
+# Normalised images may want a fill outside 0 to 1, but a larger one was meant as a byte.
+_LARGEST_FILL = 10
 Entry = Tensor | float
+Fill = float | Sequence[float]
 
 
 class Inverse(NamedTuple):
@@ -39,25 +44,43 @@ class Inverse(NamedTuple):
 class Warping(LawStage):
     """An affine map of the plane, in one resampling. A subclass gives `_inverse`."""
 
-    _keeps_range = True
-    _reach = "any"
     interpolation = "nearest"
     padding_mode = "zeros"
+    fill: Fill = 0
 
     def _configure(self) -> None:
-        option(self._named("interpolation"), self.interpolation, ("bilinear", "nearest"))
+        option(self._named("interpolation"), self.interpolation, INTERPOLATIONS)
         option(self._named("padding_mode"), self.padding_mode, PADDING_MODES)
+        self._fill = read_fill(self._named("fill"), self.fill)
+        if self._fill and self.padding_mode != "zeros":
+            raise InvalidArgumentError(
+                f"{self._named('fill')} came with the padding {self.padding_mode!r}. Pass only one."
+            )
+        self._keeps_range = self.interpolation != "bicubic" and all(0 <= v <= 1 for v in self._fill)
+
+    def _shape(self, shape: Shape) -> Shape:
+        check_channels(self._named("fill"), len(self._fill) or 1, super()._shape(shape))
+        return shape
 
     def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
         raise NotImplementedError
 
+    def _reach(self, shape: Shape) -> str:
+        return "any"
+
     def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
-        _, height, width = self._shape(frame.shape)
-        sampling = Sampling((height, width), self.interpolation == "nearest", self.padding_mode)
-        matrices = pixel_matrices(
-            self._inverse(drawn, frame.shape), frame.shape, sampling.size, drawn[0]
-        )
-        return [Warp(frame.shape, matrices, sampling, self._reach)]
+        shape, (_, height, width) = frame.shape, self._shape(frame.shape)
+        sampling = Sampling((height, width), self.interpolation, self.padding_mode, self._fill)
+        matrices = pixel_matrices(self._inverse(drawn, shape), shape, sampling.size, drawn[0])
+        return [Warp(shape, matrices, sampling, self._reach(shape))]
+
+
+def read_fill(name: str, fill: Any) -> tuple[float, ...]:
+    """Empty for black."""
+    values = numbers(name, 0 if fill is None else fill)
+    if max(map(abs, values)) > _LARGEST_FILL:
+        raise InvalidArgumentError(f"{name} is {fill!r}. Pass intensities from 0 to 1, not bytes.")
+    return values if any(values) else ()
 
 
 def pixel_matrices(inverse: Inverse, shape: Shape, size: tuple[int, int], like: Tensor) -> Tensor:
@@ -69,12 +92,19 @@ def pixel_matrices(inverse: Inverse, shape: Shape, size: tuple[int, int], like: 
     if height == 1:
         yx, yy, dy = 0.0, 1.0, 0.0
     x, y = dx + (size[1] - 1) / 2, dy + (size[0] - 1) / 2
-    x0, y0 = (width - 1) / 2 - (xx * x + xy * y), (height - 1) / 2 - (yx * x + yy * y)
+    x0, y0 = _less((width - 1) / 2, (xx, x), (xy, y)), _less((height - 1) / 2, (yx, x), (yy, y))
     entries = [
         entry if isinstance(entry, Tensor) else torch.full_like(like, entry)
         for entry in (xx, xy, x0, yx, yy, y0)
     ]
-    return torch.stack(entries, 1).unflatten(1, (2, 3))
+    return torch.stack(entries, 1).view(-1, 2, 3)
+
+
+def _less(start: float, first: tuple[Entry, Entry], second: tuple[Entry, Entry]) -> Entry:
+    """`start` less two products. An operation on a small tensor costs more than its arithmetic,
+    so those with a plain zero are left out."""
+    products = [a * b for a, b in (first, second) if isinstance(a, Tensor) or a]
+    return start - (products[0] + products[1] if products[1:] else products[0])
 
 
 def read_size(name: str, size: Any) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from .._arguments import integer
 from .._labels import IGNORE_INDEX, NumClasses, map_tensors
 from .._operations.base import Frame, Program
 from .._operations.mixing import DenseLabels, Mix, MixDraw, MixLaw
-from .._pixels import Shape, check_images, hand_back, working_dtype
+from .._pixels import Shape, check_images, hand_back, marked, unmarked, working_dtype
 from .._randomness import Generator, Source
 from .._running.batch import Batch
 from .._running.planes import read_planes
@@ -100,6 +100,7 @@ def cutmix(
 def _mix(
     law: MixLaw, images: Tensor, labels: Any, generator: Generator, aligned: Any, masks: Any
 ) -> MixOutput:
+    given, images = images, unmarked(images)
     check_images(images)
     count, shape = images.shape[0], tuple(images.shape[1:])
     batch = Batch(images, labels, read_planes(aligned, masks, count), None)
@@ -108,7 +109,7 @@ def _mix(
     batch = run([Mix(shape, law, *drawn)], batch, images.dtype)
     values = [target.value() for target in batch.targets]
     return MixOutput(
-        hand_back(batch.images, images, images.dtype, may_alias=True),
+        marked(hand_back(batch.images, images, images.dtype, may_alias=True), given),
         batch.labels,
         drawn.lambdas.to(working_dtype(images.dtype)),
         drawn.partners,

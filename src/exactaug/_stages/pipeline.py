@@ -7,13 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from .._errors import InvalidArgumentError, warn
-from .._pixels import to_working
+from .._operations.base import Frame
+from .._pixels import check_finite, to_working, working_dtype
 from .._randomness import Source
 from .._running.batch import Batch
+from .._running.run import resuming
+from .adjusting import Clamp
 from .base import Stage
 from .colour import Normalize
 from .containers import Compose
 from .custom import Custom, as_stage
+from .differing_sizes import sizing_stages
 from .mixing import Mixing
 from .parse import parse
 
@@ -38,8 +42,33 @@ def snapshot(aug: Any) -> Stage:
 
 def at_rest(stage: Stage, images: Tensor) -> Tensor:
     """The pipeline in eval mode, as floats and not rounded."""
-    source, batch = Source(len(images), images.device), Batch(images, seed=0)
-    return to_working(Compose([stage])._sample(batch, source, None, training=False).images)
+    begin, source = resuming(Batch(images, seed=0)), Source(len(images), images.device)
+    return to_working(Compose([stage])._sample(begin, Frame.of(images, False), source, None).images)
+
+
+def batches_of_one_size(stage: Stage, given: Any) -> list[tuple[Stage, Tensor]]:
+    """Pipelines and batches whose outputs, one after another, have the law of this call."""
+    if given.sides is None:
+        check_finite("images", batch := given.stacked())
+        return [(stage, batch)]
+    images, stages = [picture.read()[None] for picture in given.pictures], stage._in_turn()
+    for position, image in enumerate(images):
+        check_finite("images", image, position)
+    if not stage._mix_laws() and all(1 not in sides for sides in given.sides):
+        sizing_stages(stages, [picture.shape for picture in given.pictures], Frame.of(given.like))
+        return [(stage, image) for image in images]
+    # Partners need one batch, so the head becomes a function of each image's place in the list.
+    taken = next((at for at, each in enumerate(stages) if each._mix_laws()), len(stages))
+    head = Compose(stages[:taken], working_dtype(given.like.dtype))
+    # A picture with a side of 1 would be taken for a signal if it were a tensor.
+    pairs = zip(given.pictures, images, strict=True)
+    items = [picture.item if 1 in picture.shape[1:] else image[0] for picture, image in pairs]
+
+    def at_places(places: Tensor) -> Tensor:
+        return head([items[place] for place in places.flatten().long().tolist()])
+
+    places = torch.arange(len(images), dtype=head.dtype, device=given.like.device)
+    return [(Compose([at_places, *stages[taken:]]), places.view(-1, 1, 1, 1))]
 
 
 def without_mixing(stage: Stage) -> Stage:
@@ -62,7 +91,11 @@ def normalises(stage: Stage) -> bool:
 def warn_of_saturation(stage: Stage, dtype: torch.dtype) -> None:
     if stage._dtype(dtype) != torch.uint8:
         return
-    if risky := [part for part in stage._parts() if not part._keeps_range]:
+    risky: list[Stage] = []
+    for member in stage._in_turn():
+        risky = [] if isinstance(member, Clamp) else risky
+        risky += [part for part in member._parts() if not part._keeps_range]
+    if risky:
         warn(
             f"{risky[0]!r} can leave the range 0 to 1, where uint8 output saturates; the moments "
             "are those before that. To sample the same law, pass float images or "

@@ -2,30 +2,37 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._arguments import is_integer, probability
 from .._errors import InvalidArgumentError, InvalidImageSizeError
-from .._laws import Integers, Law, coin
+from .._kernels.reference.draws import placed
+from .._laws import Integers, Law, coin, fixed
 from .._operations.base import Frame, Program
 from .._operations.random import Link
 from .._pixels import Shape
-from .geometry import Inverse, Warping, output_size, read_size
+from .._randomness import Source
+from .differing_sizes import Framing
+from .geometry import Fill, Inverse, Warping, output_size, read_size
 
 MAX_PADDING = 2**20
 
 
 class Flip(Warping):
-    _reach = "flip"
     p: float
 
     def __init__(self, p: float = 0.5) -> None:
         super().__init__(p=p)
 
     def _configure(self) -> None:
+        super()._configure()
         self._parameter_laws = (coin(probability(self._named("p"), self.p)),)
+
+    def _reach(self, shape: Shape) -> str:
+        return "flip"
 
 
 class HorizontalFlip(Flip):
@@ -57,11 +64,13 @@ class Rotate90(Warping):
     torch.Size([8, 3, 32, 32])
     """
 
-    _reach = "turn"
     _parameter_laws = (Integers(0, 3),)
 
     def __init__(self) -> None:
         super().__init__()
+
+    def _reach(self, shape: Shape) -> str:
+        return "turn"
 
     def _shape(self, shape: Shape) -> Shape:
         _, height, width = super()._shape(shape)
@@ -77,7 +86,58 @@ class Rotate90(Warping):
         return Inverse(cos, -sin, sin, cos)
 
 
-class Crop(Warping):
+class Cropping(Warping):
+    """Its laws give the window's left and top edge, in the image's own coordinates."""
+
+    size: int | Sequence[int]
+
+    def _configure(self) -> None:
+        super()._configure()
+        self._size = read_size(self._named("size"), self.size)
+
+    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+        _, height, width = self._shape(shape)
+        return Inverse(
+            dx=(shape[2] - width) / 2 - values[0], dy=(shape[1] - height) / 2 - values[1]
+        )
+
+    def _framing(self, source: Source, sides: Tensor, frame: Frame) -> Framing | None:
+        sizes = source.repeated(self._size)
+        if getattr(self, "padding", 0) or (sizes > sides).any():
+            return None
+        if self._is_random and self._is_training(frame):
+            return Framing(placed(sizes, sides, source.cube(2)), sizes)
+        start = ((sides - sizes) / 2).round()
+        return Framing(torch.stack([start, start + sizes], 2), sizes)
+
+
+class CenterCrop(Cropping):
+    """Cut the central window of `size`, with `fill` around a smaller image. Also in eval mode.
+
+    >>> ea.CenterCrop(1)(torch.arange(9.0).view(1, 3, 3))
+    tensor([[[4.]]])
+    """
+
+    _is_random = False
+
+    def __init__(self, size: int | Sequence[int], *, fill: Fill = 0) -> None:
+        super().__init__(size=size, fill=fill)
+
+    def _shape(self, shape: Shape) -> Shape:
+        return (super()._shape(shape)[0], *output_size(self._named("size"), self.size, shape))
+
+    def _spare(self, shape: Shape) -> tuple[int, int]:
+        _, height, width = self._shape(shape)
+        return shape[2] - width, shape[1] - height
+
+    def _laws(self, shape: Shape) -> tuple[Law, ...]:
+        return tuple([fixed(round(n / 2) if n > 0 else -(-n // 2)) for n in self._spare(shape)])
+
+    def _reach(self, shape: Shape) -> str:
+        return "window" if min(self._spare(shape)) >= 0 else "whole"
+
+
+class Crop(Cropping):
     """Pad, then cut a window of `size` at a uniform position; in eval mode, at the centre.
 
     `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom).
@@ -86,7 +146,6 @@ class Crop(Warping):
     torch.Size([8, 3, 24, 24])
     """
 
-    size: int | Sequence[int]
     padding: int | Sequence[int]
 
     def __init__(
@@ -95,12 +154,12 @@ class Crop(Warping):
         padding: int | Sequence[int] = 0,
         *,
         padding_mode: str = "zeros",
+        fill: Fill = 0,
     ) -> None:
-        super().__init__(size=size, padding=padding, padding_mode=padding_mode)
+        super().__init__(size=size, padding=padding, padding_mode=padding_mode, fill=fill)
 
     def _configure(self) -> None:
         super()._configure()
-        read_size(self._named("size"), self.size)
         margins = self.padding if isinstance(self.padding, tuple) else (self.padding,)
         if len(margins) not in (1, 2, 4) or not all(
             is_integer(margin) and 0 <= margin <= MAX_PADDING for margin in margins
@@ -110,7 +169,9 @@ class Crop(Warping):
                 f"{MAX_PADDING:,}."
             )
         self._all_margins = margins * (4 // len(margins))
-        self._reach = "whole" if any(margins) else "window"
+
+    def _reach(self, shape: Shape) -> str:
+        return "whole" if any(self._all_margins) else "window"
 
     def _margins(self, shape: Shape) -> tuple[int, int, int, int]:
         left, top, right, bottom = self._all_margins
@@ -130,22 +191,16 @@ class Crop(Warping):
         return (channels, *size)
 
     def _laws(self, shape: Shape) -> tuple[Law, ...]:
-        """The window's left and top edge, in the image's own coordinates."""
         _, height, width = self._shape(shape)
         left, top, right, bottom = self._margins(shape)
         return Integers(-left, shape[2] + right - width), Integers(-top, shape[1] + bottom - height)
 
-    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
-        _, height, width = self._shape(shape)
-        return Inverse(
-            dx=(shape[2] - width) / 2 - values[0], dy=(shape[1] - height) / 2 - values[1]
-        )
-
     def _independent_parts(self, frame: Frame) -> list[Link]:
         _, height, width = self._shape(frame.shape)
-        (left, top, right, bottom), mode = self._margins(frame.shape), self.padding_mode
-        across = Crop((frame.shape[1], width), (left, 0, right, 0), padding_mode=mode)
-        down = Crop((height, width), (0, top, 0, bottom), padding_mode=mode)
+        left, top, right, bottom = self._margins(frame.shape)
+        options: Any = {"padding_mode": self.padding_mode, "fill": self.fill}
+        across = Crop((frame.shape[1], width), (left, 0, right, 0), **options)
+        down = Crop((height, width), (0, top, 0, bottom), **options)
         return across._links(frame) + down._links(across._frame(frame))
 
     def _operations_at_rest(self, frame: Frame) -> Program:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .. import _kernels
 from .._arguments import interval
 from .._errors import InvalidArgumentError
 from .._randomness import Source
@@ -31,12 +32,13 @@ class RectangleLaw(NamedTuple):
             raise InvalidArgumentError(f"{stage}'s ratio is {ratio}. Pass ratios above 0.")
         return RectangleLaw(scale, ratio)
 
-    def tries(self, source: Source, pixels: int) -> tuple[Tensor, Tensor]:
-        """Areas and ratios, (B, TRIES) each."""
-        unit = source.uniform(TRIES, 2)
-        (smallest, largest), (low, high) = self.scale, self.ratio
-        area = (unit[..., 0] * (largest - smallest) + smallest) * pixels
-        return area, torch.exp(unit[..., 1] * math.log(high / low)) * low
+    def boxes(self, source: Source, sides: Tensor, chance: float | None = None) -> Tensor:
+        """A crop's boxes in images of `sides` (B, 2), or an erasure's, which has a `chance`."""
+        tries = source.uniform(TRIES, 2)
+        happens = None if chance is None else source.uniform(1, 1) < chance
+        law = (*self.scale, *self.ratio)
+        boxes = _kernels.tried_boxes(tries, source.cube(2), sides, law, is_crop=chance is None)
+        return boxes if happens is None else boxes * happens
 
 
 @lru_cache(maxsize=8)
@@ -85,8 +87,8 @@ def _rounded_sizes(law: RectangleLaw, pixels: int, height: int, width: int) -> T
     return torch.nn.functional.pad(at_most, (1, 0, 1, 0)).diff(dim=0).diff(dim=1).clamp(min=0)
 
 
-def sizes_at(chances: Tensor, unit: Tensor) -> tuple[list[Tensor], Tensor]:
-    """Sides from the table `chances` at two coordinates, and whether there are any (else zeros).
+def sizes_at(chances: Tensor, unit: Tensor) -> tuple[Tensor, Tensor]:
+    """Sizes (B, 2) from the table `chances` at two coordinates, and whether there are any (or 0).
 
     The law is that of the tries, but as a monotone map of a square, which Sobol points integrate
     far better than twenty coordinates with a rejection.
@@ -96,19 +98,4 @@ def sizes_at(chances: Tensor, unit: Tensor) -> tuple[list[Tensor], Tensor]:
     found = unit[:, 0] < rows[-1]
     first = (unit[:, :1] >= rows).sum(1) * found
     second = (unit[:, 1:] * within_rows[first, -1:] >= within_rows[first]).sum(1) * found
-    return [first.to(unit.dtype), second.to(unit.dtype)], found
-
-
-def first_accepted(sides: list[Tensor], accepted: Tensor) -> list[Tensor]:
-    """Each sample's sides at its first accepted try, or zeros if it has none."""
-    first = accepted & (accepted.cumsum(1) == 1)
-    return [(side * first).sum(1) for side in sides]
-
-
-def place(sides: list[Tensor], lengths: tuple[int, int], unit: Tensor) -> Tensor:
-    """Boxes (B, 2, 2), start and stop on each axis, at a uniform position inside the image."""
-    ends = []
-    for axis in range(2):
-        start = (unit[:, axis] * (lengths[axis] - sides[axis] + 1)).floor()
-        ends += [start, start + sides[axis]]
-    return torch.stack(ends, 1).long().unflatten(1, (2, 2))
+    return torch.stack([first, second], 1).to(unit.dtype), found

@@ -54,8 +54,8 @@ class WarpStage(MatrixStage, Warping):
     """Subclass this for an affine warp. It is fused, moves masks and has moments.
 
     Hand the constructor's arguments to `super().__init__` by name; they become attributes, which
-    may include `interpolation` and `padding_mode`. `matrix` has two rows. It takes the content at
-    (x, y, 1), in pixels right of and below the centre, to where it goes.
+    may include `interpolation`, `padding_mode` and `fill`. `matrix` has two rows. It takes the
+    content at (x, y, 1), in pixels right of and below the centre, to where it goes.
 
     >>> class Slide(ea.WarpStage):
     ...     def __init__(self, pixels):

@@ -10,7 +10,7 @@ from .._operations.base import Frame
 from .._operations.random import Link
 from .._pixels import Shape
 from .._quadrature import Nodes, piecewise
-from .geometry import Inverse, Warping
+from .geometry import Fill, Inverse, Warping
 
 
 class Translate(Warping):
@@ -32,8 +32,11 @@ class Translate(Warping):
         *,
         interpolation: str = "bilinear",
         padding_mode: str = "zeros",
+        fill: Fill = 0,
     ) -> None:
-        super().__init__(dx=dx, dy=dy, interpolation=interpolation, padding_mode=padding_mode)
+        super().__init__(
+            dx=dx, dy=dy, interpolation=interpolation, padding_mode=padding_mode, fill=fill
+        )
 
     def _configure(self) -> None:
         super()._configure()
@@ -47,7 +50,9 @@ class Translate(Warping):
     def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
         return Inverse(dx=values[0], dy=values[1])
 
-    def _exact_nodes(self, law: Law, position: int, shape: Shape) -> Nodes:
+    def _exact_nodes(self, law: Law, position: int, shape: Shape) -> Nodes | None:
+        if self.interpolation == "bicubic":
+            return super()._exact_nodes(law, position, shape)
         length = shape[2 - position]
         periods = {"wrap": length, "reflection": 2 * length, "mirror": 2 * length - 2}
         nearest = self.interpolation == "nearest"
@@ -55,7 +60,7 @@ class Translate(Warping):
 
     def _independent_parts(self, frame: Frame) -> list[Link]:
         across, down = self._laws(frame.shape)
-        options = {"interpolation": self.interpolation, "padding_mode": self.padding_mode}
+        options = {name: getattr(self, name) for name in ("interpolation", "padding_mode", "fill")}
         parts = Translate(across, 0, **options), Translate(0, down, **options)
         return parts[0]._links(frame) + parts[1]._links(frame)
 
@@ -71,9 +76,16 @@ class Rotate(Warping):
     degrees: Parameter
 
     def __init__(
-        self, degrees: Parameter, *, interpolation: str = "bilinear", padding_mode: str = "zeros"
+        self,
+        degrees: Parameter,
+        *,
+        interpolation: str = "bilinear",
+        padding_mode: str = "zeros",
+        fill: Fill = 0,
     ) -> None:
-        super().__init__(degrees=degrees, interpolation=interpolation, padding_mode=padding_mode)
+        super().__init__(
+            degrees=degrees, interpolation=interpolation, padding_mode=padding_mode, fill=fill
+        )
 
     def _configure(self) -> None:
         super()._configure()
@@ -104,9 +116,14 @@ class Zoom(Warping):
         *,
         interpolation: str = "bilinear",
         padding_mode: str = "zeros",
+        fill: Fill = 0,
     ) -> None:
         super().__init__(
-            scale=scale, scale_y=scale_y, interpolation=interpolation, padding_mode=padding_mode
+            scale=scale,
+            scale_y=scale_y,
+            interpolation=interpolation,
+            padding_mode=padding_mode,
+            fill=fill,
         )
 
     def _configure(self) -> None:
@@ -140,8 +157,11 @@ class Shear(Warping):
         *,
         interpolation: str = "bilinear",
         padding_mode: str = "zeros",
+        fill: Fill = 0,
     ) -> None:
-        super().__init__(x=x, y=y, interpolation=interpolation, padding_mode=padding_mode)
+        super().__init__(
+            x=x, y=y, interpolation=interpolation, padding_mode=padding_mode, fill=fill
+        )
 
     def _configure(self) -> None:
         super()._configure()
@@ -185,6 +205,7 @@ class Affine(Warping):
         shear_slope: Parameter = 0,
         interpolation: str = "bilinear",
         padding_mode: str = "zeros",
+        fill: Fill = 0,
     ) -> None:
         super().__init__(
             degrees=degrees,
@@ -194,6 +215,7 @@ class Affine(Warping):
             shear_slope=shear_slope,
             interpolation=interpolation,
             padding_mode=padding_mode,
+            fill=fill,
         )
 
     def _configure(self) -> None:

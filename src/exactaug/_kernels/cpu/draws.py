@@ -1,4 +1,4 @@
-"""The weights, boxes and labels of mixing on the CPU, each in one call instead of dozens."""
+"""Weights, boxes and labels on the CPU, each in one call instead of dozens."""
 
 import math
 
@@ -8,18 +8,14 @@ from torch import Tensor
 
 from ..._labels import Pairing, checked_indices
 from ..._pixels import Shape
-from .host import array, kernel, memory
+from .host import array, kernel, memory, table
 
 
 def mix_weights(unit: Tensor, alpha: float, p: float, sides: Shape) -> tuple[Tensor, Tensor]:
-    count = unit.shape[0]
-    lambdas = torch.empty(count, dtype=torch.float64, device="cpu")
-    boxes = torch.empty(count, len(sides), 2, dtype=torch.int64, device="cpu")
-    targets = memory(lambdas, count), memory(boxes, count, len(sides), 2)
-    _mix_weights(
-        *targets, array(unit, torch.float64), float(alpha), float(p), np.array(sides, np.int64)
-    )
-    return lambdas, boxes
+    lambdas, boxes = np.empty(len(unit)), np.empty((len(unit), len(sides), 2), np.int64)
+    options = float(alpha), float(p), np.array(sides, np.int64)
+    _mix_weights(lambdas, boxes, table(unit, np.float64), *options)
+    return torch.from_numpy(lambdas), torch.from_numpy(boxes)
 
 
 def mixed_one_hot(
@@ -27,10 +23,55 @@ def mixed_one_hot(
 ) -> Tensor:
     make = torch.empty if smoothing else torch.zeros  # torch clears on all threads
     dense = make(indices.shape[0], classes, dtype=torch.float32, device="cpu")
-    tables = array(indices, torch.int64), array(mix[0], torch.int64), array(mix[1], torch.float64)
+    tables = array(indices, torch.int64), table(mix[0], np.int64), table(mix[1], np.float64)
     if not _mixed_one_hot(memory(dense, *dense.shape), *tables, float(smoothing), ignored):
         checked_indices(name, indices, classes, ignored)  # names the index that is out of range
     return dense
+
+
+def tried_boxes(
+    tries: Tensor, places: Tensor, sides: Tensor, law: tuple[float, ...], is_crop: bool
+) -> Tensor:
+    tables = [table(each, np.float64) for each in (tries, places, sides)]
+    return torch.from_numpy(_tried_boxes(*tables, *map(float, law), is_crop))
+
+
+@kernel
+def _tried_boxes(
+    tries: np.ndarray,
+    places: np.ndarray,
+    sides: np.ndarray,
+    smallest: float,
+    largest: float,
+    low: float,
+    high: float,
+    is_crop: bool,
+) -> np.ndarray:
+    boxes = np.empty((len(tries), 2, 2), np.int64)
+    for sample in range(len(tries)):
+        height, width = sides[sample, 0], sides[sample, 1]
+        tall = wide = top = left = 0.0
+        for turn in range(tries.shape[1]):
+            area = (tries[sample, turn, 0] * (largest - smallest) + smallest) * (height * width)
+            ratio = math.exp(tries[sample, turn, 1] * math.log(high / low)) * low
+            less, more = np.rint(math.sqrt(area / ratio)), np.rint(math.sqrt(area * ratio))
+            tall, wide = (less, more) if is_crop else (more, less)
+            if (
+                0 < tall <= height and 0 < wide <= width
+                if is_crop
+                else tall < height and wide < width
+            ):
+                top = np.floor(places[sample, 0] * (height - tall + 1))
+                left = np.floor(places[sample, 1] * (width - wide + 1))
+                break
+        else:
+            ratio = min(max(width / height, low), high)
+            tall = max(min(np.rint(width / ratio), height), 1.0) * is_crop
+            wide = max(min(np.rint(height * ratio), width), 1.0) * is_crop
+            top, left = (height - tall) // 2, (width - wide) // 2
+        boxes[sample, 0, 0], boxes[sample, 0, 1] = top, top + tall
+        boxes[sample, 1, 0], boxes[sample, 1, 1] = left, left + wide
+    return boxes
 
 
 @kernel

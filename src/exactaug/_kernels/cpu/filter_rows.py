@@ -1,11 +1,41 @@
 """Separable filters inside the fused CPU kernel, a row at a time."""
 
+import math
+
 import numpy as np
 
+from ..taps import NUDGE, RESIZE_CUBIC
 from .host import inner
 from .values import load
 from .vectors import LANES, add_scaled, read, scaled, write
-from .warp_rows import interleave, read_span
+from .warp_rows import cubic, interleave, read_span
+
+
+@inner
+def tap_count(window: np.ndarray, reach: int) -> int:
+    return max(1, math.ceil(2 * reach * max(abs(window[1]), 1.0)))
+
+
+@inner
+def window_taps(
+    sources: np.ndarray, weights: np.ndarray, window: np.ndarray, length: int, reach: int
+) -> None:
+    """Whatever the window says, no source lies outside `length`."""
+    origin, step, width = window[0], window[1], max(abs(window[1]), 1.0)
+    last = min(int(window[3]), length) - 1
+    for output in range(len(sources)):
+        centre, total = (output + 0.5) * step + origin - 0.5, 0.0
+        first = (
+            math.floor(centre - reach * width) + 1 if reach else math.floor(centre + 0.5 + NUDGE)
+        )
+        for tap in range(sources.shape[1]):
+            source = max(min(max(first + tap, int(window[2])), last), 0)
+            distance = min(abs(first + tap - centre) / width, reach)
+            weight = cubic(distance, RESIZE_CUBIC) if reach == 2 else 1 - distance
+            weight = weight if source == first + tap or not reach else 0.0
+            sources[output, tap], weights[output, tap], total = source, weight, total + weight
+        for tap in range(sources.shape[1]):
+            weights[output, tap] *= 1 / total
 
 
 @inner

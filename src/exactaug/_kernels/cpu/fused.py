@@ -1,93 +1,145 @@
 """The fused recipe on the CPU.
 
-A thread renders a sample at a time (warp or filter, colour, erase) into a frame that stays in its
-cache, and writes the mix of two frames to the output. Along a cycle of the permutation the partner
-is the next sample, so each is rendered once. Every inner loop runs along a row with unsigned
-indices, which is the form that the compiler vectorises.
+A thread renders a sample at a time (resample, adjust, colour, erase) into a frame that stays
+in its cache, and writes the mix of two frames to the output. Along a cycle of the permutation the
+partner is the next sample, so each is rendered once. Every inner loop runs along a row with
+unsigned indices, which is the form that the compiler vectorises.
 """
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..._pixels import memory_format, working_dtype
-from ..outputs import empty
+from ..._pixels import memory_format
+from ..outputs import empty, empty_batch
+from ..pool import on_threads
 from ..recipe import Recipe
-from ..taps import PADDING_MODES
-from .filter_rows import filtered_row, survey
-from .host import array, inner, kernel, memory
+from ..taps import INTERPOLATIONS, PADDING_MODES
+from .adjust import adjust
+from .filter_rows import filtered_row, survey, tap_count, window_taps
+from .host import inner, kernel, memory, table
 from .mixing import cycle_order
+from .noise import seeded_normal
 from .threads import in_parallel
 from .values import stored_as
 from .vectors import LANES
-from .warp_rows import BORDER_WIDTH, bilinear_row, nearest_row, pad
+from .warp_rows import BORDER_WIDTH, fill_border, nearest_row, pad, padded_row
 
-_IDENTITY = np.array([[1.0, 0, 0], [0, 1, 0]])
+_IDENTITY = ((1.0, 0, 0), (0, 1, 0))
 
 
 def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
-    layout = memory_format(images)
-    images = images.contiguous(memory_format=layout)
-    (count, channels, height, width), sampling = images.shape, recipe.sampling
+    layout, (count, channels), sampling = memory_format(images), images.shape[:2], recipe.sampling
     result = empty((count, channels, *sampling.size), dtype, layout)
-    real = np.float64 if working_dtype(images.dtype) == torch.float64 else np.float32
-
-    def table(values: Tensor | None, default: object, kind: type, *shape: int) -> np.ndarray:
-        rows: np.ndarray = np.empty((count, *shape), kind)
-        rows[...] = default if values is None else values.numpy()
-        return rows
-
-    # The frames are in the output's units, so the scales of bytes cost nothing.
-    white = 255 if dtype == torch.uint8 else 1
-    gain = white / (255 if images.dtype == torch.uint8 else 1)
-    colours = recipe.colours
-    if colours is not None and colours.ndim == 2:
-        colours = colours[..., None]
-    partners = np.arange(count) if recipe.partners is None else array(recipe.partners, torch.int64)
-    taps = recipe.taps and tuple(
-        part
-        for axis in recipe.taps
-        for part in (
-            array(axis.source, torch.int64),
-            array(axis.weight, working_dtype(images.dtype)),
-        )
-    )
+    is_light = sampling.nearest and not (recipe.taps or recipe.adjustments)
     in_parallel(
         _fuse,
         count,
-        result.numel() * (2 if sampling.nearest and not taps else 4),
+        result.numel() * (2 if is_light else 4),
         memory(result, count, result.numel() // count),
-        memory(images, count, channels * height * width),
-        (channels, height, width, *sampling.size),
-        (layout != torch.contiguous_format, sampling.nearest),
-        PADDING_MODES.index(sampling.padding),
-        table(recipe.matrices, _IDENTITY, np.float64, 2, 3),
-        taps,
-        table(colours, 1, real, channels, 1 if colours is None else colours.shape[2]) * real(gain),
-        table(recipe.offsets, 0, real, channels) * real(white),
-        table(recipe.erased, 0, np.int64, 2, 2),
-        table(recipe.fills, 0, real, channels) * real(white),
-        partners,
-        cycle_order(partners),
-        table(recipe.lambdas, 1, real),
-        table(recipe.pasted, 0, np.int64, 2, 2),
+        layout != torch.contiguous_format,
+        *_source(images, 0),
+        *_tables(recipe, images, dtype),
     )
     return result
+
+
+def fused_each(
+    read: Callable[[int], Tensor], like: Tensor, recipe: Recipe, dtype: torch.dtype
+) -> Tensor:
+    count, tables = len(like), _tables(recipe, like, dtype)
+    result = empty_batch((*like.shape[:2], *recipe.sampling.size), dtype)
+    target = memory(result, count, result.numel() // count)
+
+    def render(index: int) -> None:
+        _fuse(target, False, *_source(read(index)[None], index), *tables, index, index + 1)
+
+    on_threads(render, range(count))
+    return result
+
+
+def _source(images: Tensor, first: int) -> tuple[Any, ...]:
+    layout, (count, channels, height, width) = memory_format(images), images.shape
+    rows = memory(images.contiguous(memory_format=layout), count, channels * height * width)
+    return rows, layout != torch.contiguous_format, (first, channels, height, width)
+
+
+def _tables(recipe: Recipe, like: Tensor, dtype: torch.dtype) -> tuple[Any, ...]:
+    """The frames are painted in the output's units, so the scales of bytes cost nothing."""
+    (count, channels), sampling, changes = like.shape[:2], recipe.sampling, recipe.adjustments
+    real = np.float64 if like.dtype == torch.float64 else np.float32
+    white_in, white = (255 if each == torch.uint8 else 1 for each in (like.dtype, dtype))
+
+    def rows(values: Tensor | None, kind: type, default: Any, *shape: int) -> np.ndarray:
+        return _filled(default, kind, count, *shape) if values is None else table(values, kind)
+
+    def scaled(values: Tensor | None, default: int, scale: float) -> np.ndarray:
+        if values is None:
+            return _filled(default * scale, real, count, channels)
+        return np.multiply(values.numpy(), scale, dtype=real, order="C")
+
+    def fill(values: tuple[float, ...]) -> np.ndarray:
+        return _filled(tuple(value * white_in for value in values or (0,)), real, channels)
+
+    taps = recipe.taps and tuple(
+        part for at, weight in recipe.taps for part in (table(at, np.int64), table(weight, real))
+    )
+    columns = changes and (
+        table(changes.codes, np.int64),
+        table(changes.amounts, np.float64),
+        rows(changes.matrices, np.float64, 0, len(changes.kinds), 2, 3),
+    )
+    partners = np.arange(count) if recipe.partners is None else table(recipe.partners, np.int64)
+    return (
+        (*sampling.size, PADDING_MODES.index(sampling.padding)),
+        INTERPOLATIONS.index(sampling.interpolation),
+        None if recipe.windows is None else table(recipe.windows, np.float64),
+        taps,
+        None if recipe.windows is not None else rows(recipe.matrices, np.float64, _IDENTITY, 2, 3),
+        fill(sampling.fill),
+        columns,
+        changes and (np.float32(white_in), changes.of_bytes, fill(changes.fill)),
+        scaled(recipe.colours, 1, white / white_in).reshape(count, channels, -1),
+        scaled(recipe.offsets, 0, white),
+        rows(recipe.erased, np.int64, 0, 2, 2),
+        scaled(recipe.fills, 0, white) if recipe.seeds is None else scaled(None, 1, white),
+        rows(recipe.seeds, np.int64, -1),
+        partners,
+        partners if recipe.partners is None else cycle_order(partners)[0],
+        rows(recipe.lambdas, real, 1),
+        rows(recipe.pasted, np.int64, 0, 2, 2),
+    )
+
+
+@lru_cache(maxsize=64)
+def _filled(value: Any, kind: type, *shape: int) -> np.ndarray:
+    return np.full(shape, value, kind)
 
 
 @kernel
 def _fuse(
     target: np.ndarray,
+    target_interleaved: bool,
     source: np.ndarray,
-    sizes: tuple[int, int, int, int, int],
-    flags: tuple[bool, bool],
-    padding: int,
-    matrices: np.ndarray,
+    interleaved: bool,
+    source_sizes: tuple[int, int, int, int],
+    sampling: tuple[int, int, int],
+    reach: int,
+    windows: np.ndarray | None,
     taps: tuple[np.ndarray, ...] | None,
+    matrices: np.ndarray | None,
+    fill: np.ndarray,
+    columns: tuple[np.ndarray, ...] | None,
+    settings: Any,
     colours: np.ndarray,
     offsets: np.ndarray,
     erased: np.ndarray,
     fills: np.ndarray,
+    seeds: np.ndarray,
     partners: np.ndarray,
     order: np.ndarray,
     weights: np.ndarray,
@@ -95,17 +147,26 @@ def _fuse(
     start: int,
     stop: int,
 ) -> None:
-    channels, height, width, out_height, out_width = sizes
-    interleaved, nearest = flags
-    frames = np.empty((2, out_height, channels, out_width), colours.dtype)
-    border = 2 * BORDER_WIDTH
-    pixels = 0 if nearest else (height + border) * (width + border)
-    padded = np.zeros(pixels * channels + LANES, colours.dtype)
-    spread = np.empty(out_width * channels + LANES, colours.dtype)
-    places, fractions = np.empty(out_width, np.int32), np.empty((2, out_width), colours.dtype)
-    line = np.empty((channels, out_width), colours.dtype)
-    sums = np.zeros((2, width * channels + LANES), colours.dtype)
-    held = np.full(2, -1)
+    """`source` begins with the sample `first`. Numba leaves out the code for what is None."""
+    (first, channels, height, width), (out_height, out_width, padding) = source_sizes, sampling
+    real, border = colours.dtype, 2 * BORDER_WIDTH
+    frames = np.empty((2, out_height, channels, out_width), real)
+    spread, line = (
+        np.empty(out_width * channels + LANES, real),
+        np.empty((channels, out_width), real),
+    )
+    places, fractions = np.empty(out_width, np.int32), np.empty((10, out_width), real)
+    if matrices is not None:
+        pixels = (height + border) * (width + border) if reach else 0
+        warping = (_with_spare_lanes(pixels * channels, colours), places, fractions, spread)
+        if reach:
+            fill_border(warping[0], height, width, fill)
+    if columns is not None:
+        pixels = (out_height + border) * (out_width + border)
+        adjusting = (_with_spare_lanes(pixels * channels, colours), places, fractions, spread)
+        counts = np.empty((4, 256), np.int32)
+    sums = np.zeros((2, width * channels + LANES), real)
+    lines, held = (sums[0], sums[1], spread), np.full(2, -1)
     for position in range(start, stop):
         sample = order[position]
         box, weight = pasted[sample], weights[sample]
@@ -113,44 +174,76 @@ def _fuse(
         partner = partners[sample] if has_box or weight != 1 else sample
         own = 1 if held[1] == sample or (held[0] == partner and held[0] != sample) else 0
         other = own if partner == sample else 1 - own
-        for slot, wanted in ((own, sample), (other, partner)):
-            if held[slot] != wanted:
-                held[slot] = wanted
-                frame, image, matrix = frames[slot], source[wanted], matrices[wanted]
-                paint = (colours[wanted], offsets[wanted], erased[wanted], fills[wanted])
-                if taps is None:
-                    reading, scratch = (height, width, padding), (padded, places, fractions, spread)
-                    _render_warp(frame, image, reading, flags, matrix, paint, scratch)
-                else:
-                    its_taps = (taps[0][wanted], taps[1][wanted], taps[2][wanted], taps[3][wanted])
-                    lines = (sums[0], sums[1], spread)
-                    _render_filter(frame, image, width, interleaved, its_taps, matrix, paint, lines)
+        for slot, at in ((own, sample), (other, partner)):
+            if held[slot] == at:
+                continue
+            held[slot], frame, image = at, frames[slot], source[at - first]
+            paint = (colours[at], offsets[at], erased[at], fills[at], seeds[at], out_height)
+            # Without adjustments each row is painted as soon as it is read.
+            now = columns is None
+            if windows is not None:
+                down = _resizing(windows[at, 0], height, out_height, reach, colours)
+                across = _resizing(windows[at, 1], width, out_width, reach, colours)
+                flags = (interleaved, False, False, now)
+                _render_filter(frame, image, width, flags, (*down, *across), paint, lines)
+            if matrices is not None and taps is not None:
+                flags = (interleaved, matrices[at, 0, 0] < 0, matrices[at, 1, 1] < 0, now)
+                its_taps = (taps[0][at], taps[1][at], taps[2][at], taps[3][at])
+                _render_filter(frame, image, width, flags, its_taps, paint, lines)
+            if matrices is not None and taps is None:
+                reading, matrix = (height, width, padding, reach), matrices[at]
+                _render_warp(
+                    frame, image, reading, (interleaved, now), matrix, fill, paint, warping
+                )
+            if columns is not None:
+                its_columns = (columns[0][at], columns[1][at], columns[2][at])
+                adjust(frame, frame.reshape(frame.size), its_columns, settings, adjusting, counts)
+                for y in range(out_height):
+                    _paint(frame[y], y, paint)
         rows = (0, 0) if other == own else (box[0, 0], box[0, 1]) if has_box else (0, out_height)
-        columns = (box[1, 0], box[1, 1]) if has_box else (0, 0)
-        _emit(target[sample], frames[own], frames[other], line, weight, rows, columns, interleaved)
+        span, mine = (box[1, 0], box[1, 1]) if has_box else (0, 0), frames[own]
+        _emit(target[sample], mine, frames[other], line, weight, rows, span, target_interleaved)
+
+
+@kernel
+def _with_spare_lanes(size: int, like: np.ndarray) -> np.ndarray:
+    values = np.empty(size + LANES, like.dtype)
+    for lane in range(LANES):
+        values[size + lane] = 0
+    return values
+
+
+@kernel
+def _resizing(
+    window: np.ndarray, length: int, outputs: int, reach: int, like: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    shape = (outputs, tap_count(window, reach))
+    sources, weights = np.empty(shape, np.int64), np.empty(shape, like.dtype)
+    window_taps(sources, weights, window, length, reach)
+    return sources, weights
 
 
 @inner
 def _render_warp(
     frame: np.ndarray,
     image: np.ndarray,
-    reading: tuple[int, int, int],
+    reading: tuple[int, int, int, int],
     flags: tuple[bool, bool],
     matrix: np.ndarray,
-    paint: tuple[np.ndarray, ...],
+    fill: np.ndarray,
+    paint: Any,
     scratch: tuple[np.ndarray, ...],
 ) -> None:
-    (height, width, padding), (interleaved, nearest) = reading, flags
-    padded, places, fractions, spread = scratch
-    if not nearest:
-        pad(padded, image, height, width, interleaved, padding)
+    (height, width, padding, reach), (interleaved, paints) = reading, flags
+    if reach:
+        pad(scratch[0], image, height, width, interleaved, padding)
     for y in range(len(frame)):
-        rows = frame[y]
-        if nearest:
-            nearest_row(rows, image, matrix, y, height, width, interleaved, padding)
+        if reach:
+            padded_row(frame[y], matrix, y, reading, scratch)
         else:
-            bilinear_row(rows, padded, matrix, y, height, width, padding, places, fractions, spread)
-        _paint(rows, y, paint)
+            nearest_row(frame[y], image, matrix, y, height, width, interleaved, padding, fill)
+        if paints:
+            _paint(frame[y], y, paint)
 
 
 @inner
@@ -158,29 +251,33 @@ def _render_filter(
     frame: np.ndarray,
     image: np.ndarray,
     width: int,
-    interleaved: bool,
+    flags: tuple[bool, bool, bool, bool],
     taps: tuple[np.ndarray, ...],
-    flips: np.ndarray,
-    paint: tuple[np.ndarray, ...],
+    paint: Any,
     scratch: tuple[np.ndarray, ...],
 ) -> None:
-    down, down_weights, columns, weights = taps
-    spans, flags = survey(columns, weights), (interleaved, flips[0, 0] < 0)
+    (down, down_weights, columns, weights), (interleaved, mirrored, inverted, paints) = taps, flags
+    spans = survey(columns, weights)
     for y in range(len(frame)):
-        row = len(frame) - 1 - y if flips[1, 1] < 0 else y
+        row = len(frame) - 1 - y if inverted else y
         of_row = (down[row], down_weights[row], columns, weights)
-        filtered_row(frame[y], image, width, of_row, spans, flags, scratch)
-        _paint(frame[y], y, paint)
+        filtered_row(frame[y], image, width, of_row, spans, (interleaved, mirrored), scratch)
+        if paints:
+            _paint(frame[y], y, paint)
 
 
 @inner
-def _paint(rows: np.ndarray, y: int, paint: tuple[np.ndarray, ...]) -> None:
-    colours, offsets, erased, fills = paint
+def _paint(rows: np.ndarray, y: int, paint: Any) -> None:
+    """With a seed, `fills` is the scale of the noise."""
+    colours, offsets, erased, fills, seed, height = paint
     _recolour(rows, colours, offsets)
-    if erased[0, 0] <= y < erased[0, 1]:
-        for channel in range(len(rows)):
-            for x in range(erased[1, 0], erased[1, 1]):
-                rows[channel, np.uint64(x)] = fills[channel]
+    for channel in range(len(rows) if erased[0, 0] <= y < erased[0, 1] else 0):
+        box, fill = rows[channel, erased[1, 0] : erased[1, 1]], fills[channel]
+        first = (channel * height + y) * rows.shape[1] + erased[1, 0]
+        for x in range(len(box) if seed < 0 else 0):
+            box[x] = fill
+        for x in range(len(box) if seed >= 0 else 0):
+            box[x] = fill * seeded_normal(seed, first + x)
 
 
 @inner

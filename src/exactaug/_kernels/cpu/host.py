@@ -1,8 +1,10 @@
 """What the Numba kernels need from the host: compilation, its cache, and views of tensors."""
 
 import hashlib
+import logging
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -10,7 +12,10 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from filelock import FileLock
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from torch import Tensor
 
 from ..backends import warn_once
@@ -31,9 +36,16 @@ _TYPE_CODES = {
 
 def _fingerprint() -> str:
     """Numba notices changes to a kernel's own file alone, but its code comes from all of these."""
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    files = sorted(file for folder in Path(__file__).parents[:2] for file in folder.glob("*.py"))
     settings = repr((numba.config.BOUNDSCHECK, numba.config.OPT)).encode()
     return hashlib.sha256(b"".join([settings, *map(Path.read_bytes, files)])).hexdigest()
+
+
+@cache
+def _announce_compiling() -> None:
+    logging.getLogger("exactaug").warning(
+        "exactaug is compiling kernels for this recipe. That takes some seconds, once."
+    )
 
 
 class _Cache(FunctionCache):
@@ -46,7 +58,10 @@ class _Cache(FunctionCache):
 
     def load_overload(self, *arguments: Any) -> Any:
         try:
-            return super().load_overload(*arguments)
+            found = super().load_overload(*arguments)
+            if found is None and self._py_func.__name__ == "_fuse":  # the one that takes long
+                _announce_compiling()
+            return found
         except Exception as error:  # a damaged pickle can raise anything
             self._complain(error)
             with suppress(OSError):
@@ -63,6 +78,14 @@ class _Cache(FunctionCache):
         warn_once(problem, error, "The kernels are compiled anew")
 
 
+def _compile_in_turn(compile_now: Callable[[Any], Any], lock: Path, signature: Any) -> Any:
+    """Workers start together. One compiles, and the others wait and then find it in the cache."""
+    with ExitStack() as held:
+        with suppress(OSError):  # a timeout too
+            held.enter_context(FileLock(lock, timeout=120))
+        return compile_now(signature)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile as a serial kernel that releases the GIL.
 
@@ -72,13 +95,44 @@ def kernel(function: Callable[..., Any]) -> Any:
     compiled = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # no writable folder for the cache
         compiled._cache = _Cache(function)
+        lock = Path(compiled._cache.cache_path, f"{function.__name__}.lock")
+        compiled.compile = partial(_compile_in_turn, compiled.compile, lock)
     return compiled
 
 
-def inner(function: Callable[..., Any]) -> Any:
+class _Unoptimised(JITCodeLibrary):
+    """Numba would optimise a part, and make machine code of it, again in each of its callers. That
+    doubles the time to compile, and only the kernel's own code ever runs."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        self._shared_module = self._final_module.clone()  # what its callers link in
+        for module, linkage in (
+            (self._shared_module, "linkonce_odr"),
+            (self._final_module, "available_externally"),
+        ):
+            for function in module.functions:
+                if not function.is_declaration and function.linkage.name in (
+                    "external",
+                    "linkonce_odr",
+                ):
+                    function.linkage = linkage
+
+
+class _PartCompiler(Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _Unoptimised(self.state.targetctx.codegen(), function.__name__)
+        return super().compile_extra(function)
+
+
+def inner(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a part of a kernel. It cannot allocate, and in return its slices count no references,
     which would cost more than the work on a short row."""
-    return numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(
+        _nrt=False, no_cpython_wrapper=True, pipeline_class=_PartCompiler, **_OPTIONS, **options
+    )(function)
 
 
 def memory(tensor: Tensor, *shape: int, code: str | None = None) -> np.ndarray:
@@ -96,3 +150,8 @@ def memory(tensor: Tensor, *shape: int, code: str | None = None) -> np.ndarray:
 def array(tensor: Tensor, dtype: torch.dtype) -> np.ndarray:
     converted = tensor if tensor.dtype == dtype else tensor.to(dtype)
     return memory(converted.contiguous(), *tensor.shape)
+
+
+def table(tensor: Tensor, kind: type) -> np.ndarray:
+    """As `array`, but quicker, for a tensor of parameters that nobody will resize."""
+    return np.ascontiguousarray(tensor.numpy(), kind)

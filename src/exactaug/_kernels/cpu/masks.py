@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ..outputs import empty
 from ..taps import PADDING_MODES, Sampling
-from .host import array, kernel, memory
+from .host import inner, kernel, memory, table
 from .threads import in_parallel
 from .warp_rows import nearest_index
 
@@ -21,7 +21,7 @@ def nearest(masks: Tensor, matrices: Tensor, sampling: Sampling, fill: float) ->
         result.numel() * 4,
         memory(result, *result.shape, code=code),
         memory(masks, *masks.shape, code=code),
-        array(matrices, torch.float64),
+        table(matrices, np.float64),
         PADDING_MODES.index(sampling.padding),
         memory(masks.new_full((1,), fill), 1, code=code),
     )
@@ -38,14 +38,31 @@ def _nearest(
     start: int,
     stop: int,
 ) -> None:
+    columns, rows = np.empty(target.shape[3], np.int64), np.empty(target.shape[3], np.int64)
+    (_, channels, height, width), outside = source.shape, fill[0]
     for sample in range(start, stop):
         (xx, xy, x0), (yx, yy, y0) = matrices[sample]
         for y in range(target.shape[2]):
-            for x in range(target.shape[3]):
-                column = nearest_index(xx * x + (xy * y + x0), source.shape[3], padding)
-                row = nearest_index(yx * x + (yy * y + y0), source.shape[2], padding)
-                for channel in range(target.shape[1]):
-                    inside = row >= 0 and column >= 0
-                    target[sample, channel, y, x] = (
-                        source[sample, channel, row, column] if inside else fill[0]
-                    )
+            # In a crop, a flip or a resize, the columns are the same in every row.
+            for x in range(len(columns) if xy or not y else 0):
+                columns[x] = nearest_index(xx * x + (xy * y + x0), width, padding)
+            for x in range(len(rows) if yx else 1):
+                rows[x] = nearest_index(yx * x + (yy * y + y0), height, padding)
+            for channel in range(channels):
+                plane, line = source[sample, channel], target[sample, channel, y]
+                _pick(line, plane, rows, columns, yx != 0, outside)
+
+
+@inner
+def _pick(
+    line: np.ndarray,
+    plane: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    turns: bool,
+    fill: int,
+) -> None:
+    first = rows[0]
+    for x in range(len(line)):
+        row, column = rows[x] if turns else first, columns[x]
+        line[x] = plane[np.uint64(row), np.uint64(column)] if row | column >= 0 else fill

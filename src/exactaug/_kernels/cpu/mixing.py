@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..._pixels import memory_format, working_dtype
 from ..outputs import empty
-from .host import array, inner, kernel, memory
+from .host import array, inner, kernel, memory, table
 from .threads import in_parallel
 from .values import copy_bytes, load, stored_as
 
@@ -24,9 +24,9 @@ def blend(
 ) -> Tensor:
     images, result = _source_and_result(images, dtype, may_overwrite)
     count, size = len(images), images.numel() // len(images)
-    links = array(partners, torch.int64)
+    links = table(partners, np.int64)
     weights = array(lambdas, working_dtype(images.dtype))
-    shared = (memory(images, count, size), links, cycle_order(links), weights)
+    shared = (memory(images, count, size), links, cycle_order(links)[0], weights)
     if result is images:
         in_parallel(_blend_in_place, size, count * size, *shared)
     else:
@@ -45,13 +45,13 @@ def paste(images: Tensor, partners: Tensor, boxes: Tensor, may_overwrite: bool) 
         item *= images.shape[1]
     sides = [1] * (3 - axes) + list(images.shape[-axes:])
     sides[2] *= item
-    corners = _in_bytes(array(boxes, torch.int64), item)
+    corners = _in_bytes(table(boxes, np.int64), item)
 
     size = images.nbytes // count
     planes = size // math.prod(sides)
-    links = array(partners, torch.int64)
+    links = table(partners, np.int64)
     source = memory(images, count * size, code="|u1")
-    shared = (source, links, cycle_order(links), corners, planes, *sides)
+    shared = (source, links, cycle_order(links)[0], corners, planes, *sides)
     if result is not images:
         target = memory(result, count * size, code="|u1")
         in_parallel(_paste_into, count, images.nbytes // 4, target, *shared)
@@ -68,18 +68,68 @@ def _source_and_result(images: Tensor, dtype: torch.dtype, inplace: bool) -> tup
     return images.contiguous(memory_format=layout), empty(images.shape, dtype, layout)
 
 
+def blend_or_paste(
+    images: Tensor, partners: Tensor, lambdas: Tensor, boxes: Tensor, dtype: torch.dtype
+) -> Tensor:
+    """For contiguous images, which keep their dtype. `partners` need not be a permutation."""
+    torch.autograd.graph.increment_version(images)
+    (count, channels, height, width), links = images.shape, table(partners, np.int64)
+    weights = array(lambdas, working_dtype(images.dtype))
+    tables = (links, *cycle_order(links), weights, table(boxes, np.int64), height)
+    rows = memory(images, count, channels * height, width)
+    in_parallel(_mix_in_place, channels * height, images.numel(), rows, *tables)
+    return images
+
+
 @kernel
-def cycle_order(partners: np.ndarray) -> np.ndarray:
-    order = np.empty_like(partners)
-    seen = np.zeros(len(partners), np.bool_)
-    filled = 0
-    for sample in range(len(partners)):
-        while not seen[sample]:
-            seen[sample] = True
-            order[filled] = sample
-            filled += 1
-            sample = partners[sample]
-    return order
+def cycle_order(partners: np.ndarray) -> tuple[np.ndarray, int]:
+    """Each sample before its partner, as far as cycles allow, and how many lie on none."""
+    order, readers = np.empty_like(partners), np.zeros(len(partners), np.int64)
+    for partner in partners:
+        readers[partner] += 1
+    filled = outside = 0
+    for on_cycles in (False, True):
+        outside = filled
+        for sample in range(len(partners)):
+            while readers[sample] == 0 or (on_cycles and readers[sample] > 0):
+                order[filled], readers[sample] = sample, -1
+                filled, sample = filled + 1, partners[sample]
+                readers[sample] -= not on_cycles
+    return order, outside
+
+
+@kernel
+def _mix_in_place(
+    images: np.ndarray,
+    partners: np.ndarray,
+    order: np.ndarray,
+    outside: int,
+    weights: np.ndarray,
+    boxes: np.ndarray,
+    height: int,
+    start: int,
+    stop: int,
+) -> None:
+    width = images.shape[2]
+    step = max(1, _TILE // width)
+    spare, own = np.empty((step, width), images.dtype), np.empty(width, images.dtype)
+    for top in range(start, stop, step):
+        first = -1
+        for position in range(len(order)):
+            sample = order[position]
+            partner, box, opens = partners[sample], boxes[sample], first < 0 and position >= outside
+            first = sample if opens else first
+            for y in range(top, min(top + step, stop)):
+                row = images[sample, y]
+                if opens:
+                    _copy(spare[y - top], row)
+                other = spare[y - top] if partner == first else images[partner, y]
+                if partner != sample and weights[sample] != 1:
+                    _copy(own, row)
+                    _blend_row(row, own, other, weights[sample], np.float32(1))
+                elif box[0, 0] <= y % height < box[0, 1]:
+                    _copy(row[box[1, 0] : box[1, 1]], other[box[1, 0] :])
+            first = -1 if partner == first else first
 
 
 @kernel

@@ -6,13 +6,13 @@ spin for a while, and would take the cores from any other pool: that halves a ke
 
 import ctypes
 import os
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any
 
 import torch
 
 from ..backends import FIRST_PROCESS, warn_once
+from ..pool import on_threads
 
 # Starting a thread's part costs about as much as copying this many values.
 _WORK_PER_THREAD = 100_000
@@ -29,7 +29,7 @@ def in_parallel(function: Any, items: int, work: int, *arguments: Any) -> None:
         run_on_team(team, function, arguments, items, parts)
     else:
         edges = [items * part // parts for part in range(parts + 1)]
-        list(_pool(os.getpid()).map(lambda *span: function(*arguments, *span), edges, edges[1:]))
+        on_threads(lambda part: function(*arguments, *edges[part : part + 2]), range(parts))
 
 
 @cache
@@ -44,8 +44,3 @@ def _openmp(process: int) -> Any:
         warn_once("This Numba cannot use torch's threads", error, "A slower pool takes over")
         return None
     return partial(run_on_team, ctypes.cast(start_team, ctypes.c_void_p).value or 0)
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="exactaug")

@@ -1,22 +1,24 @@
 """One output row of an affine warp, for all channels, on the CPU."""
 
+from typing import Any
+
 import numpy as np
 
-from ..taps import FARTHEST, PADDING_MODES
+from ..taps import FARTHEST, PADDING_MODES, WARP_CUBIC
 from .host import inner
 from .values import load
-from .vectors import LANES, lerp, read, write
+from .vectors import LANES, add_scaled, lerp, read, scaled, write
 
-_ZEROS, _BORDER, _REFLECTION, _WRAP, _MIRROR = range(len(PADDING_MODES))
-# Wide enough that both taps of a position outside the image can lie in the border.
-BORDER_WIDTH = 2
+ZEROS, _BORDER, _REFLECTION, _WRAP, _MIRROR = range(len(PADDING_MODES))
+# Wide enough that all four taps of a position outside the image can lie in the border.
+BORDER_WIDTH = 4
 
 
 @inner
 def fold(index: int, length: int, padding: int) -> int:
     if 0 <= index < length:
         return index
-    if padding == _ZEROS:
+    if padding == ZEROS:
         return -1
     if padding == _BORDER or length == 1:
         return min(max(index, 0), length - 1)
@@ -77,6 +79,7 @@ def nearest_row(
     width: int,
     interleaved: bool,
     padding: int,
+    fill: np.ndarray,
 ) -> None:
     channels, out_width = rows.shape
     xx, yx = matrix[0, 0], matrix[1, 0]
@@ -99,7 +102,7 @@ def nearest_row(
         row = nearest_index(yx * x + y0, height, padding)
         for channel in range(channels):
             if row < 0 or column < 0:
-                rows[channel, x] = 0
+                rows[channel, x] = fill[channel]
             else:
                 place = channel * plane + (row * width + column) * step
                 rows[channel, x] = load(image[np.uint64(place)])
@@ -129,11 +132,22 @@ def interleave(
 
 
 @inner
+def fill_border(padded: np.ndarray, height: int, width: int, fill: np.ndarray) -> None:
+    stride, channels = width + 2 * BORDER_WIDTH, len(fill)
+    for y in range(height + 2 * BORDER_WIDTH):
+        skipped = width if BORDER_WIDTH <= y < height + BORDER_WIDTH else 0
+        for outside in range(stride - skipped):
+            x = outside if outside < BORDER_WIDTH else outside + skipped
+            for channel in range(channels):
+                padded[(y * stride + x) * channels + channel] = fill[channel]
+
+
+@inner
 def pad(
     padded: np.ndarray, image: np.ndarray, height: int, width: int, interleaved: bool, padding: int
 ) -> None:
-    """The image as interleaved floats inside a border, which is left at zero or filled as
-    `padding` says. Interpolation then needs no test for the edges."""
+    """The image as interleaved floats inside a border, which `fill_border` has filled or
+    `padding` says how to. Interpolation then needs no test for the edges."""
     channels = len(image) // (height * width)
     for y in range(-BORDER_WIDTH, height + BORDER_WIDTH):
         row = fold(y, height, padding)
@@ -144,7 +158,7 @@ def pad(
             interleave(padded, origin, image, row * width * channels, width * channels, 1)
         else:
             interleave(padded, origin, image, row * width, width, channels)
-        for beyond in range(BORDER_WIDTH if padding != _ZEROS else 0):
+        for beyond in range(BORDER_WIDTH if padding != ZEROS else 0):
             for x in (-1 - beyond, width + beyond):
                 inside = origin + fold(x, width, padding) * channels
                 for channel in range(channels):
@@ -164,19 +178,23 @@ def _into_one_period(position: float, length: int, padding: int) -> float:
 
 
 @inner
-def bilinear_row(
+def cubic(distance: float, a: float) -> Any:
+    """Keys's kernel, for a distance up to 2."""
+    one, two = np.float32(1), np.float32(2)
+    near = ((a + two) * distance - (a + two + one)) * distance * distance + one
+    return near if distance < 1 else a * (distance - one) * (distance - two) * (distance - two)
+
+
+@inner
+def padded_row(
     rows: np.ndarray,
-    padded: np.ndarray,
     matrix: np.ndarray,
     y: int,
-    height: int,
-    width: int,
-    padding: int,
-    places: np.ndarray,
-    fractions: np.ndarray,
-    line: np.ndarray,
+    reading: tuple[int, int, int, int],
+    scratch: tuple[np.ndarray, ...],
 ) -> None:
-    """`places`, `fractions` and `line` are scratch."""
+    """From the padded image. `reach` is 0 for nearest, 1 for bilinear and 2 for bicubic."""
+    (height, width, padding, reach), (padded, places, fractions, line) = reading, scratch
     xx, yx = matrix[0, 0], matrix[1, 0]
     x0, y0 = matrix[0, 1] * y + matrix[0, 2], matrix[1, 1] * y + matrix[1, 2]
     stride = width + 2 * BORDER_WIDTH
@@ -184,24 +202,51 @@ def bilinear_row(
     for x in range(rows.shape[1]):
         column, row = xx * np.int32(x) + x0, yx * np.int32(x) + y0
         if repeats:
-            column, row = (
-                _into_one_period(column, width, padding),
-                _into_one_period(row, height, padding),
-            )
+            column = _into_one_period(column, width, padding)
+            row = _into_one_period(row, height, padding)
         # In this order a NaN goes to the border too.
-        column = min(column, float(width)) if column > -BORDER_WIDTH else -BORDER_WIDTH
-        row = min(row, float(height)) if row > -BORDER_WIDTH else -BORDER_WIDTH
-        left, top = np.floor(column), np.floor(row)
+        column = min(column, width + 1.0) if column > -2 else -2.0
+        row = min(row, height + 1.0) if row > -2 else -2.0
+        left, top = (np.floor(column), np.floor(row)) if reach else (np.rint(column), np.rint(row))
         places[x] = np.int32(top * stride + left + origin)
         fractions[0, x], fractions[1, x] = column - left, row - top
+    if reach == 2:
+        _cubic_weights(fractions)
     channels = rows.shape[0]
     below = stride * channels
     # A vector that reaches past its pixel is overwritten by the next pixel, or by the earlier
     # vectors of that pixel, which therefore come later.
     for first in range((channels - 1) // LANES * LANES, -1, -LANES):
-        for x in range(rows.shape[1]):
+        for x in range(rows.shape[1] if reach == 0 else 0):
+            write(line, x * channels + first, read(padded, places[x] * channels + first))
+        for x in range(rows.shape[1] if reach == 1 else 0):
             at, across = places[x] * channels + first, fractions[0, x]
             upper = lerp(read(padded, at), read(padded, at + channels), across)
             lower = lerp(read(padded, at + below), read(padded, at + below + channels), across)
             write(line, x * channels + first, lerp(upper, lower, fractions[1, x]))
+        for x in range(rows.shape[1] if reach == 2 else 0):
+            at = (places[x] - 1) * channels + first - below
+            four = fractions[2, x], fractions[3, x], fractions[4, x], fractions[5, x]
+            total = scaled(_four_taps(padded, at, channels, four), fractions[6, x])
+            for tap in range(1, 4):
+                along = _four_taps(padded, at + tap * below, channels, four)
+                total = add_scaled(total, along, fractions[6 + tap, x])
+            write(line, x * channels + first, total)
     read_span(rows, 0, rows.shape[1], line, 0, True, True)
+
+
+@inner
+def _cubic_weights(fractions: np.ndarray) -> None:
+    """Rows 2 to 5 get the weights across from row 0, and rows 6 to 9 those down from row 1."""
+    a = fractions.dtype.type(WARP_CUBIC)
+    for row in range(8):
+        source, target, tap = fractions[row // 4], fractions[2 + row], np.float32(row % 4 - 1)
+        for x in range(len(source)):
+            target[x] = cubic(abs(source[x] - tap), a)
+
+
+@inner
+def _four_taps(padded: np.ndarray, at: int, step: int, weights: tuple[float, ...]) -> Any:
+    total = add_scaled(scaled(read(padded, at), weights[0]), read(padded, at + step), weights[1])
+    total = add_scaled(total, read(padded, at + 2 * step), weights[2])
+    return add_scaled(total, read(padded, at + 3 * step), weights[3])

@@ -27,7 +27,9 @@ def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
     result = torch.empty(
         (count, channels, *sampling.size), dtype=dtype, device=images.device, memory_format=layout
     )
-    tables = [None if table is None else table.contiguous() for table in recipe.tables]
+    parts = (recipe.matrices, recipe.colours, recipe.offsets, recipe.erased, recipe.fills)
+    parts += (recipe.partners, recipe.lambdas, recipe.pasted)  # type: ignore[assignment]
+    tables = [None if table is None else table.contiguous() for table in parts]
     tile = min(_TILE, max(32, triton.next_power_of_2(out_height * out_width)))
     launch(
         _fuse,

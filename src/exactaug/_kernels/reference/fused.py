@@ -1,29 +1,52 @@
 """The fused recipe, a part at a time."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
+from ..._labels import map_tensors
 from ..._pixels import convert, to_working
+from ..pool import ahead
 from ..recipe import Recipe
-from ..taps import Taps, gather, warp_taps
-from .masks import nearest
+from ..taps import window_taps
+from .adjust import adjust
 from .mixing import blend, inside_boxes
+from .noise import seeded_normal
+from .warp import filter_axes, warp
+
+
+def fused_each(
+    read: Callable[[int], Tensor], like: Tensor, recipe: Recipe, dtype: torch.dtype
+) -> Tensor:
+    """For images of differing sizes, and a recipe that resizes and does not mix. `like` has the
+    batch's count, channels, dtype and device."""
+
+    def row(index: int) -> Recipe:
+        return map_tensors(lambda table: table[index : index + 1], recipe)
+
+    images = enumerate(ahead(read, len(like)))
+    return torch.cat([fused(image[None], row(index), dtype) for index, image in images])
 
 
 def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
     sampling = recipe.sampling
+    if recipe.windows is not None:
+        axes = zip(recipe.windows.unbind(1), images.shape[2:], sampling.size, strict=True)
+        images = filter_axes(images, *[window_taps(*axis, sampling.interpolation) for axis in axes])
     if recipe.taps is not None:
-        images = _filter_axes(to_working(images), *recipe.taps)
-    if recipe.matrices is not None and sampling.nearest:
-        images = nearest(images, recipe.matrices, sampling, 0)
-    elif recipe.matrices is not None:
-        taps = warp_taps(recipe.matrices, images.shape[2], images.shape[3], sampling)
-        images = gather(to_working(images).flatten(2), taps).unflatten(2, sampling.size)
+        images = filter_axes(images, *recipe.taps)
+    if recipe.matrices is not None:
+        images = warp(images, recipe.matrices, sampling)
+    if recipe.adjustments is not None:
+        images = adjust(to_working(images), recipe.adjustments)
     if recipe.colours is not None:
         images = recolour(to_working(images), recipe.colours, recipe.offsets)
     if recipe.erased is not None and recipe.fills is not None:
         images = to_working(images)
         fills = recipe.fills.to(images.dtype)[..., None, None]
+        if recipe.seeds is not None:
+            fills = seeded_normal(recipe.seeds, tuple(images.shape[1:]), images.dtype)
         images = torch.where(inside_boxes(recipe.erased, images), fills, images)
     if recipe.partners is not None:
         own = images
@@ -46,9 +69,3 @@ def recolour(images: Tensor, matrix: Tensor, offset: Tensor | None) -> Tensor:
             column = matrix[:, :, channel, None, None]
             result = torch.addcmul(result, images[:, channel : channel + 1], column)
     return result if offset is None else result.add_(offset.to(images.dtype)[..., None, None])
-
-
-def _filter_axes(images: Tensor, rows: Taps, columns: Taps) -> Tensor:
-    channels = images.shape[1]
-    narrowed = gather(images.flatten(1, 2), columns).unflatten(1, (channels, -1))
-    return gather(narrowed.mT.flatten(1, 2), rows).unflatten(1, (channels, -1)).mT

@@ -28,3 +28,11 @@ def inside_boxes(boxes: Tensor, like: Tensor) -> Tensor:
 
 def paste(images: Tensor, partners: Tensor, boxes: Tensor, may_overwrite: bool) -> Tensor:
     return torch.where(inside_boxes(boxes, images), images[partners], images)
+
+
+def blend_or_paste(
+    images: Tensor, partners: Tensor, lambdas: Tensor, boxes: Tensor, dtype: torch.dtype
+) -> Tensor:
+    """A sample that has a box has a λ of 1. May overwrite the images."""
+    blended = blend(images, partners, lambdas, dtype, False)
+    return torch.where(inside_boxes(boxes, images), convert(images[partners], dtype), blended)

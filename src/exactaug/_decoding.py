@@ -1,0 +1,102 @@
+"""From a file, its bytes or a Pillow image to upright pixels."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image
+
+from ._errors import ExactAugError, InvalidFileError, TooLargeError
+
+MOST_PIXELS = 178_956_970  # where Pillow refuses, unless it is told otherwise
+Encoded = bytes | bytearray | memoryview | str | os.PathLike
+
+# A list, so that no file reaches a decoder that runs another program, as PostScript's does.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
+_TURNS = ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270")
+_TURN_FOR = dict(enumerate([*_TURNS, "TRANSVERSE", "ROTATE_90"], 2))
+
+
+@contextmanager
+def naming(name: str, advice: str = "Remove or convert it.") -> Iterator[None]:
+    """Whatever goes wrong with a picture becomes an error that names it."""
+    try:
+        yield
+    except ExactAugError:
+        raise
+    except Image.DecompressionBombError:
+        raise TooLargeError(f"{name} has more than {MOST_PIXELS:,} pixels. {advice}") from None
+    except Exception as error:  # Pillow's decoders raise many kinds
+        cause = "not a known format" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise InvalidFileError(f"Cannot read the image {name}: {cause}. {advice}") from error
+
+
+class File:
+    """An encoded picture, of which only the header is read until more is asked for."""
+
+    def __init__(self, source: Encoded) -> None:
+        is_path = isinstance(source, (str, os.PathLike))
+        self._data = Path(source).read_bytes() if is_path else bytes(source)  # type: ignore[arg-type]
+        self.image = image = Image.open(io.BytesIO(self._data), formats=_formats())
+        if image.width * image.height > MOST_PIXELS:
+            raise Image.DecompressionBombError
+        self.is_jpeg, self.orientation = image.format in ("JPEG", "MPO"), 1
+        # Pillow turns a TIFF itself, and decodes a PNG to look for its EXIF data.
+        if image.format != "TIFF" and (image.format != "PNG" or b"eXIf" in self._data):
+            with suppress(Exception):  # damaged EXIF data leaves the pixels whole
+                self.orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        """Height and width, upright."""
+        return self.image.size if self.orientation in (5, 6, 7, 8) else self.image.size[::-1]
+
+    def upright(self, reduction: int = 1) -> Image.Image:
+        """A JPEG can be decoded at 1/2, 1/4 or 1/8 of its size, rounded up."""
+        if reduction > 1:
+            self.image.draft(None, (self.image.width // reduction, self.image.height // reduction))
+        self.image.load()
+        turn = _TURN_FOR.get(self.orientation)
+        return self.image.transpose(Image.Transpose[turn]) if turn else self.image
+
+    def rgb(self, reduction: int = 1) -> np.ndarray:
+        """(H, W, 3) bytes. simplejpeg gives Pillow's pixels without the copies; what it refuses,
+        such as stray bytes between segments, is Pillow's to judge."""
+        if self.is_jpeg and self.image.mode != "CMYK" and self.orientation not in _TURN_FOR:
+            width, height = (-(-side // reduction) * (reduction > 1) for side in self.image.size)
+            with suppress(ValueError):
+                return simplejpeg.decode_jpeg(self._data, min_height=height, min_width=width)
+        return as_rgb(self.upright(reduction))
+
+
+def as_rgb(image: Image.Image) -> np.ndarray:
+    if image.mode == "P" and "transparency" in image.info:
+        image = image.convert("RGBA")  # or Pillow warns
+    return np.array(image if image.mode == "RGB" else eight_bits(image).convert("RGB"))
+
+
+def eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion would clip 16 bits and floats instead of scaling them."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    values, white = np.asarray(image, dtype=np.float32), 1 if image.mode == "F" else 65535
+    if not 0 <= values.min() <= values.max() <= white:
+        raise ValueError(
+            f"its values run from {values.min():g} to {values.max():g}, and those of its kind are "
+            f"read from 0 to {white}"
+        )
+    grey = values * (255 / white)
+    if "transparency" in image.info:
+        grey = np.where(values == image.info["transparency"], 255, grey)
+    return Image.fromarray(grey.round().astype(np.uint8))
+
+
+@cache
+def _formats() -> list[str]:
+    Image.init()
+    return [name for name in _FORMATS if name in Image.OPEN]

@@ -1,0 +1,51 @@
+"""Changes that are not affine, as a column of codes: each sample has its own."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from torch import Tensor
+
+LUMA = (0.2989, 0.587, 0.114)
+
+
+class Code(IntEnum):
+    """`reference/adjust.py` defines what each does with its amount. A warp's code is 1 more than
+    its place among the interpolations."""
+
+    NOTHING = 0
+    WARP_NEAREST = 1
+    WARP_BILINEAR = 2
+    WARP_BICUBIC = 3
+    BRIGHTNESS = 4
+    CONTRAST = 5
+    SATURATION = 6
+    SHARPNESS = 7
+    HUE = 8
+    GAMMA = 9
+    INVERT = 10
+    SOLARIZE = 11
+    SOLARIZE_ADD = 12
+    POSTERIZE = 13
+    AUTOCONTRAST = 14
+    EQUALIZE = 15
+    AT_LEAST = 16
+    AT_MOST = 17
+
+
+WARPS = (Code.WARP_NEAREST, Code.WARP_BILINEAR, Code.WARP_BICUBIC)
+
+
+class Adjustments(NamedTuple):
+    """K changes in turn for each sample."""
+
+    codes: Tensor
+    """(B, K), in int64."""
+    amounts: Tensor
+    """(B, K)."""
+    kinds: tuple[tuple[Code, ...], ...]
+    """The codes that each column can hold, so that nobody has to read them."""
+    of_bytes: bool
+    """Whether the images began as uint8, whose levels torchvision counts otherwise than floats'."""
+    matrices: Tensor | None = None
+    """(B, K, 2, 3), for the warps. In their columns, any other code has the identity."""
+    fill: tuple[float, ...] = ()

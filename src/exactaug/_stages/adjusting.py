@@ -1,0 +1,242 @@
+"""Changes of colour that are not affine, with torchvision's pixels."""
+
+import itertools
+import math
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from .._arguments import integer, interval, is_number, number, probability
+from .._errors import InvalidArgumentError
+from .._kernels.adjustments import Adjustments, Code
+from .._laws import Integers, Law, Parameter, Uniform, as_law, coin, fixed
+from .._operations.adjust import Adjust
+from .._operations.base import Frame, Program
+from .._pixels import Shape, constant
+from .base import LawStage
+from .colour import grey_or_rgb
+
+
+class Adjusting(LawStage):
+    """One code with chance `p`, by an amount from `_law`."""
+
+    _keeps_range = True
+    _code: ClassVar[Code]
+    p: float
+
+    def __init__(self, p: float = 0.5, **others: Any) -> None:
+        super().__init__(**others, p=p)
+
+    def _law(self) -> Law:
+        return fixed(0)
+
+    def _configure(self) -> None:
+        self._parameter_laws = (coin(probability(self._named("p"), self.p)), self._law())
+
+    def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
+        codes, amounts = (drawn[0].long() * int(self._code))[:, None], drawn[1][:, None]
+        return [Adjust(frame.shape, Adjustments(codes, amounts, ((self._code,),), frame.of_bytes))]
+
+    def _within(self, argument: str, law: Law, low: float, high: float, scale: str) -> Law:
+        if law._bounds()[0] < low or law._bounds()[1] > high:
+            raise InvalidArgumentError(
+                f"{self._named(argument)} is {getattr(self, argument)!r}, which runs from "
+                f"{law._bounds()[0]:g} to {law._bounds()[1]:g}. {scale}."
+            )
+        return law
+
+
+class Switch(Adjusting):
+    def __init__(self, p: float = 0.5) -> None:
+        super().__init__(p)
+
+
+class Invert(Switch):
+    """1 − x, with chance `p`.
+
+    >>> ea.Invert(1.0)(torch.tensor([[[0.25]]]))
+    tensor([[[0.7500]]])
+    """
+
+    _code = Code.INVERT
+
+
+class Equalize(Switch):
+    """With chance `p`, flatten each channel's histogram of 256 levels.
+
+    >>> ea.Equalize(1.0)(torch.rand(1, 32, 32) / 4).max()
+    tensor(1.)
+    """
+
+    _code = Code.EQUALIZE
+
+
+class AutoContrast(Switch):
+    """With chance `p`, stretch each channel to run from 0 to 1.
+
+    >>> ea.AutoContrast(1.0)(torch.tensor([[[0.25, 0.5, 0.75]]]))
+    tensor([[[0.0000, 0.5000, 1.0000]]])
+    """
+
+    _code = Code.AUTOCONTRAST
+
+
+class Solarize(Adjusting):
+    """Invert the values from `threshold` up, on the scale 0 to 1. A number fixes it.
+
+    >>> ea.Solarize(0.5)(torch.tensor([[[0.25, 0.875]]]))
+    tensor([[[0.2500, 0.1250]]])
+    """
+
+    _code = Code.SOLARIZE
+    threshold: Parameter
+
+    def __init__(self, threshold: Parameter, *, p: float = 1.0) -> None:
+        super().__init__(p, threshold=threshold)
+
+    def _law(self) -> Law:
+        law = as_law(self._named("threshold"), self.threshold, None)
+        return self._within("threshold", law, 0, 1, "Pass it on the scale 0 to 1, also for uint8")
+
+
+class Posterize(Adjusting):
+    """Keep each value's first `bits` bits. A number fixes them, and a pair includes both ends.
+
+    >>> ea.Posterize(2)(torch.tensor([[[100, 255]]], dtype=torch.uint8))
+    tensor([[[ 64, 192]]], dtype=torch.uint8)
+    """
+
+    _code = Code.POSTERIZE
+    bits: Parameter
+
+    def __init__(self, bits: Parameter, *, p: float = 1.0) -> None:
+        super().__init__(p, bits=bits)
+
+    def _law(self) -> Law:
+        name, bits = self._named("bits"), self.bits
+        if isinstance(bits, Law):
+            return self._within("bits", bits, 0, 8, "Pass from 0 to 8 bits")
+        ends = interval(name, bits if isinstance(bits, tuple) else (bits, bits))
+        return Integers(*[integer(name, end, 0, 8) for end in ends])
+
+
+class Sharpness(Adjusting):
+    """Blend with a smoothed copy, clamped: 0 blurs and 2 sharpens. A number is a radius about 1.
+
+    >>> ea.Sharpness(0.9)(torch.rand(8, 3, 32, 32)).shape
+    torch.Size([8, 3, 32, 32])
+    """
+
+    _code = Code.SHARPNESS
+    factor: Parameter
+
+    def __init__(self, factor: Parameter, *, p: float = 1.0) -> None:
+        super().__init__(p, factor=factor)
+
+    def _law(self) -> Law:
+        law = as_law(self._named("factor"), self.factor, 1)
+        return self._within("factor", law, 0, math.inf, "Keep it from 0 up; (2, 2) fixes it at 2")
+
+
+class Gamma(Adjusting):
+    """x to the power `gamma`, with negative values taken as 0. A number is a radius about 1.
+
+    >>> ea.Gamma((2, 2))(torch.tensor([[[0.5]]]))
+    tensor([[[0.2500]]])
+    """
+
+    _code = Code.GAMMA
+    gamma: Parameter
+
+    def __init__(self, gamma: Parameter, *, p: float = 1.0) -> None:
+        super().__init__(p, gamma=gamma)
+
+    def _law(self) -> Law:
+        law = as_law(self._named("gamma"), self.gamma, 1)
+        return self._within("gamma", law, 0, math.inf, "Keep it from 0 up; (2, 2) fixes it at 2")
+
+
+class Clamp(LawStage):
+    """Keep the values between `low` and `high`. It also runs in eval mode.
+
+    >>> ea.Clamp()(torch.tensor([[[-1.0, 0.5, 2.0]]]))
+    tensor([[[0.0000, 0.5000, 1.0000]]])
+    """
+
+    _is_random = False
+    low: float
+    high: float
+
+    def __init__(self, low: float = 0, high: float = 1) -> None:
+        super().__init__(low=low, high=high)
+
+    def _configure(self) -> None:
+        low, high = interval("Clamp's (low, high)", (self.low, self.high))
+        self._parameter_laws = (Uniform(low, low), Uniform(high, high))
+        self._keeps_range = low >= 0 and high <= 1
+
+    def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
+        amounts, kinds = torch.stack(drawn, 1), ((Code.AT_LEAST,), (Code.AT_MOST,))
+        codes = constant((int(Code.AT_LEAST), int(Code.AT_MOST)), amounts).long().expand_as(amounts)
+        return [Adjust(frame.shape, Adjustments(codes, amounts, kinds, frame.of_bytes))]
+
+
+_JITTERS = {
+    "brightness": Code.BRIGHTNESS,
+    "contrast": Code.CONTRAST,
+    "saturation": Code.SATURATION,
+    "hue": Code.HUE,
+}
+
+
+class ColorJitter(LawStage):
+    """torchvision's: the four changes in a random order, each clamped, and the hue turned in HSV.
+
+    A number is a radius about 1, cut off at 0, or for `hue` about 0, in turns up to ½.
+
+    >>> ea.ColorJitter(0.4, 0.4, 0.4, 0.1)(torch.rand(8, 3, 32, 32)).shape
+    torch.Size([8, 3, 32, 32])
+    """
+
+    _keeps_range = True
+
+    def __init__(
+        self,
+        brightness: Parameter = 0,
+        contrast: Parameter = 0,
+        saturation: Parameter = 0,
+        hue: Parameter = 0,
+    ) -> None:
+        super().__init__(brightness=brightness, contrast=contrast, saturation=saturation, hue=hue)
+
+    def _configure(self) -> None:
+        laws = {code: law for name, code in _JITTERS.items() if (law := self._law(name))}
+        self._codes = tuple(laws)
+        self._orders = tuple(itertools.chain(*itertools.permutations(range(len(laws)))))
+        self._parameter_laws = (*laws.values(), Integers(0, math.factorial(len(laws)) - 1))
+
+    def _law(self, argument: str) -> Law | None:
+        name, value = self._named(argument), getattr(self, argument) or 0
+        neutral, low, high = (0, -0.5, 0.5) if argument == "hue" else (1, 0, math.inf)
+        if is_number(value) and neutral:
+            value = (max(1 - number(name, value, 0), 0), 1 + value)
+        for end in (law := as_law(name, value))._bounds():
+            number(f"An end of {name}", end, low, high)
+        return None if law._bounds() == (neutral, neutral) else law
+
+    def _shape(self, shape: Shape) -> Shape:
+        shape, needs_rgb = super()._shape(shape), {Code.SATURATION, Code.HUE} & {*self._codes}
+        return grey_or_rgb("ColorJitter", shape) if needs_rgb else shape
+
+    def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
+        *amounts, which = drawn
+        columns = len(amounts)
+        if not columns:
+            table = Adjustments(which[:, None].long(), which[:, None], ((),), frame.of_bytes)
+            return [Adjust(frame.shape, table)]
+        index = which.long()
+        order = constant(self._orders, index).view(-1, columns)[index]
+        codes = constant(tuple([int(code) for code in self._codes]), index)[order]
+        in_turn, kinds = torch.stack(amounts, 1).gather(1, order), (self._codes,) * columns
+        return [Adjust(frame.shape, Adjustments(codes, in_turn, kinds, frame.of_bytes))]
