@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from harness import DATA, Labelled, arrays, isolated, machine, publish, race, table, timed, verdict
+from harness import DATA, Labelled, arrays, isolated, machine, publish, race, table, target, timed
 from sklearn.linear_model import Ridge
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, one_hot
@@ -88,41 +88,46 @@ def main() -> None:
     ).values()
     (short, short_peak), (long, long_peak) = (isolated(fit_stream, passes) for passes in (1, 10))
     (small, small_peak), (large, large_peak) = (isolated(fit_folder, copies) for copies in (4, 40))
-    report, ratio = report_seconds(), copies.median / few.median
+    report = report_seconds()
+    target("A sampled pass over ours", sampled.median / ours.median)
+    target("2 GB over the fit's peak", 2 / peak)
+    target("Ridge on copies over ours", copies.median / few.median, 10, 10)
+    target(
+        "The memory of a tenth of the data",
+        min(short_peak / long_peak, small_peak / large_peak),
+        0.95,
+        0.95,
+    )
+    target("60 s over the report", 60 / report)
     rows = [
         [
             "60,000 images",
             f"{ours}, {peak:.1f} GB",
             f"one sampled pass: {sampled}",
-            f"no slower {verdict(ours.median <= sampled.median)}; 2 GB {verdict(peak < 2)}",
         ],
-        ['The same with `ridge="auto"`', auto, "", ""],
+        ['The same with `ridge="auto"`', auto, ""],
         [
             "10,000 images",
             few,
             f"`Ridge` on 16 copies: {copies}",
-            f"{ratio:.1f}×: 10× {verdict(ratio >= 10)}",
         ],
         [
             '600,000 streamed, `ridge="auto"`',
             f"{long:.1f} s, {long_peak:.2f} GB",
             f"60,000 streamed: {short:.1f} s, {short_peak:.2f} GB",
-            f"the same memory, to 5%, {verdict(long_peak <= 1.05 * short_peak)}",
         ],
         [
             "`exactaug fit`, 10,000 JPEG files",
             f"{large:.0f} s, {large_peak:.2f} GB",
             f"1,000 files: {small:.0f} s, {small_peak:.2f} GB",
-            f"the same memory, to 5%, {verdict(large_peak <= 1.05 * small_peak)}",
         ],
         [
             "`exactaug report`, `Rotate(15), CutMix()`",
             f"{report:.0f} s",
             "",
-            f"60 s {verdict(report < 60)}",
         ],
     ]
-    figures = table(["Work", "exactaug", "Against", "Target"], rows)
+    figures = table(["Work", "exactaug", "Against"], rows)
     publish("performance.md", "fits", machine("scikit-learn"), figures)
 
 

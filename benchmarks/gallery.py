@@ -23,6 +23,9 @@ STAGES = [
     *("Brightness(0.4)", "Contrast(0.5)", "Saturation(0.8)", "Grayscale(0.5)", "Hue(0.2)"),
     *("GaussianBlur((0.1, 2))", "GaussianNoise(0.1)", "Baseline(0.15, 2)", "PixelDropout(0.1)"),
     *("Erase(1.0)", "Normalize(0.2, 0.6)", "MixUp(pairing='flip')", "CutMix(pairing='flip')"),
+    *("Resize(24)", "CenterCrop(32)", "Clamp(0.2, 0.7)", "ColorJitter(0.4, 0.4, 0.4, 0.1)"),
+    *("Invert()", "Equalize()", "AutoContrast()", "Solarize((0.4, 1))", "Posterize((1, 4))"),
+    *("Sharpness((0, 4))", "Gamma(0.6)", "RandAugment()", "TrivialAugment()"),
     *("OneOf([Rotate(15), Zoom(0.2)])", "Maybe(GaussianBlur(1.5), 0.5)"),
 ]
 TITLES = ["image", *["draw"] * 3, "mean", "variance"]

@@ -39,19 +39,22 @@ class Timing(NamedTuple):
 
 
 def race(
-    calls: dict[str, Callable[[], Any]], rounds: int = 9, least: float = 0.15
+    calls: dict[str, Callable[[], Any]],
+    rounds: int = 9,
+    least: float = 0.15,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> dict[str, Timing]:
     """The calls take turns, so that all meet the same noise. A turn lasts at least `least`
     seconds, and counts as its mean."""
 
     def turn(call: Callable[[], Any]) -> float:
-        start, count = time.perf_counter(), 0
-        while not count or time.perf_counter() - start < least:
+        start, count = clock(), 0
+        while not count or clock() - start < least:
             call()
             count += 1
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
-        return (time.perf_counter() - start) / count
+        return (clock() - start) / count
 
     turns = [[turn(call) for call in calls.values()] for _ in range(rounds + 1)][1:]
     quartiles = [
@@ -70,7 +73,9 @@ def _with_peak(function: Callable[..., Any], *arguments: Any) -> tuple[Any, floa
     return function(*arguments), resident("VmHWM")
 
 
-def resident(field: str = "VmRSS") -> float:
+def resident(field: str = "VmRSS", restart_peak: bool = False) -> float:
+    if restart_peak:
+        Path("/proc/self/clear_refs").write_text("5")
     status = Path("/proc/self/status").read_text()
     return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e9
 
@@ -109,7 +114,13 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 
 def verdict(met: bool) -> str:
-    return "met" if met else "**missed**"
+    return "met" if met else "MISSED"
+
+
+def target(work: str, ratio: float, must: float = 1, aim: float = 1) -> None:
+    """Targets are for the terminal. The manual gets the measurements alone."""
+    outcomes = f"must {must:.2g} {verdict(ratio >= must)}, aim {aim:.2g} {verdict(ratio >= aim)}"
+    print(f"TARGET {work}: {ratio:.2f}; {outcomes}", flush=True)
 
 
 def publish(page: str, name: str, *paragraphs: str) -> None:

@@ -4,7 +4,7 @@ import warnings
 from functools import partial
 
 import torch
-from harness import arrays, flowers, isolated, machine, publish, resident, table, timed, verdict
+from harness import arrays, flowers, isolated, machine, publish, resident, table, target, timed
 from sampling import NORMALISE, RECIPE, batch
 
 import exactaug as ea
@@ -64,16 +64,15 @@ def growth(work: str, count: int) -> tuple[float, float]:
         inputs = (images[torch.arange(count) % len(images)],)
         call = partial(ea.moments if work == "moments" else ea.pooled_moments, "Rotate(15)")
     call(*(each[:2] for each in inputs))
-    before = resident()
-    with open("/proc/self/clear_refs", "w") as peak:
-        peak.write("5")  # start the peak anew
+    before = resident(restart_peak=True)
     return timed(partial(call, *inputs))[1], before
 
 
 def main() -> None:
     (seconds, stated, eigen), peak = isolated(photograph, "Rotate(15)")
     (error, needed), _ = isolated(sampling_for_the_same_error)
-    target = f"2 GB {verdict(peak < 2)}; 100× {verdict(needed >= 100 * seconds)}"
+    target("2 GB over one photograph's peak", 2 / peak)
+    target("Sampling over integrating", needed / seconds, 100, 100)
     rows = [
         [
             "One photograph, `Rotate(15)`",
@@ -81,7 +80,6 @@ def main() -> None:
             f"{eigen:.1f} s",
             f"{stated:.0e}",
             f"{peak:.1f} GB",
-            target,
         ]
     ]
     ratio = float(f"{needed / seconds:.1g}")
@@ -98,11 +96,10 @@ def main() -> None:
             f"{eigen:.0f} s",
             f"{stated:.0e}",
             f"{peak:.1f} GB",
-            "",
         ]
     )
     (exact, seconds), peak = isolated(pooled_cifar)
-    target = f"exact, 60 s, 4 GB {verdict(exact and seconds < 60 and peak < 4)}"
+    target("60 s and 4 GB over the exact pooled moments", exact * min(60 / seconds, 4 / peak))
     rows.append(
         [
             f"2,000 CIFAR-10 images pooled, `{CIFAR_RECIPE}`",
@@ -110,10 +107,9 @@ def main() -> None:
             "",
             "exact" if exact else "inexact",
             f"{peak:.1f} GB",
-            target,
         ]
     )
-    cases = table(["Work", "Moments", "`eigen(8)`", "Stated error", "Peak memory", "Target"], rows)
+    cases = table(["Work", "Moments", "`eigen(8)`", "Stated error", "Peak memory"], rows)
 
     rows = []
     for work, usual in (("The recipe", 128), ("moments", 64), ("pooled_moments", 2000)):

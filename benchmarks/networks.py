@@ -5,7 +5,7 @@ from functools import partial
 from statistics import median
 
 import torch
-from harness import RESNET, arrays, flowers, machine, publish, table, timed, verdict
+from harness import RESNET, arrays, flowers, machine, publish, table, target, timed
 from small_network import trained
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -51,7 +51,7 @@ def worth(
 def small_network_rows() -> list[list[str]]:
     (images, labels), train = arrays("mnist", "test"), arrays("mnist")
     models, rows = [trained(seed, train) for seed in range(5)], []
-    for text, views, count, target in (("Rotate(15)", 8, 512, 1000), (FOUR, 16, 2048, 100)):
+    for text, views, count, wanted in (("Rotate(15)", 8, 512, 1000), (FOUR, 16, 2048, 100)):
         runs = [
             worth(model, text, (images[:200] / 255, labels[:200]), views, count) for model in models
         ]
@@ -59,14 +59,8 @@ def small_network_rows() -> list[list[str]]:
         shown = [
             f"{median(values):,.0f} ({min(values):,.0f} to {max(values):,.0f})" for values in each
         ]
-        rows.append(
-            [
-                f"Small network, `{text}`",
-                views,
-                *shown,
-                f"{target:,} {verdict(median(each[0]) >= target)}",
-            ]
-        )
+        rows.append([f"Small network, `{text}`", views, *shown])
+        target(rows[-1][0], median(each[0]), wanted, wanted)
     return rows
 
 
@@ -80,15 +74,14 @@ def main() -> None:
         ("Affine(15, translate_px=11, scale=0.1)", 16, 256),
     ):
         found = worth(model, text, data, views, count)
-        rows.append(
-            [f"ResNet-18, `{text}`", views, *(f"{each:,.0f}" for each in found.values()), ""]
-        )
+        rows.append([f"ResNet-18, `{text}`", views, *(f"{each:,.0f}" for each in found.values())])
 
     in_model = []
     model.register_forward_pre_hook(lambda *_: in_model.append(-time.perf_counter()))
     model.register_forward_hook(lambda *_: in_model.append(time.perf_counter()))
     _, seconds = timed(partial(ea.expected_loss, model, FOUR, *data, views=16))
     overhead = seconds / sum(in_model) - 1
+    target("10% over the overhead", 0.1 / overhead)
     publish(
         "performance.md",
         "networks",
@@ -99,12 +92,10 @@ def main() -> None:
                 "Views",
                 "`quadrature` is worth",
                 "`sobol` is worth",
-                "Target",
             ],
             rows,
         ),
-        f"Around the ResNet, `expected_loss` adds {overhead:.1%} to the model's own time "
-        f"(10% {verdict(overhead < 0.1)}).",
+        f"Around the ResNet, `expected_loss` adds {overhead:.1%} to the model's own time.",
     )
 
 

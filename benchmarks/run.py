@@ -4,11 +4,13 @@ import fits
 import gpu
 import integration
 import networks
+import photographs
+import recipe_accuracy
 import sampling
 import torch
 
 if __name__ == "__main__":
-    for benchmark in (sampling, integration, fits, networks):
+    for benchmark in (photographs, recipe_accuracy, sampling, integration, fits, networks):
         benchmark.main()
     if torch.cuda.is_available():
         gpu.main()

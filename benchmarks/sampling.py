@@ -9,7 +9,7 @@ from typing import Any
 
 import peers
 import torch
-from harness import Timing, machine, publish, race, table, verdict
+from harness import Timing, machine, publish, race, table, target
 from peers import CLASSES, MEAN, STD
 from torch import Tensor
 
@@ -33,11 +33,10 @@ def batch(count: int, side: int, dtype: torch.dtype, device: str = "cpu") -> tup
     return images if dtype == torch.uint8 else images / 255, labels
 
 
-def against(
-    times: dict[str, Timing], rivals: tuple[str, ...], must: float, aim: float
-) -> list[str]:
+def against(work: str, times: dict[str, Timing], rivals: tuple[str, ...], *targets: float) -> str:
     ratio = min(times[name].median for name in rivals) / times["exactaug"].median
-    return [f"{ratio:.1f}×", f"{must}× {verdict(ratio >= must)}", f"{aim}× {verdict(ratio >= aim)}"]
+    target(work, ratio, *targets)
+    return f"{ratio:.1f}×"
 
 
 def mixing_table() -> str:
@@ -51,9 +50,9 @@ def mixing_table() -> str:
         images, labels = batch(count, side, torch.float32)
         ours = partial(getattr(ea, kind.lower()), images, labels, num_classes=CLASSES)
         times = race({"exactaug": ours, **peers.mixing(kind, images, labels), "copy": images.clone})
-        outcome = against(times, ("timm", "torchvision"), must, aim)
-        rows.append([f"{kind}, {count}×3×{side}×{side}", *times.values(), *outcome])
-    return table(["float32", *times, "Speed-up", "Must", "Aim"], rows)
+        outcome = against(f"{kind} at {side}", times, ("timm", "torchvision"), must, aim)
+        rows.append([f"{kind}, {count}×3×{side}×{side}", *times.values(), outcome])
+    return table(["float32", *times, "Speed-up"], rows)
 
 
 def recipe_table() -> str:
@@ -70,11 +69,8 @@ def recipe_table() -> str:
     )
     ours = times["exactaug"].median
     rows = [[name, time, f"{time.median / ours:.1f}×"] for name, time in times.items()]
-    _, must, aim = against(times, ("OpenCV",), 1, 1.5)
-    return (
-        table(["128×3×224×224", "Time", "Of ours"], rows)
-        + f"\n\nAgainst OpenCV: must {must}, aim {aim}."
-    )
+    against("The recipe", times, ("OpenCV",), 1, 1.5)
+    return table(["128×3×224×224", "Time", "Of ours"], rows)
 
 
 def stages_table() -> str:
@@ -96,10 +92,9 @@ def drop_in_table() -> str:
             for name, kind in (("exactaug", Mixup), ("timm", peers.Mixup))
         }
         times = race(calls)
-        ratio = times["timm"].median / times["exactaug"].median
-        target = f"3× {verdict(ratio >= 3)}" if mode == "elem" else ""
-        rows.append([f"`{mode}`", *times.values(), f"{ratio:.1f}×", target])
-    return table(["Mode", *times, "Speed-up", "Must"], rows)
+        lead = against(f"The drop-in's {mode}", times, ("timm",), 3 if mode == "elem" else 1)
+        rows.append([f"`{mode}`", *times.values(), lead])
+    return table(["Mode", *times, "Speed-up"], rows)
 
 
 def one_image_table() -> str:
@@ -134,8 +129,9 @@ print(*(after - before for before, after in zip(clock, clock[1:])))
             ]
             for _ in range(2)
         )
+    target("0.2 s over the import", 0.2 / warm[0])
     names = [
-        f"`import exactaug` after torch (0.2 s {verdict(warm[0] < 0.2)})",
+        "`import exactaug` after torch",
         "First `mixup`",
         "Then the first recipe",
     ]

@@ -18,6 +18,12 @@ OTHERS = [
     "PixelDropout(0.2)",
     "Crop((3, 5), 4)",
 ]
+OTHERS += [
+    "RandAugment(interpolation='bicubic')",
+    "ColorJitter(0.5, 0.5, 0.5, 0.1)",
+    "Sharpness(1)",
+]
+OTHERS += ["Resize(5, interpolation='bicubic')", "CenterCrop(4)", "Erase(1, value='random')"]
 random.seed(0)
 torch.manual_seed(0)
 warnings.simplefilter("error", RuntimeWarning)
@@ -51,6 +57,8 @@ def try_once():
     layout = random.choice([torch.contiguous_format, torch.channels_last])
     images = torch.rand(5, *shape).contiguous(memory_format=layout)
     masks = random.choice([None, torch.ones(5, *random.choice([shape, any_shape()])[1:]).long()])
+    if random.random() < 0.2:
+        images, params = [torch.rand(shape[0], *any_shape()[1:]) for _ in range(5)], None
     aug(images, params=params, masks=masks)
 
 

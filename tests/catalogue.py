@@ -23,6 +23,7 @@ def shift(**options):
 FLIP = over(lambda x, flip: x[..., ::-1] if flip else x, equal(0, 1))
 BRIGHTEN = over(lambda x, f: f * x, uniform(0.7, 1.3, 1))
 NORMAL = o.weighted_by(stats.norm(0.3, 0.8).pdf, uniform(-8, 8, 32, 10))
+FILL = np.array([0.2, 0.5, 1])[:, None, None]
 SIGNAL = (2, 1, 11)
 
 CASES = [
@@ -184,6 +185,34 @@ CASES = [
         True,
     ),
     Case("Maybe(Brightness(0.3), 0.4)", either((0.4, BRIGHTEN), (0.6, nothing)), True),
+    Case(
+        "Translate(1, 0, fill=(0.2, 0.5, 1))",
+        over(lambda x, dx: move(x - FILL, shift=(dx, 0)) + FILL, uniform(-1, 1, 2, 2)),
+        True,
+    ),
+    Case("Compose([GaussianNoise(0.1), Crop(5, 2, fill=0.5)])", None, True),
+    Case("Rotate(20, interpolation='bicubic', fill=0.3)", None, False),
+    Case("Erase(p=0.9, value='random')", None, True),
+    Case("Compose([Erase(), Resize(4, interpolation='bicubic'), CenterCrop((3, 7))])", None, True),
+    Case(
+        "Compose([Brightness(0.5), Clamp(0.2, 0.8)])",
+        over(lambda x, f: (f * x).clip(0.2, 0.8), uniform(0.5, 1.5, 400)),
+        False,
+    ),
+    Case("Invert(0.25)", either((0.75, nothing), (0.25, over(lambda x: 1 - x))), True),
+    Case("Equalize()", None, True, (1, 17, 19)),
+    Case("AutoContrast()", None, True),
+    Case(
+        "Solarize(Choice([0.3, 0.7]))",
+        over(lambda x, t: np.where(x >= t, 1 - x, x), equal(0.3, 0.7)),
+        True,
+    ),
+    Case("Posterize((1, 3))", over(lambda x, n: np.floor(x * 2**n) / 2**n, equal(1, 2, 3)), True),
+    Case("Sharpness(0.9)", None, False),
+    Case("Gamma(0.5)", over(np.power, uniform(0.5, 1.5)), False),
+    Case("ColorJitter(0.4, 0.4, 0.4, 0.1)", None, False),
+    Case("RandAugment(interpolation='bilinear', fill=0.5)", None, True),
+    Case("TrivialAugment()", None, True),
     Case("MixUp(alpha=0.4, num_classes=3)", None, True),
     Case("CutMix(num_classes=3, pairing='derangement', p=0.7)", None, True),
     Case(

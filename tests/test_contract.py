@@ -1,6 +1,7 @@
 """What every stage promises. The cases are in catalogue.py."""
 
 import pickle
+import re
 
 import oracles
 import pytest
@@ -19,6 +20,12 @@ def cases(keep=lambda case: True):
 
 def mixes(case):
     return "Mix" in case.text
+
+
+def is_affine(case):
+    return not re.search(
+        "Clamp|Invert|Equal|Auto|Solar|Poster|Sharp|Gamma|Jitter|Augment", case.text
+    )
 
 
 def accuracy(case):
@@ -91,7 +98,13 @@ def test_variance_product_and_eigenvectors_agree_with_the_matrix(case):
     assert_close(flat @ flat.mT, torch.eye(4).double().expand(2, 4, 4))
 
 
-@cases(lambda case: not mixes(case))
+@cases(lambda case: not is_affine(case))
+def test_what_is_not_affine_has_no_operator(case):
+    with pytest.raises(ea.InvalidArgumentError, match="not a matrix"):
+        ea.operator(case.text, case.shape)
+
+
+@cases(lambda case: is_affine(case) and not mixes(case))
 def test_the_operator_is_the_draw_and_its_expectation_the_mean(case):
     aug, image = ea.parse(case.text), random_images(1, case.shape)
     for _ in range(4):
@@ -111,9 +124,11 @@ def test_every_dtype_and_back_end_rounds_the_float64_result_once(case, layout, m
     aug = ea.parse(case.text)
     for dtype in (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64):
         images = random_images(6, case.shape, dtype).contiguous(memory_format=layout)
-        before, params = images.clone(), aug.draw(images)
+        widened = ea.Compose([aug], torch.float64)
+        before, params = images.clone(), aug.draw(images, seeded())
+        wide_params = widened.draw(images, seeded())
         monkeypatch.setenv("EXACTAUG_BACKEND", "torch")
-        exact = aug(images.double() / (255 if dtype == torch.uint8 else 1), params=params)
+        exact = widened(images, params=wide_params)
         for backend in ("torch", "auto"):
             monkeypatch.setenv("EXACTAUG_BACKEND", backend)
             result = aug(images, params=params)
@@ -149,7 +164,11 @@ def test_each_sample_draws_for_itself(case):
     assert len(ea.parse(case.text)(images)[::2].unique(dim=0)) > 1
 
 
-@cases(lambda case: "Normalize" not in case.text and "Crop" not in case.text)
+@cases(
+    lambda case: (
+        "Normalize" not in case.text and "Crop" not in case.text and "Clamp" not in case.text
+    )
+)
 def test_eval_mode_does_nothing_and_moments_ignore_it(case):
     aug, images = ea.parse(case.text), random_images(2, case.shape)
     expected, state = ea.moments(aug, images, rtol=0.1), torch.get_rng_state()

@@ -85,7 +85,7 @@ def to_working(images: Tensor) -> Tensor:
 
 def memory_format(images: Tensor) -> torch.memory_format:
     """Channels last where the channels vary fastest in memory, also in a slice of such a batch."""
-    if images.ndim in (4, 5) and images.shape[1] > 1 and not images.is_contiguous():
+    if not images.is_contiguous() and images.ndim in (4, 5) and images.shape[1] > 1:
         strides = [images.stride(axis) for axis in range(2, images.ndim) if images.shape[axis] > 1]
         if all(0 < images.stride(1) < stride for stride in strides):
             return torch.channels_last if images.ndim == 4 else torch.channels_last_3d
@@ -131,18 +131,30 @@ def per_sample(values: Tensor, like: Tensor) -> Tensor:
     return values.reshape(-1, *[1] * (like.ndim - 1))
 
 
-def constant(values: tuple[float, ...], like: Tensor) -> Tensor:
-    """`values` in the dtype and on the device of `like`. Not to be changed: on an accelerator it
-    is kept, because copying it there on each call would stall the device."""
-    if like.is_cpu or torch.compiler.is_compiling():
-        return torch.tensor(values, dtype=like.dtype, device=like.device)
-    return _kept_constant(values, like.dtype, like.device)
+def constant(values: Any, like: Tensor, count: int | None = None) -> Tensor:
+    """A number or a tuple in the dtype and on the device of `like`, or `count` rows of it."""
+    return kept_constant(values, like.dtype, like.device, count)
+
+
+def kept_constant(
+    values: Any, dtype: torch.dtype, device: torch.device, count: int | None
+) -> Tensor:
+    """Not to be changed. Making it on each call would cost more than the work that it is for, and
+    would stall an accelerator."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return _rows(values, dtype, device, count)
+    return _kept_rows(values, dtype, device, count)
+
+
+def _rows(values: Any, dtype: torch.dtype, device: torch.device, count: int | None) -> Tensor:
+    row = torch.tensor(values, dtype=dtype, device=device)
+    return row if count is None else row.expand(count, *row.shape)
 
 
 @lru_cache(maxsize=4096)
-def _kept_constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+def _kept_rows(values: Any, dtype: torch.dtype, device: torch.device, count: int | None) -> Tensor:
     with torch.inference_mode(False):
-        return torch.tensor(values, dtype=dtype, device=device)
+        return _rows(values, dtype, device, count)
 
 
 def full_precision(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:

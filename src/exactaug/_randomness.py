@@ -13,7 +13,7 @@ from . import _kernels
 from ._arguments import integer
 from ._errors import InvalidArgumentError
 from ._laws import Law
-from ._pixels import constant
+from ._pixels import kept_constant
 
 _SOBOL_BITS = 30
 _LEAST_FOR_OWN_NOISE = 2**14
@@ -124,15 +124,14 @@ class Source:
         columns = list(self.cube(random).unbind(1)) if random else []
         return tuple(
             [
-                law._quantile(columns.pop(0)) if low != high else self.repeated((low,))[:, 0]
+                law._quantile(columns.pop(0)) if low != high else self.repeated(low)
                 for law, (low, high) in zip(laws, bounds, strict=True)
             ]
         )
 
-    def repeated(self, row: tuple[float, ...]) -> Tensor:
-        """(count, len(row)), not to be changed."""
-        like = torch.empty(0, dtype=self.dtype, device=self.device)
-        return constant(row, like).expand(self.count, -1)
+    def repeated(self, row: Any) -> Tensor:
+        """A number or a tuple for each sample, not to be changed."""
+        return kept_constant(row, self.dtype, self.device, self.count)
 
     def uniform(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
         return self._draw(torch.rand, (self.count, *shape), dtype or self.dtype)

@@ -56,7 +56,7 @@ def choose(*tensors: Tensor, is_table: bool = False) -> str:
     if name == "auto":
         name = option("EXACTAUG_BACKEND", os.environ.get("EXACTAUG_BACKEND") or "auto", BACKENDS)
     images = tensors[0]
-    if name == "torch" or not all(_is_plain(each, images.device) for each in tensors):
+    if name == "torch" or not _are_plain(tensors):
         return "torch"
     if name == "triton":
         if not _has_triton() or not (images.is_cuda or os.environ.get("TRITON_INTERPRET") == "1"):
@@ -104,14 +104,14 @@ def warn_once(problem: str, error: Exception, remedy: str) -> None:
         warn(f"{problem} ({cause[:200]}). {remedy}.", RuntimeWarning)
 
 
-def _is_plain(tensor: Tensor, device: torch.device) -> bool:
-    return (
-        type(tensor) is Tensor
-        and tensor.device == device
-        and not (tensor.requires_grad and torch.is_grad_enabled())
-        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-        and torch.autograd.forward_ad.unpack_dual(tensor).tangent is None
-    )
+def _are_plain(tensors: tuple[Tensor, ...]) -> bool:
+    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+        return False
+    device, records = tensors[0].device, torch.is_grad_enabled()
+    for each in tensors:
+        if type(each) is not Tensor or each.device != device or (records and each.requires_grad):
+            return False
+    return True
 
 
 @cache

@@ -14,7 +14,7 @@ from .._operations.control import Branch
 from .._operations.mixing import Mix
 from .._operations.pixelwise import FillBox, Recolour
 from .._operations.resampling import Filter, Warp, cropped
-from .._pixels import channel_means, constant, working_dtype
+from .._pixels import channel_means, kept_constant, working_dtype
 from .target import choose
 
 
@@ -26,12 +26,17 @@ class Pass:
     def __init__(self, images: Tensor) -> None:
         self.images, self.shape = images, tuple(images.shape[1:])
         self.recipe: Recipe | None = None
-        self._backend = _kernels.fusing_backend(images)
+        self._chosen: str | None = None
         self._only_permutes = self._only_moves = self._only_mixes = self._is_open = True
+
+    @property
+    def _backend(self) -> str:
+        self._chosen = self._chosen or _kernels.fusing_backend(self.images)
+        return self._chosen
 
     def add(self, operation: Operation) -> bool:
         """False, with nothing changed, if it does not fit."""
-        if not self._is_open or len(self.shape) != 3:
+        if not self._is_open or len(self.shape) != 3 or (self.recipe and self._backend == "torch"):
             return False
         recipe = self.recipe or Recipe(Sampling((self.shape[1], self.shape[2])))
         if isinstance(operation, Warp):
@@ -50,12 +55,12 @@ class Pass:
             longer = self._with_mixes(recipe, operation) if isinstance(operation, Branch) else None
         if longer is None or (self.recipe and not self._fuses(longer)):
             return False
-        self._only_mixes = self.recipe is None and self._backend == "numba"
+        self._is_open = longer.partners is None
+        self._only_mixes = self.recipe is None and not self._is_open and self._backend == "numba"
         self.recipe, self.shape = longer, operation.result_shape
         if isinstance(operation, (Warp, Filter, Adjust)):
             self._only_permutes &= isinstance(operation, Warp) and operation.permutes
         self._only_moves &= isinstance(operation, (Warp, Mix, Branch)) and longer.lambdas is None
-        self._is_open = longer.partners is None and self._fuses(longer)
         return True
 
     def finish(self, may_overwrite: bool, dtype: torch.dtype | None = None) -> Tensor:
@@ -121,8 +126,8 @@ class Pass:
         )
 
     def _with_box(self, recipe: Recipe, box: FillBox) -> Recipe | None:
-        like = box.boxes.new_empty(0, dtype=working_dtype(self.images.dtype))
-        fills = constant(box.fill, like).expand(box.boxes.shape[0], self.shape[0])
+        row, dtype = box.fill * (self.shape[0] // len(box.fill)), working_dtype(self.images.dtype)
+        fills = kept_constant(row, dtype, box.boxes.device, box.boxes.shape[0])
         longer = recipe._replace(erased=box.boxes, fills=fills, seeds=box.seeds)
         return longer if recipe.erased is None else None
 

@@ -31,9 +31,10 @@ def run(program: Program, batch: Batch, dtype: torch.dtype | None = None) -> Bat
     for position, operation in enumerate(program):
         _check(operation, fusing, batch.is_replay)
         if not fusing.add(operation):
+            is_alone = fusing.recipe is None
             batch = batch.holding(fusing.finish(bool(batch.overwrite)))
             fusing = Pass(batch.images)
-            if not fusing.add(operation):
+            if is_alone or not fusing.add(operation):
                 last_dtype = dtype if position + 1 == len(program) else None
                 batch = _ALONE[type(operation)](operation, batch, last_dtype)
                 fusing = Pass(batch.images)

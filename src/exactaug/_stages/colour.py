@@ -195,9 +195,11 @@ class Normalize(Colour):
         return torch.float32 if dtype == torch.uint8 else dtype
 
     def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
-        gains, offsets = (constant(part, value) for part in (self._gains, self._offsets))
-        size = (value.shape[0], shape[0])
-        return Recolour(shape, gains.expand(size), None, offsets.expand(size))
+        count, repeats = value.shape[0], shape[0] // len(self._gains)
+        gains, offsets = (
+            constant(row * repeats, value, count) for row in (self._gains, self._offsets)
+        )
+        return Recolour(shape, gains, None, offsets)
 
 
 def grey_or_rgb(stage: str, shape: Shape) -> Shape:

@@ -23,7 +23,8 @@ class Container(Stage):
     stages: nn.ModuleList
 
     def _members(self) -> list[Stage]:
-        return [as_stage(stage) for stage in self.stages]
+        stages: Any = self._modules["stages"]  # as `self.stages`, without the slow look-up
+        return [as_stage(stage) for stage in stages._modules.values()]
 
     def _framed(self, frame: Frame) -> Iterator[tuple[Stage, Frame]]:
         """Each member, with what reaches it."""

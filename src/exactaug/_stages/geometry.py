@@ -11,7 +11,7 @@ from .._errors import InvalidArgumentError, TooLargeError
 from .._kernels.taps import INTERPOLATIONS, PADDING_MODES, Sampling
 from .._operations.base import Frame, Program
 from .._operations.resampling import Warp
-from .._pixels import Shape
+from .._pixels import Shape, constant
 from .base import LawStage
 from .colour import check_channels
 
@@ -94,7 +94,7 @@ def pixel_matrices(inverse: Inverse, shape: Shape, size: tuple[int, int], like: 
     x, y = dx + (size[1] - 1) / 2, dy + (size[0] - 1) / 2
     x0, y0 = _less((width - 1) / 2, (xx, x), (xy, y)), _less((height - 1) / 2, (yx, x), (yy, y))
     entries = [
-        entry if isinstance(entry, Tensor) else torch.full_like(like, entry)
+        entry if isinstance(entry, Tensor) else constant(entry, like, like.shape[0])
         for entry in (xx, xy, x0, yx, yy, y0)
     ]
     return torch.stack(entries, 1).view(-1, 2, 3)
