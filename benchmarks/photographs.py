@@ -219,9 +219,8 @@ def memory() -> str:
     parts = []
     for count in (128, 1280):
         before, peak = isolated(memory_before, count)
-        parts.append(
-            f"{1e3 * (peak - before):,.0f} MB for {count:,} files, whose output is {count * 0.602112:,.0f} MB"
-        )
+        rise, output = 1e3 * (peak - before), count * 3 * 224**2 * 4e-6
+        parts.append(f"{rise:,.0f} MB for {count:,} files, whose output is {output:,.0f} MB")
     return f"The recipe with RandAugment raises the peak memory by {', and by '.join(parts)}."
 
 
@@ -229,8 +228,8 @@ def cold_start() -> str:
     code = f"""
 import time, pathlib, torch, exactaug as ea
 items = [(path, 0) for path in pathlib.Path({str(DATA)!r}).glob("flowers/*/*.jpg")][:128]
-start = time.perf_counter()
-list(torch.utils.data.DataLoader(items, 32, num_workers=4, collate_fn=ea.collate({OURS["modern"]!r})))
+start, collate = time.perf_counter(), ea.collate({OURS["modern"]!r})
+list(torch.utils.data.DataLoader(items, 32, num_workers=4, collate_fn=collate))
 print(time.perf_counter() - start)
 """
     with tempfile.TemporaryDirectory() as cache:

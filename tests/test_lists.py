@@ -105,9 +105,9 @@ def test_each_size_has_its_own_law(text):
 
 
 def test_moments_of_a_list_are_each_images_and_mix_across_sizes():
-    aug, images = ea.parse("Resize(6), Crop(5), TrivialAugment()"), TENSORS[:2]
+    aug, images = ea.parse("Resize(6), Crop(5), Posterize((1, 3))"), TENSORS[:2]
     found = ea.moments(aug, [encoded(picture(each)) for each in images])
-    assert found.exact == all(ea.moments(aug, image).exact for image in images)
+    assert found.exact
     assert_close(found.variance, torch.stack([ea.moments(aug, image).variance for image in images]))
     resize, mix = ea.Resize((3, 3)), ea.MixUp(pairing="flip")
     found = ea.moments(ea.Compose([resize, mix]), images, rtol=0.02)
@@ -152,7 +152,10 @@ def smooth(height, width):
 def test_files_come_upright_also_when_decoded_smaller(orientation):
     image, exif = smooth(131, 203), Image.Exif()
     exif[0x0112] = orientation
-    files = [encoded(image, kind, exif=exif, quality=98) for kind in ("JPEG", "PNG", "TIFF")]
+    files = [
+        encoded(image, kind, exif=exif, quality=98, subsampling=0)
+        for kind in ("JPEG", "PNG", "TIFF")
+    ]
     expected = [pixels(ImageOps.exif_transpose(Image.open(io.BytesIO(each)))) for each in files[:2]]
     assert torch.equal(AS_IT_IS(files), torch.stack([*expected, expected[1]]))
     aug = ea.parse(f"Resize(16), CenterCrop(14), {NORMALISE}")

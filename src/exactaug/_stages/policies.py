@@ -94,7 +94,12 @@ class Policy(LawStage):
             constant(reach, level),
         )
         change = reaches[index] * level / (self.num_magnitude_bins - 1)
-        change = torch.where((index == 3) | (index == 4), (change + 1e-6).floor(), change)
+        for place, most in ((3, across), (4, down)):
+            # Whole pixels, from float32 as in torchvision, where half of 32 thus becomes 15.
+            shifts = torch.linspace(
+                0, most, self.num_magnitude_bins, dtype=torch.float32, device=frame.device
+            )
+            change = torch.where(index == place, shifts.floor_()[level.long()], change)
         amounts = constant(_NEUTRAL, level)[index] + change * (1 - 2 * is_negative * (index < 10))
         kinds = (*_CHANGES, Code(warp))
         return [adjusting(frame, changes[index], amounts, kinds, warp, self._fill)]
