@@ -1,5 +1,7 @@
 """Compiles each Triton launch for an H100 instead of running it, and prints the kernel's name."""
 
+import warnings
+
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
@@ -8,7 +10,8 @@ from triton.runtime.jit import mangle_type
 
 import exactaug as ea
 from exactaug import _kernels
-from exactaug._kernels.gpu import draws, fused, mixing
+from exactaug._kernels.adjustments import WARPS, Adjustments, Code
+from exactaug._kernels.gpu import adjust, draws, mixing, statistics, tiles
 
 
 def compile_only(kernel, programs, like, *arguments, **constants):
@@ -17,7 +20,9 @@ def compile_only(kernel, programs, like, *arguments, **constants):
     fixed = {
         parameter.name: value
         for parameter, value in ((each, values[each.name]) for each in kernel.params)
-        if parameter.is_constexpr or value is None or (type(value) is int and value == 1)
+        if parameter.is_constexpr
+        or value is None
+        or (type(value) is int and value == 1 and not parameter.do_not_specialize)
     }
     signature = {
         name: "constexpr" if name in fixed else mangle_type(values[name])
@@ -26,14 +31,16 @@ def compile_only(kernel, programs, like, *arguments, **constants):
     triton.compile(
         ASTSource(kernel, signature, fixed),
         GPUTarget("cuda", 90, 32),
-        {"debug": bool(kernel.debug)},
+        {"debug": bool(kernel.debug)} | {name: values[name] for name in values.keys() - signature},
     )
     print(kernel.__name__)
 
 
 if __name__ == "__main__":
-    draws.launch = fused.launch = mixing.launch = compile_only
+    draws.launch = mixing.launch = statistics.launch = tiles.launch = compile_only
     _kernels.choose = lambda *tensors, **options: "triton"
+    # Or a kernel that does not compile would fall back on torch, with only a warning.
+    warnings.simplefilter("error", RuntimeWarning)
     for text, dtype, shape in [
         ("MixUp(num_classes=4)", torch.uint8, (4, 3, 8, 8)),
         ("CutMix(num_classes=4)", torch.bfloat16, (1, 3, 8, 8)),
@@ -50,3 +57,23 @@ if __name__ == "__main__":
         images = torch.zeros(shape, dtype=dtype)
         for layout in (torch.contiguous_format, torch.channels_last):
             ea.parse(text)(images.contiguous(memory_format=layout), torch.arange(len(images)))
+    planar, interleaved = torch.contiguous_format, torch.channels_last
+    for text, dtype, shape, layout in [
+        (
+            "ResizedCrop(6), HorizontalFlip(), RandAugment(1, fill=0.5), Normalize(0.5, 0.2), "
+            "Erase(value='random')",
+            torch.uint8,
+            (4, 3, 8, 8),
+            planar,
+        ),
+        ("Resize(5, interpolation='bicubic'), MixUp()", torch.float16, (4, 1, 8, 8), planar),
+        ("Resize(5, interpolation='nearest')", torch.uint8, (1, 4, 1, 1), interleaved),
+        ("Rotate(9, interpolation='bicubic', fill=0.5)", torch.uint8, (4, 1, 8, 8), planar),
+        ("TrivialAugment(interpolation='bicubic')", torch.float32, (1, 1, 1, 1), planar),
+    ]:
+        images = torch.zeros(shape, dtype=dtype).contiguous(memory_format=layout)
+        ea.parse(text)(images, torch.zeros(len(images)))
+    every = (tuple(code for code in Code if code not in WARPS),)
+    for channels, of_bytes in [(3, True), (4, False)]:
+        table = Adjustments(torch.zeros(4, 1).long(), torch.zeros(4, 1), every, of_bytes)
+        adjust.adjust(torch.zeros(4, channels, 8, 8).contiguous(memory_format=interleaved), table)

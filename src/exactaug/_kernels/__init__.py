@@ -46,9 +46,8 @@ def _backend_for(recipe: Recipe, images: Tensor) -> str:
 
 
 def fits_on_gpu(recipe: Recipe) -> bool:
-    sampling = recipe.sampling
-    is_new = recipe.windows is not None or recipe.adjustments or recipe.seeds is not None
-    return not (recipe.taps or is_new or sampling.fill or sampling.interpolation == "bicubic")
+    """Triton has no kernel for a filter's taps."""
+    return recipe.taps is None
 
 
 def tried_boxes(

@@ -1,1 +1,1 @@
-"""The kernels in Triton. Each has the path, name and arguments of its reference."""
+"""The kernels in Triton. Those that are dispatched have their reference's path and arguments."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..._labels import Pairing
 from ..._pixels import Shape
-from .values import launch
+from .values import launch, partner_of
 
 _SAMPLES = 128
 
@@ -94,7 +94,7 @@ def _mixed_one_hot(
 ) -> None:
     program = tl.program_id(0).to(tl.int64)
     sample, column = program % count, program // count * BLOCK + tl.arange(0, BLOCK)
-    own, other = tl.load(indices + sample), tl.load(indices + tl.load(partners + sample))
+    own, other = tl.load(indices + sample), tl.load(indices + partner_of(partners, sample, count))
     in_range = (own == ignore_index) | ((own >= 0) & (own < classes))
     tl.device_assert(in_range, "exactaug: a class index is outside 0..num_classes-1")
     weight = tl.load(lambdas + sample).to(tl.float32)

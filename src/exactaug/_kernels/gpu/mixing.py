@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._pixels import memory_format
-from .values import launch, store_rounded, white
+from .tiles import dense
+from .values import launch, partner_of, store_rounded, white
 
 _TILE = 2048
 
@@ -17,7 +17,7 @@ _TILE = 2048
 def blend(
     images: Tensor, partners: Tensor, lambdas: Tensor, dtype: torch.dtype, may_overwrite: bool
 ) -> Tensor:
-    images = images.contiguous(memory_format=memory_format(images))
+    images = dense(images)
     result, count = torch.empty_like(images, dtype=dtype), len(images)
     size, scale = images.numel() // count, white(dtype) / white(images.dtype)
     arguments = (result, images, partners.contiguous(), lambdas.contiguous(), count, size, scale)
@@ -26,7 +26,7 @@ def blend(
 
 
 def paste(images: Tensor, partners: Tensor, boxes: Tensor, may_overwrite: bool) -> Tensor:
-    images = images.contiguous(memory_format=memory_format(images))
+    images = dense(images)
     result, (count, axes) = torch.empty_like(images), boxes.shape[:2]
     size, depth = images.numel() // count, 1 if images.is_contiguous() else images.shape[1]
     sides = (1,) * (3 - axes) + tuple(images.shape[-axes:])
@@ -54,7 +54,7 @@ def _blend(
 ) -> None:
     program = tl.program_id(0).to(tl.int64)
     sample, place = program % count, program // count * BLOCK + tl.arange(0, BLOCK)
-    partner, weight = tl.load(partners + sample), tl.load(lambdas + sample).to(tl.float32)
+    partner, weight = partner_of(partners, sample, count), tl.load(lambdas + sample).to(tl.float32)
     values = tl.load(source + sample * size + place, place < size).to(tl.float32)
     if (partner != sample) & (weight != 1):
         other = tl.load(source + partner * size + place, place < size).to(tl.float32)
@@ -91,6 +91,6 @@ def _paste(
         position = position // length
     values = tl.load(source + sample * size + place, live)
     if tl.max(inside.to(tl.int32), 0) > 0:
-        other = tl.load(source + tl.load(partners + sample) * size + place, live)
+        other = tl.load(source + partner_of(partners, sample, count) * size + place, live)
         values = tl.where(inside, other, values)
     tl.store(target + sample * size + place, values, live)

@@ -22,6 +22,17 @@ def white(dtype: torch.dtype) -> float:
 
 
 @triton.jit
+def clamp_index(index: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
+    return tl.minimum(tl.maximum(index, low), high)
+
+
+@triton.jit
+def partner_of(partners: tl.tensor, sample: tl.tensor, count: tl.tensor) -> tl.tensor:
+    """Inside the batch, since nobody has read a replay's tables."""
+    return clamp_index(tl.load(partners + sample), 0, count - 1)
+
+
+@triton.jit
 def round_even(value: tl.tensor) -> tl.tensor:
     nearest = tl.floor(value + 0.5)
     is_odd_tie = (nearest - value == 0.5) & (tl.floor(nearest * 0.5) * 2 != nearest)

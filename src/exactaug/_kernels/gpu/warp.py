@@ -1,0 +1,197 @@
+"""Resampling on a GPU: a tile of a warp, or of an antialiased resize.
+
+`image` points at a sample's first channel of three. From there, pixels lie `step` apart and
+channels `plane` apart. `REACH` is the place of the interpolation in `INTERPOLATIONS`.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from ..._pixels import constant
+from .. import taps
+from .tiles import load_triple
+from .values import clamp_index, round_even
+
+ZEROS, _BORDER, _REFLECTION, _WRAP, _MIRROR = map(tl.constexpr, range(len(taps.PADDING_MODES)))
+_FARTHEST, _NUDGE = tl.constexpr(taps.FARTHEST), tl.constexpr(taps.NUDGE)
+_WARP_CUBIC, _RESIZE_CUBIC = tl.constexpr(taps.WARP_CUBIC), tl.constexpr(taps.RESIZE_CUBIC)
+# Past this side, float32 holds a coordinate to less than a thousandth of a pixel.
+_LONGEST_IN_FLOAT32 = 4096
+
+
+def coordinate_type(*sides: int) -> tl.dtype:
+    return tl.float64 if max(sides) > _LONGEST_IN_FLOAT32 else tl.float32
+
+
+def outside_colour(fill: tuple[float, ...], images: Tensor) -> Tensor | None:
+    """A value for each channel, or None for black."""
+    if not fill:
+        return None
+    like = images.new_empty(0, dtype=torch.float32)
+    return constant(fill * (images.shape[1] // len(fill)), like)
+
+
+@triton.jit
+def warped(
+    image: tl.tensor,
+    step: tl.tensor,
+    plane: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    scale: tl.tensor,
+    matrix: tl.tensor,
+    outside: tl.tensor,
+    x: tl.tensor,
+    y: tl.tensor,
+    wanted: tl.tensor,
+    channel: tl.tensor,
+    CHANNELS: tl.constexpr,
+    REACH: tl.constexpr,
+    PADDING: tl.constexpr,
+    REAL: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    left, across = _position(matrix, x, y, REACH, REAL)
+    top, down = _position(matrix + 3, x, y, REACH, REAL)
+    r = tl.full(x.shape, 0, tl.float32)
+    g, b, missing = r, r, r
+    first: tl.constexpr = -1 if REACH == 2 else 0
+    for row in tl.static_range(first, REACH + 1):
+        i = _fold(top + row, height, PADDING)
+        row_weight = _response(row - down, REACH, _WARP_CUBIC)
+        for column in tl.static_range(first, REACH + 1):
+            j = _fold(left + column, width, PADDING)
+            weight = row_weight * _response(column - across, REACH, _WARP_CUBIC)
+            is_inside = (i >= 0) & (j >= 0)
+            tap_r, tap_g, tap_b = load_triple(
+                image + (i * width + j) * step, plane, wanted & is_inside, channel, CHANNELS
+            )
+            r, g, b = r + weight * tap_r, g + weight * tap_g, b + weight * tap_b
+            missing += tl.where(is_inside, 0.0, weight)
+    r, g, b = r * scale, g * scale, b * scale
+    if outside is not None:
+        fill_r, fill_g, fill_b = load_triple(
+            outside + channel, 1, channel < CHANNELS, channel, CHANNELS
+        )
+        r, g, b = r + missing * fill_r, g + missing * fill_g, b + missing * fill_b
+    return r, g, b
+
+
+@triton.jit
+def resized(
+    image: tl.tensor,
+    step: tl.tensor,
+    plane: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    scale: tl.tensor,
+    window: tl.tensor,
+    x: tl.tensor,
+    y: tl.tensor,
+    wanted: tl.tensor,
+    channel: tl.tensor,
+    CHANNELS: tl.constexpr,
+    REACH: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """As `taps.window_taps` on both axes, with only as many taps as this sample's window needs."""
+    top, down, row_pitch, rows, low_row, high_row = _window_axis(window, y, height, REACH)
+    left, across, pitch, columns, low, high = _window_axis(window + 4, x, width, REACH)
+    if REACH == 0:
+        i, j = clamp_index(top, low_row, high_row), clamp_index(left, low, high)
+        r, g, b = load_triple(image + (i * width + j) * step, plane, wanted, channel, CHANNELS)
+    else:
+        r = tl.full(x.shape, 0, tl.float32)
+        g, b, total = r, r, r
+        for row in range(rows):
+            i = top + row
+            has_row = wanted & (i >= low_row) & (i <= high_row)
+            row_weight = _response((down + row) * row_pitch, REACH, _RESIZE_CUBIC)
+            # Each row is summed by itself, so that a strong reduction does not pile up round-off.
+            row_r = tl.full(x.shape, 0, tl.float32)
+            row_g, row_b, row_total = row_r, row_r, row_r
+            for column in range(columns):
+                j = left + column
+                read = has_row & (j >= low) & (j <= high)
+                weight = _response((across + column) * pitch, REACH, _RESIZE_CUBIC)
+                tap_r, tap_g, tap_b = load_triple(
+                    image + (i * width + j) * step, plane, read, channel, CHANNELS
+                )
+                row_r += weight * tap_r
+                row_g += weight * tap_g
+                row_b += weight * tap_b
+                row_total += tl.where(read, weight, 0.0)
+            r, g, b = r + row_weight * row_r, g + row_weight * row_g, b + row_weight * row_b
+            total += row_weight * row_total
+        total = tl.where(total == 0, 1.0, total)
+        r, g, b = r / total, g / total, b / total
+    return r * scale, g * scale, b * scale
+
+
+@triton.jit
+def _position(
+    row: tl.tensor, x: tl.tensor, y: tl.tensor, REACH: tl.constexpr, REAL: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """The pixel that a row of a matrix points at, and how far past it."""
+    # A policy's shears put whole rows on ties. Images and masks must break those alike, whichever
+    # back end moves them, so the nearest pixel is found in the table's own precision.
+    real: tl.constexpr = row.dtype.element_ty if REACH == 0 else REAL
+    position = tl.load(row).to(real) * x + (
+        tl.load(row + 1).to(real) * y + tl.load(row + 2).to(real)
+    )
+    position = tl.minimum(tl.maximum(position, -_FARTHEST), _FARTHEST)
+    whole = round_even(position) if REACH == 0 else tl.floor(position)
+    return whole.to(tl.int32), (position - whole).to(tl.float32)
+
+
+@triton.jit
+def _window_axis(
+    window: tl.tensor, output: tl.tensor, length: tl.tensor, REACH: tl.constexpr
+) -> tuple[tl.tensor, ...]:
+    """Each output's first tap and its offset from the centre; one over the filter's width, and the
+    count of taps; and the first and last pixel that may be read, which lie inside the image."""
+    # The centres keep the table's precision, since float32 would lose the nudge.
+    stride = tl.load(window + 1)
+    centre = (output.to(stride.dtype) + 0.5) * stride + tl.load(window)
+    spread = tl.maximum(tl.abs(stride), 1.0)
+    if REACH == 0:
+        first = tl.floor(centre + _NUDGE)
+    else:
+        centre -= 0.5
+        first = tl.floor(centre - REACH * spread) + 1
+    low = clamp_index(tl.load(window + 2).to(tl.int32), 0, length - 1)
+    high = clamp_index(tl.load(window + 3).to(tl.int32) - 1, low, length - 1)
+    count = tl.minimum(tl.ceil(2 * REACH * spread).to(tl.int32), 2 * REACH * length)
+    offset, pitch = (first - centre).to(tl.float32), 1 / spread.to(tl.float32)
+    return first.to(tl.int32), offset, pitch, count, low, high
+
+
+@triton.jit
+def _response(offsets: tl.tensor, REACH: tl.constexpr, A: tl.constexpr) -> tl.tensor:
+    """As `taps._response`. The nearest pixel has all the weight."""
+    x = tl.minimum(tl.abs(offsets), REACH)
+    if REACH == 0:
+        weight = tl.full(x.shape, 1, tl.float32)
+    elif REACH == 1:
+        weight = 1 - x
+    else:
+        near, far = (x * (A + 2) - (A + 3)) * x * x + 1, (x - 1) * (x - 2) * (x - 2) * A
+        weight = tl.where(x < 1, near, far)
+    return weight
+
+
+@triton.jit
+def _fold(index: tl.tensor, length: tl.tensor, PADDING: tl.constexpr) -> tl.tensor:
+    """As `taps.fold`."""
+    if PADDING == ZEROS:
+        folded = tl.where((index >= 0) & (index < length), index, -1)
+    elif PADDING == _BORDER:
+        folded = clamp_index(index, 0, length - 1)
+    elif PADDING == _WRAP:
+        folded = (index % length + length) % length
+    else:
+        repeats = 1 if PADDING == _REFLECTION else 0
+        period = tl.maximum(2 * (length - 1 + repeats), 1)
+        index = (index % period + period) % period
+        folded = tl.where(index < length, index, period - repeats - index)
+    return folded
