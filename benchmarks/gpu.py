@@ -6,8 +6,34 @@ import peers
 import torch
 from harness import machine, publish, race, table, verdict
 from sampling import RECIPE, batch
+from torch import Tensor
+from torchvision.transforms import v2
 
 import exactaug as ea
+
+
+def cropping(images: Tensor, is_full: bool) -> peers.Calls:
+    """Given a batch, torchvision draws once for all of it. Only its loop has our law."""
+    ours = [ea.ResizedCrop(224), ea.HorizontalFlip(), ea.Normalize(peers.MEAN, peers.STD)]
+    theirs = [
+        *(v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()),
+        v2.ToDtype(torch.float32, scale=True),
+        v2.Normalize(peers.MEAN, peers.STD, inplace=True),
+    ]
+    if is_full:
+        ours = [*ours[:2], ea.RandAugment(), *ours[2:], ea.Erase(0.25, value="random")]
+        theirs = [
+            *theirs[:2],
+            v2.RandAugment(),
+            *theirs[2:],
+            v2.RandomErasing(0.25, value="random"),
+        ]
+    torchvision = v2.Compose(theirs)
+    return {
+        "exactaug": partial(ea.Compose(ours, torch.float32), images),
+        "torchvision, one draw": partial(torchvision, images),
+        "torchvision, each image": lambda: torch.stack([torchvision(each) for each in images]),
+    }
 
 
 def main(device: str = "cuda", scale: int = 1) -> None:
@@ -16,17 +42,20 @@ def main(device: str = "cuda", scale: int = 1) -> None:
 
     def note(work: str, calls: peers.Calls, *targets: tuple[str, tuple[str, ...], float]) -> None:
         times = race(calls, least=0.05)
-        ours, outcomes = times["exactaug"].median, []
+        ours = times["exactaug"].median
         for kind, rivals, wanted in targets:
             ratio = min(times[name].median for name in rivals) / ours
             against = " or ".join(rivals)
-            outcomes.append(
-                f"{ratio:.2f}× {against}: {kind} {wanted:.2g}× {verdict(ratio >= wanted)}"
+            print(
+                f"{work}: {ratio:.2f}× {against}, {kind} {wanted:.2g}× {verdict(ratio >= wanted)}"
             )
         shown = [
             f"{name} {1e6 * t.median:,.0f} ± {1e6 * t.spread:,.0f}" for name, t in times.items()
         ]
-        rows.append([work, "<br>".join(shown), "<br>".join(outcomes)])
+        ratios = [
+            f"{t.median / ours:.2f}× {name}" for name, t in times.items() if name != "exactaug"
+        ]
+        rows.append([work, "<br>".join(shown), "<br>".join(ratios)])
 
     large = [
         ("must", ("copy",), 1 / 1.25),
@@ -54,6 +83,13 @@ def main(device: str = "cuda", scale: int = 1) -> None:
         ("aim", ("cast",), 1 / 1.5),
     ]
     note(f"The recipe to bfloat16, {len(images)}×3×224×224", calls, *targets)
+
+    images, _ = batch(256 // scale, 256, torch.uint8, device)
+    for work, is_full in (("", False), (" with RandAugment and erasing", True)):
+        note(
+            f"ResizedCrop, flip and normalise{work}, {len(images)}×3×256×256 to 224",
+            cropping(images, is_full),
+        )
     figures = table(["Work", "Microseconds", "Our speed"], rows)
     if device == "cpu":
         print(figures)
