@@ -200,12 +200,15 @@ def test_no_stage_reads_a_value_or_copies_one_to_the_device(text):
 
 
 class NoCopies(TorchFunctionMode):
+    """Refuses a call that makes a meta tensor from values on the host, or indexes one by them."""
+
     def __torch_function__(self, function, types, arguments=(), keywords=None):
         result = function(*arguments, **keywords or {})
         if isinstance(result, torch.Tensor) and result.is_meta:
-            from_host = any(isinstance(a, torch.Tensor) and a.is_cpu and a.ndim for a in arguments)
-            from_list = function in (torch.tensor, torch.Tensor.new_tensor)
-            is_copy = from_host or from_list
+            parts = [part for a in arguments for part in (a if type(a) is tuple else [a])]
+            is_copy = function in (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
+            is_copy |= any(isinstance(p, torch.Tensor) and p.is_cpu and p.ndim for p in parts)
+            is_copy |= function is torch.Tensor.__getitem__ and list in map(type, parts)
             assert not is_copy, f"{function.__name__} copies to the device"
         return result
 
