@@ -140,6 +140,12 @@ def test_statistics_of_several_tiles_and_of_tiny_or_flat_channels(shape):
     assert_fuses_as_torch(images, Recipe(Sampling(shape[1:]), adjustments=table))
 
 
+def test_a_resized_flat_image_gives_autocontrast_nothing_to_stretch():
+    flat = batch((1, 9, 9), torch.uint8, count=1).fill_(200)
+    with ea.backend("triton"):
+        assert (ea.parse("Resize(7), AutoContrast(1.0)")(flat) == 200).all()
+
+
 def test_the_modern_recipe_is_one_pass():
     # Nearest, because an interpolation's round-off could cross a step of the policy.
     aug = ea.parse(MODERN.replace("Crop(8)", "Crop(8, interpolation='nearest')"))

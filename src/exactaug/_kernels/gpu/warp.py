@@ -97,34 +97,39 @@ def resized(
     """As `taps.window_taps` on both axes, with only as many taps as this sample's window needs."""
     top, down, row_pitch, rows, low_row, high_row = _window_axis(window, y, height, REACH)
     left, across, pitch, columns, low, high = _window_axis(window + 4, x, width, REACH)
-    if REACH == 0:
-        i, j = clamp_index(top, low_row, high_row), clamp_index(left, low, high)
-        r, g, b = load_triple(image + (i * width + j) * step, plane, wanted, channel, CHANNELS)
-    else:
-        r = tl.full(x.shape, 0, tl.float32)
-        g, b, total = r, r, r
+    middle_row = clamp_index(top + (0.5 - down).to(tl.int32) if REACH else top, low_row, high_row)
+    middle = clamp_index(left + (0.5 - across).to(tl.int32) if REACH else left, low, high)
+    nearest = image + (middle_row * width + middle) * step
+    r, g, b = load_triple(nearest, plane, wanted, channel, CHANNELS)
+    if REACH > 0:
+        # Differences from the nearest pixel keep a flat image exactly flat. Autocontrast would
+        # stretch any round-off to the whole range.
+        zeros = tl.full(x.shape, 0, tl.float32)
+        sum_r, sum_g, sum_b, total = zeros, zeros, zeros, zeros
         for row in range(rows):
             i = top + row
             has_row = wanted & (i >= low_row) & (i <= high_row)
-            row_weight = _response((down + row) * row_pitch, REACH, _RESIZE_CUBIC)
             # Each row is summed by itself, so that a strong reduction does not pile up round-off.
-            row_r = tl.full(x.shape, 0, tl.float32)
-            row_g, row_b, row_total = row_r, row_r, row_r
+            row_r, row_g, row_b, row_total = zeros, zeros, zeros, zeros
             for column in range(columns):
                 j = left + column
                 read = has_row & (j >= low) & (j <= high)
                 weight = _response((across + column) * pitch, REACH, _RESIZE_CUBIC)
+                weight = tl.where(read, weight, 0.0)
                 tap_r, tap_g, tap_b = load_triple(
                     image + (i * width + j) * step, plane, read, channel, CHANNELS
                 )
-                row_r += weight * tap_r
-                row_g += weight * tap_g
-                row_b += weight * tap_b
-                row_total += tl.where(read, weight, 0.0)
-            r, g, b = r + row_weight * row_r, g + row_weight * row_g, b + row_weight * row_b
+                row_r += weight * (tap_r - r)
+                row_g += weight * (tap_g - g)
+                row_b += weight * (tap_b - b)
+                row_total += weight
+            row_weight = _response((down + row) * row_pitch, REACH, _RESIZE_CUBIC)
+            sum_r += row_weight * row_r
+            sum_g += row_weight * row_g
+            sum_b += row_weight * row_b
             total += row_weight * row_total
         total = tl.where(total == 0, 1.0, total)
-        r, g, b = r / total, g / total, b / total
+        r, g, b = r + sum_r / total, g + sum_g / total, b + sum_b / total
     return r * scale, g * scale, b * scale
 
 
