@@ -1,1 +1,1 @@
-"""Drop-in replacements for the mixing of timm and torchvision, with those libraries' own laws."""
+"""Drop-in replacements for parts of timm and torchvision, with those libraries' own laws."""

@@ -1,7 +1,7 @@
-"""timm's `Mixup`, `FastCollateMixup` and `mixup_target`, on exactaug's kernels.
+"""timm's `create_transform`, `Mixup`, `FastCollateMixup` and `mixup_target`, on exactaug's kernels.
 
-As in timm, a sample's partner is its mirror in the batch, and draws come from NumPy's global
-generator. timm itself need not be installed.
+In mixing, as in timm, a sample's partner is its mirror in the batch, and draws come from NumPy's
+global generator. timm itself need not be installed.
 """
 
 import sys
@@ -23,8 +23,9 @@ from .._errors import (
 from .._labels import IGNORE_INDEX, as_labels, check_labels, check_num_classes, check_rows
 from .._operations.mixing import ordered_partners
 from .._pixels import check_images, working_dtype
+from ._create_transform import create_transform
 
-__all__ = ["FastCollateMixup", "Mixup", "mixup_target"]
+__all__ = ["FastCollateMixup", "Mixup", "create_transform", "mixup_target"]
 
 
 def mixup_target(

@@ -1,0 +1,67 @@
+"""The resizes of timm's evaluation that `Resize` lacks."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .._arguments import integer, option
+from .._errors import InvalidImageSizeError
+from .._operations.base import Frame, Program
+from .._pixels import Shape
+from .._randomness import Source
+from .._stages.base import LawStage
+from .._stages.differing_sizes import Framing
+from .._stages.resizing import Resize
+
+
+class Fit(Resize):
+    """Drop `trim` pixels on every side, and resize the rest.
+
+    With the `rule` "resize" that is as `Resize` does. The others keep the aspect ratio, so that the
+    result just covers `size` ("cover") or just lies inside it ("inside").
+    """
+
+    rule: str
+    trim: int
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        *,
+        rule: str = "resize",
+        trim: int = 0,
+        interpolation: str = "bilinear",
+    ) -> None:
+        LawStage.__init__(self, size=size, rule=rule, trim=trim, interpolation=interpolation)
+
+    def _configure(self) -> None:
+        super()._configure()
+        option(self._named("rule"), self.rule, ("resize", "cover", "inside"))
+        integer(self._named("trim"), self.trim, 0)
+
+    def _size_for(self, height: float, width: float) -> tuple[int, int]:
+        if min(height, width) <= 2 * self.trim:
+            raise InvalidImageSizeError(
+                f"crop_border_pixels is {self.trim}, which leaves nothing of an image of "
+                f"{height:g}×{width:g}. Pass fewer pixels."
+            )
+        height, width = height - 2 * self.trim, width - 2 * self.trim
+        if self.rule == "resize":
+            return super()._size_for(height, width)
+        pick = min if self.rule == "cover" else max
+        shrinkage = pick(height / self._size[0], width / self._size[1])
+        return max(round(height / shrinkage), 1), max(round(width / shrinkage), 1)
+
+    def _shape(self, shape: Shape) -> Shape:
+        return (super()._shape(shape)[0], *self._size_for(*shape[1:]))
+
+    def _kept(self, sides: Tensor) -> Tensor:
+        return torch.stack([torch.full_like(sides, self.trim), sides - self.trim], 2)
+
+    def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
+        sides = Source(drawn[0].shape[0], frame.device).repeated(frame.shape[1:])
+        return self._resizing(self._kept(sides), frame)
+
+    def _framing(self, source: Source, sides: Tensor, frame: Frame) -> Framing:
+        return super()._framing(source, sides, frame)._replace(boxes=self._kept(sides))
