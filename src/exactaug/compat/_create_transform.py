@@ -18,6 +18,7 @@ from .._stages.rearrange import CenterCrop, HorizontalFlip, VerticalFlip
 from .._stages.resizing import Resize, ResizedCrop
 from ._choices import Either, MaybeColorJitter
 from ._fitting import Fit
+from ._one_image import Transform
 from ._rand_augment import read_policy
 
 Size = tuple[int, int]
@@ -92,7 +93,7 @@ def create_transform(
         ending += _erasure(re_prob, re_mode, re_count) if ending else []
         if separate:
             return Compose(framing), Compose(changes), Compose(ending)
-        return Compose([*framing, *changes, *ending])
+        return Transform([*framing, *changes, *ending])
 
     if separate:
         raise InvalidArgumentError("separate is for training. Pass is_training, and not no_aug.")
@@ -103,7 +104,7 @@ def create_transform(
         framing = [Resize(given, interpolation=interpolation), CenterCrop(size)]
     else:
         framing = _central_crop(size, crop_pct, crop_mode, crop_border_pixels, interpolation, mean)
-    return Compose([*framing, *_saturation(interpolation), *ending])
+    return Transform([*framing, *_saturation(interpolation), *ending])
 
 
 def _lacking(name: str, value: Any, remedy: str) -> InvalidArgumentError:

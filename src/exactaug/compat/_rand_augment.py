@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -24,7 +25,7 @@ from .._stages.policies import MOST_OPERATIONS, Move, adjusting
 _FULL_MAGNITUDE = 10
 # A larger standard deviation asks for a uniform magnitude.
 _LARGEST_STD = 100
-_SECTIONS = {
+_SECTIONS: dict[str, tuple[str, Callable[[str], float]]] = {
     "m": ("magnitude", int),
     "n": ("num_ops", int),
     "p": ("p", float),
@@ -71,10 +72,14 @@ def _operations(increasing: bool, interpolation: str, sides: Shape) -> Iterator[
 
 
 @lru_cache(maxsize=64)
+def _rows(increasing: bool, interpolation: str, sides: Shape) -> tuple[Outcome, ...]:
+    """All the outcomes, after one that does nothing."""
+    return Outcome(Code.NOTHING), *chain(*_operations(increasing, interpolation, sides))
+
+
+@lru_cache(maxsize=64)
 def _table(increasing: bool, interpolation: str, sides: Shape) -> tuple[float, ...]:
-    """The outcomes' fields, row after row. The first row does nothing."""
-    rows = [row for outcomes in _operations(increasing, interpolation, sides) for row in outcomes]
-    return tuple([float(field) for row in (Outcome(Code.NOTHING), *rows) for field in row])
+    return tuple(map(float, chain(*_rows(increasing, interpolation, sides))))
 
 
 class TimmRandAugment(LawStage):
@@ -143,6 +148,13 @@ class TimmRandAugment(LawStage):
         x = magnitudes.clamp(0, self.magnitude_max) / _FULL_MAGNITUDE * reach
         amounts = start.addcmul(slope, x).addcmul(step, x.floor()).clamp(low, high)
         return [adjusting(frame, change.long(), amounts, self._kinds, warp.long(), self._fill)]
+
+    def _outcome(self, row: int, magnitude: float, sides: Shape) -> tuple[Code | Move, float, Code]:
+        """The same for one draw, in plain numbers: the change, its amount, and a move's warp."""
+        it = _rows(self.increasing, self.interpolation, sides)[row]
+        x = min(max(magnitude, 0), self.magnitude_max) / _FULL_MAGNITUDE * it.reach
+        amount = it.start + it.slope * x + it.step * math.floor(x)
+        return it.change, min(max(amount, it.low), it.high), it.warp
 
 
 def read_policy(text: Any, interpolation: str, fill: Fill) -> TimmRandAugment:
