@@ -30,6 +30,7 @@ nav:
   - index.md
   - Guides:
       - training.md
+      - recipes.md
       - mixing.md
       - few-labels.md
       - large-data.md
