@@ -67,7 +67,7 @@ def create_transform(
     `use_prefetcher` or `normalize=False`. Paths, bytes, tensors and lists of them work too.
 
     >>> transform = create_transform(32, is_training=True, auto_augment="rand-m9-mstd0.5-inc1")
-    >>> transform([torch.rand(3, 40, 50), torch.rand(3, 60, 45)]).shape
+    >>> transform([torch.zeros(3, 40, 50).byte(), torch.zeros(3, 60, 45).byte()]).shape
     torch.Size([2, 3, 32, 32])
     """
     lacking = {"tf_preprocessing": tf_preprocessing, "naflex": naflex, "patchify": patchify}

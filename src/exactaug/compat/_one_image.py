@@ -223,10 +223,10 @@ def _rand_augment(plan: Plan, stage: TimmRandAugment) -> None:
     values, plan.fill = _values(stage), stage._fill
     for row, magnitude in zip(values[::2], values[1::2], strict=True):
         change, amount, warp = stage._outcome(int(row), magnitude, plan.sides)
-        if isinstance(change, Move):
-            plan.change(warp, amount, _matrix(change, amount, *plan.sides))
+        if warp:
+            plan.change(warp, amount, _matrix(Move(change), amount, *plan.sides))
         else:
-            plan.change(change, amount)
+            plan.change(Code(change), amount)
 
 
 def _matrix(move: Move, amount: float, height: int, width: int) -> tuple[float, ...]:
