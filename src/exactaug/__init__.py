@@ -26,6 +26,7 @@ from ._errors import (
 )
 from ._fits.fit import fit_linear
 from ._fits.linear_model import LinearModel
+from ._fits.patches import Patches
 from ._kernels.backends import backend
 from ._kernels.outputs import release_memory
 from ._laws import Choice, LogUniform, Normal, Uniform
@@ -106,6 +107,7 @@ __all__ = [
     "Normalize",
     "OneOf",
     "Parametric",
+    "Patches",
     "PixelDropout",
     "PooledMoments",
     "Posterize",

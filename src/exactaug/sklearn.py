@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils.class_weight import compute_sample_weight
@@ -17,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from ._arguments import integer, number, plain
 from ._errors import DEFAULT_MAX_BYTES, DimensionMismatchError
+from ._fits.calibration import Calibration
 from ._fits.fit import fit_linear
 from ._pixels import as_images
 from ._stages.pipeline import at_rest
@@ -26,6 +28,10 @@ __all__ = ["AugmentedRidge", "AugmentedRidgeClassifier"]
 
 
 class _AugmentedLinear(BaseEstimator):
+    features: Any = None  # for estimators that were pickled without it
+    _features: Any = None
+    _calibration = Calibration(None)
+
     def __init__(
         self,
         augmentation: Any = None,
@@ -34,12 +40,14 @@ class _AugmentedLinear(BaseEstimator):
         alpha: float | str = 1.0,
         fit_intercept: bool = True,
         max_bytes: int = DEFAULT_MAX_BYTES,
+        features: Any = None,
     ) -> None:
         self.augmentation = augmentation
         self.shape = shape
         self.alpha = alpha
         self.fit_intercept = fit_intercept
         self.max_bytes = max_bytes
+        self.features = features
 
     def _solve(
         self, X: np.ndarray, targets: np.ndarray, sample_weight: Any
@@ -53,8 +61,10 @@ class _AugmentedLinear(BaseEstimator):
             sample_weight=_weights(sample_weight, len(X)),
             fit_intercept=self.fit_intercept,
             max_bytes=self.max_bytes,
+            features=self.features,
         )
         self._pipeline, self.alpha_ = model.aug, model.ridge
+        self._features, self._calibration = model._features, model._calibration
         return model.weight.numpy(), model.bias.numpy()
 
     def _sample_shape(self, features: int) -> tuple[int, ...]:
@@ -73,7 +83,8 @@ class _AugmentedLinear(BaseEstimator):
         X = validate_data(self, X, dtype=np.float64, reset=False)
         images = as_images(X.reshape(-1, *self._shape))
         seen = (at_rest(self._pipeline, part) for part in images.split(rows_for(images)))
-        scores = [part.flatten(1).numpy() @ self.coef_.T for part in seen]
+        inputs = map(self._features or torch.nn.Flatten(), seen)
+        scores = [part.numpy() @ self.coef_.T for part in inputs]
         return np.concatenate(scores) + self.intercept_
 
 
@@ -82,7 +93,8 @@ class AugmentedRidge(MultiOutputMixin, RegressorMixin, _AugmentedLinear):
 
     X is (N, D), and its values are taken as they are, bytes too. `shape` is one sample's
     (C, H, W), by default a signal (1, 1, D). `alpha` may be "auto", to cross-validate it.
-    `predict` applies the pipeline in eval mode first.
+    `features` is as for `fit_linear`, and `coef_` then weighs them. `predict` applies the pipeline
+    in eval mode first.
 
     Attributes:
         coef_: (D,), or (K, D) for K targets.
@@ -126,9 +138,15 @@ class AugmentedRidgeClassifier(ClassifierMixin, _AugmentedLinear):
         fit_intercept: bool = True,
         class_weight: Any = None,
         max_bytes: int = DEFAULT_MAX_BYTES,
+        features: Any = None,
     ) -> None:
         super().__init__(
-            augmentation, shape=shape, alpha=alpha, fit_intercept=fit_intercept, max_bytes=max_bytes
+            augmentation,
+            shape=shape,
+            alpha=alpha,
+            fit_intercept=fit_intercept,
+            max_bytes=max_bytes,
+            features=features,
         )
         self.class_weight = class_weight
 
@@ -158,6 +176,14 @@ class AugmentedRidgeClassifier(ClassifierMixin, _AugmentedLinear):
     def predict(self, X: Any) -> np.ndarray:
         scores = self._scores(X)
         return self._binarizer.inverse_transform(scores, threshold=0)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(N, K), calibrated on held-out folds. With several labels, each has its own chance."""
+        scores = self._scores(X) * self._calibration.needed()
+        if scores.ndim == 1:
+            return softmax(np.stack([-scores, scores], 1), 1)
+        is_multilabel = self._binarizer.y_type_.startswith("multilabel")
+        return expit(2 * scores) if is_multilabel else softmax(scores, 1)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

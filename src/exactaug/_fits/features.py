@@ -12,6 +12,7 @@ from .._errors import InvalidArgumentError
 from .._modes import evaluating
 from .._networks.backbone import Backbone, full_name
 from .._networks.calling import call, check_model
+from .patches import Patches
 
 _VALUES_AT_ONCE = 2**21
 
@@ -24,16 +25,19 @@ class Features:
 
     def __init__(self, function: Any) -> None:
         self.name: str | None = None
+        function = Patches() if isinstance(function, str) and function == "patches" else function
         if isinstance(function, (str, os.PathLike)):
             self.name = full_name(function)
         else:
             check_model(function, "features")
             self.function = function
-            self.name = (
-                function.name
-                if isinstance(function, Backbone) and not function.classifier
-                else None
-            )
+            if isinstance(function, Backbone) and not function.classifier:
+                self.name = function.name
+
+    @property
+    def patches(self) -> Patches | None:
+        function = vars(self).get("function")
+        return function if isinstance(function, Patches) else None
 
     @cached_property
     def function(self) -> Any:

@@ -16,7 +16,9 @@ from .._stages.parse import parse, reads_back
 from .._stages.pipeline import at_rest, calls_functions, snapshot, without_mixing
 from .._statistics.batches import rows_for
 from . import model_file
+from .calibration import Calibration
 from .features import Features
+from .patches import Patches
 
 
 class LinearModel(nn.Module):
@@ -26,12 +28,20 @@ class LinearModel(nn.Module):
         weight: (K, D). It takes no gradients until you call `requires_grad_()`.
         bias: (K,).
         ridge: The penalty that it was fitted with.
-        cv_error: With `ridge="auto"`, the mean squared error on held-out images; else None.
+        cv_error: The mean squared error on the folds or on `validation`; None without either.
         baseline_cv_error: The same with no augmentation, at its own best ridge.
         aug: The pipeline that it was fitted with.
         input_shape: The shape of one image.
         classes: The names of the K outputs, or None. Set them before `save`.
+        columns: The names of a sample's values, if it is a row of a table; else None.
+        is_classifier: Whether its targets were classes. None if that is not known.
+        views: With `features`, how many views of each image stood for the augmentation.
     """
+
+    columns: list[str] | None = None
+    is_classifier: bool | None = None
+    views: int | None = None
+    _calibration = Calibration(None)
 
     def __init__(
         self,
@@ -100,6 +110,16 @@ class LinearModel(nn.Module):
         parts = images.split(rows_for(images))
         return torch.cat([self._scores(at_rest(stage, self._precise(part))) for part in parts])
 
+    def predict_proba(self, images: Tensor, views: int | None = None) -> Tensor:
+        """Probabilities (B, K): a softmax of `predict`'s scores, calibrated on held-out samples.
+
+        After a fit with a fixed ridge, the first call or `save` holds out folds of up to 600 of the
+        training samples, which the model keeps until then.
+        """
+        if self.is_classifier is False:
+            raise InvalidArgumentError("This model is a regression, which has no probabilities.")
+        return (self._calibration.needed() * self.predict(images, views)).softmax(-1)
+
     def _precise(self, images: Tensor) -> Tensor:
         has_function = self._features or calls_functions(self._pipeline[0])
         return images if has_function else convert(images, torch.float64)
@@ -124,6 +144,7 @@ class LinearModel(nn.Module):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file, atomically. Your own functions are not stored: `load` asks
         for them again."""
+        patches = self._features and self._features.patches
         record = model_file.Record(
             weight=self.weight.detach(),
             bias=self.bias.detach(),
@@ -136,6 +157,11 @@ class LinearModel(nn.Module):
             augment_has_functions=not reads_back(self._pipeline[0]),
             backbone=self._features.name if self._features else None,
             has_features=self._features is not None,
+            patches=patches.state_dict() if patches else None,
+            columns=None if self.columns is None else [str(name) for name in self.columns],
+            is_classifier=self.is_classifier,
+            views=self.views,
+            probability_factor=self._calibration.factor,
         )
         model_file.write(path, record)
 
@@ -151,7 +177,10 @@ class LinearModel(nn.Module):
         record = model_file.read(path)
         if aug is None and record.augment_has_functions:
             aug = _missing(f"aug={record.augment}")
-        if features is None and record.has_features:
+        if features is None and record.patches:
+            with model_file.reading(path):
+                features = Patches.restored(record.patches)
+        elif features is None and record.has_features:
             features = record.backbone or _missing("features")
         model = cls(
             record.weight,
@@ -163,6 +192,8 @@ class LinearModel(nn.Module):
             classes=record.classes,
         )
         model.cv_error, model.baseline_cv_error = record.cv_error, record.baseline_cv_error
+        model.columns, model.is_classifier = record.columns, record.is_classifier
+        model.views, model._calibration = record.views, Calibration(record.probability_factor)
         return model
 
     def extra_repr(self) -> str:

@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -10,7 +12,8 @@ from .._arguments import is_integer, is_number
 from .._errors import DimensionMismatchError, InvalidFileError
 from .._files import write_atomically
 
-FORMAT, VERSION = "exactaug.LinearModel", 1
+FORMAT, VERSION = "exactaug.LinearModel", 2
+_PATCHES = "patches."
 
 
 class Record(NamedTuple):
@@ -25,6 +28,12 @@ class Record(NamedTuple):
     augment_has_functions: bool
     backbone: str | None
     has_features: bool
+    # Version 1 has none of these.
+    patches: dict[str, Tensor] | None = None
+    columns: list[str] | None = None
+    is_classifier: bool | None = None
+    views: int | None = None
+    probability_factor: float | None = None
 
 
 def write(path: str | os.PathLike[str], record: Record) -> None:
@@ -35,30 +44,44 @@ def write(path: str | os.PathLike[str], record: Record) -> None:
             f"classes has {len(record.classes)} names but the model has {len(record.bias)} outputs."
         )
     description = record._asdict()
-    tensors = {name: description.pop(name).cpu().contiguous() for name in ("weight", "bias")}
+    tensors = {name: description.pop(name) for name in ("weight", "bias")}
+    tensors |= {_PATCHES + name: each for name, each in (description.pop("patches") or {}).items()}
+    tensors = {name: each.cpu().contiguous() for name, each in tensors.items()}
     metadata = {"format": FORMAT, "format_version": str(VERSION), "model": json.dumps(description)}
     write_atomically(path, save(tensors, metadata))
 
 
 def read(path: str | os.PathLike[str]) -> Record:
-    from safetensors import SafetensorError, safe_open
+    from safetensors import safe_open
 
     if not os.path.isfile(path):
         raise InvalidFileError(f"There is no model file at {path}.")
-    try:
-        with safe_open(os.fspath(path), "pt") as file:
-            metadata = file.metadata() or {}
-            _check_format(path, metadata)
-            tensors = {name: file.get_tensor(name).clone() for name in ("weight", "bias")}
-        record = Record(**tensors, **json.loads(metadata["model"]))
+    with reading(path), safe_open(os.fspath(path), "pt") as file:
+        _check_format(path, metadata := file.metadata() or {})
+        tensors = {name: file.get_tensor(name).clone() for name in list(file.keys())}
+        if not all(each.isfinite().all() for each in tensors.values()):
+            raise ValueError("it holds NaN or infinity")
+        weight, bias = tensors.pop("weight"), tensors.pop("bias")
+        patches = {name.removeprefix(_PATCHES): each for name, each in tensors.items()} or None
+        record = Record(weight, bias, **json.loads(metadata["model"]), patches=patches)
         if not _is_sound(record):
-            raise TypeError("its description does not fit its weights")
-    except (SafetensorError, OSError, KeyError, TypeError, json.JSONDecodeError) as error:
+            raise ValueError("its description does not fit its weights")
+    return record
+
+
+@contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[None]:
+    from safetensors import SafetensorError
+
+    try:
+        yield
+    except InvalidFileError:
+        raise
+    except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise InvalidFileError(
             f"{path} is truncated, damaged or not a saved model ({error}). "
             "Pass a file written by LinearModel.save or exactaug fit."
         ) from error
-    return record
 
 
 def _check_format(path: str | os.PathLike[str], metadata: dict[str, str]) -> None:
@@ -67,7 +90,7 @@ def _check_format(path: str | os.PathLike[str], metadata: dict[str, str]) -> Non
             f"{path} is a safetensors file, but not a model saved by exactaug. "
             "Pass a file written by LinearModel.save or exactaug fit."
         )
-    if (version := metadata["format_version"]) != str(VERSION):
+    if (version := metadata["format_version"]) not in map(str, range(1, VERSION + 1)):
         raise InvalidFileError(
             f"{path} has format version {version[:20]}, newer than the version {VERSION} that this "
             "exactaug reads. Upgrade exactaug."
@@ -78,6 +101,7 @@ def _is_sound(record: Record) -> bool:
     def list_of(values: Any, test: Any) -> bool:
         return values is None or (isinstance(values, list) and all(map(test, values)))
 
+    factor = record.probability_factor
     return (
         record.weight.ndim == 2
         and record.bias.shape == record.weight.shape[:1]
@@ -86,5 +110,9 @@ def _is_sound(record: Record) -> bool:
         and isinstance(record.backbone, str | None)
         and list_of(record.input_shape, lambda side: is_integer(side) and side > 0)
         and list_of(record.classes, lambda name: isinstance(name, str))
+        and list_of(record.columns, lambda name: isinstance(name, str))
+        and isinstance(record.is_classifier, bool | None)
+        and isinstance(record.views, int | None)
+        and (factor is None or (is_number(factor) and 0 < factor < 1e300))
         and (record.classes is None or len(record.classes) == len(record.bias))
     )

@@ -1,40 +1,18 @@
 """Ridge regression from moments, and the choice of its penalty by cross-validation."""
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._moments.summary import Summary
+from .._moments.planner import LARGEST_DENSE
+from .problem import LARGEST_DECOMPOSED, Problem, Scatter
 
-# Penalties are tried on this grid, in units of the mean eigenvalue of the scatter matrix.
-_GRID = torch.logspace(-6, 4, 61, dtype=torch.float64, device="cpu")
-
-
-class Problem(NamedTuple):
-    """Least squares on this many `samples`: second moments about the means, or about zero if
-    there is no intercept. `xx` is (D, D), `xy` (D, K) and `yy` the targets' total."""
-
-    samples: float
-    x_mean: Tensor
-    y_mean: Tensor
-    xx: Tensor
-    xy: Tensor
-    yy: Tensor
-
-    @staticmethod
-    def of(summary: Summary, targets: int, count: float, intercept: bool) -> "Problem":
-        mean, second = summary.mean[0], summary.covariance[0]
-        if not intercept:
-            mean, second = torch.zeros_like(mean), torch.addr(second, mean, mean)
-        size = len(mean) - targets
-        blocks = second[:size, :size], second[:size, size:], second[size:, size:].trace()
-        return Problem(count, mean[:size], mean[size:], *blocks)
-
-    def candidates(self) -> Tensor:
-        scale = float(self.xx.diagonal().mean()) * self.samples
-        return _GRID.to(self.xx.device) * (scale if scale > 0 else 1)
+# Held-out errors have settled when they change by less than this share, from a tenth of the best
+# penalty up.
+_SETTLED, _STEPS_IN_A_DECADE = 2e-3, 6
 
 
 class Solution(NamedTuple):
@@ -42,42 +20,103 @@ class Solution(NamedTuple):
     bias: Tensor
 
 
+class Path(NamedTuple):
+    """The held-out mean squared error for each penalty, and the weights (D, K) for one of them."""
+
+    errors: Tensor
+    weight: Callable[[int], Tensor]
+
+
+def solution(problem: Problem, weight: Tensor) -> Solution:
+    return Solution(weight.T.contiguous(), problem.y_mean - problem.x_mean @ weight)
+
+
 def solve(problem: Problem, ridge: float) -> Solution:
     """With no penalty and singular data, the solution of least norm."""
-    shift, negligible = ridge / problem.samples, _round_off(problem)
-    weight = None
+    xx, shift = problem.xx, ridge / problem.samples
+    if isinstance(xx, Scatter):
+        return solution(problem, _solve_by_products(problem, xx, ridge))
+    negligible, weight = 8 * torch.finfo(torch.float64).eps * float(xx.trace()), None
     if shift > 1e3 * negligible:
-        shifted = problem.xx.clone()
+        shifted = xx.clone()
         shifted.diagonal().add_(shift)
         factor, failed = torch.linalg.cholesky_ex(shifted)
         weight = None if failed else torch.cholesky_solve(problem.xy, factor)
     if weight is None:
-        values, vectors = torch.linalg.eigh(problem.xx)
+        values, vectors = torch.linalg.eigh(xx)
         inverse = torch.where(values > negligible, 1 / (values + shift), 0)
         weight = vectors @ (inverse[:, None] * (vectors.T @ problem.xy))
-    return Solution(weight.T.contiguous(), problem.y_mean - problem.x_mean @ weight)
+    return solution(problem, weight)
 
 
-def _round_off(problem: Problem) -> float:
-    return 8 * torch.finfo(torch.float64).eps * float(problem.xx.trace())
+def _solve_by_products(problem: Problem, xx: Scatter, ridge: float) -> Tensor:
+    tolerance = (1e-11 if xx.rows.dtype == torch.float64 else 1e-5) * problem.xy.norm()
+    for basis, product in _krylov(problem):
+        small = solve(problem.projected(basis, product), ridge).weight.T
+        weight = basis @ small
+        if (product @ small + weight * (ridge / problem.samples) - problem.xy).norm() <= tolerance:
+            break
+        # Past this, the products have cost what the matrix does.
+        if 4 * basis.shape[1] > len(basis) <= LARGEST_DENSE:
+            return solve(problem._replace(xx=xx.matrix()), ridge).weight.T
+    return weight
 
 
-def held_out_errors(train: Problem, held_out: Problem, ridges: Tensor) -> Tensor:
-    """The mean squared error on `held_out` of the fit to `train`, for each penalty. One
-    decomposition of the training covariance serves them all."""
+def _krylov(problem: Problem) -> Iterator[tuple[Tensor, Tensor]]:
+    """Ever larger orthonormal bases of xy, xx·xy, xx²·xy and so on, each with xx times it.
+
+    A penalty only shifts xx, which leaves that space as it is: one basis serves them all.
+    """
+    is_rough = isinstance(problem.xx, Scatter) and problem.xx.rows.dtype != torch.float64
+    basis = product = problem.xy[:, :0]
+    fresh, wanted = problem.xy, max(32, 6 * problem.xy.shape[1])
+    while basis.shape[1] < len(basis):
+        least = (1e-6 if is_rough else 1e-13) * fresh.norm()
+        directions, sizes, _ = torch.linalg.svd(fresh - basis @ (basis.T @ fresh), False)
+        fresh = directions[:, sizes > least][:, : len(basis) - basis.shape[1]]
+        if not fresh.shape[1]:
+            break
+        fresh = torch.linalg.qr(fresh - basis @ (basis.T @ fresh)).Q
+        basis, fresh = torch.cat([basis, fresh], 1), problem.xx @ fresh
+        product = torch.cat([product, fresh], 1)
+        if basis.shape[1] >= wanted:
+            yield basis, product
+            wanted = int(1.4 * basis.shape[1])
+    yield basis, product
+
+
+def path(train: Problem, held_out: Problem, ridges: Tensor) -> Path:
+    """One decomposition of the training covariance serves all the penalties."""
     size, targets = train.xy.shape
-    if train.xx.is_cpu and len(ridges) * targets < size:
-        return _errors_by_tridiagonal(train, held_out, ridges)
-    return _errors_by_eigenvectors(train, held_out, ridges)
+    if size > LARGEST_DECOMPOSED:
+        return _path_by_products(train, held_out, ridges)
+    if train.xy.is_cpu and len(ridges) * targets < size:
+        return _path_by_tridiagonal(train, held_out, ridges)
+    return _path_by_eigenvectors(train, held_out, ridges)
 
 
-def _errors_by_tridiagonal(train: Problem, held_out: Problem, ridges: Tensor) -> Tensor:
+def _path_by_products(train: Problem, held_out: Problem, ridges: Tensor) -> Path:
+    before, held = torch.zeros_like(ridges), train.xy[:, :0]
+    for basis, product in _krylov(train):
+        held = torch.cat([held, held_out.xx @ basis[:, held.shape[1] :]], 1)
+        small = train.projected(basis, product), held_out.projected(basis, held)
+        errors, weight = _path_by_eigenvectors(*small, ridges)
+        first = max(0, int(errors.argmin()) - _STEPS_IN_A_DECADE)
+        if ((errors - before).abs() <= _SETTLED * errors)[first:].all():
+            break
+        before = errors
+    return Path(errors, lambda index: basis @ weight(index))
+
+
+def _path_by_tridiagonal(train: Problem, held_out: Problem, ridges: Tensor) -> Path:
     """With xx = Q·T·Qᵀ a penalty shifts T's diagonal. That takes a third of the time of finding
     eigenvectors, but forms the weights for every penalty, so it suits few targets."""
     from scipy.linalg import lapack, solve_banded
 
     size, targets = train.xy.shape
-    packed, diagonal, beside, scales, _ = lapack.dsytrd(train.xx.numpy(), lower=1, lwork=64 * size)
+    packed, diagonal, beside, scales, _ = lapack.dsytrd(
+        np.asarray(train.xx), lower=1, lwork=64 * size
+    )
     reflectors = (torch.from_numpy(packed)[1:, :-1], torch.from_numpy(scales))
 
     def turned(columns: Tensor, back: bool) -> Tensor:
@@ -93,20 +132,20 @@ def _errors_by_tridiagonal(train: Problem, held_out: Problem, ridges: Tensor) ->
     explained = weights * (2 * held_out.xy.repeat(1, len(ridges)) - held_out.xx @ weights)
     variance = held_out.yy - explained.sum(0).view(-1, targets).sum(1)
     drift = ((held_out.x_mean - train.x_mean) @ weights).view(-1, targets)
-    return _mean_error(variance, held_out.y_mean - train.y_mean - drift)
+    errors = _mean_error(variance, held_out.y_mean - train.y_mean - drift)
+    return Path(errors, weights.split(targets, 1).__getitem__)
 
 
-def _errors_by_eigenvectors(train: Problem, held_out: Problem, ridges: Tensor) -> Tensor:
+def _path_by_eigenvectors(train: Problem, held_out: Problem, ridges: Tensor) -> Path:
     """In the eigenvectors of xx, a penalty only rescales the coefficients."""
     values, vectors = torch.linalg.eigh(train.xx)
     gains = 1 / (values.clamp(min=0) + ridges[:, None] / train.samples)
     fitted, actual = vectors.T @ train.xy, vectors.T @ held_out.xy
-    spread = (vectors.T @ held_out.xx @ vectors) * (fitted @ fitted.T)
-    variance = (
-        held_out.yy - 2 * gains @ (fitted * actual).sum(1) + ((gains @ spread) * gains).sum(1)
-    )
+    spread = (vectors.T @ (held_out.xx @ vectors)) * (fitted @ fitted.T)
+    explained = 2 * gains @ (fitted * actual).sum(1) - ((gains @ spread) * gains).sum(1)
     drift = (gains * ((held_out.x_mean - train.x_mean) @ vectors)) @ fitted
-    return _mean_error(variance, held_out.y_mean - train.y_mean - drift)
+    errors = _mean_error(held_out.yy - explained, held_out.y_mean - train.y_mean - drift)
+    return Path(errors, lambda index: vectors @ (gains[index, :, None] * fitted))
 
 
 def _mean_error(variance: Tensor, bias: Tensor) -> Tensor:

@@ -99,8 +99,9 @@ class ViewsEstimate(Estimate):
 
     def __init__(self, tiles: Tiles, size: int, tail: NoiseTail | None = None) -> None:
         self._tiles, self.size, self.held_bytes = tiles, size, 0
-        noise, dropout = tail or NoiseTail()
-        self.rank_bound = 0 if noise is None and dropout is None else size
+        noise, dropout, self._patterns = tail or NoiseTail()
+        self.has_tail = any(part is not None for part in tail or ())
+        self.rank_bound = size * self.has_tail
         self._blocks: Tensor | None = None
         held: list[tuple[Tensor, Tensor]] | None = []
         sums: list[Tensor | float] = [0.0, 0.0, 0.0]
@@ -133,7 +134,9 @@ class ViewsEstimate(Estimate):
         if self._blocks is not None:
             diagonal = self._blocks.diagonal(dim1=1, dim2=2).mT.flatten(1)
             self.variance = self.variance + self._padded(diagonal)
-        if noise is not None or dropout:
+        if self._patterns is not None:
+            self.variance = self.variance + self._padded(self._patterns.square().sum(0))
+        if self.has_tail:
             self.sketch = self.sketch + (self._tail_product(right.T[None]) @ left.double()).mT
         self._held = held
         if held is None:
@@ -151,6 +154,8 @@ class ViewsEstimate(Estimate):
     def _tail_product(self, vectors: Tensor) -> Tensor:
         """For (G, k, size) vectors, or (1, k, size)."""
         total = vectors.double() * (0 if self._noise is None else self._noise)
+        if self._patterns is not None:
+            total = total + (vectors.double() @ self._patterns.T) @ self._patterns
         if self._blocks is not None:
             channels = vectors.chunk(self._blocks.shape[1], 2)
             for column, channel in zip(self._blocks.unbind(2), channels, strict=True):
@@ -161,6 +166,8 @@ class ViewsEstimate(Estimate):
         pixels = out.zero_()[:, : self.size, : self.size]
         if self._noise is not None:
             pixels.diagonal(dim1=1, dim2=2).add_(self._noise)
+        if self._patterns is not None:
+            pixels += self._patterns.T @ self._patterns
         if self._blocks is not None:
             split = self._blocks.shape[2:]
             pixels.unflatten(2, split).unflatten(1, split).diagonal(0, 2, 4).add_(self._blocks)
@@ -191,7 +198,7 @@ class ViewsEstimate(Estimate):
 
     def eigen(self, count: int, tolerance: float) -> Eigenpairs:
         noise = self.mean.new_zeros(1) if self._noise is None else self._noise
-        is_even = self._blocks is None and noise.min() == noise.max()
+        is_even = self._blocks is None and self._patterns is None and noise.min() == noise.max()
         views = sum(len(weights) for _, weights in self._held or [])
         if 0 < views <= min(self.size, 2 * _SMALL) and is_even:
             values, vectors = leading_of_factor(self._held_factor(views), count)

@@ -1,6 +1,7 @@
-"""Noise and dropout near the end of a pipeline. Each pixel has its own draw, which views could
-only sample, so their covariance is added in closed form."""
+"""Noise, dropout and baselines near the end of a pipeline. They have so many draws that views could
+only sample them, so their covariance is added in closed form."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,10 +9,11 @@ import torch
 from torch import Tensor
 
 from .._laws import fixed
-from .._operations.base import Program
-from .._operations.pixelwise import AddNoise, DropPixels, FillBox, Recolour
+from .._operations.base import Frame, Program
+from .._operations.pixelwise import AddNoise, AddPolynomial, DropPixels, FillBox, Recolour
 from .._operations.random import Fork, Link, Links, Step, holds, is_affine, mix_laws
 from .._operations.resampling import Warp
+from .._quadrature import mean_and_variance
 from .chain import Chain
 from .mixing_rule import State
 from .summary import Summary
@@ -35,34 +37,60 @@ class Dropout(NamedTuple):
 
 
 class NoiseTail(NamedTuple):
-    """`variance` (D,) is that of the white noise."""
+    """`variance` (D,) is that of the white noise. Each row of `patterns` (r, D) is added with an
+    uncorrelated unit factor."""
 
     variance: Tensor | None = None
     dropout: Dropout | None = None
+    patterns: Tensor | None = None
 
 
 def split_noise(links: Links) -> tuple[Links, NoiseTail]:
     """The links that still need views, and what the others add."""
     quiet, variance = _split_white(links)
     quiet, dropout = _split_dropout(quiet)
-    return quiet, NoiseTail(variance, dropout)
+    quiet, patterns = (quiet, None) if dropout else _split_polynomial(quiet)
+    return quiet, NoiseTail(variance, dropout, patterns)
+
+
+def _split_polynomial(links: Links) -> tuple[Links, Tensor | None]:
+    """A polynomial that only fixed gains and offsets follow is replaced by its mean."""
+    at = _last_before_scalings(links)
+    if at is None or not isinstance(last := links[at].operation, AddPolynomial):
+        return links, None
+    (mean, variance), frame, after = mean_and_variance(last.law), links[at].frame, links[at + 1 :]
+
+    def raised(drawn: tuple[Tensor, ...]) -> Program:
+        return [replace(last, amounts=(drawn[0][:, None] * mean).expand(-1, last.amounts.shape[1]))]
+
+    powers = last.powers().repeat(1, frame.shape[0] * frame.shape[1]) * variance**0.5
+    patterns = Chain(after, frame.shape, nodes=1).linear(powers)
+    return [*links[:at], *[_fixed_step(frame, raised)] * bool(mean), *after], patterns
+
+
+def _last_before_scalings(links: Links) -> int | None:
+    return max((at for at, link in enumerate(links) if not _is_fixed_scaling(link)), default=None)
+
+
+def _fixed_step(frame: Frame, operations: Callable[[tuple[Tensor, ...]], Program]) -> Step:
+    """Its draw is a 1 for each sample."""
+    return Step(frame, lambda source: source.values([fixed(1)]), operations, (fixed(1),))
 
 
 def _split_dropout(links: Links) -> tuple[Links, Dropout | None]:
     """A dropout that only fixed gains and offsets follow is replaced by its mean."""
-    others = [at for at, link in enumerate(links) if not _is_fixed_scaling(link)]
-    if not others or not isinstance(last := links[others[-1]].operation, DropPixels):
+    at = _last_before_scalings(links)
+    if at is None or not isinstance(last := links[at].operation, DropPixels):
         return links, None
-    frame, after, kept = links[others[-1]].frame, links[others[-1] + 1 :], 1 - last.chance
+    frame, after, kept = links[at].frame, links[at + 1 :], 1 - last.chance
     if not kept or frame.shape[0] > _MOST_CHANNELS:
         return links, None
 
     def dimmed(drawn: tuple[Tensor, ...]) -> Program:
         return [Recolour(frame.shape, (drawn[0][:, None] * kept).expand(-1, frame.shape[0]))]
 
-    mean = Step(frame, lambda source: source.values([fixed(1)]), dimmed, (fixed(1),))
-    fill = _from_nothing(after, links[others[-1]]).mean.view(frame.shape[0], -1)[:, :1]
-    return [*links[: others[-1]], mean, *after], Dropout(last.chance / kept, fill)
+    fill = _from_nothing(after, links[at]).mean.view(frame.shape[0], -1)[:, :1]
+    return [*links[:at], _fixed_step(frame, dimmed), *after], Dropout(last.chance / kept, fill)
 
 
 def _is_fixed_scaling(link: Link) -> bool:

@@ -20,6 +20,9 @@ from .views import Views
 
 LARGEST_DENSE = 8192
 _MOST_HEAD_VIEWS = 1024
+# Up to this size a fit's dense covariance costs less than a second, however few the samples.
+_SMALLEST_FOR_ROWS = 1024
+_COPIES_IN_A_FIT, _COPIES_OF_ROWS = 5, 3
 # From these batch sizes on, one pooled covariance is cheaper than one for each image.
 _POOL_PAST_CHAINS, _POOL_PAST_VIEWS = 8, 256
 
@@ -78,6 +81,40 @@ def plan_pooled(
     if cut and has_fixed_partners:
         cut, reason = len(links), "fixed partners follow a stage that is not affine"
     return Plan(Views(links[:cut], frame, feeds_linear=True), links[cut:], True, reason)
+
+
+def most_samples_for_rows(links: Links, frame: Frame, targets: int, accuracy: Accuracy) -> int:
+    """With more views than this, or if it is 0, a fit on pixels takes a dense covariance."""
+    size = largest_size(links, frame)
+    rows = accuracy.max_bytes // (8 * size * _COPIES_OF_ROWS)
+    if _is_past_dense_fits(links, frame, targets, accuracy):
+        return rows
+    return min(rows, 2 * size) * (size > _SMALLEST_FOR_ROWS)
+
+
+def _is_past_dense_fits(links: Links, frame: Frame, targets: int, accuracy: Accuracy) -> bool:
+    return dense_bytes(links, frame, targets, _COPIES_IN_A_FIT) > accuracy.max_bytes
+
+
+def plan_sample_space(
+    links: Links, frame: Frame, targets: int, samples: int, accuracy: Accuracy
+) -> tuple[Plan, Accuracy, bool] | None:
+    """For a fit on pixels that keeps its views as rows: the plan, the nodes that it may use, and
+    whether a dense covariance is out of reach. None where that is the better way."""
+    is_forced = _is_past_dense_fits(links, frame, targets, accuracy)
+    quiet, noise = split_noise(links)
+    quiet, noise = (links, NoiseTail()) if noise.dropout else (quiet, noise)
+    dtype = torch.float64 if is_affine(quiet) else frame.dtype
+    head = Views(quiet, frame._replace(dtype=dtype), feeds_linear=True)
+    nodes = min(
+        accuracy.max_nodes, most_samples_for_rows(links, frame, targets, accuracy) // samples
+    )
+    if not head.exact_count(nodes):
+        is_chain_exact = not _chain_start(links)[0] and Chain(links, frame.shape, 1).is_exact
+        if nodes < 4 or (not is_forced and (head.mixes or is_chain_exact)):
+            return None
+    plan = Plan(head, [], False, "there are few views beside the values in each", noise)
+    return plan, accuracy._replace(max_nodes=nodes), is_forced
 
 
 def has_rules_throughout(links: Links, frame: Frame, accuracy: Accuracy) -> bool:

@@ -66,6 +66,12 @@ class Views:
         grid = self.grid
         return grid.exact_count if grid and not grid.open_axes and grid.serves(most) else None
 
+    def count(self, budget: int) -> int:
+        """How many views of each image `spread_out` makes."""
+        if not (self.grid and self.grid.serves(budget)):
+            return budget
+        return sum(len(nodes.weights) for _, nodes in self._nodes_for(budget))
+
     def at_once(self, values: int = VALUES_AT_ONCE) -> int:
         return max(1, values // max(self.size, math.prod(self.frame.shape)))
 
@@ -139,12 +145,15 @@ class Views:
         weights = torch.full((count,), 1 / total, dtype=source.dtype, device=device)
         return self._tile(sample(self.links, source), images, labels, weights, (seed, span.stop))
 
-    def _on_grid(self, images: Tensor, labels: Any, budget: int, rows: int) -> Iterator[Maker]:
+    def _nodes_for(self, budget: int) -> list[tuple[Path, Nodes]]:
         assert self.grid is not None
         if budget not in self._nodes:
             each = budget // self.grid.exact_count
             self._nodes[budget] = [(path, path.nodes(each)) for path in self.grid.paths]
-        for path, nodes in self._nodes[budget]:
+        return self._nodes[budget]
+
+    def _on_grid(self, images: Tensor, labels: Any, budget: int, rows: int) -> Iterator[Maker]:
+        for path, nodes in self._nodes_for(budget):
             for span in self._spans(len(images), len(nodes.weights), rows):
                 yield partial(self._at_nodes, images, labels, path, nodes, span)
 

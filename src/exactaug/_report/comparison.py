@@ -10,8 +10,9 @@ from torch import Tensor
 
 from .._data.dataset import Dataset
 from .._errors import InvalidFileError, TooLargeError
+from .._fits.designs import FitOptions
 from .._fits.features import Features
-from .._fits.fit import Fit, FitOptions
+from .._fits.fit import Fit
 from .._fits.linear_model import LinearModel
 from .._moments.refine import Accuracy
 from .._pixels import Shape
@@ -120,13 +121,15 @@ def compare(
             model = fit.model(trials[0].model.cv_error if trials else None)
             model.classes = dataset.classes
         with steps.step(f"Scoring {policy.text}"), torch.no_grad():
-            hits = [_held_out_hits(fit, model.ridge, dataset, steps)]
+            hits = [_held_out_hits(fit, dataset, steps)]
             if dataset.test is not None:
                 tested = steps.reading(dataset.test)
                 hits.append(torch.cat([_hits(model.predict(x).argmax(1), y) for x, y, _ in tested]))
         baseline = baseline or hits
         scores = [Score.of(*pair) for pair in zip(hits, baseline, strict=True)]
-        trials.append(Trial(policy, model, fit.error, scores[0], scores[1] if scores[1:] else None))
+        trials.append(
+            Trial(policy, model, fit.design.error, scores[0], scores[1] if scores[1:] else None)
+        )
     _note_if_no_better_than_guessing(dataset, best(trials).cross_validated, features)
     return trials
 
@@ -156,9 +159,9 @@ def _hits(predicted: Tensor, labels: Tensor | None) -> Tensor:
     return predicted == labels
 
 
-def _held_out_hits(fit: Fit, ridge: float, dataset: Dataset, steps: Steps) -> Tensor:
+def _held_out_hits(fit: Fit, dataset: Dataset, steps: Steps) -> Tensor:
     """Whether the fit to the other folds gets each training image right."""
-    solutions, features, hits, start = fit.fold_solutions(ridge), fit.options.features, [], 0
+    solutions, features, hits, start = fit.fold_solutions, fit.options.features, [], 0
     for images, labels, _ in steps.reading(dataset.train):
         seen = at_rest(fit.stage, images)
         inputs, folds = (

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from .._errors import InvalidArgumentError, warn
 from .._operations.base import Frame
+from .._operations.mixing import DenseLabels
 from .._pixels import check_finite, to_working, working_dtype
 from .._randomness import Source
 from .._running.batch import Batch
@@ -44,6 +45,12 @@ def at_rest(stage: Stage, images: Tensor) -> Tensor:
     """The pipeline in eval mode, as floats and not rounded."""
     begin, source = resuming(Batch(images, seed=0)), Source(len(images), images.device)
     return to_working(Compose([stage])._sample(begin, Frame.of(images, False), source, None).images)
+
+
+def does_nothing_at_rest(stage: Stage, frame: Frame) -> bool:
+    frame = frame._replace(samples=1, training=False)
+    program = stage._program(stage._draw_in_mode(Source(1, frame.device), frame), frame)
+    return all(isinstance(operation, DenseLabels) for operation in program)
 
 
 def batches_of_one_size(stage: Stage, given: Any) -> list[tuple[Stage, Tensor]]:

@@ -48,11 +48,25 @@ class Batches:
             batches = iter(images)
         self._batches = filter(None, map(_read_batch, batches))
         self.first = next(self._batches, None)
+        self._ahead: list[Pair] = []
 
     def example(self) -> Tensor:
         if self.first is None:
             raise EmptyInputError("images has no samples. Pass at least one.")
         return self.first[0]
+
+    def peek(self, rows: int) -> tuple[Tensor, int | None]:
+        """The first `rows` images, and the number of all if there are no more than that."""
+        if self.in_memory:
+            return self.example()[:rows], len(self.example())
+        self.first = self.first and _copied(self.first)
+        while (seen := len(self.example()) + sum(len(each[0]) for each in self._ahead)) <= rows:
+            if (batch := next(self._batches, None)) is None:
+                break
+            _check_alike(batch, self.first or batch)
+            self._ahead.append(_copied(batch))
+        images = torch.cat([self.example()[:rows], *[each[0] for each in self._ahead]])
+        return images[:rows], seen if seen <= rows else None
 
     def hold(self, max_bytes: int) -> None:
         """Read a stream into memory."""
@@ -60,14 +74,14 @@ class Batches:
             return
         blocks, used = [], 0
         for block in self.blocks(rows_for(self.example())):
-            blocks.append(block)
+            blocks.append(_copied(block[:2]))
             used += 2 * block.images.nbytes
             if used > max_bytes:
                 raise TooLargeError(
                     "These samples are too large for a dense covariance, so the batches must be "
                     "kept, and they pass max_bytes. Use fewer or smaller images."
                 )
-        self.first, self.in_memory = _joined([block[:2] for block in blocks]), True
+        self.first, self.in_memory = _joined(blocks), True
 
     def blocks(self, rows: int) -> Iterator[Block]:
         """The same blocks, however the rows came batched."""
@@ -94,7 +108,7 @@ class Batches:
             return
         pending: list[Pair] = []
         waiting = 0
-        for images, targets in itertools.chain([self.first], self._batches):
+        for images, targets in itertools.chain([self.first], _draining(self._ahead), self._batches):
             _check_alike((images, targets), self.first)
             start = 0
             while start < len(images):
@@ -104,10 +118,8 @@ class Batches:
                 if waiting == rows or self.in_memory:
                     yield _joined([*pending, piece])
                     pending, waiting = [], 0
-                else:  # copied, because a loader may fill the same memory again
-                    pending.append(
-                        (piece[0].clone(), None if piece[1] is None else piece[1].clone())
-                    )
+                else:
+                    pending.append(_copied(piece))
         if pending:
             yield _joined(pending)
 
@@ -118,6 +130,16 @@ Pair = tuple[Tensor, Tensor | None]
 def rows_for(example: Tensor) -> int:
     """Rows in a block: few enough for the cache, and a multiple of the five folds."""
     return 5 * min(max(2**22 // math.prod(example.shape[1:]), 8), 1024)
+
+
+def _copied(batch: Pair) -> Pair:
+    """A loader may fill the same memory again."""
+    return batch[0].clone(), None if batch[1] is None else batch[1].clone()
+
+
+def _draining(batches: list[Pair]) -> Iterator[Pair]:
+    while batches:
+        yield batches.pop(0)
 
 
 def _can_iterate(images: Any) -> bool:

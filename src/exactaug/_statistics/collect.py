@@ -34,11 +34,16 @@ class Weighted(NamedTuple):
 def folds_of(start: int, count: int) -> Tensor:
     """Each run of five rows is dealt out to the five folds, in an order that a hash of its place
     shuffles. Sorted classes are thus spread evenly, and interleaved ones do not line up."""
-    rows = np.arange(start - start % FOLDS, -(-(start + count) // FOLDS) * FOLDS, dtype=np.uint64)
-    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-        rows = (rows ^ (rows >> np.uint64(29))) * np.uint64(multiplier)
+    rows = hashes(start - start % FOLDS, -(-(start + count) // FOLDS) * FOLDS)
     order = rows.reshape(-1, FOLDS).argsort(1).flatten()
     return torch.from_numpy(order[start % FOLDS :][:count])
+
+
+def hashes(start: int, stop: int) -> np.ndarray:
+    rows = np.arange(start, stop, dtype=np.uint64)
+    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        rows = (rows ^ (rows >> np.uint64(29))) * np.uint64(multiplier)
+    return rows
 
 
 class ViewSource(NamedTuple):

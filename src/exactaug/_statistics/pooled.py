@@ -18,7 +18,7 @@ from .._operations.random import mix_laws
 from .._pixels import convert
 from .collect import FOLDS, Collector, Totals, Transform, ViewSource
 from .fixed_partners import ordered_starts
-from .reading import Reading
+from .reading import Reading, Sink
 
 
 def merged(totals: Totals, without: int | None = None) -> Summary:
@@ -37,8 +37,7 @@ class Start(NamedTuple):
 class DensePool:
     """Views of the head are summed, and the chain carries their moments through the tail.
 
-    With `features` the head is the whole pipeline. Collectors put in `also` join the first pass,
-    and leave their results in `also_totals`.
+    With `features` the head is the whole pipeline. Whatever is put in `also` joins the first pass.
     """
 
     def __init__(
@@ -64,8 +63,7 @@ class DensePool:
         self.is_exact = self.head_count is not None and self._chain(1).is_exact
         self._refines_head = self.head_count is None and reading.can_repeat and not features
         self.rough = may_be_rough and not self.is_exact
-        self.also: list[Collector] = []
-        self.also_totals: list[Totals] = []
+        self.also: list[Sink] = []
         self._starts: dict[int, Start] = {}
         self._ordered_starts = cache(lambda: ordered_starts(reading, reading.pairings))
 
@@ -103,6 +101,10 @@ class DensePool:
         start = self._start(self._budget(level))
         return self._carried(start, self._chain(chain_level or level), without)
 
+    @property
+    def views_used(self) -> int:
+        return self.head.count(max(self._starts))
+
     def head_totals(self) -> Totals:
         return self._starts[max(self._starts)].views
 
@@ -127,13 +129,11 @@ class DensePool:
             budgets = [budget]
             if not (self.head_count or self.reading.can_repeat or self.features):
                 budgets.append(max(1, budget // 2))
-            found = self.reading.collect(
-                [*map(self._collector, budgets), *self.also], self.check_memory
+            collectors = {each: self._collector(each) for each in budgets}
+            self.reading.collect(
+                [*collectors.values(), *self.also], self.check_memory, self.head.mixes
             )
-            self._starts = {
-                each: Start(*totals) for each, totals in zip(budgets, found, strict=False)
-            }
-            self.also_totals += [views for views, _ in found[len(budgets) :]]
+            self._starts = {each: Start(*self.reading.totals(c)) for each, c in collectors.items()}
             self.also = []
         return self._starts[budget]
 
@@ -146,7 +146,8 @@ class DensePool:
 def pool_views(reading: Reading, plan: Plan, accuracy: Accuracy) -> tuple[Refined, bool]:
     """Pooled moments as views of all the images, and whether they are exact."""
     reading.hold(accuracy.max_bytes)
-    total = len(reading.example)
+    weights = reading.data.weights
+    total = len(reading.example) if weights is None else float(weights.sum())
     reading.check_count(total)
     head, levels = plan.head, accuracy.levels()
     exact_count = head.exact_count(accuracy.max_nodes)

@@ -23,7 +23,7 @@ class Ranks:
 
     def __init__(self, group: Any) -> None:
         self.group = group
-        on_gpu = "gloo" not in dist.get_backend(group)
+        on_gpu = "cpu" not in dist.get_backend_config(group)
         self.device = (
             torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
         )
@@ -59,6 +59,17 @@ class Ranks:
 
     def add(self, values: list[float]) -> list[float]:
         return self._reduce(values, dist.ReduceOp.SUM).tolist()
+
+    def first_of(self, own: dict[str, Tensor], has_any: bool) -> dict[str, Tensor]:
+        """The tensors of the first rank that has any. The others pass some of the same shapes."""
+        rank = dist.get_rank(self.group)
+        is_first = rank == int(self._reduce([rank if has_any else 2**30], dist.ReduceOp.MIN))
+        return {
+            name: self._reduce(each if is_first else torch.zeros_like(each), dist.ReduceOp.SUM).to(
+                each
+            )
+            for name, each in own.items()
+        }
 
     def merge(self, totals: Totals, device: torch.device) -> Totals:
         """Each covariance is moved to the common mean before it is added, so nothing cancels."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -18,6 +18,10 @@ from .._stages.base import Stage
 from .batches import Batches, Block, rows_for
 from .collect import FOLDS, Collector, Totals, folds_of
 from .ranks import Ranks
+
+
+class Sink(Protocol):
+    def add(self, block: Block, targets: Tensor, folds: Tensor) -> None: ...
 
 
 class Reading:
@@ -93,16 +97,14 @@ class Reading:
             folds = folds_of(block.start, count) * self.in_folds
             yield block, targets, (1 << folds).to(device)
 
-    def collect(
-        self, collectors: list[Collector], check: Callable[[], None]
-    ) -> list[tuple[Totals, Totals]]:
+    def collect(self, sinks: list[Sink], check: Callable[[], None], mixes: bool) -> None:
         """Pass over the data once. `check` sees each block's classes before they cost memory."""
         weights, counts = (torch.zeros(FOLDS, dtype=torch.float64, device="cpu") for _ in range(2))
         with self.ranks.together() if self.ranks else nullcontext():
-            for block, targets, folds in self.blocks(any(c.source.head.mixes for c in collectors)):
+            for block, targets, folds in self.blocks(mixes):
                 check()
-                for collector in collectors:
-                    collector.add(block, targets, folds)
+                for sink in sinks:
+                    sink.add(block, targets, folds)
                 own = targets.new_ones(len(folds)) if block.weights is None else block.weights
                 numbers = folds.log2().round().long().cpu()
                 weights.index_add_(0, numbers, own.detach().cpu())
@@ -113,11 +115,15 @@ class Reading:
             self.fold_weights = self.ranks.add(self.fold_weights)
             self.fold_counts = self.ranks.add(self.fold_counts)
         self.check_count(self.population())
-        found = [collector.totals() for collector in collectors]
+
+    def totals(self, collector: Collector) -> tuple[Totals, Totals]:
+        """Those of its views and of its means, over all the ranks."""
+        views, means = collector.totals()
         if not self.ranks:
-            return found
-        merge, device = self.ranks.merge, self.frame.device
-        return [(merge(views, device), merge(means, device)) for views, means in found]
+            return views, means
+        return self.ranks.merge(views, self.frame.device), self.ranks.merge(
+            means, self.frame.device
+        )
 
     def check_count(self, count: float) -> None:
         if not count:
