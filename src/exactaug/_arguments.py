@@ -1,9 +1,11 @@
 """Checks on plain arguments. Each returns Python numbers, so that a `repr` can be parsed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from typing import Any
+
+from torch import Tensor
 
 from ._errors import InvalidArgumentError
 
@@ -17,18 +19,38 @@ def is_integer(value: Any) -> bool:
 
 
 def plain(value: Any) -> Any:
-    """NumPy and torch values as Python numbers, and sequences as tuples."""
-    if type(value) in (int, float, bool):
+    """NumPy and torch values as Python numbers, and sequences as tuples. What is learnt stays."""
+    if type(value) in (int, float, bool, str) or is_learnt(value):
         return value
     if hasattr(value, "tolist"):
         value = value.tolist()
-    if isinstance(value, (list, tuple, range)):
+    if isinstance(value, Sequence) and not isinstance(value, (str, bytes)):
         return tuple(plain(item) for item in value)
     return value
 
 
-def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+def is_learnt(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.requires_grad
+
+
+def current(value: Any) -> Any:
+    """As `plain`, with each tensor's present value in its place."""
+    if isinstance(value, Tensor):
+        return plain(value.detach().squeeze())
+    return tuple(map(current, value)) if isinstance(value, tuple) else value
+
+
+def learnable(check: Callable[..., Any], name: str, value: Any, *limits: float) -> Any:
+    """`check` of a value that may be learnt, and is then kept as it is."""
     value = plain(value)
+    checked = check(name, current(value), *limits)
+    items = value if isinstance(value, tuple) else (value,)
+    return value if any(map(is_learnt, items)) else checked
+
+
+def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    if is_learnt(value := plain(value)):
+        raise InvalidArgumentError(f"{name} can take no gradient. Pass a plain number.")
     if not is_number(value) or not -1e300 < value < 1e300:
         raise InvalidArgumentError(f"{name} is {value!r}. Pass a finite number.")
     if not low <= value <= high:

@@ -2,14 +2,14 @@
 
 import math
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ._errors import TooLargeError
-from ._laws import Law
+from ._laws import Law, Real, as_row
 
 # On this many panels of this order every density here is a polynomial to round-off.
 _FINE_PANELS, _FINE_ORDER = 64, 32
@@ -27,7 +27,8 @@ def atoms(law: Law) -> Nodes | None:
     found = law._atoms()
     if found is None:
         return None
-    return Nodes(*(torch.tensor(part, dtype=torch.float64, device="cpu") for part in found))
+    like = torch.empty(0, dtype=torch.float64, device="cpu")
+    return Nodes(*(as_row(part, like) if law._given else like.new_tensor(part) for part in found))
 
 
 def product(factors: list[Nodes]) -> Nodes:
@@ -37,7 +38,7 @@ def product(factors: list[Nodes]) -> Nodes:
     values = weights.new_empty(len(rows), len(factors))
     for column, factor in enumerate(factors):
         values[:, column] = factor.values[rows[:, column]]
-        weights *= factor.weights[rows[:, column]]
+        weights = weights * factor.weights[rows[:, column]]
     return Nodes(values, weights)
 
 
@@ -46,19 +47,25 @@ def product_rows(sizes: list[int]) -> Tensor:
     return torch.from_numpy(np.indices(sizes).reshape(len(sizes), math.prod(sizes)).T.copy())
 
 
-def mean_and_variance(law: Law) -> tuple[float, float]:
+def mean_and_variance(law: Law) -> tuple[Real, Real]:
+    """Tensors, if the law is learnt."""
     values, weights = atoms(law) or _fine(law)
-    mean = weights @ values
-    return float(mean), float(weights @ (values - mean) ** 2)
+    variance = weights @ (values - (mean := weights @ values)) ** 2
+    return (mean, variance) if law._given else (float(mean), float(variance))
+
+
+def root(square: Any) -> Any:
+    """A square root whose square has the right gradient at 0 too."""
+    return (square + 1e-200) ** 0.5 if getattr(square, "requires_grad", False) else square**0.5
 
 
 def two_point(law: Law) -> Nodes:
     """Mean ± standard deviation: exact for a quadratic integrand."""
     mean, variance = mean_and_variance(law)
-    if not variance or law._bounds()[0] == law._bounds()[1]:
+    if not law._given and (not variance or law._is_fixed()):
         values = torch.tensor([mean], dtype=torch.float64, device="cpu")
     else:
-        values = mean + torch.tensor([-1, 1], dtype=torch.float64, device="cpu") * variance**0.5
+        values = mean + torch.tensor([-1, 1], dtype=torch.float64, device="cpu") * root(variance)
     return Nodes(values, torch.full_like(values, 1 / len(values)))
 
 
@@ -72,7 +79,9 @@ def piecewise(law: Law, *, nearest: bool, reach: int, period: int | None) -> Nod
     """
     if found := atoms(law):
         return found
-    low, high = law._panels(1).tolist()
+    if len(set(law._bounds())) == 1:  # a learnt law, at no width for now
+        return two_point(law)
+    low, high = sorted(law._panels(1).tolist())
     if period is None:
         low, high = (min(max(end, -reach), reach) for end in (low, high))
     elif high - low > _MAX_CELLS:
@@ -84,12 +93,16 @@ def piecewise(law: Law, *, nearest: bool, reach: int, period: int | None) -> Nod
     kinks = torch.arange(math.floor(low) - 1, math.ceil(high) + 1, device="cpu").double() + offset
     values, weights = _fine(law, kinks)
     values = values.clamp(-reach, reach) if period is None else values % period
-    cell = torch.unique((values - offset).floor(), return_inverse=True)[1]
-    mass = torch.bincount(cell, weights)
-    mean = torch.bincount(cell, weights * values) / mass
+    cell = torch.unique((values.detach() - offset).floor(), return_inverse=True)[1]
+
+    def in_cells(terms: Tensor) -> Tensor:
+        return terms.new_zeros(int(cell.max()) + 1).index_add(0, cell, terms)
+
+    mass = in_cells(weights)
+    mean = in_cells(weights * values) / mass
     if nearest:
         return Nodes(mean, mass)
-    deviation = (torch.bincount(cell, weights * (values - mean[cell]) ** 2) / mass).sqrt()
+    deviation = root(in_cells(weights * (values - mean[cell]) ** 2) / mass)
     # Mean ± deviation can leave the cell when the density leans to one end. Weights in the ratio
     # of the distances to the two ends give the same moments with both nodes inside.
     above = ((mean - mean.floor()).clamp(1e-15, 1 - 1e-15)).unsqueeze(0)
@@ -104,6 +117,10 @@ def gauss(law: Law, count: int) -> Nodes:
     Panels hold 4 to 7 nodes, and come in a power of two so that one edge falls on the centre,
     where a warp about its neutral value has a kink at every pixel.
     """
+    if law._given:
+        standard, to_values = law._standard()
+        nodes = gauss(standard, count)
+        return Nodes(to_values(nodes.values), nodes.weights)
     panels = 2 ** max(0, (count // 4).bit_length() - 1)
     order = count // panels
     edges = law._panels(panels).unique()
@@ -123,10 +140,16 @@ def gauss(law: Law, count: int) -> Nodes:
 
 def _fine(law: Law, kinks: Tensor | None = None) -> Nodes:
     """The law as many weighted points, none of whose panels straddles a kink."""
+    if law._given and kinks is None:
+        standard, to_values = law._standard()
+        values, weights = _fine(standard)
+        return Nodes(to_values(values), weights)
     edges = law._panels(_FINE_PANELS)
     if kinks is not None:
-        edges = torch.cat([edges, kinks[(kinks > edges[0]) & (kinks < edges[-1])]])
-    values, weights = (part.flatten() for part in _legendre(edges.unique(), _FINE_ORDER))
+        edges = torch.cat([edges, kinks[(kinks > edges.min()) & (kinks < edges.max())]])
+    edges = edges.sort().values
+    edges = torch.cat([edges[:1], edges[1:][edges.diff() > 0]])
+    values, weights = (part.flatten() for part in _legendre(edges, _FINE_ORDER))
     weights = weights * law._density(values)
     return Nodes(values, weights / weights.sum())
 

@@ -119,15 +119,18 @@ class Source:
 
     def values(self, laws: Sequence[Law]) -> tuple[Tensor, ...]:
         """A (count,) tensor from each law. A fixed law uses no coordinate of the cube."""
-        bounds = [law._bounds() for law in laws]
-        random = sum([low != high for low, high in bounds])
-        columns = list(self.cube(random).unbind(1)) if random else []
+        are_random = [law._is_random() for law in laws]
+        columns = list(self.cube(sum(are_random)).unbind(1)) if any(are_random) else []
+        pairs = zip(laws, are_random, strict=True)
         return tuple(
             [
-                law._quantile(columns.pop(0)) if low != high else self.repeated(low)
-                for law, (low, high) in zip(laws, bounds, strict=True)
+                law._quantile(columns.pop(0)) if is_random else self._only(law)
+                for law, is_random in pairs
             ]
         )
+
+    def _only(self, law: Law) -> Tensor:
+        return law._quantile(self.repeated(0.5)) if law._given else self.repeated(law._bounds()[0])
 
     def repeated(self, row: Any) -> Tensor:
         """A number or a tuple for each sample, not to be changed."""

@@ -62,7 +62,10 @@ def expected_loss(
     option("method", method, METHODS)
     option("reduction", reduction, ("mean", "sum", "none"))
     option("at", at, ("mean", "image"))
-    stage, accuracy = snapshot(aug), Accuracy.read(rtol, max_nodes, DEFAULT_MAX_BYTES)
+    stage, accuracy = (
+        snapshot(aug, learning=True),
+        Accuracy.read(rtol, max_nodes, DEFAULT_MAX_BYTES),
+    )
     plan = Averaging.read("sobol" if method == "auto" else method, views, chunk_size, generator)
     images = as_images(images)
     check_images(images)

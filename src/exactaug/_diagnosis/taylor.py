@@ -52,7 +52,10 @@ def tangent_penalty(
     True
     """
     check_model(model)
-    stage, accuracy = snapshot(aug), Accuracy.read(rtol, max_nodes, DEFAULT_MAX_BYTES)
+    stage, accuracy = (
+        snapshot(aug, learning=True),
+        Accuracy.read(rtol, max_nodes, DEFAULT_MAX_BYTES),
+    )
     batch, single = stage._as_batch(images)
     parts = linearise(model, stage, batch, None, at, accuracy)
     penalties = torch.cat([(part.left * part.right).sum((1, 2)) for part in parts])

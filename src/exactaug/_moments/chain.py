@@ -95,7 +95,7 @@ class ForkRule:
                 for chance, end, theirs, inner in zip(chances, ends, laws, crosses, strict=True):
                     other = (theirs or end.own).mean - (law or own).mean
                     cross = add_outer(cross, end.own.mean - own.mean, other, chance)
-                    cross = cross if inner is None else cross.add(inner, alpha=chance)
+                    cross = cross if inner is None else cross + inner * chance
             partners[kind] = Partner(law, cross)
         return State(own, partners, state.shares)
 

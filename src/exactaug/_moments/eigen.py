@@ -25,7 +25,10 @@ def leading_of_matrix(matrices: Tensor, count: int) -> Eigenpairs:
         from scipy.linalg import eigh
 
         wanted = (size - count, size - 1)
-        pairs = [eigh(matrix.numpy(), subset_by_index=wanted, driver="evx") for matrix in matrices]
+        pairs = [
+            eigh(matrix.detach().numpy(), subset_by_index=wanted, driver="evx")
+            for matrix in matrices
+        ]
         values, vectors = (torch.from_numpy(np.stack(part)) for part in zip(*pairs, strict=True))
     return values.flip(1).clamp(min=0), vectors.flip(2).mT
 

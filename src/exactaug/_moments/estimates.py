@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .._quadrature import root
 from .._randomness import private_generator
 from .eigen import Eigenpairs, leading_of_factor, leading_of_matrix, leading_of_product
 from .noise_tail import NoiseTail
@@ -137,7 +138,9 @@ class ViewsEstimate(Estimate):
         if self._patterns is not None:
             self.variance = self.variance + self._padded(self._patterns.square().sum(0))
         if self.has_tail:
-            self.sketch = self.sketch + (self._tail_product(right.T[None]) @ left.double()).mT
+            self.sketch = (
+                self.sketch + (self._tail_product(right.T[None]).detach() @ left.double()).mT
+            )
         self._held = held
         if held is None:
             self.release()
@@ -149,7 +152,7 @@ class ViewsEstimate(Estimate):
         """F, a few rows at a time."""
         centred = self._held or ((views - self._pivot, weights) for views, weights in self._tiles())
         for views, weights in centred:
-            yield (views - self._shift) * weights.sqrt().to(self.dtype)[:, None]
+            yield (views - self._shift) * root(weights).to(self.dtype)[:, None]
 
     def _tail_product(self, vectors: Tensor) -> Tensor:
         """For (G, k, size) vectors, or (1, k, size)."""
@@ -219,4 +222,8 @@ class ViewsEstimate(Estimate):
 def _weighted_sums(centred: Tensor, weights: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
     probed = centred.detach()[..., :size] @ _probes(size, centred.dtype, centred.device)
     left, right = probed.chunk(2, -1)
-    return weights @ centred, weights @ centred.square(), (left * weights[:, None]).mT @ right
+    return (
+        weights @ centred,
+        weights @ centred.square(),
+        (left * weights.detach()[:, None]).mT @ right,
+    )

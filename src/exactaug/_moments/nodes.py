@@ -94,6 +94,7 @@ def _routes(links: Links) -> list[tuple[float, list[Step]]] | None:
     return routes
 
 
+@torch.no_grad()
 def cube_columns(links: Links, device: torch.device) -> int:
     centre = torch.full((1, torch.quasirandom.SobolEngine.MAXDIM), 0.5, device="cpu")
     source = Source(1, device, private_generator(0), points=centre)

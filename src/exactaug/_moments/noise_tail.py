@@ -13,7 +13,7 @@ from .._operations.base import Frame, Program
 from .._operations.pixelwise import AddNoise, AddPolynomial, DropPixels, FillBox, Recolour
 from .._operations.random import Fork, Link, Links, Step, holds, is_affine, mix_laws
 from .._operations.resampling import Warp
-from .._quadrature import mean_and_variance
+from .._quadrature import mean_and_variance, root
 from .chain import Chain
 from .mixing_rule import State
 from .summary import Summary
@@ -63,9 +63,13 @@ def _split_polynomial(links: Links) -> tuple[Links, Tensor | None]:
     def raised(drawn: tuple[Tensor, ...]) -> Program:
         return [replace(last, amounts=(drawn[0][:, None] * mean).expand(-1, last.amounts.shape[1]))]
 
-    powers = last.powers().repeat(1, frame.shape[0] * frame.shape[1]) * variance**0.5
+    powers = last.powers().repeat(1, frame.shape[0] * frame.shape[1]) * root(variance)
     patterns = Chain(after, frame.shape, nodes=1).linear(powers)
-    return [*links[:at], *[_fixed_step(frame, raised)] * bool(mean), *after], patterns
+    return [
+        *links[:at],
+        *[_fixed_step(frame, raised)] * bool(last.law._given or mean),
+        *after,
+    ], patterns
 
 
 def _last_before_scalings(links: Links) -> int | None:
@@ -96,7 +100,7 @@ def _split_dropout(links: Links) -> tuple[Links, Dropout | None]:
 def _is_fixed_scaling(link: Link) -> bool:
     if isinstance(link, Fork) or link.laws is None or not isinstance(link.operation, Recolour):
         return False
-    return link.operation.is_diagonal and all(len(set(law._bounds())) == 1 for law in link.laws)
+    return link.operation.is_diagonal and all(law._is_fixed() for law in link.laws)
 
 
 def _split_white(links: Links) -> tuple[Links, Tensor | None]:

@@ -75,10 +75,11 @@ class Moments:
         return result if self._batched else result[0]
 
     @full_precision
+    @torch.no_grad()
     def eigen(self, k: int) -> tuple[Tensor, Tensor]:
         """The `k` largest eigenvalues (B, k) and their unit vectors (B, k, C, H, W).
 
-        Each vector's largest entry is positive.
+        Each vector's largest entry is positive. They carry no gradients.
         """
         k = integer("k", k, 1, self._size)
         check_memory(
@@ -101,7 +102,6 @@ class Moments:
 
 
 @full_precision
-@torch.no_grad()
 def moments(
     aug: Any,
     images: Any,
@@ -114,12 +114,13 @@ def moments(
 
     Nodes are doubled until the covariance is within `rtol`; `AccuracyWarning` says if `max_nodes`
     was not enough. `images` may be a list, as for a stage. Mixing takes its partners from them.
+    The mean and the variance carry gradients to the images and to learnt strengths.
 
     >>> m = ea.moments(ea.Translate(1), torch.eye(5)[None, None])
     >>> m.exact, m.mean[0, 0, 2]
     (True, tensor([0.0625, 0.2500, 0.3750, 0.2500, 0.0625]))
     """
-    stage, accuracy = snapshot(aug), Accuracy.read(rtol, max_nodes, max_bytes)
+    stage, accuracy = snapshot(aug, learning=True), Accuracy.read(rtol, max_nodes, max_bytes)
     given = read_input(as_images(images), stage._mix_laws)
     warn_of_saturation(stage, given.like.dtype)
     engines: list[PerImage] = []

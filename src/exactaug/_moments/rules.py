@@ -16,11 +16,12 @@ from torch import Tensor
 from .. import _kernels
 from .._kernels.reference.fused import recolour
 from .._kernels.taps import Taps, gather, separable_taps
+from .._laws import Real
 from .._operations.base import Operation
 from .._operations.pixelwise import AddNoise, AddPolynomial, DropPixels, FillBox, Recolour
 from .._operations.resampling import Filter, Resampling, Warp
 from .._pixels import Shape
-from .._quadrature import mean_and_variance
+from .._quadrature import mean_and_variance, root
 from .box_moments import erase_mean, erase_second_moment
 from .summary import Summary, add_outer, on_both_sides
 
@@ -98,7 +99,7 @@ class ResamplingRule(Rule):
         deviations = []
         for taps, weights in self.weighted_taps():
             views = gather(planes.expand(len(weights), -1, -1), taps).reshape(-1, *centre.shape)
-            deviations.append((views - centre) * weights.sqrt()[:, None, None])
+            deviations.append((views - centre) * root(weights)[:, None, None])
             if not by_axis:
                 total = _kernels.add_resampled(total, before, taps, weights)
         for node in range(len(self.weights) if by_axis else 0):
@@ -133,15 +134,17 @@ class ColourRule(Rule):
         parts = [part for part, _ in maps.rows() if part is not None]
         table = torch.cat([part.flatten(1) for part in parts], 1)
         mean = weights @ table
-        _, sizes, directions = torch.linalg.svd((table - mean) * weights.sqrt()[:, None], False)
-        kept = sizes > 1e-15 * mean.norm()
+        deviations = (table - mean) * root(weights)[:, None]
+        if not deviations.requires_grad:  # equal singular values have no gradient
+            _, sizes, directions = torch.linalg.svd(deviations, False)
+            deviations = (sizes[:, None] * directions)[sizes > 1e-15 * mean.norm()]
 
         def as_map(row: Tensor) -> Recolour:
             pieces = iter(row.split([part[0].numel() for part in parts]))
             return maps.mapped(lambda like: next(pieces).view_as(like[:1]))
 
         self.mean_map = as_map(mean)
-        self.deviations = [as_map(row) for row in sizes[kept, None] * directions[kept]]
+        self.deviations = [as_map(row) for row in deviations]
         if self.mean_map.offset is not None:
             self.offset = self.mean_map.offset[0].repeat_interleave(self.size // self.shape[0])
 
@@ -171,7 +174,7 @@ def _recoloured(colours: Recolour, rows: Tensor) -> Tensor:
 class NoiseRule(Rule):
     is_pointwise = True
 
-    def __init__(self, shape: Shape, variance: float) -> None:
+    def __init__(self, shape: Shape, variance: Real) -> None:
         super().__init__(shape)
         self.variance = variance
 
@@ -186,9 +189,9 @@ class PatternRule(Rule):
 
     is_pointwise = True
 
-    def __init__(self, shape: Shape, patterns: Tensor, mean: float, variance: float) -> None:
+    def __init__(self, shape: Shape, patterns: Tensor, mean: Real, variance: Real) -> None:
         super().__init__(shape)
-        self.offset, self.factor = mean * patterns.sum(0), patterns * math.sqrt(variance)
+        self.offset, self.factor = mean * patterns.sum(0), patterns * root(variance)
 
     def covariance(self, pixels: Summary) -> Tensor:
         added = self.factor.T @ self.factor if pixels.is_dense else self.factor.square().sum(0)

@@ -31,13 +31,18 @@ class Summary(NamedTuple):
 
 
 def add_outer(
-    covariance: Tensor, left: Tensor, right: Tensor, weight: float = 1, *, inplace: bool = False
+    covariance: Tensor,
+    left: Tensor,
+    right: Tensor,
+    weight: float | Tensor = 1,
+    *,
+    inplace: bool = False,
 ) -> Tensor:
     """covariance + weight·left·rightᵀ, in the covariance's form."""
     if covariance.ndim == 3:
         left, right = left[:, :, None], right[:, None]
     add = covariance.addcmul_ if inplace else covariance.addcmul
-    return add(left, right, value=weight)
+    return add(left * weight, right)
 
 
 def transposed(covariance: Tensor) -> Tensor:
@@ -56,11 +61,11 @@ def mixture(parts: Iterable[tuple[float, Summary]]) -> Summary:
     """
     total, merged = 0.0, None
     for weight, part in parts:
-        total += weight
+        total = total + weight
         if merged is None:
             merged = part
             continue
-        share, step = weight / total, part.mean - merged.mean
+        share, step = weight / (total + 1e-300), part.mean - merged.mean
         covariance = torch.lerp(merged.covariance, part.covariance, share)
         add_outer(covariance, step, step, share * (1 - share), inplace=True)
         merged = Summary(merged.mean + share * step, covariance)

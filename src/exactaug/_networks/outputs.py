@@ -31,7 +31,7 @@ def expected_output(
     check_model(model)
     if activation is not None:
         check_model(activation, "activation")
-    stage, plan = snapshot(aug), Averaging.read("quadrature", views, chunk_size)
+    stage, plan = snapshot(aug, learning=True), Averaging.read("quadrature", views, chunk_size)
     batch, single = stage._as_batch(images)
 
     def measure(outputs: Tensor, _: None) -> Tensor:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import torch
+
 from .._laws import Choice, Law
 from .._pixels import Shape
 from .._quadrature import Nodes, atoms
@@ -33,7 +35,8 @@ class Step:
     @cached_property
     def example(self) -> Program:
         """The operations of one draw. Every other draw gives the same kinds."""
-        return self.sample(Source(1, self.frame.device, private_generator(0)))
+        with torch.no_grad():
+            return self.sample(Source(1, self.frame.device, private_generator(0)))
 
     @property
     def operation(self) -> Operation | None:
@@ -49,18 +52,19 @@ class Fork:
     """One of `branches`, chosen by each sample for itself or by the batch."""
 
     frame: Frame
-    chances: tuple[float, ...]
+    choice: Choice
     branches: list[list["Link"]]
     per_sample: bool
     operation = None
 
     @property
-    def possible(self) -> list[tuple[float, list["Link"]]]:
-        return [pair for pair in zip(self.chances, self.branches, strict=True) if pair[0] > 0]
+    def possible(self) -> list[tuple[Any, list["Link"]]]:
+        """The branches with their chances, which may be learnt tensors."""
+        numbers, chances = self.choice._atoms()
+        return [(p, self.branches[int(n)]) for n, p in zip(numbers, chances, strict=True)]
 
     def sample(self, source: Source) -> Program:
-        law = Choice(range(len(self.chances)), self.chances)
-        choice = law._quantile(source.cube(1, per_sample=self.per_sample)[:, 0])
+        choice = self.choice._quantile(source.cube(1, per_sample=self.per_sample)[:, 0])
         programs = [sample(branch, source) for branch in self.branches]
         return [Branch(self.frame.shape, choice, programs, self.per_sample)]
 

@@ -7,20 +7,22 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from .._arguments import integer, interval, is_number, number, probability
+from .._arguments import integer, interval, is_learnt, is_number, number
 from .._errors import InvalidArgumentError
 from .._kernels.adjustments import Adjustments, Code
-from .._laws import Integers, Law, Parameter, Uniform, as_law, coin, fixed
+from .._laws import Around, Integers, Law, Parameter, Uniform, as_law, coin, fixed
 from .._operations.adjust import Adjust
 from .._operations.base import Frame, Program
 from .._pixels import Shape, constant
 from .base import LawStage
 from .colour import grey_or_rgb
+from .strengths import CHANCE, FACTOR, Strength
 
 
 class Adjusting(LawStage):
     """One code with chance `p`, by an amount from `_law`."""
 
+    _strengths: ClassVar = {"p": CHANCE}
     _keeps_range = True
     _code: ClassVar[Code]
     p: float
@@ -32,7 +34,7 @@ class Adjusting(LawStage):
         return fixed(0)
 
     def _configure(self) -> None:
-        self._parameter_laws = (coin(probability(self._named("p"), self.p)), self._law())
+        self._parameter_laws = (coin(self._named("p"), self.p), self._law())
 
     def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
         codes, amounts = (drawn[0].long() * int(self._code))[:, None], drawn[1][:, None]
@@ -128,6 +130,7 @@ class Sharpness(Adjusting):
     torch.Size([8, 3, 32, 32])
     """
 
+    _strengths: ClassVar = {"factor": Strength(1, 1), "p": CHANCE}
     _code = Code.SHARPNESS
     factor: Parameter
 
@@ -146,6 +149,7 @@ class Gamma(Adjusting):
     tensor([[[0.2500]]])
     """
 
+    _strengths: ClassVar = {"gamma": FACTOR, "p": CHANCE}
     _code = Code.GAMMA
     gamma: Parameter
 
@@ -199,6 +203,7 @@ class ColorJitter(LawStage):
     torch.Size([8, 3, 32, 32])
     """
 
+    _strengths: ClassVar = {**dict.fromkeys(_JITTERS, FACTOR), "hue": Strength(reach=0.5)}
     _keeps_range = True
 
     def __init__(
@@ -217,13 +222,15 @@ class ColorJitter(LawStage):
         self._parameter_laws = (*laws.values(), Integers(0, math.factorial(len(laws)) - 1))
 
     def _law(self, argument: str) -> Law | None:
-        name, value = self._named(argument), getattr(self, argument) or 0
+        name, value = self._named(argument), getattr(self, argument)
+        value = 0 if value is None else value
         neutral, low, high = (0, -0.5, 0.5) if argument == "hue" else (1, 0, math.inf)
         if is_number(value) and neutral:
             value = (max(1 - number(name, value, 0), 0), 1 + value)
-        for end in (law := as_law(name, value))._bounds():
+        law = Around(value, 1, 0) if is_learnt(value) and neutral else as_law(name, value)
+        for end in law._bounds():
             number(f"An end of {name}", end, low, high)
-        return None if law._bounds() == (neutral, neutral) else law
+        return None if law._is_fixed() and law._bounds()[0] == neutral else law
 
     def _shape(self, shape: Shape) -> Shape:
         shape, needs_rgb = super()._shape(shape), {Code.SATURATION, Code.HUE} & {*self._codes}

@@ -1,9 +1,10 @@
 """What every stage shares: calling, drawing, replaying and printing."""
 
 import inspect
+import re
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from .._arguments import plain
 from .._errors import DimensionMismatchError, InvalidArgumentError, InvalidImageSizeError
 from .._labels import map_tensors
-from .._laws import Law
+from .._laws import Law, frozen, learnt_tensors
 from .._operations.base import Frame, Operation, Program
 from .._operations.control import CallModule
 from .._operations.mixing import MixLaw
@@ -23,6 +24,7 @@ from .._running.batch import Batch
 from .._running.inputs import Beside, read_input
 from .._running.run import Begin, resuming
 from .differing_sizes import Framing, bring_to_one_size
+from .strengths import Strength
 
 _PICKLE_FORMAT = 2
 
@@ -52,11 +54,12 @@ class Stage(nn.Module):
 
     _is_random = True
     _keeps_range = False
+    _strengths: ClassVar[dict[str, Strength]] = {}
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__()
         for name, value in arguments.items():
-            setattr(self, name, plain(value))
+            self._set_argument(name, value)
         self._configure()
         self._argument_names, self._format = tuple(arguments), _PICKLE_FORMAT
 
@@ -79,13 +82,40 @@ class Stage(nn.Module):
             super().__setattr__(name, value)
             return
         before = getattr(self, name)
-        super().__setattr__(name, plain(value))
         try:
+            self._set_argument(name, value)
             self._configure()
         except ValueError:
-            super().__setattr__(name, before)
+            self._set_argument(name, before)
             self._configure()
             raise
+
+    def _set_argument(self, name: str, value: Any) -> None:
+        """A `Parameter` inside a pair or a law is registered too, as name_0, name_1 and so on."""
+        tensors = learnt_tensors(value := plain(value))
+        if tensors and not self._may_learn(name):
+            raise InvalidArgumentError(
+                f"{self._named(name)} can take no gradient. Pass a plain number, or detach it."
+            )
+        for old in [each for each in self._parameters if re.fullmatch(rf"{name}(_\d+)?", each)]:
+            del self._parameters[old]
+        super().__setattr__(name, value)
+        for place, tensor in enumerate(tensors):
+            if tensor is not value and isinstance(tensor, nn.Parameter):
+                self.register_parameter(f"{name}_{place}", tensor)
+
+    def _may_learn(self, argument: str) -> bool:
+        return argument in self._strengths and self._strengths[argument].has_gradient
+
+    def _learnt(self) -> list[Tensor]:
+        return learnt_tensors(tuple([getattr(self, name) for name in self._argument_names]))
+
+    def _freeze(self) -> None:
+        """Put the present values in the place of learnt ones."""
+        for name in self._argument_names:
+            if learnt_tensors(getattr(self, name)):
+                self._set_argument(name, frozen(getattr(self, name)))
+        self._configure()
 
     def forward(
         self,
@@ -143,7 +173,7 @@ class Stage(nn.Module):
             default = parameters[name].default if name in parameters else None
             if default is inspect.Parameter.empty:
                 shown.append(self._text_of(name))
-            elif getattr(self, name) != default:
+            elif frozen(getattr(self, name)) != default:
                 shown.append(f"{name}={self._text_of(name)}")
         return f"{type(self).__name__}({', '.join(shown)})"
 
@@ -270,7 +300,7 @@ class Stage(nn.Module):
         return f"{type(self).__name__}'s {argument}"
 
     def _text_of(self, argument: str) -> str:
-        return repr(getattr(self, argument))
+        return repr(frozen(getattr(self, argument)))
 
     def _as_batch(self, images: Any) -> tuple[Tensor, bool]:
         """Images of one size as a batch, and whether it was a single one."""

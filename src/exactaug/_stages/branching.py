@@ -1,14 +1,14 @@
 """Stages that choose: one of several, and one or none."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from .._arguments import chances, flag, probability
+from .._arguments import chances, current, flag
 from .._errors import DimensionMismatchError, InvalidArgumentError
-from .._laws import Choice
+from .._laws import Choice, coin, learnt_tensors
 from .._operations.base import Frame, Program
 from .._operations.control import Branch
 from .._operations.mixing import DenseLabels
@@ -17,17 +17,17 @@ from .._randomness import Source
 from .base import Stage
 from .containers import Compose, Container, StageLike, stage_list
 from .custom import as_stage
+from .strengths import CHANCE
 
 
 class Branching(Container):
-    """One of several stages. A subclass sets `_chances` to match its members."""
+    """One of several stages. A subclass sets `_choice`, the law of a member's number."""
 
     per_sample: bool
-    _chances: tuple[float, ...]
+    _choice: Choice
 
-    def _set_chances(self, shares: tuple[float, ...]) -> None:
+    def _configure(self) -> None:
         flag(self._named("per_sample"), self.per_sample)
-        self._chances, self._choice = shares, Choice(range(len(shares)), shares)
 
     def _frame(self, frame: Frame) -> Frame:
         branches = self._members()
@@ -64,7 +64,8 @@ class Branching(Container):
         program: Program = [DenseLabels(frame.shape, law) for law in self._mix_laws()[:1]]
         if self._frame(frame).shape == frame.shape:
             return program
-        likeliest = self._members()[self._chances.index(max(self._chances))]
+        numbers, shares = current(tuple(map(tuple, self._choice._atoms())))
+        likeliest = self._members()[int(numbers[shares.index(max(shares))])]
         drawn = likeliest._draw_in_mode(Source(frame.samples, frame.device), frame)
         return [*program, *likeliest._program(drawn, frame)]
 
@@ -73,7 +74,7 @@ class Branching(Container):
         if self._is_intercepted():
             return super()._links(frame)
         branches = [branch._links(frame) for branch in self._members()]
-        return [Fork(frame, self._chances, branches, self.per_sample)]
+        return [Fork(frame, self._choice, branches, self.per_sample)]
 
 
 class OneOf(Branching):
@@ -87,12 +88,12 @@ class OneOf(Branching):
     OneOf([MixUp(alpha=0.8), CutMix()], weights=(1, 3))
     """
 
-    weights: Sequence[float] | None
+    weights: Any
 
     def __init__(
         self,
         stages: Iterable[StageLike],
-        weights: Sequence[float] | None = None,
+        weights: Any = None,
         *,
         per_sample: bool = True,
     ) -> None:
@@ -101,7 +102,14 @@ class OneOf(Branching):
     def _configure(self) -> None:
         if not self.stages:
             raise InvalidArgumentError("OneOf's stages is empty. Pass at least one stage.")
-        self._set_chances(chances(self._named("weights"), self.weights, len(self.stages)))
+        super()._configure()
+        shares = chances(self._named("weights"), current(self.weights), len(self.stages))
+        self._choice = Choice(
+            range(len(shares)), self.weights if learnt_tensors(self.weights) else shares
+        )
+
+    def _may_learn(self, argument: str) -> bool:
+        return argument == "weights"
 
 
 class Maybe(Branching):
@@ -111,6 +119,7 @@ class Maybe(Branching):
     Maybe(GaussianBlur(1.0), 0.2)
     """
 
+    _strengths: ClassVar = {"p": CHANCE}
     stage: Stage
     p: float
 
@@ -119,8 +128,8 @@ class Maybe(Branching):
         self._nothing = Compose([])
 
     def _configure(self) -> None:
-        chance = probability(self._named("p"), self.p)
-        self._set_chances((chance, 1 - chance))
+        super()._configure()
+        self._choice = coin(self._named("p"), self.p, side=0)
 
     def _members(self) -> list[Stage]:
         return [self.stage, self._nothing]

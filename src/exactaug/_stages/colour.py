@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._arguments import is_number, numbers, probability
+from .._arguments import is_number, numbers
 from .._errors import InvalidArgumentError, InvalidImageSizeError, warn
 from .._kernels.adjustments import LUMA
 from .._laws import Law, Parameter, as_law, coin, fixed
@@ -16,6 +17,7 @@ from .._operations.pixelwise import Recolour
 from .._pixels import Shape, constant
 from .._quadrature import Nodes, two_point
 from .base import LawStage
+from .strengths import CHANCE, FACTOR, Strength
 
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.5959, -0.2746, -0.3213], [0.2115, -0.5227, 0.3112]])
 
@@ -43,6 +45,7 @@ class Colour(LawStage):
 class Blend(Colour):
     """A map that is linear in one factor, neutral at 1, so that two nodes integrate it."""
 
+    _strengths: ClassVar = {"factor": FACTOR}
     factor: Parameter
 
     def __init__(self, factor: Parameter) -> None:
@@ -123,6 +126,7 @@ class Grayscale(Chromatic):
     tensor([0.5870, 0.5870, 0.5870])
     """
 
+    _strengths: ClassVar = {"p": CHANCE}
     _keeps_range = True
     p: float
 
@@ -130,7 +134,7 @@ class Grayscale(Chromatic):
         super().__init__(p=p)
 
     def _configure(self) -> None:
-        self._parameter_laws = (coin(probability(self._named("p"), self.p)),)
+        self._parameter_laws = (coin(self._named("p"), self.p),)
 
     def _rgb_matrix(self, value: Tensor) -> Tensor:
         return _towards_luma(value)
@@ -143,6 +147,7 @@ class Hue(Chromatic):
     torch.Size([8, 3, 32, 32])
     """
 
+    _strengths: ClassVar = {"turns": Strength(reach=0.5)}
     turns: Parameter
 
     def __init__(self, turns: Parameter) -> None:

@@ -47,7 +47,7 @@ class Container(Stage):
         return [law for member in self._members() for law in member._mix_laws()]
 
     def _text_of(self, argument: str) -> str:
-        return repr(self._members() if argument == "stages" else getattr(self, argument))
+        return repr(self._members()) if argument == "stages" else super()._text_of(argument)
 
 
 class Compose(Container):

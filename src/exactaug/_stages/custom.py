@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from .._errors import InvalidArgumentError
-from .._laws import Parameter, as_law
+from .._laws import Parameter, as_law, frozen
 from .._modes import evaluating
 from .._operations.base import Frame, Program
 from .._operations.control import CallFunction
@@ -89,6 +89,9 @@ class Parametric(Custom, LawStage):
         super()._configure()
         self._parameter_laws = tuple(as_law(self._named("law"), law) for law in self.laws)
 
+    def _may_learn(self, argument: str) -> bool:
+        return True
+
     def _trial_values(self, like: Tensor) -> tuple[Tensor, ...]:
         return tuple(law._quantile(like.new_full((2,), 0.5)) for law in self._parameter_laws)
 
@@ -99,7 +102,7 @@ class Parametric(Custom, LawStage):
         return self._calling(frame, drawn)
 
     def __repr__(self) -> str:
-        return f"Parametric({', '.join([self._text_of('fn'), *map(repr, self.laws)])})"
+        return f"Parametric({', '.join([self._text_of('fn'), *map(repr, frozen(self.laws))])})"
 
 
 class Function(Custom):

@@ -1,6 +1,7 @@
 """Stages that overwrite some pixels with a constant or with noise."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from .._randomness import Source
 from .base import Stage
 from .colour import check_channels
 from .rectangles import RectangleLaw, size_chances, sizes_at
+from .strengths import CHANCE, Strength
 
 
 class PixelDropout(Stage):
@@ -23,6 +25,7 @@ class PixelDropout(Stage):
     tensor([0., 3.])
     """
 
+    _strengths: ClassVar = {"p": Strength(reach=0.9, has_gradient=False)}
     _keeps_range = True
     p: float
 
@@ -53,6 +56,7 @@ class Erase(Stage):
     48
     """
 
+    _strengths: ClassVar = {"p": CHANCE._replace(has_gradient=False)}
     p: float
     scale: tuple[float, float]
     ratio: tuple[float, float]

@@ -1,6 +1,7 @@
 """Gaussian blur."""
 
 import math
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from .._operations.base import Frame, Program
 from .._operations.resampling import Convolve
 from .._pixels import Shape
 from .base import LawStage
+from .strengths import Strength
 
 MAX_SIGMA = 100
 
@@ -24,6 +26,7 @@ class GaussianBlur(LawStage):
     torch.Size([8, 3, 32, 32])
     """
 
+    _strengths: ClassVar = {"sigma": Strength(reach=MAX_SIGMA, in_pixels=True)}
     _keeps_range = True
     sigma: Parameter
 
@@ -38,12 +41,13 @@ class GaussianBlur(LawStage):
                 f"GaussianBlur's sigma is {self.sigma!r}. Pass a law that stays within 0 and "
                 f"{MAX_SIGMA}."
             )
-        self._parameter_laws, self._radius = (law,), math.ceil(3 * high)
+        self._parameter_laws = (law,)
 
     def _laws(self, shape: Shape) -> tuple[Law, ...]:
         return self._parameter_laws if shape[1] * shape[2] > 1 else (fixed(0),)
 
     def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
-        offsets = torch.arange(-self._radius, self._radius + 1, device=frame.device)
+        radius = math.ceil(3 * min(max(self._parameter_laws[0]._bounds()[1], 0), MAX_SIGMA))
+        offsets = torch.arange(-radius, radius + 1, device=frame.device)
         kernels = torch.softmax(-0.5 * (offsets / drawn[0][:, None].clamp(min=1e-6)) ** 2, 1)
         return [Convolve(frame.shape, kernels)]

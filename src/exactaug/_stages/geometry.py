@@ -9,6 +9,7 @@ from torch import Tensor
 from .._arguments import is_integer, numbers, option, plain
 from .._errors import InvalidArgumentError, TooLargeError
 from .._kernels.taps import INTERPOLATIONS, PADDING_MODES, Sampling
+from .._laws import learnt_tensors
 from .._operations.base import Frame, Program
 from .._operations.resampling import Warp
 from .._pixels import Shape, constant
@@ -52,6 +53,13 @@ class Warping(LawStage):
         option(self._named("interpolation"), self.interpolation, INTERPOLATIONS)
         option(self._named("padding_mode"), self.padding_mode, PADDING_MODES)
         self._fill = read_fill(self._named("fill"), self.fill)
+        learnt = [name for name, each in self._strengths.items() if not each.is_chance]
+        if self.interpolation == "nearest" and learnt_tensors(
+            tuple([getattr(self, n) for n in learnt])
+        ):
+            raise InvalidArgumentError(
+                f"{type(self).__name__} has no gradient with nearest interpolation. Use bilinear."
+            )
         if self._fill and self.padding_mode != "zeros":
             raise InvalidArgumentError(
                 f"{self._named('fill')} came with the padding {self.padding_mode!r}. Pass only one."

@@ -1,5 +1,7 @@
 """Stages that add something random: white noise, and a polynomial baseline."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
@@ -12,6 +14,7 @@ from .._pixels import Shape
 from .._quadrature import Nodes, two_point
 from .._randomness import Source
 from .base import LawStage, Stage
+from .strengths import Strength
 
 MAX_DEGREE = 64
 
@@ -24,6 +27,7 @@ class GaussianNoise(Stage):
     0.1
     """
 
+    _strengths: ClassVar = {"sigma": Strength()}
     sigma: Parameter
 
     def __init__(self, sigma: Parameter) -> None:
@@ -54,6 +58,7 @@ class Baseline(LawStage):
     tensor([[[0., 1., 2.]]])
     """
 
+    _strengths: ClassVar = {"amount": Strength()}
     amount: Parameter
     degree: int
 

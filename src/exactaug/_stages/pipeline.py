@@ -23,8 +23,12 @@ from .mixing import Mixing
 from .parse import parse
 
 
-def snapshot(aug: Any) -> Stage:
-    """A private copy in training mode of a stage, a function, a pipeline's text, or None."""
+def snapshot(aug: Any, learning: bool = False) -> Stage:
+    """A private copy in training mode of a stage, a function, a pipeline's text, or None.
+
+    With `learning`, and while gradients are on, it shares what is learnt with the original.
+    Otherwise its strengths are plain numbers.
+    """
     if aug is None:
         return Compose([])
     if isinstance(aug, str):
@@ -37,8 +41,14 @@ def snapshot(aug: Any) -> Stage:
     functions = [part.fn for part in stage._parts() if isinstance(part, Custom)]
     for part in stage._parts():
         functions += [*part._forward_hooks.values(), *part._forward_pre_hooks.values()]
-    shared = {id(fn): fn for fn in functions if not isinstance(fn, nn.Module)}
-    return copy.deepcopy(stage, shared).train()
+    shared: dict[int, Any] = {id(fn): fn for fn in functions if not isinstance(fn, nn.Module)}
+    learning = learning and torch.is_grad_enabled()
+    learnt = [each for part in stage._parts() for each in part._learnt()]
+    shared |= {id(each): each for each in [*learnt, *(stage.parameters() if learning else ())]}
+    twin = copy.deepcopy(stage, shared).train()
+    for part in twin._parts() if learnt and not learning else ():
+        part._freeze()
+    return twin
 
 
 def at_rest(stage: Stage, images: Tensor) -> Tensor:

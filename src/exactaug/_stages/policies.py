@@ -10,7 +10,7 @@ from torch import Tensor
 from .._arguments import integer, option
 from .._kernels.adjustments import Adjustments, Code
 from .._kernels.taps import INTERPOLATIONS
-from .._laws import Integers, coin, fixed
+from .._laws import Integers, fixed
 from .._operations.adjust import Adjust
 from .._operations.base import Frame, Program
 from .._pixels import Shape, constant
@@ -131,7 +131,7 @@ class RandAugment(Policy):
         super()._configure()
         level = integer(self._named("magnitude"), self.magnitude, 0, self.num_magnitude_bins - 1)
         count = integer(self._named("num_ops"), self.num_ops, 0, MOST_OPERATIONS)
-        one = (Integers(0, len(_CHANGES) - 1), fixed(level), coin(0.5))
+        one = (Integers(0, len(_CHANGES) - 1), fixed(level), Integers(0, 1))
         self._parameter_laws = one * count or (fixed(0),) * 3
 
     def _strongest(self, shape: Shape) -> tuple[float, ...]:
@@ -155,7 +155,7 @@ class TrivialAugment(Policy):
     def _configure(self) -> None:
         super()._configure()
         levels = Integers(0, self.num_magnitude_bins - 1)
-        self._parameter_laws = (Integers(0, len(_CHANGES) - 1), levels, coin(0.5))
+        self._parameter_laws = (Integers(0, len(_CHANGES) - 1), levels, Integers(0, 1))
 
     def _strongest(self, shape: Shape) -> tuple[float, ...]:
         return 0.99, 32, 32, 135, 0.99, 6

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from .._arguments import is_integer, probability
+from .._arguments import is_integer
 from .._errors import InvalidArgumentError, InvalidImageSizeError
 from .._kernels.reference.draws import placed
 from .._laws import Integers, Law, coin, fixed
@@ -17,11 +17,13 @@ from .._pixels import Shape
 from .._randomness import Source
 from .differing_sizes import Framing
 from .geometry import Fill, Inverse, Warping, output_size, read_size
+from .strengths import CHANCE
 
 MAX_PADDING = 2**20
 
 
 class Flip(Warping):
+    _strengths: ClassVar = {"p": CHANCE}
     p: float
 
     def __init__(self, p: float = 0.5) -> None:
@@ -29,7 +31,7 @@ class Flip(Warping):
 
     def _configure(self) -> None:
         super()._configure()
-        self._parameter_laws = (coin(probability(self._named("p"), self.p)),)
+        self._parameter_laws = (coin(self._named("p"), self.p),)
 
     def _reach(self, shape: Shape) -> str:
         return "flip"

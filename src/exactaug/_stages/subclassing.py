@@ -29,6 +29,9 @@ class MatrixStage(LawStage):
         """
         raise NotImplementedError(f"{type(self).__name__} must define matrix(shape, *values).")
 
+    def _may_learn(self, argument: str) -> bool:
+        return True
+
     def _configure(self) -> None:
         super()._configure()
         laws = [as_law(self._named("law"), law) for law in self.laws()]

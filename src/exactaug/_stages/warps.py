@@ -1,6 +1,7 @@
 """Translation, rotation, zoom, shear, and all four in one resampling."""
 
 import math
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -11,6 +12,9 @@ from .._operations.random import Link
 from .._pixels import Shape
 from .._quadrature import Nodes, piecewise
 from .geometry import Fill, Inverse, Warping
+from .strengths import DEGREES, FACTOR, PIXELS, SLOPE, Strength
+
+_SHARE = Strength(reach=0.5)
 
 
 class Translate(Warping):
@@ -22,6 +26,7 @@ class Translate(Warping):
     tensor([[[0.0000, 0.5000, 0.5000]]])
     """
 
+    _strengths: ClassVar = {"dx": PIXELS, "dy": PIXELS}
     dx: Parameter
     dy: Parameter | None
 
@@ -73,6 +78,7 @@ class Rotate(Warping):
              [1., 3.]]])
     """
 
+    _strengths: ClassVar = {"degrees": DEGREES}
     degrees: Parameter
 
     def __init__(
@@ -106,6 +112,7 @@ class Zoom(Warping):
     torch.Size([8, 3, 32, 32])
     """
 
+    _strengths: ClassVar = {"scale": FACTOR, "scale_y": FACTOR}
     scale: Parameter
     scale_y: Parameter | None
 
@@ -147,6 +154,7 @@ class Shear(Warping):
     torch.Size([8, 3, 32, 32])
     """
 
+    _strengths: ClassVar = {"x": SLOPE, "y": SLOPE}
     x: Parameter
     y: Parameter
 
@@ -183,15 +191,25 @@ class Affine(Warping):
     """Shear along x, then zoom, rotate and translate, in one resampling.
 
     `translate_px` is in pixels and `translate_frac` in shares of the side; each axis draws its
-    own. A number for `scale` is a radius about 1.
+    own, the vertical one from `translate_frac_y` if that is given. A number for `scale`
+    is a radius about 1.
 
     >>> ea.Affine(15, translate_px=2, scale=0.1)(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 32, 32])
     """
 
+    _strengths: ClassVar = {
+        "degrees": DEGREES,
+        "translate_px": PIXELS,
+        "translate_frac": _SHARE,
+        "translate_frac_y": _SHARE,
+        "scale": FACTOR,
+        "shear_slope": SLOPE,
+    }
     degrees: Parameter
     translate_px: Parameter
     translate_frac: Parameter
+    translate_frac_y: Parameter | None
     scale: Parameter
     shear_slope: Parameter
 
@@ -201,6 +219,7 @@ class Affine(Warping):
         *,
         translate_px: Parameter = 0,
         translate_frac: Parameter = 0,
+        translate_frac_y: Parameter | None = None,
         scale: Parameter = 0,
         shear_slope: Parameter = 0,
         interpolation: str = "bilinear",
@@ -211,6 +230,7 @@ class Affine(Warping):
             degrees=degrees,
             translate_px=translate_px,
             translate_frac=translate_frac,
+            translate_frac_y=translate_frac_y,
             scale=scale,
             shear_slope=shear_slope,
             interpolation=interpolation,
@@ -221,14 +241,16 @@ class Affine(Warping):
     def _configure(self) -> None:
         super()._configure()
         names = ("degrees", "shear_slope", "translate_px", "translate_frac")
+        down = self.translate_frac_y
         self._parameter_laws = (
             *(as_law(self._named(name), getattr(self, name)) for name in names),
+            as_law(self._named("translate_frac_y"), self.translate_frac if down is None else down),
             _zoom_law(self._named("scale"), self.scale),
         )
 
     def _laws(self, shape: Shape) -> tuple[Law, ...]:
-        degrees, slope, pixels, shares, scale = self._parameter_laws
-        shifts = _for_axes((pixels, pixels), shape, 0) + _for_axes((shares, shares), shape, 0)
+        degrees, slope, pixels, across, down, scale = self._parameter_laws
+        shifts = _for_axes((pixels, pixels), shape, 0) + _for_axes((across, down), shape, 0)
         return (*_for_planes((degrees, slope), shape), *shifts, scale)
 
     def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
