@@ -21,7 +21,17 @@ LAYERS = [
         "_quadrature",
     ),
     *("_kernels", "_randomness", "_operations", "_running", "_stages", "_moments", "_statistics"),
-    *("_networks", "_fits", "_diagnosis", "_data", "compat", "sklearn", "_report", "_cli"),
+    *(
+        "_networks",
+        "_fits",
+        "_tuning",
+        "_diagnosis",
+        "_data",
+        "compat",
+        "sklearn",
+        "_report",
+        "_cli",
+    ),
     *("_old_pickles", "__init__", "__main__"),
 ]
 

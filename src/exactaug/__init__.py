@@ -62,6 +62,7 @@ from ._stages.resizing import Resize, ResizedCrop
 from ._stages.subclassing import ColourStage, WarpStage
 from ._stages.warps import Affine, Rotate, Shear, Translate, Zoom
 from ._statistics.results import PooledMoments, pooled_moments
+from ._tuning.tune import Tuned, tune
 
 __version__ = "0.1.0"
 
@@ -125,6 +126,7 @@ __all__ = [
     "TooLargeError",
     "Translate",
     "TrivialAugment",
+    "Tuned",
     "Uniform",
     "VerticalFlip",
     "WarpStage",
@@ -145,4 +147,5 @@ __all__ = [
     "samples_needed",
     "sensitivity",
     "tangent_penalty",
+    "tune",
 ]

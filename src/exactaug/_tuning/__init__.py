@@ -1,0 +1,1 @@
+"""Learning which augmentation the data wants, and how strong."""

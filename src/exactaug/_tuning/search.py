@@ -1,0 +1,185 @@
+"""The search: one strength at a time, on a ladder of values, and then again on a finer one."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._errors import InvalidImageSizeError
+from .._fits.features import Features
+from .._fits.patches import FILTER_SAMPLES, Patches
+from .._operations.base import Frame
+from .._pixels import convert, to_working
+from .._stages.base import Stage
+from .._stages.pipeline import at_rest
+from .._stages.resizing import Resize
+from .objective import Labelled, Objective
+from .space import Space
+
+MOST_SAMPLES = 300
+_FILTERS, _ROWS, _ROWS_OF_A_NETWORK, _ROWS_IF_WIDE, _WIDE = 12, 2400, 400, 1000, 1024
+_SIDE, _SIDE_FOR_A_NETWORK = 32, 64
+# A strength stays if it lowers the held-out loss by this many standard errors.
+_CLEARLY = 1.0
+_TRIES_OF_A_KNOB = 7
+
+Progress = Callable[[int, int], None]
+"""Is told how many candidates have been judged, and about how many there will be."""
+
+
+class Curve(NamedTuple):
+    """The held-out loss at some values of one strength, with the others held."""
+
+    name: str
+    strengths: list[float]
+    losses: list[float]
+    chosen: float
+
+
+@dataclass
+class Found:
+    """`features` is what the final fit should use."""
+
+    augmentation: Stage
+    features: Any
+    curves: list[Curve]
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def left_out(self) -> list[str]:
+        return [curve.name for curve in self.curves if not curve.chosen]
+
+
+def search(
+    space: Space,
+    data: Labelled,
+    validation: Labelled | None,
+    features: Any,
+    are_classes: bool,
+    progress: Progress = lambda done, total: None,
+) -> Found:
+    """`data` is all that the search may see, in an order whose beginning is a fair sample."""
+    notes: list[str] = []
+    kinds = [features]
+    if isinstance(features, str) and features == "auto":
+        kinds = ["pixels", "patches"] if 1 in data.images.shape[2:] else ["patches"]
+    judges = [_Judge(space, data, validation, kind, are_classes) for kind in kinds]
+    start = (1.0,) * len(space.knobs)
+    judge = min(judges, key=lambda each: float(each.losses(start).mean()))
+    if judge.kind is not features:
+        why = "they did better on held-out samples" if judges[1:] else "the samples are images"
+        notes.append(f"The features are {judge.kind}, since {why}.")
+    if judge.shrink < 1:
+        sides = "×".join(map(str, judge.objective.data.images.shape[2:]))
+        notes.append(f"The strengths were searched on images scaled to {sides}.")
+
+    factors, curves, total = list(start), {}, _TRIES_OF_A_KNOB * len(start)
+    for step in (2, math.sqrt(2)):
+        for place, knob in enumerate(space.knobs):
+
+            def at(factor: float, place: int = place) -> Tensor:
+                done = judge.losses.cache_info().currsize
+                progress(min(done, total - 1), total)
+                return judge.losses((*factors[:place], factor, *factors[place + 1 :]))
+
+            tried = _climb(at, factors[place], step, knob.largest_factor, knob.strength.is_chance)
+            best = min(tried, key=lambda factor: float(tried[factor].mean()))
+            # The first round is lenient, since some strengths help only beside others.
+            factors[place] = best * _is_better(tried[best], tried[0], 0 if step == 2 else _CLEARLY)
+            values = sorted(tried)
+            strengths, losses = (
+                [f * knob.start for f in values],
+                [float(tried[f].mean()) for f in values],
+            )
+            curves[place] = Curve(knob.name, strengths, losses, factors[place] * knob.start)
+    if not _is_better(judge.losses(tuple(factors)), judge.losses((0.0,) * len(start)), _CLEARLY):
+        factors = [0.0] * len(start)
+        curves = {place: curve._replace(chosen=0.0) for place, curve in curves.items()}
+        notes.append("No augmentation in this space clearly helps.")
+    progress(total, total)
+    final = None if isinstance(judge.kind, str) and judge.kind == "pixels" else judge.kind
+    return Found(space.for_user(factors), final, list(curves.values()), notes)
+
+
+def _climb(
+    losses_at: Callable[[float], Tensor],
+    factor: float,
+    step: float,
+    largest: float,
+    is_chance: bool,
+) -> dict[float, Tensor]:
+    """Off, the present value and its neighbours, and on in whichever direction the loss falls."""
+    tried = {each: losses_at(each) for each in (0.0, factor or 1.0)}
+    if not factor and tried[1.0].mean() >= tried[0.0].mean():
+        return tried
+    # A flip is right or wrong, so half of its chance says little.
+    for ratio in [step] if is_chance and largest == 1 else [step, 1 / step]:
+        at = factor or 1.0
+        while (further := min(at * ratio, largest)) != at and further >= 1 / 8:
+            tried[further] = losses_at(further)
+            if tried[further].mean() >= tried[at].mean():
+                break
+            at = further
+    return tried
+
+
+def _is_better(losses: Tensor, others: Tensor, standard_errors: float) -> bool:
+    gains = others - losses
+    noise = float(gains.std()) / math.sqrt(len(gains)) if len(gains) > 1 else 0
+    return float(gains.mean()) > standard_errors * noise + 1e-4 * float(others.mean())
+
+
+class _Judge:
+    """An objective that is cheap enough to ask many times: few samples, small, and few features."""
+
+    def __init__(
+        self,
+        space: Space,
+        data: Labelled,
+        validation: Labelled | None,
+        kind: Any,
+        are_classes: bool,
+    ) -> None:
+        self.kind, is_pixels = kind, isinstance(kind, str) and kind == "pixels"
+        features = None if is_pixels else Features(kind)
+        side = _SIDE_FOR_A_NETWORK if features and features.name else _SIDE
+        is_own = features is not None and not features.name and not features.patches
+        self.shrink = 1.0 if is_own else _shrink(space, data.images, side)
+        if features and features.name and self.shrink < 1:
+            try:
+                features(self._small(data).images[:1])
+            except InvalidImageSizeError:  # a transformer, which takes its own size alone
+                self.shrink = 1.0
+        data = self._small(data)
+        seen = at_rest(space.pipeline, data.images[:FILTER_SAMPLES])
+        if features and features.patches:
+            features = Features(Patches(filters=_FILTERS).fitted(seen))
+        rows = _ROWS_OF_A_NETWORK if features and features.name else _ROWS
+        rows = _ROWS_IF_WIDE if features is None and seen[0].numel() > _WIDE else rows
+        data = Labelled(*(part[: rows // 4] for part in data))
+        views = min(rows // len(data.images), 32)
+        function = features or (lambda images: convert(images, torch.float64).flatten(1))
+        self.objective = Objective(
+            data, validation and self._small(validation), function, views, are_classes
+        )
+        self.losses = cache(lambda f: self.objective.losses(space.for_search(f, self.shrink)))
+
+    def _small(self, data: Labelled) -> Labelled:
+        images, targets = (part[:MOST_SAMPLES] for part in data)
+        if self.shrink < 1:
+            size = [max(2, round(side * self.shrink)) for side in images.shape[2:]]
+            images = Resize(size)(images)
+        return Labelled(to_working(images), targets)
+
+
+def _shrink(space: Space, images: Tensor, side: int) -> float:
+    """A pipeline that crops has sizes of its own, and a signal has no pixels to spare."""
+    frame = Frame.of(images)
+    is_free = 1 not in frame.shape[1:] and not any(
+        hasattr(p, "size") for p in space.pipeline._parts()
+    )
+    return min(1.0, side / math.sqrt(math.prod(frame.shape[1:]))) if is_free else 1.0

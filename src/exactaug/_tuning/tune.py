@@ -1,0 +1,178 @@
+"""`tune`: the search, an honest figure for what it found, and the final fit."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._arguments import number
+from .._errors import DimensionMismatchError, InvalidArgumentError
+from .._fits.calibration import are_classes
+from .._fits.fit import fit_linear
+from .._fits.linear_model import LinearModel
+from .._labels import as_labels, check_rows
+from .._moments.targets import TargetReader
+from .._pixels import as_images, check_finite, check_images, full_precision
+from .._randomness import private_generator
+from .._stages.base import Stage
+from .objective import Labelled
+from .search import MOST_SAMPLES, Curve, Found, search
+from .space import Space, default_space
+
+FEWEST_SAMPLES = 6
+_FEWEST_HELD_OUT, _MOST_HELD_OUT, _MOST_TO_ASSESS = 5, 2000, 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Tuned:
+    """What `tune` found.
+
+    Attributes:
+        augmentation: A plain pipeline, without the stages that did not clearly help.
+        model: Fitted with it on all the data.
+        score: The accuracy, or for a regression the root-mean-square error, on samples that took no
+            part in the search or in the fit that is scored. None if there were too few to spare.
+        baseline_score: The same with no augmentation.
+        held_out: How many such samples there were.
+        curves: For each strength its `name`, the `strengths` tried, their held-out `losses` and the
+            one `chosen`. These losses were minimised, and so are optimistic.
+        left_out: The names of the strengths that did not clearly help.
+        notes: What was decided for you.
+    """
+
+    augmentation: Stage
+    model: LinearModel
+    score: float | None
+    baseline_score: float | None
+    held_out: int
+    curves: list[Curve]
+    left_out: list[str]
+    notes: list[str]
+
+
+@full_precision
+@torch.no_grad()
+def tune(
+    images: Any,
+    targets: Any,
+    *,
+    space: Any = None,
+    features: Any = "auto",
+    validation: Any = None,
+    hold_out: float = 0.2,
+) -> Tuned:
+    """Learn which augmentation helps a linear model on these samples, and how strong.
+
+    `space` is a pipeline whose strengths are the starting point. `features` is "auto", "pixels",
+    "patches", or anything that `fit_linear` takes. With `validation=(images, targets)`, those
+    samples choose. The share `hold_out` of the samples that would choose is kept from the search,
+    for `score`. The result is deterministic.
+
+    >>> images, labels = torch.rand(40, 1, 1, 8), torch.arange(40) % 2
+    >>> images[..., 0] += labels.view(-1, 1, 1)
+    >>> ea.tune(images, labels, space=ea.HorizontalFlip(), features="pixels").augmentation
+    Compose([])
+    """
+    share, reader = number("hold_out", hold_out, 0, 0.5), TargetReader([])
+    images, targets = _checked("images", images, targets)
+    given = None
+    if validation is not None:
+        if not isinstance(validation, (tuple, list)) or len(validation) != 2:
+            raise InvalidArgumentError("validation must be a pair (images, targets).")
+        reader.survey((given := _checked("validation", *validation))[1])
+    dense = reader.dense(targets)
+    is_classifier = reader.kind == "indices" or are_classes(dense)
+    data, chooser = Labelled(images, dense), None
+    if given is not None:
+        if given[0].shape[1:] != images.shape[1:]:
+            raise DimensionMismatchError("validation and images differ in shape. Make them alike.")
+        chooser = Labelled(given[0].to(images.device), reader.dense(given[1]).to(dense.device))
+    notes = check_learnable(data, is_classifier)
+    data, chooser = (
+        fairly_ordered(data, is_classifier),
+        chooser and fairly_ordered(chooser, is_classifier),
+    )
+
+    count = len((chooser or data).images)
+    spare = count - MOST_SAMPLES if share and not chooser else 0
+    held_out = min(max(int(share * count), min(spare, count // 2)), _MOST_HELD_OUT)
+    held_out *= held_out >= _FEWEST_HELD_OUT
+    test = Labelled(*(part[count - held_out :] for part in chooser or data))
+    seen = Labelled(*(part[: count - held_out] for part in chooser or data))
+    train, choosing = (data, seen) if chooser else (seen, None)
+    plan = Space(default_space(train.images) if space is None else space)
+    found = search(plan, train, choosing, "pixels" if features is None else features, is_classifier)
+
+    scores: list[float | None] = [None, None]
+    if held_out:
+        some = Labelled(*(part[:_MOST_TO_ASSESS] for part in train))
+        pipelines = [found.augmentation, plan.for_user([0.0] * len(plan.knobs))]
+        scores = [_score(each, found, some, choosing, test, is_classifier) for each in pipelines]
+    elif share:
+        notes.append(
+            "There are too few samples to hold any out of the search, so there is no score."
+        )
+    model = fit_linear(
+        found.augmentation, images, targets, features=found.features, validation=validation
+    )
+    figures = (scores[0], scores[1], held_out, found.curves, found.left_out, notes + found.notes)
+    return Tuned(found.augmentation, model, *figures)
+
+
+def _checked(name: str, images: Any, targets: Any) -> tuple[Tensor, Tensor]:
+    check_images(images := as_images(images), name)
+    check_finite(name, images)
+    if images.ndim != 4 or targets is None:
+        raise InvalidArgumentError(
+            f"{name} must be images (N, C, H, W) or signals (N, C, 1, L), with their targets."
+        )
+    check_rows("targets", targets := as_labels("targets", targets).to(images.device), len(images))
+    return images, targets
+
+
+def check_learnable(data: Labelled, is_classifier: bool) -> list[str]:
+    """Returns notes on what is weak, and raises on what is hopeless."""
+    images, targets = data
+    if len(images) < FEWEST_SAMPLES:
+        raise InvalidArgumentError(
+            f"There are {len(images)} samples, and tune needs {FEWEST_SAMPLES}."
+        )
+    if (targets == targets[0]).all():
+        alike = "is of one class" if is_classifier else "has the same target"
+        raise InvalidArgumentError(f"Every sample {alike}, so there is nothing to tell apart.")
+    if all((part == images[0]).all() for part in images.split(256)):
+        raise InvalidArgumentError("The images are all the same, so there is nothing to learn.")
+    lonely = int((targets.sum(0) == 1).sum()) if is_classifier else 0
+    note = f"{lonely} of the classes have a single sample, which says nothing when it is held out."
+    return [note] * bool(lonely)
+
+
+def fairly_ordered(data: Labelled, is_classifier: bool) -> Labelled:
+    """Shuffled so that every beginning has the classes in proportion, and each class comes early."""
+    order = torch.randperm(len(data.images), generator=private_generator(0)).to(data.images.device)
+    if is_classifier:
+        members = data.targets[order] > 0
+        places = ((members.cumsum(0) - 1) / members.sum(0).clamp(min=1) * members).amax(1)
+        order = order[places.argsort(stable=True)]
+    # Only what may be used is copied.
+    most = _MOST_TO_ASSESS + _MOST_HELD_OUT
+    return Labelled(data.images[order[:most]], data.targets[order[:most]])
+
+
+def _score(
+    stage: Stage,
+    found: Found,
+    train: Labelled,
+    validation: Any,
+    test: Labelled,
+    is_classifier: bool,
+) -> float:
+    # Whatever there is to warn of, the final fit says.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        model = fit_linear(stage, *train, features=found.features, validation=validation)
+    predicted = model.predict(test.images)
+    if is_classifier:
+        return float((predicted.argmax(1) == test.targets.argmax(1)).double().mean())
+    return float((predicted - test.targets).square().mean().sqrt())
