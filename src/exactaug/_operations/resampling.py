@@ -117,7 +117,7 @@ class Convolve(Filter):
 
 
 @dataclass(eq=False)
-class Resize(Filter):
+class ResizeWindow(Filter):
     """A window of each sample to `size`, antialiased. `windows` (B, 2, 4) are as for `window_taps`,
     for the rows and for the columns."""
 

@@ -10,7 +10,7 @@ from .._errors import InvalidArgumentError, InvalidImageSizeError
 from .._kernels.pool import ahead
 from .._labels import check_label_rows, map_tensors, refuse_masks
 from .._operations.base import Frame, Program
-from .._operations.resampling import Resize
+from .._operations.resampling import ResizeWindow
 from .._pixels import check_images, convert, hand_back, marked, unmarked
 from .batch import Batch
 from .pictures import is_picture, item_of, read_pictures, stand_in
@@ -108,7 +108,7 @@ class ListInput(Input):
         items = Items(self.pictures, self._targets_of, self.may_reduce)
         if self.head is not None:
             return items.run(self.head, program, batch, dtype)
-        if program and isinstance(program[0], Resize):
+        if program and isinstance(program[0], ResizeWindow):
             return items.run(program[0], program[1:], batch, dtype)
         batch = batch.holding(_widened(self.stacked(), frame))
         return run(program, batch._replace(targets=items.targets(lambda _: [])), dtype)

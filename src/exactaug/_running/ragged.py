@@ -11,7 +11,7 @@ from .. import _kernels
 from .._errors import DimensionMismatchError
 from .._kernels.pool import ahead
 from .._operations.base import Program
-from .._operations.resampling import Resize
+from .._operations.resampling import ResizeWindow
 from .._pixels import convert
 from .batch import Batch
 from .fusion import Pass
@@ -19,7 +19,7 @@ from .pictures import Picture
 from .run import followed, run
 from .target import Target
 
-Head = Resize | Sequence[Program]
+Head = ResizeWindow | Sequence[Program]
 """What brings the images to one size: a resize with a window in each, or a program for each."""
 
 _REDUCTIONS = (2, 4, 8)
@@ -35,7 +35,7 @@ class Items(NamedTuple):
 
     def run(self, head: Head, rest: Program, batch: Batch, dtype: torch.dtype | None) -> Batch:
         """`batch` holds a stand-in for the images."""
-        if not isinstance(head, Resize):
+        if not isinstance(head, ResizeWindow):
             return run(rest, self._one_by_one(head, batch), dtype)
         fusing, like, taken = Pass(batch.images), batch.images, 0
         batch = batch._replace(targets=self.targets(lambda index: [self._row(head, index)]))
@@ -67,7 +67,7 @@ class Items(NamedTuple):
             moved.append(batch.targets)
         return _joined(moved)
 
-    def _row(self, head: Resize, index: int) -> Resize:
+    def _row(self, head: ResizeWindow, index: int) -> ResizeWindow:
         return replace(
             head, shape=self.pictures[index].shape, windows=head.windows[index : index + 1]
         )

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._errors import DimensionMismatchError, ExactAugError
 from .._operations.base import Frame, Operation
-from .._operations.resampling import Resize, cropped
+from .._operations.resampling import ResizeWindow, cropped
 from .._pixels import Shape
 from .._randomness import Source
 
@@ -66,21 +66,23 @@ def sizing_stages(stages: list["Stage"], shapes: list[Shape], frame: Frame) -> t
 
 def _as_one_resize(
     stages: list["Stage"], sides: Tensor, source: Source, frame: Frame
-) -> tuple[Resize, int] | None:
+) -> tuple[ResizeWindow, int] | None:
     """A resize, a crop, or the one and then the other, is drawn for all the images at once."""
-    windows, interpolation = Resize.windows_for(whole(sides), sides), None
+    windows, interpolation = ResizeWindow.windows_for(whole(sides), sides), None
     for taken, stage in enumerate(stages[:2], 1):
         framing = None if stage._is_intercepted() else stage._framing(source, sides, frame)
         if framing is None or (framing.interpolation and interpolation):
             break
         if framing.interpolation:
-            windows = Resize.windows_for(framing.boxes, framing.sizes)
+            windows = ResizeWindow.windows_for(framing.boxes, framing.sizes)
         else:
             windows = cropped(windows, framing.boxes[..., 0])
         sides, interpolation = framing.sizes, interpolation or framing.interpolation
         if (sides == sides[0]).all():
             height, width = map(int, sides[0].tolist())
-            return Resize(frame.shape, windows, (height, width), interpolation or "nearest"), taken
+            return ResizeWindow(
+                frame.shape, windows, (height, width), interpolation or "nearest"
+            ), taken
     return None
 
 

@@ -9,8 +9,8 @@ from .._arguments import option
 from .._kernels.reference.draws import central_boxes, placed
 from .._kernels.taps import INTERPOLATIONS
 from .._laws import Uniform, fixed
-from .._operations import resampling
 from .._operations.base import Frame, Program
+from .._operations.resampling import ResizeWindow
 from .._pixels import Shape
 from .._randomness import Source
 from .base import LawStage, Stage
@@ -31,8 +31,8 @@ class Resizing(Stage):
     def _resizing(self, boxes: Tensor, frame: Frame) -> Program:
         _, height, width = self._shape(frame.shape)
         sizes = Source(boxes.shape[0], frame.device).repeated((height, width))
-        windows = resampling.Resize.windows_for(boxes, sizes)
-        return [resampling.Resize(frame.shape, windows, (height, width), self.interpolation)]
+        windows = ResizeWindow.windows_for(boxes, sizes)
+        return [ResizeWindow(frame.shape, windows, (height, width), self.interpolation)]
 
 
 class Resize(Resizing, LawStage):

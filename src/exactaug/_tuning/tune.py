@@ -150,7 +150,7 @@ def check_learnable(data: Labelled, is_classifier: bool) -> list[str]:
 
 
 def fairly_ordered(data: Labelled, is_classifier: bool) -> Labelled:
-    """Shuffled so that every beginning has the classes in proportion, and each class comes early."""
+    """Shuffled so that every beginning has the classes in proportion, and each comes early."""
     order = torch.randperm(len(data.images), generator=private_generator(0)).to(data.images.device)
     if is_classifier:
         members = data.targets[order] > 0

@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments import probability
 from .._laws import Parameter, coin
 from .._operations.base import Frame, Program
 from .._stages.adjusting import ColorJitter
@@ -45,7 +44,7 @@ class MaybeColorJitter(ColorJitter):
 
     def _configure(self) -> None:
         super()._configure()
-        self._parameter_laws += (coin(probability(self._named("p"), self.p)),)
+        self._parameter_laws += (coin(self._named("p"), self.p),)
 
     def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
         jitter: Any = super()._operations(drawn[:-1], frame)[0]

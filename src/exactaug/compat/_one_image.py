@@ -137,7 +137,7 @@ def _uniform(count: int) -> list[float]:
 def _values(stage: Any) -> list[float]:
     """One from each of its laws. A fixed law takes no random number."""
     laws = [(law, *law._bounds()) for law in stage._parameter_laws]
-    if any(type(law) not in _QUANTILES for law, _, _ in laws):
+    if any(law._given or type(law) not in _QUANTILES for law, _, _ in laws):
         raise _NoShortcut
     units = iter(_uniform(sum([low != high for _, low, high in laws])))
     return [
