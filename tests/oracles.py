@@ -308,3 +308,28 @@ def moments_of(outcomes):
     assert abs(chances.sum() - 1) < 1e-9
     mean = chances @ rows
     return mean, (rows - mean).T @ ((rows - mean) * chances[:, None])
+
+
+def perspective(distortion, p):
+    """Each corner moves inwards by whole pixels; the map comes from a linear system."""
+
+    def warped(x, *inwards):
+        _, height, width = x.shape
+        corners = np.array([[0, 0], [width - 1, 0], [width - 1, height - 1], [0, height - 1]])
+        moved = corners + np.reshape(inwards, (4, 2)) * np.where(corners, -1, 1)
+        rows = []
+        for (u, v), (a, b) in zip(moved, corners, strict=True):
+            rows += [[u, v, 1, 0, 0, 0, -a * u, -a * v], [0, 0, 0, u, v, 1, -b * u, -b * v]]
+        matrix = np.append(np.linalg.solve(rows, corners.ravel()), 1).reshape(3, 3)
+        down, across = np.mgrid[:height, :width] + 0.5
+        column, row, depth = np.tensordot(matrix, [across, down, np.ones_like(down)], 1)
+        places = [row / depth - 0.5, column / depth - 0.5]
+        return np.stack(
+            [ndimage.map_coordinates(c, places, order=1, mode="grid-constant") for c in x]
+        )
+
+    def law(x):
+        reach = [equal(*range(int(distortion * (side // 2)) + 1)) for side in x.shape[:0:-1]]
+        return either((1 - p, nothing), (p, over(warped, *reach * 4)))(x)
+
+    return law

@@ -81,7 +81,7 @@ def box_of(inside):
     ends = []
     for along in (inside.any(2), inside.any(1)):
         start = along.int().argmax(1)
-        ends += [start, start + along.sum(1)]
+        ends += [start, (along * torch.arange(1, along.shape[1] + 1)).amax(1)]
     return torch.stack(ends, 1)
 
 

@@ -190,3 +190,11 @@ def test_random_erasing_holds_independent_standard_normal_values(backend):
 def test_bad_stages_are_named(text, message):
     with pytest.raises(ea.ExactAugError, match=message):
         ea.parse(text)(torch.rand(4, 2, 5, 6))
+
+
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+def test_autocontrast_leaves_a_resized_flat_image_flat(backend):
+    images = torch.arange(0, 256, 5, dtype=torch.uint8).view(-1, 1, 1, 1).repeat(1, 3, 23, 31)
+    with ea.backend(backend):
+        found = ea.parse("ResizedCrop(9), AutoContrast(1)")(images, generator=seeded())
+    assert torch.equal(found, images[..., :9, :9])

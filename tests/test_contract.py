@@ -41,7 +41,7 @@ def test_every_public_stage_has_a_case():
         if isinstance(getattr(ea, name), type) and hasattr(getattr(ea, name), "draw")
     }
     covered = {type(part).__name__ for case in CASES for part in ea.parse(case.text).modules()}
-    assert stages - covered == {"Parametric", "WarpStage", "ColourStage"}  # see test_custom.py
+    assert stages - covered == {"Function", "Parametric", "WarpStage", "ColourStage"}
 
 
 @cases(lambda case: case.law)

@@ -256,3 +256,16 @@ def test_public_files_decode():
     assert max((each - upright[1]).abs().mean() for each in upright) < 8
     files = [each for each in shared("pngsuite").glob("*.png") if not each.name.startswith("x")]
     assert ea.parse(RECIPE)(files).shape == (len(files), 3, 12, 12)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"subsampling": 0}, {"progressive": True}, {"restart_marker_rows": 1}]
+)
+def test_stopping_at_the_crops_last_row_changes_no_pixel(options):
+    pixels = torch.randint(256, (150, 70, 3), dtype=torch.uint8, generator=seeded())
+    Image.fromarray(pixels.numpy()).save(file := io.BytesIO(), "JPEG", **options)
+    aug, data = ea.ResizedCrop(20, scale=(0.02, 0.3)), file.getvalue()
+    found = aug([data] * 200, generator=seeded())
+    assert torch.equal(found, aug([Image.open(io.BytesIO(data))] * 200, generator=seeded()))
+    with pytest.raises(ea.InvalidFileError):
+        aug([data[: len(data) * 9 // 10]], generator=seeded())

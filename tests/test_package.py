@@ -13,6 +13,7 @@ LAYERS = [
         "_errors",
         "_arguments",
         "_files",
+        "_jpeg",
         "_decoding",
         "_modes",
         "_pixels",

@@ -46,11 +46,12 @@ from ._stages.adjusting import (
     Sharpness,
     Solarize,
 )
+from ._stages.bending import Elastic, Perspective
 from ._stages.branching import Maybe, OneOf
 from ._stages.collating import collate
 from ._stages.colour import Brightness, Contrast, Grayscale, Hue, Normalize, Saturation
 from ._stages.containers import Compose
-from ._stages.custom import Parametric
+from ._stages.custom import Function, Parametric
 from ._stages.erase import Erase, PixelDropout
 from ._stages.filters import GaussianBlur
 from ._stages.mixing import CutMix, MixOutput, MixUp, cutmix, mixup
@@ -83,10 +84,12 @@ __all__ = [
     "Crop",
     "CutMix",
     "DimensionMismatchError",
+    "Elastic",
     "EmptyInputError",
     "Equalize",
     "Erase",
     "ExactAugError",
+    "Function",
     "Gamma",
     "GaussianBlur",
     "GaussianNoise",
@@ -109,6 +112,7 @@ __all__ = [
     "OneOf",
     "Parametric",
     "Patches",
+    "Perspective",
     "PixelDropout",
     "PooledMoments",
     "Posterize",

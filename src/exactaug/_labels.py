@@ -128,7 +128,8 @@ def refuse_masks(labels: Any, shape: Shape) -> None:
         if is_mask or hasattr(head, "canvas_size"):
             raise DimensionMismatchError(
                 f"labels holds {type(head).__name__} with the images' sides, but labels do not "
-                "follow the geometry. Pass a mask as masks=, and a second image as aligned=."
+                "follow the geometry. Pass a mask as masks=, a second image as aligned=, and "
+                'boxes or keypoints as instances={"boxes": ...}.'
             )
 
 

@@ -46,8 +46,8 @@ def _backend_for(recipe: Recipe, images: Tensor) -> str:
 
 
 def fits_on_gpu(recipe: Recipe) -> bool:
-    """Triton has no kernel for a filter's taps."""
-    return recipe.taps is None
+    """Triton has no kernel for a filter, or for a warp that is not affine."""
+    return recipe.kernels is None and not recipe.bends
 
 
 def tried_boxes(
@@ -107,11 +107,13 @@ def mix(
     return images.copy_(result) if inplace and result is not images else result
 
 
-def move_masks(values: Tensor, matrices: Tensor, sampling: Sampling, fill: float) -> Tensor:
-    sampling = Sampling(sampling.size, "nearest", sampling.padding)
+def move_masks(values: Tensor, warp: Recipe, fill: float) -> Tensor:
+    """By nearest neighbour, whatever the warp's own interpolation."""
+    warp = warp._replace(sampling=Sampling(warp.sampling.size, "nearest", warp.sampling.padding))
     if values.dtype in IMAGE_DTYPES and not fill and choose(values) == "triton":
-        return fused(values, Recipe(sampling, matrices=matrices), values.dtype)
-    return run(_on_cpu(values, matrices), masks.nearest, values, matrices, sampling, fill)
+        return fused(values, warp, values.dtype)
+    arguments = (values, warp.matrices, warp.sampling, fill, warp.shifts)
+    return run(_on_cpu(values, *warp.tensors()), masks.nearest, *arguments)
 
 
 def normal(shape: Shape, seed: Tensor) -> Tensor | None:

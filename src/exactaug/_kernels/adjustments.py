@@ -6,6 +6,8 @@ from typing import NamedTuple
 from torch import Tensor
 
 LUMA = (0.2989, 0.587, 0.114)
+# A channel is flat if its range is at most this share of its level: a resize leaves such round-off.
+FLAT = 4e-6
 
 
 class Code(IntEnum):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from .adjustments import Adjustments
-from .taps import Sampling, Taps
+from .taps import Sampling
 
 
 class Recipe(NamedTuple):
@@ -14,10 +14,14 @@ class Recipe(NamedTuple):
     sampling: Sampling
     windows: Tensor | None = None
     """(B, 2, 4), a resize of the rows and of the columns, as for `window_taps`. It stands alone."""
-    taps: tuple[Taps, Taps] | None = None
-    """A filter's rows and columns; `matrices` can then only flip."""
+    kernels: Tensor | None = None
+    """(B, K), K odd: a filter along both axes, with mirrored borders. `matrices` can then only
+    flip."""
     matrices: Tensor | None = None
-    """(B, 2, 3), from an output pixel's (x, y, 1) to the input position that it shows."""
+    """(B, 2, 3), from an output pixel's (x, y, 1) to the input position that it shows. A
+    perspective has a third row, which divides the other two."""
+    shifts: Tensor | None = None
+    """(B, 2, H, W), added to that position's x and y."""
     adjustments: Adjustments | None = None
     colours: Tensor | None = None
     """(B, C) gains, or (B, C, C) matrices."""
@@ -37,5 +41,8 @@ class Recipe(NamedTuple):
     """(B, 2, 2), the box taken from the partner. A sample that has one does not blend."""
 
     def tensors(self) -> list[Tensor]:
-        nested = [*(self.adjustments or ()), *[axis.weight for axis in self.taps or ()]]
-        return [part for part in (*self, *nested) if isinstance(part, Tensor)]
+        return [part for part in (*self, *(self.adjustments or ())) if isinstance(part, Tensor)]
+
+    @property
+    def bends(self) -> bool:
+        return self.matrices is not None and (self.shifts is not None or self.matrices.shape[1] > 2)

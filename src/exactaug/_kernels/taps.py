@@ -67,12 +67,16 @@ def separable_taps(rows: Taps, columns: Taps, width: int) -> Taps:
     return combine(down, across, width)
 
 
-def warp_taps(matrices: Tensor, height: int, width: int, sampling: Sampling) -> Taps:
-    """`matrices` (B, 2, 3) take an output pixel's (x, y, 1) to the input position that it shows."""
+def warp_taps(
+    matrices: Tensor, height: int, width: int, sampling: Sampling, shifts: Tensor | None = None
+) -> Taps:
+    """`matrices` and `shifts` are as in a `Recipe`."""
     y, x = (torch.arange(n, dtype=matrices.dtype, device=matrices.device) for n in sampling.size)
     entries = matrices[..., None, None]
     position = entries[:, :, 0] * x + (entries[:, :, 1] * y[:, None] + entries[:, :, 2])
-    position = position.clamp(-FARTHEST, FARTHEST)
+    if matrices.shape[1] == 3:
+        position = (position[:, :2] / position[:, 2:]).nan_to_num(-FARTHEST)
+    position = (position if shifts is None else position + shifts).clamp(-FARTHEST, FARTHEST)
     columns = _interpolate(position[:, 0], width, sampling)
     return combine(_interpolate(position[:, 1], height, sampling), columns, width)
 

@@ -63,6 +63,7 @@ class CallFunction(Opaque):
     """function(images, drawn). Whatever it draws itself comes from the first of `seeds`."""
 
     name: str
+    may_move: bool
     seeds: Tensor | None = None
 
 

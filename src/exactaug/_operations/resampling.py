@@ -17,8 +17,22 @@ from .._kernels.taps import (
     warp_taps,
     window_taps,
 )
-from .._pixels import Shape
+from .._pixels import Shape, constant
 from .base import Operation, are_inside
+
+# Output x reads step·x + origin + step/2 − ½. A row for each number of the two windows.
+_UNUSED = ((0.0,) * 6,) * 2
+_WINDOWS_AS_MATRIX = (
+    (
+        (0, 0, 0, 0, 0, 1),
+        (0, 0, 0, 0, 1, 0.5),
+        *_UNUSED,
+        (0, 0, 1, 0, 0, 0),
+        (1, 0, 0.5, 0, 0, 0),
+        *_UNUSED,
+    ),
+    (0, 0, NUDGE - 0.5) * 2,
+)
 
 
 @dataclass(eq=False)
@@ -42,7 +56,8 @@ class Resampling(Operation):
 
 @dataclass(eq=False)
 class Warp(Resampling):
-    """`matrices` take an output pixel's (x, y, 1) to the input position that it shows.
+    """`matrices` take an output pixel's (x, y, 1) to the input position that it shows; with
+    a third row, in perspective. `shifts` (B, 2, H, W) are added to that position.
 
     `reach` is "flip", "turn" (by quarters), "window" (it reads whole pixels inside the image),
     "whole" (whole pixels, perhaps outside) or "any".
@@ -51,6 +66,7 @@ class Warp(Resampling):
     matrices: Tensor
     sampling: Sampling
     reach: str = "any"
+    shifts: Tensor | None = None
 
     @property
     def result_shape(self) -> Shape:
@@ -61,10 +77,11 @@ class Warp(Resampling):
         return self.reach in ("flip", "turn")
 
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
-        return [(self.matrices, (2, 3))]
+        rows = 3 if self.matrices.shape[1:] == (3, 3) else 2
+        return [(self.matrices, (rows, 3)), (self.shifts, (2, *self.sampling.size))]
 
     def recipe(self) -> Recipe:
-        return Recipe(self.sampling, matrices=self.matrices)
+        return Recipe(self.sampling, matrices=self.matrices, shifts=self.shifts)
 
     def movements(self) -> list[Resampling]:
         return [self]
@@ -76,7 +93,7 @@ class Warp(Resampling):
         return max(1, 2 * INTERPOLATIONS.index(self.sampling.interpolation)) ** 2
 
     def taps(self) -> Taps:
-        return warp_taps(self.matrices, self.shape[1], self.shape[2], self.sampling)
+        return warp_taps(self.matrices, self.shape[1], self.shape[2], self.sampling, self.shifts)
 
 
 @dataclass(eq=False)
@@ -103,7 +120,7 @@ class Convolve(Filter):
         return [(self.kernels, (self.kernels.shape[-1] | 1,))]
 
     def recipe(self) -> Recipe:
-        return Recipe(Sampling((self.shape[1], self.shape[2])), taps=self.axis_taps())
+        return Recipe(Sampling((self.shape[1], self.shape[2])), kernels=self.kernels)
 
     def axis_taps(self) -> tuple[Taps, Taps]:
         return self._along(self.shape[1]), self._along(self.shape[2])
@@ -153,9 +170,8 @@ class ResizeWindow(Filter):
         return [self]
 
     def as_warp(self) -> Warp:
-        origin, step = self.windows.flip(1)[..., :2].unbind(2)
-        first = origin + step / 2 + (NUDGE - 0.5)
-        matrices = torch.cat([step.diag_embed(), first[..., None]], 2)
+        weights, first = (constant(each, self.windows) for each in _WINDOWS_AS_MATRIX)
+        matrices = torch.addmm(first, self.windows.flatten(1), weights).view(-1, 2, 3)
         return Warp(self.shape, matrices, Sampling(self.size, "nearest", "border"))
 
 

@@ -85,6 +85,10 @@ class Pass:
         )
 
     def _with_warp(self, recipe: Recipe, warp: Warp) -> Recipe | None:
+        if self.recipe is None:
+            return warp.recipe()
+        if recipe.shifts is not None or warp.recipe().bends:
+            return None
         stays_inside, matrices = warp.permutes or warp.reach == "window", warp.matrices
         # Colours commute with a warp that reads no padding. A nearest warp breaks its ties one
         # way, so it does not commute with an earlier flip.
@@ -92,7 +96,7 @@ class Pass:
         may_read &= recipe.matrices is None or warp.reach == "whole" or not warp.sampling.nearest
         if recipe.erased is not None or not (stays_inside or may_read):
             return None
-        if recipe.adjustments or (recipe.taps and warp.reach != "flip"):
+        if recipe.adjustments or (recipe.kernels is not None and warp.reach != "flip"):
             return None
         if recipe.windows is not None:
             if warp.reach == "turn":

@@ -1,18 +1,20 @@
 """What a call was given: a batch, one image, or a list. It begins a run and shapes the result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._errors import InvalidArgumentError, InvalidImageSizeError
+from .._errors import InvalidArgumentError, InvalidImageSizeError, warn
 from .._kernels.pool import ahead
 from .._labels import check_label_rows, map_tensors, refuse_masks
 from .._operations.base import Frame, Program
 from .._operations.resampling import ResizeWindow
-from .._pixels import check_images, convert, hand_back, marked, unmarked
+from .._pixels import Shape, check_images, convert, hand_back, marked, unmarked
+from .annotations import holds_instances
 from .batch import Batch
+from .instances import read_instances
 from .pictures import is_picture, item_of, read_pictures, stand_in
 from .planes import read_planes
 from .ragged import Head, Items
@@ -27,6 +29,12 @@ class Beside(NamedTuple):
     aligned: Any = None
     masks: Any = None
     mask_fill: float = 0
+    instances: Any = None
+    min_visibility: float = 0
+    flip_pairs: Any = ()
+
+    def instances_in(self, sides: list[Shape], is_single: bool) -> tuple[Target, ...]:
+        return read_instances(self.instances, sides, is_single, *self[-2:])
 
 
 class Input:
@@ -53,10 +61,13 @@ class Input:
         return self.like
 
     def begin(self, program: Program, dtype: Any, frame: Frame, is_replay: bool = False) -> Batch:
-        labels, aligned, masks, fill = self.beside
+        labels, aligned, masks, fill = self.beside[:4]
         if self.is_single and (aligned is not None or masks is not None):
             aligned, masks = map_tensors(lambda each: marked(each[None], each), (aligned, masks))
         targets = read_planes(aligned, masks, self.like.shape[0], fill)
+        if self.beside.instances is not None:
+            sides = [tuple(self.like.shape[2:])] * len(self.like)
+            targets += self.beside.instances_in(sides, self.is_single)
         batch = Batch(self.like, None if self.is_single else labels, targets, None, is_replay)
         return run(program, batch.holding(_widened(self.like, frame)), dtype)
 
@@ -64,7 +75,10 @@ class Input:
         images = hand_back(batch.images, self.like, dtype, may_alias=bool(batch.overwrite))
         outputs, labels = [images, *[each.value() for each in batch.targets]], self.beside.labels
         if self.is_single:
-            outputs = map_tensors(lambda each: marked(each[0], each), outputs)
+            planes = len(outputs) - (self.beside.instances is not None)
+            outputs[:planes] = map_tensors(lambda each: marked(each[0], each), outputs[:planes])
+            if isinstance(self.beside.instances, Mapping):
+                outputs[-1] = outputs[-1][0]
         outputs[0] = marked(outputs[0], self.given)
         if labels is not None:
             is_unmixed = self.is_single or batch.labels is labels
@@ -105,16 +119,18 @@ class ListInput(Input):
     def begin(self, program: Program, dtype: Any, frame: Frame, is_replay: bool = False) -> Batch:
         like = _widened(self.like[:1, :1, :1, :1], frame).expand_as(self.like)
         batch = Batch(like, None if self.is_single else self.beside.labels, (), True, is_replay)
-        items = Items(self.pictures, self._targets_of, self.may_reduce)
+        sides = [each.shape[1:] for each in self.pictures]
+        shared = self.beside.instances_in(sides, self.is_single)
+        items = Items(self.pictures, self._targets_of, shared, self.may_reduce)
         if self.head is not None:
             return items.run(self.head, program, batch, dtype)
         if program and isinstance(program[0], ResizeWindow):
             return items.run(program[0], program[1:], batch, dtype)
         batch = batch.holding(_widened(self.stacked(), frame))
-        return run(program, batch._replace(targets=items.targets(lambda _: [])), dtype)
+        return run(program, batch._replace(targets=items.targets(None)), dtype)
 
     def _targets_of(self, index: int) -> tuple[Target, ...]:
-        _, aligned, masks, fill = self.beside
+        aligned, masks, fill = self.beside[1:4]
         nests = (("aligned", aligned), ("masks", masks))
         aligned, masks = (item_of(name, nest, index, len(self.pictures)) for name, nest in nests)
         return read_planes(aligned, masks, 1, fill)
@@ -125,6 +141,12 @@ def read_input(
 ) -> Input:
     """A pipeline that mixes takes a tensor of three axes for a batch."""
     beside = beside or Beside()
+    labels = beside.labels
+    if any(map(holds_instances, labels if isinstance(labels, (list, tuple)) else [labels])):
+        warn(
+            "labels holds dicts with boxes, masks or keypoints, which stay unmoved. "
+            "Pass instances=."
+        )
     if isinstance(images, Tensor):
         return Input(images, beside, images.ndim == 3 and not mixes())
     if is_picture(images) and mixes():

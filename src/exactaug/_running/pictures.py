@@ -1,8 +1,10 @@
 """The items of a list of images, each of known shape before it is decoded."""
 
+import math
 import os
 import threading
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from .._decoding import Encoded, File, as_rgb, naming
+from .. import _jpeg
+from .._decoding import MOST_PIXELS, Encoded, File, as_rgb, naming
 from .._errors import (
     DimensionMismatchError,
     EmptyInputError,
@@ -42,12 +45,7 @@ class Picture:
             self.shape = (1 if item.mode == "L" else 3, item.height, item.width)
         elif is_picture(item):
             with naming(self._name):
-                file = File(item)
-            self.shape, self.is_jpeg, self._orientation = (
-                (3, *file.sides),
-                file.is_jpeg,
-                file.orientation,
-            )
+                self._read_header(_bytes_of(item))
         else:
             raise InvalidArgumentError(
                 f"{name} is of type {type(item).__name__}. Pass a (C, H, W) tensor, a Pillow "
@@ -56,7 +54,17 @@ class Picture:
         if len(self.shape) != 3 or not all(self.shape):
             raise InvalidImageSizeError(f"{name} has shape {self.shape}. Pass an image (C, H, W).")
 
-    def read(self, reduction: int = 1) -> Tensor:
+    def _read_header(self, data: bytes) -> None:
+        quick = _jpeg.header(data)
+        if quick and not quick.has_metadata and math.prod(quick.sides) <= MOST_PIXELS:
+            self.shape, self.is_jpeg, self._orientation = (3, *quick.sides), True, 1
+        else:
+            file = File(data)
+            self.shape, self.is_jpeg = (3, *file.sides), file.is_jpeg
+            self._orientation = file.orientation
+
+    def read(self, reduction: int = 1, rows: int | None = None) -> Tensor:
+        """Whatever lies below the first `rows` may be left out."""
         item = self.item
         if isinstance(item, Tensor):
             return unmarked(item)
@@ -64,15 +72,25 @@ class Picture:
             if isinstance(item, Image.Image):
                 pixels = np.array(item)[..., None] if item.mode == "L" else as_rgb(item)
             else:
-                pixels = File(item).rgb(reduction)
-        if pixels.shape[:2] != tuple(-(-side // reduction) for side in self.shape[1:]):
+                pixels = self._decoded(_bytes_of(item), reduction, rows)
+        height, width = (-(-side // reduction) for side in self.shape[1:])
+        if pixels.shape[1] != width or not min(rows or height, height) <= len(pixels) <= height:
             raise InvalidFileError(f"The image {self._name} changed its size while it was read.")
         return torch.from_numpy(pixels).permute(2, 0, 1)
+
+    def _decoded(self, data: bytes, reduction: int, rows: int | None) -> np.ndarray:
+        is_upright = self.is_jpeg and self._orientation == 1
+        pixels = _jpeg.decoded(data, reduction, rows) if is_upright else None
+        return File(data).rgb(reduction) if pixels is None else pixels
 
     def overhang(self, reduction: int) -> list[int]:
         """By how many pixels a reduced image begins before the whole one, on each axis."""
         sides = zip(self.shape[1:], _REVERSED, strict=True)
         return [-side % reduction * (self._orientation in turns) for side, turns in sides]
+
+
+def _bytes_of(item: Any) -> bytes:
+    return Path(item).read_bytes() if isinstance(item, (str, os.PathLike)) else bytes(item)
 
 
 def read_pictures(items: Sequence[Any]) -> list[Picture]:

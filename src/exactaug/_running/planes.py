@@ -9,12 +9,12 @@ from torch import Tensor
 
 from .. import _kernels
 from .._arguments import number
-from .._errors import DimensionMismatchError, InvalidArgumentError
+from .._errors import DimensionMismatchError, InvalidArgumentError, warn
 from .._labels import check_rows, map_tensors
 from .._operations.mixing import Mix
 from .._operations.resampling import Resampling
 from .._pixels import IMAGE_DTYPES, Shape, hand_back, to_working, unmarked, working_dtype
-from .target import Target, choose, merge
+from .target import Target, choose, merge, unknown_movement
 
 # torch can do little with these, and values that are only moved may go as their signed twins.
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
@@ -41,14 +41,17 @@ class Planes(Target):
         ]
         return cls(name, nest, originals, tensors, number("mask_fill", fill))
 
+    def left_behind(self, function: str) -> None:
+        warn(unknown_movement(function, self.name))
+
     def moved(self, operation: Resampling) -> Self:
         def move(values: Tensor, original: Tensor) -> Tensor:
             self._check_sides(values, operation.shape, 2)
             planes = values.reshape(len(values), -1, *values.shape[-2:])
             here = operation.mapped(lambda table: table.to(values.device))
             if self._is_mask(original):
-                warp, fill = here.as_warp(), self._fill_for(original.dtype)
-                planes = _kernels.move_masks(planes, warp.matrices, warp.sampling, fill)
+                warp, fill = here.as_warp().recipe(), self._fill_for(original.dtype)
+                planes = _kernels.move_masks(planes, warp, fill)
             else:
                 recipe = here.recipe()
                 recipe = recipe._replace(sampling=recipe.sampling._replace(fill=()))
@@ -107,7 +110,7 @@ class Planes(Target):
             "mask_fill": self.fill,
         }
 
-    def holding(self, value: Any) -> Self:
+    def holding(self, value: Any, shape: Shape) -> Self:
         return self.read(self.name, value, len(self.tensors[0]) if self.tensors else 0, self.fill)
 
     def _mapped(self, function: Callable[..., Tensor], *others: list[Any]) -> Self:

@@ -26,11 +26,12 @@ _REDUCTIONS = (2, 4, 8)
 
 
 class Items(NamedTuple):
-    """`targets_of` reads one image's targets. With `may_reduce`, a JPEG that is to shrink at least
-    twofold is decoded smaller."""
+    """`targets_of` reads one image's targets, and `shared` are those that hold all the images,
+    whatever their sizes. With `may_reduce`, a JPEG that is to shrink twofold is decoded smaller."""
 
     pictures: list[Picture]
     targets_of: Callable[[int], tuple[Target, ...]]
+    shared: tuple[Target, ...]
     may_reduce: bool
 
     def run(self, head: Head, rest: Program, batch: Batch, dtype: torch.dtype | None) -> Batch:
@@ -38,7 +39,7 @@ class Items(NamedTuple):
         if not isinstance(head, ResizeWindow):
             return run(rest, self._one_by_one(head, batch), dtype)
         fusing, like, taken = Pass(batch.images), batch.images, 0
-        batch = batch._replace(targets=self.targets(lambda index: [self._row(head, index)]))
+        batch = batch._replace(targets=self.targets(head))
         for operation in [head, *rest]:
             operation.check(len(like), fusing.shape, like.device, batch.is_replay)
             if operation.mix_laws or not fusing.add(operation):
@@ -47,25 +48,25 @@ class Items(NamedTuple):
         assert fusing.recipe is not None
         assert fusing.recipe.windows is not None
         reductions, windows = self._reduced(fusing.recipe.windows)
+        bottoms = windows[:, 0, 3].long().tolist()
 
         def read(index: int) -> Tensor:
-            return convert(self.pictures[index].read(reductions[index]), like.dtype)
+            return convert(self.pictures[index].read(reductions[index], bottoms[index]), like.dtype)
 
         rest, recipe = rest[taken - 1 :], fusing.recipe._replace(windows=windows)
         written = dtype if dtype and not rest else batch.working_dtype
         return run(rest, batch.holding(_kernels.fused_each(read, like, recipe, written)), dtype)
 
-    def targets(self, program_of: Callable[[int], Program]) -> tuple[Target, ...]:
-        """Each image's targets through its own program, and then joined."""
+    def targets(self, head: ResizeWindow | None) -> tuple[Target, ...]:
+        """Each image's targets through its own window, and then joined."""
+        shared = tuple([target.moved(head) for target in self.shared]) if head else self.shared
         if not self.targets_of(0):
-            return ()
+            return shared
         moved = []
         for index, targets in enumerate(ahead(self.targets_of, len(self.pictures))):
-            batch = Batch(torch.empty(1), None, targets)
-            for operation in program_of(index):
-                batch = followed(operation, batch)
-            moved.append(batch.targets)
-        return _joined(moved)
+            row = head and self._row(head, index)
+            moved.append(tuple([target.moved(row) for target in targets]) if row else targets)
+        return _joined(moved) + shared
 
     def _row(self, head: ResizeWindow, index: int) -> ResizeWindow:
         return replace(
@@ -75,7 +76,8 @@ class Items(NamedTuple):
     def _one_by_one(self, programs: Sequence[Program], batch: Batch) -> Batch:
         def read(index: int) -> Batch:
             image = convert(self.pictures[index].read(), batch.images.dtype)
-            return Batch(image[None], None, self.targets_of(index))
+            shared = [target.taken(torch.tensor([index])) for target in self.shared]
+            return Batch(image[None], None, (*self.targets_of(index), *shared))
 
         images, targets = torch.empty(0), []
         for index, one in enumerate(ahead(read, len(programs))):

@@ -146,12 +146,14 @@ def _run_on_rows(program: Program, batch: Batch, rows: Tensor) -> Batch:
 
 
 def _call_function(call: CallFunction, batch: Batch, _: Any) -> Batch:
+    for target in batch.targets if call.may_move else ():
+        target.left_behind(call.name)
     images, seed = _scratch(batch), batch.seed if call.seeds is None else int(call.seeds[0])
     with nullcontext() if seed is None else seeded(seed):
         result = call.function(images, call.drawn)
     if batch.targets and result.shape[2:] != images.shape[2:]:
         raise DimensionMismatchError(
-            f"{call.name} resizes the images, and masks or aligned tensors cannot follow it. "
+            f"{call.name} resizes the images, and masks or instances cannot follow it. "
             "Use Crop or ResizedCrop."
         )
     # The result may be memory that the function keeps, so it is not for overwriting.
@@ -163,7 +165,10 @@ def _call_module(call: CallModule, batch: Batch, _: Any) -> Batch:
     with nullcontext() if batch.seed is None else seeded(batch.seed):
         images, *others = call.function(_scratch(batch), call.drawn, batch.labels, **keywords)
     labels = None if batch.labels is None else others.pop(0)
-    targets = tuple(old.holding(new) for old, new in zip(batch.targets, others, strict=True))
+    targets = tuple(
+        old.holding(new, tuple(images.shape[1:]))
+        for old, new in zip(batch.targets, others, strict=True)
+    )
     images = convert(images, batch.working_dtype)
     return batch._replace(images=images, labels=labels, targets=targets, overwrite=False)
 

@@ -7,13 +7,18 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from .._errors import InvalidArgumentError
 from .._operations.mixing import Mix
 from .._operations.resampling import Resampling
-from .._pixels import per_sample
+from .._pixels import Shape, per_sample
 
 
 class Target(ABC):
     """The value of one argument of a call, for the whole batch. It is never changed in place."""
+
+    def left_behind(self, function: str) -> None:
+        """A user's function, which may move pixels, is about to run."""
+        raise InvalidArgumentError(unknown_movement(function, next(iter(self.arguments()))))
 
     @abstractmethod
     def moved(self, operation: Resampling) -> Self:
@@ -39,11 +44,19 @@ class Target(ABC):
         """As the keywords of a stage's call. The first is what the call returns."""
 
     @abstractmethod
-    def holding(self, value: Any) -> Self:
-        """With what such a call returned."""
+    def holding(self, value: Any, shape: Shape) -> Self:
+        """With what such a call returned, beside images of `shape`."""
 
     def value(self) -> Any:
         return next(iter(self.arguments().values()))
+
+
+def unknown_movement(function: str, argument: str) -> str:
+    return (
+        f"{function} cannot say where it moves things, so {argument} cannot follow it. If it moves "
+        "nothing, say so: ea.Function(fn, moves=False), or moves=False in Parametric. For a warp, "
+        "subclass ea.WarpStage."
+    )
 
 
 def choose(chosen: Tensor, new: Tensor, old: Tensor | float) -> Tensor:

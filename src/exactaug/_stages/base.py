@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
@@ -127,10 +128,13 @@ class Stage(nn.Module):
         aligned: Any = None,
         masks: Any = None,
         mask_fill: float = 0,
+        instances: Any = None,
+        min_visibility: float = 0.0,
+        flip_pairs: Sequence[Sequence[int]] = (),
         reduced_decoding: bool = False,
     ) -> Any:
         """Augment a batch. Returns the images, or a tuple of those of `images`, `labels`,
-        `aligned` and `masks` that were given, in that order.
+        `aligned`, `masks` and `instances` that were given, in that order.
 
         `images` is a tensor, or a list of (C, H, W) tensors, Pillow images, files' bytes or paths,
         which the pipeline must bring to one size. With `reduced_decoding`, a JPEG that is to shrink
@@ -139,8 +143,12 @@ class Stage(nn.Module):
         `aligned` and `masks` follow the geometry and the mixing of their image. Beside a tensor
         they are tensors, or dicts or lists of them; beside a list they have an item for each image.
         Masks are read by nearest neighbour, with `mask_fill` outside.
+
+        `instances` has a dict for each image, with any of "boxes", "labels", "masks" and
+        "keypoints". An instance goes when nothing of its box is left, or less than
+        `min_visibility`. A mirror image swaps the keypoints in `flip_pairs`.
         """
-        beside = Beside(labels, aligned, masks, mask_fill)
+        beside = Beside(labels, aligned, masks, mask_fill, instances, min_visibility, flip_pairs)
         given = read_input(images, self._mix_laws, beside, reduced_decoding)
         dtype = self._dtype(given.like.dtype)
         frame = given.frame(dtype)

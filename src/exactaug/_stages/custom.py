@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._arguments import flag
 from .._errors import InvalidArgumentError
 from .._laws import Parameter, as_law, frozen
 from .._modes import evaluating
@@ -23,8 +24,10 @@ class Custom(Stage):
     """A function of which nothing is known: its output's shape is found by trying it."""
 
     fn: Callable[..., Tensor]
+    moves: bool
 
     def _configure(self) -> None:
+        flag(self._named("moves"), self.moves)
         if not callable(self.fn) or isinstance(self.fn, type):
             raise InvalidArgumentError(
                 f"{self.fn!r} is not a stage or a function of a batch. Pass one such as Rotate(15)."
@@ -61,7 +64,9 @@ class Custom(Stage):
 
         name = self._text_of("fn")
         return [
-            CallFunction(frame.shape, call, values, lambda: self._frame(frame).shape, name, seeds)
+            CallFunction(
+                frame.shape, call, values, lambda: self._frame(frame).shape, name, self.moves, seeds
+            )
         ]
 
     def _text_of(self, argument: str) -> str:
@@ -73,7 +78,8 @@ class Parametric(Custom, LawStage):
 
     It need not be linear, and is integrated with nodes like any stage. It gets float images, must
     treat each sample by itself, and takes all its randomness from the values. A number as a law is
-    a radius about 0.
+    a radius about 0. `moves=False` says that it leaves every pixel in its place, so that masks and
+    instances may pass it.
 
     >>> gamma = ea.Parametric(lambda x, g: x ** g[:, None, None, None], ea.LogUniform(0.5, 2))
     >>> gamma(torch.rand(8, 3, 32, 32)).shape
@@ -82,8 +88,8 @@ class Parametric(Custom, LawStage):
 
     laws: tuple[Parameter, ...]
 
-    def __init__(self, fn: Callable[..., Tensor], *laws: Parameter) -> None:
-        super().__init__(fn=fn, laws=laws)
+    def __init__(self, fn: Callable[..., Tensor], *laws: Parameter, moves: bool = True) -> None:
+        super().__init__(fn=fn, laws=laws, moves=moves)
 
     def _configure(self) -> None:
         super()._configure()
@@ -102,17 +108,25 @@ class Parametric(Custom, LawStage):
         return self._calling(frame, drawn)
 
     def __repr__(self) -> str:
-        return f"Parametric({', '.join([self._text_of('fn'), *map(repr, frozen(self.laws))])})"
+        laws, options = map(repr, frozen(self.laws)), ["moves=False"] * (not self.moves)
+        return f"Parametric({', '.join([self._text_of('fn'), *laws, *options])})"
 
 
 class Function(Custom):
-    """Any other callable in a pipeline. Its draw is a seed for torch's random operations, so that
-    a random function obeys `generator=` and can be replayed. It also runs in eval mode."""
+    """What any other callable in a pipeline becomes. It gets float images, also in eval mode.
+
+    Its draw is a seed for torch's random operations, so a random function obeys `generator=` and
+    can be replayed. `moves=False` says that it leaves every pixel in its place, so that masks and
+    instances may pass it.
+
+    >>> ea.Function(torch.sqrt, moves=False)
+    Function(sqrt, moves=False)
+    """
 
     _is_random = False
 
-    def __init__(self, fn: Callable[[Tensor], Tensor]) -> None:
-        super().__init__(fn=fn)
+    def __init__(self, fn: Callable[[Tensor], Tensor], *, moves: bool = True) -> None:
+        super().__init__(fn=fn, moves=moves)
 
     def _draw(self, source: Source, frame: Frame) -> Any:
         if torch.compiler.is_compiling() or not self._is_training(frame):
@@ -123,7 +137,8 @@ class Function(Custom):
         return self._calling(frame, (), drawn if isinstance(drawn, Tensor) else None)
 
     def __repr__(self) -> str:
-        return self._text_of("fn")
+        name = self._text_of("fn")
+        return name if self.moves else f"Function({name}, moves=False)"
 
 
 def as_stage(stage: Any) -> Stage:

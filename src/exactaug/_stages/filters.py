@@ -48,6 +48,9 @@ class GaussianBlur(LawStage):
 
     def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
         radius = math.ceil(3 * min(max(self._parameter_laws[0]._bounds()[1], 0), MAX_SIGMA))
-        offsets = torch.arange(-radius, radius + 1, device=frame.device)
-        kernels = torch.softmax(-0.5 * (offsets / drawn[0][:, None].clamp(min=1e-6)) ** 2, 1)
-        return [Convolve(frame.shape, kernels)]
+        return [Convolve(frame.shape, gaussian_kernels(drawn[0], radius))]
+
+
+def gaussian_kernels(sigmas: Tensor, radius: int) -> Tensor:
+    offsets = torch.arange(-radius, radius + 1, device=sigmas.device)
+    return torch.softmax(-0.5 * (offsets / sigmas[:, None].clamp(min=1e-6)) ** 2, 1)

@@ -13,7 +13,7 @@ from .._laws import learnt_tensors
 from .._operations.base import Frame, Program
 from .._operations.resampling import Warp
 from .._pixels import Shape, constant
-from .base import LawStage
+from .base import LawStage, Stage
 from .colour import check_channels
 
 MAX_PIXELS = 2**28
@@ -42,8 +42,8 @@ class Inverse(NamedTuple):
         return Inverse(yy * scale, -xy * scale, -yx * scale, xx * scale)
 
 
-class Warping(LawStage):
-    """An affine map of the plane, in one resampling. A subclass gives `_inverse`."""
+class Interpolating(Stage):
+    """How a stage reads between the pixels and outside the image."""
 
     interpolation = "nearest"
     padding_mode = "zeros"
@@ -70,6 +70,14 @@ class Warping(LawStage):
         check_channels(self._named("fill"), len(self._fill) or 1, super()._shape(shape))
         return shape
 
+    def _sampling(self, shape: Shape) -> Sampling:
+        _, height, width = self._shape(shape)
+        return Sampling((height, width), self.interpolation, self.padding_mode, self._fill)
+
+
+class Warping(Interpolating, LawStage):
+    """An affine map of the plane, in one resampling. A subclass gives `_inverse`."""
+
     def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
         raise NotImplementedError
 
@@ -77,8 +85,7 @@ class Warping(LawStage):
         return "any"
 
     def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
-        shape, (_, height, width) = frame.shape, self._shape(frame.shape)
-        sampling = Sampling((height, width), self.interpolation, self.padding_mode, self._fill)
+        shape, sampling = frame.shape, self._sampling(frame.shape)
         matrices = pixel_matrices(self._inverse(drawn, shape), shape, sampling.size, drawn[0])
         return [Warp(shape, matrices, sampling, self._reach(shape))]
 

@@ -18,7 +18,7 @@ from .containers import Compose
 
 MAX_CHARACTERS = 100_000
 
-_ONLY_IN_PYTHON = ("Parametric", "WarpStage", "ColourStage")
+_ONLY_IN_PYTHON = ("Function", "Parametric", "WarpStage", "ColourStage")
 _CONSTANTS = {str(dtype): dtype for dtype in IMAGE_DTYPES} | {"inf": math.inf, "nan": math.nan}
 _SIGNS: dict[type, Callable[[Any], Any]] = {ast.USub: operator.neg, ast.UAdd: operator.pos}
 

@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from ..adjustments import LUMA, Code
+from ..adjustments import FLAT, LUMA, Code
 from .host import inner
 from .series import exp, log
-from .warp_rows import BORDER_WIDTH, ZEROS, fill_border, interleave, padded_row
+from .warp_rows import BORDER_WIDTH, ZEROS, affine_positions, fill_border, interleave, padded_row
 
 _F32 = np.float32
 _RED, _GREEN, _BLUE = map(_F32, LUMA)
@@ -112,7 +112,8 @@ def _warp(
         row = values[y * channels * width : (y + 1) * channels * width]
         interleave(padded, origin, row, 0, width, channels)
     for y in range(height):
-        padded_row(frame[y], matrix, y, (height, width, ZEROS, reach), scratch)
+        affine_positions(scratch[4], matrix, y)
+        padded_row(frame[y], (height, width, ZEROS, reach), scratch)
 
 
 @partial(inner, fastmath={"reassoc"})
@@ -202,7 +203,8 @@ def _stretch(frame: np.ndarray, white: float, extremes: np.ndarray) -> None:
         low, high = lows[0], highs[0]
         for x in range(frame.shape[2]):
             low, high = min(low, lows[x]), max(high, highs[x])
-        low, gain = (low, white / (high - low)) if high > low else (_F32(0), _F32(1))
+        is_flat = high - low <= FLAT * abs(high)
+        low, gain = (_F32(0), _F32(1)) if is_flat else (low, white / (high - low))
         for y in range(len(frame)):
             row = frame[y, channel]
             for x in range(len(row)):

@@ -8,7 +8,7 @@ from ..taps import NUDGE, RESIZE_CUBIC
 from .host import inner
 from .values import load
 from .vectors import LANES, add_scaled, read, scaled, write
-from .warp_rows import cubic, interleave, read_span
+from .warp_rows import MIRROR, cubic, fold, interleave, read_span
 
 
 @inner
@@ -39,50 +39,60 @@ def window_taps(
 
 
 @inner
-def survey(columns: np.ndarray, weights: np.ndarray) -> tuple[int, int, int, int]:
-    """The span of the input columns that are read, and the span of the outputs about the middle
-    whose taps are one kernel that slides along, as in a blur."""
-    middle = len(columns) // 2
-    low = high = columns[0, 0]
-    left, right = 0, len(columns)
-    for x in range(len(columns)):
-        for tap in range(columns.shape[1]):
-            low, high = min(low, columns[x, tap]), max(high, columns[x, tap])
-            moved = columns[x, tap] - columns[middle, tap]
-            if moved != x - middle or weights[x, tap] != weights[middle, tap]:
-                left, right = (x + 1, right) if x < middle else (left, min(right, x))
-    return low, high + 1, left, right
-
-
-@inner
-def filtered_row(
+def resized_row(
     rows: np.ndarray,
     image: np.ndarray,
     width: int,
     taps: tuple[np.ndarray, ...],
-    spans: tuple[int, int, int, int],
-    flags: tuple[bool, bool],
+    interleaved: bool,
     scratch: tuple[np.ndarray, ...],
 ) -> None:
     """Down the columns into one line, in the image's own layout, and then along that line."""
-    (down, down_weights, columns, weights), (low, high, left, right) = taps, spans
-    (interleaved, mirrored), (planar, line, spread) = flags, scratch
+    (down, down_weights, columns, weights), (planar, line, spread) = taps, scratch
     channels, out_width = rows.shape
+    low, high = min(columns[0, 0], columns[-1, 0]), max(columns[0, -1], columns[-1, -1]) + 1
     planes, depth = (1, channels) if interleaved else (channels, 1)
     summed = (line if interleaved else planar)[: width * channels]
     for plane in range(planes):
         to = summed[(plane * width + low) * depth : (plane * width + high) * depth]
         source = image[plane * (len(image) // planes) + low * depth :]
         _weigh(to, source, down, down_weights, width * depth)
-    if 4 * (right - left) >= 3 * out_width:
-        _slide(spread, summed, columns, weights, (left, right), planes, depth)
-        first = out_width - 1 if mirrored else 0
-        read_span(rows, 0, out_width, spread[: rows.size], first, not mirrored, interleaved)
-        return
     if not interleaved:
         interleave(line, low * channels, summed, low, high - low, channels)
-    _gather(spread, line, columns, weights, channels, mirrored)
+    _gather(spread, line, columns, weights, channels)
     read_span(rows, 0, out_width, spread, 0, True, True)
+
+
+@inner
+def convolved_row(
+    rows: np.ndarray,
+    image: np.ndarray,
+    y: int,
+    kernel: np.ndarray,
+    flags: tuple[bool, bool],
+    scratch: tuple[np.ndarray, ...],
+) -> None:
+    """Down the columns into a line with mirrored ends, along which the kernel then slides."""
+    (interleaved, mirrored), (line, places, spread), (channels, width) = flags, scratch, rows.shape
+    height, radius = len(image) // rows.size, len(kernel) // 2
+    planes, depth = (1, channels) if interleaved else (channels, 1)
+    down, along, length = places[0], places[1], width * depth
+    for tap in range(len(kernel)):
+        down[tap], along[tap] = fold(y + tap - radius, height, MIRROR), tap
+    for plane in range(planes):
+        middle, source = line[radius * depth :][:length], image[plane * height * length :]
+        if height > 1:
+            _weigh(middle, source, down, kernel, length)
+        else:
+            interleave(middle, 0, source[:length], 0, length, 1)
+        for beyond in range(radius):
+            for x in (-1 - beyond, width + beyond):
+                inside = fold(x, width, MIRROR) * depth
+                for channel in range(depth):
+                    line[(radius + x) * depth + channel] = middle[inside + channel]
+        _weigh(spread[plane * length :][:length], line, along, kernel, depth)
+    first = width - 1 if mirrored else 0
+    read_span(rows, 0, width, spread[: rows.size], first, not mirrored, interleaved)
 
 
 @inner
@@ -107,43 +117,17 @@ def _weigh(
 
 
 @inner
-def _slide(
-    target: np.ndarray,
-    line: np.ndarray,
-    columns: np.ndarray,
-    weights: np.ndarray,
-    span: tuple[int, int],
-    planes: int,
-    depth: int,
-) -> None:
-    """Inside `span` a tap serves all outputs in one run. `target` gets the layout of `line`."""
-    left, right = span
-    for plane in range(planes):
-        to, source = target[plane * len(columns) * depth :], line[plane * (len(line) // planes) :]
-        _weigh(to[left * depth : right * depth], source, columns[left], weights[left], depth)
-        for edge in (range(left), range(right, len(columns))):
-            for x in edge:
-                for channel in range(depth):
-                    total = weights.dtype.type(0)
-                    for tap in range(columns.shape[1]):
-                        total += weights[x, tap] * source[columns[x, tap] * depth + channel]
-                    to[x * depth + channel] = total
-
-
-@inner
 def _gather(
     target: np.ndarray,
     line: np.ndarray,
     columns: np.ndarray,
     weights: np.ndarray,
     channels: int,
-    mirrored: bool,
 ) -> None:
     """Any taps, on interleaved lines, a few channels at once."""
     count, taps = np.uint64(len(columns)), np.uint64(columns.shape[1])
     for first in range((channels - 1) // LANES * LANES, -1, -LANES):
-        for place in range(count):
-            x = count - np.uint64(1) - place if mirrored else place
+        for x in range(count):
             total = scaled(read(line, columns[x, 0] * channels + first), weights[x, 0])
             # A loop over so few taps would cost more than they do.
             if taps > 1:
@@ -157,4 +141,4 @@ def _gather(
             for tap in range(np.uint64(3), taps):
                 vector = read(line, columns[x, tap] * channels + first)
                 total = add_scaled(total, vector, weights[x, tap])
-            write(target, np.int64(place) * channels + first, total)
+            write(target, np.int64(x) * channels + first, total)

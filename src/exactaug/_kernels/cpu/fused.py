@@ -2,8 +2,9 @@
 
 A thread renders a sample at a time (resample, adjust, colour, erase) into a frame that stays
 in its cache, and writes the mix of two frames to the output. Along a cycle of the permutation the
-partner is the next sample, so each is rendered once. Every inner loop runs along a row with
-unsigned indices, which is the form that the compiler vectorises.
+partner is the next sample, so each is rendered once. With nothing to adjust or mix, the frame is
+one row, which streams to the output. Every inner loop runs along a row with unsigned indices, which
+is the form that the compiler vectorises.
 """
 
 from collections.abc import Callable
@@ -20,14 +21,22 @@ from ..pool import on_threads
 from ..recipe import Recipe
 from ..taps import INTERPOLATIONS, PADDING_MODES
 from .adjust import adjust
-from .filter_rows import filtered_row, survey, tap_count, window_taps
+from .filter_rows import convolved_row, resized_row, tap_count, window_taps
 from .host import inner, kernel, memory, table
 from .mixing import cycle_order
 from .noise import seeded_normal
 from .threads import in_parallel
 from .values import stored_as
 from .vectors import LANES
-from .warp_rows import BORDER_WIDTH, fill_border, nearest_row, pad, padded_row
+from .warp_rows import (
+    BORDER_WIDTH,
+    bent_positions,
+    fill_border,
+    nearest_row,
+    pad,
+    padded_row,
+    shift_table,
+)
 
 _IDENTITY = ((1.0, 0, 0), (0, 1, 0))
 
@@ -35,7 +44,7 @@ _IDENTITY = ((1.0, 0, 0), (0, 1, 0))
 def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
     layout, (count, channels), sampling = memory_format(images), images.shape[:2], recipe.sampling
     result = empty((count, channels, *sampling.size), dtype, layout)
-    is_light = sampling.nearest and not (recipe.taps or recipe.adjustments)
+    is_light = sampling.nearest and recipe.kernels is None and not recipe.adjustments
     in_parallel(
         _fuse,
         count,
@@ -85,9 +94,10 @@ def _tables(recipe: Recipe, like: Tensor, dtype: torch.dtype) -> tuple[Any, ...]
     def fill(values: tuple[float, ...]) -> np.ndarray:
         return _filled(tuple(value * white_in for value in values or (0,)), real, channels)
 
-    taps = recipe.taps and tuple(
-        part for at, weight in recipe.taps for part in (table(at, np.int64), table(weight, real))
-    )
+    warps = None
+    if recipe.windows is None:
+        matrices = rows(recipe.matrices, np.float64, _IDENTITY, 2, 3)
+        warps = (matrices, shift_table(recipe.shifts, count, real))
     columns = changes and (
         table(changes.codes, np.int64),
         table(changes.amounts, np.float64),
@@ -98,8 +108,9 @@ def _tables(recipe: Recipe, like: Tensor, dtype: torch.dtype) -> tuple[Any, ...]
         (*sampling.size, PADDING_MODES.index(sampling.padding)),
         INTERPOLATIONS.index(sampling.interpolation),
         None if recipe.windows is None else table(recipe.windows, np.float64),
-        taps,
-        None if recipe.windows is not None else rows(recipe.matrices, np.float64, _IDENTITY, 2, 3),
+        changes is None and recipe.partners is None,
+        None if recipe.kernels is None else table(recipe.kernels, real),
+        warps,
         fill(sampling.fill),
         columns,
         changes and (np.float32(white_in), changes.of_bytes, fill(changes.fill)),
@@ -130,8 +141,9 @@ def _fuse(
     sampling: tuple[int, int, int],
     reach: int,
     windows: np.ndarray | None,
-    taps: tuple[np.ndarray, ...] | None,
-    matrices: np.ndarray | None,
+    streams: bool,
+    kernels: np.ndarray | None,
+    warps: tuple[np.ndarray, ...] | None,
     fill: np.ndarray,
     columns: tuple[np.ndarray, ...] | None,
     settings: Any,
@@ -150,23 +162,29 @@ def _fuse(
     """`source` begins with the sample `first`. Numba leaves out the code for what is None."""
     (first, channels, height, width), (out_height, out_width, padding) = source_sizes, sampling
     real, border = colours.dtype, 2 * BORDER_WIDTH
-    frames = np.empty((2, out_height, channels, out_width), real)
-    spread, line = (
-        np.empty(out_width * channels + LANES, real),
-        np.empty((channels, out_width), real),
-    )
+    frames = np.empty((2, 1 if streams else out_height, channels, out_width), real)
+    spread = np.empty(out_width * channels + LANES, real)
+    line, positions = np.empty((channels, out_width), real), np.empty((3, out_width), np.float64)
     places, fractions = np.empty(out_width, np.int32), np.empty((10, out_width), real)
-    if matrices is not None:
-        pixels = (height + border) * (width + border) if reach else 0
-        warping = (_with_spare_lanes(pixels * channels, colours), places, fractions, spread)
-        if reach:
-            fill_border(warping[0], height, width, fill)
+    if windows is not None:
+        sums = np.zeros((2, width * channels + LANES), real)
+    if kernels is not None:
+        margins, taps = (width + kernels.shape[1]) * channels, (2, kernels.shape[1])
+        sliding = (np.empty(margins, real), np.empty(taps, np.int64), spread)
+    if warps is not None:
+        pads = reach > 0 or warps[0].shape[1] == 3 or warps[1].size > 0
+        pixels = (height + border) * (width + border) if pads else 0
+        padded = _with_spare_lanes(pixels * channels, colours)
+        warping = (padded, places, fractions, spread, positions)
+        if pads:
+            fill_border(padded, height, width, fill)
     if columns is not None:
-        pixels = (out_height + border) * (out_width + border)
-        adjusting = (_with_spare_lanes(pixels * channels, colours), places, fractions, spread)
-        counts = np.empty((4, 256), np.int32)
-    sums = np.zeros((2, width * channels + LANES), real)
-    lines, held = (sums[0], sums[1], spread), np.full(2, -1)
+        spare = _with_spare_lanes((out_height + border) * (out_width + border) * channels, colours)
+        adjusting, counts = (
+            (spare, places, fractions, spread, positions),
+            np.empty((4, 256), np.int32),
+        )
+    held = np.full(2, -1)
     for position in range(start, stop):
         sample = order[position]
         box, weight = pasted[sample], weights[sample]
@@ -180,26 +198,24 @@ def _fuse(
             held[slot], frame, image = at, frames[slot], source[at - first]
             paint = (colours[at], offsets[at], erased[at], fills[at], seeds[at], out_height)
             # Without adjustments each row is painted as soon as it is read.
-            now = columns is None
+            sink = (frame, paint, columns is None, streams, target[at], target_interleaved)
             if windows is not None:
                 down = _resizing(windows[at, 0], height, out_height, reach, colours)
                 across = _resizing(windows[at, 1], width, out_width, reach, colours)
-                flags = (interleaved, False, False, now)
-                _render_filter(frame, image, width, flags, (*down, *across), paint, lines)
-            if matrices is not None and taps is not None:
-                flags = (interleaved, matrices[at, 0, 0] < 0, matrices[at, 1, 1] < 0, now)
-                its_taps = (taps[0][at], taps[1][at], taps[2][at], taps[3][at])
-                _render_filter(frame, image, width, flags, its_taps, paint, lines)
-            if matrices is not None and taps is None:
-                reading, matrix = (height, width, padding, reach), matrices[at]
-                _render_warp(
-                    frame, image, reading, (interleaved, now), matrix, fill, paint, warping
-                )
+                lines = (sums[0], sums[1], spread)
+                _render_resize(sink, image, width, interleaved, (*down, *across), lines)
+            if warps is not None and kernels is not None:
+                _render_filter(sink, image, interleaved, warps[0][at], kernels[at], sliding)
+            if warps is not None and kernels is None:
+                reading, warp = (height, width, padding, reach), (warps[0][at], warps[1][at])
+                _render_warp(sink, image, reading, (interleaved, pads), warp, fill, warping)
             if columns is not None:
                 its_columns = (columns[0][at], columns[1][at], columns[2][at])
                 adjust(frame, frame.reshape(frame.size), its_columns, settings, adjusting, counts)
                 for y in range(out_height):
                     _paint(frame[y], y, paint)
+        if streams:
+            continue
         rows = (0, 0) if other == own else (box[0, 0], box[0, 1]) if has_box else (0, out_height)
         span, mine = (box[1, 0], box[1, 1]) if has_box else (0, 0), frames[own]
         _emit(target[sample], mine, frames[other], line, weight, rows, span, target_interleaved)
@@ -224,46 +240,67 @@ def _resizing(
 
 
 @inner
+def _finish_row(sink: Any, y: int) -> None:
+    frame, paint, paints, streams, target, interleaved = sink
+    if paints:
+        _paint(frame[y % len(frame)], y, paint)
+    if streams:
+        _write_row(target, frame[y % len(frame)], y, paint[-1], interleaved)
+
+
+@inner
 def _render_warp(
-    frame: np.ndarray,
+    sink: Any,
     image: np.ndarray,
     reading: tuple[int, int, int, int],
     flags: tuple[bool, bool],
-    matrix: np.ndarray,
+    warp: tuple[np.ndarray, ...],
     fill: np.ndarray,
-    paint: Any,
     scratch: tuple[np.ndarray, ...],
 ) -> None:
-    (height, width, padding, reach), (interleaved, paints) = reading, flags
-    if reach:
+    (height, width, padding, _), (interleaved, pads), (matrix, shifts) = reading, flags, warp
+    if pads:
         pad(scratch[0], image, height, width, interleaved, padding)
-    for y in range(len(frame)):
-        if reach:
-            padded_row(frame[y], matrix, y, reading, scratch)
+    for y in range(sink[1][-1]):
+        rows = sink[0][y % len(sink[0])]
+        if pads:
+            bent_positions(scratch[4], matrix, shifts, y)
+            padded_row(rows, reading, scratch)
         else:
-            nearest_row(frame[y], image, matrix, y, height, width, interleaved, padding, fill)
-        if paints:
-            _paint(frame[y], y, paint)
+            nearest_row(rows, image, matrix, y, height, width, interleaved, padding, fill)
+        _finish_row(sink, y)
+
+
+@inner
+def _render_resize(
+    sink: Any,
+    image: np.ndarray,
+    width: int,
+    interleaved: bool,
+    taps: tuple[np.ndarray, ...],
+    scratch: tuple[np.ndarray, ...],
+) -> None:
+    down, down_weights, columns, weights = taps
+    for y in range(len(down)):
+        of_row = (down[y], down_weights[y], columns, weights)
+        resized_row(sink[0][y % len(sink[0])], image, width, of_row, interleaved, scratch)
+        _finish_row(sink, y)
 
 
 @inner
 def _render_filter(
-    frame: np.ndarray,
+    sink: Any,
     image: np.ndarray,
-    width: int,
-    flags: tuple[bool, bool, bool, bool],
-    taps: tuple[np.ndarray, ...],
-    paint: Any,
+    interleaved: bool,
+    flip: np.ndarray,
+    kernel: np.ndarray,
     scratch: tuple[np.ndarray, ...],
 ) -> None:
-    (down, down_weights, columns, weights), (interleaved, mirrored, inverted, paints) = taps, flags
-    spans = survey(columns, weights)
-    for y in range(len(frame)):
-        row = len(frame) - 1 - y if inverted else y
-        of_row = (down[row], down_weights[row], columns, weights)
-        filtered_row(frame[y], image, width, of_row, spans, (interleaved, mirrored), scratch)
-        if paints:
-            _paint(frame[y], y, paint)
+    height, flags = sink[1][-1], (interleaved, flip[0, 0] < 0)
+    for y in range(height):
+        row = height - 1 - y if flip[1, 1] < 0 else y
+        convolved_row(sink[0][y % len(sink[0])], image, row, kernel, flags, scratch)
+        _finish_row(sink, y)
 
 
 @inner

@@ -8,10 +8,12 @@ from ..outputs import empty
 from ..taps import PADDING_MODES, Sampling
 from .host import inner, kernel, memory, table
 from .threads import in_parallel
-from .warp_rows import nearest_index
+from .warp_rows import bent_positions, nearest_index, shift_table
 
 
-def nearest(masks: Tensor, matrices: Tensor, sampling: Sampling, fill: float) -> Tensor:
+def nearest(
+    masks: Tensor, matrices: Tensor, sampling: Sampling, fill: float, shifts: Tensor | None
+) -> Tensor:
     """Values are only moved, so any dtype goes as integers of its size."""
     masks, code = masks.contiguous(), f"=u{masks.element_size()}"
     result = empty((*masks.shape[:2], *sampling.size), masks.dtype, torch.contiguous_format)
@@ -22,6 +24,7 @@ def nearest(masks: Tensor, matrices: Tensor, sampling: Sampling, fill: float) ->
         memory(result, *result.shape, code=code),
         memory(masks, *masks.shape, code=code),
         table(matrices, np.float64),
+        shift_table(shifts, len(masks), np.float64),
         PADDING_MODES.index(sampling.padding),
         memory(masks.new_full((1,), fill), 1, code=code),
     )
@@ -33,6 +36,7 @@ def _nearest(
     target: np.ndarray,
     source: np.ndarray,
     matrices: np.ndarray,
+    shifts: np.ndarray,
     padding: int,
     fill: np.ndarray,
     start: int,
@@ -40,17 +44,22 @@ def _nearest(
 ) -> None:
     columns, rows = np.empty(target.shape[3], np.int64), np.empty(target.shape[3], np.int64)
     (_, channels, height, width), outside = source.shape, fill[0]
+    positions, bends = np.empty((3, len(rows))), matrices.shape[1] == 3 or shifts.size > 0
     for sample in range(start, stop):
-        (xx, xy, x0), (yx, yy, y0) = matrices[sample]
+        # In a crop, a flip or a resize, the columns are the same in every row.
+        turns = bends or matrices[sample, 0, 1] != 0 or matrices[sample, 1, 0] != 0
         for y in range(target.shape[2]):
-            # In a crop, a flip or a resize, the columns are the same in every row.
-            for x in range(len(columns) if xy or not y else 0):
-                columns[x] = nearest_index(xx * x + (xy * y + x0), width, padding)
-            for x in range(len(rows) if yx else 1):
-                rows[x] = nearest_index(yx * x + (yy * y + y0), height, padding)
+            if turns or not y:
+                bent_positions(positions, matrices[sample], shifts[sample], y)
+                for x in range(len(rows)):
+                    columns[x] = nearest_index(positions[0, x], width, padding)
+                    rows[x] = nearest_index(positions[1, x], height, padding)
+            else:
+                down = matrices[sample, 1, 1] * y + matrices[sample, 1, 2]
+                rows[0] = nearest_index(down, height, padding)
             for channel in range(channels):
                 plane, line = source[sample, channel], target[sample, channel, y]
-                _pick(line, plane, rows, columns, yx != 0, outside)
+                _pick(line, plane, rows, columns, turns, outside)
 
 
 @inner

@@ -1,17 +1,22 @@
-"""One output row of an affine warp, for all channels, on the CPU."""
+"""One output row of a warp, for all channels, on the CPU."""
 
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from ..taps import FARTHEST, PADDING_MODES, WARP_CUBIC
-from .host import inner
+from .host import inner, table
 from .values import load
 from .vectors import LANES, add_scaled, lerp, read, scaled, write
 
-ZEROS, _BORDER, _REFLECTION, _WRAP, _MIRROR = range(len(PADDING_MODES))
+ZEROS, _BORDER, _REFLECTION, _WRAP, MIRROR = range(len(PADDING_MODES))
 # Wide enough that all four taps of a position outside the image can lie in the border.
 BORDER_WIDTH = 4
+
+
+def shift_table(shifts: Tensor | None, count: int, kind: type) -> np.ndarray:
+    return np.empty((count, 2, 0, 0), kind) if shifts is None else table(shifts, kind)
 
 
 @inner
@@ -32,7 +37,8 @@ def fold(index: int, length: int, padding: int) -> int:
 
 @inner
 def nearest_index(position: float, length: int, padding: int) -> int:
-    return fold(int(np.rint(min(max(position, -FARTHEST), FARTHEST))), length, padding)
+    position = min(position, FARTHEST) if position > -FARTHEST else -FARTHEST  # a NaN too
+    return fold(int(np.rint(position)), length, padding)
 
 
 @inner
@@ -186,24 +192,39 @@ def cubic(distance: float, a: float) -> Any:
 
 
 @inner
+def affine_positions(positions: np.ndarray, matrix: np.ndarray, y: int) -> None:
+    """A row of `positions` for each of the matrix's rows, along the output's row `y`."""
+    for axis in range(len(matrix)):
+        line, step, start = positions[axis], matrix[axis, 0], matrix[axis, 1] * y + matrix[axis, 2]
+        for x in range(len(line)):
+            line[x] = step * np.int32(x) + start
+
+
+@inner
+def bent_positions(positions: np.ndarray, matrix: np.ndarray, shifts: np.ndarray, y: int) -> None:
+    """Rows 0 and 1 get the x and y that are read. `shifts` may be empty."""
+    affine_positions(positions, matrix, y)
+    for axis in range(2):
+        line, depths = positions[axis], positions[2]
+        for x in range(len(line) if len(matrix) == 3 else 0):
+            line[x] /= depths[x]
+        for x in range(shifts.shape[2]):
+            line[x] += shifts[axis, y, x]
+
+
+@inner
 def padded_row(
-    rows: np.ndarray,
-    matrix: np.ndarray,
-    y: int,
-    reading: tuple[int, int, int, int],
-    scratch: tuple[np.ndarray, ...],
+    rows: np.ndarray, reading: tuple[int, int, int, int], scratch: tuple[np.ndarray, ...]
 ) -> None:
     """From the padded image. `reach` is 0 for nearest, 1 for bilinear and 2 for bicubic."""
-    (height, width, padding, reach), (padded, places, fractions, line) = reading, scratch
-    xx, yx = matrix[0, 0], matrix[1, 0]
-    x0, y0 = matrix[0, 1] * y + matrix[0, 2], matrix[1, 1] * y + matrix[1, 2]
-    stride = width + 2 * BORDER_WIDTH
-    origin, repeats = float(BORDER_WIDTH * (stride + 1)), padding > _BORDER
-    for x in range(rows.shape[1]):
-        column, row = xx * np.int32(x) + x0, yx * np.int32(x) + y0
-        if repeats:
-            column = _into_one_period(column, width, padding)
-            row = _into_one_period(row, height, padding)
+    (height, width, padding, reach), (padded, places, fractions, line, positions) = reading, scratch
+    across, down, stride = positions[0], positions[1], width + 2 * BORDER_WIDTH
+    origin = float(BORDER_WIDTH * (stride + 1))
+    for x in range(len(across) if padding > _BORDER else 0):
+        across[x] = _into_one_period(across[x], width, padding)
+        down[x] = _into_one_period(down[x], height, padding)
+    for x in range(len(across)):
+        column, row = across[x], down[x]
         # In this order a NaN goes to the border too.
         column = min(column, width + 1.0) if column > -2 else -2.0
         row = min(row, height + 1.0) if row > -2 else -2.0
@@ -220,9 +241,9 @@ def padded_row(
         for x in range(rows.shape[1] if reach == 0 else 0):
             write(line, x * channels + first, read(padded, places[x] * channels + first))
         for x in range(rows.shape[1] if reach == 1 else 0):
-            at, across = places[x] * channels + first, fractions[0, x]
-            upper = lerp(read(padded, at), read(padded, at + channels), across)
-            lower = lerp(read(padded, at + below), read(padded, at + below + channels), across)
+            at, share = places[x] * channels + first, fractions[0, x]
+            upper = lerp(read(padded, at), read(padded, at + channels), share)
+            lower = lerp(read(padded, at + below), read(padded, at + below + channels), share)
             write(line, x * channels + first, lerp(upper, lower, fractions[1, x]))
         for x in range(rows.shape[1] if reach == 2 else 0):
             at = (places[x] - 1) * channels + first - below

@@ -5,13 +5,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..adjustments import LUMA, Adjustments, Code
+from ..adjustments import FLAT, LUMA, Adjustments, Code
 from .statistics import AUTOCONTRAST, CONTRAST, EQUALIZE, LEVELS, level_of, measure
 from .tiles import dense, empty_batch, launch_tiles, load_triple, own_tile, store_triple
 from .values import clamp_index, round_even, white
 from .warp import ZEROS, coordinate_type, outside_colour, warped
 
 # A kernel can read no global but a constexpr.
+_FLAT = tl.constexpr(FLAT)
 _CODES = tl.constexpr(len(Code))
 _WARP_BICUBIC = tl.constexpr(int(Code.WARP_BICUBIC))
 _BRIGHTNESS = tl.constexpr(int(Code.BRIGHTNESS))
@@ -227,7 +228,7 @@ def _spread(
         result = tl.load(row + level_of(values, OF_BYTES)) + 0 * values
     else:
         low, high = tl.load(row), tl.load(row + 1)
-        is_flat = high == low
+        is_flat = high - low <= _FLAT * tl.abs(high)
         shifted = values - tl.where(is_flat, 0.0, low)
         # Rounded exactly, so that the greatest value becomes 1.
         result = _saturated(tl.div_rn(shifted, tl.where(is_flat, 1.0, high - low)))

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
 from ..._pixels import constant, per_sample
-from ..adjustments import LUMA, WARPS, Adjustments, Code
+from ..adjustments import FLAT, LUMA, WARPS, Adjustments, Code
 from ..taps import INTERPOLATIONS, Sampling
 from .warp import warp
 
@@ -96,7 +96,7 @@ def _posterize(images: Tensor, bits: Tensor, of_bytes: bool) -> Tensor:
 
 def _autocontrast(images: Tensor, *_: object) -> Tensor:
     low, high = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
-    is_flat = high == low
+    is_flat = high - low <= FLAT * high.abs()
     return ((images - low * ~is_flat) / torch.where(is_flat, 1, high - low)).clamp(0, 1)
 
 

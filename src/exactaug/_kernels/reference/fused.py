@@ -13,7 +13,7 @@ from ..taps import window_taps
 from .adjust import adjust
 from .mixing import blend, inside_boxes
 from .noise import seeded_normal
-from .warp import filter_axes, warp
+from .warp import convolve, filter_axes, warp
 
 
 def fused_each(
@@ -34,10 +34,10 @@ def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
     if recipe.windows is not None:
         axes = zip(recipe.windows.unbind(1), images.shape[2:], sampling.size, strict=True)
         images = filter_axes(images, *[window_taps(*axis, sampling.interpolation) for axis in axes])
-    if recipe.taps is not None:
-        images = filter_axes(images, *recipe.taps)
+    if recipe.kernels is not None:
+        images = convolve(images, recipe.kernels)
     if recipe.matrices is not None:
-        images = warp(images, recipe.matrices, sampling)
+        images = warp(images, recipe.matrices, sampling, recipe.shifts)
     if recipe.adjustments is not None:
         images = adjust(to_working(images), recipe.adjustments)
     if recipe.colours is not None:

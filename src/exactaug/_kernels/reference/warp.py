@@ -1,17 +1,20 @@
 """Resampling: warps, and filters along the axes."""
 
+import torch
 from torch import Tensor
 
 from ..._pixels import constant, to_working
-from ..taps import Sampling, Taps, gather, warp_taps
+from ..taps import Sampling, Taps, fold, gather, warp_taps
 from .masks import nearest
 
 
-def warp(images: Tensor, matrices: Tensor, sampling: Sampling) -> Tensor:
+def warp(
+    images: Tensor, matrices: Tensor, sampling: Sampling, shifts: Tensor | None = None
+) -> Tensor:
     if sampling.nearest and not sampling.fill:
-        return nearest(images, matrices, sampling, 0)
+        return nearest(images, matrices, sampling, 0, shifts)
     planes = to_working(images).flatten(2)
-    taps = warp_taps(matrices, images.shape[2], images.shape[3], sampling)
+    taps = warp_taps(matrices, images.shape[2], images.shape[3], sampling, shifts)
     moved = gather(planes, taps)
     if sampling.fill:
         outside = (taps.weight * (taps.source < 0)).sum(2).to(planes.dtype)
@@ -23,3 +26,16 @@ def filter_axes(images: Tensor, rows: Taps, columns: Taps) -> Tensor:
     channels = images.shape[1]
     narrowed = gather(to_working(images).flatten(1, 2), columns).unflatten(1, (channels, -1))
     return gather(narrowed.mT.flatten(1, 2), rows).unflatten(1, (channels, -1)).mT
+
+
+def convolve(images: Tensor, kernels: Tensor) -> Tensor:
+    images, radius = to_working(images), kernels.shape[1] // 2
+    weights = kernels.to(images.dtype)[..., None, None, None].unbind(1)
+    for axis in [axis for axis in (3, 2) if images.shape[axis] > 1]:
+        length = images.shape[axis]
+        places = torch.arange(-radius, length + radius, device=images.device)
+        padded = images.index_select(axis, fold(places, length, "mirror"))
+        images = padded.narrow(axis, 0, length) * weights[0]
+        for tap, weight in enumerate(weights[1:], 1):
+            images = torch.addcmul(images, padded.narrow(axis, tap, length), weight)
+    return images
