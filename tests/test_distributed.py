@@ -42,6 +42,17 @@ def check_fits(rank, group):
         ea.fit_linear(None, images * (torch.nan if rank else 1), labels, process_group=group)
 
 
+def check_patches(rank, group):
+    images, labels = digits(60)
+    options = {"ridge": 0.1, "features": ea.Patches(filters=4)}
+    for cut in (20, 0):  # the filters are those of the first shard that has any images
+        rows = slice(cut, None) if rank else slice(cut)
+        found = ea.fit_linear(None, images[rows], labels[rows], **options, process_group=group)
+        patches = options["features"].fitted(images[: cut or None])
+        expected = ea.fit_linear(None, images, labels, ridge=0.1, features=patches)
+        assert_close(found.predict(images), expected.predict(images), rtol=0, atol=1e-4)
+
+
 def check_data_parallel(rank):
     torch.manual_seed(0)
     images, labels = digits(8)
@@ -73,6 +84,7 @@ def check_streams():
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     check_fits(int(os.environ["RANK"]), dist.group.WORLD)
+    check_patches(int(os.environ["RANK"]), dist.group.WORLD)
     check_data_parallel(int(os.environ["RANK"]))
     check_streams()
     print("agrees")

@@ -1,7 +1,7 @@
 """The data of a fit, reduced to moments or kept as the rows of its views, whichever is smaller."""
 
 import math
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import torch
@@ -30,6 +30,8 @@ _MOST_NODES_IN_FOLDS = 64
 _LEAST_ROUGH_RTOL = 1e-5
 # Up to this many views, their features are kept. A stream is read this far ahead to find out.
 _MOST_FEATURE_ROWS, _MOST_VALUES_AHEAD = 4096, 2**25
+# Wide features are kept for longer: their moments would be ten large matrices in float64.
+_MOST_WIDE_ROWS = 2**14
 
 
 class FitOptions(NamedTuple):
@@ -209,6 +211,10 @@ class RowDesign(Design):
         is_rough &= bool(options.features) or plan.head.exact_count(budget) is None
         rows = [self._centred(Rows(*group), is_rough) for group in groups]
         self._augmented, self._plain = rows[0], rows[-1]
+        count, size = rows[0].inputs.shape
+        is_tall = count > size > LARGEST_DECOMPOSED and rows[0].inputs.dtype == torch.float32
+        is_tall &= noise is None and self._patterns is None and not plan.head.mixes
+        self._products = rows[0].products_by_folds() if is_tall else {}
 
     def add(self, block: Block, targets: Tensor, folds: Tensor) -> None:
         def keep(parts: list[Rows], views: Weighted) -> None:
@@ -243,7 +249,12 @@ class RowDesign(Design):
 
     def augmented(self, without: int | None = None) -> Problem:
         settings = (self.reading.weight(without), self.options.intercept)
-        return self._augmented.weighted(without).problem(*settings, self._noise, self._patterns)
+        parts = [
+            each for key, each in self._products.items() if without is None or key != 1 << without
+        ]
+        products = reduce(Tensor.add_, parts[1:], parts[0].clone()) if parts else None
+        rows = self._augmented.weighted(without)
+        return rows.problem(*settings, self._noise, self._patterns, products)
 
     def plain(self, without: int | None = None) -> Problem:
         return self._plain.weighted(without).problem(
@@ -283,8 +294,13 @@ def design_for(stage: Stage, reading: Reading, options: FitOptions) -> Design:
     if options.features:
         plan = reading.plan(accuracy, has_features=True)
         views = plan.head.exact_count(budget) or budget
-        most = min(_MOST_FEATURE_ROWS // views, _MOST_VALUES_AHEAD // math.prod(frame.shape))
-        if (reading.data.peek(most)[1] or math.inf) * views <= _MOST_FEATURE_ROWS:
+        patches = options.features.patches
+        is_wide = (
+            patches and patches(at_rest(stage, reading.example[:1])).shape[1] > LARGEST_DECOMPOSED
+        )
+        limit = _MOST_WIDE_ROWS if is_wide and not plan.head.mixes else _MOST_FEATURE_ROWS
+        most = min(limit // views, _MOST_VALUES_AHEAD // math.prod(frame.shape))
+        if (reading.data.peek(most)[1] or math.inf) * views <= limit:
             reading.hold(accuracy.max_bytes)
             return RowDesign(stage, reading, options, plan, views)
     elif design := _pixel_rows(stage, reading, options):

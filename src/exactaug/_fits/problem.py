@@ -7,24 +7,31 @@ import torch
 from torch import Tensor
 
 from .._moments.summary import Summary
+from .._statistics.gram import add_lower_products, mirrored
 
 # Penalties are tried on this grid, in units of the mean eigenvalue of the scatter matrix.
 _GRID = torch.logspace(-6, 4, 61, dtype=torch.float64, device="cpu")
-_ROWS_AT_ONCE = 512
+_ROWS_AT_ONCE, _MOST_ROWS_IN_A_KERNEL = 512, 1024
 LARGEST_DECOMPOSED = 1536
 
 
 class Scatter(NamedTuple):
-    """Σᵣ weights[r]·(rows[r] − centre)(rows[r] − centre)ᵀ + diag(noise) + patternsᵀ·patterns."""
+    """Σᵣ weights[r]·(rows[r] − centre)(rows[r] − centre)ᵀ + diag(noise) + patternsᵀ·patterns.
+
+    `formed` is that matrix in the rows' precision, where it is smaller than they are.
+    """
 
     rows: Tensor
     weights: Tensor
     centre: Tensor
     noise: Tensor | float = 0.0
     patterns: Tensor | None = None
+    formed: Tensor | None = None
 
     def __matmul__(self, vectors: Tensor) -> Tensor:
         """In the rows' own precision, for float64 columns."""
+        if self.formed is not None:
+            return (vectors.T.to(self.formed.dtype) @ self.formed).T.double()
         along = (self.rows @ vectors.to(self.rows.dtype)).double() - self.centre @ vectors
         along *= self.weights[:, None]
         total = (along.to(self.rows.dtype).T @ self.rows).double().T
@@ -34,14 +41,29 @@ class Scatter(NamedTuple):
         )
 
     def trace(self) -> Tensor:
+        if self.formed is not None:
+            return self.formed.diagonal().double().sum()
         total = (torch.ones_like(self.centre) * self.noise).sum()
         return total + sum(factor.square().sum() for factor in self._factors())
 
     def matrix(self) -> Tensor:
+        if self.formed is not None:
+            return self.formed.double()
         total = (torch.ones_like(self.centre) * self.noise).diag()
         for factor in self._factors():
             total.addmm_(factor.T, factor)
         return total
+
+    def eigenpairs_from_rows(self) -> tuple[Tensor, Tensor] | None:
+        """Those above rounding, if rough rows are few enough that their kernel is the fast way."""
+        has_noise = isinstance(self.noise, Tensor) or self.noise or self.patterns is not None
+        is_many = self.weights.count_nonzero() > _MOST_ROWS_IN_A_KERNEL
+        if has_noise or is_many or self.rows.dtype == torch.float64:
+            return None
+        factor = torch.cat(list(self._factors()))
+        values, vectors = torch.linalg.eigh(factor @ factor.T)
+        kept = values > 1e-12 * values[-1]
+        return values[kept], factor.T @ (vectors[:, kept] * values[kept].rsqrt())
 
     def _factors(self) -> Iterator[Tensor]:
         for part in self.weights.nonzero()[:, 0].split(_ROWS_AT_ONCE):
@@ -67,7 +89,8 @@ class Problem(NamedTuple):
         if not intercept:
             mean, second = torch.zeros_like(mean), torch.addr(second, mean, mean)
         size = len(mean) - targets
-        blocks = second[:size, :size], second[:size, size:], second[size:, size:].trace()
+        # A view for xy would keep the whole matrix alive for as long as any solution.
+        blocks = second[:size, :size], second[:size, size:].clone(), second[size:, size:].trace()
         return Problem(count, mean[:size], mean[size:], *blocks)
 
     def candidates(self, size: int | None = None) -> Tensor:
@@ -98,13 +121,26 @@ class Rows(NamedTuple):
         weights = self.weights * ((self.folds >> fold & 1) == held_out)
         return self._replace(weights=weights) if held_out or weights.any() else self
 
+    def products_by_folds(self) -> dict[int, Tensor]:
+        """Σ weight·input·inputᵀ over the rows of each set of folds."""
+        found = {}
+        for key in self.folds.unique().tolist():
+            total = self.inputs.new_zeros(2 * self.inputs.shape[1:])
+            for part in (self.folds == key).nonzero()[:, 0].split(2 * _ROWS_AT_ONCE):
+                roots = self.weights[part, None].sqrt().to(total.dtype)
+                add_lower_products(total, self.inputs[part] * roots)
+            found[key] = mirrored(total)
+        return found
+
     def problem(
         self,
         count: float,
         intercept: bool,
         noise: Tensor | float = 0,
         patterns: Tensor | None = None,
+        products: Tensor | None = None,
     ) -> Problem:
+        """`products` is the weighted sum of the inputs' own, with no noise. It is used up."""
         shares, zero = (
             self.weights / self.weights.sum(),
             self.weights.new_zeros(self.inputs.shape[1]),
@@ -116,6 +152,9 @@ class Rows(NamedTuple):
         sums = torch.as_tensor(sum(inputs.double().T @ each for inputs, each in parts))
         centre = sums[:, 0] if intercept else zero - self.pivot
         xy = sums[:, 1:] - centre[:, None] * columns[:, 1:].sum(0)
-        scatter = Scatter(self.inputs, shares, centre, noise, patterns)
+        if products is not None:
+            mean, offset = (each.to(products) for each in (sums[:, 0], sums[:, 0] - centre))
+            products.div_(self.weights.sum()).addr_(mean, mean, alpha=-1).addr_(offset, offset)
+        scatter = Scatter(self.inputs, shares, centre, noise, patterns, products)
         xx = scatter.matrix() if len(zero) <= LARGEST_DECOMPOSED else scatter
         return Problem(count, centre + self.pivot, y_mean, xx, xy, (shares @ deviations**2).sum())

@@ -34,7 +34,9 @@ def solution(problem: Problem, weight: Tensor) -> Solution:
 def solve(problem: Problem, ridge: float) -> Solution:
     """With no penalty and singular data, the solution of least norm."""
     xx, shift = problem.xx, ridge / problem.samples
-    if isinstance(xx, Scatter):
+    if isinstance(xx, Scatter) and xx.formed is not None:
+        xx = xx.matrix()
+    elif isinstance(xx, Scatter):
         return solution(problem, _solve_by_products(problem, xx, ridge))
     negligible, weight = 8 * torch.finfo(torch.float64).eps * float(xx.trace()), None
     if shift > 1e3 * negligible:
@@ -88,6 +90,8 @@ def _krylov(problem: Problem) -> Iterator[tuple[Tensor, Tensor]]:
 def path(train: Problem, held_out: Problem, ridges: Tensor) -> Path:
     """One decomposition of the training covariance serves all the penalties."""
     size, targets = train.xy.shape
+    if isinstance(train.xx, Scatter) and (pairs := train.xx.eigenpairs_from_rows()):
+        return _path_by_eigenvectors(train, held_out, ridges, pairs)
     if size > LARGEST_DECOMPOSED:
         return _path_by_products(train, held_out, ridges)
     if train.xy.is_cpu and len(ridges) * targets < size:
@@ -136,9 +140,11 @@ def _path_by_tridiagonal(train: Problem, held_out: Problem, ridges: Tensor) -> P
     return Path(errors, weights.split(targets, 1).__getitem__)
 
 
-def _path_by_eigenvectors(train: Problem, held_out: Problem, ridges: Tensor) -> Path:
+def _path_by_eigenvectors(
+    train: Problem, held_out: Problem, ridges: Tensor, pairs: tuple[Tensor, Tensor] | None = None
+) -> Path:
     """In the eigenvectors of xx, a penalty only rescales the coefficients."""
-    values, vectors = torch.linalg.eigh(train.xx)
+    values, vectors = pairs or torch.linalg.eigh(train.xx)
     gains = 1 / (values.clamp(min=0) + ridges[:, None] / train.samples)
     fitted, actual = vectors.T @ train.xy, vectors.T @ held_out.xy
     spread = (vectors.T @ (held_out.xx @ vectors)) * (fitted @ fitted.T)

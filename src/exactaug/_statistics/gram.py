@@ -11,6 +11,19 @@ _EXACT_ROWS = 1024
 _PANEL = 192
 
 
+def add_lower_products(total: Tensor, rows: Tensor) -> None:
+    """Add rowsᵀ·rows to the lower triangle alone, in panels: torch has no symmetric product."""
+    panel = max(_PANEL, rows.shape[1] // 8) if rows.is_cpu else rows.shape[1]
+    for left in range(0, rows.shape[1], panel):
+        right = min(left + panel, rows.shape[1])
+        total[left:right, :right] += rows[:, left:right].T @ rows[:, :right]
+
+
+def mirrored(lower: Tensor) -> Tensor:
+    """The symmetric matrix with this lower triangle, in its memory."""
+    return lower.tril_().add_(lower.tril(-1).T)
+
+
 class Gram:
     """The Gram matrix of rows (1, pixels − pivot, targets − pivot), in float64.
 
@@ -50,17 +63,10 @@ class Gram:
             rows[:, 1 : 1 + pixels.shape[1]] = pixels[part]
             rows[:, 1 : 1 + pixels.shape[1]] -= self._pivots[0]
             rows[:, 1 + pixels.shape[1] :] = targets[part] - self._pivots[1]
-            self._add_products(
-                rows if weights is None else rows * weights[part, None].sqrt().to(dtype)
+            add_lower_products(
+                self._gram, rows if weights is None else rows * weights[part, None].sqrt().to(dtype)
             )
         self._pixels = pixels.shape[1]
-
-    def _add_products(self, rows: Tensor) -> None:
-        """The lower triangle alone, in panels: torch has no symmetric product."""
-        panel = max(_PANEL, rows.shape[1] // 8) if rows.is_cpu else rows.shape[1]
-        for left in range(0, rows.shape[1], panel):
-            right = min(left + panel, rows.shape[1])
-            self._gram[left:right, :right] += rows[:, left:right].T @ rows[:, :right]
 
     @property
     def weight(self) -> float:
@@ -69,11 +75,13 @@ class Gram:
     def summary(self, targets: int) -> Summary:
         """The moments so far, with columns of zeros for classes that never came."""
         assert self._pivots is not None
-        gram = pad(self._gram, (0, 1 + self._pixels + targets - len(self._gram)) * 2)
+        missing = 1 + self._pixels + targets - len(self._gram)
+        gram = pad(self._gram, (0, missing) * 2) if missing else self._gram
         scale = pad(gram.new_full((self._pixels,), self._scale), (0, targets), value=1)
         shift = gram[1:, 0] / self.weight
-        lower = torch.addr(gram[1:, 1:], shift, shift, beta=1 / self.weight, alpha=-1).tril()
-        covariance = lower + lower.tril(-1).T
+        covariance = mirrored(
+            torch.addr(gram[1:, 1:], shift, shift, beta=1 / self.weight, alpha=-1)
+        )
         if self._scale != 1:
             covariance = covariance.mul_(scale).mul_(scale[:, None])
         pivot = torch.cat(
