@@ -12,9 +12,9 @@ from harness import RESNET, Labelled, arrays, flowers, publish, table
 from torch import Tensor
 
 import exactaug as ea
+from exactaug._fits.designs import FitOptions, MomentDesign
 from exactaug._fits.features import Features
-from exactaug._fits.fit import Fit, FitOptions
-from exactaug._fits.ridge import Problem
+from exactaug._fits.problem import Problem
 from exactaug._moments.refine import Accuracy
 from exactaug._statistics.reading import Reading
 
@@ -34,9 +34,8 @@ Score = Callable[[Tensor, Tensor], Tensor]
 def problem(aug: str | None, *data: object, features: Features | None = None) -> Problem:
     """What `fit_linear` solves, so that one reading of the data serves every penalty."""
     stage = ea.parse(aug) if aug else ea.Compose([])
-    return Fit(
-        stage, Reading(stage, *data), FitOptions(1.0, True, features, 16, Accuracy())
-    ).problem
+    options = FitOptions(1.0, True, features, 16, Accuracy())
+    return MomentDesign(stage, Reading(stage, *data), options, options.views).augmented()
 
 
 def tuned(train: Problem, held_out: Labelled, score: Score) -> float:
@@ -136,10 +135,14 @@ def photographs() -> str:
     return table(["Images a class", *header, "Further gain of `predict(views=16)`"], rows)
 
 
-def coffee() -> str:
+def coffee_spectra() -> Labelled:
     spectra, origins = datasets.load_coffee()
     spectra = torch.tensor(spectra.to_numpy())[:, None, None]
-    labels = torch.tensor(origins.squeeze().factorize()[0])
+    return spectra, torch.tensor(origins.squeeze().factorize()[0])
+
+
+def coffee() -> str:
+    spectra, labels = coffee_spectra()
 
     def run(count: int, seed: int) -> list[float]:
         torch.manual_seed(seed)
@@ -153,17 +156,23 @@ def coffee() -> str:
     )
 
 
-def fermentation() -> str:
+def fermentation_spectra(low: float = 950, high: float = 1500) -> tuple[Labelled, Labelled]:
+    """From the bench and from the fermenter, by default where sugars absorb."""
     bench, glucose = datasets.load_fermentation_train()
     online, samples = datasets.load_fermentation_test()
     wavenumbers = bench.columns.astype(float)
-    sugars = (wavenumbers > 950) & (wavenumbers < 1500)
+    sugars = (wavenumbers > low) & (wavenumbers < high)
     sampled = (samples["time"] * 60 / MINUTES_APART).round().astype(int)
     x, x_test = (
         torch.tensor(each[:, None, None, sugars])
         for each in (bench.to_numpy(), online.to_numpy()[sampled])
     )
     y, y_test = (torch.tensor(each["glucose"].to_numpy()) for each in (glucose, samples))
+    return (x, y), (x_test, y_test)
+
+
+def fermentation() -> str:
+    (x, y), (x_test, y_test) = fermentation_spectra()
 
     def run(text: str, seed: int) -> list[float]:
         torch.manual_seed(seed)

@@ -119,7 +119,7 @@ def verdict(met: bool) -> str:
 
 def target(work: str, ratio: float, must: float = 1, aim: float = 1) -> None:
     """Targets are for the terminal. The manual gets the measurements alone."""
-    outcomes = f"must {must:.2g} {verdict(ratio >= must)}, aim {aim:.2g} {verdict(ratio >= aim)}"
+    outcomes = f"must {must:.3g} {verdict(ratio >= must)}, aim {aim:.3g} {verdict(ratio >= aim)}"
     print(f"TARGET {work}: {ratio:.2f}; {outcomes}", flush=True)
 
 

@@ -1,0 +1,107 @@
+"""`Patches` on signals, beside the values themselves, PLS and MiniRocket; and a drifting fermenter.
+
+MiniRocket and the UCR archive's series come from aeon, which must be installed.
+"""
+
+import numpy as np
+import torch
+from aeon.datasets import load_arrow_head, load_gunpoint, load_osuleaf
+from aeon.transformations.collection.convolution_based import MiniRocket
+from few_labels import DRIFT, FERMENTER_DRIFTS, coffee_spectra, fermentation_spectra, few_of_each
+from harness import Labelled, machine, publish, table
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.linear_model import RidgeCV
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+import exactaug as ea
+
+SEEDS, SHIFT = 5, "Translate(3, padding_mode='border')"
+
+
+def score(outputs: Tensor | np.ndarray, targets: Tensor) -> float:
+    """The root-mean-square error of a regression, or the percent right."""
+    outputs = torch.as_tensor(outputs)
+    if targets.is_floating_point():
+        return float((outputs.flatten() - targets).square().mean().sqrt())
+    return 100 * float((outputs.argmax(1) == targets).double().mean())
+
+
+def all_methods(policy: str, train: Labelled, test: Labelled, seed: int) -> list[float]:
+    outputs = [
+        ea.fit_linear(policy, *train, features=features).predict(test[0])
+        for features in (ea.Patches(), None)
+    ]
+    x, x_test = (signals[:, 0].numpy() for signals, _ in (train, test))
+    y = (train[1] if train[1].is_floating_point() else one_hot(train[1])).numpy()
+    pls = GridSearchCV(
+        PLSRegression(scale=False),
+        {"n_components": range(1, min(10, len(x) // 2) + 1)},
+        scoring="neg_mean_squared_error",
+        cv=KFold(5, shuffle=True, random_state=seed),
+    )
+    rocket = MiniRocket(random_state=seed).fit(x)
+    ridge = make_pipeline(StandardScaler(with_mean=False), RidgeCV(np.logspace(-3, 3, 10)))
+    outputs.append(pls.fit(x[:, 0], y).predict(x_test[:, 0]))
+    outputs.append(ridge.fit(rocket.transform(x), y).predict(rocket.transform(x_test)))
+    return [score(each, test[1]) for each in outputs]
+
+
+def row(
+    name: str, policy: str, train: Labelled, test: Labelled | None, count: int = 0
+) -> list[str]:
+    """`count` of each class are drawn from `train`. Without `test`, the others are scored."""
+
+    def run(seed: int) -> list[float]:
+        if not count:
+            return all_methods(policy, train, test, seed)
+        torch.manual_seed(seed)
+        few, rest = (
+            (train[0][rows], train[1][rows]) for rows in few_of_each(train[1], count, count)
+        )
+        return all_methods(policy, few, test or rest, seed)
+
+    return [name, *(f"{mean:.1f}" for mean in np.mean([run(seed) for seed in range(SEEDS)], 0))]
+
+
+def peers() -> str:
+    rows = []
+    for name, load in (
+        ("ArrowHead", load_arrow_head),
+        ("GunPoint", load_gunpoint),
+        ("OSULeaf", load_osuleaf),
+    ):
+        splits = [
+            (torch.tensor(x[:, None]), torch.tensor(np.unique(y, return_inverse=True)[1]))
+            for x, y in map(load, ("train", "test"))
+        ]
+        rows.append(row(f"{name}, 5 a class, percent right", SHIFT, *splits, 5))
+    rows.append(row("Coffee spectra, 2 a class, percent right", DRIFT, coffee_spectra(), None, 2))
+    rows.append(row("Fermentation, error in g/l", FERMENTER_DRIFTS[1], *fermentation_spectra()))
+    return table(["Data", "Patches", "No features", "PLS", "MiniRocket"], rows)
+
+
+def drift() -> str:
+    rows = []
+    for band, ends in (("950 to 1,500 cm⁻¹", ()), ("All", (0, np.inf))):
+        train, (x, y) = fermentation_spectra(*ends)
+        for name, policy in (("None", None), ("Drift", FERMENTER_DRIFTS[1])):
+            model = ea.fit_linear(policy, *train)
+            validated = ea.fit_linear(policy, *train, validation=(x[::2], y[::2]))
+            errors = (
+                model.cv_error**0.5,
+                score(model.predict(x), y),
+                validated.cv_error**0.5,
+                score(validated.predict(x[1::2]), y[1::2]),
+            )
+            rows.append([band, name, *(f"{error:.1f}" for error in errors)])
+    header = ["Wavenumbers", "Augmentation", "Folds", "Fermenter"]
+    return table([*header, "With `validation=`: on that half", "On the other half"], rows)
+
+
+if __name__ == "__main__":
+    publish("few-labels.md", "drift", drift())
+    publish("few-labels.md", "signals", peers(), machine("scikit-learn", "aeon"))
