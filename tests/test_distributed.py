@@ -21,6 +21,17 @@ def test_two_ranks():
     assert printed.count("agrees") == 2
 
 
+def test_a_group_with_the_default_backend_works_on_the_cpu(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    expected = ea.fit_linear(None, *digits(20), ridge=1.0)
+    dist.init_process_group(store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        found = ea.fit_linear(None, *digits(20), ridge=1.0, process_group=dist.group.WORLD)
+    finally:
+        dist.destroy_process_group()
+    assert_close(found.weight, expected.weight)
+
+
 def check_fits(rank, group):
     images, labels = digits(150)
     images, labels = images[labels.argsort()] + 1e4, labels.sort().values

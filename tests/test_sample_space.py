@@ -62,6 +62,18 @@ def test_the_chosen_ridge_has_the_least_error_on_the_folds(count):
     assert model.cv_error == pytest.approx(-theirs.best_score_, rel=2e-3)
 
 
+@pytest.mark.parametrize("is_stream", [False, True])
+def test_the_targets_covariance_counts_against_max_bytes(is_stream):
+    def pooled(last_class):
+        data = random_images(4, (1, 8, 8)), torch.tensor([0, 1, 2, last_class])
+        data = (zip(data[0].split(2), data[1].split(2), strict=True),) if is_stream else data
+        return ea.pooled_moments("Translate(1)", *data, max_bytes=2**22)
+
+    assert pooled(199).target_covariance.shape == (200, 200)
+    with pytest.raises(ea.TooLargeError, match="max_bytes"):
+        pooled(999)
+
+
 def test_a_spectrum_of_twenty_thousand_points():
     amounts = torch.rand(60, 3, dtype=torch.float64, generator=seeded())
     peaks = (-((torch.linspace(0, 4, 20_000) - torch.arange(1, 4)[:, None]) ** 2) * 50).exp()

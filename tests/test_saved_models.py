@@ -53,6 +53,7 @@ def newer(path):
         (lambda path: path.write_bytes(VERSION_1.read_bytes()[:-9]), "truncated"),
         (lambda path: torch.save({"weight": torch.ones(2)}, path), "not a saved model"),
         (lambda path: save_file({"weight": torch.ones(2)}, path), "not a model saved by exactaug"),
+        (lambda path: path.write_bytes(VERSION_1.read_bytes()[:-8] + b"\xff" * 8), "NaN"),
         (newer, "version 3, newer"),
     ],
 )

@@ -20,6 +20,8 @@ from .collect import FOLDS, Collector, Totals, Transform, ViewSource
 from .fixed_partners import ordered_starts
 from .reading import Reading, Sink
 
+_COPIES_OF_TARGET_COLUMNS = 3
+
 
 def merged(totals: Totals, without: int | None = None) -> Summary:
     """The moments of all rows, or of those in which no image of one fold has a part."""
@@ -149,6 +151,13 @@ def pool_views(reading: Reading, plan: Plan, accuracy: Accuracy) -> tuple[Refine
     weights = reading.data.weights
     total = len(reading.example) if weights is None else float(weights.sum())
     reading.check_count(total)
+    size, width = plan.head.size, reading.reader.width
+    check_memory(
+        f"The covariance of {width:,} targets with themselves and {size:,} values, with copies,",
+        8 * _COPIES_OF_TARGET_COLUMNS * width * (size + width),
+        accuracy.max_bytes,
+        "Use fewer targets, number the classes from 0 without gaps, or raise max_bytes.",
+    )
     head, levels = plan.head, accuracy.levels()
     exact_count = head.exact_count(accuracy.max_nodes)
 
