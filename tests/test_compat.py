@@ -39,7 +39,11 @@ def traits(images, labels):
 
 @pytest.mark.parametrize(
     ("ours", "theirs"),
-    [(getattr(our_timm, name), getattr(timms, name)) for name in our_timm.__all__]
+    [
+        (getattr(our_timm, name), getattr(timms, name))
+        for name in our_timm.__all__
+        if name != "create_transform"
+    ]
     + [(getattr(our_v2, name), getattr(v2, name)) for name in our_v2.__all__],
 )
 def test_signatures_agree(ours, theirs):

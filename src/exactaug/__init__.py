@@ -11,6 +11,7 @@ True
 from . import _old_pickles  # noqa: F401
 from ._diagnosis.accuracy import mixed_accuracy
 from ._diagnosis.expectation import expected_loss
+from ._diagnosis.pairs import expected_pair_loss
 from ._diagnosis.sensitivity import Sensitivity, samples_needed, sensitivity
 from ._diagnosis.taylor import tangent_penalty
 from ._errors import (
@@ -32,6 +33,7 @@ from ._kernels.outputs import release_memory
 from ._laws import Choice, LogUniform, Normal, Uniform
 from ._moments.operator import operator
 from ._moments.results import Moments, moments
+from ._moments.weighted_views import WeightedViews, views
 from ._networks.backbone import Backbone
 from ._networks.outputs import expected_output
 from ._randomness import RandomStream
@@ -134,12 +136,14 @@ __all__ = [
     "Uniform",
     "VerticalFlip",
     "WarpStage",
+    "WeightedViews",
     "Zoom",
     "backend",
     "collate",
     "cutmix",
     "expected_loss",
     "expected_output",
+    "expected_pair_loss",
     "fit_linear",
     "mixed_accuracy",
     "mixup",
@@ -152,4 +156,5 @@ __all__ = [
     "sensitivity",
     "tangent_penalty",
     "tune",
+    "views",
 ]

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributions import Distribution
 
 from ._arguments import (
     chances,
@@ -34,6 +35,8 @@ class Law(ABC):
 
     _given: tuple[Any, ...] = ()
     """The constructor's arguments, if any of them is learnt."""
+    _is_derived = False
+    """Whether it is known only as a map of its `_standard` law."""
 
     def _keep_if_learnt(self, *arguments: Any) -> None:
         if learnt_tensors(arguments):
@@ -268,7 +271,47 @@ class Integers(Law):
         return values, [1 / len(values)] * len(values)
 
 
-Parameter = Real | tuple[Real, Real] | Law
+class Distributed(Law):
+    """A law of `torch.distributions`, by its `icdf`. It is integrated over the normal score of its
+    quantile, in which a long tail or a pole of the density is smooth."""
+
+    _is_derived = True
+
+    def __init__(self, distribution: Distribution) -> None:
+        self.distribution, name = distribution, type(distribution).__name__
+        try:
+            middle = distribution.icdf(torch.full((1,), 0.5, dtype=torch.float64, device="cpu"))
+        except (NotImplementedError, RuntimeError) as error:
+            raise InvalidArgumentError(
+                f"{name} has no icdf on the CPU, which a law needs. Use one that has, or Choice."
+            ) from error
+        if middle.shape != (1,) or middle.requires_grad:
+            raise InvalidArgumentError(
+                f"{name} must be the law of one number, with plain parameters. To learn them, use "
+                "ea.Uniform, ea.LogUniform or ea.Normal."
+            )
+
+    def _quantile(self, unit: Tensor) -> Tensor:
+        margin = torch.finfo(unit.dtype).eps / 2
+        return self.distribution.icdf(unit.clamp(margin, 1 - margin)).to(unit.dtype)
+
+    def _bounds(self) -> tuple[float, float]:
+        low, high = self._panels(1).tolist()
+        return low, high
+
+    def _standard(self) -> tuple[Law, Callable[[Tensor], Tensor]]:
+        return Normal(0, 1), lambda scores: self._quantile(torch.special.ndtr(scores))
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    __hash__ = Law.__hash__
+
+    def __repr__(self) -> str:
+        return f"torch.distributions.{self.distribution!r}"
+
+
+Parameter = Real | tuple[Real, Real] | Law | Distribution
 
 
 def fixed(value: int) -> Law:
@@ -285,8 +328,8 @@ def coin(name: str, chance: Real, side: int = 1) -> Choice:
 def as_law(name: str, parameter: Any, neutral: float | None = 0.0) -> Law:
     """Read a random parameter. A number is a radius about `neutral`, or fixed if that is None."""
     parameter = plain(parameter)
-    if isinstance(parameter, Law):
-        return parameter
+    if isinstance(parameter, (Law, Distribution)):
+        return parameter if isinstance(parameter, Law) else Distributed(parameter)
     if isinstance(value := current(parameter), tuple):
         interval(name, value)
         if isinstance(parameter, Tensor):
@@ -323,6 +366,11 @@ def frozen(value: Any) -> Any:
     if isinstance(value, Law):
         return type(value)(*current(value._given)) if value._given else value
     return tuple(map(frozen, value)) if isinstance(value, tuple) else current(value)
+
+
+def with_plain_chances(law: Law) -> Law:
+    atoms = law._atoms() if law._given else None
+    return Choice(tuple(atoms[0]), current(tuple(atoms[1]))) if atoms else law
 
 
 def as_row(values: Any, like: Tensor) -> Tensor:

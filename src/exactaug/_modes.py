@@ -1,15 +1,18 @@
-"""Running a user's module in eval mode, from any number of threads."""
+"""Switches that torch keeps in a module or in the process, borrowed by any number of threads."""
 
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
+import torch
 from torch import nn
 
 _lock = threading.Lock()
 _borrowers: Counter[nn.Module] = Counter()
+_precise_calls = 0
+_precisions: list[Any] = []
 
 
 @contextmanager
@@ -31,3 +34,31 @@ def evaluating(model: Any) -> Iterator[None]:
                 if not _borrowers[module]:
                     del _borrowers[module]
                     module.training = True
+
+
+@contextmanager
+def true_float32() -> Iterator[None]:
+    """Matrix products keep all their bits, where a training script has allowed TF32 or bfloat16.
+
+    torch has an older and a newer switch for that, and refuses to read the older if they disagree.
+    """
+    global _precise_calls
+    backends: Any = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
+    with _lock:
+        found = [each.fp32_precision for each in backends]
+        if not _precisions and {"tf32", "bf16"} & set(found):
+            _precisions[:] = None, *found
+            with suppress(RuntimeError):
+                _precisions[0] = torch.get_float32_matmul_precision()
+            torch.set_float32_matmul_precision("highest")
+        _precise_calls += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _precise_calls -= 1
+            if _precisions and not _precise_calls:
+                torch.set_float32_matmul_precision(_precisions[0] or "highest")
+                for backend, precision in zip(backends, _precisions[1:], strict=True):
+                    backend.fp32_precision = precision
+                _precisions.clear()

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ._errors import EmptyInputError, InvalidArgumentError, InvalidImageSizeError
+from ._modes import true_float32
 
 Shape = tuple[int, ...]
 """The shape of one sample: (C, H, W) for an image."""
@@ -118,6 +119,14 @@ def hand_back(result: Tensor, given: Tensor, dtype: torch.dtype, may_alias: bool
     return result.contiguous(memory_format=layout)
 
 
+def sent(table: Tensor, device: torch.device) -> Tensor:
+    """A small table on `device`, without waiting for the work there, and in float32 on Apple's."""
+    table = table.float() if device.type == "mps" and table.dtype == torch.float64 else table
+    if table.is_cpu and device.type == "cuda":
+        return table.contiguous().pin_memory().to(device, non_blocking=True)
+    return table.to(device)
+
+
 def channel_means(images: Tensor) -> Tensor:
     if images.is_floating_point():
         return images.mean((2, 3), dtype=working_dtype(images.dtype))
@@ -157,12 +166,21 @@ def _kept_rows(values: Any, dtype: torch.dtype, device: torch.device, count: int
         return _rows(values, dtype, device, count)
 
 
+def on_host(tensor: Tensor) -> Tensor:
+    """Apple's GPUs have no float64, so what needs it moves to the CPU."""
+    return tensor.cpu() if tensor.is_mps else tensor
+
+
 def full_precision(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Run `function` with autocast off."""
+    """Run `function` with autocast and TF32 off."""
 
     @wraps(function)
-    def outside_autocast(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
-        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+    def precisely(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        with (
+            torch.autocast("cpu", enabled=False),
+            torch.autocast("cuda", enabled=False),
+            true_float32(),
+        ):
             return function(*arguments, **keywords)
 
-    return outside_autocast
+    return precisely

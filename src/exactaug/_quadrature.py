@@ -1,6 +1,7 @@
 """Nodes and weights that integrate over a law."""
 
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -8,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._errors import TooLargeError
-from ._laws import Law, Real, as_row
+from ._errors import InvalidArgumentError, TooLargeError
+from ._laws import NORMAL_REACH, Law, Real, as_row
 
 # On this many panels of this order every density here is a polynomial to round-off.
 _FINE_PANELS, _FINE_ORDER = 64, 32
@@ -51,6 +52,13 @@ def mean_and_variance(law: Law) -> tuple[Real, Real]:
     """Tensors, if the law is learnt."""
     values, weights = atoms(law) or _fine(law)
     variance = weights @ (values - (mean := weights @ values)) ** 2
+    if (
+        law._is_derived
+        and (weights * (values - mean) ** 2)[weights < 1e-14].sum() > 1e-6 * variance
+    ):
+        raise InvalidArgumentError(
+            f"{law!r} has too heavy a tail for a variance. Use a bounded law."
+        )
     return (mean, variance) if law._given else (float(mean), float(variance))
 
 
@@ -117,7 +125,7 @@ def gauss(law: Law, count: int) -> Nodes:
     Panels hold 4 to 7 nodes, and come in a power of two so that one edge falls on the centre,
     where a warp about its neutral value has a kink at every pixel.
     """
-    if law._given:
+    if law._given or law._is_derived:
         standard, to_values = law._standard()
         nodes = gauss(standard, count)
         return Nodes(to_values(nodes.values), nodes.weights)
@@ -140,9 +148,9 @@ def gauss(law: Law, count: int) -> Nodes:
 
 def _fine(law: Law, kinks: Tensor | None = None) -> Nodes:
     """The law as many weighted points, none of whose panels straddles a kink."""
-    if law._given and kinks is None:
+    if law._is_derived or (law._given and kinks is None):
         standard, to_values = law._standard()
-        values, weights = _fine(standard)
+        values, weights = _fine(standard, None if kinks is None else _scores_of(kinks, to_values))
         return Nodes(to_values(values), weights)
     edges = law._panels(_FINE_PANELS)
     if kinks is not None:
@@ -152,6 +160,17 @@ def _fine(law: Law, kinks: Tensor | None = None) -> Nodes:
     values, weights = (part.flatten() for part in _legendre(edges, _FINE_ORDER))
     weights = weights * law._density(values)
     return Nodes(values, weights / weights.sum())
+
+
+def _scores_of(values: Tensor, to_values: Callable[[Tensor], Tensor]) -> Tensor:
+    """By bisection, since a distribution need not have a cdf."""
+    scores = torch.zeros_like(values)
+    for halvings in range(1, 56):
+        scores += (
+            torch.where(to_values(scores) < values, NORMAL_REACH, -NORMAL_REACH).double()
+            / 2**halvings
+        )
+    return scores
 
 
 def _legendre(edges: Tensor, order: int) -> Nodes:

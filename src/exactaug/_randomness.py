@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from torch import Tensor
 from . import _kernels
 from ._arguments import integer
 from ._errors import InvalidArgumentError
-from ._laws import Law
-from ._pixels import kept_constant
+from ._laws import Law, with_plain_chances
+from ._pixels import kept_constant, sent
 
 _SOBOL_BITS = 30
 _LEAST_FOR_OWN_NOISE = 2**14
@@ -76,7 +76,9 @@ class Source:
     """Randomness for `count` samples.
 
     `cube` serves the few coordinates that shape a draw, from `points` if there are any: that is
-    how Sobol points pass through the sampler. Everything else is pseudo-random.
+    how Sobol points pass through the sampler. Everything else is pseudo-random. `laws` records
+    which law each coordinate served. At the coordinates `weighed`, the caller weighs the outcomes,
+    and so carries the gradient of their chances.
     """
 
     def __init__(
@@ -88,6 +90,7 @@ class Source:
         noise_dtype: torch.dtype = torch.float32,
         points: Tensor | None = None,
         one_batch: bool = True,
+        weighed: Collection[int] = (),
     ) -> None:
         if isinstance(generator, RandomStream):
             generator = generator._generator(device)
@@ -98,6 +101,8 @@ class Source:
         self.count, self.device, self.noise_dtype = count, device, noise_dtype
         self.dtype = torch.float32 if device.type == "mps" else torch.float64
         self.columns_used, self.has_points = 0, points is not None
+        self.laws: dict[int, Law] = {}
+        self._weighed = weighed
         self._generator, self._points, self._one_batch = generator, points, one_batch
         self._home = device if generator is None else generator.device
 
@@ -114,20 +119,21 @@ class Source:
         if self._points is None:
             unit = self.uniform(columns)
         else:
-            unit = self._points[:, first : self.columns_used].to(self.device, self.dtype)
+            unit = sent(self._points[:, first : self.columns_used].to(self.dtype), self.device)
         return unit[:1].expand_as(unit) if self._one_batch and not per_sample else unit
 
-    def values(self, laws: Sequence[Law]) -> tuple[Tensor, ...]:
+    def values(self, laws: Sequence[Law], *, per_sample: bool = True) -> tuple[Tensor, ...]:
         """A (count,) tensor from each law. A fixed law uses no coordinate of the cube."""
-        are_random = [law._is_random() for law in laws]
-        columns = list(self.cube(sum(are_random)).unbind(1)) if any(are_random) else []
-        pairs = zip(laws, are_random, strict=True)
-        return tuple(
-            [
-                law._quantile(columns.pop(0)) if is_random else self._only(law)
-                for law, is_random in pairs
-            ]
-        )
+        are_random, place = [law._is_random() for law in laws], self.columns_used
+        count = sum(are_random)
+        columns = list(self.cube(count, per_sample=per_sample).unbind(1)) if count else []
+        values = []
+        for law, is_random in zip(laws, are_random, strict=True):
+            if is_random and self.has_points:
+                self.laws[place] = law
+                law, place = with_plain_chances(law) if place in self._weighed else law, place + 1
+            values.append(law._quantile(columns.pop(0)) if is_random else self._only(law))
+        return tuple(values)
 
     def _only(self, law: Law) -> Tensor:
         return law._quantile(self.repeated(0.5)) if law._given else self.repeated(law._bounds()[0])
@@ -159,7 +165,7 @@ class Source:
         if self._generator is None:
             return sampler(size, dtype=dtype, device=self.device)
         drawn = sampler(size, dtype=dtype, device=self._home, generator=self._generator)
-        return drawn.to(self.device)
+        return sent(drawn, self.device)
 
 
 def sobol_points(count: int, columns: int, seed: int) -> Tensor:

@@ -19,7 +19,7 @@ from .._moments.refine import Accuracy
 from .._networks.calling import Model
 from .._operations.base import Frame
 from .._operations.random import is_affine
-from .._pixels import check_finite, convert, full_precision
+from .._pixels import check_finite, convert, full_precision, on_host
 from .._stages.base import Stage
 from .._statistics.pooled import DensePool
 from .._statistics.reading import Reading
@@ -50,21 +50,15 @@ def exact_losses(
     for_each: bool,
 ) -> Tensor:
     """(B,) losses. Unless they are wanted `for_each` image, each may be the batch's mean."""
-    weight, bias = _collapse(layers)
-    size = math.prod(stage._frame(Frame.of(images)).shape)
-    if size != weight.shape[1]:
-        raise DimensionMismatchError(
-            f"model takes {weight.shape[1]:,} values for each image, but aug gives {size:,}."
-        )
+    weight, bias, images = _prepared(layers, stage, images)
     assert loss.given is not None
-    check_finite("images", images)
-    loss.dense_like(bias.expand(len(images), -1), loss.given)  # refuses targets that do not fit
-    if is_affine(stage._links(Frame.of(images))):
-        images = convert(images, torch.float64)
+    loss.dense_like(
+        bias.expand(len(images), -1), on_host(loss.given)
+    )  # refuses targets that do not fit
     residual = torch.cat([weight, -torch.eye(len(bias), dtype=bias.dtype, device=bias.device)], 1)
 
-    engine = PerImage(stage, images, loss.given, accuracy, len(bias))
-    reading = Reading(stage, images, loss.given, num_classes=len(bias))
+    engine = PerImage(stage, images, targets := on_host(loss.given), accuracy, len(bias))
+    reading = Reading(stage, images, targets, num_classes=len(bias))
     if not for_each and pooling_pays(engine.plan, plan := reading.plan(accuracy), len(images)):
         estimate, error, _ = DensePool(reading, plan, accuracy).refined()
         losses = _squared_errors(estimate, residual, bias).expand(len(images))
@@ -73,15 +67,51 @@ def exact_losses(
         error = max(piece.error for piece in pieces)
         losses = torch.cat([_bounded(piece.estimate, residual, bias) for piece in pieces])
     accuracy.warn_if_missed(error)
-    return losses.to(torch.promote_types(layers[0].weight.dtype, torch.float32))
+    return _beside(layers, losses)
+
+
+@full_precision
+def output_variances(
+    layers: list[LinearModel | nn.Linear], stage: Stage, images: Tensor, accuracy: Accuracy
+) -> Tensor:
+    """The trace of WΣWᵀ for each image."""
+    weight, _, images = _prepared(layers, stage, images)
+    pieces = PerImage(stage, images, None, accuracy).held_pieces()
+    accuracy.warn_if_missed(max(piece.error for piece in pieces))
+    traces = [(piece.estimate.product(weight[None]) * weight).sum((1, 2)) for piece in pieces]
+    return _beside(layers, torch.cat(traces))
+
+
+def _beside(layers: list[LinearModel | nn.Linear], losses: Tensor) -> Tensor:
+    like = layers[0].weight
+    return losses.to(torch.promote_types(like.dtype, torch.float32)).to(like.device)
+
+
+def _prepared(
+    layers: list[LinearModel | nn.Linear], stage: Stage, images: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """W, b and the images, in float64 where that loses nothing of the law."""
+    (weight, bias), frame = _collapse(layers), Frame.of(images := on_host(images))
+    if (size := math.prod(stage._frame(frame).shape)) != weight.shape[1]:
+        raise DimensionMismatchError(
+            f"model takes {weight.shape[1]:,} values for each image, but aug gives {size:,}."
+        )
+    check_finite("images", images)
+    return (
+        weight,
+        bias,
+        convert(images, torch.float64) if is_affine(stage._links(frame)) else images,
+    )
 
 
 def _collapse(layers: list[LinearModel | nn.Linear]) -> tuple[Tensor, Tensor]:
-    weight = layers[0].weight.double()
+    weight = on_host(layers[0].weight).double()
     bias = weight.new_zeros(weight.shape[1])
     for position, layer in enumerate(layers):
-        weight = layer.weight.double() @ weight if position else weight
-        bias = layer.weight.double() @ bias + (0 if layer.bias is None else layer.bias.double())
+        weight = on_host(layer.weight).double() @ weight if position else weight
+        bias = on_host(layer.weight).double() @ bias + (
+            0 if layer.bias is None else on_host(layer.bias).double()
+        )
     return weight, bias
 
 

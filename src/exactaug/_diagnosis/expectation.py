@@ -13,6 +13,7 @@ from .._moments.planner import has_rules_throughout
 from .._moments.refine import Accuracy
 from .._networks.averaging import Averaging, average
 from .._networks.calling import Model, buffers_restored, call, check_model, unwrapped
+from .._networks.whole_views import WholeViews
 from .._operations.base import Frame
 from .._pixels import as_images, check_images
 from .._randomness import Generator
@@ -43,7 +44,9 @@ def expected_loss(
 ) -> Tensor:
     """The expectation of `loss(model(view), target)` over the augmentation. Differentiable.
 
-    `loss` is "cross_entropy", "mse" or a function (outputs, targets) -> (B,). `method` is one of:
+    `loss` is "cross_entropy", "mse" or a function (outputs, targets) -> (B,). A function gets one
+    view of the whole batch at a time, with independent draws, so it may couple the samples.
+    `method` is one of:
 
     - "exact": from the moments (integrated to `rtol`), for "mse" with a linear model.
     - "quadrature": deterministic weighted views; the most accurate for evaluation.
@@ -82,19 +85,23 @@ def expected_loss(
     if layers and method == "auto" and has_rules_throughout(stage._links(frame), frame, accuracy):
         method = "exact"
     if layers and method == "exact":
-        zero = _through_wrapper(model, stage, images)
+        zero = through_wrapper(model, stage, images)
         losses = exact_losses(layers, stage, images, measure, accuracy, reduction == "none")
         return measure.reduce(losses + zero, reduction)
     if method == "taylor":
-        zero = _through_wrapper(model, stage, images)
+        zero = through_wrapper(model, stage, images)
         losses = taylor_losses(model, stage, images, measure, at, accuracy)
         return measure.reduce(losses + zero, reduction)
     with buffers_restored(model, always=False):
-        losses = average(model, measure.of_each, stage, images, measure.for_sampler(), plan)
+        labels = measure.for_sampler()
+        if callable(loss):
+            losses = WholeViews(model, stage, images, labels, plan).mean(measure.of_each)
+        else:
+            losses = average(model, measure.of_each, stage, images, labels, plan)
         return measure.reduce(losses, reduction)
 
 
-def _through_wrapper(model: Model, stage: Stage, images: Tensor) -> Tensor | int:
+def through_wrapper(model: Model, stage: Stage, images: Tensor) -> Tensor | int:
     """Zero. DistributedDataParallel averages gradients only after a forward pass of its own."""
     if unwrapped(model) is model or not torch.is_grad_enabled():
         return 0

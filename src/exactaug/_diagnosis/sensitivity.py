@@ -1,6 +1,7 @@
 """How much a loss varies under an augmentation, why, and how many draws it takes to know."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -8,11 +9,13 @@ from torch import Tensor
 
 from .._arguments import positive
 from .._errors import DEFAULT_MAX_BYTES
-from .._moments.per_image import PerImage, Piece
+from .._moments.estimates import Estimate
+from .._moments.marginals import spreads
+from .._moments.per_image import PerImage
 from .._moments.refine import Accuracy
 from .._networks.averaging import Averaging, average
 from .._networks.calling import Model, check_model, in_eval_mode
-from .._pixels import as_images, check_finite, check_images, full_precision, working_dtype
+from .._pixels import as_images, check_finite, check_images, full_precision, on_host, working_dtype
 from .._stages.base import Stage
 from .._stages.pipeline import snapshot
 from .losses import Loss, LossLike, check_finite_losses
@@ -56,7 +59,7 @@ def sensitivity(
 ) -> Sensitivity:
     """How each image's loss responds to the augmentation. The model runs in eval mode.
 
-    The loss is integrated over `views` deterministic views, and Σ to `rtol`.
+    The loss is integrated over `views` deterministic views, and the alignment to `rtol`.
 
     >>> model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 10))
     >>> found = ea.sensitivity(model, ea.Rotate(15), torch.rand(4, 1, 8, 8), torch.arange(4))
@@ -72,16 +75,25 @@ def sensitivity(
     )
 
     engine = PerImage(stage, images, measure.for_sampler() if measure.laws else None, accuracy)
-    saliencies, deltas, scales, worst = [], [], [], 0.0
-    for piece in engine.pieces():
-        gradient = _saliency(function, measure, engine, piece)
+
+    @lru_cache(1)
+    def response(start: int, stop: int, estimate: Estimate) -> list[Tensor]:
+        """The saliency, gᵀΣg and λ_max. The last two settle long before all of Σ does."""
+        gradient = _saliency(function, measure, engine, slice(start, stop), estimate)
         flat = gradient.flatten(1).double()[:, None]
-        deltas.append((piece.estimate.pixel_product(flat) * flat).sum((1, 2)).clamp(min=0))
-        largest = piece.estimate.eigen(1, piece.error / 100)[0][:, 0]
-        scales.append(flat.square().sum((1, 2)) * largest)
+        delta = (estimate.pixel_product(flat) * flat).sum(2).clamp(min=0)
+        return [gradient, delta, estimate.largest(0 if engine.is_exact else rtol / 10)]
+
+    saliencies, deltas, scales, worst = [], [], [], 0.0
+    for rows, estimate, error in engine.pieces(
+        lambda rows: lambda each: _settling(response(rows.start, rows.stop, each))
+    ):
+        gradient, delta, largest = response(rows.start, rows.stop, estimate)
+        deltas.append(delta[:, 0])
+        scales.append(gradient.flatten(1).double().square().sum(1) * largest[:, 0])
         saliencies.append(gradient)
-        worst = max(worst, piece.error)
-    accuracy.warn_if_missed(worst)
+        worst = max(worst, error)
+    accuracy.warn_if_missed(worst, "The alignment")
     delta, scale = torch.cat(deltas), torch.cat(scales)
     alignment = torch.where(scale > 0, delta / scale, 0).clamp(max=1)
     parts = (mean, variance, torch.cat(saliencies), delta, alignment)
@@ -116,11 +128,11 @@ def samples_needed(
     if model is None:
         accuracy = Accuracy.read(1e-3, max_nodes, DEFAULT_MAX_BYTES)
         found = [
-            (estimate.variance.sum(1), estimate.mean.square().sum(1), error)
-            for _, estimate, error in PerImage(stage, batch, None, accuracy).pieces()
+            (estimate.variance.sum(1), estimate.mean.square().sum(1), estimate.variance_error)
+            for _, estimate, _ in spreads(PerImage(stage, on_host(batch), None, accuracy))
         ]
-        worst = max(each[2] for each in found)
-        accuracy._replace(rtol=_COUNT_RTOL).warn_if_missed(worst, rtol_is_users=False)
+        worst, enough = max(each[2] for each in found), accuracy._replace(rtol=_COUNT_RTOL)
+        enough.warn_if_missed(worst, "The variance", rtol_is_users=False)
         variance = torch.cat([each[0] for each in found])
         squared_mean = torch.cat([each[1] for each in found])
     else:
@@ -158,10 +170,19 @@ def _loss_moments(
     return mean, (square - mean.square()).clamp(min=0)
 
 
-def _saliency(function: Model, loss: Loss, engine: PerImage, piece: Piece) -> Tensor:
+def _settling(response: list[Tensor]) -> list[Tensor]:
+    """λ_max beside gᵀΣg/‖g‖², which it bounds: an alignment counts on its scale of 0 to 1."""
+    gradient, delta, largest = response
+    length = gradient.flatten(1).double().square().sum(1, keepdim=True)
+    return [torch.cat([largest, delta / length.clamp(min=1e-300)], 1)]
+
+
+def _saliency(
+    function: Model, loss: Loss, engine: PerImage, rows: slice, estimate: Estimate
+) -> Tensor:
     dtype = working_dtype(engine.images.dtype)
-    mean, targets = piece.estimate.mean.to(dtype).tensor_split([engine.size], 1)
-    labels = None if loss.given is None else loss.given[piece.rows]
+    mean, targets = estimate.mean.to(dtype).tensor_split([engine.size], 1)
+    labels = None if loss.given is None else loss.given[rows]
     if labels is not None and loss.laws:
         labels = engine.reader.for_mixing(targets)
     with torch.inference_mode(False), torch.enable_grad():

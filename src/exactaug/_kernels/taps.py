@@ -77,11 +77,11 @@ def warp_taps(
     if matrices.shape[1] == 3:
         position = (position[:, :2] / position[:, 2:]).nan_to_num(-FARTHEST)
     position = (position if shifts is None else position + shifts).clamp(-FARTHEST, FARTHEST)
-    columns = _interpolate(position[:, 0], width, sampling)
-    return combine(_interpolate(position[:, 1], height, sampling), columns, width)
+    columns = axis_taps(position[:, 0], width, sampling)
+    return combine(axis_taps(position[:, 1], height, sampling), columns, width)
 
 
-def _interpolate(position: Tensor, length: int, sampling: Sampling) -> Taps:
+def axis_taps(position: Tensor, length: int, sampling: Sampling) -> Taps:
     if sampling.nearest:
         index = position.round()[..., None]
         weight = torch.ones_like(position)[..., None]

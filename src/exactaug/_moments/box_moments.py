@@ -12,16 +12,51 @@ from .._pixels import Shape
 
 def erase_mean(sizes: Tensor) -> Tensor:
     """Each pixel's chance of being erased, flattened."""
-    rows, columns = (_coverage(length) for length in sizes.shape)
-    return (rows.T @ sizes @ columns).flatten()
+    return erase_neighbours(sizes, 0, 0).flatten()
 
 
-def _coverage(length: int) -> Tensor:
-    """[n, i]: the chance that an interval of length n at a uniform position covers i."""
-    pixel = torch.arange(length, dtype=torch.float64, device="cpu")
-    side = pixel[:, None]
-    starts = torch.minimum(pixel, length - side) - (pixel - side + 1).clamp(min=0) + 1
+def erase_neighbours(sizes: Tensor, rows: int, columns: int) -> Tensor:
+    """[a, b, y, x]: the chance that a pixel is erased, and the one a − rows below and b − columns
+    to the right of it too."""
+    if 1 in sizes.shape:
+        return sizes.new_zeros(2 * rows + 1, 2 * columns + 1, *sizes.shape)
+    down, across = _coverage(sizes.shape[0], rows), _coverage(sizes.shape[1], columns)
+    return (down.mT @ sizes)[:, None] @ across
+
+
+def _coverage(length: int, reach: int) -> Tensor:
+    """[a, n, i]: the chance that an interval of length n at a uniform position covers a pair."""
+    (first, last), side = (
+        _pairs(length, reach),
+        torch.arange(length, device="cpu").double()[:, None],
+    )
+    starts = torch.minimum(first, length - side) - (last - side + 1).clamp(min=0) + 1
     return starts.clamp(min=0) / (length - side + 1)
+
+
+def _pairs(length: int, reach: int) -> tuple[Tensor, Tensor]:
+    """[a, 1, i]: the lesser and the greater of i and i + a − reach."""
+    pixel = torch.arange(length, device="cpu")
+    other = pixel + torch.arange(-reach, reach + 1, device="cpu")[:, None, None]
+    return torch.minimum(pixel, other), torch.maximum(pixel, other)
+
+
+def cutmix_neighbours(law: MixLaw, sides: Shape, rows: int, columns: int) -> Tensor:
+    """As `erase_neighbours`, for a box that is pasted on the last axis or on both."""
+    chances, shares = _cutmix_sizes(law, cut := sides[-(law.spatial_dims or 0) :])
+    covers = [chances.new_ones(2 * rows + 1, len(chances), sides[0])] * (2 - len(cut))
+    for length, reach in zip(cut, (rows, columns)[-len(cut) :], strict=True):
+        side = (shares * length + 0.5).long()[:, None]
+        start, stop = clipped_interval(torch.arange(length, device="cpu"), side, length)
+        # Both ends rise with the centre, so the centres that cover a pair are a run.
+        begun, ended = (
+            torch.searchsorted(ends, pixel.flatten().repeat(len(side), 1), right=True)
+            for ends, pixel in zip((start, stop), _pairs(length, reach), strict=True)
+        )
+        covers.append(
+            (begun - ended).clamp(min=0).view(len(side), -1, length).transpose(0, 1).double()
+        )
+    return (covers[0].mT * chances)[:, None] @ covers[1]
 
 
 def erase_second_moment(sizes: Tensor) -> Tensor:
@@ -46,8 +81,8 @@ def cutmix_moments(law: MixLaw, sides: Shape) -> tuple[Tensor, Tensor]:
     return torch.cat([mean, mean.mean()[None]]), second
 
 
-def _cutmix_boxes(law: MixLaw, sides: Shape) -> Tensor:
-    """The chance of each box, as a table (*sides, *sides) over its first and its last pixel."""
+def _cutmix_sizes(law: MixLaw, sides: Shape) -> tuple[Tensor, Tensor]:
+    """The chance of each size of box at any one centre, and its share of a side."""
     from scipy.special import betainc
 
     # The box's size changes only where r·L passes a half-integer on some axis.
@@ -55,8 +90,12 @@ def _cutmix_boxes(law: MixLaw, sides: Shape) -> Tensor:
     edges = torch.cat([*steps, steps[0].new_tensor([0, 1])]).unique()
     below = betainc(law.alpha, law.alpha, (edges ** len(sides)).numpy())
     chances = torch.from_numpy(below).diff() * law.p / math.prod(sides)
-    share = (edges[1:] + edges[:-1]) / 2
+    return chances, (edges[1:] + edges[:-1]) / 2
 
+
+def _cutmix_boxes(law: MixLaw, sides: Shape) -> Tensor:
+    """The chance of each box, as a table (*sides, *sides) over its first and its last pixel."""
+    chances, share = _cutmix_sizes(law, sides)
     first = last = torch.zeros(len(share), 1, dtype=torch.int64, device="cpu")
     for length in sides:
         side = (share * length + 0.5).long()[:, None]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._operations.mixing import Mix
-from .._operations.random import Fork, Link, Links, Step, mix_laws, shares_draws
+from .._operations.random import Fork, Link, Links, in_parts, mix_laws, shares_draws
 from .._pixels import Shape
 from .mixing_rule import MixingRule, Partner, State
 from .nodes import weighted_draws
@@ -22,10 +22,7 @@ class Chain:
         self, links: Links, shape: Shape, nodes: int, target_kind: str | None = None
     ) -> None:
         self.is_exact, self.size = True, math.prod(shape)
-        parts = [
-            part for link in links for part in (isinstance(link, Step) and link.parts()) or [link]
-        ]
-        self.rules = [self._rule(part, nodes, target_kind) for part in parts]
+        self.rules = [self._rule(part, nodes, target_kind) for part in in_parts(links)]
         self.mixes, self.shares_draws = bool(mix_laws(links)), shares_draws(links)
         self.is_pointwise: bool = all(
             isinstance(rule, MixingRule) or rule.is_pointwise for rule in self.rules

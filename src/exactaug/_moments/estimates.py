@@ -38,7 +38,8 @@ class Estimate:
     mean: Tensor
     variance: Tensor
     sketch: Tensor
-    held_bytes: int
+    held_bytes = 0
+    mean_error = variance_error = 0.0
     dtype = torch.float64
 
     def release(self) -> None:
@@ -62,6 +63,13 @@ class Estimate:
     def eigen(self, count: int, tolerance: float) -> Eigenpairs:
         return leading_of_matrix(self.matrix()[:, : self.size, : self.size], count)
 
+    def largest(self, tolerance: float) -> Tensor:
+        """The greatest eigenvalue (G, 1). Its error goes as the square of the vector's."""
+        if self.size <= 128 or not tolerance:
+            return self.eigen(1, 0)[0]
+        like = self.mean[:, : self.size]
+        return leading_of_product(self.pixel_product, like, 1, tolerance**0.5 / 10)[0]
+
     def pixel_product(self, vectors: Tensor) -> Tensor:
         return self.product(self._padded(vectors))[..., : self.size]
 
@@ -71,19 +79,13 @@ class Estimate:
 
 
 class DenseEstimate(Estimate):
-    """`diagonal`, if given, spares `make` until more than the variance is asked for."""
-
-    def __init__(
-        self, make: Callable[[], Summary], size: int, diagonal: Summary | None = None
-    ) -> None:
-        summary = diagonal or make()
-        self._make, self.size = make, size
+    def __init__(self, make: Callable[[], Summary], size: int) -> None:
+        summary, self._make, self.size = make(), make, size
         self.mean, self.variance = summary.mean, summary.variance.clamp(min=0)
-        self._held = None if diagonal else summary.covariance
-        self.held_bytes = 0 if diagonal else summary.covariance.nbytes
-        if not diagonal:
-            left, right = _probes(size, torch.float64, self.mean.device).chunk(2, 1)
-            self.sketch = left.T @ (summary.covariance.detach()[:, :size, :size] @ right)
+        self._held: Tensor | None = summary.covariance
+        self.held_bytes = summary.covariance.nbytes
+        left, right = _probes(size, torch.float64, self.mean.device).chunk(2, 1)
+        self.sketch = left.T @ (summary.covariance.detach()[:, :size, :size] @ right)
 
     def release(self) -> None:
         self._held, self.held_bytes = None, 0

@@ -48,6 +48,11 @@ def random_shares(pairing: str, count: float, batch_size: int | None = None) -> 
     return {"anyone": each * count, "twin": -each}
 
 
+def blend_moments(law: MixLaw) -> tuple[float, float]:
+    """The mean and the mean square of the partner's weight in MixUp."""
+    return law.p / 2, law.p * (law.alpha + 1) / (4 * law.alpha + 2)
+
+
 class MixingRule:
     """t = z + m ⊙ (z′ − z), where m is the partner's weight in each pixel and target.
 
@@ -66,9 +71,8 @@ class MixingRule:
         return cutmix_moments(self.law, self.shape[-self.law.spatial_dims :])
 
     def _weight_moments(self, own: Summary) -> tuple[Tensor | float, Tensor | float]:
-        alpha, chance = self.law.alpha, self.law.p
         if self.law.spatial_dims is None:
-            return chance / 2, chance * (alpha + 1) / (4 * alpha + 2)
+            return blend_moments(self.law)
         mean, second = (part.to(own.mean.device) for part in self._box_moments)
         place = torch.arange(own.mean.shape[1], device=mean.device)
         place = torch.where(place < self.size, place % (len(mean) - 1), len(mean) - 1)

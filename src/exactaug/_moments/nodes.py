@@ -3,18 +3,20 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .._laws import Law
 from .._operations.base import Program
-from .._operations.random import Fork, Links, Step, is_affine, sample
+from .._operations.random import Fork, Links, Step, is_affine
 from .._quadrature import Nodes, atoms, gauss, product
 from .._randomness import Source, private_generator, sobol_points, to_unit
+from .choices import Cube
 
 # A product of Gauss rules beats Sobol points up to two continuous parameters.
 _MOST_GAUSS_AXES = 2
-_MOST_PATHS = 256
+_MOST_PATHS, _FEWEST_TO_MERGE = 256, 256
 
 
 class Path(NamedTuple):
@@ -38,6 +40,20 @@ class Path(NamedTuple):
         each = math.isqrt(budget) if self.open_axes == 2 else budget
         values, weights = product([gauss(r, each) if isinstance(r, Law) else r for r in self.rules])
         return Nodes(values, weights * self.chance)
+
+    def distinct(self, nodes: Nodes) -> Nodes:
+        """With the nodes that mean the same operations as one, such as a policy's identities."""
+        if len(nodes.weights) < _FEWEST_TO_MERGE or nodes.values.requires_grad:
+            return nodes
+        program = self.program(nodes.values.to(self.steps[0].frame.device))
+        tables = [table for each in program for table, _ in each.rows() if table is not None]
+        if any(each.is_opaque for each in program):
+            return nodes
+        rows = torch.cat([table.reshape(len(table), -1).cpu().double() for table in tables], 1)
+        _, firsts, groups = np.unique(rows.numpy() + 0.0, True, True, axis=0)
+        merged = nodes.weights.new_zeros(len(firsts))
+        merged = merged.index_add(0, torch.from_numpy(groups).flatten(), nodes.weights)
+        return Nodes(nodes.values[firsts], merged)
 
     def program(self, values: Tensor) -> Program:
         """The operations at some rows of the nodes."""
@@ -94,24 +110,18 @@ def _routes(links: Links) -> list[tuple[float, list[Step]]] | None:
     return routes
 
 
-@torch.no_grad()
-def cube_columns(links: Links, device: torch.device) -> int:
-    centre = torch.full((1, torch.quasirandom.SobolEngine.MAXDIM), 0.5, device="cpu")
-    source = Source(1, device, private_generator(0), points=centre)
-    sample(links, source)
-    return source.columns_used
-
-
 def weighted_draws(step: Step, budget: int) -> tuple[Program, Tensor, bool]:
     """Draws of one affine step, their weights, and whether they are exact."""
     grid, device = find_grid([step], feeds_linear=True), step.frame.device
     if grid and (grid.serves(budget) or grid.open_axes + grid.exact_count == 2 or _is_small(grid)):
         values, weights = grid.paths[0].nodes(max(1, budget // grid.exact_count))
         return grid.paths[0].program(values.to(device)), weights.to(device), not grid.open_axes
-    points = to_unit(sobol_points(budget, cube_columns([step], device), seed=budget))
-    source = Source(budget, device, private_generator(budget), points=points)
-    weights = torch.full((budget,), 1 / budget, dtype=torch.float64, device=device)
-    return step.sample(source), weights, False
+    cube = Cube.of([step], device)
+    moved, weights = cube.weighed(points := to_unit(sobol_points(budget, cube.columns, budget)))
+    for column, values in moved.items():
+        points[:, column] = values
+    source = Source(budget, device, private_generator(budget), points=points, weighed=moved)
+    return step.sample(source), weights.to(device), False
 
 
 def _is_small(grid: Grid) -> bool:

@@ -10,7 +10,7 @@ from torch import Tensor
 from .._arguments import is_integer, plain
 from .._errors import DEFAULT_MAX_BYTES, InvalidArgumentError, InvalidImageSizeError, check_memory
 from .._operations.base import Frame, Program
-from .._operations.control import Branch
+from .._operations.control import Branch, CallLinear
 from .._operations.pixelwise import Recolour
 from .._operations.random import Links, is_affine, mix_laws
 from .._operations.resampling import Resampling
@@ -21,7 +21,7 @@ from .._stages.base import Params
 from .._stages.pipeline import snapshot
 from .chain import Chain, ForkRule
 from .refine import Accuracy
-from .rules import ColourRule, ResamplingRule, Rule, rule_at_draws
+from .rules import ColourRule, FunctionRule, ResamplingRule, Rule, rule_at_draws
 
 _BYTES_PER_ENTRY = 48
 Sparse = Any
@@ -59,7 +59,7 @@ def operator(
     if mix_laws(links := stage._links(frame)) or not is_affine(links):
         raise InvalidArgumentError(
             f"{stage!r} is not a matrix on one image: it mixes samples, or is not known to be "
-            "affine. Use moments instead."
+            "affine. Use moments, or Parametric(..., linear=True)."
         )
     if params is None:
         matrix, offset = builder.expected(links, shape, accuracy)
@@ -105,7 +105,7 @@ class Builder:
         for operation in program:
             if isinstance(operation, Branch):
                 part = self.of_draw(operation.programs[int(operation.choice)], operation.shape)
-            elif isinstance(operation, (Resampling, Recolour)):
+            elif isinstance(operation, (Resampling, Recolour, CallLinear)):
                 part = self._of_rule(rule_at_draws(operation, one))
             else:  # the others keep or zero each value, and add to it
                 black, white = (Batch(one.new_full((1, *operation.shape), v)) for v in (0, 1))
@@ -142,6 +142,9 @@ class Builder:
             plane = self._of_taps(rule)
             self.check(plane.nnz * channels)
             matrix = self.sparse.kron(self.sparse.eye_array(channels), plane)
+        elif isinstance(rule, FunctionRule):
+            self.check(rule.size**2)
+            matrix = rule.linear(torch.eye(rule.size, dtype=torch.float64, device="cpu")).T.numpy()
         elif isinstance(rule, ColourRule) and not rule.is_pointwise:
             colours, of_means = rule.mean_map.matrix, rule.mean_map.of_means
             colours = colours[0] if colours.ndim == 3 else colours[0].diag()

@@ -1,10 +1,11 @@
 """The choice of an engine. It is made here alone, and a plan can say why it was made.
 
 A pipeline is cut once: weighted views take its head, and the chain carries a dense covariance
-through its tail.
+through its tail. For the mean and variance alone it is cut again, and local moments take the tail.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -12,13 +13,21 @@ import torch
 from .._operations.base import Frame
 from .._operations.mixing import Mix
 from .._operations.random import Fork, Links, is_affine, mix_laws, shape_after, shares_draws, walk
+from .._pixels import Shape
 from .chain import Chain
+from .local import Need
+from .local_rules import Tail, through
 from .nodes import find_grid
 from .noise_tail import NoiseTail, split_noise
 from .refine import Accuracy
+from .slides import SlidViews, slides_of
 from .views import Views
 
 LARGEST_DENSE = 8192
+_LARGEST_FOR_SLIDES = 4096
+# Up to the first size a covariance costs nothing, and from the second on it is worth putting off.
+_SMALL, _COSTLY = 512, 4096
+_COPIES_OF_LOCAL = 8
 _MOST_HEAD_VIEWS = 1024
 # Up to this size a fit's dense covariance costs less than a second, however few the samples.
 _SMALLEST_FOR_ROWS = 1024
@@ -35,15 +44,66 @@ class Plan(NamedTuple):
     is_dense: bool
     reason: str
     noise: NoiseTail = NoiseTail()
+    slides: Sequence[SlidViews] = ()
 
     def chain(self, nodes: int, target_kind: str | None = None) -> Chain:
         return Chain(self.tail, self.head.shape, nodes, target_kind)
+
+    def is_exact(self, accuracy: Accuracy) -> bool:
+        return self.head.exact_count(accuracy.max_nodes) is not None and self.chain(1).is_exact
 
     def __str__(self) -> str:
         engines = [f"views take {len(self.head.links)}"] * bool(self.head.links)
         engines += [f"a dense covariance is carried through {len(self.tail)}"] * bool(self.tail)
         engines += ["noise is added in closed form"] * any(part is not None for part in self.noise)
+        engines += ["whole pixels of a shift are summed"] * bool(self.slides)
         return f"Of the stages, {' and '.join(engines) or 'none is left'}: {self.reason}."
+
+
+class LocalPlan(NamedTuple):
+    """`tail` carries local moments through the `rest` of the links."""
+
+    head: Views
+    rest: Links
+    tail: Tail
+    slides: Sequence[SlidViews]
+
+    def is_exact(self, accuracy: Accuracy) -> bool:
+        return self.tail.is_exact and self.head.exact_count(accuracy.max_nodes) is not None
+
+    def __str__(self) -> str:
+        return (
+            f"For the mean and variance, views take {len(self.head.links)} of the stages, and "
+            f"{len(self.rest)} are integrated pixel by pixel."
+        )
+
+
+def plan_marginals(
+    covariance: Plan, links: Links, frame: Frame, accuracy: Accuracy
+) -> LocalPlan | None:
+    """None where the mean and variance had better come with the `covariance`."""
+    if any(len(shape) != 3 for shape in _shapes(links, frame)):
+        return None
+    tails = [Tail(Need())]
+    for link in reversed(links):
+        tail = through([link], tails[-1])
+        if tail is None or 8 * _COPIES_OF_LOCAL * tail.values > accuracy.max_bytes:
+            break
+        tails.append(tail)
+    # Partners must be independent of their sample when they reach the tail.
+    head = links[: len(links) + 1 - len(tails)]
+    while tails[-1].need.partners and (mix_laws(head) or shares_draws(head)):
+        tails.pop()
+        head = links[: len(links) + 1 - len(tails)]
+    slides = [] if tails[-1].need.means else slides_of(head, frame)
+    plan = LocalPlan(Views(head, frame, feeds_linear=True), links[len(head) :], tails[-1], slides)
+    is_exact, size = covariance.is_exact(accuracy), largest_size(links, frame)
+    if plan.is_exact(accuracy) and (is_exact or size > _SMALL):
+        return plan if covariance.tail or size > _SMALL else None
+    is_no_worse = not is_exact and len(head) <= len(covariance.head.links) + len(links) * (
+        not covariance.is_dense
+    )
+    return plan if is_no_worse and size > (_SMALL if slides else _COSTLY) else None
 
 
 def plan_each_image(links: Links, frame: Frame, targets: int, accuracy: Accuracy) -> Plan:
@@ -51,6 +111,12 @@ def plan_each_image(links: Links, frame: Frame, targets: int, accuracy: Accuracy
     if obstacle := _obstacle_to_dense(links, frame, targets, accuracy):
         return Plan(Views(quiet, frame, feeds_linear=True), [], False, obstacle, noise)
     cut, reason = _cut_for_one_image(links, accuracy)
+    for end in range(max(_chain_start(links)[0], 1), min(cut + 1, len(links)) + 1):
+        slides = slides_of(links[:end], frame)
+        fits = slides and max(each.views.size for each in slides) <= _LARGEST_FOR_SLIDES
+        if fits and not (mix_laws(links) and shares_draws(links[:end])):
+            head = Views(links[:end], frame, feeds_linear=True)
+            return Plan(head, links[end:], True, "a warp has many parameters", slides=slides)
     if cut == len(links) or _cut_for_one_image(quiet, accuracy)[0] == len(quiet):
         reason = reason if cut == len(links) else "views are few enough"
         return Plan(Views(quiet, frame, feeds_linear=True), [], False, reason, noise)
@@ -126,9 +192,12 @@ def pooling_pays(each: Plan, pooled: Plan, images: int) -> bool:
     return pooled.is_dense and images > (_POOL_PAST_CHAINS if each.tail else _POOL_PAST_VIEWS)
 
 
+def _shapes(links: Links, frame: Frame) -> list[Shape]:
+    return [frame.shape, shape_after(links, frame.shape), *(e.frame.shape for e in walk(links))]
+
+
 def largest_size(links: Links, frame: Frame) -> int:
-    shapes = [frame.shape, shape_after(links, frame.shape), *(e.frame.shape for e in walk(links))]
-    return max(map(math.prod, shapes))
+    return max(map(math.prod, _shapes(links, frame)))
 
 
 def dense_bytes(links: Links, frame: Frame, targets: int, extra_copies: int = 0) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from .._arguments import integer, number, positive
 from .._errors import DEFAULT_MAX_BYTES, AccuracyWarning, InvalidArgumentError, warn
@@ -37,9 +38,9 @@ class Accuracy(NamedTuple):
         self, error: float, what: str = "The covariance", *, rtol_is_users: bool = True
     ) -> None:
         if error > self.rtol:
-            above, other = (
-                (f", above rtol={self.rtol:g}", " or rtol") if rtol_is_users else ("", "")
-            )
+            enough = float(f"{error * 1.5:.1g}")
+            above = f", above rtol={self.rtol:g}" * rtol_is_users
+            other = f" or rtol: {enough:g} would do" * rtol_is_users
             warn(
                 f"{what} has an estimated relative error of {error:.1e}{above}. "
                 f"Raise max_nodes (now {self.max_nodes:,}){other}.",
@@ -53,38 +54,58 @@ class Refined(NamedTuple):
     level: int
 
 
-def refine(make: Callable[[int], Estimate], levels: list[int], rtol: float) -> Refined:
-    """Go up `levels` until the worst group's error is within `rtol`.
+Figures = Callable[[Estimate], list[Tensor]]
+"""What must settle, each with a row for each group."""
+
+
+def refine(
+    make: Callable[[int], Estimate],
+    levels: list[int],
+    rtol: float,
+    figures: Figures = lambda estimate: [estimate.sketch],
+    doubt: Callable[[int], float] = lambda level: 0,
+) -> Refined:
+    """Go up `levels` until the worst group's error in `figures` is within `rtol`. The estimate
+    also gets the errors of its mean and its variance. `doubt` is a floor on them all.
 
     The change from the level below is at least the error of a rule that converges as 1/n or
     faster, and √3 times that of random draws. Two levels can agree by luck, so a quarter of the
     change before (the most that a rule for kinks gains by doubling) is a floor.
     """
-    changes: list[float] = []
-    below, position, error = None, 0, 1.0
-    while True:
-        estimate = make(levels[position])
+    changes: list[list[float]] = []
+    below: list[Tensor] = []
+    for level in levels:
+        estimate = make(level)
         if not (estimate.mean.isfinite().all() and estimate.variance.isfinite().all()):
             raise InvalidArgumentError(
                 "The augmented images hold NaN or infinity. Check your own functions in aug."
             )
-        if below is not None:
-            changes.append(change(below, estimate))
-            error = max(changes[-1], changes[-2] / 4 if len(changes) > 1 else 0)
-        unseen = levels[position] < _NODES_TO_TRUST_ZERO and not estimate.sketch.any()
-        if position + 1 == len(levels) or (len(changes) > 1 and error <= rtol and not unseen):
-            return Refined(estimate, error, levels[position])
-        below, position = estimate.sketch, position + 1
+        pixels = [each[:, : estimate.size] for each in (estimate.mean, estimate.variance)]
+        found = [each.detach() for each in (*pixels, *figures(estimate))]
+        errors = [1.0] * len(found)
+        if below:
+            changes.append([change(*pair, estimate) for pair in zip(below, found, strict=True)])
+            before = changes[-2] if changes[1:] else [0] * len(found)
+            floor = doubt(level)
+            errors = [
+                max(now, then / 4, floor) for now, then in zip(changes[-1], before, strict=True)
+            ]
+        estimate.mean_error, estimate.variance_error, error = *errors[:2], max(errors[2:])
+        unseen = level < _NODES_TO_TRUST_ZERO and not found[-1].any()
+        if level == levels[-1] or (changes[1:] and error <= rtol and not unseen):
+            return Refined(estimate, error, level)
+        below = found
         del estimate
+    raise AssertionError("there are no levels")
 
 
 def exactly(estimate: Estimate, level: int) -> Refined:
     return Refined(estimate, 0.0, level)
 
 
-def change(below: torch.Tensor, estimate: Estimate) -> float:
+def change(below: Tensor, figure: Tensor, estimate: Estimate) -> float:
     # Views that should be equal differ by round-off, which is no covariance to be resolved.
     round_off = 1e4 * torch.finfo(estimate.dtype).eps ** 2
     floor = round_off * estimate.mean.detach()[:, : estimate.size].square().sum(1) + 1e-300
-    norms = torch.linalg.matrix_norm(estimate.sketch)
-    return float((torch.linalg.matrix_norm(estimate.sketch - below) / (norms + floor)).max())
+    gap, size = (each.flatten(1).double().norm(dim=1) for each in (figure - below, figure))
+    return float((gap / (size + floor)).max())

@@ -1,16 +1,19 @@
 """`moments`, and the object that it returns."""
 
 import math
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._arguments import integer, number
-from .._errors import DEFAULT_MAX_BYTES, DimensionMismatchError, check_memory
-from .._pixels import Shape, as_images, full_precision, working_dtype
+from .._errors import DEFAULT_MAX_BYTES, DimensionMismatchError, InvalidArgumentError, check_memory
+from .._pixels import Shape, as_images, full_precision, on_host, working_dtype
 from .._running.inputs import read_input
 from .._stages.pipeline import batches_of_one_size, snapshot, warn_of_saturation
+from .marginals import Marginals, local_plan
 from .per_image import PerImage, Piece
 from .refine import Accuracy
 
@@ -22,7 +25,10 @@ class Moments:
         mean: Shaped like the output batch.
         variance: Shaped like the output batch.
         exact: True only where the result is right to round-off.
-        error: The estimated relative Frobenius error of the covariance, for the worst image.
+        mean_error: The estimated relative error of the mean, for the worst image; 0.0 if exact.
+        variance_error: The same for the variance.
+        error: The same for the covariance, in the Frobenius norm. For large images the covariance
+            is integrated only when this or one of the methods asks for it.
         explanation: Which engines gave the result, and why.
     """
 
@@ -36,15 +42,28 @@ class Moments:
         batched: bool,
         max_bytes: int,
         explanation: str = "",
+        covariances: Callable[[], list[Piece]] | None = None,
+        warn: Callable[[float], None] = lambda error: None,
     ) -> None:
-        self._pieces, self._shape, self._dtype = pieces, shape, dtype
+        self._shape, self._dtype = shape, dtype
         self._size, self._count = math.prod(shape), pieces[-1].rows.stop
         self._batched, self._max_bytes = batched, max_bytes
+        self._covariances, self._warn = cache(covariances or (lambda: pieces)), cache(warn)
         self.exact: bool = exact
         self.explanation: str = explanation
-        self.error: float = max(piece.error for piece in pieces)
+        self.mean_error: float = max(piece.estimate.mean_error for piece in pieces)
+        self.variance_error: float = max(piece.estimate.variance_error for piece in pieces)
         self.mean: Tensor = self._as_images([piece.estimate.mean for piece in pieces])
         self.variance: Tensor = self._as_images([piece.estimate.variance for piece in pieces])
+
+    @property
+    def error(self) -> float:
+        return 0.0 if self.exact else max(piece.error for piece in self._covariances())
+
+    @property
+    def _pieces(self) -> list[Piece]:
+        self._warn(self.error)
+        return self._covariances()
 
     @full_precision
     def covariance_product(self, v: Tensor) -> Tensor:
@@ -97,7 +116,7 @@ class Moments:
         return flat.unflatten(1, self._shape) if self._batched else flat.reshape(self._shape)
 
     def __repr__(self) -> str:
-        accuracy = "exact" if self.exact else f"error={self.error:.1e}"
+        accuracy = "exact" if self.exact else f"variance_error={self.variance_error:.1e}"
         return f"<{type(self).__name__} of shape {tuple(self.mean.shape)}, {accuracy}>"
 
 
@@ -112,9 +131,10 @@ def moments(
 ) -> Moments:
     """The mean and covariance of each augmented image, without sampling where that is possible.
 
-    Nodes are doubled until the covariance is within `rtol`; `AccuracyWarning` says if `max_nodes`
-    was not enough. `images` may be a list, as for a stage. Mixing takes its partners from them.
-    The mean and the variance carry gradients to the images and to learnt strengths.
+    Nodes are doubled until the variance is within `rtol`, and the covariance once it is used;
+    `AccuracyWarning` says if `max_nodes` was not enough. `images` may be a list, as for a stage.
+    Mixing takes its partners from them. The mean and the variance carry gradients to the
+    images and to learnt strengths.
 
     >>> m = ea.moments(ea.Translate(1), torch.eye(5)[None, None])
     >>> m.exact, m.mean[0, 0, 2]
@@ -123,20 +143,41 @@ def moments(
     stage, accuracy = snapshot(aug, learning=True), Accuracy.read(rtol, max_nodes, max_bytes)
     given = read_input(as_images(images), stage._mix_laws)
     warn_of_saturation(stage, given.like.dtype)
-    engines: list[PerImage] = []
+    # Copies, because whatever is not kept in memory is computed again from them.
+    parts = [(each, on_host(batch).clone()) for each, batch in batches_of_one_size(stage, given)]
+    engines = [PerImage(*part, None, accuracy) for part in parts]
+    plans = [local_plan(engine) for engine in engines]
+    text, has_gradients = repr(stage), torch.is_grad_enabled()
+
+    @full_precision
+    def covariances() -> list[Piece]:
+        if repr(stage) != text:
+            raise InvalidArgumentError(
+                "A learnt strength has changed since moments was called. Call it again."
+            )
+        found: list[Piece] = []
+        with torch.set_grad_enabled(has_gradients):
+            for engine in engines:
+                found += engine.held_pieces(found)
+        return found
+
     pieces: list[Piece] = []
-    for pipeline, batch in batches_of_one_size(stage, given):
-        # A copy, because whatever is not kept in memory is computed again from it.
-        engines.append(PerImage(pipeline, batch.clone(), None, accuracy))
-        pieces += engines[-1].held_pieces(pieces)
+    is_split = all(plans)
+    for engine, plan in zip(engines, filter(None, plans), strict=True) if is_split else ():
+        first = pieces[-1].rows.stop if pieces else 0
+        for rows, *found in Marginals(plan, engine.images, accuracy).pieces():
+            pieces.append(Piece(slice(first + rows.start, first + rows.stop), *found))  # type: ignore[arg-type]
+    reasons = [*(plans if is_split else ()), *[engine.plan for engine in engines]]
     result = Moments(
-        pieces,
+        pieces or covariances(),
         engines[0].shape,
         working_dtype(given.like.dtype),
         exact=all(engine.is_exact for engine in engines),
         batched=not given.is_single,
         max_bytes=accuracy.max_bytes,
-        explanation=" ".join(dict.fromkeys(str(engine.plan) for engine in engines)),
+        explanation=" ".join(dict.fromkeys(map(str, reasons))),
+        covariances=covariances if is_split else None,
+        warn=accuracy.warn_if_missed,
     )
-    accuracy.warn_if_missed(result.error)
+    accuracy.warn_if_missed(result.variance_error, "The variance")
     return result

@@ -8,7 +8,7 @@ It is a random affine map t = M·x + c that is independent of x, so
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import torch
 from torch import Tensor
@@ -18,12 +18,13 @@ from .._kernels.reference.fused import recolour
 from .._kernels.taps import Taps, gather, separable_taps
 from .._laws import Real
 from .._operations.base import Operation
+from .._operations.control import CallLinear
 from .._operations.pixelwise import AddNoise, AddPolynomial, DropPixels, FillBox, Recolour
 from .._operations.resampling import Filter, Resampling, Warp
 from .._pixels import Shape
 from .._quadrature import mean_and_variance, root
 from .box_moments import erase_mean, erase_second_moment
-from .summary import Summary, add_outer, on_both_sides
+from .summary import Summary, add_outer, mixture, on_both_sides
 
 _TAPS_AT_ONCE = 2**22
 # Past this many taps a pixel, two passes along the axes beat one over the plane.
@@ -243,10 +244,49 @@ class MaskRule(Rule):
         return total
 
 
+class FunctionRule(Rule):
+    """A user's affine function at weighted draws. It is applied to rows as if they were images."""
+
+    def __init__(self, call: CallLinear, weights: Tensor) -> None:
+        super().__init__(call.shape)
+        self.call, self.weights = call, weights
+        black = weights.new_zeros(1, self.size)
+        self._offsets = torch.cat([self._at(node, black) for node in range(len(weights))])
+        self.offset = weights @ self._offsets
+
+    def _at(self, node: int, rows: Tensor) -> Tensor:
+        results = []
+        for images in rows.reshape(-1, *self.shape).split(max(1, _TAPS_AT_ONCE // self.size)):
+            values = [each[node].expand(len(images)) for each in self.call.drawn]
+            results.append(self.call.function(images.clone(), values).flatten(1))
+        return torch.cat(results).view(*rows.shape[:-1], -1)
+
+    def _linear_at(self, node: int) -> Callable[[Tensor], Tensor]:
+        return lambda rows: self._at(node, rows) - self._offsets[node]
+
+    def linear(self, rows: Tensor) -> Tensor:
+        parts = (weight * self._linear_at(node)(rows) for node, weight in enumerate(self.weights))
+        return reduce(torch.add, parts)
+
+    def covariance(self, pixels: Summary) -> Tensor:
+        return mixture(
+            (
+                weight,
+                Summary(
+                    self._at(node, pixels.mean),
+                    on_both_sides(self._linear_at(node), pixels.covariance),
+                ),
+            )
+            for node, weight in enumerate(self.weights)
+        ).covariance
+
+
 def rule_at_draws(operation: Operation, weights: Tensor) -> Rule:
     """For the operations whose law is known only through weighted draws."""
     if isinstance(operation, Recolour):
         return ColourRule(operation, weights)
+    if isinstance(operation, CallLinear):
+        return FunctionRule(operation, weights)
     assert isinstance(operation, Resampling)
     return ResamplingRule(operation, weights)
 

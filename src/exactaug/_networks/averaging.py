@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -40,41 +40,57 @@ class Averaging(NamedTuple):
         return Averaging(method, integer("views", views, 1, MOST_NODES), size, generator)
 
 
+class Passes:
+    """Runs functions of a model. Only the first one's graph is kept: the others are computed again
+    in the backward pass. DistributedDataParallel expects one forward pass for each backward pass,
+    so those go around it."""
+
+    def __init__(self, model: Model, images: Tensor) -> None:
+        self.model, self._device_of_draws = model, images
+        self._needs_graph: bool | None = None
+
+    def __call__(self, function: Callable[[Model], Tensor]) -> Tensor:
+        inner = unwrapped(self.model)
+        if self._needs_graph is None:
+            self._needs_graph = (result := function(self.model)).requires_grad
+            return result
+        if not self._needs_graph:
+            return function(inner)
+        return checkpoint(
+            lambda _: function(inner),
+            self._device_of_draws,
+            use_reentrant=False,
+            context_fn=lambda: (nullcontext(), _Replaying(inner)),
+        )
+
+
 def average(
     model: Model, measure: Measure, stage: Stage, images: Tensor, labels: Any, plan: Averaging
 ) -> Tensor:
-    """The weighted mean of `measure` over each image's views, (B, ...).
-
-    Only the first chunk's graph is kept. The others are computed again in the backward pass.
-    """
-    # DistributedDataParallel expects one forward pass for each backward pass.
-    inner = unwrapped(model)
-    means: list[Tensor] = []
+    """The weighted mean of `measure` over each image's views, (B, ...)."""
+    passes, means = Passes(model, images), []
     for makers in _chunks(model, stage, images, labels, plan):
-        total = None
-        for make in makers:
-            if total is None and not means:
-                part = _weighted_sum(model, measure, make)
-                needs_graph = part.requires_grad
-            elif needs_graph:
-                part = checkpoint(
-                    partial(_weighted_sum, inner, measure, make),
-                    images,
-                    use_reentrant=False,
-                    context_fn=lambda: (nullcontext(), _Replaying(inner)),
-                )
-            else:
-                part = _weighted_sum(inner, measure, make)
-            total = part if total is None else total + part
-        assert total is not None
-        means.append(total)
+        means.append(
+            reduce(torch.add, (passes(partial(_weighted_sum, measure, m)) for m in makers))
+        )
     return torch.cat(means)
 
 
-def _weighted_sum(model: Model, measure: Measure, make: Maker, *_device_of_draws: Tensor) -> Tensor:
+def _weighted_sum(measure: Measure, make: Maker, model: Model) -> Tensor:
     images, labels, weights = make()
     values = measure(call(model, images), labels).unflatten(0, (-1, len(weights))).movedim(1, -1)
     return (values * weights.to(values.dtype)).sum(-1)
+
+
+def views_and_rows(stage: Stage, images: Tensor, plan: Averaging) -> tuple[Views, int]:
+    """How many views the model gets at once."""
+    views = Views(stage._links(frame := Frame.of(images)), frame, feeds_linear=False)
+    return views, plan.chunk_size or min(views.at_once(_VALUES_AT_ONCE), _ROWS_AT_ONCE)
+
+
+def keeps_batch_together(model: Model, views: Views, plan: Averaging) -> bool:
+    """Partners and batch statistics come from the whole batch."""
+    return views.mixes or (not plan.chunk_size and _uses_batch_statistics(model))
 
 
 class _Replaying:
@@ -94,10 +110,8 @@ class _Replaying:
 def _chunks(
     model: Model, stage: Stage, images: Tensor, labels: Any, plan: Averaging
 ) -> Iterator[Iterator[Maker]]:
-    views = Views(stage._links(frame := Frame.of(images)), frame, feeds_linear=False)
-    rows = plan.chunk_size or min(views.at_once(_VALUES_AT_ONCE), _ROWS_AT_ONCE)
-    # Partners and batch statistics come from the whole batch, which then stays together.
-    whole = views.mixes or (not plan.chunk_size and _uses_batch_statistics(model))
+    views, rows = views_and_rows(stage, images, plan)
+    whole = keeps_batch_together(model, views, plan)
     step = len(images) if whole else max(1, rows // min(plan.views, rows))
     seed = 0 if plan.method == "quadrature" else draw_seed(plan.generator)
     for start in range(0, len(images), step):
@@ -105,11 +119,7 @@ def _chunks(
             images[start : start + step],
             None if labels is None else labels[start : start + step],
         )
-        if plan.method == "quadrature":
-            yield views.quadrature(*part, plan.views, rows)
-        else:
-            sample = views.sobol if plan.method == "sobol" else views.random
-            yield sample(*part, plan.views, rows, seed + start)
+        yield views.by(plan.method, *part, plan.views, rows, seed + start, False)
 
 
 def _uses_batch_statistics(model: Model) -> bool:

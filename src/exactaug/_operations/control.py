@@ -68,6 +68,13 @@ class CallFunction(Opaque):
 
 
 @dataclass(eq=False)
+class CallLinear(CallFunction):
+    """A function that was checked to be affine in the images, and takes float64."""
+
+    is_affine = True
+
+
+@dataclass(eq=False)
 class CallModule(Opaque):
     """function(images, drawn, labels=, **targets), which returns them as a stage does."""
 

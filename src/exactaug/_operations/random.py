@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -23,6 +23,7 @@ class Step:
     Where the whole draw is one value from each of a few `laws`, it can be replaced by nodes;
     `exact_nodes(law, position)` are those that give the mean and covariance to round-off.
     `parts()` are steps with fewer laws each that, one after another, have this step's law.
+    `slides()` is a mixture with that law too, if it holds a uniform shift over several pixels.
     """
 
     frame: Frame
@@ -31,6 +32,7 @@ class Step:
     laws: tuple[Law, ...] | None = None
     exact_nodes: Callable[[Law, int], Nodes | None] = lambda law, position: atoms(law)
     parts: Callable[[], Sequence["Link"]] = list
+    slides: Callable[[], Sequence["Slide"]] = list
 
     @cached_property
     def example(self) -> Program:
@@ -45,6 +47,15 @@ class Step:
 
     def sample(self, source: Source) -> Program:
         return self.operations(self.draw(source))
+
+
+class Slide(NamedTuple):
+    """With `chance`, a window of what `step` gives, at one of `places` (down, across) that are
+    equally likely. A view of the step thus stands for as many views of the window."""
+
+    chance: float
+    step: Step
+    places: tuple[int, int]
 
 
 @dataclass(eq=False)
@@ -64,7 +75,7 @@ class Fork:
         return [(p, self.branches[int(n)]) for n, p in zip(numbers, chances, strict=True)]
 
     def sample(self, source: Source) -> Program:
-        choice = self.choice._quantile(source.cube(1, per_sample=self.per_sample)[:, 0])
+        (choice,) = source.values([self.choice], per_sample=self.per_sample)
         programs = [sample(branch, source) for branch in self.branches]
         return [Branch(self.frame.shape, choice, programs, self.per_sample)]
 
@@ -75,6 +86,10 @@ Links = Sequence[Link]
 
 def sample(links: Links, source: Source) -> Program:
     return [operation for link in links for operation in link.sample(source)]
+
+
+def in_parts(links: Links) -> list[Link]:
+    return [part for link in links for part in (isinstance(link, Step) and link.parts()) or [link]]
 
 
 def walk(links: Links) -> Iterator[Link]:

@@ -12,7 +12,7 @@ from .. import _kernels
 from .._errors import DimensionMismatchError
 from .._labels import map_tensors
 from .._operations.base import Operation, Program
-from .._operations.control import Branch, CallFunction, CallModule
+from .._operations.control import Branch, CallFunction, CallLinear, CallModule
 from .._operations.mixing import DenseLabels, Mix
 from .._operations.pixelwise import AddNoise, AddPolynomial, DropPixels
 from .._pixels import convert, to_working
@@ -187,5 +187,6 @@ _ALONE: dict[type, Any] = {
     DropPixels: _drop_pixels,
     Branch: _branch,
     CallFunction: _call_function,
+    CallLinear: _call_function,
     CallModule: _call_module,
 }

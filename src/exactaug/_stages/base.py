@@ -17,7 +17,7 @@ from .._laws import Law, frozen, learnt_tensors
 from .._operations.base import Frame, Operation, Program
 from .._operations.control import CallModule
 from .._operations.mixing import MixLaw
-from .._operations.random import Link, Step
+from .._operations.random import Link, Slide, Step
 from .._pixels import Shape, as_images, check_images, working_dtype
 from .._quadrature import Nodes, atoms
 from .._randomness import Generator, Source, draw_seed, private_generator
@@ -353,6 +353,9 @@ class LawStage(Stage):
     def _independent_parts(self, frame: Frame) -> list[Link]:
         return []
 
+    def _slides(self, frame: Frame) -> list[Slide]:
+        return []
+
     def _draw(self, source: Source, frame: Frame) -> tuple[Tensor, ...]:
         return source.values(self._laws(frame.shape))
 
@@ -360,7 +363,8 @@ class LawStage(Stage):
         self._check(frame)
         draw, program = partial(self._draw, frame=frame), partial(self._program, frame=frame)
         exact, parts = partial(self._exact_nodes, shape=frame.shape), self._independent_parts
-        return [Step(frame, draw, program, self._laws(frame.shape), exact, partial(parts, frame))]
+        others = partial(parts, frame), partial(self._slides, frame)
+        return [Step(frame, draw, program, self._laws(frame.shape), exact, *others)]
 
 
 def check_result(owner: str, result: Any, images: Tensor) -> None:

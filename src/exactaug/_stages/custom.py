@@ -13,11 +13,13 @@ from .._errors import InvalidArgumentError
 from .._laws import Parameter, as_law, frozen
 from .._modes import evaluating
 from .._operations.base import Frame, Program
-from .._operations.control import CallFunction
+from .._operations.control import CallFunction, CallLinear
 from .._pixels import Shape, to_working
-from .._randomness import Source
+from .._randomness import Source, private_generator
 from .._running.seeding import seeded
 from .base import LawStage, Stage, check_result
+
+_TRIALS = 6
 
 
 class Custom(Stage):
@@ -79,7 +81,8 @@ class Parametric(Custom, LawStage):
     It need not be linear, and is integrated with nodes like any stage. It gets float images, must
     treat each sample by itself, and takes all its randomness from the values. A number as a law is
     a radius about 0. `moves=False` says that it leaves every pixel in its place, so that masks and
-    instances may pass it.
+    instances may pass it. `linear=True` says that it is affine in the images: that is checked, and
+    it then has an `operator`, and is exact for a finite law wherever it stands.
 
     >>> gamma = ea.Parametric(lambda x, g: x ** g[:, None, None, None], ea.LogUniform(0.5, 2))
     >>> gamma(torch.rand(8, 3, 32, 32)).shape
@@ -87,13 +90,18 @@ class Parametric(Custom, LawStage):
     """
 
     laws: tuple[Parameter, ...]
+    linear: bool
 
-    def __init__(self, fn: Callable[..., Tensor], *laws: Parameter, moves: bool = True) -> None:
-        super().__init__(fn=fn, laws=laws, moves=moves)
+    def __init__(
+        self, fn: Callable[..., Tensor], *laws: Parameter, linear: bool = False, moves: bool = True
+    ) -> None:
+        super().__init__(fn=fn, laws=laws, linear=linear, moves=moves)
 
     def _configure(self) -> None:
         super()._configure()
         self._parameter_laws = tuple(as_law(self._named("law"), law) for law in self.laws)
+        flag(self._named("linear"), self.linear)
+        self._widest: dict[Shape, torch.dtype] = {}
 
     def _may_learn(self, argument: str) -> bool:
         return True
@@ -105,10 +113,51 @@ class Parametric(Custom, LawStage):
         return super()._frame(frame) if self._is_training(frame) else frame
 
     def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
-        return self._calling(frame, drawn)
+        call: Any = self._calling(frame, drawn)[0]
+        if not self.linear or torch.compiler.is_compiling():
+            return [call]
+        if frame.shape not in self._widest:
+            self._widest[frame.shape] = self._checked_dtype(frame)
+        widest = self._widest[frame.shape]
+
+        def function(images: Tensor, values: Any) -> Tensor:
+            narrowed = images.to(widest) if images.dtype == torch.float64 else images
+            return call.function(narrowed, values).to(images.dtype)
+
+        return [CallLinear(**{**vars(call), "function": function})]
+
+    def _checked_dtype(self, frame: Frame) -> torch.dtype:
+        """float64, unless the function has float32 weights of its own."""
+        try:
+            self._check_affine(frame._replace(dtype=torch.float64))
+        except RuntimeError:
+            self._check_affine(frame._replace(dtype=torch.float32))
+            return torch.float32
+        return torch.float64
+
+    @torch.no_grad()
+    def _check_affine(self, frame: Frame) -> None:
+        """Far outside 0…1 too, where a clamp shows, and with the samples in another order."""
+        source = Source(_TRIALS, frame.device, private_generator(0), noise_dtype=frame.dtype)
+        first, second = 3 * source.normal(*frame.shape), source.normal(*frame.shape)
+        values = source.values(self._parameter_laws)
+        with seeded(0):
+            ends = [self._result(self.fn, each.clone(), values) for each in (first, second)]
+            rolled = [each.roll(1, 0) for each in (first.lerp(second, 0.3), *values)]
+            gap = self._result(self.fn, rolled[0], rolled[1:]).roll(-1, 0) - ends[0].lerp(
+                ends[1], 0.3
+            )
+        if not gap.norm() <= 1e-5 * ends[0].norm():
+            raise InvalidArgumentError(
+                f"{self._text_of('fn')} is not affine in each image by itself, or draws random "
+                "numbers of its own. Leave out linear=True."
+            )
 
     def __repr__(self) -> str:
-        laws, options = map(repr, frozen(self.laws)), ["moves=False"] * (not self.moves)
+        laws, options = (
+            map(repr, frozen(self.laws)),
+            ["linear=True"] * self.linear + ["moves=False"] * (not self.moves),
+        )
         return f"Parametric({', '.join([self._text_of('fn'), *laws, *options])})"
 
 

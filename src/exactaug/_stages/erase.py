@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .._arguments import numbers, option, probability
 from .._kernels.reference.draws import placed
+from .._laws import coin
 from .._operations.base import Frame, Program
 from .._operations.pixelwise import DropPixels, FillBox
 from .._pixels import Shape
@@ -88,15 +89,16 @@ class Erase(Stage):
     def _draw(self, source: Source, frame: Frame) -> Tensor | tuple[Tensor, Tensor]:
         sides = source.repeated(frame.shape[1:])
         if source.has_points:
-            sizes, _ = sizes_at(self._size_chances(*frame.shape[1:]), source.cube(2))
-            boxes = placed(sizes, sides, source.cube(2))
+            (happens,) = source.values([coin(self._named("p"), self.p)])
+            sizes, _ = sizes_at(self._size_chances(*frame.shape[1:], p=1), source.cube(2))
+            boxes = placed(sizes * happens[:, None], sides, source.cube(2))
         else:
             boxes = self._rectangles.boxes(source, sides, self.p)
         return (boxes, source.seeds()) if self.value == "random" else boxes
 
-    def _size_chances(self, height: int, width: int) -> Tensor:
+    def _size_chances(self, height: int, width: int, *, p: float) -> Tensor:
         """The chance (H, W) that a rectangle of each height and width is erased."""
-        return self.p * size_chances(self._rectangles, height * width, 0, (height, width))
+        return p * size_chances(self._rectangles, height * width, 0, (height, width))
 
     def _operations(self, drawn: Tensor | tuple[Tensor, Tensor], frame: Frame) -> Program:
         boxes, seeds = drawn if isinstance(drawn, tuple) else (drawn, None)
@@ -105,7 +107,7 @@ class Erase(Stage):
                 frame.shape,
                 boxes,
                 self._values,
-                lambda: self._size_chances(*frame.shape[1:]),
+                lambda: self._size_chances(*frame.shape[1:], p=self.p),
                 seeds,
             )
         ]

@@ -3,6 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
+from torch.distributions import Distribution
+
 from .._laws import Choice, Law, LogUniform, Normal
 
 
@@ -18,6 +20,8 @@ class Strength(NamedTuple):
 
     def of(self, value: Any) -> float:
         """How far a number, a pair or a law goes from neutral."""
+        if isinstance(value, Distribution):  # which cannot be scaled
+            return 0
         if isinstance(value, Normal):
             return abs(value.mean - self.neutral) + 2 * value.std
         ends = value._bounds() if isinstance(value, Law) else value

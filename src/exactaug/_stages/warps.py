@@ -1,16 +1,20 @@
 """Translation, rotation, zoom, shear, and all four in one resampling."""
 
+import itertools
 import math
-from typing import ClassVar
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
 
 from torch import Tensor
 
 from .._errors import InvalidArgumentError
-from .._laws import Law, Parameter, as_law, fixed
-from .._operations.base import Frame
-from .._operations.random import Link
+from .._laws import Law, Parameter, Uniform, as_law, fixed
+from .._operations.base import Frame, Program
+from .._operations.random import Link, Slide, Step
 from .._pixels import Shape
 from .._quadrature import Nodes, piecewise
+from .._randomness import Source
 from .geometry import Fill, Inverse, Warping
 from .strengths import DEGREES, FACTOR, PIXELS, SLOPE, Strength
 
@@ -258,6 +262,40 @@ class Affine(Warping):
         cos, sin = (part / scale for part in _cos_sin(degrees))
         dx, dy = dx + share_x * shape[2], dy + share_y * shape[1]
         return Inverse(cos - slope * sin, -sin - slope * cos, sin, cos, dx, dy)
+
+    def _slides(self, frame: Frame) -> list[Slide]:
+        laws, slides = self._laws(frame.shape), []
+        axes = [_cells(laws[2 + at], laws[4 + at], frame.shape[2 - at]) for at in (0, 1)]
+        for (p, across, columns), (q, down, rows) in itertools.product(*axes):
+            own = (*laws[:2], *[each[at] for at in (0, 1) for each in (across, down)], laws[6])
+            draw = partial(Source.values, laws=own)
+            step = Step(frame, draw, partial(self._widened, frame, rows - 1, columns - 1), own)
+            slides.append(Slide(p * q, step, (rows, columns)))
+        has_gain = any(slide.places != (1, 1) for slide in slides)
+        return slides if has_gain and not self._is_intercepted() else []
+
+    def _widened(self, frame: Frame, rows: int, columns: int, drawn: tuple[Tensor, ...]) -> Program:
+        warp: Any = self._operations(drawn, frame)[0]
+        size = (frame.shape[1] + rows, frame.shape[2] + columns)
+        return [replace(warp, sampling=warp.sampling._replace(size=size))]
+
+
+def _cells(pixels: Law, shares: Law, side: int) -> list[tuple[float, tuple[Law, Law], int]]:
+    """A uniform shift as a part of a pixel, less a whole number below a count: a chance, the laws
+    in pixels and in shares, and that count. A width that is not whole has two counts."""
+    laws = [pixels, shares]
+    moving = [law for law in laws if not law._is_fixed()]
+    if len(moving) == 1 and type(moving[0]) is Uniform and not moving[0]._given:
+        low, high = (a + b * side for a, b in zip(pixels._bounds(), shares._bounds(), strict=True))
+        whole, rest = divmod(round(width := high - low, 9), 1)
+        if 2 <= whole <= side:
+            cells = [(0, rest, int(whole) + 1), (rest, 1, int(whole))]
+            return [
+                ((b - a) * n / width, (Uniform(low + n - 1 + a, low + n - 1 + b), fixed(0)), n)
+                for a, b, n in cells
+                if a < b
+            ]
+    return [(1.0, (pixels, shares), 1)]
 
 
 def _cos_sin(degrees: Tensor) -> tuple[Tensor, Tensor]:

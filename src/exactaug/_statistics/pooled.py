@@ -87,13 +87,30 @@ class DensePool:
         if self._chain(1).is_exact and not self._refines_head:
             found = exactly(make(1), 1)
         else:
-            found = refine(make, self.accuracy.levels(), self.accuracy.rtol)
+            found = refine(make, self.accuracy.levels(), self.accuracy.rtol, doubt=self._doubt)
         if len(self._starts) == 1:
             return found
         # The data passed only once, so half as many views were summed beside the others.
         half = self._carried(self._starts[min(self._starts)], self._chain(found.level), None)
-        error = change(self._estimate(half).sketch, found.estimate)
+        rough, fine = self._estimate(half), found.estimate
+        floor, size = self._doubt(found.level), fine.size
+        mean, variance, error = (
+            max(change(*pair, fine), floor)
+            for pair in (
+                (rough.mean[:, :size], fine.mean[:, :size]),
+                (rough.variance[:, :size], fine.variance[:, :size]),
+                (rough.sketch, fine.sketch),
+            )
+        )
+        fine.mean_error, fine.variance_error = (
+            max(fine.mean_error, mean),
+            max(fine.variance_error, variance),
+        )
         return found._replace(error=max(found.error, error))
+
+    def _doubt(self, level: int) -> float:
+        count = int(self.reading.population(None))
+        return 0 if self.head_count else self.head.doubt(self._budget(level), max(count, 2))
 
     def _estimate(self, summary: Summary) -> Estimate:
         return DenseEstimate(lambda: summary, summary.mean.shape[1] - self.reading.reader.width)
@@ -173,5 +190,10 @@ def pool_views(reading: Reading, plan: Plan, accuracy: Accuracy) -> tuple[Refine
         budget = exact_count or reading.views_at(level, levels[0])
         return ViewsEstimate(lambda: tiles(budget), head.size, plan.noise)
 
-    refined = exactly(make(1), 1) if exact_count else refine(make, levels, accuracy.rtol)
+    def doubt(level: int) -> float:
+        return head.doubt(reading.views_at(level, levels[0]), max(len(reading.example), 2))
+
+    refined = (
+        exactly(make(1), 1) if exact_count else refine(make, levels, accuracy.rtol, doubt=doubt)
+    )
     return refined, bool(exact_count)

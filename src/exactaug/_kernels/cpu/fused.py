@@ -72,6 +72,7 @@ def fused_each(
 
 
 def _source(images: Tensor, first: int) -> tuple[Any, ...]:
+    images = images if images.stride(0) else images[:1]  # the views of one image
     layout, (count, channels, height, width) = memory_format(images), images.shape
     rows = memory(images.contiguous(memory_format=layout), count, channels * height * width)
     return rows, layout != torch.contiguous_format, (first, channels, height, width)
@@ -195,7 +196,7 @@ def _fuse(
         for slot, at in ((own, sample), (other, partner)):
             if held[slot] == at:
                 continue
-            held[slot], frame, image = at, frames[slot], source[at - first]
+            held[slot], frame, image = at, frames[slot], source[(at - first) % len(source)]
             paint = (colours[at], offsets[at], erased[at], fills[at], seeds[at], out_height)
             # Without adjustments each row is painted as soon as it is read.
             sink = (frame, paint, columns is None, streams, target[at], target_interleaved)
