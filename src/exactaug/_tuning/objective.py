@@ -12,10 +12,8 @@ from .._operations.base import Frame
 from .._stages.base import Stage
 from .._stages.pipeline import at_rest
 
-# Penalties in units of the mean eigenvalue, and factors on the scores before a softmax.
+# In units of the mean eigenvalue.
 _PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 0.04, 0.15, 0.5, 1.5, 5, 20)
-_FACTORS = tuple(1.3**power for power in range(14))
-_CHANCE_OF_A_WRONG_LABEL = 0.01
 
 
 class Labelled(NamedTuple):
@@ -42,7 +40,8 @@ class Objective:
         self._plain: Tensor | None = None
 
     def losses(self, stage: Stage) -> Tensor:
-        """Each held-out sample's cross-entropy or squared error, at the best penalty."""
+        """Each held-out sample's squared error, at the best penalty. A cross-entropy would rest on
+        the few samples that are wrong, and be too noisy to compare two strengths by."""
         (images, targets), judged = self.data, self.validation or self.data
         if self._plain is None:  # no strength changes what a pipeline does at rest
             self._plain = self.features(at_rest(stage, judged.images))
@@ -52,12 +51,12 @@ class Objective:
             [self.features(t.images).unflatten(0, (len(images), -1)) for t in tiles], 1
         )
         scores = held_out_scores(rows, targets, self._plain, leaves_out=self.validation is None)
-        if self.are_classes:
-            factors = scores.new_tensor(_FACTORS)[:, None, None, None]
-            chances = ((factors * scores).softmax(3) * judged.targets).sum(3).flatten(0, 1)
-            losses = -(chances + _CHANCE_OF_A_WRONG_LABEL / targets.shape[1]).log()
-        else:
-            losses = (scores - judged.targets).square().mean(2)
+        wanted = judged.targets
+        if self.are_classes:  # where the scores' size is of no account, so it gets its best value
+            scores, wanted = (each - targets.mean(0) for each in (scores, wanted))
+            gains = (scores * wanted).sum((1, 2)) / scores.square().sum((1, 2)).clamp(min=1e-300)
+            scores = scores * gains.clamp(min=0)[:, None, None]
+        losses = (scores - wanted).square().sum(2)
         return losses[losses.mean(1).nan_to_num(torch.inf).argmin()]
 
 

@@ -1,7 +1,7 @@
 """The search: one strength at a time, on a ladder of values, and then again on a finer one."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
@@ -18,14 +18,14 @@ from .._stages.base import Stage
 from .._stages.pipeline import at_rest
 from .._stages.resizing import Resize
 from .objective import Labelled, Objective
-from .space import Space
+from .space import Knob, Space
 
 MOST_SAMPLES = 300
-_FILTERS, _ROWS, _ROWS_OF_A_NETWORK, _ROWS_IF_WIDE, _WIDE = 12, 2400, 400, 1000, 1024
+_FILTERS, _ROWS, _ROWS_OF_A_NETWORK, _ROWS_IF_WIDE, _WIDE = 8, 2000, 400, 1000, 1024
 _SIDE, _SIDE_FOR_A_NETWORK = 32, 64
-# A strength stays if it lowers the held-out loss by this many standard errors.
-_CLEARLY = 1.0
-_TRIES_OF_A_KNOB = 7
+# One loss is clearly below another by this many standard errors, and this share of it.
+_CLEARLY, _LEAST_GAIN = 1.0, 2e-3
+_TRIES_OF_A_KNOB = 5
 
 Progress = Callable[[int, int], None]
 """Is told how many candidates have been judged, and about how many there will be."""
@@ -78,59 +78,77 @@ def search(
         notes.append(f"The strengths were searched on images scaled to {sides}.")
 
     factors, curves, total = list(start), {}, _TRIES_OF_A_KNOB * len(start)
-    for step in (2, math.sqrt(2)):
-        for place, knob in enumerate(space.knobs):
 
-            def at(factor: float, place: int = place) -> Tensor:
-                done = judge.losses.cache_info().currsize
-                progress(min(done, total - 1), total)
-                return judge.losses((*factors[:place], factor, *factors[place + 1 :]))
+    def losses(changes: dict[int, float]) -> Tensor:
+        progress(min(judge.losses.cache_info().currsize, total - 1), total)
+        return judge.losses(tuple(changes.get(at, each) for at, each in enumerate(factors)))
 
-            tried = _climb(at, factors[place], step, knob.largest_factor, knob.strength.is_chance)
-            best = min(tried, key=lambda factor: float(tried[factor].mean()))
-            # The first round is lenient, since some strengths help only beside others.
-            factors[place] = best * _is_better(tried[best], tried[0], 0 if step == 2 else _CLEARLY)
-            values = sorted(tried)
-            strengths, losses = (
-                [f * knob.start for f in values],
-                [float(tried[f].mean()) for f in values],
-            )
-            curves[place] = Curve(knob.name, strengths, losses, factors[place] * knob.start)
-    if not _is_better(judge.losses(tuple(factors)), judge.losses((0.0,) * len(start)), _CLEARLY):
-        factors = [0.0] * len(start)
-        curves = {place: curve._replace(chosen=0.0) for place, curve in curves.items()}
+    def settle(place: int, is_fine: bool) -> None:
+        knob = space.knobs[place]
+        tried = _climb(lambda factor: losses({place: factor}), factors[place], knob, is_fine)
+        factors[place] = _chosen(tried, is_fine)
+        strengths = [each * knob.start for each in sorted(tried)]
+        curves[place] = Curve(
+            knob.name, strengths, [float(tried[f].mean()) for f in sorted(tried)], 0
+        )
+
+    def keeps(places: Sequence[int]) -> bool:
+        """Turns these strengths off unless together they clearly help."""
+        helps = _is_better(losses({}), losses(dict.fromkeys(places, 0.0)))
+        for place in () if helps else places:
+            factors[place] = 0.0
+        return helps
+
+    for place in range(len(start)):
+        settle(place, is_fine=False)
+    for places in [each for each in space.stages if keeps(each)]:
+        for place in [each for each in places if not space.knobs[each].strength.is_chance]:
+            settle(place, is_fine=True)
+    if not keeps(range(len(start))):
         notes.append("No augmentation in this space clearly helps.")
+    for place, knob in enumerate(space.knobs):
+        curves[place] = curves[place]._replace(chosen=factors[place] * knob.start)
     progress(total, total)
     final = None if isinstance(judge.kind, str) and judge.kind == "pixels" else judge.kind
     return Found(space.for_user(factors), final, list(curves.values()), notes)
 
 
 def _climb(
-    losses_at: Callable[[float], Tensor],
-    factor: float,
-    step: float,
-    largest: float,
-    is_chance: bool,
+    losses_at: Callable[[float], Tensor], factor: float, knob: Knob, is_fine: bool
 ) -> dict[float, Tensor]:
-    """Off, the present value and its neighbours, and on in whichever direction the loss falls."""
-    tried = {each: losses_at(each) for each in (0.0, factor or 1.0)}
-    if not factor and tried[1.0].mean() >= tried[0.0].mean():
-        return tried
+    """Off, the present value and its neighbours, and on in whichever direction the loss falls. The
+    fine ladder also goes up while the loss does not clearly rise."""
+    step, first = math.sqrt(2) if is_fine else 2, factor or 0.5
+    tried = {each: losses_at(each) for each in (0.0, first)}
     # A flip is right or wrong, so half of its chance says little.
-    for ratio in [step] if is_chance and largest == 1 else [step, 1 / step]:
-        at = factor or 1.0
-        while (further := min(at * ratio, largest)) != at and further >= 1 / 8:
+    for ratio in (
+        [step] if knob.strength.is_chance and knob.largest_factor == 1 else [step, 1 / step]
+    ):
+        at = first
+        while (further := min(at * ratio, knob.largest_factor)) != at and further >= 1 / 8:
+            if further < at and any(f > at and tried[f].mean() < tried[at].mean() for f in tried):
+                break
             tried[further] = losses_at(further)
-            if tried[further].mean() >= tried[at].mean():
+            may_rise = is_fine and at < further < 1.9 * first and _chosen(tried, True) == further
+            if tried[further].mean() >= tried[at].mean() and not may_rise:
+                break
+            if further < at and tried[0.0].mean() < tried[further].mean():
                 break
             at = further
     return tried
 
 
-def _is_better(losses: Tensor, others: Tensor, standard_errors: float) -> bool:
+def _chosen(tried: dict[float, Tensor], is_generous: bool) -> float:
+    """The best, or the strongest that is not clearly worse: a model that is more flexible than the
+    judge gains from more of a change that does no harm."""
+    best = min(tried, key=lambda factor: float(tried[factor].mean()))
+    return max(f for f in tried if not _is_better(tried[best], tried[f])) if is_generous else best
+
+
+def _is_better(losses: Tensor, others: Tensor) -> bool:
     gains = others - losses
     noise = float(gains.std()) / math.sqrt(len(gains)) if len(gains) > 1 else 0
-    return float(gains.mean()) > standard_errors * noise + 1e-4 * float(others.mean())
+    return float(gains.mean()) > max(_CLEARLY * noise, _LEAST_GAIN * float(others.mean()))
 
 
 class _Judge:

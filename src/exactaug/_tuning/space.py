@@ -56,8 +56,11 @@ class Space:
                 f"space is {self.pipeline!r}, which has no strength to learn. Give it stages with "
                 "strengths above 0 to start from, such as Rotate(10) or HorizontalFlip(0.5)."
             )
-        # A wrong flip does so much harm that it would hide what the others do.
-        self.knobs.sort(key=lambda knob: not knob.strength.is_chance)
+        # A wrong flip does so much harm that it would hide what the others do. So may noise, which
+        # tends to come last.
+        self.knobs.sort(key=lambda knob: (not knob.strength.is_chance, -knob.place))
+        places = dict.fromkeys(knob.place for knob in self.knobs)
+        self.stages = [[n for n, k in enumerate(self.knobs) if k.place == at] for at in places]
 
     def for_search(self, factors: list[float], shrink: float) -> Stage:
         """For images `shrink` times the size of the user's."""

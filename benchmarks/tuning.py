@@ -1,0 +1,168 @@
+"""Does the learnt policy help? The closed-form model and a small network, beside fixed policies.
+
+`--results FILE` keeps each run, so that the work can be stopped and taken up again.
+"""
+
+import argparse
+import json
+import statistics
+import time
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import convnet
+import other_searches
+import torch
+from harness import Labelled, arrays, flowers, isolated, publish, table, target, timed
+
+import exactaug as ea
+
+SEEDS, LABELS, STEPS = 5, 300, 400
+SETS = {
+    "Digits": ("mnist", "Compose([])"),
+    "Digits turned within ±90°": ("mnist", "Rotate(90)"),
+    "CIFAR-10": ("cifar10_subset", "Compose([])"),
+    "CIFAR-10, half upside down": ("cifar10_subset", "VerticalFlip()"),
+    "Flowers at 32×32": ("flowers", "Compose([])"),
+}
+FIXED = {
+    "None": "Compose([])",
+    "Crop and flip": "Crop({side}, 4), HorizontalFlip()",
+    "TrivialAugment": "TrivialAugment()",
+}
+POLICIES = [*FIXED, "Learnt"]
+SEARCHES = {"Random search": other_searches.at_random, "Gradients": other_searches.by_gradients}
+_arrays, _flowers = cache(arrays), cache(flowers)
+
+
+def split(name: str, seed: int) -> tuple[Labelled, Labelled]:
+    (source, change), generator = SETS[name], torch.Generator().manual_seed(seed)
+    images, labels = _flowers(32) if source == "flowers" else _arrays(source)
+    order = torch.randperm(len(images), generator=generator)
+    if source == "flowers":
+        parts = [(images[rows], labels[rows]) for rows in order.tensor_split([150])]
+    else:
+        test = tuple(each[:1000] for each in _arrays(source, "test"))
+        parts = [(images[order[:LABELS]], labels[order[:LABELS]]), test]
+    train, test = ((ea.parse(change)(x / 255, None, generator), y) for x, y in parts)
+    return train, test
+
+
+def score(model: ea.LinearModel, test: Labelled) -> float:
+    return 100 * float((model.predict(test[0]).argmax(1) == test[1]).float().mean())
+
+
+def policies(name: str, seed: int) -> dict[str, Any]:
+    (train, test), start = split(name, seed), time.process_time()
+    found = ea.tune(*train, hold_out=0)
+    run: dict[str, Any] = {
+        "seconds": time.process_time() - start,
+        "found": repr(found.augmentation),
+    }
+    stages = {key: ea.parse(text.format(side=train[0].shape[2])) for key, text in FIXED.items()}
+    for key, stage in stages.items():
+        start = time.process_time()
+        model = ea.fit_linear(stage, *train, features="patches")
+        run["fit seconds"], run[f"model {key}"] = time.process_time() - start, score(model, test)
+    run["model Learnt"] = score(found.model, test)
+    for key, stage in {**stages, "Learnt": found.augmentation}.items():
+        run[f"network {key}"] = convnet.accuracy(stage, train, test, STEPS, seed)
+    return run
+
+
+def searches(name: str, seed: int, run: dict[str, Any]) -> dict[str, Any]:
+    (train, test), found = split(name, seed), {}
+    targets, seconds = (
+        torch.nn.functional.one_hot(train[1]).double(),
+        run["seconds"] - run["fit seconds"],
+    )
+    for key, search in SEARCHES.items():
+        stage = search(train[0], targets, seconds, seed)
+        found[f"model {key}"] = score(ea.fit_linear(stage, *train, features="patches"), test)
+        found[f"network {key}"] = convnet.accuracy(stage, train, test, STEPS, seed)
+        found[f"found by {key}"] = repr(stage)
+    return found
+
+
+def cell(values: list[float]) -> str:
+    error = f" ± {statistics.stdev(values) / len(values) ** 0.5:.1f}" if values[1:] else ""
+    return f"{statistics.mean(values):.1f}{error}"
+
+
+def tabled(runs: dict[str, list[dict[str, Any]]], keys: list[str], title: str) -> tuple[str, Any]:
+    """Over the runs that have all the `keys`, with the means for each set."""
+    full = {name: [run for run in each if run.keys() >= {*keys}] for name, each in runs.items()}
+    values = {
+        name: [[run[key] for run in each] for key in keys] for name, each in full.items() if each
+    }
+    rows = [[name, len(columns[0]), *map(cell, columns)] for name, columns in values.items()]
+    means = torch.tensor([list(map(statistics.mean, columns)) for columns in values.values()])
+    rows.append(["Mean", "", *[f"{each:.1f}" for each in means.mean(0).tolist()]])
+    return table([title, "Seeds", *[key.partition(" ")[2] for key in keys]], rows), means
+
+
+def report(runs: dict[str, list[dict[str, Any]]]) -> None:
+    closed, means = tabled(runs, [f"model {key}" for key in POLICIES], "Closed-form model")
+    gains = means[:, 3] - means[:, 0]
+    target("The least gain over no augmentation, in points", float(gains.min()), -0.5, -0.5)
+    target("The mean gain", float(gains.mean()), 2, 2)
+    network, means = tabled(runs, [f"network {key}" for key in POLICIES], "Small network")
+    target(
+        "The network's mean lead over TrivialAugment",
+        float((means[:, 3] - means[:, 2]).mean()),
+        0,
+        0,
+    )
+    target("Its least lead", float((means[:, 3] - means[:, 2]).min()), -100, 0)
+    target("Its mean lead over crop and flip", float((means[:, 3] - means[:, 1]).mean()), 0, 0)
+    publish("tuning.md", "evidence", closed, network)
+    if any("model Gradients" in run for each in runs.values() for run in each):
+        titles = {"model": "Closed-form model", "network": "Small network"}
+        tables = [
+            tabled(runs, [f"{kind} {key}" for key in ("Learnt", *SEARCHES)], title)[0]
+            for kind, title in titles.items()
+        ]
+        publish("tuning.md", "searches", *tables)
+
+
+def tune_seconds(name: str, count: int) -> float:
+    images, labels = arrays(name)
+    return timed(lambda: ea.tune(images[:count], labels[:count]))[1]
+
+
+def cost() -> None:
+    rows = []
+    for name, title, count in (("mnist", "Digits", 300), ("mnist", "Digits", 1000)):
+        seconds, peak = isolated(tune_seconds, name, count)
+        rows.append([f"{title}, {count:,}", f"{seconds:.0f} s", f"{peak:.1f} GB"])
+    target("30 s over the time for 1,000 images", 30 / seconds, 0, 1)
+    target("2 GB over its memory", 2 / peak, 0, 1)
+    publish("tuning.md", "cost", table(["`ea.tune`", "Time", "Peak memory"], rows))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["policies", "searches", "report", "cost"])
+    parser.add_argument("--results", type=Path)
+    options = parser.parse_args()
+    kept = options.results and options.results.exists()
+    runs = json.loads(options.results.read_text()) if kept else {name: [] for name in SETS}
+    for part in [each for each in ("policies", "searches") if each in options.parts]:
+        for seed in range(SEEDS):
+            for name, done in runs.items():
+                if part == "policies" and len(done) == seed:
+                    done.append(policies(name, seed))
+                elif part == "searches" and "model Gradients" not in done[seed]:
+                    done[seed] |= searches(name, seed, done[seed])
+                print(name, seed, done[seed], flush=True)
+                if options.results:
+                    options.results.write_text(json.dumps(runs))
+    if "report" in options.parts:
+        report(runs)
+    if "cost" in options.parts:
+        cost()
+
+
+if __name__ == "__main__":
+    main()
