@@ -62,6 +62,24 @@ def test_the_chosen_ridge_has_the_least_error_on_the_folds(count):
     assert model.cv_error == pytest.approx(-theirs.best_score_, rel=2e-3)
 
 
+@pytest.mark.parametrize("noise", [1e-3, 1])
+@pytest.mark.parametrize(("count", "has_features"), [(150, True), (600, True), (600, False)])
+def test_krylov_folds_are_those_of_a_decomposition(monkeypatch, count, has_features, noise):
+    generator, scales = seeded(), torch.arange(1, 301) ** -1.5
+    inputs = torch.randn(count, 1, 1, 300, generator=generator) * scales + 2
+    targets = (inputs.flatten(1) - 2) @ torch.randn(300, 2, generator=generator)
+    targets += noise * torch.randn(count, 2, generator=generator)
+    options = {"features": torch.nn.Flatten()} if has_features else {}
+    expected = ea.fit_linear(None, inputs, targets, **options)
+    for module in ("designs", "problem", "ridge"):
+        monkeypatch.setattr(f"exactaug._fits.{module}.LARGEST_DECOMPOSED", 100)
+    found = ea.fit_linear(None, inputs, targets, **options)
+    # Wide features stay in float32, whose products are right to 3e-7.
+    rounding = 3e-7 * float(targets.var(0).mean()) * has_features
+    assert found.cv_error == pytest.approx(expected.cv_error, rel=2e-3, abs=rounding)
+    assert 2 / 3 < found.ridge / expected.ridge < 3 / 2  # neighbours on the grid can tie
+
+
 @pytest.mark.parametrize("is_stream", [False, True])
 def test_the_targets_covariance_counts_against_max_bytes(is_stream):
     def pooled(last_class):

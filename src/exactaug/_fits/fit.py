@@ -189,9 +189,10 @@ class Fit:
             solutions[fold] = partial(
                 lambda means, at, index: solution(means, at(index)), means, found.weight
             )
-            missed = held_out.yy + (held_out.y_mean - problem.y_mean).square().sum()
+            del problem
+            missed = held_out.yy + (held_out.y_mean - means.y_mean).square().sum()
             total, weight = total + count * found.errors, weight + count
-            constant += count * float(missed) / len(problem.y_mean)
+            constant += count * float(missed) / len(means.y_mean)
         if reading.ranks and self._validation:  # each rank may hold its own part of that
             *sums, constant, weight = reading.ranks.add([*total.tolist(), constant, weight])
             total = total.new_tensor(sums)

@@ -14,7 +14,7 @@ from .patch_maps import ImageMap, PatchMap, SignalMap
 
 FILTER_SAMPLES = 256
 """Filters are cut from this many of the first images."""
-MOST_VIEWS_IN_ALL = 2**18
+MOST_VIEWS_IN_ALL = 200_000
 """Augmentation gains less the more images there are, so a large data set gets fewer views each."""
 
 _RESPONSES_IN_CACHE, _RESPONSES_ON_A_GPU = 2**20, 2**26

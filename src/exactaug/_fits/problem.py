@@ -11,7 +11,7 @@ from .._statistics.gram import add_lower_products, mirrored
 
 # Penalties are tried on this grid, in units of the mean eigenvalue of the scatter matrix.
 _GRID = torch.logspace(-6, 4, 61, dtype=torch.float64, device="cpu")
-_ROWS_AT_ONCE, _MOST_ROWS_IN_A_KERNEL = 512, 1024
+_ROWS_AT_ONCE = 512
 LARGEST_DECOMPOSED = 1536
 
 
@@ -54,16 +54,14 @@ class Scatter(NamedTuple):
             total.addmm_(factor.T, factor)
         return total
 
-    def eigenpairs_from_rows(self) -> tuple[Tensor, Tensor] | None:
-        """Those above rounding, if rough rows are few enough that their kernel is the fast way."""
+    def rough_factor(self) -> Tensor | None:
+        """F with FᵀF = this, for rough rows that are fewer than their size and have no noise."""
         has_noise = isinstance(self.noise, Tensor) or self.noise or self.patterns is not None
-        is_many = self.weights.count_nonzero() > _MOST_ROWS_IN_A_KERNEL
-        if has_noise or is_many or self.rows.dtype == torch.float64:
+        used = self.weights.nonzero()[:, 0]
+        if has_noise or len(used) > len(self.centre) or self.rows.dtype == torch.float64:
             return None
-        factor = torch.cat(list(self._factors()))
-        values, vectors = torch.linalg.eigh(factor @ factor.T)
-        kept = values > 1e-12 * values[-1]
-        return values[kept], factor.T @ (vectors[:, kept] * values[kept].rsqrt())
+        centred = self.rows[used].sub_(self.centre.float())
+        return centred.mul_(self.weights[used, None].sqrt().float())
 
     def _factors(self) -> Iterator[Tensor]:
         for part in self.weights.nonzero()[:, 0].split(_ROWS_AT_ONCE):
@@ -149,7 +147,9 @@ class Rows(NamedTuple):
         deviations = self.targets - y_mean
         columns = torch.cat([shares[:, None], deviations * shares[:, None]], 1)
         parts = zip(self.inputs.split(_ROWS_AT_ONCE), columns.split(_ROWS_AT_ONCE), strict=True)
-        sums = torch.as_tensor(sum(inputs.double().T @ each for inputs, each in parts))
+        sums = torch.as_tensor(
+            sum((each.T.to(inputs) @ inputs).T.double() for inputs, each in parts)
+        )
         centre = sums[:, 0] if intercept else zero - self.pivot
         xy = sums[:, 1:] - centre[:, None] * columns[:, 1:].sum(0)
         if products is not None:

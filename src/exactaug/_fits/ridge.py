@@ -8,11 +8,17 @@ import torch
 from torch import Tensor
 
 from .._moments.planner import LARGEST_DENSE
+from .._statistics.gram import add_lower_products, mirrored
 from .problem import LARGEST_DECOMPOSED, Problem, Scatter
 
-# Held-out errors have settled when they change by less than this share, from a tenth of the best
-# penalty up.
-_SETTLED, _STEPS_IN_A_DECADE = 2e-3, 6
+# Held-out errors have settled when they change by less than this share, for this many steps on
+# either side of the best penalty.
+_SETTLED, _NEAR = 2e-3, 3
+# The best penalty for each sample falls as their number grows. The pole follows it, as that many
+# samples' worth of the mean eigenvalue, while float32 can still factor the matrix.
+_POLE_IN_SAMPLES, _LEAST_POLE = 200, 0.01
+
+Map = Callable[[Tensor], Tensor]
 
 
 class Solution(NamedTuple):
@@ -42,7 +48,7 @@ def solve(problem: Problem, ridge: float) -> Solution:
     if shift > 1e3 * negligible:
         shifted = xx.clone()
         shifted.diagonal().add_(shift)
-        factor, failed = torch.linalg.cholesky_ex(shifted)
+        factor, failed = torch.linalg.cholesky_ex(shifted.T)
         weight = None if failed else torch.cholesky_solve(problem.xy, factor)
     if weight is None:
         values, vectors = torch.linalg.eigh(xx)
@@ -64,10 +70,11 @@ def _solve_by_products(problem: Problem, xx: Scatter, ridge: float) -> Tensor:
     return weight
 
 
-def _krylov(problem: Problem) -> Iterator[tuple[Tensor, Tensor]]:
-    """Ever larger orthonormal bases of xy, xx·xy, xx²·xy and so on, each with xx times it.
+def _krylov(problem: Problem, step: Map | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+    """Ever larger orthonormal bases of xy, A·xy, A²·xy and so on, each with xx times it.
 
-    A penalty only shifts xx, which leaves that space as it is: one basis serves them all.
+    A is `step`, or else xx. A penalty only shifts xx, which leaves that space as it is: one basis
+    serves them all.
     """
     is_rough = isinstance(problem.xx, Scatter) and problem.xx.rows.dtype != torch.float64
     basis = product = problem.xy[:, :0]
@@ -79,19 +86,51 @@ def _krylov(problem: Problem) -> Iterator[tuple[Tensor, Tensor]]:
         if not fresh.shape[1]:
             break
         fresh = torch.linalg.qr(fresh - basis @ (basis.T @ fresh)).Q
-        basis, fresh = torch.cat([basis, fresh], 1), problem.xx @ fresh
-        product = torch.cat([product, fresh], 1)
+        basis, multiplied = torch.cat([basis, fresh], 1), problem.xx @ fresh
+        product = torch.cat([product, multiplied], 1)
+        fresh = step(fresh).double() if step else multiplied
         if basis.shape[1] >= wanted:
             yield basis, product
             wanted = int(1.4 * basis.shape[1])
     yield basis, product
 
 
+def _shifted_inverse(problem: Problem) -> Map | None:
+    """A map with the Krylov spaces of (xx + pole)⁻¹, if there is a cheap one. It only proposes
+    directions, so float32 will do."""
+    xx, pole = problem.xx, min(1, max(_LEAST_POLE, _POLE_IN_SAMPLES / problem.samples))
+    formed = xx.formed if isinstance(xx, Scatter) else xx
+    if formed is not None:
+        return _rough_inverse(formed, pole / len(formed))
+    assert isinstance(xx, Scatter)
+    if (factor := xx.rough_factor()) is None:
+        return None
+    # By Woodbury's identity, Fᵀ·(F·Fᵀ + pole)⁻¹·F = 1 − pole·(xx + pole)⁻¹.
+    kernel = factor.new_zeros(len(factor), len(factor))
+    add_lower_products(kernel, factor.T)
+    inverse = _rough_inverse(mirrored(kernel), pole / factor.shape[1])
+    return inverse and (lambda columns: (inverse(factor @ columns.float()).T @ factor).T)
+
+
+def _rough_inverse(matrix: Tensor, share: float) -> Map | None:
+    """(matrix + share·trace)⁻¹, up to a factor."""
+    shifted = matrix.new_empty(matrix.shape, dtype=torch.float32)
+    scale = share * float(matrix.trace()) or 1
+    for rows, into in zip(matrix.split(256), shifted.split(256), strict=True):
+        into.copy_(rows / scale)  # in parts, which spares a whole copy in float64
+    shifted.diagonal().add_(1)
+    lower, failed = torch.linalg.cholesky_ex(shifted.T)  # LAPACK's order, which spares a transpose
+
+    def inverse(columns: Tensor) -> Tensor:
+        half = torch.linalg.solve_triangular(lower, columns.float(), upper=False)
+        return torch.linalg.solve_triangular(lower.T, half, upper=True)
+
+    return None if failed else inverse
+
+
 def path(train: Problem, held_out: Problem, ridges: Tensor) -> Path:
     """One decomposition of the training covariance serves all the penalties."""
     size, targets = train.xy.shape
-    if isinstance(train.xx, Scatter) and (pairs := train.xx.eigenpairs_from_rows()):
-        return _path_by_eigenvectors(train, held_out, ridges, pairs)
     if size > LARGEST_DECOMPOSED:
         return _path_by_products(train, held_out, ridges)
     if train.xy.is_cpu and len(ridges) * targets < size:
@@ -101,12 +140,14 @@ def path(train: Problem, held_out: Problem, ridges: Tensor) -> Path:
 
 def _path_by_products(train: Problem, held_out: Problem, ridges: Tensor) -> Path:
     before, held = torch.zeros_like(ridges), train.xy[:, :0]
-    for basis, product in _krylov(train):
+    # The inverse reaches small penalties in far fewer steps than xx does.
+    for basis, product in _krylov(train, _shifted_inverse(train)):
         held = torch.cat([held, held_out.xx @ basis[:, held.shape[1] :]], 1)
         small = train.projected(basis, product), held_out.projected(basis, held)
         errors, weight = _path_by_eigenvectors(*small, ridges)
-        first = max(0, int(errors.argmin()) - _STEPS_IN_A_DECADE)
-        if ((errors - before).abs() <= _SETTLED * errors)[first:].all():
+        best = int(errors.argmin())
+        near = slice(max(0, best - _NEAR), best + _NEAR + 1)
+        if ((errors - before).abs() <= _SETTLED * errors)[near].all():
             break
         before = errors
     return Path(errors, lambda index: basis @ weight(index))
@@ -140,11 +181,9 @@ def _path_by_tridiagonal(train: Problem, held_out: Problem, ridges: Tensor) -> P
     return Path(errors, weights.split(targets, 1).__getitem__)
 
 
-def _path_by_eigenvectors(
-    train: Problem, held_out: Problem, ridges: Tensor, pairs: tuple[Tensor, Tensor] | None = None
-) -> Path:
+def _path_by_eigenvectors(train: Problem, held_out: Problem, ridges: Tensor) -> Path:
     """In the eigenvectors of xx, a penalty only rescales the coefficients."""
-    values, vectors = pairs or torch.linalg.eigh(train.xx)
+    values, vectors = torch.linalg.eigh(train.xx)
     gains = 1 / (values.clamp(min=0) + ridges[:, None] / train.samples)
     fitted, actual = vectors.T @ train.xy, vectors.T @ held_out.xy
     spread = (vectors.T @ (held_out.xx @ vectors)) * (fitted @ fitted.T)

@@ -13,15 +13,23 @@ _PANEL = 192
 
 def add_lower_products(total: Tensor, rows: Tensor) -> None:
     """Add rowsᵀ·rows to the lower triangle alone, in panels: torch has no symmetric product."""
-    panel = max(_PANEL, rows.shape[1] // 8) if rows.is_cpu else rows.shape[1]
-    for left in range(0, rows.shape[1], panel):
-        right = min(left + panel, rows.shape[1])
+    for left, right in _panels(rows):
         total[left:right, :right] += rows[:, left:right].T @ rows[:, :right]
 
 
 def mirrored(lower: Tensor) -> Tensor:
     """The symmetric matrix with this lower triangle, in its memory."""
-    return lower.tril_().add_(lower.tril(-1).T)
+    for left, right in _panels(lower):
+        block = lower[left:right, left:right]
+        block.copy_(block.tril() + block.tril(-1).T)
+        lower[left:right, right:] = lower[right:, left:right].T
+    return lower
+
+
+def _panels(matrix: Tensor) -> list[tuple[int, int]]:
+    size = matrix.shape[1]
+    panel = max(_PANEL, size // 12) if matrix.is_cpu else size
+    return [(left, min(left + panel, size)) for left in range(0, size, panel)]
 
 
 class Gram:

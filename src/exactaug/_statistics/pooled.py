@@ -26,7 +26,18 @@ _COPIES_OF_TARGET_COLUMNS = 3
 def merged(totals: Totals, without: int | None = None) -> Summary:
     """The moments of all rows, or of those in which no image of one fold has a part."""
     mask = 0 if without is None else 1 << without
-    return mixture([part for key, part in totals.items() if not key & mask] or totals.values())
+    parts = [part for key, part in totals.items() if not key & mask] or [*totals.values()]
+    if len(parts) == 1:
+        return parts[0][1]
+    # Unlike `mixture`, which streams its parts, this makes just one new matrix.
+    means = torch.cat([summary.mean for _, summary in parts])
+    shares = means.new_tensor([weight for weight, _ in parts])
+    shares /= shares.sum()
+    offsets = means - (mean := shares @ means)
+    covariance = ((offsets.T * shares) @ offsets)[None]
+    for share, (_, summary) in zip(shares.tolist(), parts, strict=True):
+        covariance.add_(summary.covariance, alpha=share)
+    return Summary(mean[None], covariance)
 
 
 class Start(NamedTuple):
