@@ -1,198 +1,191 @@
-"""Accuracy with no augmentation, with k random copies, and with the expectation.
+"""`Patches` on images, beside an RBF SVM and a small network with the same augmentation; and on
+signals, which is `--rows signals`.
 
-Each method gets the penalty that does best on the same validation half of the held-out data, and
-is scored on the other half. The seed picks the training images, the halves and the copies.
+A seed picks equally many training images of each class. Scores are on the whole test split.
+With `--results FILE` each measurement is kept, and a later run adds only those that it lacks.
 """
 
-from collections.abc import Callable, Iterator
+import argparse
+import json
+import statistics
+import time
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
-from chemotools import datasets
-from harness import RESNET, Labelled, arrays, flowers, publish, table
-from torch import Tensor
+from harness import Labelled, arrays, machine, publish, resident, table, target
+from sklearn.model_selection import GridSearchCV
+from sklearn.svm import SVC
+from torch import Tensor, nn
 
 import exactaug as ea
-from exactaug._fits.designs import FitOptions, MomentDesign
-from exactaug._fits.features import Features
-from exactaug._fits.problem import Problem
-from exactaug._moments.refine import Accuracy
-from exactaug._statistics.reading import Reading
 
-SEEDS, COPIES = 10, (1, 4, 16, 64)
-HEADER = ["None", *(f"k = {k}" for k in COPIES), "Ours", "Ours − none", "Ours − 64 copies"]
-DIGITS = "Rotate(10), Translate(1)"
-PHOTOS = "ResizedCrop(128, (0.35, 1)), HorizontalFlip()"
-DRIFT = "Translate(1, padding_mode='border'), Brightness(0.05), Baseline(0.02, degree=1)"
-FERMENTER_DRIFTS = [
-    "Translate(1, padding_mode='border'), Brightness(0.05), Baseline(0.2, degree=4)",
-    "Translate(3, padding_mode='border'), Brightness(0.2), Baseline(0.5, degree=10)",
-]
-MINUTES_APART = 1.28
-Score = Callable[[Tensor, Tensor], Tensor]
+DIGITS = "Affine(15, translate_px=2, scale=0.15)"
+PHOTOS = "HorizontalFlip(), Affine(10, translate_px=3, scale=0.15, padding_mode='border')"
+Figures = dict[str, float]
 
 
-def problem(aug: str | None, *data: object, features: Features | None = None) -> Problem:
-    """What `fit_linear` solves, so that one reading of the data serves every penalty."""
-    stage = ea.parse(aug) if aug else ea.Compose([])
-    options = FitOptions(1.0, True, features, 16, Accuracy())
-    return MomentDesign(stage, Reading(stage, *data), options, options.views).augmented()
+class Row(NamedTuple):
+    title: str
+    data: str
+    labels: int
+    policy: str
+    must: float
+    aim: float
+    seconds: float | None = None
 
 
-def tuned(train: Problem, held_out: Labelled, score: Score) -> float:
-    values, vectors = torch.linalg.eigh(train.xx)
-    inputs, fitted = (
-        (held_out[0].flatten(1).double() - train.x_mean) @ vectors,
-        vectors.T @ train.xy,
-    )
-    shifts = values.mean() * torch.logspace(-7, 3, 41)
-    outputs = (
-        inputs @ (fitted / (values.clamp(min=0) + shift)[:, None]) + train.y_mean
-        for shift in shifts
-    )
-    halves = [[score(each[half::2], held_out[1][half::2]) for half in (0, 1)] for each in outputs]
-    return abs(float(max(halves, key=lambda pair: pair[0])[1]))
+ROWS = {
+    "mnist-100": Row("MNIST, 100", "mnist", 100, DIGITS, 92.5, 95),
+    "mnist-1000": Row("MNIST, 1,000", "mnist", 1000, DIGITS, 97.5, 98.5, 30),
+    "mnist-60000": Row("MNIST, 60,000", "mnist", 60_000, DIGITS, 99, 99.5, 300),
+    "cifar-100": Row("CIFAR-10, 100", "cifar10_subset", 100, PHOTOS, 35, 40),
+    "cifar-1000": Row("CIFAR-10, 1,000", "cifar10_subset", 1000, PHOTOS, 55, 62, 45),
+}
 
 
-def percent_right(outputs: Tensor, labels: Tensor) -> Tensor:
-    return 100 * (outputs.argmax(1) == labels).double().mean()
+def drawn(row: Row, seed: int) -> Labelled:
+    images, labels = arrays(row.data)
+    rows = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
+    if row.labels < len(labels):
+        place_in_class = nn.functional.one_hot(labels[rows]).cumsum(0).gather(1, labels[rows, None])
+        rows = rows[place_in_class[:, 0] <= row.labels // 10]
+    return images[rows], labels[rows]
 
 
-def negative_error(outputs: Tensor, targets: Tensor) -> Tensor:
-    return -(outputs[:, 0] - targets).square().mean().sqrt()
+def percent(right: Tensor) -> float:
+    return 100 * float(right.double().mean())
 
 
-def of_copies(copy: Callable[[int], Tensor], targets: Tensor) -> Iterator[Problem]:
-    for count in COPIES:
-        yield problem(None, ((copy(number), targets) for number in range(count)), None)
+def calibration_error(confidence: Tensor, right: Tensor, bins: int = 15) -> float:
+    places = (confidence * bins).long().clamp(max=bins - 1)
+    gaps = confidence.new_zeros(bins).index_add_(0, places, confidence - right.double())
+    return float(gaps.abs().sum()) / len(right)
 
 
-def all_methods(text: str, x: Tensor, y: Tensor) -> list[Problem]:
-    aug = ea.parse(text)
-    return [problem(None, x, y), *of_copies(lambda _: aug(x), y), problem(text, x, y)]
+def ours(row: Row, train: Labelled, test: Labelled) -> Figures:
+    ea.fit_linear(row.policy, train[0][:10], train[1][:10], ridge=1, features=ea.Patches(filters=2))
+    resident(restart_peak=True)  # the kernels are compiled or loaded by now
+    start = time.process_time()
+    model = ea.fit_linear(row.policy, *train, features=ea.Patches())
+    seconds, peak = time.process_time() - start, resident("VmHWM")
+    confidence, found = model.predict_proba(test[0]).max(1)
+    return {
+        "right": percent(found == test[1]),
+        "calibration": calibration_error(confidence, found == test[1]),
+        "seconds": seconds,
+        "peak": peak,
+        "views": model.views,
+    }
 
 
-def few_of_each(labels: Tensor, count: int, most: int) -> tuple[Tensor, Tensor]:
-    """`count` rows of each class, and the rows that no count up to `most` would take."""
-    by_class = [(labels == label).nonzero()[:, 0] for label in labels.unique()]
-    shuffled = [rows[torch.randperm(len(rows))] for rows in by_class]
-    return torch.cat([rows[:count] for rows in shuffled]), torch.cat(
-        [rows[most:] for rows in shuffled]
-    )
+def svm(train: Labelled, test: Labelled) -> Figures:
+    """With scikit-learn's own width for the kernel, which is computed here as one product."""
+    x, x_test = (images.flatten(1) / 255 for images, _ in (train, test))
+
+    def kernel(rows: Tensor) -> Tensor:
+        return (-torch.cdist(rows, x).square() / (x.shape[1] * x.var())).exp().double()
+
+    search = GridSearchCV(SVC(kernel="precomputed"), {"C": [1, 10, 100]})
+    found = search.fit(kernel(x).numpy(), train[1].numpy()).predict(kernel(x_test).numpy())
+    return {"right": percent(torch.from_numpy(found) == test[1])}
 
 
-def row(name: str, runs: list[list[float]], *extras: int) -> list[str]:
-    """Means, then paired differences with their standard errors."""
-    scores = torch.tensor(runs)
-    pairs = [(5, 0), (5, 4), *((column, 5) for column in extras)]
-    gaps = [scores[:, first] - scores[:, second] for first, second in pairs]
-    shown = [
-        f"{gap.mean():+.2f} ± {gap.std() / len(gap) ** 0.5:.2f}".replace("-", "−") for gap in gaps
-    ]
-    return [name, *(f"{mean:.1f}" for mean in scores.mean(0)[:6]), *shown]
+def network(row: Row, train: Labelled, test: Labelled, seconds: float) -> Figures:
+    """Three convolutions with batch norm, and a learning rate that falls to 0 with the time."""
+
+    def block(inputs: int, outputs: int) -> nn.Module:
+        convolution = nn.Conv2d(inputs, outputs, 3, padding=1)
+        return nn.Sequential(convolution, nn.MaxPool2d(2), nn.BatchNorm2d(outputs), nn.ReLU())
+
+    (images, labels), aug = train, ea.parse(row.policy)
+    model = nn.Sequential(
+        *(block(images.shape[1], 32), block(32, 64), block(64, 128), nn.Flatten()),
+        *(nn.Dropout(0.3), nn.Linear(128 * (images.shape[2] // 8) ** 2, 10)),
+    ).to(memory_format=torch.channels_last)
+    optimiser, start = torch.optim.AdamW(model.parameters(), weight_decay=0.05), time.process_time()
+    while (used := (time.process_time() - start) / seconds) < 1:
+        optimiser.param_groups[0]["lr"] = 3e-3 * min(20 * used, 1 - used)
+        rows = torch.randperm(len(images))[:50]
+        optimiser.zero_grad()
+        scores = model(aug(images[rows] / 255))
+        nn.functional.cross_entropy(scores, labels[rows], label_smoothing=0.1).backward()
+        optimiser.step()
+    with torch.no_grad():
+        found = torch.cat([model.eval()(part / 255).argmax(1) for part in test[0].split(100)])
+    return {"right": percent(found == test[1])}
 
 
-def mnist() -> str:
-    (images, labels), test = arrays("mnist"), arrays("mnist", "test")
-
-    def run(count: int, seed: int) -> list[float]:
+def measure(name: str, method: str, seed: int, results: dict[str, Figures]) -> None:
+    if (key := f"{name} {method} {seed}") in results:
+        return
+    row = ROWS[name]
+    train, test = drawn(row, seed), arrays(row.data, "test")
+    if method == "network":
+        measure(name, "ours", seed, results)
         torch.manual_seed(seed)
-        rows, order = torch.randperm(len(images))[:count], torch.randperm(len(test[0]))
-        problems = all_methods(DIGITS, images[rows], labels[rows])
-        return [
-            tuned(each, (test[0][order] / 255, test[1][order]), percent_right) for each in problems
+        results[key] = network(row, train, test, 10 * results[f"{name} ours {seed}"]["seconds"])
+    else:
+        results[key] = ours(row, train, test) if method == "ours" else svm(train, test)
+    print(key, results[key], flush=True)
+
+
+def accuracy_cell(runs: list[Figures]) -> str:
+    scores = [run["right"] for run in runs]
+    if len(scores) < 2:
+        return f"{scores[0]:.1f} (1)" if scores else "not run"
+    error = statistics.stdev(scores) / len(scores) ** 0.5
+    return f"{statistics.mean(scores):.1f} ± {error:.1f} ({len(scores)})"
+
+
+def report(results: dict[str, Figures]) -> None:
+    lines = []
+    for name, row in ROWS.items():
+        runs = [
+            [figures for key, figures in results.items() if key.startswith(f"{name} {method} ")]
+            for method in ("ours", "svm", "network")
         ]
-
-    counts = (100, 1000, 10_000, 60_000)
-    return table(
-        ["Images", *HEADER],
-        [row(f"{n:,}", [run(n, seed) for seed in range(SEEDS)]) for n in counts],
-    )
-
-
-def photographs() -> str:
-    (images, labels), features, aug = flowers(160), Features(RESNET), ea.parse(PHOTOS)
-    images = images / 255
-    plain, averaged = (
-        features(ea.parse(PHOTOS).eval()(images)),
-        ea.expected_output(features, aug, images),
-    )
-    views = torch.stack([features(aug(images)) for _ in range(max(COPIES))])
-
-    def run(count: int, seed: int) -> list[float]:
-        torch.manual_seed(seed)
-        rows, rest = few_of_each(labels, count, 16)
-        y, order = labels[rows], torch.randperm(len(views))
-        problems = [
-            problem(None, plain[rows], y),
-            *of_copies(lambda number: views[order[number], rows], y),
-            problem(PHOTOS, images[rows], y, features=features),
-        ]
-        scores = [tuned(each, (plain[rest], labels[rest]), percent_right) for each in problems]
-        return [*scores, tuned(problems[-1], (averaged[rest], labels[rest]), percent_right)]
-
-    rows = [row(str(n), [run(n, seed) for seed in range(SEEDS)], 6) for n in (1, 2, 4, 8, 16)]
-    header = [name.replace("Ours", "16 views") for name in HEADER]
-    return table(["Images a class", *header, "Further gain of `predict(views=16)`"], rows)
+        if not runs[0]:
+            continue
+        mean = {key: statistics.mean(run[key] for run in runs[0]) for key in runs[0][0]}
+        target(f"{row.title}, percent right", mean["right"], row.must, row.aim)
+        if row.seconds:
+            target(f"{row.title}, time allowed over taken", row.seconds / mean["seconds"])
+        if row.labels == 1000:
+            target(f"{row.title}, 0.05 over the calibration error", 0.05 / mean["calibration"])
+        if row.labels == 60_000:
+            target(f"{row.title}, 3 GB over the peak", 3 / mean["peak"])
+        costs = "{calibration:.3f}|{views:.0f}|{seconds:.0f} s|{peak:.1f} GB".format(**mean)
+        lines.append([row.title, *map(accuracy_cell, runs), *costs.split("|")])
+    header = ["Labels", "Patches", "RBF SVM", "Network", "Calibration error", "Views"]
+    shown = table([*header, "CPU time", "Peak memory"], lines)
+    publish("few-labels.md", "patches", shown, machine("scikit-learn"))
 
 
-def coffee_spectra() -> Labelled:
-    spectra, origins = datasets.load_coffee()
-    spectra = torch.tensor(spectra.to_numpy())[:, None, None]
-    return spectra, torch.tensor(origins.squeeze().factorize()[0])
-
-
-def coffee() -> str:
-    spectra, labels = coffee_spectra()
-
-    def run(count: int, seed: int) -> list[float]:
-        torch.manual_seed(seed)
-        rows, rest = few_of_each(labels, count, 4)
-        problems = all_methods(DRIFT, spectra[rows], labels[rows])
-        return [tuned(each, (spectra[rest], labels[rest]), percent_right) for each in problems]
-
-    return table(
-        ["Spectra a class", *HEADER],
-        [row(str(n), [run(n, seed) for seed in range(SEEDS)]) for n in (1, 2, 4)],
-    )
-
-
-def fermentation_spectra(low: float = 950, high: float = 1500) -> tuple[Labelled, Labelled]:
-    """From the bench and from the fermenter, by default where sugars absorb."""
-    bench, glucose = datasets.load_fermentation_train()
-    online, samples = datasets.load_fermentation_test()
-    wavenumbers = bench.columns.astype(float)
-    sugars = (wavenumbers > low) & (wavenumbers < high)
-    sampled = (samples["time"] * 60 / MINUTES_APART).round().astype(int)
-    x, x_test = (
-        torch.tensor(each[:, None, None, sugars])
-        for each in (bench.to_numpy(), online.to_numpy()[sampled])
-    )
-    y, y_test = (torch.tensor(each["glucose"].to_numpy()) for each in (glucose, samples))
-    return (x, y), (x_test, y_test)
-
-
-def fermentation() -> str:
-    (x, y), (x_test, y_test) = fermentation_spectra()
-
-    def run(text: str, seed: int) -> list[float]:
-        torch.manual_seed(seed)
-        order = torch.randperm(len(x_test))
-        return [
-            tuned(each, (x_test[order], y_test[order]), negative_error)
-            for each in all_methods(text, x, y)
-        ]
-
-    rows = [
-        row(f"`{text}`", [run(text, seed) for seed in range(SEEDS)]) for text in FERMENTER_DRIFTS
-    ]
-    return table(["Augmentation", *HEADER], rows)
-
-
-@torch.no_grad()
 def main() -> None:
-    for make in (coffee, fermentation, photographs, mnist):
-        torch.manual_seed(0)
-        publish("few-labels.md", make.__name__, make())
+    parser = argparse.ArgumentParser(description=__doc__)
+    methods, sections = ["ours", "svm", "network"], [*ROWS, "signals"]
+    parser.add_argument("--rows", nargs="*", choices=sections, default=sections)
+    parser.add_argument("--methods", nargs="+", choices=methods, default=methods)
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--results", type=Path)
+    options = parser.parse_args()
+    kept = options.results
+    results = json.loads(kept.read_text()) if kept and kept.exists() else {}
+    for seed in range(options.seeds):
+        for name in filter(ROWS.get, options.rows):
+            for method in options.methods:
+                # All of MNIST is one draw, and its kernel would take 29 GB.
+                if ROWS[name].labels < 60_000 or (not seed and method != "svm"):
+                    measure(name, method, seed, results)
+                if kept:
+                    kept.write_text(json.dumps(results))
+    if results:
+        report(results)
+    if "signals" in options.rows:
+        import signals  # which alone needs aeon
+
+        signals.main()
 
 
 if __name__ == "__main__":

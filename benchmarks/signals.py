@@ -1,13 +1,14 @@
 """`Patches` on signals, beside the values themselves, PLS and MiniRocket; and a drifting fermenter.
 
-MiniRocket and the UCR archive's series come from aeon, which must be installed.
+MiniRocket and the UCR archive's series come from aeon. It caps the version of Numba, so install
+it with `pip install --no-deps aeon deprecated wrapt`.
 """
 
 import numpy as np
 import torch
 from aeon.datasets import load_arrow_head, load_gunpoint, load_osuleaf
 from aeon.transformations.collection.convolution_based import MiniRocket
-from few_labels import DRIFT, FERMENTER_DRIFTS, coffee_spectra, fermentation_spectra, few_of_each
+from copies import DRIFT, FERMENTER_DRIFTS, coffee_spectra, fermentation_spectra, few_of_each
 from harness import Labelled, machine, publish, table
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.linear_model import RidgeCV
@@ -64,7 +65,9 @@ def row(
         )
         return all_methods(policy, few, test or rest, seed)
 
-    return [name, *(f"{mean:.1f}" for mean in np.mean([run(seed) for seed in range(SEEDS)], 0))]
+    runs = np.array([run(seed) for seed in range(SEEDS)])
+    figures = zip(runs.mean(0), runs.std(0, ddof=1) / SEEDS**0.5, strict=True)
+    return [name, *(f"{mean:.1f} ± {error:.1f}" for mean, error in figures)]
 
 
 def peers() -> str:
@@ -102,6 +105,6 @@ def drift() -> str:
     return table([*header, "With `validation=`: on that half", "On the other half"], rows)
 
 
-if __name__ == "__main__":
+def main() -> None:
     publish("few-labels.md", "drift", drift())
     publish("few-labels.md", "signals", peers(), machine("scikit-learn", "aeon"))

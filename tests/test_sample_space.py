@@ -63,7 +63,7 @@ def test_the_chosen_ridge_has_the_least_error_on_the_folds(count):
 
 
 @pytest.mark.parametrize("noise", [1e-3, 1])
-@pytest.mark.parametrize(("count", "has_features"), [(150, True), (600, True), (600, False)])
+@pytest.mark.parametrize(("count", "has_features"), [(100, True), (600, True), (600, False)])
 def test_krylov_folds_are_those_of_a_decomposition(monkeypatch, count, has_features, noise):
     generator, scales = seeded(), torch.arange(1, 301) ** -1.5
     inputs = torch.randn(count, 1, 1, 300, generator=generator) * scales + 2

@@ -55,10 +55,10 @@ class Scatter(NamedTuple):
         return total
 
     def rough_factor(self) -> Tensor | None:
-        """F with FᵀF = this, for rough rows that are fewer than their size and have no noise."""
+        """F with FᵀF = this, for rough rows with no noise, so few that F·Fᵀ is cheap."""
         has_noise = isinstance(self.noise, Tensor) or self.noise or self.patterns is not None
         used = self.weights.nonzero()[:, 0]
-        if has_noise or len(used) > len(self.centre) or self.rows.dtype == torch.float64:
+        if has_noise or 2 * len(used) > len(self.centre) or self.rows.dtype == torch.float64:
             return None
         centred = self.rows[used].sub_(self.centre.float())
         return centred.mul_(self.weights[used, None].sqrt().float())

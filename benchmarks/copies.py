@@ -1,0 +1,199 @@
+"""Accuracy with no augmentation, with k random copies, and with the expectation.
+
+Each method gets the penalty that does best on the same validation half of the held-out data, and
+is scored on the other half. The seed picks the training images, the halves and the copies.
+"""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from chemotools import datasets
+from harness import RESNET, Labelled, arrays, flowers, publish, table
+from torch import Tensor
+
+import exactaug as ea
+from exactaug._fits.designs import FitOptions, MomentDesign
+from exactaug._fits.features import Features
+from exactaug._fits.problem import Problem
+from exactaug._moments.refine import Accuracy
+from exactaug._statistics.reading import Reading
+
+SEEDS, COPIES = 10, (1, 4, 16, 64)
+HEADER = ["None", *(f"k = {k}" for k in COPIES), "Ours", "Ours − none", "Ours − 64 copies"]
+DIGITS = "Rotate(10), Translate(1)"
+PHOTOS = "ResizedCrop(128, (0.35, 1)), HorizontalFlip()"
+DRIFT = "Translate(1, padding_mode='border'), Brightness(0.05), Baseline(0.02, degree=1)"
+FERMENTER_DRIFTS = [
+    "Translate(1, padding_mode='border'), Brightness(0.05), Baseline(0.2, degree=4)",
+    "Translate(3, padding_mode='border'), Brightness(0.2), Baseline(0.5, degree=10)",
+]
+MINUTES_APART = 1.28
+Score = Callable[[Tensor, Tensor], Tensor]
+
+
+def problem(aug: str | None, *data: object, features: Features | None = None) -> Problem:
+    """What `fit_linear` solves, so that one reading of the data serves every penalty."""
+    stage = ea.parse(aug) if aug else ea.Compose([])
+    options = FitOptions(1.0, True, features, 16, Accuracy())
+    return MomentDesign(stage, Reading(stage, *data), options, options.views).augmented()
+
+
+def tuned(train: Problem, held_out: Labelled, score: Score) -> float:
+    values, vectors = torch.linalg.eigh(train.xx)
+    inputs, fitted = (
+        (held_out[0].flatten(1).double() - train.x_mean) @ vectors,
+        vectors.T @ train.xy,
+    )
+    shifts = values.mean() * torch.logspace(-7, 3, 41)
+    outputs = (
+        inputs @ (fitted / (values.clamp(min=0) + shift)[:, None]) + train.y_mean
+        for shift in shifts
+    )
+    halves = [[score(each[half::2], held_out[1][half::2]) for half in (0, 1)] for each in outputs]
+    return abs(float(max(halves, key=lambda pair: pair[0])[1]))
+
+
+def percent_right(outputs: Tensor, labels: Tensor) -> Tensor:
+    return 100 * (outputs.argmax(1) == labels).double().mean()
+
+
+def negative_error(outputs: Tensor, targets: Tensor) -> Tensor:
+    return -(outputs[:, 0] - targets).square().mean().sqrt()
+
+
+def of_copies(copy: Callable[[int], Tensor], targets: Tensor) -> Iterator[Problem]:
+    for count in COPIES:
+        yield problem(None, ((copy(number), targets) for number in range(count)), None)
+
+
+def all_methods(text: str, x: Tensor, y: Tensor) -> list[Problem]:
+    aug = ea.parse(text)
+    return [problem(None, x, y), *of_copies(lambda _: aug(x), y), problem(text, x, y)]
+
+
+def few_of_each(labels: Tensor, count: int, most: int) -> tuple[Tensor, Tensor]:
+    """`count` rows of each class, and the rows that no count up to `most` would take."""
+    by_class = [(labels == label).nonzero()[:, 0] for label in labels.unique()]
+    shuffled = [rows[torch.randperm(len(rows))] for rows in by_class]
+    return torch.cat([rows[:count] for rows in shuffled]), torch.cat(
+        [rows[most:] for rows in shuffled]
+    )
+
+
+def row(name: str, runs: list[list[float]], *extras: int) -> list[str]:
+    """Means, then paired differences with their standard errors."""
+    scores = torch.tensor(runs)
+    pairs = [(5, 0), (5, 4), *((column, 5) for column in extras)]
+    gaps = [scores[:, first] - scores[:, second] for first, second in pairs]
+    shown = [
+        f"{gap.mean():+.2f} ± {gap.std() / len(gap) ** 0.5:.2f}".replace("-", "−") for gap in gaps
+    ]
+    return [name, *(f"{mean:.1f}" for mean in scores.mean(0)[:6]), *shown]
+
+
+def mnist() -> str:
+    (images, labels), test = arrays("mnist"), arrays("mnist", "test")
+
+    def run(count: int, seed: int) -> list[float]:
+        torch.manual_seed(seed)
+        rows, order = torch.randperm(len(images))[:count], torch.randperm(len(test[0]))
+        problems = all_methods(DIGITS, images[rows], labels[rows])
+        return [
+            tuned(each, (test[0][order] / 255, test[1][order]), percent_right) for each in problems
+        ]
+
+    counts = (100, 1000, 10_000, 60_000)
+    return table(
+        ["Images", *HEADER],
+        [row(f"{n:,}", [run(n, seed) for seed in range(SEEDS)]) for n in counts],
+    )
+
+
+def photographs() -> str:
+    (images, labels), features, aug = flowers(160), Features(RESNET), ea.parse(PHOTOS)
+    images = images / 255
+    plain, averaged = (
+        features(ea.parse(PHOTOS).eval()(images)),
+        ea.expected_output(features, aug, images),
+    )
+    views = torch.stack([features(aug(images)) for _ in range(max(COPIES))])
+
+    def run(count: int, seed: int) -> list[float]:
+        torch.manual_seed(seed)
+        rows, rest = few_of_each(labels, count, 16)
+        y, order = labels[rows], torch.randperm(len(views))
+        problems = [
+            problem(None, plain[rows], y),
+            *of_copies(lambda number: views[order[number], rows], y),
+            problem(PHOTOS, images[rows], y, features=features),
+        ]
+        scores = [tuned(each, (plain[rest], labels[rest]), percent_right) for each in problems]
+        return [*scores, tuned(problems[-1], (averaged[rest], labels[rest]), percent_right)]
+
+    rows = [row(str(n), [run(n, seed) for seed in range(SEEDS)], 6) for n in (1, 2, 4, 8, 16)]
+    header = [name.replace("Ours", "16 views") for name in HEADER]
+    return table(["Images a class", *header, "Further gain of `predict(views=16)`"], rows)
+
+
+def coffee_spectra() -> Labelled:
+    spectra, origins = datasets.load_coffee()
+    spectra = torch.tensor(spectra.to_numpy())[:, None, None]
+    return spectra, torch.tensor(origins.squeeze().factorize()[0])
+
+
+def coffee() -> str:
+    spectra, labels = coffee_spectra()
+
+    def run(count: int, seed: int) -> list[float]:
+        torch.manual_seed(seed)
+        rows, rest = few_of_each(labels, count, 4)
+        problems = all_methods(DRIFT, spectra[rows], labels[rows])
+        return [tuned(each, (spectra[rest], labels[rest]), percent_right) for each in problems]
+
+    return table(
+        ["Spectra a class", *HEADER],
+        [row(str(n), [run(n, seed) for seed in range(SEEDS)]) for n in (1, 2, 4)],
+    )
+
+
+def fermentation_spectra(low: float = 950, high: float = 1500) -> tuple[Labelled, Labelled]:
+    """From the bench and from the fermenter, by default where sugars absorb."""
+    bench, glucose = datasets.load_fermentation_train()
+    online, samples = datasets.load_fermentation_test()
+    wavenumbers = bench.columns.astype(float)
+    sugars = (wavenumbers > low) & (wavenumbers < high)
+    sampled = (samples["time"] * 60 / MINUTES_APART).round().astype(int)
+    x, x_test = (
+        torch.tensor(each[:, None, None, sugars])
+        for each in (bench.to_numpy(), online.to_numpy()[sampled])
+    )
+    y, y_test = (torch.tensor(each["glucose"].to_numpy()) for each in (glucose, samples))
+    return (x, y), (x_test, y_test)
+
+
+def fermentation() -> str:
+    (x, y), (x_test, y_test) = fermentation_spectra()
+
+    def run(text: str, seed: int) -> list[float]:
+        torch.manual_seed(seed)
+        order = torch.randperm(len(x_test))
+        return [
+            tuned(each, (x_test[order], y_test[order]), negative_error)
+            for each in all_methods(text, x, y)
+        ]
+
+    rows = [
+        row(f"`{text}`", [run(text, seed) for seed in range(SEEDS)]) for text in FERMENTER_DRIFTS
+    ]
+    return table(["Augmentation", *HEADER], rows)
+
+
+@torch.no_grad()
+def main() -> None:
+    for make in (coffee, fermentation, photographs, mnist):
+        torch.manual_seed(0)
+        publish("few-labels.md", make.__name__, make())
+
+
+if __name__ == "__main__":
+    main()
