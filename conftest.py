@@ -7,6 +7,7 @@ import torch
 from support import RESNET
 
 import exactaug as ea
+from exactaug._cli.commands import main
 
 # Triton reads this when it is first imported, which torchvision may cause.
 if not torch.cuda.is_available():
@@ -48,3 +49,18 @@ def resnet_folder():
     except OSError as error:
         pytest.skip(f"{RESNET} cannot be downloaded: {error}")
     return Path(paths[0]).parent
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """The command, in an empty folder. It gives what was printed, or the one line of a failure."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, fails=False):
+        code = main([str(argument) for argument in arguments])
+        out, error = capsys.readouterr()
+        assert bool(code) == fails, error
+        assert not fails or error.count("exactaug: ") == 1 == len(error.splitlines())
+        return error if fails else out
+
+    return call

@@ -18,20 +18,6 @@ from exactaug._cli.commands import main
 CLASSES = ["<b>zero", "=1+1", "two é"]
 
 
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments, fails=False):
-        code = main([str(argument) for argument in arguments])
-        out, error = capsys.readouterr()
-        assert bool(code) == fails, error
-        assert not fails or error.count("exactaug: ") == 1 == len(error.splitlines())
-        return error if fails else out
-
-    return call
-
-
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     root = tmp_path_factory.mktemp("digits")
@@ -62,10 +48,11 @@ def test_fit_picks_the_best_policy_and_predict_agrees_with_it(run, folder, tmp_p
 
     run("predict", "model.safetensors", folder / "test")
     rows = table("predictions.csv")
-    assert list(rows[0]) == ["file", "label", "score"]
+    assert list(rows[0]) == ["file", "label", "score", "probability", "runner_up", "true_label"]
     assert {row["label"] for row in rows} == {"<b>zero", "'=1+1", "two é"}
     right = np.mean([row["file"].split("/")[0] == row["label"] for row in rows])
     assert right == pytest.approx(figures["test_accuracy"])
+    assert right == np.mean([row["true_label"] == row["label"] for row in rows])
 
     def flat(split):
         paths = sorted(folder.glob(f"{split}/*/*"))
@@ -147,8 +134,9 @@ def test_ctrl_c_leaves_the_old_output(run, tmp_path, monkeypatch):
         (["report", "--size", "0"], "--size"),
         (["report", "--out", "nowhere/report.html"], "does not exist"),
         (["fit", "good.npz", "--out", "good.npz"], "would replace"),
-        (["fit", "good.npz", "--size", "200", "--out", "model"], "--size 32, or --backbone"),
-        (["fit", "good.npz"], "--out"),
+        (["fit", "good.npz", "--features", "patches", "--backbone", "resnet18"], "not both"),
+        (["fit", "good.npz", "--target", "y"], "is no table"),
+        (["fit"], "Missing argument"),
         (["predict", "good.npz", "good.npz"], "not a saved model"),
     ],
 )
@@ -210,7 +198,7 @@ def test_the_report_in_a_browser(run, folder, tmp_path):
             assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert set(fetched) <= {"file", "data"}
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        assert page.locator("figure").count() == page.locator("figcaption p").count() == 14
+        assert page.locator("figure").count() == page.locator("figcaption p").count() == 16
         assert page.locator("b").count() == 0
         text = page.inner_text("body")
         assert "<b>zero" in text

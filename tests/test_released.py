@@ -50,6 +50,9 @@ def test_signatures_only_gain_optional_parameters(name):
     old, new = SIGNATURES[name], current_signatures()[name]
     if old is None:
         return
+    # An option that was required may gain a default.
+    required = {name for name, kind, default in old if kind == "option" and default is None}
+    new = [[name, kind, None if name in required else default] for name, kind, default in new]
     positional = [each for each in old if "POSITIONAL" in each[1]]
     assert new[: len(positional)] == positional
     assert [each for each in new if each in old] == old

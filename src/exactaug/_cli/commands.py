@@ -2,26 +2,26 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 from .._data.dataset import Request, counted
-from .._data.loading import load, load_digits
-from .._errors import ExactAugError, InvalidFileError
+from .._data.loading import load
+from .._errors import ExactAugError
 from .._fits.linear_model import LinearModel
-from .._moments.refine import Accuracy
-from .._report.comparison import best, check_fits_on_pixels, compare
+from .._report.comparison import best, compare, features_name
 from .._report.findings import findings
 from .._report.model_study import Subject
 from .._report.progress import Steps
-from .._report.study import describe, run_study
-from . import options, outputs
+from .._report.study import fit_as_json, run_study
+from . import options, outputs, predictions
 
-DEFAULT_POLICY = "Rotate(15)"
-DATA_HELP = "A folder of images (one for each class), an image, an .npz or .npy file, or IDX files."
+DATA_HELP = (
+    "A folder of images (one for each class), an image, a CSV or TSV table, an .npz or .npy "
+    "file, or IDX files."
+)
 
 app = Typer(
     help="See what an augmentation does to your images, and fit a model on all its draws.",
@@ -43,6 +43,11 @@ def report(
         str | None,
         Option(metavar="NAME", help="Add the sensitivity of this timm network or saved model."),
     ] = None,
+    features: options.FeatureChoice = None,
+    target: options.Target = None,
+    task: options.TaskChoice = None,
+    labels: options.Labels = None,
+    validation: options.Validation = None,
     backbone: options.BackboneName = None,
     views: options.Views = 16,
     channels: options.Channels = None,
@@ -52,17 +57,20 @@ def report(
 ) -> None:
     """Write one HTML page on what an augmentation does, and whether it helps."""
     policies, steps = options.read_policies(augment), Steps()
-    options.check_outputs([out, json_file], [data, Path(model) if model else None])
+    options.check_outputs(
+        [out, json_file], [data, labels, validation, Path(model) if model else None]
+    )
     with steps.step("Reading"):
         request = Request(size=size, limit=limit, channels=channels, skip_broken=skip_broken)
-        features, request = options.read_backbone(backbone, request)
+        request = request._replace(target=target, task=task, labels=labels)
+        function, request = options.read_features(features, backbone, request)
         subject = Subject(model) if model else None
         if subject:
             request, policies = subject.demands(request), policies or subject.own_policies()
-        dataset = load(data, request) if data else load_digits(request)
-    policies = policies or options.read_policies([DEFAULT_POLICY])
+        dataset = options.read_data(data, validation, request)
+    policies = policies or options.default_policies(dataset)
     options.check_policies(policies, dataset)
-    study = run_study(dataset, policies, features, views, subject, steps)
+    study = run_study(dataset, policies, function, views, subject, steps)
     with steps.step("Drawing"):
         from .._report.page import render
 
@@ -77,49 +85,43 @@ def report(
 @app.command()
 def fit(
     data: Annotated[Path, Argument(help=DATA_HELP)],
-    out: Annotated[Path, Option(metavar="FILE", help="The model to write, as safetensors.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The model to write, as safetensors.")] = Path(
+        "model.safetensors"
+    ),
     augment: options.Augment = None,
     size: options.Size = None,
     limit: options.Limit = None,
+    features: options.FeatureChoice = None,
+    target: options.Target = None,
+    task: options.TaskChoice = None,
+    labels: options.Labels = None,
+    validation: options.Validation = None,
     backbone: options.BackboneName = None,
     views: options.Views = 16,
     channels: options.Channels = None,
     skip_broken: options.SkipBroken = False,
     json_file: options.JsonFile = None,
 ) -> None:
-    """Fit a linear classifier. Of several policies it keeps the best, or none if none helps."""
+    """Fit a linear model. Of several policies it keeps the best, or none if none helps."""
     policies, steps = options.read_policies(augment), Steps()
-    options.check_outputs([out, json_file], [data])
+    options.check_outputs([out, json_file], [data, labels, validation])
     with steps.step("Reading"):
         request = Request(size=size, limit=limit, channels=channels, skip_broken=skip_broken)
-        features, request = options.read_backbone(backbone, request)
-        dataset = load(data, request)
-    for shape in [dataset.train.shape, *options.check_policies(policies, dataset)]:
-        if features is None:
-            check_fits_on_pixels(shape)
-    trials = compare(dataset, policies, features, views, steps)
+        request = request._replace(target=target, task=task, labels=labels)
+        function, request = options.read_features(features, backbone, request)
+        dataset = options.read_data(data, validation, request._replace(needs_labels=True))
+    options.check_policies(policies, dataset)
+    trials, name = compare(dataset, policies, function, views, steps), features_name(function)
     chosen = best(trials) if len(policies) > 1 else trials[-1]
     chosen.model.save(out)
-    figures = {**describe(dataset), "backbone": features and features.name, **chosen.as_json()}
-    outputs.write_json(json_file, {**figures, "policies": [trial.as_json() for trial in trials]})
-    outputs.print_classes(dataset)
-    outputs.print_notes(dataset)
-    outputs.print_table(trials, chosen)
-    if chosen.error > Accuracy().rtol:
-        print(f"The moments behind this fit have an estimated error of {chosen.error:.2%}.")
-    print(
-        outputs.printable(
-            f"Wrote {out}, fitted with {chosen.policy.text}. Each ± is a 95% interval."
-        )
-    )
+    outputs.write_json(json_file, fit_as_json(dataset, name, trials, chosen))
+    outputs.print_fit(dataset, name, trials, chosen, out)
 
 
 @app.command()
 def predict(
     model: Annotated[Path, Argument(help="A file written by exactaug fit.")],
-    data: Annotated[
-        Path, Argument(help="A folder of images, an image, an .npz or .npy file, or IDX files.")
-    ],
+    data: Annotated[Path, Argument(help=DATA_HELP)],
     out: Annotated[Path, Option(metavar="FILE", help="The table to write.")] = Path(
         "predictions.csv"
     ),
@@ -132,31 +134,23 @@ def predict(
             help="Average the scores over N views of the model's augmentation.",
         ),
     ] = None,
+    target: options.Target = None,
+    labels: options.Labels = None,
     channels: options.Channels = None,
     skip_broken: options.SkipBroken = False,
 ) -> None:
-    """Write each image's predicted label and its score to a CSV file."""
-    options.check_outputs([out], [model, data])
+    """Write each sample's predicted label and its probability, or its value, to a CSV file."""
+    options.check_outputs([out], [model, data, labels])
     fitted, steps = LinearModel.load(model), Steps()
-    if fitted.input_shape is None:
-        raise InvalidFileError(
-            f"{model} does not say what shape of image it takes. Use it from Python."
-        )
-    classes = fitted.classes or [str(number) for number in range(len(fitted.bias))]
-
-    def rows() -> Iterator[tuple[str, ...]]:
-        yield "index" if isinstance(dataset.train.names, range) else "file", "label", "score"
-        for images, _, names in steps.reading(dataset.train):
-            scores, labels = fitted.predict(images, views).max(1)
-            for name, label, score in zip(names, labels.tolist(), scores.tolist(), strict=True):
-                yield name, classes[label], f"{score:.6f}"
-
+    request = Request(channels=channels, skip_broken=skip_broken, target=target, labels=labels)
     with steps.step("Predicting"):
-        request = Request(shape=fitted.input_shape, channels=channels, skip_broken=skip_broken)
-        dataset = load(data, request, labelled=False)
-        outputs.write_csv(out, rows())
+        dataset = load(data, predictions.request_for(fitted, model, request), training=False)
+        found = predictions.predict(fitted, dataset, views, steps)
+        outputs.write_csv(out, found.rows())
     outputs.print_notes(dataset)
     print(outputs.printable(f"Wrote {counted(len(dataset.train), 'prediction')} to {out}"))
+    if found.verdict:
+        print(found.verdict)
 
 
 def main(arguments: list[str] | None = None) -> int:

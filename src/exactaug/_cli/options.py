@@ -7,10 +7,12 @@ from typing import Annotated
 import torch
 from typer import Option
 
-from .._data.dataset import MAX_SIDE, Dataset, Request
+from .._data.dataset import MAX_SIDE, Dataset, Request, Task
+from .._data.loading import add_validation, load, load_digits
 from .._errors import InvalidArgumentError
 from .._files import check_writable
 from .._fits.features import Features
+from .._fits.patches import Patches
 from .._networks.backbone import Backbone
 from .._operations.base import Frame
 from .._report.comparison import Policy
@@ -20,6 +22,11 @@ from .._stages.parse import parse
 class ChannelOrder(StrEnum):
     first = "first"
     last = "last"
+
+
+class FeatureKind(StrEnum):
+    pixels = "pixels"
+    patches = "patches"
 
 
 Augment = Annotated[
@@ -43,13 +50,30 @@ BackboneName = Annotated[
     ),
 ]
 Views = Annotated[
-    int, Option(min=2, max=4096, metavar="N", help="Views of each image that a backbone sees.")
+    int, Option(min=2, max=4096, metavar="N", help="Views of each image for patches or a backbone.")
 ]
 Channels = Annotated[
     ChannelOrder | None, Option(help="Where an array has its channels, if that is ambiguous.")
 ]
 SkipBroken = Annotated[
     bool, Option("--skip-broken", help="List unreadable images and go on without them.")
+]
+FeatureChoice = Annotated[
+    FeatureKind | None,
+    Option(
+        help="Fit on the values themselves (the default), or on patch features, which do better."
+    ),
+]
+Target = Annotated[str | None, Option(metavar="COLUMN", help="The table's column to predict.")]
+TaskChoice = Annotated[
+    Task | None, Option(help="Whether numeric labels are classes or amounts, if that is in doubt.")
+]
+Labels = Annotated[
+    Path | None, Option(metavar="FILE", help="A table of the pictures' names and their labels.")
+]
+Validation = Annotated[
+    Path | None,
+    Option(metavar="DATA", help="Choose on this labelled data, in place of cross-validation."),
 ]
 JsonFile = Annotated[
     Path | None, Option("--json", metavar="FILE", help="Also write the figures as JSON.")
@@ -60,19 +84,37 @@ def read_policies(texts: list[str] | None) -> list[Policy]:
     return [Policy(" ".join(text.split()), parse(text)) for text in dict.fromkeys(texts or ())]
 
 
-def check_policies(policies: list[Policy], dataset: Dataset) -> list[tuple[int, ...]]:
-    """The shape that each gives. A stage that cannot take these images fails now, not mid-run."""
+def default_policies(dataset: Dataset) -> list[Policy]:
+    """A signal cannot turn. Its shift and gain need no knowledge of its units."""
+    signals = "Translate(1, 0, padding_mode='border'), Brightness(0.05)"
+    return read_policies([signals if dataset.train.shape[1] == 1 else "Rotate(15)"])
+
+
+def check_policies(policies: list[Policy], dataset: Dataset) -> None:
+    """A stage that cannot take these images fails now, not mid-run."""
     frame = Frame(dataset.train.shape, torch.float32, torch.device("cpu"))
-    return [policy.stage._frame(frame).shape for policy in policies]
+    for policy in policies:
+        policy.stage._frame(frame)
 
 
-def read_backbone(name: str | None, request: Request) -> tuple[Features | None, Request]:
+def read_features(
+    kind: FeatureKind | None, name: str | None, request: Request
+) -> tuple[Features | None, Request]:
     if name is None:
-        return None, request
+        return Features(Patches()) if kind == FeatureKind.patches else None, request
+    if kind:
+        raise InvalidArgumentError(f"Pass --features {kind} or --backbone, not both.")
     backbone = Backbone(name)
     return Features(backbone), request._replace(
         default_size=backbone.input_size, always_resize=True
     )
+
+
+def read_data(data: Path | None, validation: Path | None, request: Request) -> Dataset:
+    dataset = load(data, request) if data else load_digits(request)
+    if validation:
+        add_validation(dataset, validation, request)
+    return dataset
 
 
 def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:

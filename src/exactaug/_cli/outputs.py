@@ -8,13 +8,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from .._data.dataset import Dataset
+from .._data.dataset import Dataset, counted
 from .._files import write_atomically
+from .._moments.refine import Accuracy
 from .._report.comparison import Trial
-from .._report.findings import percent, points
+from .._report.findings import basis_of_fit
 
 _CLASSES_SHOWN = 12
-_PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+_PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]\d+)?")
 
 
 def printable(text: str) -> str:
@@ -22,13 +23,29 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def print_classes(dataset: Dataset) -> None:
-    classes = dataset.classes or []
-    shown = ", ".join(classes[:_CLASSES_SHOWN]) + " and more" * (len(classes) > _CLASSES_SHOWN)
-    tested = "" if dataset.test is None else f", and {len(dataset.test):,} to test on"
-    print(
-        printable(f"{len(dataset.train):,} images{tested}, in {len(classes):,} classes: {shown}.")
-    )
+def print_fit(
+    dataset: Dataset, features: str, trials: list[Trial], chosen: Trial, out: Path
+) -> None:
+    _print_data(dataset)
+    print_notes(dataset)
+    _print_table(dataset, trials, chosen)
+    if features != "pixels":
+        print(printable(f"The fit is to {basis_of_fit(chosen, features, dataset.noun)}."))
+    elif chosen.error > Accuracy().rtol:
+        print(f"The moments behind this fit have an estimated error of {chosen.error:.2%}.")
+    print(printable(f"Wrote {out}, fitted with {chosen.policy.text}. Each ± is a 95% interval."))
+
+
+def _print_data(dataset: Dataset) -> None:
+    line = counted(len(dataset.train), dataset.noun)
+    line += f" of {len(dataset.columns):,} values" if dataset.columns else ""
+    line += f", {len(dataset.validation):,} to validate on" if dataset.validation else ""
+    line += f", and {len(dataset.test):,} to test on" if dataset.test else ""
+    if classes := dataset.classes:
+        shown = ", ".join(classes[:_CLASSES_SHOWN]) + " and more" * (len(classes) > _CLASSES_SHOWN)
+        print(printable(f"{line}, in {len(classes):,} classes: {shown}."))
+    else:
+        print(printable(f"{line}, for a regression of {dataset.target or 'their labels'}."))
 
 
 def print_notes(dataset: Dataset) -> None:
@@ -36,11 +53,12 @@ def print_notes(dataset: Dataset) -> None:
         print(printable(line))
 
 
-def print_table(trials: list[Trial], chosen: Trial) -> None:
-    rows = [["", "augmentation", "cross-validated", "test", "gain in points"]]
+def _print_table(dataset: Dataset, trials: list[Trial], chosen: Trial) -> None:
+    unit, gain = (" RMSE", "gain") if dataset.is_regression else ("", "gain in points")
+    rows = [["", "augmentation", dataset.held_out_name + unit, "test" + unit, gain]]
     for trial in trials:
-        gain = "" if trial is trials[0] else points(trial.test or trial.cross_validated)
-        scores = [percent(trial.cross_validated), percent(trial.test) if trial.test else "-", gain]
+        gain = "" if trial is trials[0] else trial.score.gain_text
+        scores = [str(trial.held_out), str(trial.test or "-"), gain]
         rows.append(["*" * (trial is chosen), printable(trial.policy.text), *scores])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:

@@ -15,7 +15,8 @@ from .._errors import (
 from .._pixels import Shape, convert
 from .._stages.resizing import ResizedCrop
 from .array_files import Arrays
-from .dataset import Dataset, Request, Split
+from .dataset import Dataset, Request, Split, Task
+from .targets import encode
 
 _CHANNEL_COUNTS = (1, 3, 4)
 _LUMA = torch.tensor([0.299, 0.587, 0.114], device="cpu")
@@ -48,37 +49,43 @@ class ArraySplit(Split):
         return images.expand(-1, *self.shape), rows
 
 
-def read_arrays(name: str, arrays: Arrays, request: Request, labelled: bool = True) -> Dataset:
-    """Without `labelled`, the data set is the test images if there are any, in their order."""
-    order = ("train", "test", "val") if labelled else ("test", "val", "train")
-    splits = [split for split in order if (split, "images") in arrays][: 1 + labelled]
-    labels = [_labels(arrays.get((split, "labels")) if labelled else None) for split in splits]
+def read_arrays(name: str, arrays: Arrays, request: Request, training: bool = True) -> Dataset:
+    """Without `training`, the data set is one split, in its order."""
+    order = request.split_order(training)
+    splits = [split for split in order if (split, "images") in arrays][: 1 + training]
     notes: list[str] = []
+    try:
+        labels = [_labels(arrays.get((split, "labels"))) for split in splits]
+    except InvalidFileError:
+        if training or request.needs_labels:
+            raise
+        labels = [None]
+        notes.append("The labels are not used, since they are not one for each image.")
     if len(splits) == 2 and (labels[0] is None or labels[1] is None):
         notes.append(f"The {splits.pop()} images are not used, for want of labels.")
-    if not labelled and sum(role == "images" for _, role in arrays) > 1:
-        notes.append(f"These are the file's {splits[0]} images.")
+    if not training and sum(role == "images" for _, role in arrays) > 1:
+        notes.append(f"These are the {splits[0]} images of {name}.")
     images = [
         _channels_first(arrays[split, "images"], names is not None, request, notes)
         for split, names in zip(splits, labels, strict=False)
     ]
-    white, shape = _white(images, notes), _shape(images, request)
-    known = (
-        None
-        if labels[0] is None
-        else np.unique(np.concatenate([each for each in labels if each is not None]))
-    )
-    parts = []
-    for split, pixels, names in zip(splits, images, labels, strict=False):
-        if names is not None and len(names) != len(pixels):
-            raise DimensionMismatchError(
-                f"{name} has {len(pixels):,} {split} images but {len(names):,} labels for them."
-            )
-        numbers = None if known is None or names is None else np.searchsorted(known, names)
-        parts.append(ArraySplit(pixels, numbers, shape, white))
-    if labelled:
+    white, shape = white_of(images, notes), shape_for(images, request)
+    parts, classes = [ArraySplit(pixels, None, shape, white) for pixels in images], None
+    if labels[0] is not None:
+        given = [each for each in labels if each is not None]
+        is_real = any(each.dtype.kind == "f" for each in given)
+        task = request.task or (Task.regression if is_real else Task.classification)
+        encoded, classes = encode(given, task, notes)
+        for split, part, each in zip(splits, parts, encoded, strict=True):
+            if len(each) == len(part):
+                part.labels = each
+                continue
+            fault = f"{name} has {len(part):,} {split} images but {len(each):,} labels for them."
+            if training or request.needs_labels:
+                raise DimensionMismatchError(fault)
+            notes.append(fault)
+    if training:
         parts[0].shuffle(request.limit)
-    classes = None if known is None else [str(label) for label in known]
     return Dataset(
         name, parts[0], parts[1] if parts[1:] else None, classes, list(dict.fromkeys(notes))
     )
@@ -99,16 +106,13 @@ def _labels(labels: np.ndarray | None) -> np.ndarray | None:
     ):
         return labels.argmax(1)
     is_list = labels.ndim and labels.size == max(labels.shape) and labels.dtype.kind in "biuf"
-    if (
-        not is_list
-        or not np.isfinite(labels).all()
-        or (labels != np.round(labels.astype(float))).any()
-    ):
+    if not is_list or not np.isfinite(labels).all():
         raise InvalidFileError(
-            f"The labels ({labels.dtype}, shape {labels.shape}) are not classes. Give each image a "
-            "whole number, a name or a one-hot row; for regression, use fit_linear in Python."
+            f"The labels ({labels.dtype}, shape {labels.shape}) are not one for each image. Give "
+            "each a finite number, a name or a one-hot row; for several targets, use fit_linear."
         )
-    return labels.reshape(-1).astype(np.int64)
+    is_whole = (labels == np.round(labels.astype(float))).all()
+    return labels.reshape(-1).astype(np.int64) if is_whole else labels.reshape(-1)
 
 
 def _channels_first(
@@ -155,7 +159,7 @@ def _is_one_image(shape: Shape, wanted: Shape | None) -> bool:
     return is_colour or (wanted is not None and shape in (wanted, wanted[1:]))
 
 
-def _white(splits: list[np.ndarray], notes: list[str]) -> int:
+def white_of(splits: list[np.ndarray], notes: list[str]) -> int:
     """The value that stands for full intensity."""
     if all(images.dtype == np.uint8 for images in splits):
         return 255
@@ -171,7 +175,7 @@ def _white(splits: list[np.ndarray], notes: list[str]) -> int:
     return 1
 
 
-def _shape(splits: list[np.ndarray], request: Request) -> Shape:
+def shape_for(splits: list[np.ndarray], request: Request) -> Shape:
     own = splits[0].shape[1:]
     side = request.size or (request.default_size if request.always_resize else None)
     shape = request.shape or (own if side is None else (own[0], side if own[1] > 1 else 1, side))

@@ -4,6 +4,7 @@ import math
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,8 +16,10 @@ from torch import Tensor
 
 from .._errors import ExactAugError, InvalidFileError
 from .._pixels import Shape
-from .dataset import Dataset, Request, Split, counted, split_named
+from .dataset import Dataset, Request, Split, Task, counted, split_named
+from .numerals import Lookup
 from .pictures import EXTENSIONS, decode, shape_of
+from .targets import encode
 
 _LARGEST_KEPT_SHAPE = 4096
 _CACHE_BYTES = 2**24
@@ -95,11 +98,19 @@ def pictures_in(root: Path) -> list[str]:
     return sorted(found)
 
 
-def read_unlabelled(root: Path, names: list[str], request: Request) -> Dataset:
-    return _sized(
-        Dataset(root.resolve().name, FileSplit(root, names, None, request.skip_broken), None, None),
-        request,
+def read_in_order(root: Path, names: list[str], request: Request) -> Dataset:
+    """Pictures for a model. They have labels if some level of folders is named for its classes."""
+    split = FileSplit(root, names, None, request.skip_broken)
+    dataset, known = Dataset(root.resolve().name, split, None, None), Lookup(request.classes or ())
+    folders = [name.split("/")[:-1] for name in names]
+    levels = Counter(
+        level for path in folders for level, name in enumerate(path) if known.get(name) is not None
     )
+    if levels:
+        level = levels.most_common(1)[0][0]
+        labels = np.array([path[level] if level < len(path) else "" for path in folders])
+        (split.labels,), dataset.classes = encode([labels], Task.classification, dataset.notes)
+    return sized(dataset, request)
 
 
 def read_labelled(root: Path, names: list[str], request: Request) -> Dataset:
@@ -137,7 +148,7 @@ def read_labelled(root: Path, names: list[str], request: Request) -> Dataset:
             why = "there is a test folder"
         notes.append(f"The {name} folder is not used, since {why}.")
     dataset.train.shuffle(request.limit)
-    return _sized(dataset, request)
+    return sized(dataset, request)
 
 
 def _by_split(paths: dict[str, list[str]], notes: list[str]) -> dict[str, dict[str, list[str]]]:
@@ -200,7 +211,7 @@ def _class_name(folder: str) -> str:
     return unicodedata.normalize("NFC", folder)
 
 
-def _sized(dataset: Dataset, request: Request) -> Dataset:
+def sized(dataset: Dataset, request: Request) -> Dataset:
     shape = request.shape
     if shape is None:
         assert isinstance(dataset.train, FileSplit)

@@ -2,35 +2,95 @@
 
 from pathlib import Path
 
-from .._errors import InvalidFileError
+import numpy as np
+
+from .._errors import InvalidArgumentError, InvalidFileError
 from . import array_files
 from .arrays import read_arrays
-from .dataset import Dataset, Request
-from .folders import pictures_in, read_labelled, read_unlabelled
+from .dataset import UNKNOWN, Dataset, Request, Task, listed
+from .folders import pictures_in, read_in_order, read_labelled
+from .label_files import read_listed
+from .table_files import is_table_file
+from .tables import read_tables, tables_by_split
 
 _DIGITS_TO_TRAIN = 1200
 
 
-def load(path: Path, request: Request, labelled: bool = True) -> Dataset:
-    """Without `labelled`, there is one split: the images to predict, in their order."""
-    if not path.exists():
-        raise InvalidFileError(f"{path} does not exist.")
-    if array_files.is_array_file(path):
-        return read_arrays(path.name, array_files.read_file(path), request, labelled)
-    if not path.is_dir():
-        dataset = read_unlabelled(path.parent, [path.name], request)
-        dataset.name = path.name
-        return dataset
-    pictures = pictures_in(path)
-    files = sorted(filter(array_files.is_array_file, path.iterdir()))
-    # A picture or two beside the arrays is an illustration.
-    if files and len(pictures) < len(files):
-        return read_arrays(
-            path.resolve().name, array_files.read_folder(path, files), request, labelled
+def load(path: Path, request: Request, training: bool = True) -> Dataset:
+    """Without `training`, there is one split: the samples to predict, in their order, with such
+    labels as are known, numbered as the request's classes are."""
+    for each in filter(None, (path, request.labels)):
+        if not each.exists():
+            raise InvalidFileError(f"{each} does not exist.")
+        if each.suffix.lower() in (".xlsx", ".xls", ".ods"):
+            raise InvalidFileError(f"{each} is a workbook. Save its sheet as CSV in UTF-8.")
+    dataset = _read(path, request, training)
+    if request.target and dataset.target is None and not request.labels:
+        raise InvalidArgumentError(f"--target names a column, but {path} is no table.")
+    if request.classes and not training:
+        dataset.renumber(request.classes)
+    if training and request.task == Task.regression and dataset.classes:
+        raise InvalidArgumentError(
+            f"The folders of {path} are classes. For a regression, pass the values with --labels."
         )
+    return dataset
+
+
+def _read(path: Path, request: Request, training: bool) -> Dataset:
+    root, name = (path, path.resolve().name) if path.is_dir() else (path.parent, path.name)
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    arrays, tables = [*filter(array_files.is_array_file, files)], [*filter(is_table_file, files)]
+    pictures = pictures_in(path) if path.is_dir() else [] if arrays or tables else [name]
+    if request.labels:
+        if not pictures:
+            raise InvalidArgumentError(
+                f"--labels is for pictures, and {path} holds none. A table's labels are one of its "
+                "columns, which --target names."
+            )
+        return read_listed(root, pictures, request, training)
+    # A picture or two beside the data is an illustration.
+    if len(pictures) < len(arrays):
+        return read_arrays(name, array_files.read_folder(root, arrays), request, training)
+    if len(pictures) < len(tables):
+        return read_tables(name, tables_by_split(root, tables), request, training)
     if not pictures:
-        raise InvalidFileError(f"{path} holds no images, .npy or .npz arrays, or IDX files.")
-    return (read_labelled if labelled else read_unlabelled)(path, pictures, request)
+        raise InvalidFileError(
+            f"{path} holds no images, tables, .npy or .npz arrays, or IDX files."
+        )
+    read = read_labelled if training and path.is_dir() else read_in_order
+    dataset = read(root, pictures, request)
+    dataset.name = name
+    return dataset
+
+
+def add_validation(dataset: Dataset, path: Path, request: Request) -> None:
+    """Read `path` as the training data was read."""
+    request = request._replace(
+        shape=dataset.train.shape,
+        target=dataset.target if dataset.columns else request.target,
+        task=Task.regression if dataset.is_regression else Task.classification,
+        needs_labels=True,
+        columns=dataset.columns,
+        classes=dataset.classes,
+        wanted_split="val",
+    )
+    held = load(path, request, training=False)
+    split, labels = held.train, held.train.labels
+    if labels is None:
+        raise InvalidFileError(
+            f"{path} has none of the training data's labels, so cannot validate."
+        )
+    if strange := (held.classes or [])[len(dataset.classes or ()) :]:
+        raise InvalidFileError(
+            f"{path} has classes that the training data lacks: {listed(strange)}."
+        )
+    split.order = np.flatnonzero(labels != UNKNOWN if split.has_classes else np.isfinite(labels))
+    if not len(split):
+        raise InvalidFileError(f"No sample of {path} has a label, so it cannot validate.")
+    if unlabelled := len(labels) - len(split.order):
+        held.notes.append(f"{unlabelled:,} without a label are not used.")
+    dataset.validation = split
+    dataset.notes += [f"Validation: {note}" for note in held.notes if note not in dataset.notes]
 
 
 def load_digits(request: Request) -> Dataset:

@@ -1,6 +1,6 @@
 """Does an augmentation help? Linear fits under several policies, scored on the same images."""
 
-import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,24 +8,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._data.dataset import Dataset
+from .._data.dataset import Dataset, Split
 from .._errors import InvalidFileError, TooLargeError
 from .._fits.designs import FitOptions
 from .._fits.features import Features
 from .._fits.fit import Fit
 from .._fits.linear_model import LinearModel
 from .._moments.refine import Accuracy
-from .._pixels import Shape
+from .._pixels import to_working
 from .._stages.base import Stage
 from .._stages.containers import Compose
-from .._stages.pipeline import at_rest
 from .._statistics.collect import folds_of
 from .._statistics.reading import Reading
 from .progress import Steps
+from .scores import Answers, Score
 
-MOST_FITTED_VALUES = 6912  # 3×48×48, or 83×83 in grey
 NO_AUGMENTATION = "no augmentation"
-_Z = 1.96
 
 
 class Policy(NamedTuple):
@@ -36,141 +34,148 @@ class Policy(NamedTuple):
 NO_POLICY = Policy(NO_AUGMENTATION, Compose([]))
 
 
-class Score(NamedTuple):
-    """An accuracy and its gain over no augmentation, each with the half-width of a 95% interval."""
-
-    images: int
-    accuracy: float
-    margin: float
-    gain: float
-    gain_margin: float
-
-    @staticmethod
-    def of(hits: Tensor, baseline: Tensor) -> "Score":
-        count, right = len(hits), int(hits.sum())
-        # Agresti and Coull's interval, and Agresti and Min's for a paired difference: both add a
-        # few imagined cases, so that a small or perfect sample does not look certain.
-        share = (right + _Z**2 / 2) / (count + _Z**2)
-        margin = _Z * math.sqrt(share * (1 - share) / (count + _Z**2))
-        won, lost = int((hits & ~baseline).sum()), int((~hits & baseline).sum())
-        spread = math.sqrt(won + lost + 1 - (won - lost) ** 2 / (count + 2)) / (count + 2)
-        return Score(count, right / count, margin, (won - lost) / count, _Z * spread)
-
-
 @dataclass
 class Trial:
-    """`error` is the estimated relative error of the covariance behind the fit."""
+    """`error` is the estimated relative error of the covariance behind the fit. `held_out` is the
+    score on the folds or the validation data. `answers` are on the test data, or else held out."""
 
     policy: Policy
     model: LinearModel
     error: float
-    cross_validated: Score
+    held_out: Score
     test: Score | None
+    answers: Answers
+
+    @property
+    def score(self) -> Score:
+        return self.test or self.held_out
 
     def as_json(self) -> dict[str, Any]:
-        figures = {
+        return {
             "augment": self.policy.text,
             "ridge": self.model.ridge,
+            "views": self.model.views,
             "moments_error": self.error,
+            **self.held_out.as_json("cv"),
+            **(self.test.as_json("test") if self.test else {}),
         }
-        for name, score in (("cv", self.cross_validated), ("test", self.test)):
-            if score:
-                figures[f"{name}_accuracy"], figures[f"{name}_margin"] = (
-                    score.accuracy,
-                    score.margin,
-                )
-                figures[f"{name}_gain"], figures[f"{name}_gain_margin"] = (
-                    score.gain,
-                    score.gain_margin,
-                )
-        return figures
 
 
-def check_fits_on_pixels(shape: Shape) -> None:
-    if math.prod(shape) > MOST_FITTED_VALUES:
-        raise TooLargeError(
-            f"Images of {'×'.join(map(str, shape))} have more than the {MOST_FITTED_VALUES:,} "
-            "values that a fit on pixels takes. Pass --size 32, or "
-            "--backbone timm/resnet18.a1_in1k."
-        )
+def features_name(features: Features | None) -> str:
+    return "pixels" if features is None else features.name or "patches"
 
 
 def compare(
     dataset: Dataset, policies: list[Policy], features: Features | None, views: int, steps: Steps
 ) -> list[Trial]:
     """A trial with no augmentation, then one for each policy."""
-    if dataset.classes is None or len(dataset.classes) < 2:
+    if not dataset.is_regression and len(dataset.classes or ()) < 2:
         raise InvalidFileError(
             f"{dataset.name} has {'only one class' if dataset.classes else 'no labels'}. Put the "
-            "images in a folder for each class, or save labels as y_train beside x_train."
+            "images in a folder for each class, pass --labels or --target, or save labels as "
+            "y_train beside x_train."
         )
+    if len(dataset.train) < 2:
+        raise InvalidFileError(f"One {dataset.noun} is too few to fit a model on.")
     trials: list[Trial] = []
-    baseline: list[Tensor] = []
+    baseline: list[Answers] = []
+    options = FitOptions(None, True, features, views, Accuracy())
     for policy in [NO_POLICY, *policies]:
         with steps.step(f"Fitting with {policy.text}"), torch.no_grad():
-            batches = (batch[:2] for batch in steps.reading(dataset.train))
-            reading = Reading(
-                policy.stage,
-                batches,
-                None,
-                num_classes=len(dataset.classes),
-                in_folds=True,
-                is_shuffled=True,
-            )
-            fit = Fit(policy.stage, reading, FitOptions(None, True, features, views, Accuracy()))
-            model = fit.model(trials[0].model.cv_error if trials else None)
-            model.classes = dataset.classes
+            known_error = trials[0].model.cv_error if trials else None
+            fit, model = _fitted(dataset, policy.stage, options, known_error, steps)
         with steps.step(f"Scoring {policy.text}"), torch.no_grad():
-            hits = [_held_out_hits(fit, dataset, steps)]
+            answers = [
+                _answers(model, dataset.validation, steps)
+                if dataset.validation
+                else Answers.of(model, dataset.train, _fold_outputs(fit, dataset.train, steps))
+            ]
             if dataset.test is not None:
-                tested = steps.reading(dataset.test)
-                hits.append(torch.cat([_hits(model.predict(x).argmax(1), y) for x, y, _ in tested]))
-        baseline = baseline or hits
-        scores = [Score.of(*pair) for pair in zip(hits, baseline, strict=True)]
+                answers.append(_answers(model, dataset.test, steps))
+        baseline = baseline or answers
+        held_out, *test = (Score.of(*pair) for pair in zip(answers, baseline, strict=True))
         trials.append(
-            Trial(policy, model, fit.design.error, scores[0], scores[1] if scores[1:] else None)
+            Trial(policy, model, fit.design.error, held_out, test[0] if test else None, answers[-1])
         )
-    _note_if_no_better_than_guessing(dataset, best(trials).cross_validated, features)
+    _note_if_no_better_than_guessing(dataset, best(trials).held_out, features)
     return trials
+
+
+def best(trials: list[Trial]) -> Trial:
+    """By the held-out score, so never by the test data. A tie goes to the earlier."""
+    return max(trials, key=lambda trial: trial.held_out.merit)
+
+
+def labelled_batches(split: Split, steps: Steps) -> Iterator[tuple[Tensor, Tensor]]:
+    """As `fit_linear` takes them: with class indices, or a column of values."""
+    for images, labels, _ in steps.reading(split):
+        assert labels is not None
+        yield images, labels if split.has_classes else labels[:, None]
+
+
+def whole(split: Split, steps: Steps) -> tuple[Tensor, Tensor]:
+    images, targets = zip(*labelled_batches(split, steps), strict=True)
+    return torch.cat(images), torch.cat(targets)
+
+
+def _fitted(
+    dataset: Dataset, stage: Stage, options: FitOptions, known_error: float | None, steps: Steps
+) -> tuple[Fit, LinearModel]:
+    validation = whole(dataset.validation, steps) if dataset.validation else None
+    reading = Reading(
+        stage,
+        labelled_batches(dataset.train, steps),
+        None,
+        num_classes=len(dataset.classes) if dataset.classes else None,
+        in_folds=validation is None,
+        is_shuffled=True,
+    )
+    try:
+        fit = Fit(stage, reading, options, validation, len(dataset.train))
+        model = fit.model(known_error)
+    except TooLargeError as error:
+        cause = str(error).partition(". ")[0].replace("max_bytes", "the limit")
+        raise TooLargeError(
+            f"{cause}. Pass a smaller --size or --limit, --features patches, or --backbone."
+        ) from error
+    # A regression's one output bears the target's name, by which `predict` finds the truth.
+    model.classes = dataset.classes or ([dataset.target] if dataset.target else None)
+    model.columns = dataset.columns
+    return fit, model
+
+
+def _answers(model: LinearModel, split: Split, steps: Steps) -> Answers:
+    return Answers.of(model, split, (model.predict(rows.images) for rows in steps.reading(split)))
+
+
+def _fold_outputs(fit: Fit, split: Split, steps: Steps) -> Iterator[Tensor]:
+    """For each training sample, those of the fit to the other folds."""
+    start = 0
+    for images, _, _ in steps.reading(split):
+        inputs, folds = fit.design.unaugmented(to_working(images)), folds_of(start, len(images))
+        outputs = torch.zeros(len(images), fit.reading.reader.width, dtype=torch.float64)
+        for fold, (weight, bias) in fit.fold_solutions.items():
+            outputs[folds == fold] = inputs[folds == fold].double() @ weight.T + bias
+        start += len(images)
+        yield outputs
 
 
 def _note_if_no_better_than_guessing(
     dataset: Dataset, score: Score, features: Features | None
 ) -> None:
-    assert dataset.classes is not None
-    assert dataset.train.labels is not None
-    counts = np.bincount(dataset.train.labels[dataset.train.order])
-    share = counts.max() / counts.sum()
-    if score.accuracy - score.margin <= share:
-        remedy = "Add images" if features else "Add images, or for photographs pass --backbone"
+    taught, asked = (each.known_labels for each in (dataset.train, dataset.held_out))
+    if dataset.classes:
+        usual = np.bincount(taught).argmax()
+        merit = (asked == usual).mean()
+        guess = f"{dataset.classes[usual]}, which gets {merit:.0%} right"
+    else:
+        merit = -np.sqrt(np.square(asked - taught.mean()).mean())
+        guess = f"the mean, whose RMSE is {-merit:.3g}"
+    if score.merit - score.margin <= merit:
+        remedy = f"Add {dataset.noun}s" + ", or try --features patches" * (features is None)
+        if features is None and dataset.noun == "image":
+            remedy += " or, for photographs, --backbone"
         dataset.notes.append(
-            "Cross-validation does not show that any model here beats always answering "
-            f"{dataset.classes[counts.argmax()]}, which gets {share:.0%} right. {remedy}."
+            f"{'Validation' if dataset.validation else 'Cross-validation'} does not show that any "
+            f"model here beats always answering {guess}. {remedy}."
         )
-
-
-def best(trials: list[Trial]) -> Trial:
-    """By cross-validated accuracy, so never by the test images. A tie goes to the earlier."""
-    return max(trials, key=lambda trial: trial.cross_validated.accuracy)
-
-
-def _hits(predicted: Tensor, labels: Tensor | None) -> Tensor:
-    assert labels is not None
-    return predicted == labels
-
-
-def _held_out_hits(fit: Fit, dataset: Dataset, steps: Steps) -> Tensor:
-    """Whether the fit to the other folds gets each training image right."""
-    solutions, features, hits, start = fit.fold_solutions, fit.options.features, [], 0
-    for images, labels, _ in steps.reading(dataset.train):
-        seen = at_rest(fit.stage, images)
-        inputs, folds = (
-            (features(seen) if features else seen).flatten(1).double(),
-            folds_of(start, len(seen)),
-        )
-        predicted = torch.empty_like(folds)
-        for fold, (weight, bias) in solutions.items():
-            predicted[folds == fold] = (inputs[folds == fold] @ weight.T + bias).argmax(1)
-        hits.append(_hits(predicted, labels))
-        start += len(seen)
-    return torch.cat(hits)

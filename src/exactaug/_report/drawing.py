@@ -19,7 +19,8 @@ _LARGEST_SIDE = 256
 def intensity_range(images: Tensor) -> tuple[float, float]:
     """Black and white: 0 and 1, unless the values lie elsewhere, as after normalising."""
     low, high = float(images.min()), float(images.max())
-    return (0, 1) if low > -0.25 and 0.25 < high < 1.5 else (low, high)
+    is_picture = images.shape[-2] > 1
+    return (0, 1) if is_picture and low > -0.25 and 0.25 < high < 1.5 else (low, high)
 
 
 def as_image(image: Tensor, shown: tuple[float, float]) -> str:
@@ -36,6 +37,7 @@ def as_signed(image: Tensor) -> str:
     """Red above zero and blue below; in colour, lighter and darker than grey."""
     sizes = image.abs().flatten()
     reach = sizes.kthvalue(max(1, round(0.995 * len(sizes)))).values.maximum(sizes.max() / 20)
+    reach = sizes.max() if image.shape[1] == 1 else reach  # a curve's peaks must stay in its plot
     return _picture(0.5 + 0.5 * image / reach.clamp(min=1e-30), "RdBu_r", keeps_colour=True)
 
 
@@ -90,6 +92,16 @@ def sampling_chart(counts: list[int], errors: list[float], one_draw: float) -> s
         axes.legend(frameon=False)
 
     return chart("random draws averaged", "relative error of their mean", plot)
+
+
+def agreement_chart(truth: Tensor, predicted: Tensor, target: str) -> str:
+    def plot(axes: Any) -> None:
+        ends = [float(truth.min()), float(truth.max())]
+        axes.plot(ends, ends, color=INK, linewidth=1)
+        axes.plot(truth, predicted, "o", color=ACCENT, alpha=0.6, markersize=4, markeredgewidth=0)
+
+    name = target[:40].replace("$", r"\$")  # dollars would start a formula
+    return chart(f"true {name}", f"predicted {name}", plot)
 
 
 def _saved(figure: Figure) -> str:

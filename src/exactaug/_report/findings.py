@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from .comparison import Score, Trial, best
+from .._data.dataset import counted
+from .comparison import Trial, best
 from .study import Chapter, Study
 
 
@@ -13,12 +14,18 @@ class Finding(NamedTuple):
     evidence: str
 
 
-def percent(score: Score) -> str:
-    return f"{100 * score.accuracy:.1f}% ± {100 * score.margin:.1f}"
+def fitted_on(features: str, noun: str) -> str:
+    if features == "pixels":
+        return "these pixels" if noun == "image" else "these values"
+    return "patch features" if features == "patches" else f"the features of {features}"
 
 
-def points(score: Score) -> str:
-    return f"{100 * score.gain:+.1f} ± {100 * score.gain_margin:.1f}".replace("-", "−")
+def basis_of_fit(trial: Trial, features: str, noun: str) -> str:
+    """A fit on features sees some views, where one on pixels stands for all."""
+    if features == "pixels":
+        return f"infinitely many augmented {noun}s"
+    views = counted(trial.model.views or 1, "view")
+    return f"{fitted_on(features, noun)} of {views} of each {noun}"
 
 
 def accuracy_of_moments(exact: bool, error: float) -> str:
@@ -30,21 +37,17 @@ def accuracy_of_moments(exact: bool, error: float) -> str:
 def findings(study: Study) -> list[Finding]:
     found = [_verdict(trial, study) for trial in study.trials[1:]]
     if len(study.trials) > 2:
-        found.insert(0, _winner(study.trials))
+        found.insert(0, _winner(study))
     for chapter in study.chapters:
-        found.append(_draws(chapter))
+        found.append(_draws(chapter, study.dataset.noun))
         if chapter.response:
             found.append(_model(chapter))
     return found
 
 
 def _verdict(trial: Trial, study: Study) -> Finding:
-    score, plain = (each.test or each.cross_validated for each in (trial, study.trials[0]))
-    model = (
-        f"a linear model on the features of {study.backbone}"
-        if study.backbone
-        else "a linear model on these pixels"
-    )
+    score, plain, dataset = trial.score, study.trials[0].score, study.dataset
+    model = f"a linear model on {fitted_on(study.features, dataset.noun)}"
     verb = (
         "makes no clear difference to"
         if abs(score.gain) <= score.gain_margin
@@ -52,23 +55,29 @@ def _verdict(trial: Trial, study: Study) -> Finding:
         if score.gain > 0
         else "hurts"
     )
-    images = "test images" if trial.test else "held-out training images"
+    tested = f"{score.count:,} {dataset.scored_on}"
+    result = (
+        f"Its RMSE on {tested} is {score}"
+        if score.is_rmse
+        else f"It gets {score} of {tested} right"
+    )
     return Finding(
         f"{trial.policy.text} {verb} {model}.",
-        f"It gets {percent(score)} of {score.images:,} {images} right, against {percent(plain)} "
-        f"with no augmentation: {points(score)} points on the same images. Each ± is a 95% "
-        "interval. A network trained on them may respond otherwise.",
+        f"{result}, against {plain} with no augmentation: a gain of {score.gain_text}"
+        f"{'' if score.is_rmse else ' points'} on the same {dataset.noun}s. Each ± is a 95% "
+        f"interval. The fit is to {basis_of_fit(trial, study.features, dataset.noun)}. A network "
+        "trained on them may respond otherwise.",
     )
 
 
-def _winner(trials: list[Trial]) -> Finding:
-    winner = best(trials)
-    score, runner_up = winner.cross_validated, best([each for each in trials if each is not winner])
-    close = score.accuracy - runner_up.cross_validated.accuracy <= score.margin
+def _winner(study: Study) -> Finding:
+    winner = best(study.trials)
+    score, runner_up = winner.held_out, best([each for each in study.trials if each is not winner])
+    close = score.merit - runner_up.held_out.merit <= score.margin
     return Finding(
         f"The best of these is {winner.policy.text}{', but it is close' if close else ''}.",
-        f"Its cross-validated accuracy is {percent(score)}; next comes {runner_up.policy.text} "
-        f"with {percent(runner_up.cross_validated)}. The test images had no part in this choice.",
+        f"Its {study.dataset.held_out_name} {score.name} is {score}; next comes "
+        f"{runner_up.policy.text} with {runner_up.held_out}. Test data had no part in this.",
     )
 
 
@@ -76,16 +85,16 @@ def _typical(counts: Tensor) -> tuple[str, str]:
     middle, low, high = (
         f"{float(f'{int(n):.2g}'):,.0f}" for n in (counts.median(), counts.min(), counts.max())
     )
-    return middle, f"That is the median of {len(counts)} images, which range from {low} to {high}."
+    return middle, f"That is the median of {len(counts)}, which range from {low} to {high}."
 
 
-def _draws(chapter: Chapter) -> Finding:
+def _draws(chapter: Chapter, noun: str) -> Finding:
     portrait = chapter.portrait
     middle, spread = _typical(portrait.draws_needed)
     return Finding(
-        f"Knowing an image's mean under {chapter.policy.text} to 1% takes about {middle} "
+        f"Knowing one {noun}'s mean under {chapter.policy.text} to 1% takes about {middle} "
         "random draws.",
-        f"{spread} The moments on this page need no such average: they are "
+        f"{spread} The moments of the {noun}s on this page need no such average: they are "
         f"{accuracy_of_moments(portrait.exact, portrait.error)}.",
     )
 

@@ -31,7 +31,7 @@ class Subject:
 
     def demands(self, request: Request) -> Request:
         if isinstance(self.model, LinearModel):
-            return request._replace(shape=self.model.input_shape)
+            return request._replace(shape=self.model.input_shape, columns=self.model.columns)
         return request._replace(default_size=self.model.input_size, always_resize=True)
 
     def own_policies(self) -> list[Policy]:
@@ -91,9 +91,14 @@ def respond(subject: Subject, stage: Stage, examples: Rows, classes: list[str] |
         targets = torch.tensor([known.index(classes[label]) for label in examples.labels])
     against_labels = targets is not None
     outputs = scores(at_rest(stage, examples.images))
-    targets = torch.nn.functional.one_hot(
-        outputs.argmax(1) if targets is None else targets, outputs.shape[1]
-    ).float()
+    if outputs.shape[1] == 1:  # a regression
+        against_labels = examples.labels is not None and classes is None
+        given = examples.labels if against_labels else None
+        targets = outputs if given is None else given[:, None].to(outputs.dtype)
+    else:
+        targets = torch.nn.functional.one_hot(
+            outputs.argmax(1) if targets is None else targets, outputs.shape[1]
+        ).float()
     loss, views = (
         "mse" if isinstance(model, LinearModel) else "cross_entropy",
         32 if subject.is_network else 256,

@@ -1,32 +1,20 @@
 """A study as one HTML page that needs no network."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 import torch
 
 from . import drawing
 from .comparison import Trial, best
-from .findings import accuracy_of_moments, findings, percent, points
+from .findings import accuracy_of_moments, basis_of_fit, findings
+from .mistakes import mistake_panels
 from .model_study import Response
+from .panels import Cell, Panel
 from .portrait import SHOWN, Portrait
 from .study import Chapter, Study
 
 _VECTORS, _CLASSES = 6, 10
-
-
-class Cell(NamedTuple):
-    picture: str
-    label: str
-
-
-class Panel(NamedTuple):
-    """Rows of small pictures, or one chart, with a sentence on how to read it."""
-
-    title: str
-    reading: str
-    rows: list[list[Cell]] | None = None
-    chart: str | None = None
 
 
 def fill(template: str, **values: Any) -> str:
@@ -38,15 +26,17 @@ def fill(template: str, **values: Any) -> str:
 
 
 def render(study: Study) -> str:
+    dataset, chosen = study.dataset, best(study.trials) if study.trials else None
     return fill(
         "report.html",
-        dataset=study.dataset,
+        dataset=dataset,
         findings=findings(study),
         trials=study.trials,
-        best=best(study.trials) if len(study.trials) > 2 else None,
+        best=chosen if len(study.trials) > 2 else None,
         chapters=[(chapter.policy.text, _panels(chapter, study)) for chapter in study.chapters],
-        percent=percent,
-        points=points,
+        basis=chosen and basis_of_fit(study.trials[-1], study.features, dataset.noun),
+        chosen=chosen,
+        mistakes=mistake_panels(dataset, chosen) if chosen else [],
     )
 
 
@@ -57,16 +47,20 @@ def _panels(chapter: Chapter, study: Study) -> list[Panel]:
         moments_panel(portrait),
     ]
     panels += [vectors_panel(portrait, chapter.response), _spectrum_panel(portrait)]
-    if chapter.trial and not study.backbone:
+    if chapter.trial and study.features == "pixels":
         panels.append(_weights_panel(study.trials[0], chapter.trial, portrait))
     if chapter.response:
         panels.append(_sensitive_panel(portrait, chapter.response))
     return [*panels, _sampling_panel(portrait)]
 
 
-def _original(portrait: Portrait, row: int, label: str = "image") -> Cell:
+def _noun(portrait: Portrait) -> str:
+    return "sample" if portrait.images.shape[2] == 1 else "image"
+
+
+def _original(portrait: Portrait, row: int, label: str | None = None) -> Cell:
     shown = drawing.intensity_range(portrait.images)
-    return Cell(drawing.as_image(portrait.images[row], shown), label)
+    return Cell(drawing.as_image(portrait.images[row], shown), label or _noun(portrait))
 
 
 def samples_panel(portrait: Portrait, mixes: bool) -> Panel:
@@ -78,8 +72,8 @@ def samples_panel(portrait: Portrait, mixes: bool) -> Panel:
     partners = f" Here partners come from a batch of {len(portrait.images)}." if mixes else ""
     return Panel(
         "Samples",
-        "Each row is one image and random draws of it, as training would see them. If you could "
-        f"no longer name the class, the augmentation is too strong.{partners}",
+        f"Each row is one {_noun(portrait)} and random draws of it, as training would see them. If "
+        f"you could no longer tell its label, the augmentation is too strong.{partners}",
         rows,
     )
 
@@ -88,8 +82,9 @@ def moments_panel(portrait: Portrait) -> Panel:
     shown, images = drawing.intensity_range(portrait.mean), range(min(len(portrait.mean), 7))
     return Panel(
         "Mean and variance",
-        "The middle row is the average of infinitely many draws. The bottom row is bright where a "
-        "pixel varies most from draw to draw, each picture on its own scale. Both are "
+        "The middle row is the average of infinitely many draws. The bottom row is "
+        f"{'high where a value' if _noun(portrait) == 'sample' else 'bright where a pixel'} "
+        "varies most from draw to draw, each picture on its own scale. Both are "
         f"{accuracy_of_moments(portrait.exact, portrait.error)}.",
         [
             [_original(portrait, row) for row in images],
@@ -124,7 +119,7 @@ def vectors_panel(portrait: Portrait, response: Response | None = None) -> Panel
     )
     return Panel(
         "Leading eigenvectors",
-        "These are the patterns along which the draws of an image differ, each with its share of "
+        "These are the patterns along which the draws differ, each with its share of "
         f"the variance. {_signs(portrait)}. Training on the augmentation teaches a model to ignore "
         f"them.{saliency if response else ''}",
         rows,
@@ -135,7 +130,7 @@ def _spectrum_panel(portrait: Portrait) -> Panel:
     return Panel(
         "Spectrum",
         "Each line is one of the rows above. A steep line means that the augmentation moves the "
-        "image in only a few ways, and a flat one that it acts like noise.",
+        f"{_noun(portrait)} in only a few ways, and a flat one that it acts like noise.",
         chart=drawing.spectrum_chart(portrait.shares),
     )
 
@@ -147,18 +142,18 @@ def _weights_panel(plain: Trial, trial: Trial, portrait: Portrait) -> Panel:
         (trial, portrait.mean.shape[1:], "with"),
     ):
         weights = each.model.weight[:_CLASSES].unflatten(1, shape)
-        named = zip(weights, each.model.classes or (), strict=False)
+        named = zip(weights, each.model.classes or ["value"], strict=False)
         rows.append(
             [Cell(drawing.as_signed(weight), f"{label}, {name}") for weight, label in named]
         )
-    without, with_it = (percent(each.test or each.cross_validated) for each in (plain, trial))
+    without, with_it = (f"{each.score.name} {each.score}" for each in (plain, trial))
     # Five classes to a line, each above its own counterpart.
     lines = [row[start : start + 5] for start in range(0, len(rows[0]), 5) for row in rows]
     return Panel(
         "Fitted weights",
-        f"A linear model's weights for each class, fitted without the augmentation ({without} "
-        f"right) and with infinitely many draws of it ({with_it}). {_signs(portrait)}. Smoother "
-        "weights depend less on single pixels.",
+        f"A linear model's weights for each output, fitted without the augmentation ({without}) "
+        f"and with infinitely many draws of it ({with_it}). {_signs(portrait)}. Smoother "
+        "weights depend less on single values.",
         lines,
     )
 
@@ -198,8 +193,8 @@ def _sampling_panel(portrait: Portrait) -> Panel:
     return Panel(
         "The error of sampling",
         f"The dots show how far the average of random draws lies from the mean, over "
-        f"{len(portrait.images)} images. They should follow the line: a hundred times the draws "
-        "give a tenth of the error.",
+        f"{len(portrait.images)} {_noun(portrait)}s. They should follow the line: a hundred "
+        "times the draws give a tenth of the error.",
         chart=drawing.sampling_chart(
             portrait.sample_counts, portrait.sampling_errors, portrait.one_draw_error
         ),

@@ -13,18 +13,23 @@ from .._data.dataset import Rows, Split
 _SECONDS_BETWEEN_LINES = 5
 
 
+def _time_left(seconds: float) -> str:
+    return f"about {seconds / 60:.0f} min left" if seconds > 90 else f"about {seconds:.0f} s left"
+
+
 class Steps:
     """A live bar on a terminal. In a log, a plain line now and then once the work is long."""
 
     def __init__(self) -> None:
         self._console, self._last_line = Console(stderr=True), time.monotonic()
         columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn()
-        self._bars = Progress(*columns, TimeElapsedColumn(), console=self._console, transient=True)
+        times = TimeElapsedColumn(), TextColumn("{task.fields[left]}")
+        self._bars = Progress(*columns, *times, console=self._console, transient=True)
 
     @contextmanager
     def step(self, description: str) -> Iterator[None]:
         self._description = description
-        self._task = self._bars.add_task(description, total=None)
+        self._task = self._bars.add_task(description, total=None, left="")
         if self._console.is_terminal:
             self._bars.start()
         self._log("")
@@ -37,14 +42,14 @@ class Steps:
 
     def reading(self, split: Split) -> Iterator[Rows]:
         """The split's batches, counted in the current step."""
-        done = 0
+        done, start = 0, time.monotonic()
         for batch in split.batches():
             yield batch
             done += len(batch.images)
-            self._bars.update(
-                self._task, completed=done, total=len(split) if done < len(split) else None
-            )
-            self._log(f": {done:,} of {len(split):,} images")
+            to_do = len(split) - done
+            left = _time_left((time.monotonic() - start) * to_do / done) if to_do > 0 else ""
+            self._bars.update(self._task, completed=done, total=len(split), left=left)
+            self._log(f": {done:,} of {len(split):,}{left and ', '}{left}")
 
     def _log(self, detail: str) -> None:
         if (

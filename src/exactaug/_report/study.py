@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .._data.dataset import Dataset
+from .._data.dataset import Dataset, Task
 from .._errors import TooLargeError
 from .._fits.features import Features
-from .comparison import Policy, Trial, best, check_fits_on_pixels, compare
+from .comparison import Policy, Trial, best, compare, features_name
 from .model_study import Response, Subject, respond
 from .portrait import Portrait, portray
 from .progress import Steps
@@ -27,7 +27,7 @@ class Study:
     """`trials` begins with no augmentation. It is empty where nothing can be fitted."""
 
     dataset: Dataset
-    backbone: str | None
+    features: str
     trials: list[Trial]
     chapters: list[Chapter]
 
@@ -47,20 +47,32 @@ class Study:
             else {}
         )
         return {
-            **describe(self.dataset),
-            "backbone": self.backbone,
+            **describe(self.dataset, self.features),
             **compared,
             "policies": policies,
         }
 
 
-def describe(dataset: Dataset) -> dict[str, Any]:
+def fit_as_json(
+    dataset: Dataset, features: str, trials: list[Trial], chosen: Trial
+) -> dict[str, Any]:
+    policies = [trial.as_json() for trial in trials]
+    return {**describe(dataset, features), **chosen.as_json(), "policies": policies}
+
+
+def describe(dataset: Dataset, features: str) -> dict[str, Any]:
+    task = Task.regression if dataset.is_regression else Task.classification
     return {
         "data": dataset.name,
         "shape": list(dataset.train.shape),
         "train_count": len(dataset.train),
         "test_count": 0 if dataset.test is None else len(dataset.test),
+        "validation_count": len(dataset.validation or ()),
+        "task": None if dataset.train.labels is None else task.value,
+        "target": dataset.target,
         "classes": dataset.classes,
+        "features": features,
+        "backbone": None if features in ("pixels", "patches") else features,
         "notes": dataset.notes,
         "skipped": dataset.skipped(),
     }
@@ -75,10 +87,18 @@ def run_study(
     steps: Steps,
 ) -> Study:
     trials = []
-    if obstacle := _obstacle_to_fitting(dataset, features):
-        dataset.notes.append(f"No model was fitted. {obstacle}")
+    if len(dataset.train) < _FEWEST_TO_FIT or not (
+        dataset.is_regression or len(dataset.classes or ()) > 1
+    ):
+        dataset.notes.append(
+            f"No model was fitted. That needs {_FEWEST_TO_FIT} {dataset.noun}s, with values to "
+            "predict or labels of two classes."
+        )
     else:
-        trials = compare(dataset, policies, features, views, steps)
+        try:
+            trials = compare(dataset, policies, features, views, steps)
+        except TooLargeError as error:
+            dataset.notes.append(f"No model was fitted. {error}")
     channels, height, width = dataset.train.shape
     examples = dataset.train.examples(32 if channels * height * width <= 1024 else 8)
     chapters = []
@@ -92,15 +112,4 @@ def run_study(
         chapters.append(
             Chapter(policy, portrait, trials[position + 1] if trials else None, response)
         )
-    return Study(dataset, features.name if features else None, trials, chapters)
-
-
-def _obstacle_to_fitting(dataset: Dataset, features: Features | None) -> str | None:
-    if len(dataset.classes or ()) < 2 or len(dataset.train) < _FEWEST_TO_FIT:
-        return f"That needs labels, two classes and {_FEWEST_TO_FIT} images."
-    try:
-        if features is None:
-            check_fits_on_pixels(dataset.train.shape)
-    except TooLargeError as error:
-        return str(error)
-    return None
+    return Study(dataset, features_name(features), trials, chapters)

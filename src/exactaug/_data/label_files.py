@@ -1,0 +1,119 @@
+"""Pictures whose labels are in a table."""
+
+import posixpath
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from .._errors import InvalidFileError
+from .columns import COLUMNS_SEARCHED, is_identifier, target_column
+from .dataset import Dataset, Request, counted, listed, split_named
+from .folders import FileSplit, sized
+from .pictures import EXTENSIONS
+from .table_files import Table
+from .targets import are_given, column_labels, encode, task_of_column
+
+
+class _Pictures:
+    """Finds a picture by the longest end of its path that a cell shares."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
+        self._by_spelling: dict[str, list[int]] = {}
+        for at, name in enumerate(names):
+            for spelling in set(_spellings(name)):
+                self._by_spelling.setdefault(spelling, []).append(at)
+
+    def find(self, cell: str) -> list[int]:
+        return next(filter(None, map(self._by_spelling.get, _spellings(cell))), [])
+
+
+def _spellings(name: str) -> Iterator[str]:
+    parts = unicodedata.normalize("NFC", name).replace("\\", "/").split("/")
+    for start in range(len(parts)):
+        path = "/".join(parts[start:])
+        stem, extension = posixpath.splitext(path.casefold())
+        stem = stem if extension in EXTENSIONS else path.casefold()
+        yield from (path, path.casefold(), stem)
+        if stem.isdecimal():  # a spreadsheet drops the zeros of 007
+            yield stem.lstrip("0") or "0"
+
+
+def read_listed(root: Path, names: list[str], request: Request, training: bool) -> Dataset:
+    assert request.labels is not None
+    pictures, notes = _Pictures(names), list[str]()
+    table = Table(request.labels, request.target, is_value=lambda cell: bool(pictures.find(cell)))
+    column = _file_column(table, pictures, root)
+    cells, target = table.texts(column), _label_column(table, request, column)
+    labels = column_labels(table, target, request.task, complete=False)
+    rows = _rows_of_pictures(table, cells, labels, pictures)
+    if strays := [str(cell) for cell in cells if cell and not pictures.find(cell)]:
+        notes.append(f"No picture for {counted(len(strays), 'label')}: {listed(strays)}.")
+    if bare := [name for at, name in enumerate(names) if at not in rows]:
+        fate = "Not used, for want of a label" if training else "Without a label"
+        notes.append(f"{fate}: {counted(len(bare), 'picture')} ({listed(bare)}).")
+    if not rows:
+        raise InvalidFileError(f"The column {table.names[target]!r} of {table.path} is empty.")
+    task = request.task or task_of_column(table.names[target], labels[list(rows.values())], notes)
+    used = sorted(rows) if training else list(range(len(names)))
+    gap = "" if labels.dtype.kind == "U" else np.nan
+    own = np.array([labels[rows[at]] if at in rows else gap for at in used])
+    (encoded,), classes = encode([own], task, notes)
+    paths = np.array(names)[used]
+    is_test = np.array([split_named(path.partition("/")[0]) == "test" for path in paths])
+    is_test &= training and not is_test.all()
+    train, test = (
+        FileSplit(root, paths[part].tolist(), encoded[part], request.skip_broken)
+        for part in (~is_test, is_test)
+    )
+    if training:
+        train.shuffle(request.limit)
+    dataset = Dataset(root.resolve().name, train, test or None, classes, notes)
+    dataset.target = table.names[target] if table.has_header else None
+    return sized(dataset, request)
+
+
+def _file_column(table: Table, pictures: _Pictures, root: Path) -> int:
+    """The one that names most pictures. A column of row numbers may name them by accident."""
+    found = {
+        at: len({tuple(pictures.find(cell)) for cell in table.texts(at)} - {()})
+        for at in table.columns[:COLUMNS_SEARCHED]
+    }
+    if not (fitting := [at for at in found if 2 * found[at] > max(found.values())]):
+        raise InvalidFileError(f"No column of {table.path} holds names of the pictures in {root}.")
+    return max(
+        fitting, key=lambda at: (not table.holds_numbers(at), table.names[at] > "", found[at])
+    )
+
+
+def _label_column(table: Table, request: Request, files: int) -> int:
+    spare = [at for at in table.columns if at != files]
+    if len(spare) > 1:
+        spare = [at for at in spare if not is_identifier(table, at)]
+    column = target_column(table, request, spare)
+    if column is None and len(spare) != 1:
+        raise InvalidFileError(f"Pass --target with the labels of {table.path}. {table.choices()}")
+    return spare[0] if column is None else column
+
+
+def _rows_of_pictures(
+    table: Table, cells: np.ndarray, labels: np.ndarray, pictures: _Pictures
+) -> dict[int, int]:
+    rows: dict[int, int] = {}
+    for row in np.flatnonzero(are_given(labels)).tolist():
+        found = pictures.find(cells[row])
+        meant = listed([pictures.names[at] for at in found])
+        if len(found) > 1:
+            raise InvalidFileError(
+                f"Row {table.rows[row]} of {table.path} may mean {meant}. Write the picture's name "
+                "with its folder and extension."
+            )
+        earlier = rows.setdefault(found[0], row) if found else row
+        if str(labels[earlier]).casefold() != str(labels[row]).casefold():
+            raise InvalidFileError(
+                f"Rows {table.rows[earlier]} and {table.rows[row]} of {table.path} give {meant} "
+                "different labels. Keep one."
+            )
+    return rows

@@ -1,0 +1,94 @@
+"""Labels as they were written, as classes or as the values of a regression."""
+
+import re
+import unicodedata
+from collections import Counter
+
+import numpy as np
+
+from .._errors import InvalidFileError
+from .dataset import UNKNOWN, Task, listed
+from .table_files import Table
+
+_MOST_CLASSES_IN_DOUBT = 20
+
+
+def column_labels(table: Table, column: int, task: Task | None, complete: bool) -> np.ndarray:
+    """Numbers or text, with NaN or "" for a gap, which `complete` refuses."""
+    texts = table.texts(column)
+    is_coded = any(re.fullmatch(r"0\d+", text) for text in texts)
+    numbers = table.numbers[:, column]
+    is_numeric = table.holds_numbers(column) and not is_coded
+    if task == Task.classification:  # classes such as 1, 2 and 3+
+        is_numeric &= bool((np.isfinite(numbers) | (texts == "")).all())
+    if task == Task.regression or is_numeric:
+        return table.values([column])[:, 0] if complete else numbers
+    if complete and (texts == "").any():
+        table.refuse(int(np.argmax(texts == "")), column)
+    return texts
+
+
+def are_given(labels: np.ndarray) -> np.ndarray:
+    return labels != "" if labels.dtype.kind == "U" else np.isfinite(labels)
+
+
+def task_of_column(name: str, labels: np.ndarray, notes: list[str]) -> Task:
+    """Whole numbers may be the codes of classes, or counts and ages."""
+    if labels.dtype.kind != "f":
+        if len(set(labels)) == len(labels) > _MOST_CLASSES_IN_DOUBT:
+            raise InvalidFileError(
+                f"The column {name!r} holds another text in every row, such as {str(labels[0])!r}. "
+                "Pass a --target of classes, or of plain numbers with no unit."
+            )
+        return Task.classification
+    if (labels != labels.round()).any():
+        return Task.regression
+    distinct = np.unique(labels)
+    if len(distinct) <= 2:
+        return Task.classification
+    are_codes = distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
+    is_few = are_codes or len(distinct) <= _MOST_CLASSES_IN_DOUBT
+    are_classes = is_few and 2 * len(distinct) <= len(labels)
+    read, other = ("classes", "regression") if are_classes else ("amounts", "classification")
+    notes.append(f"The whole numbers in {name} are read as {read}; --task {other} changes that.")
+    return Task.classification if are_classes else Task.regression
+
+
+def encode(
+    splits: list[np.ndarray], task: Task, notes: list[str]
+) -> tuple[list[np.ndarray], list[str] | None]:
+    """For each split, floats or the places of its classes; and the classes."""
+    has_text = any(labels.dtype.kind == "U" for labels in splits)
+    if task == Task.regression:
+        if has_text:
+            raise InvalidFileError("The labels are text, but a regression needs numbers.")
+        return [labels.astype(np.float64) for labels in splits], None
+    if has_text:
+        splits = [np.array([_name(label) for label in labels], str) for labels in splits]
+    joined = np.concatenate(splits)
+    known = joined[are_given(joined)]
+    classes, places = np.unique(
+        _in_one_spelling(known, notes) if has_text else known, return_inverse=True
+    )
+    numbers = np.full(len(joined), UNKNOWN)
+    numbers[are_given(joined)] = places
+    ends = np.cumsum([len(labels) for labels in splits])
+    return np.split(numbers, ends[:-1]), [_name(label) for label in classes]
+
+
+def _name(label: np.generic) -> str:
+    if isinstance(label, np.floating):
+        return np.format_float_positional(label, trim="-") if np.isfinite(label) else ""
+    return unicodedata.normalize("NFC", str(label))
+
+
+def _in_one_spelling(labels: np.ndarray, notes: list[str]) -> np.ndarray:
+    """Cat and cat are one class. In a letter or two, as in a and A or Aa and AA, case tells."""
+    usual: dict[str, str] = {}
+    spelt = {
+        label: usual.setdefault(label.casefold() if len(label) > 2 else label, label)
+        for label, _ in Counter(labels.tolist()).most_common()
+    }
+    if merged := [f"{label} as {name}" for label, name in spelt.items() if label != name]:
+        notes.append(f"Labels that differ only in letter case are one class: {listed(merged)}.")
+    return np.array([spelt[label] for label in labels.tolist()], str)

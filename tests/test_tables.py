@@ -1,0 +1,190 @@
+"""Tables of samples and of labels, as people have them."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from sklearn.linear_model import Ridge
+from sklearn.metrics import accuracy_score, confusion_matrix, root_mean_squared_error
+from support import digits
+
+import exactaug as ea
+from exactaug._data.dataset import Request, Task
+from exactaug._data.loading import load
+
+CLEAN = "id,400.5,401,402,Sugar\n7,0.5,1.25,-3,1.5\n3,0.25,1234.5,2e-3,2.5\n9,1,0,4,0.5\n"
+VALUES = [[0.5, 1.25, -3], [0.25, 1234.5, 0.002], [1, 0, 4]]
+
+
+def read(tmp_path, text, **request):
+    (tmp_path / "data.csv").write_bytes(text.encode())
+    return load(tmp_path / "data.csv", Request(**request))
+
+
+def spectra(count, seed=0):
+    random, axis = np.random.default_rng(seed), np.arange(30)
+    sugar = random.uniform(1, 9, count)
+    curves = sugar[:, None] * np.exp(-((axis - 12) ** 2) / 20) + random.normal(0, 0.2, (count, 30))
+    frame = pd.DataFrame(curves, columns=[f"{900 + 2.5 * at}" for at in axis])
+    return frame.assign(Sugar=sugar, ethanol=2 * sugar, batch=[f"b{n}" for n in range(count)])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
+        CLEAN.replace("1234.5", '"1,234.5"').replace("-3", "−3"),
+        "\ufeff" + CLEAN.replace("\n", "\r\n").upper(),
+        "Run 4, March\n\n" + CLEAN.replace("\n3", "\n\n,,,,\n3") + "\n\n",
+        "Run 4,,,,\n" + CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("id,", ","),
+        CLEAN.replace("id,", ""),
+        CLEAN.replace("id,", "Sample No.,"),
+    ],
+)
+def test_every_spelling_of_a_table_gives_its_values(tmp_path, text):
+    dataset = read(tmp_path, text, target="sugar")
+    assert dataset.train.images[:, 0, 0].tolist() == VALUES
+    assert dataset.train.labels.tolist() == [1.5, 2.5, 0.5]
+    assert "Set aside as identifiers" in dataset.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("1234.5", ""), "missing value in row 3, column '401'"),
+        ("Title\n\n" + CLEAN.replace("2.5", "NA"), "missing value in row 5, column 'Sugar'"),
+        (CLEAN.replace("1.25", "<0.1"), "'<0.1', not a number, in row 2, column '401'"),
+        (CLEAN.replace("1234.5", "1,234.5"), "Row 3 .* more cells than its header"),
+        (CLEAN.replace("Sugar", "fat"), "no column 'sugar'. It has id"),
+        ('a,b,sugar\n"1,234",2,3\n4,5,6\n', "decimals or thousands"),
+        ("a,b,sugar\n", "no rows"),
+        ("", "no table"),
+    ],
+)
+def test_a_faulty_table_names_its_fault(tmp_path, text, message):
+    with pytest.raises(ea.ExactAugError, match=message):
+        read(tmp_path, text, target="sugar")
+
+
+@pytest.mark.parametrize(
+    ("labels", "task", "classes"),
+    [
+        ("1 2 3 1 2 3", None, ["1", "2", "3"]),
+        ("1 2 3 1 2 3", Task.regression, None),
+        ("31 45 28 60 52 45", None, None),
+        ("0.5 1.5 0.5 1.5 0.5 1.5", Task.classification, ["0.5", "1.5"]),
+        ("007 010 007 010 007 010", None, ["007", "010"]),
+        ("Cat cat cat a A a", None, ["A", "a", "cat"]),
+    ],
+)
+def test_classes_or_amounts(tmp_path, labels, task, classes):
+    rows = "".join(f"0.{at},{label}\n" for at, label in enumerate(labels.split()))
+    assert read(tmp_path, "a,label\n" + rows, task=task).classes == classes
+
+
+def test_pixel_columns_are_a_picture(tmp_path):
+    pixels = (digits(9)[0].flatten(1) * 255).byte().numpy()
+    frame = pd.DataFrame(pixels).add_prefix("pixel").assign(label=np.arange(9) % 3)
+    dataset = read(tmp_path, frame.to_csv())
+    assert (dataset.train.take(np.arange(9)).images.numpy() == pixels.reshape(9, 1, 8, 8)).all()
+
+
+def test_a_regression_from_fit_to_report(run):
+    train, test = spectra(40), spectra(15, seed=1)
+    Path("data").mkdir()
+    train.to_csv("data/train.csv")
+    test[test.columns[::-1]].rename(columns=str.upper).to_csv("data/test.csv", index=False)
+    assert "ethanol" in run("fit", "data", "--target", "sugar", "--json", "fit.json")
+    figures = json.loads(Path("fit.json").read_text())
+    oracle = Ridge(figures["ridge"]).fit(train.iloc[:, :30], train.Sugar).predict(test.iloc[:, :30])
+    error = root_mean_squared_error(test.Sugar, oracle)
+    assert figures["test_rmse"] == pytest.approx(error)
+    assert figures["cv_rmse"] ** 2 == pytest.approx(
+        ea.LinearModel.load("model.safetensors").cv_error
+    )
+
+    assert f"RMSE is {error:.3g}" in run("predict", "model.safetensors", "data/test.csv")
+    written = pd.read_csv("predictions.csv")
+    assert np.allclose(written[["value", "true_label"]].T, [oracle, test.Sugar])
+    test.drop(columns="905.0").to_csv("short.csv")
+    assert "905.0" in run("predict", "model.safetensors", "short.csv", fails=True)
+
+    validated = ("data/train.csv", "--target", "Sugar", "--validation", "data/test.csv")
+    run("report", *validated, "--json", "report.json", "--model", "model.safetensors")
+    baseline = json.loads(Path("report.json").read_text())["baseline"]
+    assert baseline["cv_rmse"] <= error * (1 + 1e-9)
+    assert "Predicted against true" in Path("report.html").read_text("utf-8")
+
+
+def test_real_labels_in_arrays_and_a_long_signal(run):
+    signals = np.random.default_rng(0).normal(size=(12, 8000))
+    np.savez("data.npz", x=signals, y=signals[:, 0])
+    run("fit", "data.npz", "--json", "fit.json")
+    assert json.loads(Path("fit.json").read_text())["task"] == "regression"
+
+
+def test_classes_in_a_table_and_their_mistakes(run):
+    for name, frame in (("train", spectra(40)), ("test", spectra(30, seed=1))):
+        kinds = np.where(frame.Sugar + np.resize([2, -2], len(frame)) > 5, "=sweet", "<i>dry")
+        frame.assign(kind=kinds).to_csv(f"{name}.csv")
+    options = ("--target", "KIND", "--features", "patches", "--views", 4)
+    run("report", ".", *options, "--augment", "Compose([])", "--json", "report.json")
+    assert "patch features of 1 view" in run("fit", ".", *options)
+    printed = run("predict", "model.safetensors", "test.csv")
+    rows = pd.read_csv("predictions.csv")
+    assert set(rows.true_label) == {"'=sweet", "<i>dry"}
+    assert (rows.label != rows.runner_up).all()
+    assert rows.probability.between(0.5, 1).all()
+    assert f"{accuracy_score(rows.true_label, rows.label):.1%}" in printed
+    page = Path("report.html").read_text("utf-8")
+    shown = [int(count or 0) for count in re.findall(r'--share: [\d.]+">(\d*)<', page)]
+    expected = confusion_matrix(rows.true_label, rows.label, labels=["<i>dry", "'=sweet"])
+    assert shown == expected.ravel().tolist()
+    assert "<i>" not in page
+    assert "Fitted weights" not in page
+    assert json.loads(Path("report.json").read_text())["features"] == "patches"
+
+
+@pytest.fixture
+def pictures(tmp_path):
+    (tmp_path / "flat").mkdir()
+    for name in ("001.png", "b.PNG", "c.jpg", "spare.png"):
+        Image.new("L", (4, 4)).save(tmp_path / "flat" / name)
+
+    def labelled(text):
+        (tmp_path / "labels.csv").write_text(text)
+        return load(tmp_path / "flat", Request(labels=tmp_path / "labels.csv"))
+
+    return labelled
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,label\n001.png,cat\nb.PNG,dog\nc.jpg,cat\ngone.png,dog\n",
+        "001.png,cat\nb.png,dog\nc.jpg,cat\ngone.png,dog\n",
+        "Pets;\n\nSpecies;Image\ncat;1\ndog;B\n;\nCat;c\ndog;gone\n",
+        ",path,kind\n0,C:\\flat\\001.png,cat\n1,flat/b.png,dog\n2,./c.jpeg,cat\n3,gone,dog\n",
+    ],
+)
+def test_labels_for_a_flat_folder(pictures, text):
+    dataset = pictures(text)
+    assert dataset.train.names == ["001.png", "b.PNG", "c.jpg"]
+    assert [dataset.classes[at] for at in dataset.train.labels] == ["cat", "dog", "cat"]
+    assert all(name in " ".join(dataset.notes) for name in ("gone", "spare.png"))
+
+
+def test_labels_that_contradict_or_name_nothing(pictures):
+    with pytest.raises(ea.ExactAugError, match=r"Rows 2 and 3 .* different labels"):
+        pictures("file,label\nb,cat\nb.png,dog\n")
+    with pytest.raises(ea.ExactAugError, match="No column"):
+        pictures("file,label\nx,cat\ny,dog\n")
