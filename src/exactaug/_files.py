@@ -1,6 +1,7 @@
 """Writing files so that a failure or Ctrl-C leaves the old one whole."""
 
 import os
+import shutil
 import uuid
 from pathlib import Path
 
@@ -14,6 +15,9 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
         raise InvalidFileError(f"Cannot write {path}: it is a folder. Pass a file's name.")
     if not target.parent.is_dir():
         raise InvalidFileError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    is_device = target.exists() and not target.is_file()
+    if not os.access(target if is_device else target.parent, os.W_OK):
+        raise InvalidFileError(f"Cannot write {path}: permission is denied there.")
     return target
 
 
@@ -25,6 +29,8 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
             target.write_bytes(content)
             return
         with draft.open("xb") as file:
+            if target.exists():  # before the content, which may be private
+                shutil.copymode(target, draft)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

@@ -4,6 +4,7 @@ import gzip
 import math
 import re
 import struct
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -130,6 +131,9 @@ def _reading(path: Path) -> Iterator[None]:
         ValueError,
         EOFError,
         MemoryError,
+        RuntimeError,  # zipfile's, for an unknown compression or a password
+        SyntaxError,
+        tokenize.TokenError,
         zipfile.BadZipFile,
         zlib.error,
         struct.error,

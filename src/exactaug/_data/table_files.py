@@ -31,7 +31,7 @@ class Table:
         self.path, self._text = path, _text_of(path)
         self._layout = layout = layout_of(path, self._text, known_name, is_value)
         self.has_header = layout.header is not None
-        frame = self._parsed(float_precision="round_trip")
+        frame = self._parsed()
         is_parsed = np.array([kind.kind in "iuf" for kind in frame.dtypes])
         numbers = np.empty(frame.shape)
         numbers[:, is_parsed] = frame.loc[:, is_parsed].to_numpy(float)
@@ -41,7 +41,7 @@ class Table:
         filled[:, ~is_parsed] = np.vectorize(_is_given, otypes=[bool])(others)
         self._texts: dict[int, np.ndarray] = {}
         self._kept = filled.any(1)
-        for column, cells in zip(np.flatnonzero(~is_parsed), others.T, strict=True):
+        for column, cells in zip(np.flatnonzero(~is_parsed).tolist(), others.T, strict=True):
             if all(isinstance(cell, str) for cell in cells):  # which spares parsing them again
                 self._texts[column] = np.char.strip(cells[self._kept].astype(str))
         self.numbers, self._filled = numbers[self._kept], filled[self._kept]
