@@ -45,6 +45,7 @@ def spectra(count, seed=0):
         "Run 4, March\n\n" + CLEAN.replace("\n3", "\n\n,,,,\n3") + "\n\n",
         "Run 4,,,,\n" + CLEAN.replace(",", " , "),
         CLEAN.replace("\n", ",\n"),
+        CLEAN.replace(",", ";").replace(";1.25", ";1,25").replace("1234.5", "1234,5"),
         CLEAN.replace("id,", ","),
         CLEAN.replace("id,", ""),
         CLEAN.replace("id,", "Sample No.,"),

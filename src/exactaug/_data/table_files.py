@@ -10,7 +10,7 @@ import numpy as np
 
 from .._errors import InvalidFileError, TooLargeError
 from .dataset import listed
-from .numerals import Lookup, number_in
+from .numerals import Lookup, evident_decimal_mark, number_in
 from .table_layout import layout_of
 
 _MOST_BYTES = 2**30
@@ -36,7 +36,8 @@ class Table:
         numbers = np.empty(frame.shape)
         numbers[:, is_parsed] = frame.loc[:, is_parsed].to_numpy(float)
         others = frame.loc[:, ~is_parsed].to_numpy(object, na_value="")
-        numbers[:, ~is_parsed] = np.vectorize(self._number, otypes=[float])(others)
+        for column, cells in zip(np.flatnonzero(~is_parsed).tolist(), others.T, strict=True):
+            numbers[:, column] = self._numbers([str(cell) for cell in cells])
         filled = ~np.isnan(numbers)
         filled[:, ~is_parsed] = np.vectorize(_is_given, otypes=[bool])(others)
         self._texts: dict[int, np.ndarray] = {}
@@ -98,8 +99,10 @@ class Table:
             f"Fill it in, or remove the row or the column.{more}"
         )
 
-    def _number(self, cell: object) -> float:
-        return number_in(str(cell), self._layout.decimal_mark)
+    def _numbers(self, cells: list[str]) -> list[float]:
+        """A column pasted from elsewhere may have a decimal mark of its own."""
+        mark = evident_decimal_mark(cells) or self._layout.decimal_mark
+        return [number_in(cell, mark) for cell in cells]
 
     def _parsed(self, **options: Any) -> Any:
         import pandas as pd

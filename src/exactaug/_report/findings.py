@@ -85,7 +85,10 @@ def _typical(counts: Tensor) -> tuple[str, str]:
     middle, low, high = (
         f"{float(f'{int(n):.2g}'):,.0f}" for n in (counts.median(), counts.min(), counts.max())
     )
-    return middle, f"That is the median of {len(counts)}, which range from {low} to {high}."
+    return (
+        middle,
+        f"That is the median of {len(counts)} examples, which range from {low} to {high}.",
+    )
 
 
 def _draws(chapter: Chapter, noun: str) -> Finding:
