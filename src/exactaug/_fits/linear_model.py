@@ -34,11 +34,15 @@ class LinearModel(nn.Module):
         input_shape: The shape of one image.
         classes: The names of the K outputs, or None. Set them before `save`.
         columns: The names of a sample's values, if it is a row of a table; else None.
+        target: The name of the column that it predicts, or None.
+        value_range: The values in its files that the command reads as 0 and 1, or None.
         is_classifier: Whether its targets were classes. None if that is not known.
         views: With `features`, how many views of each image stood for the augmentation.
     """
 
     columns: list[str] | None = None
+    target: str | None = None
+    value_range: list[float] | None = None
     is_classifier: bool | None = None
     views: int | None = None
     _calibration = Calibration(None)
@@ -159,6 +163,8 @@ class LinearModel(nn.Module):
             has_features=self._features is not None,
             patches=patches.state_dict() if patches else None,
             columns=None if self.columns is None else [str(name) for name in self.columns],
+            target=self.target,
+            value_range=self.value_range,
             is_classifier=self.is_classifier,
             views=self.views,
             probability_factor=self._calibration.factor,
@@ -193,6 +199,7 @@ class LinearModel(nn.Module):
         )
         model.cv_error, model.baseline_cv_error = record.cv_error, record.baseline_cv_error
         model.columns, model.is_classifier = record.columns, record.is_classifier
+        model.target, model.value_range = record.target, record.value_range
         model.views, model._calibration = record.views, Calibration(record.probability_factor)
         return model
 

@@ -31,6 +31,8 @@ class Record(NamedTuple):
     # Version 1 has none of these.
     patches: dict[str, Tensor] | None = None
     columns: list[str] | None = None
+    target: str | None = None
+    value_range: list[float] | None = None
     is_classifier: bool | None = None
     views: int | None = None
     probability_factor: float | None = None
@@ -111,6 +113,9 @@ def _is_sound(record: Record) -> bool:
         and list_of(record.input_shape, lambda side: is_integer(side) and side > 0)
         and list_of(record.classes, lambda name: isinstance(name, str))
         and list_of(record.columns, lambda name: isinstance(name, str))
+        and isinstance(record.target, str | None)
+        and list_of(ends := record.value_range, is_number)
+        and (ends is None or (len(ends) == 2 and -1e300 < ends[0] < ends[1] < 1e300))
         and isinstance(record.is_classifier, bool | None)
         and isinstance(record.views, int | None)
         and (factor is None or (is_number(factor) and 0 < factor < 1e300))
