@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test docs bench gpu
 
 demo: .venv/.installed
-	$(BIN)/exactaug report --out report.html
+	$(BIN)/exactaug tune
 
 test: docs
 	$(BIN)/ruff check .

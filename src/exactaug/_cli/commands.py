@@ -1,4 +1,4 @@
-"""`exactaug report`, `fit` and `predict`."""
+"""`exactaug tune`, `report`, `fit` and `predict`."""
 
 import sys
 import warnings
@@ -16,15 +16,11 @@ from .._report.findings import findings
 from .._report.model_study import Subject
 from .._report.progress import Steps
 from .._report.study import fit_as_json, run_study
+from .._report.tuning import run_tuning
 from . import options, outputs, predictions
 
-DATA_HELP = (
-    "A folder of images (one for each class), an image, a CSV or TSV table, an .npz or .npy "
-    "file, or IDX files."
-)
-
 app = Typer(
-    help="See what an augmentation does to your images, and fit a model on all its draws.",
+    help="Learn the augmentation that your data wants, see what it does, and fit a model with it.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -32,10 +28,53 @@ app = Typer(
 
 
 @app.command()
-def report(
-    data: Annotated[
-        Path | None, Argument(help=f"{DATA_HELP} By default, scikit-learn's digits.")
+def tune(
+    data: options.DataOrDigits = None,
+    out: options.ModelFile = Path("model.safetensors"),
+    page: Annotated[Path, Option("--report", metavar="FILE", help="The page to write.")] = Path(
+        "report.html"
+    ),
+    json_file: options.JsonFile = None,
+    space: Annotated[
+        str | None,
+        Option(metavar="TEXT", help='The stages to search, such as "Rotate(10), Hue(0.05)".'),
     ] = None,
+    validation: options.Validation = None,
+    features: options.FeatureChoice = None,
+    backbone: options.BackboneName = None,
+    views: options.Views = 16,
+    target: options.Target = None,
+    task: options.TaskChoice = None,
+    labels: options.Labels = None,
+    size: options.Size = None,
+    limit: options.Limit = None,
+    channels: options.Channels = None,
+    skip_broken: options.SkipBroken = False,
+) -> None:
+    """Learn which augmentation helps, and how strong. Write a model and a report."""
+    spaces, steps = options.read_policies(None if space is None else [space]), Steps()
+    options.check_outputs([out, page, json_file], [data, labels, validation])
+    with steps.step("Reading"):
+        request = Request(size, limit, channels, skip_broken, target, task, labels)
+        network, request = options.read_features(features, backbone, request)
+        dataset = options.read_data(data, validation, request._replace(needs_labels=True))
+    options.check_policies(spaces, dataset)
+    kind = network.function if network and backbone else str(features or "auto")
+    tuning = run_tuning(dataset, spaces[0].stage if spaces else None, kind, views, steps)
+    with steps.step("Drawing"):
+        from .._report.tuning_page import render_tuning
+
+        text = render_tuning(tuning)
+    tuning.trials[-1].model.save(out)
+    outputs.write_text(page, text)
+    outputs.write_json(json_file, tuning.as_json())
+    outputs.print_tuning(tuning)
+    outputs.say(f"Wrote {out} and {page}. Each ± is a 95% interval.")
+
+
+@app.command()
+def report(
+    data: options.DataOrDigits = None,
     augment: options.Augment = None,
     size: options.Size = None,
     limit: options.Limit = None,
@@ -61,8 +100,7 @@ def report(
         [out, json_file], [data, labels, validation, Path(model) if model else None]
     )
     with steps.step("Reading"):
-        request = Request(size=size, limit=limit, channels=channels, skip_broken=skip_broken)
-        request = request._replace(target=target, task=task, labels=labels)
+        request = Request(size, limit, channels, skip_broken, target, task, labels)
         function, request = options.read_features(features, backbone, request)
         subject = Subject(model) if model else None
         if subject:
@@ -77,17 +115,13 @@ def report(
         outputs.write_text(out, render(study))
     outputs.write_json(json_file, study.as_json())
     outputs.print_notes(dataset)
-    for finding in findings(study):
-        print(outputs.printable(finding.headline))
-    print(outputs.printable(f"Wrote {out}"))
+    outputs.say(*(finding.headline for finding in findings(study)), f"Wrote {out}")
 
 
 @app.command()
 def fit(
-    data: Annotated[Path, Argument(help=DATA_HELP)],
-    out: Annotated[Path, Option(metavar="FILE", help="The model to write, as safetensors.")] = Path(
-        "model.safetensors"
-    ),
+    data: options.Data,
+    out: options.ModelFile = Path("model.safetensors"),
     augment: options.Augment = None,
     size: options.Size = None,
     limit: options.Limit = None,
@@ -106,8 +140,7 @@ def fit(
     policies, steps = options.read_policies(augment), Steps()
     options.check_outputs([out, json_file], [data, labels, validation])
     with steps.step("Reading"):
-        request = Request(size=size, limit=limit, channels=channels, skip_broken=skip_broken)
-        request = request._replace(target=target, task=task, labels=labels)
+        request = Request(size, limit, channels, skip_broken, target, task, labels)
         function, request = options.read_features(features, backbone, request)
         dataset = options.read_data(data, validation, request._replace(needs_labels=True))
     options.check_policies(policies, dataset)
@@ -115,13 +148,14 @@ def fit(
     chosen = best(trials) if len(policies) > 1 else trials[-1]
     chosen.model.save(out)
     outputs.write_json(json_file, fit_as_json(dataset, name, trials, chosen))
-    outputs.print_fit(dataset, name, trials, chosen, out)
+    outputs.print_fit(dataset, name, trials, chosen)
+    outputs.say(f"Wrote {out}, fitted with {chosen.policy.text}. Each ± is a 95% interval.")
 
 
 @app.command()
 def predict(
-    model: Annotated[Path, Argument(help="A file written by exactaug fit.")],
-    data: Annotated[Path, Argument(help=DATA_HELP)],
+    model: Annotated[Path, Argument(help="A file written by exactaug tune or fit.")],
+    data: options.Data,
     out: Annotated[Path, Option(metavar="FILE", help="The table to write.")] = Path(
         "predictions.csv"
     ),
@@ -148,7 +182,7 @@ def predict(
         found = predictions.predict(fitted, dataset, views, steps)
         outputs.write_csv(out, found.rows())
     outputs.print_notes(dataset)
-    print(outputs.printable(f"Wrote {counted(len(dataset.train), 'prediction')} to {out}"))
+    outputs.say(f"Wrote {counted(len(dataset.train), 'prediction')} to {out}")
     if found.verdict:
         print(found.verdict)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 import torch
-from typer import Option
+from typer import Argument, Option
 
 from .._data.dataset import MAX_SIDE, Dataset, Request, Task
 from .._data.loading import add_validation, load, load_digits
@@ -29,6 +29,15 @@ class FeatureKind(StrEnum):
     patches = "patches"
 
 
+DATA_HELP = (
+    "A folder of images (one for each class), an image, a CSV or TSV table, an .npz or .npy "
+    "file, or IDX files."
+)
+Data = Annotated[Path, Argument(help=DATA_HELP)]
+DataOrDigits = Annotated[
+    Path | None, Argument(help=f"{DATA_HELP} By default, scikit-learn's digits.")
+]
+ModelFile = Annotated[Path, Option(metavar="FILE", help="The model to write, as safetensors.")]
 Augment = Annotated[
     list[str] | None,
     Option(
@@ -61,7 +70,7 @@ SkipBroken = Annotated[
 FeatureChoice = Annotated[
     FeatureKind | None,
     Option(
-        help="Fit on the values themselves (the default), or on patch features, which do better."
+        help="Fit on the values themselves (the default, except in tune), or on patch features."
     ),
 ]
 Target = Annotated[str | None, Option(metavar="COLUMN", help="The table's column to predict.")]

@@ -12,7 +12,8 @@ from .._data.dataset import Dataset, counted
 from .._files import write_atomically
 from .._moments.refine import Accuracy
 from .._report.comparison import Trial
-from .._report.findings import basis_of_fit
+from .._report.findings import basis_of_fit, conclusion
+from .._report.tuning import Tuning
 
 _CLASSES_SHOWN = 12
 _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]\d+)?")
@@ -23,17 +24,26 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def print_fit(
-    dataset: Dataset, features: str, trials: list[Trial], chosen: Trial, out: Path
-) -> None:
+def say(*lines: str) -> None:
+    for line in lines:
+        print(printable(line))
+
+
+def print_fit(dataset: Dataset, features: str, trials: list[Trial], chosen: Trial) -> None:
     _print_data(dataset)
     print_notes(dataset)
     _print_table(dataset, trials, chosen)
     if features != "pixels":
-        print(printable(f"The fit is to {basis_of_fit(chosen, features, dataset.noun)}."))
+        say(f"The fit is to {basis_of_fit(chosen, features, dataset.noun)}.")
     elif chosen.error > Accuracy().rtol:
         print(f"The moments behind this fit have an estimated error of {chosen.error:.2%}.")
-    print(printable(f"Wrote {out}, fitted with {chosen.policy.text}. Each ± is a 95% interval."))
+
+
+def print_tuning(tuning: Tuning) -> None:
+    _print_data(tuning.dataset)
+    print_notes(tuning.dataset)
+    _print_table(tuning.assessed, tuning.trials, tuning.trials[-1])
+    say(conclusion(tuning).headline, "", *tuning.code.splitlines(), "")
 
 
 def _print_data(dataset: Dataset) -> None:
@@ -43,14 +53,13 @@ def _print_data(dataset: Dataset) -> None:
     line += f", and {len(dataset.test):,} to test on" if dataset.test else ""
     if classes := dataset.classes:
         shown = ", ".join(classes[:_CLASSES_SHOWN]) + " and more" * (len(classes) > _CLASSES_SHOWN)
-        print(printable(f"{line}, in {len(classes):,} classes: {shown}."))
+        say(f"{line}, in {len(classes):,} classes: {shown}.")
     else:
-        print(printable(f"{line}, for a regression of {dataset.target or 'their labels'}."))
+        say(f"{line}, for a regression of {dataset.target or 'their labels'}.")
 
 
 def print_notes(dataset: Dataset) -> None:
-    for line in [*dataset.notes, *(f"Skipped: {why}." for why in dataset.skipped())]:
-        print(printable(line))
+    say(*dataset.notes, *(f"Skipped: {why}." for why in dataset.skipped()))
 
 
 def _print_table(dataset: Dataset, trials: list[Trial], chosen: Trial) -> None:

@@ -32,11 +32,10 @@ def request_for(model: LinearModel, path: Path, request: Request) -> Request:
         raise InvalidFileError(
             f"{path} does not say what shape of image it takes. Use it from Python."
         )
-    request = request._replace(shape=model.input_shape, columns=model.columns)
+    request = request._replace(shape=model.input_shape, value_range=model.value_range)
+    request = request._replace(columns=model.columns, fitted_target=model.target)
     if is_regression(model):
-        return request._replace(
-            task=Task.regression, fitted_target=model.classes[0] if model.classes else None
-        )
+        return request._replace(task=Task.regression)
     return request._replace(task=Task.classification, classes=_names(model))
 
 

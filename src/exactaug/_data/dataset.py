@@ -1,10 +1,11 @@
 """A data set as the command sees it, whatever it was read from."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -33,24 +34,25 @@ class Request(NamedTuple):
     """How to read. `shape` is what a model demands; `size` is the side that the user asked for;
     `default_size` serves large pictures and mixed sizes, or with `always_resize` all.
 
-    `columns`, `classes` and `fitted_target` are those of the training data, which other data must
-    match. Of several splits in such data, `wanted_split` is read.
+    `columns`, `classes`, `fitted_target` and `value_range` are those of the training data, which
+    other data must match. Of several splits in such data, `wanted_split` is read.
     """
 
     size: int | None = None
-    shape: Shape | None = None
-    default_size: int = 32
-    always_resize: bool = False
     limit: int | None = None
     channels: str | None = None
     skip_broken: bool = False
     target: str | None = None
     task: Task | None = None
     labels: Path | None = None
+    shape: Shape | None = None
+    default_size: int = 32
+    always_resize: bool = False
     needs_labels: bool = False
     columns: list[str] | None = None
     classes: list[str] | None = None
     fitted_target: str | None = None
+    value_range: list[float] | None = None
     wanted_split: str = "test"
 
     def split_order(self, training: bool) -> tuple[str, ...]:
@@ -79,7 +81,12 @@ class Split:
         self.broken: dict[int, str] = {}
 
     def __len__(self) -> int:
-        return len(self.order) - len(self.broken)
+        return len(self.readable if self.broken else self.order)
+
+    def only(self, rows: np.ndarray) -> Self:
+        part = copy.copy(self)
+        part.order = rows
+        return part
 
     @property
     def has_classes(self) -> bool:
@@ -129,7 +136,8 @@ class Split:
 
 @dataclass
 class Dataset:
-    """`notes` tell the user what was decided for them. `columns` and `target` are a table's."""
+    """`notes` tell the user what was decided for them. `columns` and `target` are a table's.
+    `value_range` is what was read as 0 to 1, where the files' own type does not say."""
 
     name: str
     train: Split
@@ -139,6 +147,7 @@ class Dataset:
     columns: list[str] | None = None
     target: str | None = None
     validation: Split | None = None
+    value_range: list[float] | None = None
 
     @property
     def is_regression(self) -> bool:

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from .._errors import InvalidArgumentError, InvalidFileError
 from . import array_files
 from .arrays import read_arrays
-from .dataset import UNKNOWN, Dataset, Request, Task, listed
+from .dataset import UNKNOWN, Dataset, Request, Split, Task, listed
 from .folders import pictures_in, read_in_order, read_labelled
 from .label_files import read_listed
 from .table_files import is_table_file
@@ -72,6 +73,7 @@ def add_validation(dataset: Dataset, path: Path, request: Request) -> None:
         needs_labels=True,
         columns=dataset.columns,
         classes=dataset.classes,
+        value_range=dataset.value_range,
         wanted_split="val",
     )
     held = load(path, request, training=False)
@@ -89,8 +91,19 @@ def add_validation(dataset: Dataset, path: Path, request: Request) -> None:
         raise InvalidFileError(f"No sample of {path} has a label, so it cannot validate.")
     if unlabelled := len(labels) - len(split.order):
         held.notes.append(f"{unlabelled:,} without a label are not used.")
+    if _are_alike(split, dataset.train.only(np.arange(len(dataset.train.names)))):
+        raise InvalidFileError(f"{path} is the training data, so cannot validate. Pass other data.")
+    if dataset.test and _are_alike(split, dataset.test):
+        dataset.test = None
+        dataset.notes.append("The test set is the validation data, so it gives no test figure.")
     dataset.validation = split
     dataset.notes += [f"Validation: {note}" for note in held.notes if note not in dataset.notes]
+
+
+def _are_alike(one: Split, other: Split) -> bool:
+    """Whether they are the same samples, as far as their number and first batches show."""
+    firsts = (next(split.batches()).images.double() for split in (one, other))
+    return len(one.names) == len(other.names) and torch.equal(*firsts)
 
 
 def load_digits(request: Request) -> Dataset:

@@ -65,10 +65,7 @@ def features_name(features: Features | None) -> str:
     return "pixels" if features is None else features.name or "patches"
 
 
-def compare(
-    dataset: Dataset, policies: list[Policy], features: Features | None, views: int, steps: Steps
-) -> list[Trial]:
-    """A trial with no augmentation, then one for each policy."""
+def check_labelled(dataset: Dataset) -> None:
     if not dataset.is_regression and len(dataset.classes or ()) < 2:
         raise InvalidFileError(
             f"{dataset.name} has {'only one class' if dataset.classes else 'no labels'}. Put the "
@@ -77,13 +74,19 @@ def compare(
         )
     if len(dataset.train) < 2:
         raise InvalidFileError(f"One {dataset.noun} is too few to fit a model on.")
+
+
+def compare(
+    dataset: Dataset, policies: list[Policy], features: Features | None, views: int, steps: Steps
+) -> list[Trial]:
+    """A trial with no augmentation, then one for each policy."""
+    check_labelled(dataset)
     trials: list[Trial] = []
     baseline: list[Answers] = []
-    options = FitOptions(None, True, features, views, Accuracy())
     for policy in [NO_POLICY, *policies]:
         with steps.step(f"Fitting with {policy.text}"), torch.no_grad():
             known_error = trials[0].model.cv_error if trials else None
-            fit, model = _fitted(dataset, policy.stage, options, known_error, steps)
+            fit, model = fitted(dataset, policy.stage, features, views, known_error, steps)
         with steps.step(f"Scoring {policy.text}"), torch.no_grad():
             answers = [
                 _answers(model, dataset.validation, steps)
@@ -118,9 +121,16 @@ def whole(split: Split, steps: Steps) -> tuple[Tensor, Tensor]:
     return torch.cat(images), torch.cat(targets)
 
 
-def _fitted(
-    dataset: Dataset, stage: Stage, options: FitOptions, known_error: float | None, steps: Steps
+def fitted(
+    dataset: Dataset,
+    stage: Stage,
+    features: Features | None,
+    views: int,
+    known_error: float | None,
+    steps: Steps,
 ) -> tuple[Fit, LinearModel]:
+    """The model remembers how its data was read."""
+    options = FitOptions(None, True, features, views, Accuracy())
     validation = whole(dataset.validation, steps) if dataset.validation else None
     reading = Reading(
         stage,
@@ -138,9 +148,8 @@ def _fitted(
         raise TooLargeError(
             f"{cause}. Pass a smaller --size or --limit, --features patches, or --backbone."
         ) from error
-    # A regression's one output bears the target's name, by which `predict` finds the truth.
-    model.classes = dataset.classes or ([dataset.target] if dataset.target else None)
-    model.columns = dataset.columns
+    model.classes, model.columns = dataset.classes, dataset.columns
+    model.target, model.value_range = dataset.target, dataset.value_range
     return fit, model
 
 

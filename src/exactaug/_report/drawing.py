@@ -63,8 +63,10 @@ def _curves(rows: Tensor) -> str:
     return _saved(figure)
 
 
-def chart(x_label: str, y_label: str, plot: Callable[[Any], None]) -> str:
-    figure = Figure((4.4, 3), layout="constrained")
+def chart(
+    x_label: str, y_label: str, plot: Callable[[Any], None], size: tuple[float, float] = (4.4, 3)
+) -> str:
+    figure = Figure(size, layout="constrained")
     axes = figure.subplots()
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.spines[["top", "right"]].set_visible(False)
@@ -102,6 +104,32 @@ def agreement_chart(truth: Tensor, predicted: Tensor, target: str) -> str:
 
     name = target[:40].replace("$", r"\$")  # dollars would start a formula
     return chart(f"true {name}", f"predicted {name}", plot)
+
+
+def strength_chart(strengths: list[float], losses: list[float], chosen: float, loss: str) -> str:
+    def plot(axes: Any) -> None:
+        axes.plot(strengths, losses, ".-", color=INK, linewidth=1)
+        at = np.interp(chosen, strengths, losses)
+        axes.plot(chosen, at, "o", color=ACCENT, fillstyle="none", markersize=11, mew=2)
+        axes.margins(0.12)
+        axes.locator_params(nbins=3)
+        axes.ticklabel_format(useOffset=False)
+
+    return chart("", loss, plot, (2.4, 1.7))
+
+
+def draws_chart(signal: Tensor, draws: Tensor) -> str:
+    """A signal (L,) over its draws (V, L), and below them what each changed."""
+    figure = Figure((7, 2.6), layout="constrained")
+    upper, lower = figure.subplots(2, sharex=True, height_ratios=(3, 2))
+    upper.plot(draws.T, linewidth=0.7)
+    upper.plot(signal, color=INK, linewidth=1)
+    if draws.shape[1] == len(signal):
+        lower.plot((draws - signal).T, linewidth=0.7)
+    for axes, label in ((upper, "signal"), (lower, "change")):
+        axes.set(ylabel=label, xmargin=0)
+        axes.spines[["top", "right"]].set_visible(False)
+    return _saved(figure)
 
 
 def _saved(figure: Figure) -> str:

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from .._data.dataset import counted
+from .._data.dataset import Dataset, counted
 from .comparison import Trial, best
 from .study import Chapter, Study
+from .tuning import Tuning
 
 
 class Finding(NamedTuple):
@@ -35,7 +36,10 @@ def accuracy_of_moments(exact: bool, error: float) -> str:
 
 
 def findings(study: Study) -> list[Finding]:
-    found = [_verdict(trial, study) for trial in study.trials[1:]]
+    found = [
+        _verdict(trial, study.trials[0], study.dataset, study.features)
+        for trial in study.trials[1:]
+    ]
     if len(study.trials) > 2:
         found.insert(0, _winner(study))
     for chapter in study.chapters:
@@ -45,9 +49,26 @@ def findings(study: Study) -> list[Finding]:
     return found
 
 
-def _verdict(trial: Trial, study: Study) -> Finding:
-    score, plain, dataset = trial.score, study.trials[0].score, study.dataset
-    model = f"a linear model on {fitted_on(study.features, dataset.noun)}"
+def conclusion(tuning: Tuning) -> Finding:
+    plain, chosen = tuning.trials[0], tuning.trials[-1]
+    if chosen is plain:
+        return Finding(
+            "Use no augmentation, or try another --space.",
+            "None of the strengths that were tried clearly lowered the held-out error.",
+        )
+    if chosen.test is None:
+        return Finding(
+            "The learnt pipeline is untested.",
+            "Every sample took part in the search, so the figures are optimistic.",
+        )
+    headline, evidence = _verdict(chosen, plain, tuning.assessed, tuning.features)
+    unseen = f"The test {tuning.dataset.noun}s took no part in the search."
+    return Finding(headline[0].upper() + headline[1:], f"{evidence} {unseen}")
+
+
+def _verdict(trial: Trial, baseline: Trial, dataset: Dataset, features: str) -> Finding:
+    score, plain = trial.score, baseline.score
+    model = f"a linear model on {fitted_on(features, dataset.noun)}"
     verb = (
         "makes no clear difference to"
         if abs(score.gain) <= score.gain_margin
@@ -65,7 +86,7 @@ def _verdict(trial: Trial, study: Study) -> Finding:
         f"{trial.policy.text} {verb} {model}.",
         f"{result}, against {plain} with no augmentation: a gain of {score.gain_text}"
         f"{'' if score.is_rmse else ' points'} on the same {dataset.noun}s. Each ± is a 95% "
-        f"interval. The fit is to {basis_of_fit(trial, study.features, dataset.noun)}. A network "
+        f"interval. The fit is to {basis_of_fit(trial, features, dataset.noun)}. A network "
         "trained on them may respond otherwise.",
     )
 

@@ -31,7 +31,11 @@ class Subject:
 
     def demands(self, request: Request) -> Request:
         if isinstance(self.model, LinearModel):
-            return request._replace(shape=self.model.input_shape, columns=self.model.columns)
+            return request._replace(
+                shape=self.model.input_shape,
+                columns=self.model.columns,
+                value_range=self.model.value_range,
+            )
         return request._replace(default_size=self.model.input_size, always_resize=True)
 
     def own_policies(self) -> list[Policy]:

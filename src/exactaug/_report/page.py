@@ -4,6 +4,7 @@ from typing import Any
 
 import jinja2
 import torch
+from torch import Tensor
 
 from . import drawing
 from .comparison import Trial, best
@@ -14,7 +15,7 @@ from .panels import Cell, Panel
 from .portrait import SHOWN, Portrait
 from .study import Chapter, Study
 
-_VECTORS, _CLASSES = 6, 10
+_VECTORS, _CLASSES, _SIGNALS = 6, 10, 2
 
 
 def fill(template: str, **values: Any) -> str:
@@ -43,7 +44,7 @@ def render(study: Study) -> str:
 def _panels(chapter: Chapter, study: Study) -> list[Panel]:
     portrait = chapter.portrait
     panels = [
-        samples_panel(portrait, bool(chapter.policy.stage._mix_laws())),
+        samples_panel(portrait.images, portrait.samples, bool(chapter.policy.stage._mix_laws())),
         moments_panel(portrait),
     ]
     panels += [vectors_panel(portrait, chapter.response), _spectrum_panel(portrait)]
@@ -63,18 +64,29 @@ def _original(portrait: Portrait, row: int, label: str | None = None) -> Cell:
     return Cell(drawing.as_image(portrait.images[row], shown), label or _noun(portrait))
 
 
-def samples_panel(portrait: Portrait, mixes: bool) -> Panel:
-    shown = drawing.intensity_range(portrait.mean)
-    rows = [
-        [_original(portrait, row), *(Cell(drawing.as_image(each, shown), "draw") for each in draws)]
-        for row, draws in enumerate(portrait.samples)
-    ]
-    partners = f" Here partners come from a batch of {len(portrait.images)}." if mixes else ""
+def samples_panel(images: Tensor, samples: Tensor, mixes: bool = False) -> Panel:
+    """`samples` (N, V, C, H, W) are draws of the first N images."""
+    partners = f" Here partners come from a batch of {len(images)}." if mixes else ""
+    advice = f"If you could no longer tell its label, the augmentation is too strong.{partners}"
+    pairs = list(zip(images, samples, strict=False))
+    if images.shape[2] == 1:
+        return Panel(
+            "Samples",
+            "Each plot is one signal in black, and in colour random draws of it, as training would "
+            f"see them. {advice}",
+            [[Cell(drawing.draws_chart(x[0, 0], y[:, 0, 0]), "")] for x, y in pairs[:_SIGNALS]],
+        )
+    plain, shown = drawing.intensity_range(images), drawing.intensity_range(samples.mean(1))
     return Panel(
         "Samples",
-        f"Each row is one {_noun(portrait)} and random draws of it, as training would see them. If "
-        f"you could no longer tell its label, the augmentation is too strong.{partners}",
-        rows,
+        f"Each row is one image and random draws of it, as training would see them. {advice}",
+        [
+            [
+                Cell(drawing.as_image(image, plain), "image"),
+                *(Cell(drawing.as_image(each, shown), "draw") for each in draws),
+            ]
+            for image, draws in pairs
+        ],
     )
 
 
@@ -142,7 +154,7 @@ def _weights_panel(plain: Trial, trial: Trial, portrait: Portrait) -> Panel:
         (trial, portrait.mean.shape[1:], "with"),
     ):
         weights = each.model.weight[:_CLASSES].unflatten(1, shape)
-        named = zip(weights, each.model.classes or ["value"], strict=False)
+        named = zip(weights, each.model.classes or [each.model.target or "value"], strict=False)
         rows.append(
             [Cell(drawing.as_signed(weight), f"{label}, {name}") for weight, label in named]
         )

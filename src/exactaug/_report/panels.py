@@ -16,10 +16,11 @@ class Matrix(NamedTuple):
 
 
 class Panel(NamedTuple):
-    """Rows of small pictures, one chart or a matrix, with a sentence on how to read it."""
+    """Rows of small pictures, charts or a matrix, with a sentence on how to read it."""
 
     title: str
     reading: str
     rows: list[list[Cell]] | None = None
     chart: str | None = None
+    charts: list[Cell] | None = None
     matrix: Matrix | None = None

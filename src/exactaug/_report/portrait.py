@@ -15,8 +15,8 @@ from .._operations.base import Frame
 from .._pixels import to_working
 from .._stages.base import Stage
 
-SHOWN = 4
-_SAMPLES, _EIGENVALUES = 6, 32
+SHOWN, DRAWS_SHOWN = 4, 6
+_EIGENVALUES = 32
 # Pictures need less than a fit does.
 _ACCURACY = Accuracy(rtol=1e-2, max_nodes=1024, max_bytes=2**30)
 
@@ -79,7 +79,9 @@ def portray(stage: Stage, images: Tensor) -> Portrait:
 
     views = Views(stage._links(frame := Frame.of(images)), frame, feeds_linear=False)
     counts = [4**power for power in range(6 if mean.numel() <= 2**18 else 4)]
-    samples = [make().joined() for make in views.random(images, None, _SAMPLES, views.at_once(), 0)]
+    samples = [
+        make().joined() for make in views.random(images, None, DRAWS_SHOWN, views.at_once(), 0)
+    ]
     return Portrait(
         images,
         torch.cat(samples, 1)[:SHOWN].unflatten(2, engine.shape),

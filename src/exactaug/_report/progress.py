@@ -10,11 +10,16 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 from .._data.dataset import Rows, Split
 
-_SECONDS_BETWEEN_LINES = 5
+_SECONDS_BETWEEN_LINES, _SECONDS_TO_ESTIMATE = 5, 1
+_LONGEST_DESCRIPTION = 44
 
 
 def _time_left(seconds: float) -> str:
-    return f"about {seconds / 60:.0f} min left" if seconds > 90 else f"about {seconds:.0f} s left"
+    return (
+        f"about {seconds / 60:.0f} min left"
+        if seconds > 90
+        else f"about {seconds + 0.5:.0f} s left"
+    )
 
 
 class Steps:
@@ -28,7 +33,9 @@ class Steps:
 
     @contextmanager
     def step(self, description: str) -> Iterator[None]:
-        self._description = description
+        if len(description) > _LONGEST_DESCRIPTION:  # or it would crowd out the time left
+            description = description[: _LONGEST_DESCRIPTION - 1] + "…"
+        self._description, self._start = description, time.monotonic()
         self._task = self._bars.add_task(description, total=None, left="")
         if self._console.is_terminal:
             self._bars.start()
@@ -40,16 +47,22 @@ class Steps:
             if self._console.is_terminal:
                 self._bars.stop()
 
+    def advance(self, done: int, total: int) -> None:
+        """The time left is that of the current step, at its pace so far."""
+        elapsed, left = time.monotonic() - self._start, ""
+        if 0 < done < total and elapsed >= _SECONDS_TO_ESTIMATE:
+            left = _time_left(elapsed * (total - done) / done)
+        # A full bar would stop the spinner and the clock, while the step still works.
+        self._bars.update(self._task, completed=min(done, 0.99 * total), total=total, left=left)
+        self._log(f": {done:,} of {total:,}{left and ', '}{left}")
+
     def reading(self, split: Split) -> Iterator[Rows]:
         """The split's batches, counted in the current step."""
-        done, start = 0, time.monotonic()
+        done, self._start = 0, time.monotonic()
         for batch in split.batches():
             yield batch
             done += len(batch.images)
-            to_do = len(split) - done
-            left = _time_left((time.monotonic() - start) * to_do / done) if to_do > 0 else ""
-            self._bars.update(self._task, completed=done, total=len(split), left=left)
-            self._log(f": {done:,} of {len(split):,}{left and ', '}{left}")
+            self.advance(done, len(split))
 
     def _log(self, detail: str) -> None:
         if (

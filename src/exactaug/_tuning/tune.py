@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,11 +18,12 @@ from .._pixels import as_images, check_finite, check_images, full_precision
 from .._randomness import private_generator
 from .._stages.base import Stage
 from .objective import Labelled
-from .search import MOST_SAMPLES, Curve, Found, search
+from .search import MOST_SAMPLES, Curve, Found, Progress, search
 from .space import Space, default_space
 
-FEWEST_SAMPLES = 6
+FEWEST_SAMPLES, HOLD_OUT = 6, 0.2
 _FEWEST_HELD_OUT, _MOST_HELD_OUT, _MOST_TO_ASSESS = 5, 2000, 2000
+MOST_USED = _MOST_TO_ASSESS + _MOST_HELD_OUT
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,7 @@ def tune(
     space: Any = None,
     features: Any = "auto",
     validation: Any = None,
-    hold_out: float = 0.2,
+    hold_out: float = HOLD_OUT,
 ) -> Tuned:
     """Learn which augmentation helps a linear model on these samples, and how strong.
 
@@ -89,36 +90,66 @@ def tune(
         if given[0].shape[1:] != images.shape[1:]:
             raise DimensionMismatchError("validation and images differ in shape. Make them alike.")
         chooser = Labelled(given[0].to(images.device), reader.dense(given[1]).to(dense.device))
-    notes = check_learnable(data, is_classifier)
-    data, chooser = (
-        fairly_ordered(data, is_classifier),
-        chooser and fairly_ordered(chooser, is_classifier),
-    )
-
-    count = len((chooser or data).images)
-    spare = count - MOST_SAMPLES if share and not chooser else 0
-    held_out = min(max(int(share * count), min(spare, count // 2)), _MOST_HELD_OUT)
-    held_out *= held_out >= _FEWEST_HELD_OUT
-    test = Labelled(*(part[count - held_out :] for part in chooser or data))
-    seen = Labelled(*(part[: count - held_out] for part in chooser or data))
-    train, choosing = (data, seen) if chooser else (seen, None)
-    plan = Space(default_space(train.images) if space is None else space)
-    found = search(plan, train, choosing, "pixels" if features is None else features, is_classifier)
-
+    kind = "pixels" if features is None else features
+    searched = search_apart(data, chooser, space, kind, is_classifier, share)
+    found = searched.found
     scores: list[float | None] = [None, None]
-    if held_out:
-        some = Labelled(*(part[:_MOST_TO_ASSESS] for part in train))
-        pipelines = [found.augmentation, plan.for_user([0.0] * len(plan.knobs))]
-        scores = [_score(each, found, some, choosing, test, is_classifier) for each in pipelines]
-    elif share:
-        notes.append(
-            "There are too few samples to hold any out of the search, so there is no score."
-        )
+    if len(searched.test):
+        train, test = _some(data, searched.train), _some(chooser or data, searched.test)
+        choosing = chooser and _some(chooser, searched.choosing)
+        scores = [
+            _score(each, found, train, choosing, test, is_classifier)
+            for each in (found.augmentation, searched.plain)
+        ]
     model = fit_linear(
         found.augmentation, images, targets, features=found.features, validation=validation
     )
-    figures = (scores[0], scores[1], held_out, found.curves, found.left_out, notes + found.notes)
+    figures = (scores[0], scores[1], len(searched.test), found.curves, found.left_out, found.notes)
     return Tuned(found.augmentation, model, *figures)
+
+
+class Searched(NamedTuple):
+    """`plain` is the space with every strength off. The tensors are places of samples: `train` in
+    the data, `choosing` in the validation set, and `test`, which the search never saw, in the
+    validation set if there is one."""
+
+    found: Found
+    plain: Stage
+    train: Tensor
+    choosing: Tensor | None
+    test: Tensor
+
+
+def search_apart(
+    data: Labelled,
+    chooser: Labelled | None,
+    space: Any,
+    features: Any,
+    is_classifier: bool,
+    share: float,
+    progress: Progress = lambda done, total: None,
+) -> Searched:
+    """Search without the `share` of the samples that would choose, or more where there are many."""
+    notes = check_learnable(data, is_classifier)
+    order = _fair_order(chooser or data, is_classifier)
+    count = len(order)
+    spare = count - MOST_SAMPLES if share and not chooser else 0
+    held_out = min(max(int(share * count), min(spare, count // 2)), _MOST_HELD_OUT)
+    held_out *= held_out >= _FEWEST_HELD_OUT
+    if share and not held_out:
+        notes.append("There are too few samples to hold any out of the search, so none tests it.")
+    seen, test = order.tensor_split([count - held_out])
+    places = (_fair_order(data, is_classifier) if chooser else seen)[:_MOST_TO_ASSESS]
+    train = _some(data, places)
+    plan = Space(default_space(train.images) if space is None else space)
+    found = search(plan, train, chooser and _some(chooser, seen), features, is_classifier, progress)
+    found.notes[:0] = notes
+    plain = plan.for_user([0.0] * len(plan.knobs))
+    return Searched(found, plain, places, seen if chooser else None, test)
+
+
+def _some(data: Labelled, places: Tensor | None) -> Labelled:
+    return Labelled(data.images[places], data.targets[places])
 
 
 def _checked(name: str, images: Any, targets: Any) -> tuple[Tensor, Tensor]:
@@ -149,16 +180,14 @@ def check_learnable(data: Labelled, is_classifier: bool) -> list[str]:
     return [note] * bool(lonely)
 
 
-def fairly_ordered(data: Labelled, is_classifier: bool) -> Labelled:
+def _fair_order(data: Labelled, is_classifier: bool) -> Tensor:
     """Shuffled so that every beginning has the classes in proportion, and each comes early."""
     order = torch.randperm(len(data.images), generator=private_generator(0)).to(data.images.device)
     if is_classifier:
         members = data.targets[order] > 0
         places = ((members.cumsum(0) - 1) / members.sum(0).clamp(min=1) * members).amax(1)
         order = order[places.argsort(stable=True)]
-    # Only what may be used is copied.
-    most = _MOST_TO_ASSESS + _MOST_HELD_OUT
-    return Labelled(data.images[order[:most]], data.targets[order[:most]])
+    return order[:MOST_USED]
 
 
 def _score(

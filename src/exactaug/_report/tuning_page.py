@@ -1,0 +1,53 @@
+"""What `tune` found, as one HTML page."""
+
+import torch
+
+from .._pixels import to_working
+from .._randomness import private_generator
+from .._stages.pipeline import snapshot
+from .._tuning.search import Curve
+from . import drawing
+from .findings import basis_of_fit, conclusion
+from .mistakes import mistake_panels
+from .page import fill, samples_panel
+from .panels import Cell, Panel
+from .portrait import DRAWS_SHOWN, SHOWN
+from .tuning import Tuning
+
+
+def render_tuning(tuning: Tuning) -> str:
+    chosen = tuning.trials[-1]
+    return fill(
+        "tuning.html",
+        dataset=tuning.dataset,
+        tuning=tuning,
+        finding=conclusion(tuning),
+        panels=[_samples(tuning), _curves(tuning)] if tuning.trials[1:] else [_curves(tuning)],
+        basis=basis_of_fit(chosen, tuning.features, tuning.dataset.noun),
+        mistakes=mistake_panels(tuning.assessed, chosen),
+    )
+
+
+def _samples(tuning: Tuning) -> Panel:
+    images = to_working(tuning.dataset.train.examples(SHOWN).images)
+    stage, generator = snapshot(tuning.found.augmentation), private_generator(0)
+    draws = torch.stack([stage(images, generator=generator) for _ in range(DRAWS_SHOWN)], 1)
+    return samples_panel(images, draws)
+
+
+def _curves(tuning: Tuning) -> Panel:
+    loss = "squared error" if tuning.dataset.is_regression else "cross-entropy"
+
+    def cell(curve: Curve) -> Cell:
+        choice = f"{float(f'{curve.chosen:.2g}'):g}" if curve.chosen else "left out"
+        chart = drawing.strength_chart(curve.strengths, curve.losses, curve.chosen, loss)
+        return Cell(chart, f"{curve.name}: {choice}")
+
+    return Panel(
+        "The error at each strength",
+        f"Each curve is the {loss} on held-out samples as one strength varies and the others are "
+        "held, on its own scale. Lower is better, and the ring marks the choice. A strength is "
+        "left out where its gain could be chance. The search minimised these errors, so they are "
+        "optimistic.",
+        charts=[cell(curve) for curve in tuning.found.curves],
+    )
