@@ -27,6 +27,7 @@ from ._pixels import constant
 
 # A normal law holds less than 2e-17 of its mass beyond this many standard deviations.
 NORMAL_REACH = 8.5
+_LARGEST_PARAMETER = 1e18  # its square still fits in float32
 Real = float | Tensor
 
 
@@ -327,7 +328,16 @@ def coin(name: str, chance: Real, side: int = 1) -> Choice:
 
 def as_law(name: str, parameter: Any, neutral: float | None = 0.0) -> Law:
     """Read a random parameter. A number is a radius about `neutral`, or fixed if that is None."""
-    parameter = plain(parameter)
+    law = _read_law(name, plain(parameter), neutral)
+    ends = current((law.mean, law.std) if isinstance(law, Normal) else law._bounds())
+    if any(_LARGEST_PARAMETER < abs(end) < math.inf for end in ends):
+        raise InvalidArgumentError(
+            f"{name} is {parameter!r}, which would overflow. Stay within ±{_LARGEST_PARAMETER:g}."
+        )
+    return law
+
+
+def _read_law(name: str, parameter: Any, neutral: float | None) -> Law:
     if isinstance(parameter, (Law, Distribution)):
         return parameter if isinstance(parameter, Law) else Distributed(parameter)
     if isinstance(value := current(parameter), tuple):

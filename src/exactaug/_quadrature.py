@@ -45,7 +45,8 @@ def product(factors: list[Nodes]) -> Nodes:
 
 def product_rows(sizes: list[int]) -> Tensor:
     """Every combination of one index below each size, a combination to a row."""
-    return torch.from_numpy(np.indices(sizes).reshape(len(sizes), math.prod(sizes)).T.copy())
+    strides = np.array([math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))], np.int64)
+    return torch.from_numpy(np.arange(math.prod(sizes))[:, None] // strides % np.array(sizes, int))
 
 
 def mean_and_variance(law: Law) -> tuple[Real, Real]:

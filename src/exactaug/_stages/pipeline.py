@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._errors import InvalidArgumentError, warn
+from .._errors import InvalidArgumentError, TooLargeError, warn
 from .._operations.base import Frame
 from .._operations.mixing import DenseLabels
 from .._pixels import check_finite, to_working, working_dtype
@@ -45,7 +45,10 @@ def snapshot(aug: Any, learning: bool = False) -> Stage:
     learning = learning and torch.is_grad_enabled()
     learnt = [each for part in stage._parts() for each in part._learnt()]
     shared |= {id(each): each for each in [*learnt, *(stage.parameters() if learning else ())]}
-    twin = copy.deepcopy(stage, shared).train()
+    try:
+        twin = copy.deepcopy(stage, shared).train()
+    except RecursionError:
+        raise TooLargeError("aug is nested too deeply. List its stages side by side.") from None
     for part in twin._parts() if learnt and not learning else ():
         part._freeze()
     return twin
