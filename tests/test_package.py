@@ -10,6 +10,7 @@ from exactaug._cli.commands import main
 
 LAYERS = [
     *(
+        "_launch",
         "_errors",
         "_arguments",
         "_files",

@@ -8,7 +8,7 @@ torch.Size([8, 1, 28, 28])
 True
 """
 
-from . import _old_pickles  # noqa: F401
+from . import _launch, _old_pickles  # noqa: F401
 from ._diagnosis.accuracy import mixed_accuracy
 from ._diagnosis.expectation import expected_loss
 from ._diagnosis.pairs import expected_pair_loss

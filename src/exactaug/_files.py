@@ -1,9 +1,14 @@
-"""Writing files so that a failure or Ctrl-C leaves the old one whole."""
+"""Writing files so that a failure, Ctrl-C or SIGTERM leaves the old one whole."""
 
 import os
 import shutil
+import signal
+import threading
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from ._errors import InvalidFileError
 
@@ -28,14 +33,33 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
         if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
             target.write_bytes(content)
             return
-        with draft.open("xb") as file:
-            if target.exists():  # before the content, which may be private
-                shutil.copymode(target, draft)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
+        with _removed_at_the_end(draft):
+            with draft.open("xb") as file:
+                if target.exists():  # before the content, which may be private
+                    shutil.copymode(target, draft)
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
     except OSError as error:
         raise InvalidFileError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+@contextmanager
+def _removed_at_the_end(draft: Path) -> Iterator[None]:
+    """SIGTERM runs no `finally`. A handler that the program has set is left alone."""
+
+    def terminate(number: int, _: Any) -> None:
+        draft.unlink(missing_ok=True)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    if is_ours := is_main and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
     finally:
         draft.unlink(missing_ok=True)
+        if is_ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)

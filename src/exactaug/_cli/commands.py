@@ -5,12 +5,14 @@ import warnings
 from pathlib import Path
 from typing import Annotated
 
+import torch
 from typer import Argument, Option, Typer
 
 from .._data.dataset import Request, counted
 from .._data.loading import load
 from .._errors import ExactAugError
 from .._fits.linear_model import LinearModel
+from .._launch import has_started
 from .._report.comparison import best, compare, features_name
 from .._report.findings import findings
 from .._report.model_study import Subject
@@ -191,12 +193,19 @@ def main(arguments: list[str] | None = None) -> int:
     """Whatever the user can put right gets one line, and no traceback."""
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
+        has_started()
         with warnings.catch_warnings(record=True) as caught:
             code = app(arguments or ["--help"], prog_name="exactaug", standalone_mode=False)
     except (ExactAugError, ImportError, OSError, MemoryError) as error:
         return _fail(
             str(error) or "There is not enough memory. Pass a smaller --size or --limit.", 1
         )
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", 130)
+    except (OverflowError, torch.linalg.LinAlgError):  # type: ignore[attr-defined]
+        return _fail("The numbers overflow. Use weaker strengths, or scale the data down.", 1)
+    except RecursionError:
+        return _fail("The pipeline is nested too deeply. List its stages side by side.", 1)
     except Exception as error:
         if not hasattr(error, "format_message"):  # Typer's complaints about the arguments
             raise
