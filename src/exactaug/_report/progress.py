@@ -1,5 +1,6 @@
 """Showing that long work goes on."""
 
+import statistics
 import sys
 import time
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 from .._data.dataset import Rows, Split
 
-_SECONDS_BETWEEN_LINES, _SECONDS_TO_ESTIMATE = 5, 1
+_SECONDS_BETWEEN_LINES = 5
 _LONGEST_DESCRIPTION = 44
 
 
@@ -35,7 +36,8 @@ class Steps:
     def step(self, description: str) -> Iterator[None]:
         if len(description) > _LONGEST_DESCRIPTION:  # or it would crowd out the time left
             description = description[: _LONGEST_DESCRIPTION - 1] + "…"
-        self._description, self._start = description, time.monotonic()
+        self._description = description
+        self._begin()
         self._task = self._bars.add_task(description, total=None, left="")
         if self._console.is_terminal:
             self._bars.start()
@@ -47,22 +49,28 @@ class Steps:
             if self._console.is_terminal:
                 self._bars.stop()
 
+    def _begin(self) -> None:
+        self._done, self._since, self._paces = 0, time.monotonic(), list[float]()
+
     def advance(self, done: int, total: int) -> None:
-        """The time left is that of the current step, at its pace so far."""
-        elapsed, left = time.monotonic() - self._start, ""
-        if 0 < done < total and elapsed >= _SECONDS_TO_ESTIMATE:
-            left = _time_left(elapsed * (total - done) / done)
+        """The time left is that of the current step. Its pace is a median, so that a pause to
+        compile does not count."""
+        if done > self._done:
+            self._paces.append(((now := time.monotonic()) - self._since) / (done - self._done))
+            self._done, self._since = done, now
+        left = ""
+        if done < total and (len(self._paces) > 2 or 10 * done > total):
+            left = _time_left(statistics.median_low(self._paces) * (total - done))
         # A full bar would stop the spinner and the clock, while the step still works.
         self._bars.update(self._task, completed=min(done, 0.99 * total), total=total, left=left)
         self._log(f": {done:,} of {total:,}{left and ', '}{left}")
 
     def reading(self, split: Split) -> Iterator[Rows]:
         """The split's batches, counted in the current step."""
-        done, self._start = 0, time.monotonic()
+        self._begin()
         for batch in split.batches():
             yield batch
-            done += len(batch.images)
-            self.advance(done, len(split))
+            self.advance(self._done + len(batch.images), len(split))
 
     def _log(self, detail: str) -> None:
         if (
