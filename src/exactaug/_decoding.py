@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import simplejpeg
@@ -18,6 +19,7 @@ Encoded = bytes | bytearray | memoryview | str | os.PathLike
 
 # A list, so that no file reaches a decoder that runs another program, as PostScript's does.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
+_SAMPLE_FORMAT, _SIGNED = 339, 2  # a tag of TIFF's, and one of its values
 _TURNS = ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270")
 _TURN_FOR = dict(enumerate([*_TURNS, "TRANSVERSE", "ROTATE_90"], 2))
 
@@ -80,20 +82,45 @@ def as_rgb(image: Image.Image) -> np.ndarray:
     return np.array(image if image.mode == "RGB" else eight_bits(image).convert("RGB"))
 
 
+def white_of(image: Image.Image) -> int | None:
+    """The value of full intensity in pictures of its kind. Signed and 32-bit TIFFs have none."""
+    if image.format == "TIFF" and (image.mode == "I" or _is_signed(image)):
+        return None
+    return 1 if image.mode == "F" else 65535 if image.mode.startswith("I") else 255
+
+
+def stored_values(image: Image.Image) -> np.ndarray:
+    """Pillow takes signed bytes for unsigned ones, and unsigned 32 bits for signed ones."""
+    values = np.asarray(image)
+    if image.format == "TIFF" and image.mode in ("L", "I"):
+        values = values.view(f"{'i' if _is_signed(image) else 'u'}{values.itemsize}")
+    if not np.isfinite(values).all():
+        raise ValueError("it holds NaN or infinity")
+    return values.astype(np.float64)
+
+
+def _is_signed(tiff: Any) -> bool:
+    return _SIGNED in tiff.tag_v2.get(_SAMPLE_FORMAT, ())
+
+
+def intensities(image: Image.Image, low: float, high: float) -> np.ndarray:
+    """Those of a grey picture, with `low` as 0, and `high` and what is transparent as 1."""
+    values = stored_values(image)
+    is_clear = values == image.info.get("transparency", np.nan)
+    return np.where(is_clear, 1, (values - low) / (high - low))
+
+
 def eight_bits(image: Image.Image) -> Image.Image:
     """Pillow's own conversion would clip 16 bits and floats instead of scaling them."""
-    if not image.mode.startswith(("I", "F")):
+    if (white := white_of(image)) == 255:
         return image
-    values, white = np.asarray(image, dtype=np.float32), 1 if image.mode == "F" else 65535
-    if not 0 <= values.min() <= values.max() <= white:
-        raise ValueError(
-            f"its values run from {values.min():g} to {values.max():g}, and those of its kind are "
-            f"read from 0 to {white}"
-        )
-    grey = values * (255 / white)
-    if "transparency" in image.info:
-        grey = np.where(values == image.info["transparency"], 255, grey)
-    return Image.fromarray(grey.round().astype(np.uint8))
+    grey = intensities(image, 0, white or 1)
+    if white is None or not 0 <= grey.min() <= grey.max() <= 1:
+        values = stored_values(image)
+        scale = f"are read from 0 to {white}" if white else "have no fixed black and white"
+        span = f"{values.min():g} to {values.max():g}"
+        raise ValueError(f"its values run from {span}, and those of its kind {scale}")
+    return Image.fromarray((255 * grey).round().astype(np.uint8))
 
 
 @cache

@@ -84,6 +84,13 @@ def to_working(images: Tensor) -> Tensor:
     return convert(images, working_dtype(images.dtype))
 
 
+def to_grey(images: Tensor) -> Tensor:
+    """The luma of RGB images, as one channel in their dtype."""
+    colour = to_working(images)
+    luma = colour * constant((0.299, 0.587, 0.114), colour)[:, None, None]
+    return convert(luma.sum(1, keepdim=True), images.dtype)
+
+
 def memory_format(images: Tensor) -> torch.memory_format:
     """Channels last where the channels vary fastest in memory, also in a slice of such a batch."""
     if not images.is_contiguous() and images.ndim in (4, 5) and images.shape[1] > 1:

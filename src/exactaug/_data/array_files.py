@@ -4,9 +4,7 @@ import gzip
 import math
 import re
 import struct
-import tokenize
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -48,7 +46,11 @@ def read_file(path: Path) -> Arrays:
     with _reading(path), zipfile.ZipFile(path) as archive:
         _check_size(path, sum(entry.file_size for entry in archive.infolist()))
     with _reading(path), np.load(path, allow_pickle=False) as arrays:
-        return _sorted_out(path, {key: partial(arrays.__getitem__, key) for key in arrays})
+        found = _sorted_out(path, {key: partial(arrays.__getitem__, key) for key in arrays})
+        # NumPy hands back the bytes of an entry whose header it does not know.
+        if not all(isinstance(each, np.ndarray) for each in found.values()):
+            raise ValueError("an entry has no array's header")
+        return found
 
 
 def read_folder(root: Path, files: list[Path]) -> Arrays:
@@ -126,19 +128,8 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except ExactAugError:
         raise
-    except (
-        OSError,
-        ValueError,
-        EOFError,
-        MemoryError,
-        RuntimeError,  # zipfile's, for an unknown compression or a password
-        SyntaxError,
-        tokenize.TokenError,
-        zipfile.BadZipFile,
-        zlib.error,
-        struct.error,
-    ) as error:
-        if "object" in str(error).lower() or "pickle" in str(error):
+    except Exception as error:  # NumPy, zipfile and their parsers raise many kinds
+        if re.search("Python objects|pickle", str(error)):
             raise InvalidFileError(
                 f"{path} holds pickled Python objects, which are never loaded. Save plain arrays "
                 "of numbers or text."

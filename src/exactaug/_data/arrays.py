@@ -1,6 +1,7 @@
 """Arrays of images and labels, in either channel order and any dtype, as a data set."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,40 +13,53 @@ from .._errors import (
     InvalidFileError,
     InvalidImageSizeError,
 )
-from .._pixels import Shape, convert
+from .._pixels import Shape, to_grey
 from .._stages.resizing import ResizedCrop
 from .array_files import Arrays
 from .dataset import Dataset, Request, Split, Task
 from .targets import encode
 
 _CHANNEL_COUNTS = (1, 3, 4)
-_LUMA = torch.tensor([0.299, 0.587, 0.114], device="cpu")
+
+
+class Scale(NamedTuple):
+    """The values that stand for 0 and 1. A model remembers them if they `are_units`, which other
+    data shares whatever its own type and values suggest."""
+
+    low: float = 0
+    high: float = 1
+    are_bytes: bool = False
+    are_units: bool = False
+
+    @property
+    def remembered(self) -> list[float] | None:
+        return [self.low, self.high] if self.are_units else None
 
 
 class ArraySplit(Split):
-    """`images` is (N, C, H, W), perhaps mapped from disk. Dividing by `white` gives intensities."""
+    """`images` is (N, C, H, W), perhaps mapped from disk."""
 
     def __init__(
-        self, images: np.ndarray, labels: np.ndarray | None, shape: Shape, white: int
+        self, images: np.ndarray, labels: np.ndarray | None, shape: Shape, scale: Scale
     ) -> None:
         super().__init__(range(len(images)), labels, shape)
-        self.images, self.white = images, white
+        self.images, self.scale = images, scale
 
     def _read(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
         picked = self.images[rows]
         if not np.isfinite(picked).all():
             row = rows[~np.isfinite(picked).reshape(len(rows), -1).all(1)][0]
             raise InvalidFileError(f"Image {row} holds NaN or infinity. Remove or fill it.")
-        if self.white == 255:
+        if self.scale.are_bytes:
             images = torch.from_numpy(picked.astype(np.uint8, order="C"))
         else:
             wide = np.float64 if picked.dtype.itemsize == 8 else np.float32
-            images = torch.from_numpy(picked.astype(wide, order="C") / self.white)
+            low, high = self.scale[:2]
+            images = torch.from_numpy((picked.astype(wide, order="C") - low) / (high - low))
         if images.shape[2:] != self.shape[1:]:
             images = ResizedCrop(self.shape[1:]).eval()(images)
         if images.shape[1] == 3 and self.shape[0] == 1:
-            grey = (convert(images, torch.float32) * _LUMA[:, None, None]).sum(1, keepdim=True)
-            images = convert(grey, images.dtype)
+            images = to_grey(images)
         return images.expand(-1, *self.shape), rows
 
 
@@ -69,8 +83,8 @@ def read_arrays(name: str, arrays: Arrays, request: Request, training: bool = Tr
         _channels_first(arrays[split, "images"], names is not None, request, notes)
         for split, names in zip(splits, labels, strict=False)
     ]
-    white, shape = white_of(images, notes), shape_for(images, request)
-    parts, classes = [ArraySplit(pixels, None, shape, white) for pixels in images], None
+    scale, shape = scale_of(images, request, notes), shape_for(images, request)
+    parts, classes = [ArraySplit(pixels, None, shape, scale) for pixels in images], None
     if labels[0] is not None:
         given = [each for each in labels if each is not None]
         is_real = any(each.dtype.kind == "f" for each in given)
@@ -86,9 +100,8 @@ def read_arrays(name: str, arrays: Arrays, request: Request, training: bool = Tr
             notes.append(fault)
     if training:
         parts[0].shuffle(request.limit)
-    return Dataset(
-        name, parts[0], parts[1] if parts[1:] else None, classes, list(dict.fromkeys(notes))
-    )
+    test, notes = parts[1] if parts[1:] else None, list(dict.fromkeys(notes))
+    return Dataset(name, parts[0], test, classes, notes, value_range=scale.remembered)
 
 
 def _labels(labels: np.ndarray | None) -> np.ndarray | None:
@@ -159,26 +172,27 @@ def _is_one_image(shape: Shape, wanted: Shape | None) -> bool:
     return is_colour or (wanted is not None and shape in (wanted, wanted[1:]))
 
 
-def white_of(splits: list[np.ndarray], notes: list[str]) -> int:
-    """The value that stands for full intensity."""
+def scale_of(splits: list[np.ndarray], request: Request, notes: list[str]) -> Scale:
     if all(images.dtype == np.uint8 for images in splits):
-        return 255
+        return Scale(0, 255, are_bytes=True)
+    if ends := request.value_range:
+        return Scale(ends[0], ends[1], are_units=True)
     if all(images.dtype.kind == "u" and images.dtype.itemsize == 2 for images in splits):
-        return 65535
+        return Scale(0, 65535)
     low, high = min(images.min() for images in splits), max(images.max() for images in splits)
     pieces = (
         piece for images in splits for piece in np.array_split(images, 1 + images.size // 2**22)
     )
     if low >= 0 and 1 < high <= 255 and all((piece == piece.round()).all() for piece in pieces):
         notes.append("The pixels are whole numbers up to 255, and are read as bytes.")
-        return 255
-    return 1
+        return Scale(0, 255, are_bytes=True)
+    return Scale(are_units=bool(high > 1))
 
 
 def shape_for(splits: list[np.ndarray], request: Request) -> Shape:
     own = splits[0].shape[1:]
-    side = request.size or (request.default_size if request.always_resize else None)
-    shape = request.shape or (own if side is None else (own[0], side if own[1] > 1 else 1, side))
+    resized = (own[0], request.sides[0] if own[1] > 1 else 1, request.sides[1])
+    shape = request.shape or (resized if request.size or request.always_resize else own)
     for images in splits:
         channels, height, _ = images.shape[1:]
         if (

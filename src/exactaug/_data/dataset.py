@@ -46,7 +46,7 @@ class Request(NamedTuple):
     task: Task | None = None
     labels: Path | None = None
     shape: Shape | None = None
-    default_size: int = 32
+    default_size: int | tuple[int, int] = 32
     always_resize: bool = False
     needs_labels: bool = False
     columns: list[str] | None = None
@@ -54,6 +54,12 @@ class Request(NamedTuple):
     fitted_target: str | None = None
     value_range: list[float] | None = None
     wanted_split: str = "test"
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        """The height and width to resize to."""
+        size = self.size or self.default_size
+        return (size, size) if isinstance(size, int) else size
 
     def split_order(self, training: bool) -> tuple[str, ...]:
         if training:

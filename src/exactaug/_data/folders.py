@@ -15,10 +15,9 @@ import torch
 from torch import Tensor
 
 from .._errors import ExactAugError, InvalidFileError
-from .._pixels import Shape
 from .dataset import Dataset, Request, Split, Task, counted, split_named
 from .numerals import Lookup
-from .pictures import EXTENSIONS, decode, shape_of
+from .pictures import EXTENSIONS, FLOATS, SIXTEEN_BITS, decode, header_of, range_of
 from .targets import encode
 
 _LARGEST_KEPT_SHAPE = 4096
@@ -34,19 +33,21 @@ class FileSplit(Split):
         super().__init__(names, labels, ())
         self.root, self.skip_broken = root, skip
         self._cache: dict[int, np.ndarray] = {}
+        self.value_range: list[float] | None = None
 
-    def shapes(self) -> set[Shape]:
+    def survey(self, read: Callable[[Path], _Found]) -> set[_Found]:
         parts = np.array_split(self.order, -(-len(self.order) // _FILES_AT_ONCE))
-        return {shape for rows in parts for shape in self._map(shape_of, rows).values()}
+        return {found for rows in parts for found in self._map(read, rows).values()}
 
     def _read(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
         found = self._map(
-            lambda path: decode(path, self.shape), [r for r in rows if r not in self._cache]
+            lambda path: decode(path, self.shape, self.value_range),
+            [r for r in rows if r not in self._cache],
         )
         if len(self.order) * math.prod(self.shape) <= _CACHE_BYTES:
             found = self._cache = self._cache | found
         rows = rows[[row in found for row in rows]]
-        images = np.empty((len(rows), *self.shape), np.uint8)
+        images = np.empty((len(rows), *self.shape), np.float32 if self.value_range else np.uint8)
         for position, row in enumerate(rows):
             images[position] = found[row]
         return torch.from_numpy(images), rows
@@ -212,26 +213,41 @@ def _class_name(folder: str) -> str:
 
 
 def sized(dataset: Dataset, request: Request) -> Dataset:
-    shape = request.shape
+    shape, dataset.value_range = request.shape, request.value_range
     if shape is None:
         assert isinstance(dataset.train, FileSplit)
-        shapes = dataset.train.shapes()
+        shapes, whites = zip(*dataset.train.survey(header_of), strict=True)
+        dataset.value_range = _value_range(dataset.train, set(whites), dataset.notes)
         channels, sides = max(shape[0] for shape in shapes), {shape[1:] for shape in shapes}
         fits = len(sides) == 1 and channels * math.prod(min(sides)) <= _LARGEST_KEPT_SHAPE
         if request.size is None and fits and not request.always_resize:
             shape = (channels, *min(sides))
         else:
-            side = request.size or request.default_size
-            shape = (channels, side, side)
+            shape = (channels, *request.sides)
             if request.size is None:
                 dataset.notes.append(
-                    f"The images are scaled and cut to {side}×{side}; --size changes that."
+                    f"The images are scaled and cut to {shape[1]}×{shape[2]}; --size changes that."
                 )
     elif len(shape) != 3 or shape[0] not in (1, 3):
         raise InvalidFileError(
             f"The model takes samples of shape {shape}, which pictures cannot give. Pass an array."
         )
     for split in (dataset.train, dataset.test):
-        if split is not None:
-            split.shape = shape
+        if isinstance(split, FileSplit):
+            split.shape, split.value_range = shape, dataset.value_range
     return dataset
+
+
+def _value_range(split: FileSplit, whites: set[int | None], notes: list[str]) -> list[float] | None:
+    """One scale for pictures of more than 8 bits. Beside 8-bit ones, each has its kind's own."""
+    if 255 in whites or whites == {1, 65535}:
+        return None
+    if whites == {65535}:
+        return SIXTEEN_BITS
+    ends = [end for pair in split.survey(range_of) for end in pair]
+    low, high = min(ends), max(ends)
+    if whites == {1} and low >= 0 and high <= 1:
+        return FLOATS
+    high = high if high > low else low + max(1, abs(low))
+    notes.append(f"The pictures' values, from {low:g} to {high:g}, are read as 0 to 1.")
+    return [low, high]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from .._errors import DimensionMismatchError, InvalidFileError
-from .arrays import ArraySplit, shape_for, white_of
+from .arrays import ArraySplit, Scale, scale_of, shape_for
 from .columns import is_identifier, matching_columns, sample_shape, target_column, value_columns
 from .dataset import Dataset, Request, listed, split_named
 from .table_files import Table
@@ -53,9 +53,10 @@ def read_tables(name: str, files: dict[str, Path], request: Request, training: b
     if is_picture := own_shape[1] > 1:
         notes.append(f"Each row is read as a picture of {'×'.join(map(str, own_shape[1:]))}.")
     images = [each.reshape(-1, *own_shape) for each in values]
-    white, shape = white_of(images, notes) if is_picture else 1, shape_for(images, request)
-    parts = [ArraySplit(each, None, shape, white) for each in images]
+    scale = scale_of(images, request, notes)._replace(are_units=True) if is_picture else Scale()
+    parts = [ArraySplit(each, None, shape_for(images, request), scale) for each in images]
     dataset = Dataset(name, parts[0], parts[1] if parts[1:] else None, None, notes, columns=names)
+    dataset.value_range = scale.remembered
     if target is not None:
         dataset.target = title = first.names[target]
         labels = [column_labels(each, each.named(title), request.task, training) for each in tables]

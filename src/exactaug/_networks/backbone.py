@@ -1,6 +1,5 @@
 """Pretrained timm networks, by name or from a folder."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from .._errors import InvalidFileError, InvalidImageSizeError, require, warn
+from .._pixels import to_grey
 from .._stages.base import Stage
 from .._stages.pipeline import normalises
 
@@ -19,7 +19,8 @@ class Backbone(nn.Module):
     `name` is a Hugging Face name such as "timm/resnet18.a1_in1k", a timm name, or a folder that
     holds `config.json` and `model.safetensors`. It returns pooled features or, with `classifier`,
     logits. It normalises its input itself, so leave `Normalize` out of the pipeline. Only
-    safetensors weights are read.
+    safetensors weights are read. `input_size` is the side that it was trained on, or a height and
+    a width.
     """
 
     mean: Tensor
@@ -28,15 +29,22 @@ class Backbone(nn.Module):
     def __init__(self, name: str | os.PathLike[str], *, classifier: bool = False) -> None:
         super().__init__()
         self.name, self.classifier = full_name(name), classifier
-        self.network, settings = _load(self.name)
+        self.network = _load(self.name)
+        settings = self.network.pretrained_cfg
         if not classifier:
             self.network.reset_classifier(0)
-        self.input_size: int = settings["input_size"][-1]
-        self.register_buffer("mean", torch.tensor(settings["mean"])[:, None, None])
-        self.register_buffer("std", torch.tensor(settings["std"])[:, None, None])
+        channels, height, width = settings["input_size"]
+        self.input_size: int | tuple[int, int] = height if height == width else (height, width)
+        for statistic in ("mean", "std"):
+            values = torch.tensor(settings[statistic], dtype=torch.float32)
+            # A network made for other channels may still list those of RGB.
+            values = values if len(values) == channels else values.mean().repeat(channels)
+            self.register_buffer(statistic, values[:, None, None])
         self.requires_grad_(False).eval()
 
     def forward(self, images: Tensor) -> Tensor:
+        if images.ndim == 4 and (images.shape[1], len(self.mean)) == (3, 1):
+            images = to_grey(images)
         if images.ndim != 4 or images.shape[1] not in (1, len(self.mean)):
             raise InvalidImageSizeError(
                 f"{self.name} got a batch of shape {tuple(images.shape)}. Pass grey or RGB images."
@@ -44,9 +52,11 @@ class Backbone(nn.Module):
         try:
             return self.network((images - self.mean) / self.std)
         except AssertionError as error:  # how timm's transformers refuse another size
+            size = self.input_size
+            height, width = (size, size) if isinstance(size, int) else size
             raise InvalidImageSizeError(
                 f"{self.name} cannot take images of {images.shape[2]}×{images.shape[3]}. "
-                f"Resize them to {self.input_size}×{self.input_size}."
+                f"Resize them to {height}×{width}."
             ) from error
 
 
@@ -55,11 +65,12 @@ def full_name(name: str | os.PathLike[str]) -> str:
     return str(Path(name).resolve()) if os.path.isdir(name) else os.fspath(name)
 
 
-def _load(name: str) -> tuple[Any, dict[str, Any]]:
-    """timm's own loader falls back to pickled weights, so the two files are read here."""
+def _load(name: str) -> Any:
+    """timm builds the network and loads its weights, but from the one file named here: left to
+    itself it would fall back to pickles."""
     timm = require("timm", "backbones")
     from huggingface_hub import hf_hub_download
-    from safetensors.torch import load_file
+    from timm.models._hub import load_model_config_from_path
 
     try:
         if Path(name).is_dir():
@@ -71,23 +82,23 @@ def _load(name: str) -> tuple[Any, dict[str, Any]]:
             paths = [
                 hf_hub_download(repository, file) for file in ("config.json", "model.safetensors")
             ]
-        config = json.loads(Path(paths[0]).read_text(encoding="utf-8"))
-        architecture, settings = config["architecture"], config.get("pretrained_cfg", config)
+        settings, architecture, arguments = load_model_config_from_path(Path(paths[0]).parent)
         if not timm.is_model(architecture) or ":" in architecture:
             raise ValueError(f"timm has no architecture {architecture!r}")
-        arguments = {k: v for k, v in config.get("model_args", {}).items() if not _loads_weights(k)}
+        settings |= {"source": None, "file": paths[1], "custom_load": False}
+        arguments = {key: each for key, each in arguments.items() if not _loads_weights(key)}
+        if not os.path.isfile(paths[1]):
+            raise ValueError("it has no model.safetensors")
         with torch.random.fork_rng([]):
-            network = timm.create_model(
-                architecture, **{"num_classes": config["num_classes"], **arguments}
+            return timm.create_model(
+                architecture, pretrained=True, pretrained_cfg=settings, **arguments
             )
-        network.load_state_dict(load_file(paths[1]))
     except Exception as error:  # the hub, timm and safetensors each have errors of their own
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise InvalidFileError(
             f"Cannot load the backbone {name!r}: {cause[:200]}. Pass a timm name such as "
             "timm/resnet18.a1_in1k, or a folder with config.json and model.safetensors."
         ) from error
-    return network, settings
 
 
 def _loads_weights(argument: str) -> bool:
