@@ -155,6 +155,19 @@ def test_classes_in_a_table_and_their_mistakes(run):
     assert json.loads(Path("report.json").read_text())["features"] == "patches"
 
 
+@pytest.mark.parametrize("policy", ["GaussianNoise(0.1)", "Translate(1), Normalize(1, 2)"])
+def test_the_test_figure_on_features_is_what_predict_gets(run, policy):
+    spectra(12).to_csv("train.csv")
+    spectra(8, seed=1).to_csv("test.csv")
+    options = ("--features", "patches", "--views", 3, "--augment", policy, "--json", "fit.json")
+    run("fit", ".", "--target", "Sugar", *options)
+    run("predict", "model.safetensors", "test.csv")
+    rows, figures = pd.read_csv("predictions.csv"), json.loads(Path("fit.json").read_text())
+    assert figures["test_rmse"] == pytest.approx(
+        root_mean_squared_error(rows.true_label, rows.value)
+    )
+
+
 @pytest.fixture
 def pictures(tmp_path):
     (tmp_path / "flat").mkdir()

@@ -21,6 +21,8 @@ from .._report.study import fit_as_json, run_study
 from .._report.tuning import run_tuning
 from . import options, outputs, predictions
 
+_DIGITS_TO_TUNE_ON = 300  # augmentation is for few labels
+
 app = Typer(
     help="Learn the augmentation that your data wants, see what it does, and fit a model with it.",
     add_completion=False,
@@ -56,6 +58,7 @@ def tune(
     """Learn which augmentation helps, and how strong. Write a model and a report."""
     spaces, steps = options.read_policies(None if space is None else [space]), Steps()
     options.check_outputs([out, page, json_file], [data, labels, validation])
+    limit = limit if data or limit else _DIGITS_TO_TUNE_ON
     with steps.step("Reading"):
         request = Request(size, limit, channels, skip_broken, target, task, labels)
         network, request = options.read_features(features, backbone, request)

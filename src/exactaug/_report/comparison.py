@@ -15,15 +15,18 @@ from .._fits.features import Features
 from .._fits.fit import Fit
 from .._fits.linear_model import LinearModel
 from .._moments.refine import Accuracy
+from .._operations.base import Frame
 from .._pixels import to_working
 from .._stages.base import Stage
 from .._stages.containers import Compose
+from .._stages.pipeline import does_nothing_at_rest
 from .._statistics.collect import folds_of
 from .._statistics.reading import Reading
 from .progress import Steps
 from .scores import Answers, Score
 
 NO_AUGMENTATION = "no augmentation"
+_MOST_FEATURES_KEPT = 2**26
 
 
 class Policy(NamedTuple):
@@ -83,18 +86,21 @@ def compare(
     check_labelled(dataset)
     trials: list[Trial] = []
     baseline: list[Answers] = []
+    validation, tested = (
+        _Exam(each, steps) if each else None for each in (dataset.validation, dataset.test)
+    )
     for policy in [NO_POLICY, *policies]:
         with steps.step(f"Fitting with {policy.text}"), torch.no_grad():
             known_error = trials[0].model.cv_error if trials else None
             fit, model = fitted(dataset, policy.stage, features, views, known_error, steps)
         with steps.step(f"Scoring {policy.text}"), torch.no_grad():
             answers = [
-                _answers(model, dataset.validation, steps)
-                if dataset.validation
+                validation.answers(model)
+                if validation
                 else Answers.of(model, dataset.train, _fold_outputs(fit, dataset.train, steps))
             ]
-            if dataset.test is not None:
-                answers.append(_answers(model, dataset.test, steps))
+            if tested:
+                answers.append(tested.answers(model))
         baseline = baseline or answers
         held_out, *test = (Score.of(*pair) for pair in zip(answers, baseline, strict=True))
         trials.append(
@@ -153,8 +159,22 @@ def fitted(
     return fit, model
 
 
-def _answers(model: LinearModel, split: Split, steps: Steps) -> Answers:
-    return Answers.of(model, split, (model.predict(rows.images) for rows in steps.reading(split)))
+class _Exam:
+    """Samples that one model after another answers. Features cost more than all the rest, and are
+    the same for every pipeline that does nothing at rest, so they are kept if they are not many."""
+
+    def __init__(self, split: Split, steps: Steps) -> None:
+        self.split, self.steps = split, steps
+        self._kept: list[Tensor] = []
+
+    def answers(self, model: LinearModel) -> Answers:
+        frame = Frame(self.split.shape, torch.float32, torch.device("cpu"))
+        is_few = len(self.split) * model.weight.shape[1] <= _MOST_FEATURES_KEPT
+        batches = (rows.images for rows in self.steps.reading(self.split))
+        if (features := model._features) and is_few and does_nothing_at_rest(model.aug, frame):
+            self._kept = self._kept or [features(to_working(images)) for images in batches]
+            return Answers.of(model, self.split, map(model, self._kept))
+        return Answers.of(model, self.split, map(model.predict, batches))
 
 
 def _fold_outputs(fit: Fit, split: Split, steps: Steps) -> Iterator[Tensor]:
