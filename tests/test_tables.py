@@ -92,6 +92,11 @@ def test_classes_or_amounts(tmp_path, labels, task, classes):
     assert read(tmp_path, "a,label\n" + rows, task=task).classes == classes
 
 
+def test_a_heading_with_an_exponent_stays_in_its_series(tmp_path):
+    text = spectra(4).rename(columns={"900.0": "9.00E+02"}).to_csv(index=False)
+    assert read(tmp_path, text, target="Sugar").train.shape == (1, 1, 30)
+
+
 def test_pixel_columns_are_a_picture(tmp_path):
     pixels = (digits(9)[0].flatten(1) * 255).byte().numpy()
     frame = pd.DataFrame(pixels).add_prefix("pixel").assign(label=np.arange(9) % 3)

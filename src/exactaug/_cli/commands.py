@@ -21,7 +21,7 @@ from .._report.study import fit_as_json, run_study
 from .._report.tuning import run_tuning
 from . import options, outputs, predictions
 
-_DIGITS_TO_TUNE_ON = 300  # augmentation is for few labels
+_DIGITS_TO_TUNE_ON = 100  # augmentation is for few labels
 
 app = Typer(
     help="Learn the augmentation that your data wants, see what it does, and fit a model with it.",

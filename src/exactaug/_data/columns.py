@@ -22,7 +22,7 @@ _MAYBE_IDENTIFIER = re.compile(
     r"|^(sample|specimen|subject|patient|row|name|file|filename|key)$"
 )
 _PIXEL = re.compile(r"(?i)(pixel|pix|px)[\W_]*\d+([\W_]\d+)?|\d+x\d+")
-_NUMERAL = re.compile(r"[+-]?\d+([.,]\d+)?( \(\d+\))?")
+_NUMERAL = re.compile(r"[+-]?\d+([.,]\d+)?(e[+-]\d+)?( \(\d+\))?")
 _SHORTEST_SERIES = 16
 COLUMNS_SEARCHED = 16
 

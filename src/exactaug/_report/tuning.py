@@ -83,8 +83,8 @@ def run_tuning(
         if searched.choosing is not None:
             assessed.validation = _part(chooser, searched.choosing)
         dataset.notes.append(
-            f"There is no test set, so {counted(len(searched.test), dataset.noun)} were kept out of "
-            f"the search to serve as one. The figures are of models fitted on "
+            f"There is no test set, so {counted(len(searched.test), dataset.noun)} were kept out "
+            f"of the search to serve as one. The figures are of models fitted on "
             f"{len(assessed.train):,}; the saved model is fitted on all the data."
         )
 
