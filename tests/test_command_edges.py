@@ -144,6 +144,13 @@ def test_strengths_that_overflow_together_get_one_line(run):
     assert "overflow" in run("fit", "data.npz", "--augment", text, fails=True)
 
 
+def test_a_report_on_large_pictures_leaves_out_the_fit_on_pixels(run, monkeypatch):
+    monkeypatch.setattr("exactaug._report.study._MOST_PIXELS_TO_FIT", 8)
+    monkeypatch.setattr("exactaug._report.page.render", lambda study: "")
+    np.savez("data.npz", x=np.random.default_rng(0).random((6, 3, 3)), y=np.arange(6) % 2)
+    assert "No model was fitted" in run("report", "data.npz", "--augment", "HorizontalFlip()")
+
+
 def test_ten_fixed_shifts_are_one():
     images = torch.rand(2, 1, 14, 14)
     found = ea.moments(", ".join(["Affine(translate_px=(1, 1))"] * 10), images).mean

@@ -1,5 +1,6 @@
 """Everything that a report shows, as figures."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from .portrait import Portrait, portray
 from .progress import Steps
 
 _FEWEST_TO_FIT = 5
+_MOST_PIXELS_TO_FIT = 6912  # 3×48×48. Beyond that a fit takes minutes, and a report is a quick look
 
 
 @dataclass
@@ -86,13 +88,18 @@ def run_study(
     subject: Subject | None,
     steps: Steps,
 ) -> Study:
-    trials = []
+    trials, is_large = [], math.prod(dataset.train.shape) > _MOST_PIXELS_TO_FIT
     if len(dataset.train) < _FEWEST_TO_FIT or not (
         dataset.is_regression or len(dataset.classes or ()) > 1
     ):
         dataset.notes.append(
             f"No model was fitted. That needs {_FEWEST_TO_FIT} {dataset.noun}s, with values to "
             "predict or labels of two classes."
+        )
+    elif is_large and features is None and dataset.noun == "image":
+        dataset.notes.append(
+            f"No model was fitted. A report fits the pixels of images up to "
+            f"{_MOST_PIXELS_TO_FIT:,} values. Pass --size 32, --features patches or --backbone."
         )
     else:
         try:
