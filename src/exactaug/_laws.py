@@ -329,8 +329,10 @@ def coin(name: str, chance: Real, side: int = 1) -> Choice:
 def as_law(name: str, parameter: Any, neutral: float | None = 0.0) -> Law:
     """Read a random parameter. A number is a radius about `neutral`, or fixed if that is None."""
     law = _read_law(name, plain(parameter), neutral)
+    if isinstance(law, Distributed):  # a heavy tail reaches far without being a mistake
+        return law
     ends = current((law.mean, law.std) if isinstance(law, Normal) else law._bounds())
-    if any(_LARGEST_PARAMETER < abs(end) < math.inf for end in ends):
+    if max(map(abs, ends)) > _LARGEST_PARAMETER:
         raise InvalidArgumentError(
             f"{name} is {parameter!r}, which would overflow. Stay within ±{_LARGEST_PARAMETER:g}."
         )
