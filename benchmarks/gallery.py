@@ -19,6 +19,7 @@ STAGES = [
         "Shear(0.2)",
         "Affine(15, translate_px=3, scale=0.1)",
     ),
+    *("Perspective()", "Elastic(30, 2)"),
     *("HorizontalFlip()", "VerticalFlip()", "Rotate90()", "Crop(48, 4)", "ResizedCrop(48)"),
     *("Brightness(0.4)", "Contrast(0.5)", "Saturation(0.8)", "Grayscale(0.5)", "Hue(0.2)"),
     *("GaussianBlur((0.1, 2))", "GaussianNoise(0.1)", "Baseline(0.15, 2)", "PixelDropout(0.1)"),

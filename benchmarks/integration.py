@@ -5,14 +5,10 @@ from functools import partial
 
 import torch
 from harness import arrays, flowers, isolated, machine, publish, resident, table, target, timed
-from sampling import NORMALISE, RECIPE, batch
+from sampling import RECIPE, batch
 
 import exactaug as ea
 
-FULL_RECIPE = (
-    "ResizedCrop(224, (0.35, 1)), HorizontalFlip(), Brightness(0.3), Contrast(0.3), "
-    f"Saturation(0.3), Erase(0.25), {NORMALISE}"
-)
 CIFAR_RECIPE = "Crop(32, 4), HorizontalFlip(), Erase(), CutMix()"
 SAMPLES = 256
 
@@ -22,7 +18,8 @@ def photograph(text: str) -> tuple[float, float, float]:
     ea.parse(text)(image)
     with warnings.catch_warnings(action="ignore", category=ea.AccuracyWarning):
         found, seconds = timed(partial(ea.moments, text, image))
-    return seconds, found.error, timed(partial(found.eigen, 8))[1]
+        error, longer = timed(lambda: found.error)
+    return seconds + longer, error, timed(partial(found.eigen, 8))[1]
 
 
 def sampling_for_the_same_error() -> tuple[float, float]:
@@ -87,16 +84,6 @@ def main() -> None:
         f"The true error under `Rotate(15)` is {error:.0e}. Random draws would reach it in "
         f"{needed / 3600:,.0f} hours, about {ratio:,.0f} times as long; that is extrapolated by "
         f"1/√n from {SAMPLES} draws."
-    )
-    (seconds, stated, eigen), peak = isolated(photograph, FULL_RECIPE)
-    rows.append(
-        [
-            "One photograph, a full recipe",
-            f"{seconds:.0f} s",
-            f"{eigen:.0f} s",
-            f"{stated:.0e}",
-            f"{peak:.1f} GB",
-        ]
     )
     (exact, seconds), peak = isolated(pooled_cifar)
     target("60 s and 4 GB over the exact pooled moments", exact * min(60 / seconds, 4 / peak))

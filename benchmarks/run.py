@@ -1,16 +1,27 @@
 """Measure speed and memory, and write the tables of docs/performance.md."""
 
+import detection
 import fits
 import gpu
 import integration
 import networks
+import photograph_moments
 import photographs
 import recipe_accuracy
 import sampling
 import torch
 
 if __name__ == "__main__":
-    for benchmark in (photographs, recipe_accuracy, sampling, integration, fits, networks):
+    for benchmark in (
+        photographs,
+        recipe_accuracy,
+        detection,
+        sampling,
+        photograph_moments,
+        integration,
+        fits,
+        networks,
+    ):
         benchmark.main()
     if torch.cuda.is_available():
         gpu.main()

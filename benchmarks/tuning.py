@@ -19,6 +19,7 @@ from harness import Labelled, arrays, flowers, isolated, publish, table, target,
 import exactaug as ea
 
 SEEDS, LABELS, STEPS = 5, 300, 400
+FEATURES = ea.Patches(filters=24)
 SETS = {
     "Digits": ("mnist", "Compose([])"),
     "Digits turned within ±90°": ("mnist", "Rotate(90)"),
@@ -55,15 +56,16 @@ def score(model: ea.LinearModel, test: Labelled) -> float:
 
 def policies(name: str, seed: int) -> dict[str, Any]:
     (train, test), start = split(name, seed), time.process_time()
-    found = ea.tune(*train, hold_out=0)
+    found = ea.tune(*train, features=FEATURES, hold_out=0)
     run: dict[str, Any] = {
         "seconds": time.process_time() - start,
         "found": repr(found.augmentation),
     }
     stages = {key: ea.parse(text.format(side=train[0].shape[2])) for key, text in FIXED.items()}
     for key, stage in stages.items():
+        stage(train[0])  # so that no compiling is timed
         start = time.process_time()
-        model = ea.fit_linear(stage, *train, features="patches")
+        model = ea.fit_linear(stage, *train, features=FEATURES)
         run["fit seconds"], run[f"model {key}"] = time.process_time() - start, score(model, test)
     run["model Learnt"] = score(found.model, test)
     for key, stage in {**stages, "Learnt": found.augmentation}.items():
@@ -79,7 +81,7 @@ def searches(name: str, seed: int, run: dict[str, Any]) -> dict[str, Any]:
     )
     for key, search in SEARCHES.items():
         stage = search(train[0], targets, seconds, seed)
-        found[f"model {key}"] = score(ea.fit_linear(stage, *train, features="patches"), test)
+        found[f"model {key}"] = score(ea.fit_linear(stage, *train, features=FEATURES), test)
         found[f"network {key}"] = convnet.accuracy(stage, train, test, STEPS, seed)
         found[f"found by {key}"] = repr(stage)
     return found

@@ -112,7 +112,7 @@ def test_moments_of_a_list_are_each_images_and_mix_across_sizes():
     resize, mix = ea.Resize((3, 3)), ea.MixUp(pairing="flip")
     found = ea.moments(ea.Compose([resize, mix]), images, rtol=0.02)
     expected = ea.moments(mix, resize([each / 255 for each in images]))
-    assert relative_error(found.covariance_matrix(), expected.covariance_matrix()) < 3 * found.error
+    assert relative_error(found.covariance_matrix(), expected.covariance_matrix()) < 1e-5
 
 
 def test_gradients_reach_a_list():
@@ -144,13 +144,17 @@ def test_sixteen_bits_are_scaled_and_other_ranges_refused():
         AS_IT_IS(encoded(Image.fromarray(values.astype(np.float32)), "TIFF"))
 
 
-def smooth(height, width):
-    return picture(ea.Resize((height, width))(random_images(1, (3, 5, 5), torch.uint8)[0]))
+def ramps(height, width):
+    """Any symmetric filter leaves a ramp as it is, so only a shift could show."""
+    down, across = torch.meshgrid(
+        torch.linspace(0, 255, height), torch.linspace(0, 255, width), indexing="ij"
+    )
+    return picture(torch.stack([down, across, 255 - down]).round().byte())
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_files_come_upright_also_when_decoded_smaller(orientation):
-    image, exif = smooth(131, 203), Image.Exif()
+    image, exif = ramps(131, 203), Image.Exif()
     exif[0x0112] = orientation
     files = [
         encoded(image, kind, exif=exif, quality=98, subsampling=0)
@@ -160,7 +164,7 @@ def test_files_come_upright_also_when_decoded_smaller(orientation):
     assert torch.equal(AS_IT_IS(files), torch.stack([*expected, expected[1]]))
     aug = ea.parse(f"Resize(16), CenterCrop(14), {NORMALISE}")
     gap = (aug(files, reduced_decoding=True) - aug(files)).abs().flatten(1).amax(1) * 255 / 4
-    assert 0 < gap[0] < 4
+    assert 0 < gap[0] < 3
     assert not gap[1:].any()
 
 
@@ -190,7 +194,7 @@ def huge_png():
     ("item", "error", "message"),
     [
         (b"no picture", ea.InvalidFileError, "not a known format"),
-        (encoded(smooth(90, 90), "JPEG")[:-300], ea.InvalidFileError, "truncated"),
+        (encoded(ramps(90, 90), "JPEG")[:-300], ea.InvalidFileError, "truncated"),
         ("missing.jpg", ea.InvalidFileError, "missing.jpg"),
         (huge_png(), ea.TooLargeError, "pixels"),
         (np.zeros((9, 9, 3)), ea.InvalidArgumentError, "ndarray"),

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import simplejpeg
 from PIL import ExifTags, Image
 
+from . import _jpeg
 from ._errors import ExactAugError, InvalidFileError, TooLargeError
 
 MOST_PIXELS = 178_956_970  # where Pillow refuses, unless it is told otherwise
@@ -67,13 +67,10 @@ class File:
         return self.image.transpose(Image.Transpose[turn]) if turn else self.image
 
     def rgb(self, reduction: int = 1) -> np.ndarray:
-        """(H, W, 3) bytes. simplejpeg gives Pillow's pixels without the copies; what it refuses,
-        such as stray bytes between segments, is Pillow's to judge."""
-        if self.is_jpeg and self.image.mode != "CMYK" and self.orientation not in _TURN_FOR:
-            width, height = (-(-side // reduction) * (reduction > 1) for side in self.image.size)
-            with suppress(ValueError):
-                return simplejpeg.decode_jpeg(self._data, min_height=height, min_width=width)
-        return as_rgb(self.upright(reduction))
+        """(H, W, 3) bytes."""
+        is_upright = self.is_jpeg and self.orientation not in _TURN_FOR
+        pixels = _jpeg.decoded(self._data, reduction) if is_upright else None
+        return as_rgb(self.upright(reduction)) if pixels is None else pixels
 
 
 def as_rgb(image: Image.Image) -> np.ndarray:

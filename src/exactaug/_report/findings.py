@@ -6,6 +6,7 @@ from torch import Tensor
 
 from .._data.dataset import Dataset, counted
 from .comparison import Trial, best
+from .portrait import Portrait
 from .study import Chapter, Study
 from .tuning import Tuning
 
@@ -29,9 +30,16 @@ def basis_of_fit(trial: Trial, features: str, noun: str) -> str:
     return f"{fitted_on(features, noun)} of {views} of each {noun}"
 
 
-def accuracy_of_moments(exact: bool, error: float) -> str:
+def accuracy_of_moments(portrait: Portrait) -> str:
+    if portrait.exact:
+        return "exact to round-off"
+    errors = (portrait.mean_error, portrait.variance_error, portrait.error)
+    mean, variance, covariance = (f"{100 * each:.2g}%" for each in errors)
+    if not any(errors[:2]):
+        return f"exact in the mean and variance; the covariance's estimated error is {covariance}"
     return (
-        "exact to round-off" if exact else f"integrated to an estimated error of {100 * error:.2g}%"
+        f"integrated to estimated errors of {mean} in the mean, {variance} in the variance and "
+        f"{covariance} in the covariance"
     )
 
 
@@ -119,7 +127,7 @@ def _draws(chapter: Chapter, noun: str) -> Finding:
         f"Knowing one {noun}'s mean under {chapter.policy.text} to 1% takes about {middle} "
         "random draws.",
         f"{spread} The moments of the {noun}s on this page need no such average: they are "
-        f"{accuracy_of_moments(portrait.exact, portrait.error)}.",
+        f"{accuracy_of_moments(portrait)}.",
     )
 
 

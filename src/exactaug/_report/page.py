@@ -97,7 +97,7 @@ def moments_panel(portrait: Portrait) -> Panel:
         "The middle row is the average of infinitely many draws. The bottom row is "
         f"{'high where a value' if _noun(portrait) == 'sample' else 'bright where a pixel'} "
         "varies most from draw to draw, each picture on its own scale. Both are "
-        f"{accuracy_of_moments(portrait.exact, portrait.error)}.",
+        f"{accuracy_of_moments(portrait)}.",
         [
             [_original(portrait, row) for row in images],
             [Cell(drawing.as_image(portrait.mean[row], shown), "mean") for row in images],

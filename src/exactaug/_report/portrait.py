@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._diagnosis.sensitivity import draws_for
+from .._moments.marginals import local_plan, spreads
 from .._moments.per_image import PerImage
 from .._moments.refine import Accuracy
 from .._moments.views import Views
@@ -37,6 +38,8 @@ class Portrait:
     vectors: Tensor
     exact: bool
     error: float
+    mean_error: float
+    variance_error: float
     draws_needed: Tensor
     sample_counts: list[int]
     sampling_errors: list[float]
@@ -52,6 +55,8 @@ class Portrait:
             "images": len(self.images),
             "exact": self.exact,
             "error": self.error,
+            "mean_error": self.mean_error,
+            "variance_error": self.variance_error,
             "eigenvalues": self.values.tolist(),
             "eigenvalue_shares": self.shares.tolist(),
             "draws_needed": self.draws_needed.tolist(),
@@ -66,14 +71,21 @@ def portray(stage: Stage, images: Tensor) -> Portrait:
     images = to_working(images)
     engine = PerImage(stage, images, None, _ACCURACY)
     count = min(_EIGENVALUES if engine.size <= 2**14 else 8, engine.size)
-    means, variances, pairs, error = [], [], [], 0.0
-    for rows, estimate, own_error in engine.pieces():
-        means.append(estimate.mean)
-        variances.append(estimate.variance)
-        if rows.start < SHOWN:
-            pairs.append(estimate.eigen(count, 1e-2))
-        error = max(error, own_error)
-    mean, variance = torch.cat(means), torch.cat(variances)
+    plan, pairs, error, pieces = local_plan(engine), [], 0.0, []
+    for piece in engine.pieces():
+        if piece.rows.start < SHOWN:
+            pairs.append(piece.estimate.eigen(count, 1e-2))
+        error = max(error, piece.error)
+        piece.estimate.release()
+        pieces.append(piece)
+        if plan and piece.rows.stop >= SHOWN:
+            pieces = list(spreads(engine))
+            break
+    estimates = [piece.estimate for piece in pieces]
+    mean, variance = (
+        torch.cat([e.mean for e in estimates]),
+        torch.cat([e.variance for e in estimates]),
+    )
     values, vectors = (torch.cat(part)[:SHOWN] for part in zip(*pairs, strict=True))
     spread, size = variance.sum(1), mean.square().sum(1)
 
@@ -91,6 +103,8 @@ def portray(stage: Stage, images: Tensor) -> Portrait:
         vectors.unflatten(2, engine.shape),
         engine.is_exact,
         error,
+        max(each.mean_error for each in estimates),
+        max(each.variance_error for each in estimates),
         draws_for(spread, size, 0.01),
         counts,
         [_sampling_error(views, images, mean, draws) for draws in counts],

@@ -36,18 +36,16 @@ def _samples(tuning: Tuning) -> Panel:
 
 
 def _curves(tuning: Tuning) -> Panel:
-    loss = "squared error" if tuning.dataset.is_regression else "cross-entropy"
-
     def cell(curve: Curve) -> Cell:
         choice = f"{float(f'{curve.chosen:.2g}'):g}" if curve.chosen else "left out"
-        chart = drawing.strength_chart(curve.strengths, curve.losses, curve.chosen, loss)
+        chart = drawing.strength_chart(curve.strengths, curve.losses, curve.chosen, "squared error")
         return Cell(chart, f"{curve.name}: {choice}")
 
     return Panel(
         "The error at each strength",
-        f"Each curve is the {loss} on held-out samples as one strength varies and the others are "
-        "held, on its own scale. Lower is better, and the ring marks the choice. A strength is "
-        "left out where its gain could be chance. The search minimised these errors, so they are "
-        "optimistic.",
+        "Each curve is the held-out squared error as one strength varies and the others are "
+        "held, on its own scale. Lower is better. The ring marks the choice, the strongest "
+        "that is not clearly worse than the best. A stage is left out where its gain could be "
+        "chance. The search minimised these errors, so they are optimistic.",
         charts=[cell(curve) for curve in tuning.found.curves],
     )

@@ -12,6 +12,7 @@ from .._stages.containers import Compose
 from .._stages.parse import parse
 from .._stages.pipeline import snapshot
 from .._stages.strengths import Strength
+from .._stages.warps import Affine
 
 # A strength that is off keeps a trace of itself, and so its place among the random numbers: every
 # candidate is then judged on the same draws.
@@ -51,6 +52,12 @@ class Space:
             for argument, strength in part._strengths.items():
                 if strength.of(value := getattr(part, argument)):
                     self.knobs.append(Knob(place, argument, part._named(argument), value, strength))
+        names = [knob.name for knob in self.knobs]
+        for at, knob in enumerate(self.knobs):
+            if names.count(knob.name) > 1:
+                self.knobs[at] = knob._replace(
+                    name=f"{knob.name} ({names[: at + 1].count(knob.name)})"
+                )
         if not self.knobs:
             raise InvalidArgumentError(
                 f"space is {self.pipeline!r}, which has no strength to learn. Give it stages with "
@@ -78,6 +85,9 @@ class Space:
         for knob, factor in zip(self.knobs, factors, strict=True):
             value = knob.strength.scaled(knob.value, factor, digits=2) if factor else 0
             setattr(parts[knob.place], knob.argument, value)
+        for part in [each for each in parts if isinstance(each, Affine)]:
+            if part.translate_frac_y == part.translate_frac:  # which it means anyway
+                part.translate_frac_y = None
         for place in {knob.place for knob in self.knobs}:
             own = [(k, f) for k, f in zip(self.knobs, factors, strict=True) if k.place == place]
             amounts = [factor for knob, factor in own if not knob.strength.is_chance]

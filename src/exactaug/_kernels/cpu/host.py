@@ -2,8 +2,9 @@
 
 import hashlib
 import logging
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -69,7 +70,9 @@ class _Cache(FunctionCache):
 
     def save_overload(self, *arguments: Any) -> None:
         try:
-            super().save_overload(*arguments)
+            # Two writers of the index could give two kernels one file.
+            with _locked(Path(self.cache_path, f"{self._py_func.__name__}.lock")):
+                super().save_overload(*arguments)
         except Exception as error:
             self._complain(error)
 
@@ -78,11 +81,17 @@ class _Cache(FunctionCache):
         warn_once(problem, error, "The kernels are compiled anew")
 
 
-def _compile_in_turn(compile_now: Callable[[Any], Any], lock: Path, signature: Any) -> Any:
-    """Workers start together. One compiles, and the others wait and then find it in the cache."""
+@contextmanager
+def _locked(lock: Path) -> Iterator[None]:
     with ExitStack() as held:
         with suppress(OSError):  # a timeout too
             held.enter_context(FileLock(lock, timeout=120))
+        yield
+
+
+def _compile_in_turn(compile_now: Callable[[Any], Any], stem: Path, signature: Any) -> Any:
+    """Workers start together. One compiles, and the others wait and then find it in the cache."""
+    with _locked(Path(f"{stem}-{zlib.crc32(repr(signature).encode()):x}.lock")):
         return compile_now(signature)
 
 
@@ -95,8 +104,8 @@ def kernel(function: Callable[..., Any]) -> Any:
     compiled = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # no writable folder for the cache
         compiled._cache = _Cache(function)
-        lock = Path(compiled._cache.cache_path, f"{function.__name__}.lock")
-        compiled.compile = partial(_compile_in_turn, compiled.compile, lock)
+        stem = Path(compiled._cache.cache_path, function.__name__)
+        compiled.compile = partial(_compile_in_turn, compiled.compile, stem)
     return compiled
 
 
