@@ -32,7 +32,9 @@ nav:
       - training.md
       - recipes.md
       - mixing.md
+      - detection.md
       - few-labels.md
+      - tuning.md
       - large-data.md
       - moments.md
       - networks.md
@@ -50,3 +52,4 @@ nav:
       - experiments/alignment.md
       - experiments/taylor.md
       - experiments/views-per-step.md
+      - experiments/loss-noise.md

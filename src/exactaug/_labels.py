@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ._arguments import is_integer, is_number
 from ._errors import DimensionMismatchError, InvalidArgumentError, InvalidNumClassesError
-from ._pixels import Shape, per_sample, working_dtype
+from ._pixels import Shape, is_apples, per_sample, working_dtype
 
 IGNORE_INDEX = -100
 NumClasses = int | Mapping[Any, int | None] | Sequence[int | None] | None
@@ -78,7 +78,8 @@ def as_labels(name: str, labels: Any) -> Tensor:
     if isinstance(labels, Tensor):
         return labels
     try:
-        return torch.from_numpy(np.array(labels))
+        values = np.array(labels)
+        return torch.from_numpy(values.astype(values.dtype.newbyteorder("="), copy=False))
     except (TypeError, ValueError) as error:
         raise InvalidArgumentError(
             f"{name} holds something other than numbers. Pass a tensor of class indices, "
@@ -160,8 +161,8 @@ def checked_indices(
     counted = indices != ignore_index
     indices = indices * counted
     wrong = (indices < 0) | (indices >= num_classes)
-    if labels.device.type != "cpu" or torch.compiler.is_compiling():
-        # Reading the answer on the host would stall the device.
+    if not (labels.is_cpu or is_apples(labels.device)) or torch.compiler.is_compiling():
+        # Reading the answer on the host would stall the device. Apple's have no such assertion.
         torch._assert_async(~wrong.any(), "exactaug: a class index is outside 0..num_classes-1")
     elif wrong.any():
         row = int(wrong.nonzero()[0])

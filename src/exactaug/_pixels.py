@@ -126,9 +126,14 @@ def hand_back(result: Tensor, given: Tensor, dtype: torch.dtype, may_alias: bool
     return result.contiguous(memory_format=layout)
 
 
+def is_apples(device: torch.device) -> bool:
+    """Apple's GPUs have no float64."""
+    return device.type == "mps"
+
+
 def sent(table: Tensor, device: torch.device) -> Tensor:
     """A small table on `device`, without waiting for the work there, and in float32 on Apple's."""
-    table = table.float() if device.type == "mps" and table.dtype == torch.float64 else table
+    table = table.float() if is_apples(device) and table.dtype == torch.float64 else table
     if table.is_cpu and device.type == "cuda":
         return table.contiguous().pin_memory().to(device, non_blocking=True)
     return table.to(device)
@@ -174,8 +179,8 @@ def _kept_rows(values: Any, dtype: torch.dtype, device: torch.device, count: int
 
 
 def on_host(tensor: Tensor) -> Tensor:
-    """Apple's GPUs have no float64, so what needs it moves to the CPU."""
-    return tensor.cpu() if tensor.is_mps else tensor
+    """For work that needs float64."""
+    return tensor.cpu() if is_apples(tensor.device) else tensor
 
 
 def full_precision(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:

@@ -13,7 +13,7 @@ from . import _kernels
 from ._arguments import integer
 from ._errors import InvalidArgumentError
 from ._laws import Law, with_plain_chances
-from ._pixels import kept_constant, sent
+from ._pixels import is_apples, kept_constant, sent
 
 _SOBOL_BITS = 30
 _LEAST_FOR_OWN_NOISE = 2**14
@@ -99,7 +99,7 @@ class Source:
                 f"generator is {generator!r}. Pass a torch.Generator or an ea.RandomStream."
             )
         self.count, self.device, self.noise_dtype = count, device, noise_dtype
-        self.dtype = torch.float32 if device.type == "mps" else torch.float64
+        self.dtype = torch.float32 if is_apples(device) else torch.float64
         self.columns_used, self.has_points = 0, points is not None
         self.laws: dict[int, Law] = {}
         self._weighed = weighed
@@ -119,7 +119,8 @@ class Source:
         if self._points is None:
             unit = self.uniform(columns)
         else:
-            unit = sent(self._points[:, first : self.columns_used].to(self.dtype), self.device)
+            unit = self._points[:, first : self.columns_used].to(self.dtype)
+            unit = sent(unit.clamp(max=1 - torch.finfo(self.dtype).eps / 2), self.device)
         return unit[:1].expand_as(unit) if self._one_batch and not per_sample else unit
 
     def values(self, laws: Sequence[Law], *, per_sample: bool = True) -> tuple[Tensor, ...]:

@@ -15,7 +15,15 @@ from .._moments.per_image import PerImage
 from .._moments.refine import Accuracy
 from .._networks.averaging import Averaging, average
 from .._networks.calling import Model, check_model, in_eval_mode
-from .._pixels import as_images, check_finite, check_images, full_precision, on_host, working_dtype
+from .._pixels import (
+    as_images,
+    check_finite,
+    check_images,
+    full_precision,
+    on_host,
+    sent,
+    working_dtype,
+)
 from .._stages.base import Stage
 from .._stages.pipeline import snapshot
 from .losses import Loss, LossLike, check_finite_losses
@@ -79,7 +87,7 @@ def sensitivity(
     @lru_cache(1)
     def response(start: int, stop: int, estimate: Estimate) -> list[Tensor]:
         """The saliency, gᵀΣg and λ_max. The last two settle long before all of Σ does."""
-        gradient = _saliency(function, measure, engine, slice(start, stop), estimate)
+        gradient = _saliency(function, measure, engine, slice(start, stop), estimate, images.device)
         flat = gradient.flatten(1).double()[:, None]
         delta = (estimate.pixel_product(flat) * flat).sum(2).clamp(min=0)
         return [gradient, delta, estimate.largest(0 if engine.is_exact else rtol / 10)]
@@ -129,7 +137,7 @@ def samples_needed(
         accuracy = Accuracy.read(1e-3, max_nodes, DEFAULT_MAX_BYTES)
         found = [
             (estimate.variance.sum(1), estimate.mean.square().sum(1), estimate.variance_error)
-            for _, estimate, _ in spreads(PerImage(stage, on_host(batch), None, accuracy))
+            for _, estimate, _ in spreads(PerImage(stage, batch, None, accuracy))
         ]
         worst, enough = max(each[2] for each in found), accuracy._replace(rtol=_COUNT_RTOL)
         enough.warn_if_missed(worst, "The variance", rtol_is_users=False)
@@ -162,7 +170,7 @@ def _loss_moments(
     function: Model, stage: Stage, images: Tensor, loss: Loss, plan: Averaging
 ) -> tuple[Tensor, Tensor]:
     def powers(outputs: Tensor, labels: Any) -> Tensor:
-        losses = loss.of_each(outputs, labels).double()
+        losses = on_host(loss.of_each(outputs, labels)).double()
         return torch.stack([losses, losses.square()], 1)
 
     mean, square = average(function, powers, stage, images, loss.for_sampler(), plan).unbind(1)
@@ -178,7 +186,12 @@ def _settling(response: list[Tensor]) -> list[Tensor]:
 
 
 def _saliency(
-    function: Model, loss: Loss, engine: PerImage, rows: slice, estimate: Estimate
+    function: Model,
+    loss: Loss,
+    engine: PerImage,
+    rows: slice,
+    estimate: Estimate,
+    device: torch.device,
 ) -> Tensor:
     dtype = working_dtype(engine.images.dtype)
     mean, targets = estimate.mean.to(dtype).tensor_split([engine.size], 1)
@@ -187,5 +200,6 @@ def _saliency(
         labels = engine.reader.for_mixing(targets)
     with torch.inference_mode(False), torch.enable_grad():
         point = mean.unflatten(1, engine.shape).clone().requires_grad_()
-        losses = loss.of_each(function(point), None if labels is None else labels.clone())
+        labels = None if labels is None else sent(labels.clone(), device)
+        losses = loss.of_each(function(point.to(device)), labels)
         return torch.autograd.grad(losses.sum(), point)[0]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from .._errors import DimensionMismatchError, InvalidArgumentError
 from .._networks.outputs import expected_output
 from .._operations.base import Frame
-from .._pixels import Shape, as_images, check_images, convert, full_precision
+from .._pixels import Shape, as_images, check_images, convert, full_precision, on_host
 from .._stages.base import Stage
 from .._stages.parse import parse, reads_back
 from .._stages.pipeline import at_rest, calls_functions, snapshot, without_mixing
@@ -85,6 +85,7 @@ class LinearModel(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """(B, K), for a batch of any dtype; uint8 stands for value/255. No pipeline is applied."""
         x = as_images(x)
+        x = on_host(x) if isinstance(x, Tensor) and self.weight.is_cpu else x
         if isinstance(x, Tensor) and x.dtype != torch.uint8 and not x.is_floating_point():
             x = x.to(self.weight.dtype)
         check_images(x, "x")

@@ -12,6 +12,7 @@ from torch.nn.functional import pad
 from .._operations.base import Frame
 from .._operations.mixing import ordered_partners
 from .._operations.random import mix_laws, shape_after
+from .._pixels import on_host
 from .._stages.base import Stage
 from .estimates import HELD_BYTES, DenseEstimate, Estimate, ViewsEstimate
 from .mixing_rule import ORDERED_PAIRINGS, Partner, Shares, State, random_shares
@@ -48,6 +49,7 @@ class PerImage:
         accuracy: Accuracy,
         num_classes: int | None = None,
     ) -> None:
+        images, targets = on_host(images), None if targets is None else on_host(targets)
         self.images, self.accuracy = images, accuracy
         self.links = links = stage._links(frame := Frame.of(images))
         self.shape = shape_after(links, frame.shape)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._arguments import integer, number
 from .._errors import DEFAULT_MAX_BYTES, DimensionMismatchError, InvalidArgumentError, check_memory
-from .._pixels import Shape, as_images, full_precision, on_host, working_dtype
+from .._pixels import Shape, as_images, full_precision, working_dtype
 from .._running.inputs import read_input
 from .._stages.pipeline import batches_of_one_size, snapshot, warn_of_saturation
 from .marginals import Marginals, local_plan
@@ -144,7 +144,7 @@ def moments(
     given = read_input(as_images(images), stage._mix_laws)
     warn_of_saturation(stage, given.like.dtype)
     # Copies, because whatever is not kept in memory is computed again from them.
-    parts = [(each, on_host(batch).clone()) for each, batch in batches_of_one_size(stage, given)]
+    parts = [(each, batch.clone()) for each, batch in batches_of_one_size(stage, given)]
     engines = [PerImage(*part, None, accuracy) for part in parts]
     plans = [local_plan(engine) for engine in engines]
     text, has_gradients = repr(stage), torch.is_grad_enabled()

@@ -79,7 +79,7 @@ def average(
 def _weighted_sum(measure: Measure, make: Maker, model: Model) -> Tensor:
     images, labels, weights = make()
     values = measure(call(model, images), labels).unflatten(0, (-1, len(weights))).movedim(1, -1)
-    return (values * weights.to(values.dtype)).sum(-1)
+    return (values * weights.to(values.device).to(values.dtype)).sum(-1)
 
 
 def views_and_rows(stage: Stage, images: Tensor, plan: Averaging) -> tuple[Views, int]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._moments.views import Maker, Tile
+from .._pixels import sent
 from .._randomness import draw_seed, private_generator
 from .._stages.base import Stage
 from .averaging import Averaging, Measure, Passes, keeps_batch_together, views_and_rows
@@ -48,7 +49,7 @@ class WholeViews:
         order = torch.rand(outputs.shape[:2], generator=private_generator(0), device="cpu").argsort(
             1
         )
-        at = torch.arange(len(outputs), device=outputs.device)[:, None], order.to(outputs.device)
+        at = torch.arange(len(outputs), device=outputs.device)[:, None], sent(order, outputs.device)
         return _total(
             measure, Seen(outputs[at], None if labels is None else labels[at], weights[at[1]])
         )

@@ -34,7 +34,9 @@ class Frame(NamedTuple):
             images.shape,
             images.dtype == torch.uint8,
         )
-        return Frame(tuple(shape[1:]), dtype, images.device, shape[0], training, of_bytes)
+        # A trace gives sizes as tensors. It is for one size of image, and any number of them.
+        sides = tuple(map(int, shape[1:]) if torch.jit.is_tracing() else shape[1:])
+        return Frame(sides, dtype, images.device, shape[0], training, of_bytes)
 
     def shaped(self, shape: Shape) -> "Frame":
         return self if shape == self.shape else self._replace(shape=shape)

@@ -171,7 +171,7 @@ class ResizeWindow(Filter):
 
     def as_warp(self) -> Warp:
         weights, first = (constant(each, self.windows) for each in _WINDOWS_AS_MATRIX)
-        matrices = torch.addmm(first, self.windows.flatten(1), weights).view(-1, 2, 3)
+        matrices = ((self.windows.flatten(1)[..., None] * weights).sum(1) + first).view(-1, 2, 3)
         return Warp(self.shape, matrices, Sampling(self.size, "nearest", "border"))
 
 

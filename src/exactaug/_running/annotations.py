@@ -87,11 +87,12 @@ class Annotation:
         return value
 
     def _numbers(self, key: str) -> np.ndarray:
-        values = unmarked(self.columns[key]).detach().cpu().double().numpy()
+        values: Any = unmarked(self.columns[key])
+        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
         if not np.isfinite(values).all():
             row = np.argwhere(~np.isfinite(values))[0, 0]
             raise InvalidArgumentError(f"{self.name}[{key!r}] holds NaN or infinity in row {row}.")
-        return values
+        return values.astype(np.float64)
 
     def _format(self) -> str:
         name = getattr(getattr(self.columns["boxes"], "format", None), "name", "XYXY")
@@ -120,7 +121,7 @@ class Annotation:
         return points if points.shape[2] == 3 else np.dstack([points, np.ones(points.shape[:2])])
 
     def rebuilt(
-        self, geometry: dict[str, Any], sources: list[tuple["Annotation", np.ndarray]], sides: Shape
+        self, geometry: dict[str, Any], sources: list[tuple["Annotation", list[int]]], sides: Shape
     ) -> dict[Any, Any]:
         """With the moved `geometry`, whose instances are these rows of these annotations."""
         likes = {key: value for source, _ in sources for key, value in source.columns.items()}
@@ -156,18 +157,16 @@ class Annotation:
         else:
             values = values[..., : like.shape[2]] if len(values) else np.zeros((0, *like.shape[1:]))
         dtype = like.dtype if like.is_floating_point() else torch.float32
-        result = torch.tensor(values, dtype=dtype, device=like.device)
+        result = torch.from_numpy(values).to(like.device, dtype, copy=True)
         if is_marked(like):
             vars(result := marked(result, like)).update(vars(like), canvas_size=tuple(sides))
         return result
 
 
-def _rows_of(parts: Sequence[tuple[Any, np.ndarray]], like: Any) -> Any:
+def _rows_of(parts: Sequence[tuple[Any, list[int]]], like: Any) -> Any:
     if isinstance(like, (list, tuple)):
         return [values[row] for values, rows in parts for row in rows]
-    taken = [values[rows] for values, rows in parts] or [like[:0]]
-    return (
-        np.concatenate(taken)
-        if isinstance(like, np.ndarray)
-        else torch.cat(list(map(torch.as_tensor, taken)))
-    )
+    taken = [values if rows == [*range(len(values))] else values[rows] for values, rows in parts]
+    if isinstance(like, np.ndarray):
+        return np.concatenate(taken or [like[:0]])
+    return torch.cat([torch.as_tensor(each) for each in taken or [like[:0]]])

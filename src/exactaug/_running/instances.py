@@ -1,5 +1,6 @@
 """Boxes, keypoints and instance masks: the target that says where objects are."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -61,11 +62,13 @@ class Instances(Target):
             for row in range(each.count)
         ]
         boxes = canvases.copy()
-        for at, each in enumerate(annotations):
+        for each, stop in zip(annotations, itertools.accumulate(counts), strict=True):
             if each.boxes is not None:
-                boxes[samples == at] = each.boxes
+                boxes[stop - each.count : stop] = each.boxes
             elif "masks" in each.columns and each.count:
-                boxes[samples == at] = _tight_boxes(list(unmarked(each.columns["masks"])))
+                boxes[stop - each.count : stop] = _tight_boxes(
+                    list(unmarked(each.columns["masks"]))
+                )
         keypoints = _keypoints_of(annotations)
         keypoints[..., 2] *= are_inside(keypoints[..., :2], canvases, _MARGIN)
         options: tuple[float, Any] = (
@@ -196,10 +199,9 @@ class Instances(Target):
         }
 
     def _dict_of(self, sample: int, rows: np.ndarray, boxes: np.ndarray) -> dict[Any, Any]:
-        origins = self.origins[rows]
-        runs = np.split(origins, np.flatnonzero(np.diff(origins[:, 0])) + 1) if len(rows) else []
-        sources = [(self.annotations[run[0, 0]], run[:, 1]) for run in runs]
-        masks = [self.masks[row] for row in rows]
+        runs = itertools.groupby(self.origins[rows].tolist(), lambda origin: origin[0])
+        sources = [(self.annotations[at], [row for _, row in run]) for at, run in runs]
+        masks = [self.masks[row] for row in rows.tolist()]
         geometry = {"boxes": boxes[rows], "keypoints": self.keypoints[rows], "masks": masks}
         return self.annotations[self.own[sample]].rebuilt(geometry, sources, self.sides[sample])
 

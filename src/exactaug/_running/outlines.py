@@ -51,7 +51,7 @@ class Motion:
         for _ in range(_NEWTON_STEPS):
             shift, along_x, along_y = self._shift_at(found, samples)
             miss = found + shift - wanted
-            if np.abs(miss).max(initial=0) < 1e-3:
+            if np.abs(miss).max(initial=0) < 0.01:
                 break
             (xx, yx), (xy, yy) = (
                 np.moveaxis(along_x + _EYE[0], -1, 0),
@@ -128,7 +128,7 @@ class Outlines(NamedTuple):
         turns = ~motion.keeps_rectangles[samples]
         polygons, _, shares = self._cut(turns[:, None])
         polygons = _subdivided(polygons) if motion.bends else polygons
-        corners = motion(self.windows, samples)
+        corners = self.windows if turns.all() else motion(self.windows, samples)
         is_open = (self.windows[:, :, 0] < self.windows[:, :, 1]).all(2)
         windows = np.where(turns[:, None, None, None], motion.canvas, np.sort(corners, 2))
         return Outlines(
@@ -227,9 +227,9 @@ def _above_zero(polygons: np.ndarray, heights: np.ndarray) -> np.ndarray:
 
 
 def _subdivided(polygons: np.ndarray) -> np.ndarray:
-    """With a point about every other pixel, so that the edges can bend."""
+    """With a point about every third pixel, so that the edges can bend."""
     edges = np.roll(polygons, -1, 2) - polygons
     count, pieces, points, _ = polygons.shape
-    parts = int(np.clip(np.abs(edges).max(initial=0) / 2, 1, max(1, _MOST_POINTS // points)))
+    parts = int(np.clip(np.abs(edges).max(initial=0) / 3, 1, max(1, _MOST_POINTS // points)))
     steps = edges[:, :, :, None] * (np.arange(parts) / parts)[:, None]
     return (polygons[:, :, :, None] + steps).reshape(count, pieces, points * parts, 2)

@@ -10,6 +10,7 @@ from torch import Tensor
 from .. import _kernels
 from .._arguments import interval
 from .._errors import InvalidArgumentError
+from .._pixels import sent
 from .._randomness import Source
 
 TRIES = 10
@@ -93,7 +94,7 @@ def sizes_at(chances: Tensor, unit: Tensor) -> tuple[Tensor, Tensor]:
     The law is that of the tries, but as a monotone map of a square, which Sobol points integrate
     far better than twenty coordinates with a rejection.
     """
-    within_rows = chances.to(unit).cumsum(1)
+    within_rows = sent(chances.cumsum(1), unit.device)
     rows = within_rows[:, -1].cumsum(0)
     found = unit[:, 0] < rows[-1]
     first = (unit[:, :1] >= rows).sum(1) * found

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .._errors import DimensionMismatchError, EmptyInputError, InvalidArgumentError, TooLargeError
 from .._labels import are_indices, as_labels, check_rows
-from .._pixels import as_images, check_finite, check_images
+from .._pixels import as_images, check_finite, check_images, on_host
 
 
 class Block(NamedTuple):
@@ -158,6 +158,7 @@ def _read_batch(batch: Any) -> Pair | None:
     if isinstance(images, Tensor) and images.shape[:1] == (0,):
         return None
     check_images(images)
+    images = on_host(images)
     if targets is not None:
         targets = as_labels("targets", targets).to(images.device)
         check_rows("targets", targets, len(images))
@@ -190,7 +191,7 @@ def _joined(pieces: Sequence[Pair]) -> Pair:
 
 
 def _read_weights(weights: Any) -> Tensor:
-    weights = as_labels("sample_weight", weights).detach().double()
+    weights = on_host(as_labels("sample_weight", weights)).detach().double()
     if weights.ndim != 1 or not (weights.isfinite() & (weights >= 0)).all():
         raise InvalidArgumentError(
             "sample_weight must hold one finite number of at least 0 for each image."

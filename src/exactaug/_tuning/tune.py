@@ -14,7 +14,7 @@ from .._fits.fit import fit_linear
 from .._fits.linear_model import LinearModel
 from .._labels import as_labels, check_rows
 from .._moments.targets import TargetReader
-from .._pixels import as_images, check_finite, check_images, full_precision
+from .._pixels import as_images, check_finite, check_images, full_precision, on_host
 from .._randomness import private_generator
 from .._stages.base import Stage
 from .objective import Labelled
@@ -154,7 +154,7 @@ def _some(data: Labelled, places: Tensor | None) -> Labelled:
 
 def _checked(name: str, images: Any, targets: Any) -> tuple[Tensor, Tensor]:
     check_images(images := as_images(images), name)
-    check_finite(name, images)
+    check_finite(name, images := on_host(images))
     if images.ndim != 4 or targets is None:
         raise InvalidArgumentError(
             f"{name} must be images (N, C, H, W) or signals (N, C, 1, L), with their targets."

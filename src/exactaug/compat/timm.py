@@ -22,7 +22,7 @@ from .._errors import (
 )
 from .._labels import IGNORE_INDEX, as_labels, check_labels, check_num_classes, check_rows
 from .._operations.mixing import ordered_partners
-from .._pixels import check_images, working_dtype
+from .._pixels import check_images, sent, working_dtype
 from ._create_transform import create_transform
 
 __all__ = ["FastCollateMixup", "Mixup", "create_transform", "mixup_target"]
@@ -54,7 +54,7 @@ def mixup_target(
     elif target.ndim < 2 or target.shape[1:] == (1,):
         target = target.long().reshape(-1)
     count = len(target)
-    lambdas = torch.as_tensor(lam, dtype=torch.float32, device=target.device).reshape(-1)
+    lambdas = sent(torch.as_tensor(lam, dtype=torch.float32), target.device).reshape(-1)
     if len(lambdas) not in (1, count):
         raise DimensionMismatchError(
             f"lam has {len(lambdas)} values but target has {count} rows. Pass one, or one for each."
@@ -127,8 +127,8 @@ class Mixup:
         mixed = _kernels.mix(
             images,
             ordered_partners("flip", count, images.device),
-            weights.to(images.device) if weights.min() < 1 else None,
-            torch.from_numpy(boxes).to(images.device) if cuts.any() else None,
+            sent(weights, images.device) if weights.min() < 1 else None,
+            sent(torch.from_numpy(boxes), images.device) if cuts.any() else None,
             images.dtype,
             inplace=not images.requires_grad,
         )

@@ -19,7 +19,7 @@ from .._errors import InvalidArgumentError, InvalidImageSizeError, require
 from .._labels import IGNORE_INDEX, check_labels, check_num_classes
 from .._laws import symmetric_beta
 from .._operations.mixing import MixDraw, ordered_partners
-from .._pixels import check_images, working_dtype
+from .._pixels import check_images, sent, working_dtype
 
 __all__ = ["CutMix", "MixUp"]
 
@@ -145,7 +145,7 @@ def _for_batch(like: Tensor, own: float, box: _Box | None) -> MixDraw:
     return MixDraw(
         ordered_partners("roll", count, device),
         torch.full((count,), own, dtype=working_dtype(like.dtype), device=device),
-        None if box is None else torch.tensor(box, device=device).expand(count, 2, 2),
+        None if box is None else sent(torch.tensor(box, device="cpu"), device).expand(count, 2, 2),
     )
 
 
