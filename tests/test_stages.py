@@ -139,3 +139,11 @@ def test_masks_are_never_blended_or_recoloured():
 def test_bad_stages_are_named(text, message):
     with pytest.raises(ea.ExactAugError, match=message):
         ea.parse(text)(torch.rand(4, 2, 5, 6))
+
+
+@pytest.mark.parametrize("ratio", [(0.75, 1.33), (5, 9)])
+def test_a_lone_images_resized_crop_is_that_of_a_batch_of_one(ratio):
+    aug, image = ea.ResizedCrop((7, 9), ratio=ratio), random_images(1, (3, 20, 31), torch.uint8)
+    for seed in range(50):
+        torch.manual_seed(seed)
+        assert torch.equal(aug(image[0]), aug(image, None, seeded(seed))[0])

@@ -148,6 +148,9 @@ class Stage(nn.Module):
         "keypoints". An instance goes when nothing of its box is left, or less than
         `min_visibility`. A mirror image swaps the keypoints in `flip_pairs`.
         """
+        others = (labels, generator, params, aligned, masks, instances)
+        if all(each is None for each in others) and (done := self._alone(images)) is not None:
+            return done
         beside = Beside(labels, aligned, masks, mask_fill, instances, min_visibility, flip_pairs)
         given = read_input(images, self._mix_laws, beside, reduced_decoding)
         dtype = self._dtype(given.like.dtype)
@@ -184,6 +187,10 @@ class Stage(nn.Module):
             elif frozen(getattr(self, name)) != default:
                 shown.append(f"{name}={self._text_of(name)}")
         return f"{type(self).__name__}({', '.join(shown)})"
+
+    def _alone(self, image: Any) -> Tensor | None:
+        """A quicker way to the same result for one image with nothing beside it, if it has one."""
+        return None
 
     def _configure(self) -> None:
         """Check the arguments, and derive from them what the stage works with."""

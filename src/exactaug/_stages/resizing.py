@@ -1,13 +1,18 @@
 """Antialiased resizing, of the whole image or of a random window."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from .. import _kernels
 from .._arguments import option
+from .._kernels.recipe import Recipe
 from .._kernels.reference.draws import central_boxes, placed
-from .._kernels.taps import INTERPOLATIONS
+from .._kernels.taps import INTERPOLATIONS, Sampling
 from .._laws import Uniform, fixed
 from .._operations.base import Frame, Program
 from .._operations.resampling import ResizeWindow
@@ -15,7 +20,7 @@ from .._pixels import Shape
 from .._randomness import Source
 from .base import LawStage, Stage
 from .differing_sizes import Framing, whole
-from .geometry import output_size, read_size
+from .geometry import MAX_PIXELS, output_size, read_size
 from .rectangles import RectangleLaw, size_chances, sizes_at
 
 
@@ -99,6 +104,18 @@ class ResizedCrop(Resizing):
 
     def _shape(self, shape: Shape) -> Shape:
         return (super()._shape(shape)[0], *output_size(self._named("size"), self.size, shape))
+
+    def _alone(self, image: Any) -> Tensor | None:
+        if type(image) is not Tensor or image.ndim != 3 or image.dtype != torch.uint8:
+            return None
+        batch, (channels, height, width) = image[None], image.shape
+        is_picture = channels and min(height, width) > 1 and math.prod(self._size) <= MAX_PIXELS
+        if not (is_picture and self.training and _kernels.fusing_backend(batch) == "numba"):
+            return None
+        axes = zip(self._rectangles.one_crop(height, width), self._size, strict=True)
+        windows = np.array([[(a, (b - a) / side, a, b) for (a, b), side in axes]], np.float64)
+        recipe = Recipe(Sampling(self._size, self.interpolation), torch.from_numpy(windows))
+        return _kernels.fused(batch, recipe, torch.uint8)[0]
 
     def _draw(self, source: Source, frame: Frame) -> Tensor:
         (_, height, width), sides = frame.shape, source.repeated(frame.shape[1:])

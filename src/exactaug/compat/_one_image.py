@@ -7,7 +7,7 @@ its stage, and the tests hold the two to the same pixels from the same seed.
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from statistics import NormalDist
 from typing import Any
 
@@ -28,13 +28,12 @@ from .._stages.containers import Compose, StageLike
 from .._stages.erase import Erase
 from .._stages.policies import Move
 from .._stages.rearrange import CenterCrop, HorizontalFlip, VerticalFlip
-from .._stages.rectangles import TRIES, RectangleLaw
+from .._stages.rectangles import TRIES, Box, plain_units, plainly_placed
 from .._stages.resizing import Resize, ResizedCrop
 from ._choices import Either, MaybeColorJitter
 from ._fitting import Fit
 from ._rand_augment import TimmRandAugment
 
-Box = list[tuple[int, int]]
 _IDENTITY = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 _STANDARD = NormalDist()
 _QUANTILES: dict[type, Callable[[Any, float], float]] = {
@@ -130,53 +129,23 @@ def _row(values: Any, kind: type = np.float64) -> Tensor:
     return torch.from_numpy(np.array([values], kind))
 
 
-def _uniform(count: int) -> list[float]:
-    return torch.rand(count, dtype=torch.float64, device="cpu").tolist() if count else []
-
-
 def _values(stage: Any) -> list[float]:
     """One from each of its laws. A fixed law takes no random number."""
     laws = [(law, *law._bounds()) for law in stage._parameter_laws]
     if any(law._given or type(law) not in _QUANTILES for law, _, _ in laws):
         raise _NoShortcut
-    units = iter(_uniform(sum([low != high for _, low, high in laws])))
+    units = iter(plain_units(sum([low != high for _, low, high in laws])))
     return [
         low if low == high else _QUANTILES[type(law)](law, next(units)) for law, low, high in laws
     ]
 
 
-def _tries(law: RectangleLaw, units: list[float], pixels: int) -> Iterable[tuple[int, int]]:
-    """Each try's sides: the one that the ratio lengthens, and the other."""
-    (smallest, largest), (low, high) = law
-    for at in range(0, 2 * TRIES, 2):
-        area = (units[at] * (largest - smallest) + smallest) * pixels
-        ratio = math.exp(units[at + 1] * math.log(high / low)) * low
-        yield round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
-
-
-def _placed(size: Sequence[int], sides: Sequence[int], units: list[float]) -> Box:
-    axes = zip(size, sides, units, strict=True)
-    return [
-        (start := int(unit * (side - length + 1)), start + length) for length, side, unit in axes
-    ]
-
-
 def _resized_crop(plan: Plan, stage: ResizedCrop) -> None:
-    (height, width), units, law = plan.sides, _uniform(2 * TRIES + 2), stage._rectangles
-    for wide, tall in _tries(law, units, height * width):
-        if 0 < tall <= height and 0 < wide <= width:
-            box = _placed((tall, wide), plan.sides, units[-2:])
-            break
-    else:
-        ratio = min(max(width / height, law.ratio[0]), law.ratio[1])
-        axes = zip((round(width / ratio), round(height * ratio)), plan.sides, strict=True)
-        lengths = [(max(min(length, side), 1), side) for length, side in axes]
-        box = [((side - length) // 2, (side + length) // 2) for length, side in lengths]
-    plan.resize(box, stage._size, stage.interpolation)
+    plan.resize(stage._rectangles.one_crop(*plan.sides), stage._size, stage.interpolation)
 
 
 def _either(plan: Plan, stage: Any) -> None:
-    choice, sides = _QUANTILES[Choice](stage._choice, _uniform(1)[0]), plan.sides
+    choice, sides = _QUANTILES[Choice](stage._choice, plain_units(1)[0]), plan.sides
     for place, crop in enumerate(stage.stages):
         _resized_crop(plan if place == choice else Plan(*sides), crop)
 
@@ -249,11 +218,13 @@ def _normalize(plan: Plan, stage: Normalize) -> None:
 
 def _erase(plan: Plan, stage: Erase) -> None:
     (height, width), has_noise = plan.sides, stage.value == "random"
-    units = _uniform(2 * TRIES + 3 + has_noise)
+    units = plain_units(2 * TRIES + 3 + has_noise)
     coin, *places = units[2 * TRIES : 2 * TRIES + 3]
-    for tall, wide in _tries(stage._rectangles, units, height * width) if coin < stage.p else ():
+    for tall, wide in (
+        stage._rectangles.plain_tries(units, height * width) if coin < stage.p else ()
+    ):
         if tall < height and wide < width:
-            plan.parts["erased"] = _row(_placed((tall, wide), plan.sides, places), np.int64)
+            plan.parts["erased"] = _row(plainly_placed((tall, wide), plan.sides, places), np.int64)
             plan.parts["fills"] = _for_each_channel(stage._values)
             if has_noise:
                 plan.parts["seeds"] = _row(int(units[-1] * 2**52), np.int64)
