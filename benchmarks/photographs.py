@@ -197,12 +197,15 @@ def with_workers(workers: int = 2) -> str:
         }
         calls = {name: partial(each_of, len, each) for name, each in loaders.items()}
         with tempfile.TemporaryDirectory() as folder:
+            calls["exactaug, on threads"] = partial(
+                epoch, collates(work)["exactaug"], items_for(work, data)
+            )
             if work == "plain":
                 calls["TurboLoader"] = peers.turboloader_epoch(data, folder, workers)
             rates = {
                 name: f"{len(data) / each.median:,.0f}" for name, each in race(calls, 5).items()
             }
-        names = ["exactaug", *PEERS, "TurboLoader"]
+        names = ["exactaug", *PEERS, "exactaug, on threads", "TurboLoader"]
         rows.append([TITLES[work], *(rates.get(name, "") for name in names)])
     return table([f"Images a second, {workers} workers", *names], rows)
 

@@ -333,6 +333,9 @@ def test_other_mistakes_are_named():
         ea.MixUp(pairing="roll")(
             images, instances=[{**points[0], "labels": torch.ones(1)}, points[0]]
         )
+    tagged = tv_tensors.BoundingBoxes([1, 1, 2, 2], format="XYXY", canvas_size=SIDES)
+    with pytest.raises(ea.DimensionMismatchError, match="instances="):
+        FLIP(images, [tagged, tagged])
     with pytest.warns(UserWarning, match="pixels are expected"):
         FLIP(images, instances=[{"boxes": boxes((0.1, 0.2, 0.5, 0.9))}, {}])
     with pytest.warns(UserWarning, match="Pass instances="):

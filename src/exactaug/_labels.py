@@ -123,7 +123,12 @@ def check_label_rows(labels: Any, count: int) -> None:
 
 def refuse_masks(labels: Any, shape: Shape) -> None:
     """`transform(image, mask)` is torchvision's habit, and would leave the mask unmoved here."""
-    for head in labels.values() if isinstance(labels, Mapping) else [labels]:
+    boxes = (
+        [e for e in labels if hasattr(e, "canvas_size")]
+        if isinstance(labels, (list, tuple))
+        else []
+    )
+    for head in labels.values() if isinstance(labels, Mapping) else [labels, *boxes]:
         is_like = isinstance(head, Tensor) and head.ndim >= len(shape) - 1
         is_mask = (is_like and head.shape[-2:] == shape[-2:]) or isinstance(head, Image)
         if is_mask or hasattr(head, "canvas_size"):
