@@ -113,18 +113,19 @@ def network(row: Row, train: Labelled, test: Labelled, seconds: float) -> Figure
         optimiser.step()
     with torch.no_grad():
         found = torch.cat([model.eval()(part / 255).argmax(1) for part in test[0].split(100)])
-    return {"right": percent(found == test[1])}
+    return {"right": percent(found == test[1]), "seconds": seconds}
 
 
-def measure(name: str, method: str, seed: int, results: dict[str, Figures]) -> None:
+def measure(name: str, method: str, seed: int, results: dict[str, Figures], cap: float) -> None:
     if (key := f"{name} {method} {seed}") in results:
         return
     row = ROWS[name]
     train, test = drawn(row, seed), arrays(row.data, "test")
     if method == "network":
-        measure(name, "ours", seed, results)
+        measure(name, "ours", seed, results, cap)
         torch.manual_seed(seed)
-        results[key] = network(row, train, test, 10 * results[f"{name} ours {seed}"]["seconds"])
+        seconds = min(cap, 10 * results[f"{name} ours {seed}"]["seconds"])
+        results[key] = network(row, train, test, seconds)
     else:
         results[key] = ours(row, train, test) if method == "ours" else svm(train, test)
     print(key, results[key], flush=True)
@@ -156,7 +157,10 @@ def report(results: dict[str, Figures]) -> None:
         if row.labels == 60_000:
             target(f"{row.title}, 3 GB over the peak", 3 / mean["peak"])
         costs = "{calibration:.3f}|{views:.0f}|{seconds:.0f} s|{peak:.1f} GB".format(**mean)
-        lines.append([row.title, *map(accuracy_cell, runs), *costs.split("|")])
+        cells = list(map(accuracy_cell, runs))
+        if runs[2]:
+            cells[2] += f", in {statistics.mean(run['seconds'] for run in runs[2]):.0f} s"
+        lines.append([row.title, *cells, *costs.split("|")])
     header = ["Labels", "Patches", "RBF SVM", "Network", "Calibration error", "Views"]
     shown = table([*header, "CPU time", "Peak memory"], lines)
     publish("few-labels.md", "patches", shown, machine("scikit-learn"))
@@ -168,6 +172,7 @@ def main() -> None:
     parser.add_argument("--rows", nargs="*", choices=sections, default=sections)
     parser.add_argument("--methods", nargs="+", choices=methods, default=methods)
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--network-seconds", type=float, default=float("inf"), help="a cap")
     parser.add_argument("--results", type=Path)
     options = parser.parse_args()
     kept = options.results
@@ -177,7 +182,7 @@ def main() -> None:
             for method in options.methods:
                 # All of MNIST is one draw, and its kernel would take 29 GB.
                 if ROWS[name].labels < 60_000 or (not seed and method != "svm"):
-                    measure(name, method, seed, results)
+                    measure(name, method, seed, results, options.network_seconds)
                 if kept:
                     kept.write_text(json.dumps(results))
     if results:

@@ -1,7 +1,6 @@
 """`Patches` on signals, beside the values themselves, PLS and MiniRocket; and a drifting fermenter.
 
-MiniRocket and the UCR archive's series come from aeon. It caps the version of Numba, so install
-it with `pip install --no-deps aeon deprecated wrapt`.
+MiniRocket and the UCR archive's series come from aeon. docs/few-labels.md says how to install it.
 """
 
 import numpy as np
