@@ -189,3 +189,12 @@ def test_misuse_is_named():
     ):
         with pytest.raises(ea.ExactAugError, match=message):
             call()
+
+
+def test_a_few_views_are_fitted_in_their_span(monkeypatch):
+    monkeypatch.delattr("exactaug._fits.ridge._krylov")  # which would search all the features
+    labels = torch.arange(6) % 2
+    spectra = torch.sin(torch.arange(100) / (3 + 6 * labels.view(-1, 1, 1, 1)))
+    model = ea.fit_linear("Translate(1), Brightness(0.05)", spectra, labels, features=ea.Patches())
+    assert model.weight.shape[1] > designs.LARGEST_DECOMPOSED
+    assert torch.equal(model.predict(spectra).argmax(1), labels)

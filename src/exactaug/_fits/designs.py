@@ -200,16 +200,15 @@ class RowDesign(Design):
         spanning = [inputs for inputs, *_ in groups]
         spanning += [] if self._patterns is None else [self._patterns]
         count, self._size = sum(map(len, spanning)), spanning[0].shape[1]
-        is_rough = options.ridge != 0 and options.accuracy.rtol >= _LEAST_ROUGH_RTOL
-        is_rough &= bool(options.features) or plan.head.exact_count(budget) is None
         if (
             is_even
-            and not (is_rough and options.features)  # whose products cost less than the basis
             and self._size > LARGEST_DECOMPOSED
             and count <= min(self._size / 2, LARGEST_DENSE)
         ):
             self._basis = torch.linalg.qr(torch.cat([each.double() for each in spanning]).T).Q
             self._patterns = None if self._patterns is None else self.reduced(self._patterns)
+        is_rough = options.ridge != 0 and options.accuracy.rtol >= _LEAST_ROUGH_RTOL
+        is_rough &= bool(options.features) or plan.head.exact_count(budget) is None
         rows = [self._centred(Rows(*group), is_rough) for group in groups]
         self._augmented, self._plain = rows[0], rows[-1]
         count, size = rows[0].inputs.shape

@@ -70,17 +70,22 @@ def _solve_by_products(problem: Problem, xx: Scatter, ridge: float) -> Tensor:
     return weight
 
 
+def _precision(problem: Problem) -> float:
+    """That of a product with xx."""
+    is_rough = isinstance(problem.xx, Scatter) and problem.xx.rows.dtype != torch.float64
+    return 1e-6 if is_rough else 1e-13
+
+
 def _krylov(problem: Problem, step: Map | None = None) -> Iterator[tuple[Tensor, Tensor]]:
     """Ever larger orthonormal bases of xy, A·xy, A²·xy and so on, each with xx times it.
 
     A is `step`, or else xx. A penalty only shifts xx, which leaves that space as it is: one basis
     serves them all.
     """
-    is_rough = isinstance(problem.xx, Scatter) and problem.xx.rows.dtype != torch.float64
     basis = product = problem.xy[:, :0]
     fresh, wanted = problem.xy, max(32, 6 * problem.xy.shape[1])
     while basis.shape[1] < len(basis):
-        least = (1e-6 if is_rough else 1e-13) * fresh.norm()
+        least = _precision(problem) * fresh.norm()
         directions, sizes, _ = torch.linalg.svd(fresh - basis @ (basis.T @ fresh), False)
         fresh = directions[:, sizes > least][:, : len(basis) - basis.shape[1]]
         if not fresh.shape[1]:
@@ -140,6 +145,8 @@ def path(train: Problem, held_out: Problem, ridges: Tensor) -> Path:
 
 def _path_by_products(train: Problem, held_out: Problem, ridges: Tensor) -> Path:
     before, held = torch.zeros_like(ridges), train.xy[:, :0]
+    # Errors near zero would otherwise never settle, since they are left over from a cancellation.
+    rounding = _precision(train) * held_out.yy / train.xy.shape[1]
     # The inverse reaches small penalties in far fewer steps than xx does.
     for basis, product in _krylov(train, _shifted_inverse(train)):
         held = torch.cat([held, held_out.xx @ basis[:, held.shape[1] :]], 1)
@@ -147,7 +154,7 @@ def _path_by_products(train: Problem, held_out: Problem, ridges: Tensor) -> Path
         errors, weight = _path_by_eigenvectors(*small, ridges)
         best = int(errors.argmin())
         near = slice(max(0, best - _NEAR), best + _NEAR + 1)
-        if ((errors - before).abs() <= _SETTLED * errors)[near].all():
+        if ((errors - before).abs() <= _SETTLED * errors + rounding)[near].all():
             break
         before = errors
     return Path(errors, lambda index: basis @ weight(index))
