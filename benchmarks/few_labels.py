@@ -190,7 +190,7 @@ def main() -> None:
     if "signals" in options.rows:
         import signals  # which alone needs aeon
 
-        signals.main()
+        signals.main(options.seeds)
 
 
 if __name__ == "__main__":

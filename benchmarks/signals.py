@@ -19,7 +19,7 @@ from torch.nn.functional import one_hot
 
 import exactaug as ea
 
-SEEDS, SHIFT = 5, "Translate(3, padding_mode='border')"
+SHIFT = "Translate(3, padding_mode='border')"
 
 
 def score(outputs: Tensor | np.ndarray, targets: Tensor) -> float:
@@ -51,7 +51,7 @@ def all_methods(policy: str, train: Labelled, test: Labelled, seed: int) -> list
 
 
 def row(
-    name: str, policy: str, train: Labelled, test: Labelled | None, count: int = 0
+    name: str, seeds: int, policy: str, train: Labelled, test: Labelled | None, count: int = 0
 ) -> list[str]:
     """`count` of each class are drawn from `train`. Without `test`, the others are scored."""
 
@@ -64,12 +64,12 @@ def row(
         )
         return all_methods(policy, few, test or rest, seed)
 
-    runs = np.array([run(seed) for seed in range(SEEDS)])
-    figures = zip(runs.mean(0), runs.std(0, ddof=1) / SEEDS**0.5, strict=True)
+    runs = np.array([run(seed) for seed in range(seeds)])
+    figures = zip(runs.mean(0), runs.std(0, ddof=1) / seeds**0.5, strict=True)
     return [name, *(f"{mean:.1f} ± {error:.1f}" for mean, error in figures)]
 
 
-def peers() -> str:
+def peers(seeds: int) -> str:
     rows = []
     for name, load in (
         ("ArrowHead", load_arrow_head),
@@ -80,9 +80,13 @@ def peers() -> str:
             (torch.tensor(x[:, None]), torch.tensor(np.unique(y, return_inverse=True)[1]))
             for x, y in map(load, ("train", "test"))
         ]
-        rows.append(row(f"{name}, 5 a class, percent right", SHIFT, *splits, 5))
-    rows.append(row("Coffee spectra, 2 a class, percent right", DRIFT, coffee_spectra(), None, 2))
-    rows.append(row("Fermentation, error in g/l", FERMENTER_DRIFTS[1], *fermentation_spectra()))
+        rows.append(row(f"{name}, 5 a class, percent right", seeds, SHIFT, *splits, 5))
+    rows.append(
+        row("Coffee spectra, 2 a class, percent right", seeds, DRIFT, coffee_spectra(), None, 2)
+    )
+    rows.append(
+        row("Fermentation, error in g/l", seeds, FERMENTER_DRIFTS[1], *fermentation_spectra())
+    )
     return table(["Data", "Patches", "No features", "PLS", "MiniRocket"], rows)
 
 
@@ -104,6 +108,7 @@ def drift() -> str:
     return table([*header, "With `validation=`: on that half", "On the other half"], rows)
 
 
-def main() -> None:
+def main(seeds: int) -> None:
     publish("few-labels.md", "drift", drift())
-    publish("few-labels.md", "signals", peers(), machine("scikit-learn", "aeon"))
+    method = f"Means over {seeds} seeds, with standard errors. {machine('scikit-learn', 'aeon')}"
+    publish("few-labels.md", "signals", peers(seeds), method)
