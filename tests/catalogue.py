@@ -88,7 +88,7 @@ CASES = [
     ),
     Case("Affine(degrees=15, translate_px=1, scale=0.1)", None, False),
     Case("Perspective(distortion=0.4, p=0.75)", o.perspective(0.4, 0.75), True),
-    Case("Elastic(alpha=(6, 3), sigma=0.8, fill=0.5)", None, False),
+    Case("Elastic(alpha=(6, 3), sigma=0.8, fill=0.5)", None, False, (3, 3, 4)),
     Case("HorizontalFlip()", FLIP, True),
     Case("VerticalFlip(p=0.25)", either((0.75, nothing), (0.25, over(lambda x: x[:, ::-1]))), True),
     Case(

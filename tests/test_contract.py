@@ -31,7 +31,10 @@ def is_affine(case):
 def accuracy(case):
     """A resized crop jumps between window sizes, and several parameters converge slowly."""
     is_slow = "ResizedCrop" in case.text or not (case.law or case.exact or mixes(case))
-    return {"rtol": 3e-2 if is_slow else 1e-3, "max_nodes": 2**15}
+    return {
+        "rtol": 3e-2 if is_slow else 1e-3,
+        "max_nodes": 2**16 if "Elastic" in case.text else 2**15,
+    }
 
 
 def test_every_public_stage_has_a_case():

@@ -46,12 +46,10 @@ def test_a_plain_function_is_sampled_seeded_and_replayed():
     )
     with pytest.warns(ea.AccuracyWarning, match="max_nodes"):
         found = ea.moments(aug, IMAGES)
+    with pytest.warns(ea.AccuracyWarning, match="The covariance"):
+        covariance = found.covariance_matrix()
     expected = ea.moments(ea.parse("HorizontalFlip(), GaussianNoise(1)"), IMAGES)
-    assert (
-        relative_error(found.covariance_matrix(), expected.covariance_matrix())
-        < 3 * found.error
-        < 0.5
-    )
+    assert relative_error(covariance, expected.covariance_matrix()) < 3 * found.error < 0.5
     assert torch.equal(state, torch.get_rng_state())
     assert torch.equal(IMAGES, before)
 

@@ -108,6 +108,8 @@ def test_two_mixings_in_a_row_are_sampled_and_say_so():
     aug, images = ea.Compose([ea.MixUp(), ea.CutMix()]), random_images(3, SHAPE)
     with pytest.warns(ea.AccuracyWarning, match="max_nodes"):
         found = ea.moments(aug, images, max_nodes=1024)
+    with pytest.warns(ea.AccuracyWarning, match="The covariance"):
+        covariance = found.covariance_matrix()[0]
     assert not found.exact
     samples = torch.stack([aug(images)[0].flatten() for _ in range(2000)])
-    assert_samples_match(samples, found.mean[0], found.covariance_matrix()[0], found.error)
+    assert_samples_match(samples, found.mean[0], covariance, found.error)

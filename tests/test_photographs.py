@@ -3,6 +3,7 @@
 import pytest
 import torch
 from sklearn.datasets import load_sample_image
+from sklearn.linear_model import Ridge
 from support import relative_error
 from torch.testing import assert_close
 
@@ -107,5 +108,6 @@ def test_pooled_moments_of_large_images():
     assert found.exact
     assert_close(found.variance.flatten(), rows.var(0, correction=0))
     assert_close(found.cross_covariance, (rows - rows.mean(0)).T @ targets / 6)
-    with pytest.raises(ea.TooLargeError, match="features="):
-        ea.fit_linear(ea.HorizontalFlip(), images, torch.arange(3))
+    model = ea.fit_linear(ea.HorizontalFlip(), images, torch.arange(3), ridge=50)
+    expected = Ridge(100).fit(rows, targets).coef_  # each image is there twice
+    assert relative_error(model.weight, expected) < 1e-9

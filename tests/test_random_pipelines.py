@@ -49,9 +49,11 @@ def check(text, draws):
         warnings.simplefilter("always")
         each = ea.moments(aug, images, rtol=0.01, max_nodes=512)
         pooled = ea.pooled_moments(aug, images, rtol=0.01, max_nodes=512)
-    assert len(caught) == (each.error > 0.01) + (pooled.error > 0.01)
+        assert len(caught) == (each.variance_error > 0.01) + (pooled.error > 0.01)
+        caught.clear()
+        covariance = each.covariance_matrix()
+        assert len(caught) == (each.error > 0.01)
 
-    covariance = each.covariance_matrix()
     expected = covariance.mean(0) + each.mean.flatten(1).T.cov(correction=0)
     error = relative_error(pooled.covariance_matrix(), expected)
     assert error <= 3 * (each.error + pooled.error) + 1e-11

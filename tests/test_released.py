@@ -12,6 +12,7 @@ from released import FOLDER, OBJECTS, PIPELINES, RESULTS, leaves, signatures
 from support import ROOT, relative_error, run_python
 
 import exactaug as ea
+from exactaug._moments import designs
 
 SIGNATURES = json.loads((FOLDER / "signatures.json").read_text())
 with np.load(FOLDER / "results.npz") as file:
@@ -67,7 +68,10 @@ def test_errors_are_value_errors():
 
 
 @pytest.mark.parametrize("name", RESULTS)
-def test_results(name):
+def test_results(name, monkeypatch):
+    # The points of a design come from an optimiser that turns one last bit into 1e-4, so they
+    # differ between processors. These are the ones that the record was made with.
+    monkeypatch.setattr(designs, "_optimised", lambda *size: np.load(FOLDER / "design.npy"))
     assert_as_released(name, RESULTS[name]())
 
 

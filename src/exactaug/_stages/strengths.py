@@ -10,13 +10,15 @@ from .._laws import Choice, Law, LogUniform, Normal
 
 class Strength(NamedTuple):
     """At `neutral` it does nothing, and it makes no sense farther than `reach` from there. One
-    `in_pixels` goes with the image's size. `has_gradient` says that it may be a learnt tensor."""
+    `in_pixels` goes with the image's size. `has_gradient` says that it may be a learnt tensor.
+    Left as None, it takes the value of the argument `defaults_to`."""
 
     neutral: float = 0
     reach: float = math.inf
     in_pixels: bool = False
     has_gradient: bool = True
     is_chance: bool = False
+    defaults_to: str | None = None
 
     def of(self, value: Any) -> float:
         """How far a number, a pair or a law goes from neutral."""

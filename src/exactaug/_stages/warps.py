@@ -206,7 +206,7 @@ class Affine(Warping):
         "degrees": DEGREES,
         "translate_px": PIXELS,
         "translate_frac": _SHARE,
-        "translate_frac_y": _SHARE,
+        "translate_frac_y": _SHARE._replace(defaults_to="translate_frac"),
         "scale": FACTOR,
         "shear_slope": SLOPE,
     }

@@ -12,7 +12,6 @@ from .._stages.containers import Compose
 from .._stages.parse import parse
 from .._stages.pipeline import snapshot
 from .._stages.strengths import Strength
-from .._stages.warps import Affine
 
 # A strength that is off keeps a trace of itself, and so its place among the random numbers: every
 # candidate is then judged on the same draws.
@@ -85,9 +84,10 @@ class Space:
         for knob, factor in zip(self.knobs, factors, strict=True):
             value = knob.strength.scaled(knob.value, factor, digits=2) if factor else 0
             setattr(parts[knob.place], knob.argument, value)
-        for part in [each for each in parts if isinstance(each, Affine)]:
-            if part.translate_frac_y == part.translate_frac:  # which it means anyway
-                part.translate_frac_y = None
+        for knob in self.knobs:
+            part, other = parts[knob.place], knob.strength.defaults_to
+            if other and getattr(part, other) == getattr(part, knob.argument):
+                setattr(part, knob.argument, None)
         for place in {knob.place for knob in self.knobs}:
             own = [(k, f) for k, f in zip(self.knobs, factors, strict=True) if k.place == place]
             amounts = [factor for knob, factor in own if not knob.strength.is_chance]
