@@ -228,7 +228,7 @@ def _spread(
         result = tl.load(row + level_of(values, OF_BYTES)) + 0 * values
     else:
         low, high = tl.load(row), tl.load(row + 1)
-        is_flat = high - low <= _FLAT * tl.abs(high)
+        is_flat = high - low <= tl.abs(high) * _FLAT
         shifted = values - tl.where(is_flat, 0.0, low)
         # Rounded exactly, so that the greatest value becomes 1.
         result = _saturated(tl.div_rn(shifted, tl.where(is_flat, 1.0, high - low)))
