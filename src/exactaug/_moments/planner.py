@@ -100,6 +100,9 @@ def plan_marginals(
     is_exact, size = covariance.is_exact(accuracy), largest_size(links, frame)
     if plan.is_exact(accuracy) and (is_exact or size > _SMALL):
         return plan if covariance.tail or size > _SMALL else None
+    # Along one parameter the covariance settles with the variance, and would repeat its views.
+    if not (plan.rest or slides) and plan.head.grid and plan.head.grid.open_axes == 1:
+        return None
     is_no_worse = not is_exact and len(head) <= len(covariance.head.links) + len(links) * (
         not covariance.is_dense
     )

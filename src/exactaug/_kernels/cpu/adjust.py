@@ -11,7 +11,7 @@ import numpy as np
 from ..adjustments import FLAT, LUMA, Code
 from .host import inner
 from .series import exp, log
-from .warp_rows import BORDER_WIDTH, ZEROS, affine_positions, fill_border, interleave, padded_row
+from .warp_rows import BORDER_WIDTH, ZEROS, fill_border, interleave, locate_affine, padded_row
 
 _F32 = np.float32
 _RED, _GREEN, _BLUE = map(_F32, LUMA)
@@ -112,7 +112,7 @@ def _warp(
         row = values[y * channels * width : (y + 1) * channels * width]
         interleave(padded, origin, row, 0, width, channels)
     for y in range(height):
-        affine_positions(scratch[4], matrix, y)
+        locate_affine(matrix, y, (height, width, ZEROS, reach), scratch)
         padded_row(frame[y], (height, width, ZEROS, reach), scratch)
 
 

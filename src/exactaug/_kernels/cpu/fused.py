@@ -30,8 +30,8 @@ from .values import stored_as
 from .vectors import LANES
 from .warp_rows import (
     BORDER_WIDTH,
-    bent_positions,
     fill_border,
+    locate,
     nearest_row,
     pad,
     padded_row,
@@ -259,13 +259,13 @@ def _render_warp(
     fill: np.ndarray,
     scratch: tuple[np.ndarray, ...],
 ) -> None:
-    (height, width, padding, _), (interleaved, pads), (matrix, shifts) = reading, flags, warp
+    (height, width, padding, _), (interleaved, pads), matrix = reading, flags, warp[0]
     if pads:
         pad(scratch[0], image, height, width, interleaved, padding)
     for y in range(sink[1][-1]):
         rows = sink[0][y % len(sink[0])]
         if pads:
-            bent_positions(scratch[4], matrix, shifts, y)
+            locate(warp, y, reading, scratch)
             padded_row(rows, reading, scratch)
         else:
             nearest_row(rows, image, matrix, y, height, width, interleaved, padding, fill)
@@ -364,8 +364,9 @@ def _mix(
     for channel in range(line.shape[0]):
         if left < right:
             for x in range(line.shape[1]):
-                mine, theirs = own[channel, x], other[channel, x]
-                line[channel, x] = theirs if (x >= left) & (x < right) else mine
+                line[channel, x] = own[channel, x]
+            for x in range(np.uint64(max(left, 0)), np.uint64(max(0, min(right, line.shape[1])))):
+                line[channel, x] = other[channel, x]
         else:
             for x in range(line.shape[1]):
                 line[channel, x] = weight * own[channel, x] + rest * other[channel, x]

@@ -192,18 +192,12 @@ def cubic(distance: float, a: float) -> Any:
 
 
 @inner
-def affine_positions(positions: np.ndarray, matrix: np.ndarray, y: int) -> None:
-    """A row of `positions` for each of the matrix's rows, along the output's row `y`."""
+def bent_positions(positions: np.ndarray, matrix: np.ndarray, shifts: np.ndarray, y: int) -> None:
+    """Rows 0 and 1 get the x and y that the output's row `y` reads. `shifts` may be empty."""
     for axis in range(len(matrix)):
         line, step, start = positions[axis], matrix[axis, 0], matrix[axis, 1] * y + matrix[axis, 2]
         for x in range(len(line)):
             line[x] = step * np.int32(x) + start
-
-
-@inner
-def bent_positions(positions: np.ndarray, matrix: np.ndarray, shifts: np.ndarray, y: int) -> None:
-    """Rows 0 and 1 get the x and y that are read. `shifts` may be empty."""
-    affine_positions(positions, matrix, y)
     for axis in range(2):
         line, depths = positions[axis], positions[2]
         for x in range(len(line) if len(matrix) == 3 else 0):
@@ -213,28 +207,65 @@ def bent_positions(positions: np.ndarray, matrix: np.ndarray, shifts: np.ndarray
 
 
 @inner
-def padded_row(
-    rows: np.ndarray, reading: tuple[int, int, int, int], scratch: tuple[np.ndarray, ...]
+def _clamped(position: float, length: int) -> float:
+    """In this order a NaN goes to the border too."""
+    return min(position, length + 1.0) if position > -2 else -2.0
+
+
+@inner
+def locate_affine(
+    matrix: np.ndarray, y: int, reading: tuple[int, int, int, int], scratch: tuple[np.ndarray, ...]
 ) -> None:
-    """From the padded image. `reach` is 0 for nearest, 1 for bilinear and 2 for bicubic."""
-    (height, width, padding, reach), (padded, places, fractions, line, positions) = reading, scratch
-    across, down, stride = positions[0], positions[1], width + 2 * BORDER_WIDTH
+    """`locate` for a warp that neither bends nor repeats the image, in a single pass."""
+    (height, width, _, reach), places, fractions = reading, scratch[1], scratch[2]
+    xx, yx, stride = matrix[0, 0], matrix[1, 0], width + 2 * BORDER_WIDTH
+    x0, y0 = matrix[0, 1] * y + matrix[0, 2], matrix[1, 1] * y + matrix[1, 2]
     origin = float(BORDER_WIDTH * (stride + 1))
+    for x in range(len(places)):
+        column, row = (
+            _clamped(xx * np.int32(x) + x0, width),
+            _clamped(yx * np.int32(x) + y0, height),
+        )
+        left, top = (np.floor(column), np.floor(row)) if reach else (np.rint(column), np.rint(row))
+        places[x] = np.int32(top * stride + left + origin)
+        fractions[0, x], fractions[1, x] = column - left, row - top
+
+
+@inner
+def locate(
+    warp: tuple[np.ndarray, ...],
+    y: int,
+    reading: tuple[int, int, int, int],
+    scratch: tuple[np.ndarray, ...],
+) -> None:
+    """For each pixel of the output's row `y`, its place in the padded image and its fractions."""
+    (height, width, padding, reach), (_, places, fractions, _, positions) = reading, scratch
+    (matrix, shifts), stride = warp, width + 2 * BORDER_WIDTH
+    if len(matrix) == 2 and not shifts.size and padding <= _BORDER:
+        locate_affine(matrix, y, reading, scratch)
+        return
+    bent_positions(positions, matrix, shifts, y)
+    across, down, origin = positions[0], positions[1], float(BORDER_WIDTH * (stride + 1))
     for x in range(len(across) if padding > _BORDER else 0):
         across[x] = _into_one_period(across[x], width, padding)
         down[x] = _into_one_period(down[x], height, padding)
     for x in range(len(across)):
-        column, row = across[x], down[x]
-        # In this order a NaN goes to the border too.
-        column = min(column, width + 1.0) if column > -2 else -2.0
-        row = min(row, height + 1.0) if row > -2 else -2.0
+        column, row = _clamped(across[x], width), _clamped(down[x], height)
         left, top = (np.floor(column), np.floor(row)) if reach else (np.rint(column), np.rint(row))
         places[x] = np.int32(top * stride + left + origin)
         fractions[0, x], fractions[1, x] = column - left, row - top
+
+
+@inner
+def padded_row(
+    rows: np.ndarray, reading: tuple[int, int, int, int], scratch: tuple[np.ndarray, ...]
+) -> None:
+    """From the located pixels. `reach` is 0 for nearest, 1 for bilinear and 2 for bicubic."""
+    (_, width, _, reach), (padded, places, fractions, line, _) = reading, scratch
     if reach == 2:
         _cubic_weights(fractions)
     channels = rows.shape[0]
-    below = stride * channels
+    below = (width + 2 * BORDER_WIDTH) * channels
     # A vector that reaches past its pixel is overwritten by the next pixel, or by the earlier
     # vectors of that pixel, which therefore come later.
     for first in range((channels - 1) // LANES * LANES, -1, -LANES):
