@@ -25,16 +25,14 @@ def _seeded_numpy():
     np.random.seed(0)
 
 
-def traits(images, labels):
+def traits(draws):
     """What tells laws apart: each sample's label, mean and box, and how draws are shared."""
-    own = IMAGES[: len(images)]
-    boxes = box_of((images != own)[:, 0])
-    means, weights = images.float().mean((1, 2, 3)), labels.diagonal()
-    shared = [weights[0] == weights[1], weights[0] == weights[-1]]
+    images, labels = map(torch.stack, zip(*draws, strict=True))
+    boxes = box_of((images != IMAGES[: images.shape[1]]).flatten(0, 2)).view(len(images), -1)
+    means, weights = images.float().mean((2, 3, 4)), labels.diagonal(dim1=1, dim2=2)
+    shared = weights[:, :1] == weights[:, [1, -1]]
     mismatch = (means - labels @ (60.0 * LABELS)).round()
-    return torch.cat(
-        [labels.flatten(), means, mismatch, boxes.flatten(), torch.tensor(shared)]
-    ).numpy()
+    return torch.cat([labels.flatten(1), means, mismatch, boxes, shared], 1).numpy()
 
 
 @pytest.mark.parametrize(
@@ -67,9 +65,7 @@ SETTINGS = [
 @pytest.mark.parametrize("options", SETTINGS)
 def test_mixup_has_timms_law(mode, options):
     mixers = [module.Mixup(mode=mode, num_classes=4, **options) for module in (our_timm, timms)]
-    assert_same_law(
-        *([traits(*mix(IMAGES.clone(), LABELS)) for _ in range(1200)] for mix in mixers)
-    )
+    assert_same_law(*(traits([mix(IMAGES.clone(), LABELS) for _ in range(1200)]) for mix in mixers))
 
 
 @pytest.mark.parametrize("mode", ["batch", "pair", "elem", "half"])
@@ -81,7 +77,7 @@ def test_fast_collate_has_timms_law(mode):
         m.FastCollateMixup(mode=mode, num_classes=4, **SETTINGS[0]) for m in (our_timm, timms)
     ]
     assert mixers[0](batch())[0].dtype == torch.uint8
-    assert_same_law(*([traits(*mix(batch())) for _ in range(1200)] for mix in mixers))
+    assert_same_law(*(traits([mix(batch()) for _ in range(1200)]) for mix in mixers))
 
 
 @pytest.mark.parametrize("lam", [0.3, torch.tensor([[0.1], [0.5], [1.0], [0.0]])])
@@ -130,7 +126,7 @@ def test_timms_loader_switches_mixing_off_in_persistent_workers():
 def test_torchvisions_law(name):
     mixers = [getattr(module, name)(alpha=0.6, num_classes=4) for module in (our_v2, v2)]
     assert repr(mixers[0]) == repr(mixers[1])
-    assert_same_law(*([traits(*mix(IMAGES, LABELS)) for _ in range(2000)] for mix in mixers))
+    assert_same_law(*(traits([mix(IMAGES, LABELS) for _ in range(2000)]) for mix in mixers))
 
 
 def outline(nest):
