@@ -12,7 +12,16 @@ import torch
 
 from .._operations.base import Frame
 from .._operations.mixing import Mix
-from .._operations.random import Fork, Links, is_affine, mix_laws, shape_after, shares_draws, walk
+from .._operations.random import (
+    Fork,
+    Link,
+    Links,
+    is_affine,
+    mix_laws,
+    shape_after,
+    shares_draws,
+    walk,
+)
 from .._pixels import Shape
 from .chain import Chain
 from .local import Need
@@ -25,6 +34,8 @@ from .views import Views
 
 LARGEST_DENSE = 8192
 _LARGEST_FOR_SLIDES = 4096
+# Past this size, warping a covariance at every sampled point takes minutes for one image.
+_LARGEST_TO_SAMPLE = 1024
 # Up to the first size a covariance costs nothing, and from the second on it is worth putting off.
 _SMALL, _COSTLY = 512, 4096
 _COPIES_OF_LOCAL = 8
@@ -113,14 +124,15 @@ def plan_each_image(links: Links, frame: Frame, targets: int, accuracy: Accuracy
     quiet, noise = split_noise(links)
     if obstacle := _obstacle_to_dense(links, frame, targets, accuracy):
         return Plan(Views(quiet, frame, feeds_linear=True), [], False, obstacle, noise)
-    cut, reason = _cut_for_one_image(links, accuracy)
+    size = largest_size(links, frame)
+    cut, reason = _cut_for_one_image(links, size, accuracy)
     for end in range(max(_chain_start(links)[0], 1), min(cut + 1, len(links)) + 1):
         slides = slides_of(links[:end], frame)
         fits = slides and max(each.views.size for each in slides) <= _LARGEST_FOR_SLIDES
         if fits and not (mix_laws(links) and shares_draws(links[:end])):
             head = Views(links[:end], frame, feeds_linear=True)
             return Plan(head, links[end:], True, "a warp has many parameters", slides=slides)
-    if cut == len(links) or _cut_for_one_image(quiet, accuracy)[0] == len(quiet):
+    if cut == len(links) or _cut_for_one_image(quiet, size, accuracy)[0] == len(quiet):
         reason = reason if cut == len(links) else "views are few enough"
         return Plan(Views(quiet, frame, feeds_linear=True), [], False, reason, noise)
     precise = frame._replace(dtype=torch.float64) if is_affine(links[:cut]) else frame
@@ -216,13 +228,16 @@ def _obstacle_to_dense(links: Links, frame: Frame, targets: int, accuracy: Accur
     return None if fits else "a dense covariance would pass max_bytes"
 
 
-def _chain_start(links: Links) -> tuple[int, str]:
+def _chain_start(links: Links, earliest: int = 0) -> tuple[int, str]:
     """The first position from which the chain can carry the moments to the end, and why."""
-    start = max((at + 1 for at, link in enumerate(links) if not is_affine([link])), default=0)
+    needed = max((at + 1 for at, link in enumerate(links) if not is_affine([link])), default=0)
+    start = max(needed, earliest)
     head, tail = links[:start], links[start:]
     # Views of one image at a time cannot show the chain how samples depend on one another.
     if mix_laws(head) or _mixings_in_a_row(tail) > 1 or (mix_laws(tail) and shares_draws(head)):
         return len(links), "only views show how these samples depend on one another"
+    if start > needed:
+        return start, "a warp has many parameters"
     return start, "what is not affine needs views" if start else "every stage is affine"
 
 
@@ -232,13 +247,25 @@ def _mixings_in_a_row(links: Links) -> int:
     return inside + sum(isinstance(link.operation, Mix) for link in links)
 
 
-def _cut_for_one_image(links: Links, accuracy: Accuracy) -> tuple[int, str]:
+def _is_sampled(link: Link, accuracy: Accuracy) -> bool:
+    """Whether the chain has no better way than to warp its covariance at thousands of points."""
+    if mix_laws([link]) or not is_affine([link]):
+        return False
+    grid = find_grid([link], feeds_linear=True)
+    has_rule = grid is not None and grid.serves(accuracy.max_nodes)
+    return not has_rule and not Chain([link], link.frame.shape, 1).is_exact
+
+
+def _cut_for_one_image(links: Links, size: int, accuracy: Accuracy) -> tuple[int, str]:
     """Views go as far as they must, and on while their product rule stays small."""
-    (start, reason), most = _chain_start(links), min(_MOST_HEAD_VIEWS, accuracy.max_nodes)
-    cut = start
+    sampled = [at + 1 for at, link in enumerate(links) if _is_sampled(link, accuracy)]
+    start, reason = _chain_start(links, max(sampled, default=0) * (size > _LARGEST_TO_SAMPLE))
+    cut, most = start, min(_MOST_HEAD_VIEWS, accuracy.max_nodes)
     while cut < len(links) and not (mix_laws(links) and shares_draws([links[cut]])):
         grid, link = find_grid(links[: cut + 1], feeds_linear=True), links[cut]
-        if grid and not grid.open_axes:
+        if cut + 1 in sampled and (size > _SMALL or not cut):
+            suits = True
+        elif grid and not grid.open_axes:
             suits = grid.exact_count <= most
         elif cut == 0 and not mix_laws([link]):  # the chain would use the same nodes
             suits = not isinstance(link, Fork) and not Chain([link], link.frame.shape, 1).is_exact
