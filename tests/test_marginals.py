@@ -190,3 +190,21 @@ def test_tf32_is_off_inside_and_back_afterwards():
         assert (set(seen), torch.get_float32_matmul_precision()) == ({"highest"}, "high")
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.parametrize(
+    ("text", "side"),
+    [
+        ("Perspective()", 8),
+        ("Maybe(ResizedCrop(8), 0.5)", 8),
+        ("HorizontalFlip(), ResizedCrop(14)", 14),
+        ("Erase(), Perspective(0.3, 1)", 20),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::exactaug.AccuracyWarning")
+def test_views_take_a_warp_that_the_chain_would_have_to_sample(text, side):
+    aug, image = ea.parse(text), random_images(1, (3, side, side), torch.float32).cumsum(3) / side
+    found = ea.moments(aug, image, max_nodes=1024)
+    assert "dense covariance is carried" not in found.explanation
+    truth = aug(image.expand(8000, -1, -1, -1), generator=seeded(0)).flatten(1).T.cov()
+    assert relative_error(found.covariance_matrix()[0], truth) < 3 * found.error < 0.6

@@ -125,5 +125,9 @@ def weighted_draws(step: Step, budget: int) -> tuple[Program, Tensor, bool]:
 
 
 def _is_small(grid: Grid) -> bool:
-    """Exact nodes are taken whatever the budget, up to the count that a long signal needs."""
-    return not grid.open_axes and grid.exact_count <= 2**15
+    """Exact nodes are taken whatever the budget, up to the count that a long signal needs.
+
+    A perspective's eight corner shifts reach such a count on any photograph, at a mild strength.
+    """
+    most = 2**15 if len(grid.paths[0].rules) <= 8 else 2**9
+    return not grid.open_axes and grid.exact_count <= most
