@@ -13,10 +13,6 @@ import exactaug as ea
 
 SEEDS, STEPS = 5, 400
 
-OURS = ea.parse(
-    f"ResizedCrop(32, (0.5, 1)), HorizontalFlip(), RandAugment(), Normalize({MEAN}, {STD}), "
-    "Erase(0.25, value='random'), OneOf([MixUp(0.2, num_classes=10), CutMix(0.2, num_classes=10)])"
-)
 EACH = v2.Compose(
     [
         *(v2.RandomResizedCrop(32, (0.5, 1)), v2.RandomHorizontalFlip(), v2.RandAugment()),
@@ -25,6 +21,15 @@ EACH = v2.Compose(
     ]
 )
 MIX = v2.RandomChoice([v2.MixUp(alpha=0.2, num_classes=10), v2.CutMix(alpha=0.2, num_classes=10)])
+
+
+def ours(per_sample: bool) -> ea.Compose:
+    options = f"0.2, num_classes=10, per_sample={per_sample}"
+    return ea.parse(
+        f"ResizedCrop(32, (0.5, 1)), HorizontalFlip(), RandAugment(), Normalize({MEAN}, {STD}), "
+        "Erase(0.25, value='random'), "
+        f"OneOf([MixUp({options}), CutMix({options})], per_sample={per_sample})"
+    )
 
 
 def theirs(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -38,13 +43,16 @@ def accuracy(recipe: convnet.Recipe, seed: int) -> float:
 
 
 def main() -> None:
-    ours, other = ([accuracy(each, seed) for seed in range(SEEDS)] for each in (OURS, theirs))
-    gaps = [first - second for first, second in zip(ours, other, strict=True)]
+    recipes = {
+        "torchvision": theirs,
+        "exactaug, one mixing draw a batch": ours(per_sample=False),
+        "exactaug, one for each sample": ours(per_sample=True),
+    }
+    runs = [[accuracy(recipe, seed) for seed in range(SEEDS)] for recipe in recipes.values()]
     cells = [
-        f"{statistics.mean(each):.1f} ± {statistics.stdev(each) / SEEDS**0.5:.1f}".replace("-", "−")
-        for each in (ours, other, gaps)
+        f"{statistics.mean(each):.1f} ± {statistics.stdev(each) / SEEDS**0.5:.1f}" for each in runs
     ]
-    publish("performance.md", "accuracy", table(["exactaug", "torchvision", "Difference"], [cells]))
+    publish("performance.md", "accuracy", table(list(recipes), [cells]))
 
 
 if __name__ == "__main__":
