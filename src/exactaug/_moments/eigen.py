@@ -1,6 +1,7 @@
 """Leading eigenpairs of covariances, given as matrices, factors or products."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import reduce
 
 import numpy as np
 import torch
@@ -33,12 +34,13 @@ def leading_of_matrix(matrices: Tensor, count: int) -> Eigenpairs:
     return values.flip(1).clamp(min=0), vectors.flip(2).mT
 
 
-def leading_of_factor(factor: Tensor, count: int) -> Eigenpairs:
-    """Of FᵀF, through the small matrix F Fᵀ."""
-    gram = (factor @ factor.mT).double()
+def leading_of_factor(columns: Callable[[], Iterable[Tensor]], count: int) -> Eigenpairs:
+    """Of FᵀF, through the small matrix F Fᵀ. F comes a few `columns` at a time."""
+    gram = reduce(Tensor.add_, ((part @ part.mT).double() for part in columns()))
     values, mixes = (part.flip(-1)[..., :count] for part in torch.linalg.eigh(gram))
     missing = count - values.shape[1]
-    vectors = pad((factor.mT @ mixes.to(factor.dtype)).double(), (0, missing))
+    vectors = torch.cat([part.mT @ mixes.to(part.dtype) for part in columns()], 1)
+    vectors = pad(vectors.double(), (0, missing))
     # QR normalises them, and completes the set where the covariance has a lower rank.
     return pad(values.clamp(min=0), (0, missing)), torch.linalg.qr(vectors).Q.mT
 

@@ -16,6 +16,7 @@ from .summary import Summary
 HELD_BYTES = 2**30
 SKETCH = 32
 _SMALL = 1024
+_COLUMNS_AT_ONCE = 4096
 
 Tiles = Callable[[], Iterable[tuple[Tensor, Tensor]]]
 """Makes the same views (G, n, Z) and their weights (n,) each time it is called."""
@@ -206,19 +207,21 @@ class ViewsEstimate(Estimate):
         is_even = self._blocks is None and self._patterns is None and noise.min() == noise.max()
         views = sum(len(weights) for _, weights in self._held or [])
         if 0 < views <= min(self.size, 2 * _SMALL) and is_even:
-            values, vectors = leading_of_factor(self._held_factor(views), count)
+            values, vectors = leading_of_factor(self._held_columns, count)
             return values + noise[0], vectors
         if self.size <= max(_SMALL, 8 * count):
             return super().eigen(count, tolerance)
         tolerance = max(tolerance, 1e-10 if self.dtype == torch.float64 else 1e-5)
         return leading_of_product(self.pixel_product, self.mean[:, : self.size], count, tolerance)
 
-    def _held_factor(self, views: int) -> Tensor:
-        factor, filled = self._pivot.new_empty(len(self.mean), views, self.size), 0
-        for part in self.factors():
-            factor[:, filled : filled + part.shape[1]] = part[..., : self.size]
-            filled += part.shape[1]
-        return factor
+    def _held_columns(self) -> Iterator[Tensor]:
+        """The pixels' part of F, a few columns at a time: whole, it would double what is held."""
+        assert self._held is not None
+        roots = root(torch.cat([weights for _, weights in self._held])).to(self.dtype)[:, None]
+        for start in range(0, self.size, _COLUMNS_AT_ONCE):
+            span = slice(start, min(start + _COLUMNS_AT_ONCE, self.size))
+            part = torch.cat([views[..., span] for views, _ in self._held], 1)
+            yield part.sub_(self._shift[..., span]).mul_(roots)
 
 
 def _weighted_sums(centred: Tensor, weights: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -11,6 +11,9 @@ from torch.nn.functional import pad
 
 from .._pixels import Shape
 
+# So few fill a tile only if they are large, and then it pays never to store their products.
+_FEW_VIEWS = 32
+
 
 class Need(NamedTuple):
     """Which products are kept: with the pixels up to `rows` and `columns` away, `joint` between
@@ -152,7 +155,7 @@ def of_views(tiles: Iterable[tuple[Tensor, Tensor]], need: Need) -> Local:
         sums = (
             [p.double() for p in parts]
             if sums is None
-            else [s + p for s, p in zip(sums, parts, strict=True)]
+            else [s.add_(p) for s, p in zip(sums, parts, strict=True)]
         )
     assert pivot is not None
     assert sums is not None
@@ -173,7 +176,11 @@ def _weighted_sums(views: Tensor, weights: Tensor, need: Need) -> list[Tensor]:
         need.neighbours(views.flatten(0, 1)).unflatten(0, views.shape[:2]),
     )
     is_symmetric = not (need.rows or need.columns)
-    if need.joint:
+    if need.joint and len(weights) <= _FEW_VIEWS:
+        second = views.new_zeros(groups, *near.shape[2:4], channels, channels, *sides)
+        for view, beside, weight in zip(views.unbind(1), near.unbind(1), weights, strict=True):
+            second.addcmul_((view * weight)[:, None, None, :, None], beside.unsqueeze(3))
+    elif need.joint:
         second = views.new_empty(groups, *near.shape[2:4], channels, channels, *sides)
         for i in range(channels):
             first = i * is_symmetric

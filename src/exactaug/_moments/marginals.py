@@ -22,7 +22,7 @@ from .slides import window_means
 from .views import VALUES_AT_ONCE, Views
 
 # Tiles of this size stay in the processor's cache while their products are summed.
-_VALUES_IN_A_TILE = 2**20
+_VALUES_IN_A_TILE = 2**22
 
 
 class Spread(Estimate):
