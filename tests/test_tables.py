@@ -10,6 +10,8 @@ import pytest
 from PIL import Image
 from sklearn.linear_model import Ridge
 from sklearn.metrics import accuracy_score, confusion_matrix, root_mean_squared_error
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from support import digits
 
 import exactaug as ea
@@ -207,3 +209,45 @@ def test_labels_that_contradict_or_name_nothing(pictures):
         pictures("file,label\nb,cat\nb.png,dog\n")
     with pytest.raises(ea.ExactAugError, match="No column"):
         pictures("file,label\nx,cat\ny,dog\n")
+
+
+@pytest.fixture
+def measurements(tmp_path):
+    random = np.random.default_rng(0)
+    values = random.uniform([1, 0, 100, 7], [9, 0.01, 900, 7], (120, 4))
+    frame = pd.DataFrame(values, columns=["length", "width", "weight", "constant"])
+    frame["price"] = values @ [3, 2000, 0.01, 0] + random.normal(0, 0.5, 120)
+    frame[:80].to_csv(tmp_path / "known.csv", index=False)
+    frame[80:].to_csv(tmp_path / "new.csv", index=False)
+    return values, frame["price"].to_numpy()
+
+
+@pytest.mark.parametrize("extra", [[], ["--validation", "new.csv"]])
+def test_columns_of_unlike_scales_are_fitted_as_standardised_ones(run, measurements, extra):
+    values, price = measurements
+    assert "standardised for the fit" in run("fit", "known.csv", "--target", "price", *extra)
+    run("predict", "model.safetensors", "new.csv")
+    ridge = ea.LinearModel.load("model.safetensors").ridge
+    oracle = make_pipeline(StandardScaler(), Ridge(ridge)).fit(values[:80], price[:80])
+    predicted = pd.read_csv("predictions.csv")["value"]
+    np.testing.assert_allclose(predicted, oracle.predict(values[80:]), rtol=1e-7)
+    assert root_mean_squared_error(price[80:], predicted) < 0.7
+
+
+def test_unlike_scales_under_an_augmentation_get_a_note(run, measurements):
+    said = run("fit", "known.csv", "--target", "price", "--augment", "GaussianNoise(0.001)")
+    assert "narrow columns will count for little" in said
+
+
+def test_a_spectrum_keeps_its_quiet_parts_quiet(tmp_path):
+    frame = spectra(20)
+    frame["900.0"] /= 1000
+    assert read(tmp_path, frame.to_csv(index=False), target="sugar").spreads is None
+
+
+@pytest.mark.parametrize("data", ["photos", "photos/a.png"])
+def test_a_model_of_a_table_refuses_pictures(run, measurements, data):
+    Path("photos").mkdir()
+    Image.new("RGB", (8, 8)).save("photos/a.png")
+    run("fit", "known.csv", "--target", "price")
+    assert "columns length, width" in run("predict", "model.safetensors", data, fails=True)

@@ -33,6 +33,8 @@ def naming(name: str, advice: str = "Remove or convert it.") -> Iterator[None]:
         raise
     except Image.DecompressionBombError:
         raise TooLargeError(f"{name} has more than {MOST_PIXELS:,} pixels. {advice}") from None
+    except FileNotFoundError as error:
+        raise InvalidFileError(f"Cannot read the image {name}: it does not exist.") from error
     except Exception as error:  # Pillow's decoders raise many kinds
         cause = "not a known format" if isinstance(error, Image.UnidentifiedImageError) else error
         raise InvalidFileError(f"Cannot read the image {name}: {cause}. {advice}") from error

@@ -13,7 +13,7 @@ from .._data.loading import load
 from .._errors import ExactAugError
 from .._fits.linear_model import LinearModel
 from .._launch import has_started
-from .._report.comparison import best, compare, features_name
+from .._report.comparison import best, compare_standardising, features_name
 from .._report.findings import findings
 from .._report.model_study import Subject
 from .._report.progress import Steps
@@ -149,7 +149,8 @@ def fit(
         function, request = options.read_features(features, backbone, request)
         dataset = options.read_data(data, validation, request._replace(needs_labels=True))
     options.check_policies(policies, dataset)
-    trials, name = compare(dataset, policies, function, views, steps), features_name(function)
+    trials = compare_standardising(dataset, policies, function, views, steps)
+    name = features_name(function)
     chosen = best(trials) if len(policies) > 1 else trials[-1]
     chosen.model.save(out)
     outputs.write_json(json_file, fit_as_json(dataset, name, trials, chosen))

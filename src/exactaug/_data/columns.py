@@ -24,6 +24,7 @@ _MAYBE_IDENTIFIER = re.compile(
 _PIXEL = re.compile(r"(?i)(pixel|pix|px)[\W_]*\d+([\W_]\d+)?|\d+x\d+")
 _NUMERAL = re.compile(r"[+-]?\d+([.,]\d+)?(e[+-]\d+)?( \(\d+\))?")
 _SHORTEST_SERIES = 16
+_LIKE_SCALES = 10
 COLUMNS_SEARCHED = 16
 
 
@@ -85,11 +86,26 @@ def value_columns(table: Table, target: int | None, notes: list[str]) -> list[in
 def _series(table: Table, columns: list[int]) -> list[int]:
     """Beside a spectrum, a column of another kind of name is an assay or a setting. As a point of
     the curve it would be smeared into its neighbours, and it might give the target away."""
-    patterns = [_NUMERAL.sub("#", table.names[at].casefold()) for at in columns]
+    patterns = [_pattern(table.names[at]) for at in columns]
     pattern, count = Counter(patterns).most_common(1)[0]
     if count < max(_SHORTEST_SERIES, 0.75 * len(columns)):
         return columns
     return [at for at, own in zip(columns, patterns, strict=True) if own == pattern]
+
+
+def _pattern(name: str) -> str:
+    return _NUMERAL.sub("#", name.casefold())
+
+
+def unlike_spreads(names: list[str], values: np.ndarray) -> np.ndarray | None:
+    """The columns' standard deviations, if they are separate measurements on unlike scales. A
+    series has one unit, and its quiet parts should stay quiet."""
+    if len(names) >= _SHORTEST_SERIES and len(set(map(_pattern, names))) == 1:
+        return None
+    varies = np.ptp(values, axis=0) > 0
+    spreads = np.where(varies, values.std(0), 1)
+    is_unlike = varies.any() and spreads[varies].max() > _LIKE_SCALES * spreads[varies].min()
+    return spreads if is_unlike else None
 
 
 def matching_columns(table: Table, names: list[str]) -> list[int]:

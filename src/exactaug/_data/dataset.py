@@ -143,7 +143,8 @@ class Split:
 @dataclass
 class Dataset:
     """`notes` tell the user what was decided for them. `columns` and `target` are a table's.
-    `value_range` is what was read as 0 to 1, where the files' own type does not say."""
+    `value_range` is what was read as 0 to 1, where the files' own type does not say.
+    `spreads` are the standard deviations of columns whose scales are unlike."""
 
     name: str
     train: Split
@@ -154,6 +155,7 @@ class Dataset:
     target: str | None = None
     validation: Split | None = None
     value_range: list[float] | None = None
+    spreads: np.ndarray | None = None
 
     @property
     def is_regression(self) -> bool:

@@ -42,6 +42,12 @@ def _read(path: Path, request: Request, training: bool) -> Dataset:
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     arrays, tables = [*filter(array_files.is_array_file, files)], [*filter(is_table_file, files)]
     pictures = pictures_in(path) if path.is_dir() else [] if arrays or tables else [name]
+    is_of_signals = request.columns and request.shape and request.shape[1] == 1
+    if is_of_signals and len(pictures) >= max(1, len(arrays), len(tables)):
+        raise InvalidFileError(
+            f"The model is of a table's rows, and {path} is no table. Pass a CSV file with the "
+            f"columns {listed(request.columns or [])}."
+        )
     if request.labels:
         if not pictures:
             raise InvalidArgumentError(

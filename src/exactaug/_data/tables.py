@@ -1,14 +1,23 @@
 """Tables with a sample in each row, as a data set."""
 
+import copy
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from .._errors import DimensionMismatchError, InvalidFileError
 from .arrays import ArraySplit, Scale, scale_of, shape_for
-from .columns import is_identifier, matching_columns, sample_shape, target_column, value_columns
-from .dataset import Dataset, Request, listed, split_named
+from .columns import (
+    is_identifier,
+    matching_columns,
+    sample_shape,
+    target_column,
+    unlike_spreads,
+    value_columns,
+)
+from .dataset import Dataset, Request, Split, listed, split_named
 from .table_files import Table
 from .targets import column_labels, encode, task_of_column
 
@@ -66,9 +75,25 @@ def read_tables(name: str, files: dict[str, Path], request: Request, training: b
             part.labels = each
     if training:
         dataset.train.shuffle(request.limit)
+        if not is_picture:
+            dataset.spreads = unlike_spreads(names, values[0][dataset.train.order])
     for part, table in zip(parts, tables, strict=True):
         part.identifiers = _identifiers(table, {*names, dataset.target, ""})
     return dataset
+
+
+def standardised(dataset: Dataset) -> Dataset:
+    """With each column divided by its spread. The two data sets share their notes."""
+
+    def divided(split: Split) -> Split:
+        assert isinstance(split, ArraySplit)
+        split = copy.copy(split)
+        split.images = split.images / dataset.spreads
+        return split
+
+    test, validation = (each and divided(each) for each in (dataset.test, dataset.validation))
+    train = divided(dataset.train)
+    return replace(dataset, train=train, test=test, validation=validation, spreads=None)
 
 
 def _roles(table: Table, request: Request, notes: list[str]) -> tuple[int | None, list[int]]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .._data.dataset import Dataset, Split
+from .._data.tables import standardised
 from .._errors import InvalidFileError, TooLargeError
 from .._fits.designs import FitOptions
 from .._fits.features import Features
@@ -27,6 +28,14 @@ from .scores import Answers, Score
 
 NO_AUGMENTATION = "no augmentation"
 _MOST_FEATURES_KEPT = 2**26
+_STANDARDISED = (
+    "The columns have unlike scales, so they are standardised for the fit. The model takes them in "
+    "their own units."
+)
+_NOT_STANDARDISED = (
+    "The columns have unlike scales, and augmentations and patches take a row as one signal, so "
+    "the narrow columns will count for little. Standardise them, or run a plain exactaug fit."
+)
 
 
 class Policy(NamedTuple):
@@ -84,6 +93,8 @@ def compare(
 ) -> list[Trial]:
     """A trial with no augmentation, then one for each policy."""
     check_labelled(dataset)
+    if dataset.spreads is not None:
+        dataset.notes.append(_NOT_STANDARDISED)
     trials: list[Trial] = []
     baseline: list[Answers] = []
     validation, tested = (
@@ -107,6 +118,18 @@ def compare(
             Trial(policy, model, fit.design.error, held_out, test[0] if test else None, answers[-1])
         )
     _note_if_no_better_than_guessing(dataset, best(trials).held_out, features)
+    return trials
+
+
+def compare_standardising(
+    dataset: Dataset, policies: list[Policy], features: Features | None, views: int, steps: Steps
+) -> list[Trial]:
+    """`compare`, on standardised columns where the model can take the division into its weights."""
+    if dataset.spreads is None or policies or features is not None:
+        return compare(dataset, policies, features, views, steps)
+    trials = compare(standardised(dataset), policies, features, views, steps)
+    trials[0].model.weight.div_(torch.from_numpy(dataset.spreads))
+    dataset.notes.append(_STANDARDISED)
     return trials
 
 
