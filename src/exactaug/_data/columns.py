@@ -97,11 +97,12 @@ def _pattern(name: str) -> str:
     return _NUMERAL.sub("#", name.casefold())
 
 
-def unlike_spreads(names: list[str], values: np.ndarray) -> np.ndarray | None:
-    """The columns' standard deviations, if they are separate measurements on unlike scales. A
-    series has one unit, and its quiet parts should stay quiet."""
+def unlike_spreads(names: list[str], values: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
+    """The columns' standard deviations over `rows`, if they are separate measurements on unlike
+    scales. A series has one unit, and its quiet parts should stay quiet."""
     if len(names) >= _SHORTEST_SERIES and len(set(map(_pattern, names))) == 1:
         return None
+    values = values[rows]
     varies = np.ptp(values, axis=0) > 0
     spreads = np.where(varies, values.std(0), 1)
     is_unlike = varies.any() and spreads[varies].max() > _LIKE_SCALES * spreads[varies].min()

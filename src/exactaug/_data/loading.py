@@ -42,8 +42,10 @@ def _read(path: Path, request: Request, training: bool) -> Dataset:
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     arrays, tables = [*filter(array_files.is_array_file, files)], [*filter(is_table_file, files)]
     pictures = pictures_in(path) if path.is_dir() else [] if arrays or tables else [name]
-    is_of_signals = request.columns and request.shape and request.shape[1] == 1
-    if is_of_signals and len(pictures) >= max(1, len(arrays), len(tables)):
+    # A picture or two beside the data is an illustration.
+    are_arrays, are_tables = len(pictures) < len(arrays), len(pictures) < len(tables)
+    wants_rows = request.columns and request.shape and request.shape[1] == 1
+    if wants_rows and pictures and not (are_arrays or are_tables):
         raise InvalidFileError(
             f"The model is of a table's rows, and {path} is no table. Pass a CSV file with the "
             f"columns {listed(request.columns or [])}."
@@ -55,10 +57,9 @@ def _read(path: Path, request: Request, training: bool) -> Dataset:
                 "columns, which --target names."
             )
         return read_listed(root, pictures, request, training)
-    # A picture or two beside the data is an illustration.
-    if len(pictures) < len(arrays):
+    if are_arrays:
         return read_arrays(name, array_files.read_folder(root, arrays), request, training)
-    if len(pictures) < len(tables):
+    if are_tables:
         return read_tables(name, tables_by_split(root, tables), request, training)
     if not pictures:
         raise InvalidFileError(

@@ -76,7 +76,7 @@ def read_tables(name: str, files: dict[str, Path], request: Request, training: b
     if training:
         dataset.train.shuffle(request.limit)
         if not is_picture:
-            dataset.spreads = unlike_spreads(names, values[0][dataset.train.order])
+            dataset.spreads = unlike_spreads(names, values[0], dataset.train.order)
     for part, table in zip(parts, tables, strict=True):
         part.identifiers = _identifiers(table, {*names, dataset.target, ""})
     return dataset
