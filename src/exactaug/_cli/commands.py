@@ -20,8 +20,10 @@ from .._report.progress import Steps
 from .._report.study import fit_as_json, run_study
 from .._report.tuning import run_tuning
 from . import options, outputs, predictions
+from .ownership import MODEL, PAGE, PREDICTIONS, check_outputs
 
 _DIGITS_TO_TUNE_ON = 100  # augmentation is for few labels
+_TUNING_PAGE = PAGE._replace(option="--report")
 
 app = Typer(
     help="Learn the augmentation that your data wants, see what it does, and fit a model with it.",
@@ -34,10 +36,8 @@ app = Typer(
 @app.command()
 def tune(
     data: options.DataOrDigits = None,
-    out: options.ModelFile = Path("model.safetensors"),
-    page: Annotated[Path, Option("--report", metavar="FILE", help="The page to write.")] = Path(
-        "report.html"
-    ),
+    out: options.ModelFile = None,
+    page: Annotated[Path | None, options.output_option(_TUNING_PAGE, "The page to write.")] = None,
     json_file: options.JsonFile = None,
     space: Annotated[
         str | None,
@@ -57,7 +57,8 @@ def tune(
 ) -> None:
     """Learn which augmentation helps, and how strong. Write a model and a report."""
     spaces, steps = options.read_policies(None if space is None else [space]), Steps()
-    options.check_outputs([out, page, json_file], [data, labels, validation])
+    out, page = MODEL.at(out), _TUNING_PAGE.at(page)
+    check_outputs([out, page, json_file], [data, labels, validation])
     limit = limit if data or limit else _DIGITS_TO_TUNE_ON
     with steps.step("Reading"):
         request = Request(size, limit, channels, skip_broken, target, task, labels)
@@ -96,14 +97,13 @@ def report(
     views: options.Views = 16,
     channels: options.Channels = None,
     skip_broken: options.SkipBroken = False,
-    out: Annotated[Path, Option(metavar="FILE", help="The page to write.")] = Path("report.html"),
+    out: Annotated[Path | None, options.output_option(PAGE, "The page to write.")] = None,
     json_file: options.JsonFile = None,
 ) -> None:
     """Write one HTML page on what an augmentation does, and whether it helps."""
     policies, steps = options.read_policies(augment), Steps()
-    options.check_outputs(
-        [out, json_file], [data, labels, validation, Path(model) if model else None]
-    )
+    out = PAGE.at(out)
+    check_outputs([out, json_file], [data, labels, validation, Path(model) if model else None])
     with steps.step("Reading"):
         request = Request(size, limit, channels, skip_broken, target, task, labels)
         function, request = options.read_features(features, backbone, request)
@@ -126,7 +126,7 @@ def report(
 @app.command()
 def fit(
     data: options.Data,
-    out: options.ModelFile = Path("model.safetensors"),
+    out: options.ModelFile = None,
     augment: options.Augment = None,
     size: options.Size = None,
     limit: options.Limit = None,
@@ -143,7 +143,8 @@ def fit(
 ) -> None:
     """Fit a linear model. Of several policies it keeps the best, or none if none helps."""
     policies, steps = options.read_policies(augment), Steps()
-    options.check_outputs([out, json_file], [data, labels, validation])
+    out = MODEL.at(out)
+    check_outputs([out, json_file], [data, labels, validation])
     with steps.step("Reading"):
         request = Request(size, limit, channels, skip_broken, target, task, labels)
         function, request = options.read_features(features, backbone, request)
@@ -162,9 +163,7 @@ def fit(
 def predict(
     model: Annotated[Path, Argument(help="A file written by exactaug tune or fit.")],
     data: options.Data,
-    out: Annotated[Path, Option(metavar="FILE", help="The table to write.")] = Path(
-        "predictions.csv"
-    ),
+    out: Annotated[Path | None, options.output_option(PREDICTIONS, "The table to write.")] = None,
     views: Annotated[
         int | None,
         Option(
@@ -180,7 +179,8 @@ def predict(
     skip_broken: options.SkipBroken = False,
 ) -> None:
     """Write each sample's predicted label and its probability, or its value, to a CSV file."""
-    options.check_outputs([out], [model, data, labels])
+    out = PREDICTIONS.at(out)
+    check_outputs([out], [model, data, labels])
     fitted, steps = LinearModel.load(model), Steps()
     request = Request(channels=channels, skip_broken=skip_broken, target=target, labels=labels)
     with steps.step("Predicting"):

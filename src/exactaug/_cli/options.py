@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from typer import Argument, Option
@@ -10,13 +10,13 @@ from typer import Argument, Option
 from .._data.dataset import MAX_SIDE, Dataset, Request, Task
 from .._data.loading import add_validation, load, load_digits
 from .._errors import InvalidArgumentError
-from .._files import check_writable
 from .._fits.features import Features
 from .._fits.patches import Patches
 from .._networks.backbone import Backbone
 from .._operations.base import Frame
 from .._report.comparison import Policy
 from .._stages.parse import parse
+from .ownership import MODEL, Output
 
 
 class ChannelOrder(StrEnum):
@@ -29,6 +29,10 @@ class FeatureKind(StrEnum):
     patches = "patches"
 
 
+def output_option(output: Output, meaning: str) -> Any:
+    return Option(output.option, metavar="FILE", help=f"{meaning}  [default: {output.default}]")
+
+
 DATA_HELP = (
     "A folder of images (one for each class), an image, a CSV or TSV table, an .npz or .npy "
     "file, or IDX files."
@@ -37,7 +41,7 @@ Data = Annotated[Path, Argument(help=DATA_HELP)]
 DataOrDigits = Annotated[
     Path | None, Argument(help=f"{DATA_HELP} By default, scikit-learn's digits.")
 ]
-ModelFile = Annotated[Path, Option(metavar="FILE", help="The model to write, as safetensors.")]
+ModelFile = Annotated[Path | None, output_option(MODEL, "The model to write, as safetensors.")]
 Augment = Annotated[
     list[str] | None,
     Option(
@@ -124,13 +128,3 @@ def read_data(data: Path | None, validation: Path | None, request: Request) -> D
     if validation:
         add_validation(dataset, validation, request)
     return dataset
-
-
-def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
-    taken = {path.resolve() for path in inputs if path}
-    for path in filter(None, outputs):
-        if (target := check_writable(path)) in taken:
-            raise InvalidArgumentError(
-                f"Writing {path} would replace another of this command's files."
-            )
-        taken.add(target)

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -69,6 +69,15 @@ def read(path: str | os.PathLike[str]) -> Record:
         if not _is_sound(record):
             raise ValueError("its description does not fit its weights")
     return record
+
+
+def is_model(path: str | os.PathLike[str]) -> bool:
+    """Whether the file says that it is one, of any version."""
+    from safetensors import safe_open
+
+    with suppress(InvalidFileError), reading(path), safe_open(os.fspath(path), "pt") as file:
+        return (file.metadata() or {}).get("format") == FORMAT
+    return False
 
 
 @contextmanager
