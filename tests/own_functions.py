@@ -16,3 +16,11 @@ def squash(images):
 
 def jitter(images):
     return images + 0.1 * torch.rand(images.shape, dtype=images.dtype)
+
+
+def shifted(images, amount):
+    return images + amount[:, None, None, None]
+
+
+def doubled(module, arguments, result):
+    return (2 * result[0], *result[1:]) if isinstance(result, tuple) else 2 * result

@@ -94,16 +94,18 @@ def called(aug):
     return aug
 
 
-def use_stage(change, aug):
+def use_stage(change, aug, targets=True):
     torch.manual_seed(0)  # in eval mode a plain function draws from the global generator
     found = {"repr": repr(aug), "training": aug.training, "state": list(aug.state_dict())}
     found["floats"] = aug(IMAGES, LABELS, seeded())
     found["bytes"] = aug(BYTES, generator=seeded(1))
     # MixUp cannot blend masks.
     companions = {"aligned": COMPANIONS["aligned"]} if "MixUp" in repr(aug) else COMPANIONS
+    companions = companions if targets else {}
     for mode in (True, False):
         found[f"train({mode})"] = aug.train(mode)(IMAGES, LABELS, seeded(), **companions)
-    found["moments"] = ea.moments(aug, IMAGES[:2].double(), rtol=0.01, max_nodes=2**16)
+    if targets:
+        found["moments"] = ea.moments(aug, IMAGES[:2].double(), rtol=0.01, max_nodes=2**16)
     exec(f"aug.{change}", {"aug": aug, "torch": torch})
     return found | {"changed": (repr(aug), aug.train()(BYTES, generator=seeded(1)))}
 
