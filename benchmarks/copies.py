@@ -12,11 +12,11 @@ from harness import RESNET, Labelled, arrays, flowers, publish, table
 from torch import Tensor
 
 import exactaug as ea
-from exactaug._fits.designs import FitOptions, MomentDesign
-from exactaug._fits.features import Features
-from exactaug._fits.problem import Problem
+from exactaug._linear.designs import FitOptions, MomentDesign
+from exactaug._linear.features.base import Features
+from exactaug._linear.problem import Problem
+from exactaug._moments.pooled.reading import Reading
 from exactaug._moments.refine import Accuracy
-from exactaug._statistics.reading import Reading
 
 SEEDS, COPIES = 10, (1, 4, 16, 64)
 HEADER = ["None", *(f"k = {k}" for k in COPIES), "Ours", "Ours − none", "Ours − 64 copies"]

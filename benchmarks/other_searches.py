@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 import exactaug as ea
+from exactaug._linear.tuning.objective import Labelled
+from exactaug._linear.tuning.search import _Judge
+from exactaug._linear.tuning.space import Space, default_space
 from exactaug._stages.base import Stage
-from exactaug._tuning.objective import Labelled
-from exactaug._tuning.search import _Judge
-from exactaug._tuning.space import Space, default_space
 
 
 def at_random(images: Tensor, targets: Tensor, seconds: float, seed: int) -> Stage:

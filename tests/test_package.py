@@ -9,32 +9,8 @@ from support import ROOT, run_python
 from exactaug._cli.commands import main
 
 LAYERS = [
-    *(
-        "_launch",
-        "_errors",
-        "_arguments",
-        "_files",
-        "_jpeg",
-        "_decoding",
-        "_modes",
-        "_pixels",
-        "_labels",
-        "_laws",
-        "_quadrature",
-    ),
-    *("_kernels", "_randomness", "_operations", "_running", "_stages", "_moments", "_statistics"),
-    *(
-        "_networks",
-        "_fits",
-        "_tuning",
-        "_diagnosis",
-        "_data",
-        "compat",
-        "sklearn",
-        "_report",
-        "_cli",
-    ),
-    *("_old_pickles", "__init__", "__main__"),
+    *("_launch", "_core", "_kernels", "_ops", "_stages", "_moments", "_networks", "_linear"),
+    *("_data", "compat", "sklearn", "_cli", "_pickles", "__init__", "__main__"),
 ]
 
 
@@ -83,7 +59,9 @@ def test_only_the_stages_test_a_stages_type():
         return [node for path in paths for node in ast.walk(ast.parse(path.read_text("utf-8")))]
 
     kinds = {
-        each.name for each in nodes(package.glob("_stages/*.py")) if isinstance(each, ast.ClassDef)
+        each.name
+        for each in nodes(package.glob("_stages/**/*.py"))
+        if isinstance(each, ast.ClassDef)
     }
     for node in nodes(path for path in package.rglob("*.py") if "_stages" not in path.parts):
         if isinstance(node, ast.Call) and ast.unparse(node.func) in ("isinstance", "issubclass"):

@@ -8,11 +8,11 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from released import FOLDER, OBJECTS, PIPELINES, RESULTS, leaves, signatures
 from support import ROOT, relative_error, run_python
+from support.released import FOLDER, OBJECTS, PIPELINES, RESULTS, leaves, signatures
 
 import exactaug as ea
-from exactaug._moments import designs
+from exactaug._moments.views import designs
 
 SIGNATURES = json.loads((FOLDER / "signatures.json").read_text())
 with np.load(FOLDER / "results.npz") as file:

@@ -6,9 +6,9 @@ import zipfile
 
 import numpy as np
 import pytest
-from released import leaves
-from stored import MODEL_FILES, OBJECTS
 from support import ROOT, relative_error
+from support.released import leaves
+from support.stored import MODEL_FILES, OBJECTS
 
 import exactaug as ea
 

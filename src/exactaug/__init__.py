@@ -8,13 +8,9 @@ torch.Size([8, 1, 28, 28])
 True
 """
 
-from . import _launch, _old_pickles  # noqa: F401
-from ._diagnosis.accuracy import mixed_accuracy
-from ._diagnosis.expectation import expected_loss
-from ._diagnosis.pairs import expected_pair_loss
-from ._diagnosis.sensitivity import Sensitivity, samples_needed, sensitivity
-from ._diagnosis.taylor import tangent_penalty
-from ._errors import (
+from . import _launch, _pickles  # noqa: F401
+from ._core.distributions import Choice, LogUniform, Normal, Uniform
+from ._core.errors import (
     AccuracyWarning,
     DimensionMismatchError,
     EmptyInputError,
@@ -25,19 +21,27 @@ from ._errors import (
     InvalidNumClassesError,
     TooLargeError,
 )
-from ._fits.fit import fit_linear
-from ._fits.linear_model import LinearModel
-from ._fits.patches import Patches
 from ._kernels.backends import backend
 from ._kernels.outputs import release_memory
-from ._laws import Choice, LogUniform, Normal, Uniform
+from ._linear.features.patches import Patches
+from ._linear.fit import fit_linear
+from ._linear.model import LinearModel
+from ._linear.tuning.tune import Tuned, tune
 from ._moments.operator import operator
+from ._moments.pooled.results import PooledMoments, pooled_moments
 from ._moments.results import Moments, moments
-from ._moments.weighted_views import WeightedViews, views
+from ._moments.views.weighted_views import WeightedViews, views
+from ._networks.accuracy import mixed_accuracy
 from ._networks.backbone import Backbone
+from ._networks.expectation import expected_loss
 from ._networks.outputs import expected_output
-from ._randomness import RandomStream
-from ._stages.adjusting import (
+from ._networks.pairs import expected_pair_loss
+from ._networks.sensitivity import Sensitivity, samples_needed, sensitivity
+from ._networks.taylor import tangent_penalty
+from ._ops.randomness import RandomStream
+from ._stages.branching import Maybe, OneOf
+from ._stages.collating import collate
+from ._stages.colour.adjust import (
     AutoContrast,
     Clamp,
     ColorJitter,
@@ -48,24 +52,20 @@ from ._stages.adjusting import (
     Sharpness,
     Solarize,
 )
-from ._stages.bending import Elastic, Perspective
-from ._stages.branching import Maybe, OneOf
-from ._stages.collating import collate
-from ._stages.colour import Brightness, Contrast, Grayscale, Hue, Normalize, Saturation
+from ._stages.colour.linear import Brightness, Contrast, Grayscale, Hue, Normalize, Saturation
+from ._stages.colour.policies import RandAugment, TrivialAugment
 from ._stages.containers import Compose
 from ._stages.custom import Function, Parametric
 from ._stages.erase import Erase, PixelDropout
 from ._stages.filters import GaussianBlur
+from ._stages.geometry.affine import Affine, Rotate, Shear, Translate, Zoom
+from ._stages.geometry.bend import Elastic, Perspective
+from ._stages.geometry.rearrange import CenterCrop, Crop, HorizontalFlip, Rotate90, VerticalFlip
+from ._stages.geometry.resize import Resize, ResizedCrop
 from ._stages.mixing import CutMix, MixOutput, MixUp, cutmix, mixup
 from ._stages.noise import Baseline, GaussianNoise
 from ._stages.parse import parse
-from ._stages.policies import RandAugment, TrivialAugment
-from ._stages.rearrange import CenterCrop, Crop, HorizontalFlip, Rotate90, VerticalFlip
-from ._stages.resizing import Resize, ResizedCrop
 from ._stages.subclassing import ColourStage, WarpStage
-from ._stages.warps import Affine, Rotate, Shear, Translate, Zoom
-from ._statistics.results import PooledMoments, pooled_moments
-from ._tuning.tune import Tuned, tune
 
 __version__ = "0.1.0"
 
@@ -158,3 +158,6 @@ __all__ = [
     "tune",
     "views",
 ]
+
+_pickles.publish(globals())
+_pickles.admit_old_pickles()

@@ -16,13 +16,13 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from ._arguments import integer, number, plain
-from ._errors import DEFAULT_MAX_BYTES, DimensionMismatchError
-from ._fits.calibration import Calibration
-from ._fits.fit import fit_linear
-from ._pixels import as_images
-from ._stages.pipeline import at_rest
-from ._statistics.batches import rows_for
+from ._core.checks import integer, number, plain
+from ._core.errors import DEFAULT_MAX_BYTES, DimensionMismatchError
+from ._core.tensors import as_images
+from ._linear.calibration import Calibration
+from ._linear.fit import fit_linear
+from ._moments.pooled.batches import rows_for
+from ._stages.pipeline import in_eval
 
 __all__ = ["AugmentedRidge", "AugmentedRidgeClassifier"]
 
@@ -82,7 +82,7 @@ class _AugmentedLinear(BaseEstimator):
         check_is_fitted(self, "coef_")
         X = validate_data(self, X, dtype=np.float64, reset=False)
         images = as_images(X.reshape(-1, *self._shape))
-        seen = (at_rest(self._pipeline, part) for part in images.split(rows_for(images)))
+        seen = (in_eval(self._pipeline, part) for part in images.split(rows_for(images)))
         inputs = map(self._features or torch.nn.Flatten(), seen)
         scores = [part.numpy() @ self.coef_.T for part in inputs]
         return np.concatenate(scores) + self.intercept_

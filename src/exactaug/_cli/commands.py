@@ -8,19 +8,19 @@ from typing import Annotated
 import torch
 from typer import Argument, Option, Typer
 
+from .._core.errors import ExactAugError
 from .._data.dataset import Request, counted
 from .._data.loading import load
-from .._errors import ExactAugError
-from .._fits.linear_model import LinearModel
 from .._launch import has_started
-from .._report.comparison import best, compare_standardising, features_name
-from .._report.findings import findings
-from .._report.model_study import Subject
-from .._report.progress import Steps
-from .._report.study import fit_as_json, run_study
-from .._report.tuning import run_tuning
+from .._linear.model import LinearModel
 from . import options, outputs, predictions
 from .ownership import MODEL, PAGE, PREDICTIONS, check_outputs
+from .progress import ProgressBar
+from .report.comparison import best, compare_standardising, features_name
+from .report.findings import findings
+from .report.model_study import Subject
+from .report.study import fit_as_json, run_study
+from .report.tuning import run_tuning
 
 _DIGITS_TO_TUNE_ON = 100  # augmentation is for few labels
 _TUNING_PAGE = PAGE._replace(option="--report")
@@ -56,19 +56,19 @@ def tune(
     skip_broken: options.SkipBroken = False,
 ) -> None:
     """Learn which augmentation helps, and how strong. Write a model and a report."""
-    spaces, steps = options.read_policies(None if space is None else [space]), Steps()
+    spaces, bar = options.read_policies(None if space is None else [space]), ProgressBar()
     out, page = MODEL.at(out), _TUNING_PAGE.at(page)
     check_outputs([out, page, json_file], [data, labels, validation])
     limit = limit if data or limit else _DIGITS_TO_TUNE_ON
-    with steps.step("Reading"):
+    with bar.step("Reading"):
         request = Request(size, limit, channels, skip_broken, target, task, labels)
         network, request = options.read_features(features, backbone, request)
         dataset = options.read_data(data, validation, request._replace(needs_labels=True))
     options.check_policies(spaces, dataset)
     kind = network.function if network and backbone else str(features or "auto")
-    tuning = run_tuning(dataset, spaces[0].stage if spaces else None, kind, views, steps)
-    with steps.step("Drawing"):
-        from .._report.tuning_page import render_tuning
+    tuning = run_tuning(dataset, spaces[0].stage if spaces else None, kind, views, bar)
+    with bar.step("Drawing"):
+        from .report.tuning_page import render_tuning
 
         text = render_tuning(tuning)
     tuning.trials[-1].model.save(out)
@@ -101,10 +101,10 @@ def report(
     json_file: options.JsonFile = None,
 ) -> None:
     """Write one HTML page on what an augmentation does, and whether it helps."""
-    policies, steps = options.read_policies(augment), Steps()
+    policies, bar = options.read_policies(augment), ProgressBar()
     out = PAGE.at(out)
     check_outputs([out, json_file], [data, labels, validation, Path(model) if model else None])
-    with steps.step("Reading"):
+    with bar.step("Reading"):
         request = Request(size, limit, channels, skip_broken, target, task, labels)
         function, request = options.read_features(features, backbone, request)
         subject = Subject(model) if model else None
@@ -113,9 +113,9 @@ def report(
         dataset = options.read_data(data, validation, request)
     policies = policies or options.default_policies(dataset)
     options.check_policies(policies, dataset)
-    study = run_study(dataset, policies, function, views, subject, steps)
-    with steps.step("Drawing"):
-        from .._report.page import render
+    study = run_study(dataset, policies, function, views, subject, bar)
+    with bar.step("Drawing"):
+        from .report.page import render
 
         outputs.write_text(out, render(study))
     outputs.write_json(json_file, study.as_json())
@@ -142,15 +142,15 @@ def fit(
     json_file: options.JsonFile = None,
 ) -> None:
     """Fit a linear model. Of several policies it keeps the best, or none if none helps."""
-    policies, steps = options.read_policies(augment), Steps()
+    policies, bar = options.read_policies(augment), ProgressBar()
     out = MODEL.at(out)
     check_outputs([out, json_file], [data, labels, validation])
-    with steps.step("Reading"):
+    with bar.step("Reading"):
         request = Request(size, limit, channels, skip_broken, target, task, labels)
         function, request = options.read_features(features, backbone, request)
         dataset = options.read_data(data, validation, request._replace(needs_labels=True))
     options.check_policies(policies, dataset)
-    trials = compare_standardising(dataset, policies, function, views, steps)
+    trials = compare_standardising(dataset, policies, function, views, bar)
     name = features_name(function)
     chosen = best(trials) if len(policies) > 1 else trials[-1]
     chosen.model.save(out)
@@ -181,11 +181,11 @@ def predict(
     """Write each sample's predicted label and its probability, or its value, to a CSV file."""
     out = PREDICTIONS.at(out)
     check_outputs([out], [model, data, labels])
-    fitted, steps = LinearModel.load(model), Steps()
+    fitted, bar = LinearModel.load(model), ProgressBar()
     request = Request(channels=channels, skip_broken=skip_broken, target=target, labels=labels)
-    with steps.step("Predicting"):
+    with bar.step("Predicting"):
         dataset = load(data, predictions.request_for(fitted, model, request), training=False)
-        found = predictions.predict(fitted, dataset, views, steps)
+        found = predictions.predict(fitted, dataset, views, bar)
         outputs.write_csv(out, found.rows())
     outputs.print_notes(dataset)
     outputs.say(f"Wrote {counted(len(dataset.train), 'prediction')} to {out}")

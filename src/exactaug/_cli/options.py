@@ -7,16 +7,16 @@ from typing import Annotated, Any
 import torch
 from typer import Argument, Option
 
+from .._core.errors import InvalidArgumentError
 from .._data.dataset import MAX_SIDE, Dataset, Request, Task
 from .._data.loading import add_validation, load, load_digits
-from .._errors import InvalidArgumentError
-from .._fits.features import Features
-from .._fits.patches import Patches
+from .._linear.features.base import Features
+from .._linear.features.patches import Patches
 from .._networks.backbone import Backbone
-from .._operations.base import Frame
-from .._report.comparison import Policy
+from .._ops.operation import Spec
 from .._stages.parse import parse
 from .ownership import MODEL, Output
+from .report.comparison import Policy
 
 
 class ChannelOrder(StrEnum):
@@ -105,9 +105,9 @@ def default_policies(dataset: Dataset) -> list[Policy]:
 
 def check_policies(policies: list[Policy], dataset: Dataset) -> None:
     """A stage that cannot take these images fails now, not mid-run."""
-    frame = Frame(dataset.train.shape, torch.float32, torch.device("cpu"))
+    spec = Spec(dataset.train.shape, torch.float32, torch.device("cpu"))
     for policy in policies:
-        policy.stage._frame(frame)
+        policy.stage._output(spec)
 
 
 def read_features(

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from .._core.files import write_atomically
 from .._data.dataset import Dataset, counted
-from .._files import write_atomically
 from .._moments.refine import Accuracy
-from .._report.comparison import Trial
-from .._report.findings import basis_of_fit, conclusion
-from .._report.tuning import Tuning
+from .report.comparison import Trial
+from .report.findings import basis_of_fit, conclusion
+from .report.tuning import Tuning
 
 _CLASSES_SHOWN = 12
 _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]\d+)?")

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from .._errors import InvalidArgumentError, InvalidFileError
-from .._files import check_writable
-from .._fits import model_file
+from .._core.errors import InvalidArgumentError, InvalidFileError
+from .._core.files import check_writable
+from .._linear import model_file
 
 _HEAD_BYTES = 2**16
 _PAGE = re.compile(

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from .._core.errors import InvalidFileError
 from .._data.dataset import UNKNOWN, Dataset, Request, Task, counted
-from .._errors import InvalidFileError
-from .._fits.linear_model import LinearModel
-from .._report.progress import Steps
-from .._report.scores import Answers, Score, is_regression
+from .._linear.model import LinearModel
+from .progress import ProgressBar
+from .report.scores import Answers, Score, is_regression
 
 Columns = dict[str, list[str]]
 
@@ -39,9 +39,11 @@ def request_for(model: LinearModel, path: Path, request: Request) -> Request:
     return request._replace(task=Task.classification, classes=_names(model))
 
 
-def predict(model: LinearModel, dataset: Dataset, views: int | None, steps: Steps) -> Predictions:
+def predict(
+    model: LinearModel, dataset: Dataset, views: int | None, bar: ProgressBar
+) -> Predictions:
     split = dataset.train
-    outputs = (model.predict(rows.images, views) for rows in steps.reading(split))
+    outputs = (model.predict(rows.images, views) for rows in bar.reading(split))
     if is_regression(model) and len(model.bias) > 1:
         values = torch.cat(list(outputs)).T
         columns = {f"value_{n}": _numbers(v) for n, v in zip(_names(model), values, strict=True)}

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .._errors import DEFAULT_MAX_BYTES, ExactAugError, InvalidFileError, TooLargeError
+from .._core.errors import DEFAULT_MAX_BYTES, ExactAugError, InvalidFileError, TooLargeError
 from .dataset import split_named
 
 Arrays = dict[tuple[str, str], np.ndarray]

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._errors import (
+from .._core.errors import (
     DimensionMismatchError,
     EmptyInputError,
     InvalidFileError,
     InvalidImageSizeError,
 )
-from .._pixels import Shape, to_grey
-from .._stages.resizing import ResizedCrop
+from .._core.tensors import Shape, to_grey
+from .._stages.geometry.resize import ResizedCrop
 from .array_files import Arrays
 from .dataset import Dataset, Request, Split, Task
 from .targets import encode

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._pixels import Shape
-from .numerals import Lookup
+from .._core.tensors import Shape
+from .tables.numerals import Lookup
 
 MAX_SIDE = 2048
 UNKNOWN = -1

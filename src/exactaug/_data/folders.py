@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._errors import ExactAugError, InvalidFileError
+from .._core.errors import ExactAugError, InvalidFileError
 from .dataset import Dataset, Request, Split, Task, counted, split_named
-from .numerals import Lookup
 from .pictures import EXTENSIONS, FLOATS, SIXTEEN_BITS, decode, header_of, range_of
+from .tables.numerals import Lookup
 from .targets import encode
 
 _LARGEST_KEPT_SHAPE = 4096

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from .._errors import InvalidFileError
-from .columns import COLUMNS_SEARCHED, is_identifier, target_column
+from .._core.errors import InvalidFileError
 from .dataset import Dataset, Request, counted, listed, split_named
 from .folders import FileSplit, sized
 from .pictures import EXTENSIONS
-from .table_files import Table
+from .tables.columns import COLUMNS_SEARCHED, is_identifier, target_column
+from .tables.read import Table
 from .targets import are_given, column_labels, encode, task_of_column
 
 

@@ -5,14 +5,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from .._errors import InvalidArgumentError, InvalidFileError
+from .._core.errors import InvalidArgumentError, InvalidFileError
 from . import array_files
 from .arrays import read_arrays
 from .dataset import UNKNOWN, Dataset, Request, Split, Task, listed
 from .folders import pictures_in, read_in_order, read_labelled
 from .label_files import read_listed
-from .table_files import is_table_file
-from .tables import read_tables, tables_by_split
+from .tables.read import is_table_file
+from .tables.table import read_tables, tables_by_split
 
 _DIGITS_TO_TRAIN = 1200
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from .._decoding import File, eight_bits, intensities, naming, stored_values, white_of
-from .._pixels import Shape
+from .._core.pictures.decoding import File, eight_bits, intensities, naming, stored_values, white_of
+from .._core.tensors import Shape
 
 # HEIC is here so that such a file is reported, not passed over.
 EXTENSIONS = frozenset(

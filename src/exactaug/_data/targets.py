@@ -6,9 +6,9 @@ from collections import Counter
 
 import numpy as np
 
-from .._errors import InvalidFileError
+from .._core.errors import InvalidFileError
 from .dataset import UNKNOWN, Task, listed
-from .table_files import Table
+from .tables.read import Table
 
 _MOST_CLASSES_IN_DOUBT = 20
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .._labels import Pairing, are_indices, dense_labels
-from .._pixels import IMAGE_DTYPES, Shape, memory_format
+from .._core.labels import Pairing, are_indices, dense_labels
+from .._core.tensors import IMAGE_DTYPES, Shape, memory_format
 from .backends import choose, run
 from .recipe import Recipe
 from .reference import covariance, draws, masks, mixing, noise

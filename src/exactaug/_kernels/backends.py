@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from .._arguments import option
-from .._errors import ExactAugError, InvalidArgumentError, warn
+from .._core.checks import option
+from .._core.errors import ExactAugError, InvalidArgumentError, warn
 
 BACKENDS = ("auto", "torch", "numba", "triton")
 # Noted here, on import, because the kernels may first be loaded in a forked child.

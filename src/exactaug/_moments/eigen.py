@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .._errors import AccuracyWarning, warn
-from .._randomness import private_generator
+from .._core.errors import AccuracyWarning, warn
+from .._ops.randomness import private_generator
 
 Eigenpairs = tuple[Tensor, Tensor]
 """Values (G, k), largest first, and orthonormal vectors (G, k, D)."""

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .._quadrature import root
-from .._randomness import private_generator
+from .._core.quadrature import root
+from .._ops.randomness import private_generator
 from .eigen import Eigenpairs, leading_of_factor, leading_of_matrix, leading_of_product
-from .noise_tail import NoiseTail
+from .rules.noise import NoiseTail
 from .summary import Summary
 
 HELD_BYTES = 2**30

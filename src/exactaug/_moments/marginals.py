@@ -7,19 +7,19 @@ from functools import cache, lru_cache
 import torch
 from torch import Tensor
 
-from .._operations.base import Frame
-from .._operations.mixing import ordered_partners
-from .._operations.random import mix_laws
-from .._pixels import convert
+from .._core.tensors import convert
+from .._ops.mixing import ordered_partners
+from .._ops.operation import Spec
+from .._ops.steps import mixers
 from .estimates import Estimate
-from .local import Local, combined, of_views
-from .local_rules import State
-from .mixing_rule import ORDERED_PAIRINGS, random_shares
 from .per_image import PerImage, Piece
 from .planner import LocalPlan, plan_marginals
 from .refine import Accuracy, exactly, refine
-from .slides import window_means
-from .views import VALUES_AT_ONCE, Views
+from .rules.local import Local, combined, of_views
+from .rules.local_rules import State
+from .rules.mixing import ORDERED_PAIRINGS, random_shares
+from .views.slides import window_means
+from .views.views import VALUES_AT_ONCE, Views
 
 # Tiles of this size stay in the processor's cache while their products are summed.
 _VALUES_IN_A_TILE = 2**22
@@ -29,8 +29,8 @@ class Spread(Estimate):
     # A variance is a difference of squares in float64, whose round-off is a float32 view's.
     dtype = torch.float32
 
-    def __init__(self, law: Local) -> None:
-        self.mean, self.variance = law.mean.flatten(1), law.variance.flatten(1)
+    def __init__(self, mixer: Local) -> None:
+        self.mean, self.variance = mixer.mean.flatten(1), mixer.variance.flatten(1)
         self.size = self.mean.shape[1]
 
 
@@ -63,7 +63,7 @@ class Marginals:
     def _state(self, rows: range, level: int) -> State:
         count, budget = len(self.images), self.head_count or level
         own, others = self._start(rows, budget), {}
-        for pairing in {law.pairing for law in mix_laws(self.plan.rest)}:
+        for pairing in {mixer.pairing for mixer in mixers(self.plan.rest)}:
             places = torch.arange(rows.start, rows.stop, device=own.mean.device)
             if pairing in ORDERED_PAIRINGS:
                 partners = ordered_partners(pairing, count, places.device)[places]
@@ -74,8 +74,11 @@ class Marginals:
             else:
                 each = 1 / max(count - 1, 1)
                 chance = sum(random_shares(pairing, count).values())
-                law = combined([(each, self._everyone(budget)), (-each, own)])
-                others[pairing] = (law, torch.full_like(places, float(chance), dtype=torch.float64))
+                mixer = combined([(each, self._everyone(budget)), (-each, own)])
+                others[pairing] = (
+                    mixer,
+                    torch.full_like(places, float(chance), dtype=torch.float64),
+                )
         return State(own, others)
 
     def _new_everyone(self, budget: int) -> Local:
@@ -92,14 +95,14 @@ class Marginals:
             return self._of_views(self.plan.head, images, budget)
         parts = []
         for chance, views, places in slides:
-            law = self._of_views(views, images, max(1, budget // len(slides)))
-            mean, second = (window_means(each, places, [(-2, -1)]) for each in law[:2])
-            parts.append((chance, Local(mean, second, law.need)))
+            mixer = self._of_views(views, images, max(1, budget // len(slides)))
+            mean, second = (window_means(each, places, [(-2, -1)]) for each in mixer[:2])
+            parts.append((chance, Local(mean, second, mixer.need)))
         return combined(parts)
 
     def _of_views(self, views: Views, images: Tensor, budget: int) -> Local:
         need = self.plan.tail.need
-        if not views.links:
+        if not views.steps:
             return need.certain(convert(images, torch.float64))
         band = (2 * need.rows + 1) * (2 * need.columns + 1)
         at_once = max(views.at_once(_VALUES_IN_A_TILE // band), 8 // band)
@@ -110,7 +113,7 @@ class Marginals:
 
 
 def local_plan(engine: PerImage) -> LocalPlan | None:
-    return plan_marginals(engine.plan, engine.links, Frame.of(engine.images), engine.accuracy)
+    return plan_marginals(engine.plan, engine.steps, Spec.of(engine.images), engine.accuracy)
 
 
 def spreads(engine: PerImage) -> Iterator[Piece]:

@@ -7,21 +7,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arguments import is_integer, plain
-from .._errors import DEFAULT_MAX_BYTES, InvalidArgumentError, InvalidImageSizeError, check_memory
-from .._operations.base import Frame, Program
-from .._operations.control import Branch, CallLinear
-from .._operations.pixelwise import Recolour
-from .._operations.random import Links, is_affine, mix_laws
-from .._operations.resampling import Resampling
-from .._pixels import Shape
-from .._running.batch import Batch
-from .._running.run import run
+from .._core.checks import is_integer, plain
+from .._core.errors import (
+    DEFAULT_MAX_BYTES,
+    InvalidArgumentError,
+    InvalidImageSizeError,
+    check_memory,
+)
+from .._core.tensors import Shape
+from .._ops.control import Branch, CallLinear
+from .._ops.operation import Program, Spec
+from .._ops.pixelwise import Recolour
+from .._ops.resampling import Resampling
+from .._ops.running.batch import Batch
+from .._ops.running.run import run
+from .._ops.steps import Steps, is_affine, mixers
 from .._stages.base import Params
 from .._stages.pipeline import snapshot
-from .chain import Chain, ForkRule
 from .refine import Accuracy
-from .rules import ColourRule, FunctionRule, ResamplingRule, Rule, rule_at_draws
+from .rules.chain import Chain, ForkRule
+from .rules.dense import ColourRule, FunctionRule, ResamplingRule, Rule, rule_at_draws
 
 _BYTES_PER_ENTRY = 48
 Sparse = Any
@@ -55,16 +60,16 @@ def operator(
         raise InvalidImageSizeError(f"shape is {shape!r}. Pass (C, H, W), each at least 1.")
     builder = Builder(accuracy.max_bytes)
     builder.check(4 * math.prod(shape))
-    frame = Frame(shape, torch.float64, torch.device("cpu"))
-    if mix_laws(links := stage._links(frame)) or not is_affine(links):
+    spec = Spec(shape, torch.float64, torch.device("cpu"))
+    if mixers(steps := stage._steps(spec)) or not is_affine(steps):
         raise InvalidArgumentError(
             f"{stage!r} is not a matrix on one image: it mixes samples, or is not known to be "
             "affine. Use moments, or Parametric(..., linear=True)."
         )
     if params is None:
-        matrix, offset = builder.expected(links, shape, accuracy)
+        matrix, offset = builder.expected(steps, shape, accuracy)
     else:
-        matrix, offset = builder.of_draw(stage._program(stage._unpack(params, frame), frame), shape)
+        matrix, offset = builder.of_draw(stage._program(stage._unpack(params, spec), spec), shape)
     matrix.eliminate_zeros()
     entries = matrix.tocoo()
     places = torch.from_numpy(np.stack([entries.row, entries.col]).astype(np.int64))
@@ -83,10 +88,10 @@ class Builder:
         remedy = "Use a smaller shape, or moments, which needs no matrix."
         check_memory("The operator", entries * _BYTES_PER_ENTRY, self.max_bytes, remedy)
 
-    def expected(self, links: Links, shape: Shape, accuracy: Accuracy) -> Map:
+    def expected(self, steps: Steps, shape: Shape, accuracy: Accuracy) -> Map:
         below, error = None, 1.0
         for level in accuracy.levels(32):
-            chain = Chain(links, shape, level)
+            chain = Chain(steps, shape, level)
             matrix, offset = self._of_chain(chain)
             if chain.is_exact:
                 return matrix, offset

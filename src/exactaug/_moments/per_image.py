@@ -9,19 +9,19 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .._operations.base import Frame
-from .._operations.mixing import ordered_partners
-from .._operations.random import mix_laws, shape_after
-from .._pixels import on_host
+from .._core.tensors import on_host
+from .._ops.mixing import ordered_partners
+from .._ops.operation import Spec
+from .._ops.steps import mixers, shape_after
 from .._stages.base import Stage
 from .estimates import HELD_BYTES, DenseEstimate, Estimate, ViewsEstimate
-from .mixing_rule import ORDERED_PAIRINGS, Partner, Shares, State, random_shares
 from .planner import plan_each_image
 from .refine import Accuracy, Figures, Refined, exactly, refine
-from .slides import SlidViews, window_means
+from .rules.mixing import ORDERED_PAIRINGS, Partner, Shares, State, random_shares
 from .summary import Summary, add_outer, mixture, pool
 from .targets import TargetReader
-from .views import VALUES_AT_ONCE, Views
+from .views.slides import SlidViews, window_means
+from .views.views import VALUES_AT_ONCE, Views
 
 _FIRST_FOR_SLIDES = 64
 
@@ -51,12 +51,12 @@ class PerImage:
     ) -> None:
         images, targets = on_host(images), None if targets is None else on_host(targets)
         self.images, self.accuracy = images, accuracy
-        self.links = links = stage._links(frame := Frame.of(images))
-        self.shape = shape_after(links, frame.shape)
+        self.steps = steps = stage._steps(spec := Spec.of(images))
+        self.shape = shape_after(steps, spec.shape)
         self.size = math.prod(self.shape)
-        self.reader = TargetReader(mix_laws(links), num_classes)
+        self.reader = TargetReader(mixers(steps), num_classes)
         self.targets = None if targets is None else self.reader.dense(targets)
-        self.plan = plan_each_image(links, frame, self.reader.width, accuracy)
+        self.plan = plan_each_image(steps, spec, self.reader.width, accuracy)
         self.head, self.tail = self.plan.head, self.plan.tail
         self._chain = cache(lambda level: self.plan.chain(level, self.reader.kind))
         self._anyone = cache(self._new_anyone)
@@ -151,7 +151,7 @@ class PerImage:
         count, device = len(self.images), self.images.device
         partners: dict[str, Partner] = {}
         shares: dict[str, Shares] = {}
-        for pairing in {law.pairing for law in mix_laws(self.tail)}:
+        for pairing in {mixer.pairing for mixer in mixers(self.tail)}:
             if pairing in ORDERED_PAIRINGS:
                 others = ordered_partners(pairing, count, device)[rows]
                 partners[pairing] = Partner(self._start(others, level))

@@ -10,27 +10,27 @@ from typing import NamedTuple
 
 import torch
 
-from .._operations.base import Frame
-from .._operations.mixing import Mix
-from .._operations.random import (
+from .._core.tensors import Shape
+from .._ops.mixing import Mix
+from .._ops.operation import Spec
+from .._ops.steps import (
+    AnyStep,
     Fork,
-    Link,
-    Links,
+    Steps,
     is_affine,
-    mix_laws,
+    mixers,
     shape_after,
     shares_draws,
     walk,
 )
-from .._pixels import Shape
-from .chain import Chain
-from .local import Need
-from .local_rules import Tail, through
-from .nodes import find_grid
-from .noise_tail import NoiseTail, split_noise
 from .refine import Accuracy
-from .slides import SlidViews, slides_of
-from .views import Views
+from .rules.chain import Chain
+from .rules.local import Need
+from .rules.local_rules import Tail, through
+from .rules.noise import NoiseTail, split_noise
+from .views.nodes import find_grid
+from .views.slides import SlidViews, slides_of
+from .views.views import Views
 
 LARGEST_DENSE = 8192
 _LARGEST_FOR_SLIDES = 4096
@@ -51,7 +51,7 @@ class Plan(NamedTuple):
     """Without `is_dense` there is no tail, and the covariance stays a factor plus `noise`."""
 
     head: Views
-    tail: Links
+    tail: Steps
     is_dense: bool
     reason: str
     noise: NoiseTail = NoiseTail()
@@ -64,7 +64,7 @@ class Plan(NamedTuple):
         return self.head.exact_count(accuracy.max_nodes) is not None and self.chain(1).is_exact
 
     def __str__(self) -> str:
-        engines = [f"views take {len(self.head.links)}"] * bool(self.head.links)
+        engines = [f"views take {len(self.head.steps)}"] * bool(self.head.steps)
         engines += [f"a dense covariance is carried through {len(self.tail)}"] * bool(self.tail)
         engines += ["noise is added in closed form"] * any(part is not None for part in self.noise)
         engines += ["whole pixels of a shift are summed"] * bool(self.slides)
@@ -72,10 +72,10 @@ class Plan(NamedTuple):
 
 
 class LocalPlan(NamedTuple):
-    """`tail` carries local moments through the `rest` of the links."""
+    """`tail` carries local moments through the `rest` of the steps."""
 
     head: Views
-    rest: Links
+    rest: Steps
     tail: Tail
     slides: Sequence[SlidViews]
 
@@ -84,64 +84,64 @@ class LocalPlan(NamedTuple):
 
     def __str__(self) -> str:
         return (
-            f"For the mean and variance, views take {len(self.head.links)} of the stages, and "
+            f"For the mean and variance, views take {len(self.head.steps)} of the stages, and "
             f"{len(self.rest)} are integrated pixel by pixel."
         )
 
 
 def plan_marginals(
-    covariance: Plan, links: Links, frame: Frame, accuracy: Accuracy
+    covariance: Plan, steps: Steps, spec: Spec, accuracy: Accuracy
 ) -> LocalPlan | None:
     """None where the mean and variance had better come with the `covariance`."""
-    if any(len(shape) != 3 for shape in _shapes(links, frame)):
+    if any(len(shape) != 3 for shape in _shapes(steps, spec)):
         return None
     tails = [Tail(Need())]
-    for link in reversed(links):
-        tail = through([link], tails[-1])
+    for step in reversed(steps):
+        tail = through([step], tails[-1])
         if tail is None or 8 * _COPIES_OF_LOCAL * tail.values > accuracy.max_bytes:
             break
         tails.append(tail)
     # Partners must be independent of their sample when they reach the tail.
-    head = links[: len(links) + 1 - len(tails)]
-    while tails[-1].need.partners and (mix_laws(head) or shares_draws(head)):
+    head = steps[: len(steps) + 1 - len(tails)]
+    while tails[-1].need.partners and (mixers(head) or shares_draws(head)):
         tails.pop()
-        head = links[: len(links) + 1 - len(tails)]
-    slides = [] if tails[-1].need.means else slides_of(head, frame)
-    plan = LocalPlan(Views(head, frame, feeds_linear=True), links[len(head) :], tails[-1], slides)
-    is_exact, size = covariance.is_exact(accuracy), largest_size(links, frame)
+        head = steps[: len(steps) + 1 - len(tails)]
+    slides = [] if tails[-1].need.means else slides_of(head, spec)
+    plan = LocalPlan(Views(head, spec, feeds_linear=True), steps[len(head) :], tails[-1], slides)
+    is_exact, size = covariance.is_exact(accuracy), largest_size(steps, spec)
     if plan.is_exact(accuracy) and (is_exact or size > _SMALL):
         return plan if covariance.tail or size > _SMALL else None
     # Along one parameter the covariance settles with the variance, and would repeat its views.
     if not (plan.rest or slides) and plan.head.grid and plan.head.grid.open_axes == 1:
         return None
-    is_no_worse = not is_exact and len(head) <= len(covariance.head.links) + len(links) * (
+    is_no_worse = not is_exact and len(head) <= len(covariance.head.steps) + len(steps) * (
         not covariance.is_dense
     )
     return plan if is_no_worse and size > (_SMALL if slides else _COSTLY) else None
 
 
-def plan_each_image(links: Links, frame: Frame, targets: int, accuracy: Accuracy) -> Plan:
-    quiet, noise = split_noise(links)
-    if obstacle := _obstacle_to_dense(links, frame, targets, accuracy):
-        return Plan(Views(quiet, frame, feeds_linear=True), [], False, obstacle, noise)
-    size = largest_size(links, frame)
-    cut, reason = _cut_for_one_image(links, size, accuracy)
-    for end in range(max(_chain_start(links)[0], 1), min(cut + 1, len(links)) + 1):
-        slides = slides_of(links[:end], frame)
+def plan_each_image(steps: Steps, spec: Spec, targets: int, accuracy: Accuracy) -> Plan:
+    quiet, noise = split_noise(steps)
+    if obstacle := _obstacle_to_dense(steps, spec, targets, accuracy):
+        return Plan(Views(quiet, spec, feeds_linear=True), [], False, obstacle, noise)
+    size = largest_size(steps, spec)
+    cut, reason = _cut_for_one_image(steps, size, accuracy)
+    for end in range(max(_chain_start(steps)[0], 1), min(cut + 1, len(steps)) + 1):
+        slides = slides_of(steps[:end], spec)
         fits = slides and max(each.views.size for each in slides) <= _LARGEST_FOR_SLIDES
-        if fits and not (mix_laws(links) and shares_draws(links[:end])):
-            head = Views(links[:end], frame, feeds_linear=True)
-            return Plan(head, links[end:], True, "a warp has many parameters", slides=slides)
-    if cut == len(links) or _cut_for_one_image(quiet, size, accuracy)[0] == len(quiet):
-        reason = reason if cut == len(links) else "views are few enough"
-        return Plan(Views(quiet, frame, feeds_linear=True), [], False, reason, noise)
-    precise = frame._replace(dtype=torch.float64) if is_affine(links[:cut]) else frame
-    return Plan(Views(links[:cut], precise, feeds_linear=True), links[cut:], True, reason)
+        if fits and not (mixers(steps) and shares_draws(steps[:end])):
+            head = Views(steps[:end], spec, feeds_linear=True)
+            return Plan(head, steps[end:], True, "a warp has many parameters", slides=slides)
+    if cut == len(steps) or _cut_for_one_image(quiet, size, accuracy)[0] == len(quiet):
+        reason = reason if cut == len(steps) else "views are few enough"
+        return Plan(Views(quiet, spec, feeds_linear=True), [], False, reason, noise)
+    precise = spec._replace(dtype=torch.float64) if is_affine(steps[:cut]) else spec
+    return Plan(Views(steps[:cut], precise, feeds_linear=True), steps[cut:], True, reason)
 
 
 def plan_pooled(
-    links: Links,
-    frame: Frame,
+    steps: Steps,
+    spec: Spec,
     targets: int,
     accuracy: Accuracy,
     *,
@@ -151,124 +151,124 @@ def plan_pooled(
 ) -> Plan:
     """Fits and merges across ranks need the matrix, whatever its size."""
     if has_features:
-        return Plan(Views(links, frame, feeds_linear=False), [], True, "the features need views")
-    obstacle = _obstacle_to_dense(links, frame, targets, accuracy)
+        return Plan(Views(steps, spec, feeds_linear=False), [], True, "the features need views")
+    obstacle = _obstacle_to_dense(steps, spec, targets, accuracy)
     if obstacle and not needs_matrix:
-        quiet, noise = split_noise(links)
-        if Views(quiet, frame, feeds_linear=True).exact_count(accuracy.max_nodes):
-            frame = frame._replace(dtype=torch.float64)
-        return Plan(Views(quiet, frame, feeds_linear=True), [], False, obstacle, noise)
-    cut, reason = _chain_start(links)
+        quiet, noise = split_noise(steps)
+        if Views(quiet, spec, feeds_linear=True).exact_count(accuracy.max_nodes):
+            spec = spec._replace(dtype=torch.float64)
+        return Plan(Views(quiet, spec, feeds_linear=True), [], False, obstacle, noise)
+    cut, reason = _chain_start(steps)
     if cut and has_fixed_partners:
-        cut, reason = len(links), "fixed partners follow a stage that is not affine"
-    return Plan(Views(links[:cut], frame, feeds_linear=True), links[cut:], True, reason)
+        cut, reason = len(steps), "fixed partners follow a stage that is not affine"
+    return Plan(Views(steps[:cut], spec, feeds_linear=True), steps[cut:], True, reason)
 
 
-def most_samples_for_rows(links: Links, frame: Frame, targets: int, accuracy: Accuracy) -> int:
+def most_samples_for_rows(steps: Steps, spec: Spec, targets: int, accuracy: Accuracy) -> int:
     """With more views than this, or if it is 0, a fit on pixels takes a dense covariance."""
-    size = largest_size(links, frame)
+    size = largest_size(steps, spec)
     rows = accuracy.max_bytes // (8 * size * _COPIES_OF_ROWS)
-    if _is_past_dense_fits(links, frame, targets, accuracy):
+    if _is_past_dense_fits(steps, spec, targets, accuracy):
         return rows
     return min(rows, 2 * size) * (size > _SMALLEST_FOR_ROWS)
 
 
-def _is_past_dense_fits(links: Links, frame: Frame, targets: int, accuracy: Accuracy) -> bool:
-    return dense_bytes(links, frame, targets, _COPIES_IN_A_FIT) > accuracy.max_bytes
+def _is_past_dense_fits(steps: Steps, spec: Spec, targets: int, accuracy: Accuracy) -> bool:
+    return dense_bytes(steps, spec, targets, _COPIES_IN_A_FIT) > accuracy.max_bytes
 
 
 def plan_sample_space(
-    links: Links, frame: Frame, targets: int, samples: int, accuracy: Accuracy
+    steps: Steps, spec: Spec, targets: int, samples: int, accuracy: Accuracy
 ) -> tuple[Plan, Accuracy, bool] | None:
     """For a fit on pixels that keeps its views as rows: the plan, the nodes that it may use, and
     whether a dense covariance is out of reach. None where that is the better way."""
-    is_forced = _is_past_dense_fits(links, frame, targets, accuracy)
-    quiet, noise = split_noise(links)
-    quiet, noise = (links, NoiseTail()) if noise.dropout else (quiet, noise)
-    dtype = torch.float64 if is_affine(quiet) else frame.dtype
-    head = Views(quiet, frame._replace(dtype=dtype), feeds_linear=True)
+    is_forced = _is_past_dense_fits(steps, spec, targets, accuracy)
+    quiet, noise = split_noise(steps)
+    quiet, noise = (steps, NoiseTail()) if noise.dropout else (quiet, noise)
+    dtype = torch.float64 if is_affine(quiet) else spec.dtype
+    head = Views(quiet, spec._replace(dtype=dtype), feeds_linear=True)
     nodes = min(
-        accuracy.max_nodes, most_samples_for_rows(links, frame, targets, accuracy) // samples
+        accuracy.max_nodes, most_samples_for_rows(steps, spec, targets, accuracy) // samples
     )
     if not head.exact_count(nodes):
-        is_chain_exact = not _chain_start(links)[0] and Chain(links, frame.shape, 1).is_exact
+        is_chain_exact = not _chain_start(steps)[0] and Chain(steps, spec.shape, 1).is_exact
         if nodes < 4 or (not is_forced and (head.mixes or is_chain_exact)):
             return None
     plan = Plan(head, [], False, "there are few views beside the values in each", noise)
     return plan, accuracy._replace(max_nodes=nodes), is_forced
 
 
-def has_rules_throughout(links: Links, frame: Frame, accuracy: Accuracy) -> bool:
+def has_rules_throughout(steps: Steps, spec: Spec, accuracy: Accuracy) -> bool:
     """Whether the moments are had with no sampling, which at a fixed seed would be biased."""
-    return not _chain_start(links)[0] and not _obstacle_to_dense(links, frame, 0, accuracy)
+    return not _chain_start(steps)[0] and not _obstacle_to_dense(steps, spec, 0, accuracy)
 
 
 def pooling_pays(each: Plan, pooled: Plan, images: int) -> bool:
     return pooled.is_dense and images > (_POOL_PAST_CHAINS if each.tail else _POOL_PAST_VIEWS)
 
 
-def _shapes(links: Links, frame: Frame) -> list[Shape]:
-    return [frame.shape, shape_after(links, frame.shape), *(e.frame.shape for e in walk(links))]
+def _shapes(steps: Steps, spec: Spec) -> list[Shape]:
+    return [spec.shape, shape_after(steps, spec.shape), *(e.spec.shape for e in walk(steps))]
 
 
-def largest_size(links: Links, frame: Frame) -> int:
-    return max(map(math.prod, _shapes(links, frame)))
+def largest_size(steps: Steps, spec: Spec) -> int:
+    return max(map(math.prod, _shapes(steps, spec)))
 
 
-def dense_bytes(links: Links, frame: Frame, targets: int, extra_copies: int = 0) -> int:
+def dense_bytes(steps: Steps, spec: Spec, targets: int, extra_copies: int = 0) -> int:
     """The memory of the chain's largest covariance, in as many copies as it holds at once."""
-    copies = (12 if mix_laws(links) else 5) + extra_copies
-    return 8 * (largest_size(links, frame) + targets) ** 2 * copies
+    copies = (12 if mixers(steps) else 5) + extra_copies
+    return 8 * (largest_size(steps, spec) + targets) ** 2 * copies
 
 
-def _obstacle_to_dense(links: Links, frame: Frame, targets: int, accuracy: Accuracy) -> str | None:
-    if (size := largest_size(links, frame)) > LARGEST_DENSE:
+def _obstacle_to_dense(steps: Steps, spec: Spec, targets: int, accuracy: Accuracy) -> str | None:
+    if (size := largest_size(steps, spec)) > LARGEST_DENSE:
         return f"{size:,} values are past the {LARGEST_DENSE:,} of a dense covariance"
-    fits = dense_bytes(links, frame, targets) <= accuracy.max_bytes
+    fits = dense_bytes(steps, spec, targets) <= accuracy.max_bytes
     return None if fits else "a dense covariance would pass max_bytes"
 
 
-def _chain_start(links: Links, earliest: int = 0) -> tuple[int, str]:
+def _chain_start(steps: Steps, earliest: int = 0) -> tuple[int, str]:
     """The first position from which the chain can carry the moments to the end, and why."""
-    needed = max((at + 1 for at, link in enumerate(links) if not is_affine([link])), default=0)
+    needed = max((at + 1 for at, step in enumerate(steps) if not is_affine([step])), default=0)
     start = max(needed, earliest)
-    head, tail = links[:start], links[start:]
+    head, tail = steps[:start], steps[start:]
     # Views of one image at a time cannot show the chain how samples depend on one another.
-    if mix_laws(head) or _mixings_in_a_row(tail) > 1 or (mix_laws(tail) and shares_draws(head)):
-        return len(links), "only views show how these samples depend on one another"
+    if mixers(head) or _mixings_in_a_row(tail) > 1 or (mixers(tail) and shares_draws(head)):
+        return len(steps), "only views show how these samples depend on one another"
     if start > needed:
         return start, "a warp has many parameters"
     return start, "what is not affine needs views" if start else "every stage is affine"
 
 
-def _mixings_in_a_row(links: Links) -> int:
-    forks = [link for link in links if isinstance(link, Fork)]
+def _mixings_in_a_row(steps: Steps) -> int:
+    forks = [step for step in steps if isinstance(step, Fork)]
     inside = sum(max(map(_mixings_in_a_row, fork.branches)) for fork in forks)
-    return inside + sum(isinstance(link.operation, Mix) for link in links)
+    return inside + sum(isinstance(step.operation, Mix) for step in steps)
 
 
-def _is_sampled(link: Link, accuracy: Accuracy) -> bool:
+def _is_sampled(step: AnyStep, accuracy: Accuracy) -> bool:
     """Whether the chain has no better way than to warp its covariance at thousands of points."""
-    if mix_laws([link]) or not is_affine([link]):
+    if mixers([step]) or not is_affine([step]):
         return False
-    grid = find_grid([link], feeds_linear=True)
+    grid = find_grid([step], feeds_linear=True)
     has_rule = grid is not None and grid.serves(accuracy.max_nodes)
-    return not has_rule and not Chain([link], link.frame.shape, 1).is_exact
+    return not has_rule and not Chain([step], step.spec.shape, 1).is_exact
 
 
-def _cut_for_one_image(links: Links, size: int, accuracy: Accuracy) -> tuple[int, str]:
+def _cut_for_one_image(steps: Steps, size: int, accuracy: Accuracy) -> tuple[int, str]:
     """Views go as far as they must, and on while their product rule stays small."""
-    sampled = [at + 1 for at, link in enumerate(links) if _is_sampled(link, accuracy)]
-    start, reason = _chain_start(links, max(sampled, default=0) * (size > _LARGEST_TO_SAMPLE))
+    sampled = [at + 1 for at, step in enumerate(steps) if _is_sampled(step, accuracy)]
+    start, reason = _chain_start(steps, max(sampled, default=0) * (size > _LARGEST_TO_SAMPLE))
     cut, most = start, min(_MOST_HEAD_VIEWS, accuracy.max_nodes)
-    while cut < len(links) and not (mix_laws(links) and shares_draws([links[cut]])):
-        grid, link = find_grid(links[: cut + 1], feeds_linear=True), links[cut]
+    while cut < len(steps) and not (mixers(steps) and shares_draws([steps[cut]])):
+        grid, step = find_grid(steps[: cut + 1], feeds_linear=True), steps[cut]
         if cut + 1 in sampled and (size > _SMALL or not cut):
             suits = True
         elif grid and not grid.open_axes:
             suits = grid.exact_count <= most
-        elif cut == 0 and not mix_laws([link]):  # the chain would use the same nodes
-            suits = not isinstance(link, Fork) and not Chain([link], link.frame.shape, 1).is_exact
+        elif cut == 0 and not mixers([step]):  # the chain would use the same nodes
+            suits = not isinstance(step, Fork) and not Chain([step], step.spec.shape, 1).is_exact
         else:
             suits = grid is not None and grid.open_axes == 1 and 128 * grid.exact_count <= most
         if not suits:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._arguments import integer, number, positive
-from .._errors import DEFAULT_MAX_BYTES, AccuracyWarning, InvalidArgumentError, warn
+from .._core.checks import integer, number, positive
+from .._core.errors import DEFAULT_MAX_BYTES, AccuracyWarning, InvalidArgumentError, warn
 from .estimates import Estimate
 
 MOST_NODES = 2**20

@@ -8,10 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments import integer, number
-from .._errors import DEFAULT_MAX_BYTES, DimensionMismatchError, InvalidArgumentError, check_memory
-from .._pixels import Shape, as_images, full_precision, working_dtype
-from .._running.inputs import read_input
+from .._core.checks import integer, number
+from .._core.errors import (
+    DEFAULT_MAX_BYTES,
+    DimensionMismatchError,
+    InvalidArgumentError,
+    check_memory,
+)
+from .._core.tensors import Shape, as_images, full_precision, working_dtype
+from .._ops.running.inputs import read_input
 from .._stages.pipeline import batches_of_one_size, snapshot, warn_of_saturation
 from .marginals import Marginals, local_plan
 from .per_image import PerImage, Piece
@@ -141,7 +146,7 @@ def moments(
     (True, tensor([0.0625, 0.2500, 0.3750, 0.2500, 0.0625]))
     """
     stage, accuracy = snapshot(aug, learning=True), Accuracy.read(rtol, max_nodes, max_bytes)
-    given = read_input(as_images(images), stage._mix_laws)
+    given = read_input(as_images(images), stage._mixers)
     warn_of_saturation(stage, given.like.dtype)
     # Copies, because whatever is not kept in memory is computed again from them.
     parts = [(each, batch.clone()) for each, batch in batches_of_one_size(stage, given)]

@@ -6,11 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments import is_integer
-from .._errors import DimensionMismatchError, TooLargeError
-from .._labels import IGNORE_INDEX, are_indices, check_labels, check_num_classes, checked_indices
-from .._operations.mixing import MixLaw
-from .._pixels import check_finite
+from .._core.checks import is_integer
+from .._core.errors import DimensionMismatchError, TooLargeError
+from .._core.labels import (
+    IGNORE_INDEX,
+    are_indices,
+    check_labels,
+    check_num_classes,
+    checked_indices,
+)
+from .._core.tensors import check_finite
+from .._ops.mixing import Mixer
 
 MAX_CLASSES = 2**16
 
@@ -18,9 +24,9 @@ MAX_CLASSES = 2**16
 class TargetReader:
     """Makes targets dense float64 rows. Without a number of classes, it grows with the indices."""
 
-    def __init__(self, laws: Sequence[MixLaw], num_classes: int | None = None) -> None:
+    def __init__(self, mixers: Sequence[Mixer], num_classes: int | None = None) -> None:
         check_num_classes(num_classes)
-        stated = {law.num_classes for law in laws if is_integer(law.num_classes)}
+        stated = {mixer.num_classes for mixer in mixers if is_integer(mixer.num_classes)}
         stated |= set() if num_classes is None else {num_classes}
         if len(stated) > 1:
             raise DimensionMismatchError(
@@ -28,7 +34,7 @@ class TargetReader:
                 "call and its mixing stages. Make them agree."
             )
         self.stated: Any = stated.pop() if stated else None
-        self.ignore_index = laws[0].ignore_index if laws else IGNORE_INDEX
+        self.ignore_index = mixers[0].ignore_index if mixers else IGNORE_INDEX
         self.kind: str | None = None
         self.width = 0
 

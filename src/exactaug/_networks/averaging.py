@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from .._arguments import integer
+from .._core.checks import integer
 from .._moments.refine import MOST_NODES
-from .._moments.views import Maker, Views
-from .._operations.base import Frame
-from .._randomness import Generator, draw_seed
+from .._moments.views.views import Maker, Views
+from .._ops.operation import Spec
+from .._ops.randomness import Generator, draw_seed
 from .._stages.base import Stage
 from .calling import Model, buffers_restored, call, unwrapped
 
@@ -84,7 +84,7 @@ def _weighted_sum(measure: Measure, make: Maker, model: Model) -> Tensor:
 
 def views_and_rows(stage: Stage, images: Tensor, plan: Averaging) -> tuple[Views, int]:
     """How many views the model gets at once."""
-    views = Views(stage._links(frame := Frame.of(images)), frame, feeds_linear=False)
+    views = Views(stage._steps(spec := Spec.of(images)), spec, feeds_linear=False)
     return views, plan.chunk_size or min(views.at_once(_VALUES_AT_ONCE), _ROWS_AT_ONCE)
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._errors import InvalidFileError, InvalidImageSizeError, require, warn
-from .._pixels import to_grey
+from .._core.errors import InvalidFileError, InvalidImageSizeError, require, warn
+from .._core.tensors import to_grey
 from .._stages.base import Stage
 from .._stages.pipeline import normalises
 

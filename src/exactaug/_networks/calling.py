@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._errors import DimensionMismatchError, InvalidArgumentError
-from .._modes import evaluating
-from .._pixels import convert, to_working
+from .._core.errors import DimensionMismatchError, InvalidArgumentError
+from .._core.modes import evaluating
+from .._core.tensors import convert, to_working
 
 Model = Callable[[Tensor], Tensor]
 

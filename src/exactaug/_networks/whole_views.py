@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._moments.views import Maker, Tile
-from .._pixels import sent
-from .._randomness import draw_seed, private_generator
+from .._core.tensors import sent
+from .._moments.views.views import Maker, Tile
+from .._ops.randomness import draw_seed, private_generator
 from .._stages.base import Stage
 from .averaging import Averaging, Measure, Passes, keeps_batch_together, views_and_rows
 from .calling import Model, call

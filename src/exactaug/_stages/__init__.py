@@ -1,1 +1,1 @@
-"""Stages: laws in, operations out."""
+"""Stages: distributions in, operations out."""

@@ -10,24 +10,24 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from .._arguments import plain
-from .._errors import DimensionMismatchError, InvalidArgumentError, InvalidImageSizeError
-from .._labels import map_tensors
-from .._laws import Law, frozen, learnt_tensors
-from .._operations.base import Frame, Operation, Program
-from .._operations.control import CallModule
-from .._operations.mixing import MixLaw
-from .._operations.random import Link, Slide, Step
-from .._pixels import Shape, as_images, check_images, working_dtype
-from .._quadrature import Nodes, atoms
-from .._randomness import Generator, Source, draw_seed, private_generator
-from .._running.batch import Batch
-from .._running.inputs import Beside, read_input
-from .._running.run import Begin, resuming
+from .._core.checks import plain
+from .._core.distributions import Distribution, frozen, learnt_tensors
+from .._core.errors import DimensionMismatchError, InvalidArgumentError, InvalidImageSizeError
+from .._core.labels import map_tensors
+from .._core.quadrature import Nodes, atoms
+from .._core.tensors import Shape, as_images, check_images, working_dtype
+from .._ops.control import CallModule
+from .._ops.mixing import Mixer
+from .._ops.operation import Operation, Program, Spec
+from .._ops.randomness import Generator, Source, draw_seed, private_generator
+from .._ops.running.batch import Batch
+from .._ops.running.inputs import Beside, read_input
+from .._ops.running.run import Begin, resuming
+from .._ops.steps import AnyStep, Slide, Step
 from .differing_sizes import Framing, bring_to_one_size
 from .strengths import Strength
 
-_PICKLE_FORMAT = 2
+_PICKLE_FORMAT = 3
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -67,12 +67,16 @@ class Stage(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if state.get("_format") != _PICKLE_FORMAT:  # what it derived may be of another kind
+            for stale in ("_parameter_laws", "_law"):
+                vars(self).pop(stale, None)
             self._add_newer_arguments()
             self._configure()
             self._format = _PICKLE_FORMAT
 
     def _add_newer_arguments(self) -> None:
-        owner = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("exactaug."))
+        owner = next(
+            kind for kind in type(self).__mro__ if kind.__module__.partition(".")[0] == "exactaug"
+        )
         for name, default in (owner.__init__.__kwdefaults__ or {}).items():  # type: ignore[misc]
             if name not in self._argument_names:
                 setattr(self, name, default)
@@ -92,7 +96,8 @@ class Stage(nn.Module):
             raise
 
     def _set_argument(self, name: str, value: Any) -> None:
-        """A `Parameter` inside a pair or a law is registered too, as name_0, name_1 and so on."""
+        """A `Parameter` inside a pair or a distribution is registered too, as name_0, name_1 and so
+        on."""
         tensors = learnt_tensors(value := plain(value))
         if tensors and not self._may_learn(name):
             raise InvalidArgumentError(
@@ -152,30 +157,30 @@ class Stage(nn.Module):
         if all(each is None for each in others) and (done := self._alone(images)) is not None:
             return done
         beside = Beside(labels, aligned, masks, mask_fill, instances, min_visibility, flip_pairs)
-        given = read_input(images, self._mix_laws, beside, reduced_decoding)
+        given = read_input(images, self._mixers, beside, reduced_decoding)
         dtype = self._dtype(given.like.dtype)
-        frame = given.frame(dtype)
-        begin = partial(given.begin, frame=frame)
+        spec = given.spec(dtype)
+        begin = partial(given.begin, spec=spec)
         if given.sides is not None:
-            seed = self._unpack(params, frame, given.sides) if params else draw_seed(generator)
-            source = _source_for(given.like, private_generator(seed, device=frame.device))
-            rest, frame = bring_to_one_size(self, given, source, frame)
-            batch = self._sample(begin, frame, source, dtype, rest)
+            seed = self._unpack(params, spec, given.sides) if params else draw_seed(generator)
+            source = _source_for(given.like, private_generator(seed, device=spec.device))
+            rest, spec = bring_to_one_size(self, given, source, spec)
+            batch = self._sample(begin, spec, source, dtype, rest)
         elif params is None:
-            batch = self._sample(begin, frame, _source_for(given.like, generator), dtype)
+            batch = self._sample(begin, spec, _source_for(given.like, generator), dtype)
         else:
             batch = begin(
-                self._own_program(self._unpack(params, frame), frame), dtype, is_replay=True
+                self._own_program(self._unpack(params, spec), spec), dtype, is_replay=True
             )
         return given.outputs(batch, dtype)
 
     def draw(self, images: Any, generator: Generator = None) -> Params:
         """Draw for this batch without applying. `self(images, params=...)` replays the draw."""
-        given = read_input(images, self._mix_laws)
-        frame, source = Frame.of(given.like), _source_for(given.like, generator)
-        drawn = draw_seed(generator) if given.sides else self._draw_in_mode(source, frame)
-        sides = given.sides or self._drawn_for(frame)
-        return Params(drawn, self._outline(), frame.samples, frame.shape, sides)
+        given = read_input(images, self._mixers)
+        spec, source = Spec.of(given.like), _source_for(given.like, generator)
+        drawn = draw_seed(generator) if given.sides else self._draw_in_mode(source, spec)
+        sides = given.sides or self._drawn_for(spec)
+        return Params(drawn, self._outline(), spec.samples, spec.shape, sides)
 
     def __repr__(self) -> str:
         parameters = inspect.signature(type(self).__init__).parameters
@@ -205,45 +210,47 @@ class Stage(nn.Module):
             )
         return shape
 
-    def _frame(self, frame: Frame) -> Frame:
-        return frame.shaped(self._shape(frame.shape))
+    def _output(self, spec: Spec) -> Spec:
+        return spec.shaped(self._shape(spec.shape))
 
-    def _check(self, frame: Frame) -> None:
-        self._shape(frame.shape)
+    def _check(self, spec: Spec) -> None:
+        self._shape(spec.shape)
 
     def _dtype(self, dtype: torch.dtype) -> torch.dtype:
         """The output's dtype."""
         return dtype
 
-    def _draw(self, source: Source, frame: Frame) -> Any:
+    def _draw(self, source: Source, spec: Spec) -> Any:
         raise NotImplementedError
 
-    def _operations(self, drawn: Any, frame: Frame) -> Program:
+    def _operations(self, drawn: Any, spec: Spec) -> Program:
         raise NotImplementedError
 
-    def _operations_at_rest(self, frame: Frame) -> Program:
+    def _eval_operations(self, spec: Spec) -> Program:
         """What the stage does in eval mode."""
         return []
 
-    def _is_training(self, frame: Frame) -> bool:
-        return self.training if frame.training is None else frame.training
+    def _is_training(self, spec: Spec) -> bool:
+        return self.training if spec.training is None else spec.training
 
-    def _draw_in_mode(self, source: Source, frame: Frame) -> Any:
+    def _draw_in_mode(self, source: Source, spec: Spec) -> Any:
         """A draw, or None in eval mode."""
-        self._check(frame)
-        return (
-            self._draw(source, frame) if self._is_training(frame) or not self._is_random else None
-        )
+        self._check(spec)
+        return self._draw(source, spec) if self._is_training(spec) or not self._is_random else None
 
-    def _own_program(self, drawn: Any, frame: Frame) -> Program:
-        return self._operations_at_rest(frame) if drawn is None else self._operations(drawn, frame)
+    def _own_program(self, drawn: Any, spec: Spec) -> Program:
+        return self._eval_operations(spec) if drawn is None else self._operations(drawn, spec)
 
-    def _program(self, drawn: Any, frame: Frame) -> Program:
+    def _program(self, drawn: Any, spec: Spec) -> Program:
         """What a container runs for it: with hooks or a `forward` of its own, a call of it."""
         if not self._is_intercepted():
-            return self._own_program(drawn, frame)
-        laws = self._mix_laws()
-        return [CallModule(frame.shape, self._call, drawn, lambda: self._frame(frame).shape, laws)]
+            return self._own_program(drawn, spec)
+        distributions = self._mixers()
+        return [
+            CallModule(
+                spec.shape, self._call, drawn, lambda: self._output(spec).shape, distributions
+            )
+        ]
 
     def _is_intercepted(self) -> bool:
         has_forward = type(self).forward is not Stage.forward or "forward" in self.__dict__
@@ -269,43 +276,43 @@ class Stage(nn.Module):
         """The stages that it runs one after another: for all but a `Compose`, itself."""
         return [self]
 
-    def _next_program(self, stage: "Stage", source: Source, frame: Frame) -> Program:
+    def _next_program(self, stage: "Stage", source: Source, spec: Spec) -> Program:
         """A fresh draw of one of the stages that it runs in turn."""
-        drawn = stage._draw_in_mode(source, frame)
-        return self._own_program(drawn, frame) if stage is self else stage._program(drawn, frame)
+        drawn = stage._draw_in_mode(source, spec)
+        return self._own_program(drawn, spec) if stage is self else stage._program(drawn, spec)
 
     def _sample(
-        self, begin: Begin, frame: Frame, source: Source, dtype: Any, stages: Any = None
+        self, begin: Begin, spec: Spec, source: Source, dtype: Any, stages: Any = None
     ) -> Batch:
         """Drawing as it goes spares the user's functions a trial call."""
         pending: list[Operation] = []
         for stage in self._in_turn() if stages is None else stages:
-            pending += (program := self._next_program(stage, source, frame))
+            pending += (program := self._next_program(stage, source, spec))
             if program and program[-1].is_opaque:
                 batch, pending = begin(pending, None), []
-                begin, frame = resuming(batch), frame.shaped(tuple(batch.images.shape[1:]))
+                begin, spec = resuming(batch), spec.shaped(tuple(batch.images.shape[1:]))
             elif program:
-                frame = frame.shaped(program[-1].result_shape)
+                spec = spec.shaped(program[-1].result_shape)
         return begin(pending, dtype)
 
-    def _framing(self, source: Source, sides: Tensor, frame: Frame) -> Framing | None:
+    def _framing(self, source: Source, sides: Tensor, spec: Spec) -> Framing | None:
         """Its draw for images of differing `sides` (B, 2), if that is a box in each."""
         return None
 
-    def _links(self, frame: Frame) -> list[Link]:
-        """Its law in training mode."""
-        draw = partial(self._draw_in_mode, frame=frame)
-        return [Step(frame, draw, partial(self._program, frame=frame))]
+    def _steps(self, spec: Spec) -> list[AnyStep]:
+        """Its distribution in training mode."""
+        draw = partial(self._draw_in_mode, spec=spec)
+        return [Step(spec, draw, partial(self._program, spec=spec))]
 
-    def _drawn_for(self, frame: Frame) -> list[Shape]:
+    def _drawn_for(self, spec: Spec) -> list[Shape]:
         """The sides that its draws depend on. A replay may be for other channels."""
-        return [frame.shape[1:]]
+        return [spec.shape[1:]]
 
     def _parts(self) -> list["Stage"]:
         """This stage and every stage inside it."""
         return [self]
 
-    def _mix_laws(self) -> list[MixLaw]:
+    def _mixers(self) -> list[Mixer]:
         return []
 
     def _outline(self) -> str:
@@ -319,59 +326,59 @@ class Stage(nn.Module):
 
     def _as_batch(self, images: Any) -> tuple[Tensor, bool]:
         """Images of one size as a batch, and whether it was a single one."""
-        given = read_input(as_images(images), self._mix_laws)
+        given = read_input(as_images(images), self._mixers)
         if len(sides := set(given.sides or ())) > 1:
             raise DimensionMismatchError(
                 f"images holds {len(sides)} sizes. Resize or crop them to one first."
             )
         return given.stacked(), given.is_single
 
-    def _unpack(self, params: Params, frame: Frame, sides: list[Shape] | None = None) -> Any:
-        """The draw in `params`, on the frame's device. For differing `sides` it is a seed."""
+    def _unpack(self, params: Params, spec: Spec, sides: list[Shape] | None = None) -> Any:
+        """The draw in `params`, on the spec's device. For differing `sides` it is a seed."""
         if not isinstance(params, Params) or params._outline != self._outline():
             raise InvalidArgumentError(
                 f"params is {params!r}. Pass the result of this {type(self).__name__}'s draw()."
             )
-        fits = (params._count, params._shape[1:]) == (frame.samples, frame.shape[1:])
+        fits = (params._count, params._shape[1:]) == (spec.samples, spec.shape[1:])
         fits &= isinstance(params._drawn, int) == bool(sides)
         if not fits or (
-            params._drawn_for and params._drawn_for != (sides or self._drawn_for(frame))
+            params._drawn_for and params._drawn_for != (sides or self._drawn_for(spec))
         ):
             raise DimensionMismatchError(
-                f"params is {params!r} but images has shape {(frame.samples, *frame.shape)}, or a "
+                f"params is {params!r} but images has shape {(spec.samples, *spec.shape)}, or a "
                 "stage's size has changed since. Draw again for this batch."
             )
         if not sides:
-            self._check(frame)
-        return map_tensors(lambda tensor: tensor.to(frame.device), params._drawn)
+            self._check(spec)
+        return map_tensors(lambda tensor: tensor.to(spec.device), params._drawn)
 
 
-class LawStage(Stage):
-    """A stage whose whole draw is one value from each of a few laws. See `Step`."""
+class DrawnStage(Stage):
+    """A stage whose whole draw is one value from each of a few distributions. See `Step`."""
 
-    _parameter_laws: tuple[Law, ...] = ()
+    _parameter_distributions: tuple[Distribution, ...] = ()
 
-    def _laws(self, shape: Shape) -> tuple[Law, ...]:
-        return self._parameter_laws
+    def _distributions(self, shape: Shape) -> tuple[Distribution, ...]:
+        return self._parameter_distributions
 
-    def _exact_nodes(self, law: Law, position: int, shape: Shape) -> Nodes | None:
-        return atoms(law)
+    def _exact_nodes(self, distribution: Distribution, position: int, shape: Shape) -> Nodes | None:
+        return atoms(distribution)
 
-    def _independent_parts(self, frame: Frame) -> list[Link]:
+    def _independent_parts(self, spec: Spec) -> list[AnyStep]:
         return []
 
-    def _slides(self, frame: Frame) -> list[Slide]:
+    def _slides(self, spec: Spec) -> list[Slide]:
         return []
 
-    def _draw(self, source: Source, frame: Frame) -> tuple[Tensor, ...]:
-        return source.values(self._laws(frame.shape))
+    def _draw(self, source: Source, spec: Spec) -> tuple[Tensor, ...]:
+        return source.values(self._distributions(spec.shape))
 
-    def _links(self, frame: Frame) -> list[Link]:
-        self._check(frame)
-        draw, program = partial(self._draw, frame=frame), partial(self._program, frame=frame)
-        exact, parts = partial(self._exact_nodes, shape=frame.shape), self._independent_parts
-        others = partial(parts, frame), partial(self._slides, frame)
-        return [Step(frame, draw, program, self._laws(frame.shape), exact, *others)]
+    def _steps(self, spec: Spec) -> list[AnyStep]:
+        self._check(spec)
+        draw, program = partial(self._draw, spec=spec), partial(self._program, spec=spec)
+        exact, parts = partial(self._exact_nodes, shape=spec.shape), self._independent_parts
+        others = partial(parts, spec), partial(self._slides, spec)
+        return [Step(spec, draw, program, self._distributions(spec.shape), exact, *others)]
 
 
 def check_result(owner: str, result: Any, images: Tensor) -> None:

@@ -6,14 +6,14 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from .._arguments import chances, current, flag
-from .._errors import DimensionMismatchError, InvalidArgumentError
-from .._laws import Choice, coin, learnt_tensors
-from .._operations.base import Frame, Program
-from .._operations.control import Branch
-from .._operations.mixing import DenseLabels
-from .._operations.random import Fork, Link
-from .._randomness import Source
+from .._core.checks import chances, current, flag
+from .._core.distributions import Choice, coin, learnt_tensors
+from .._core.errors import DimensionMismatchError, InvalidArgumentError
+from .._ops.control import Branch
+from .._ops.mixing import DenseLabels
+from .._ops.operation import Program, Spec
+from .._ops.randomness import Source
+from .._ops.steps import AnyStep, Fork
 from .base import Stage
 from .containers import Compose, Container, StageLike, stage_list
 from .custom import as_stage
@@ -21,7 +21,7 @@ from .strengths import CHANCE
 
 
 class Branching(Container):
-    """One of several stages. A subclass sets `_choice`, the law of a member's number."""
+    """One of several stages. A subclass sets `_choice`, the mixer of a member's number."""
 
     per_sample: bool
     _choice: Choice
@@ -29,23 +29,23 @@ class Branching(Container):
     def _configure(self) -> None:
         flag(self._named("per_sample"), self.per_sample)
 
-    def _frame(self, frame: Frame) -> Frame:
+    def _output(self, spec: Spec) -> Spec:
         branches = self._members()
-        frames = [branch._frame(frame) for branch in branches]
-        for branch, other in zip(branches, frames, strict=True):
-            if other.shape != frames[0].shape:
+        specs = [branch._output(spec) for branch in branches]
+        for branch, other in zip(branches, specs, strict=True):
+            if other.shape != specs[0].shape:
                 raise DimensionMismatchError(
                     f"{type(self).__name__}'s branches disagree on the output's shape: "
-                    f"{self._branch_text(branches[0])} gives {frames[0].shape} but "
+                    f"{self._branch_text(branches[0])} gives {specs[0].shape} but "
                     f"{self._branch_text(branch)} gives {other.shape}. Make them agree."
                 )
-        return frames[0]
+        return specs[0]
 
     def _branch_text(self, branch: Stage) -> str:
         return repr(branch).replace("Compose([])", "doing nothing")
 
-    def _check(self, frame: Frame) -> None:
-        self._frame(frame)
+    def _check(self, spec: Spec) -> None:
+        self._output(spec)
 
     def _dtype(self, dtype: torch.dtype) -> torch.dtype:
         dtypes = [branch._dtype(dtype) for branch in self._members()]
@@ -53,28 +53,28 @@ class Branching(Container):
             dtypes[0] = torch.promote_types(dtypes[0], other)
         return dtypes[0]
 
-    def _draw(self, source: Source, frame: Frame) -> tuple[Tensor, tuple[Any, ...]]:
+    def _draw(self, source: Source, spec: Spec) -> tuple[Tensor, tuple[Any, ...]]:
         choice = self._choice._quantile(source.cube(1, per_sample=self.per_sample)[:, 0])
-        return choice, self._draws(source, frame)
+        return choice, self._draws(source, spec)
 
-    def _operations(self, drawn: tuple[Tensor, tuple[Any, ...]], frame: Frame) -> Program:
-        return [Branch(frame.shape, drawn[0], self._programs(drawn[1], frame), self.per_sample)]
+    def _operations(self, drawn: tuple[Tensor, tuple[Any, ...]], spec: Spec) -> Program:
+        return [Branch(spec.shape, drawn[0], self._programs(drawn[1], spec), self.per_sample)]
 
-    def _operations_at_rest(self, frame: Frame) -> Program:
-        program: Program = [DenseLabels(frame.shape, law) for law in self._mix_laws()[:1]]
-        if self._frame(frame).shape == frame.shape:
+    def _eval_operations(self, spec: Spec) -> Program:
+        program: Program = [DenseLabels(spec.shape, mixer) for mixer in self._mixers()[:1]]
+        if self._output(spec).shape == spec.shape:
             return program
         numbers, shares = current(tuple(map(tuple, self._choice._atoms())))
         likeliest = self._members()[int(numbers[shares.index(max(shares))])]
-        drawn = likeliest._draw_in_mode(Source(frame.samples, frame.device), frame)
-        return [*program, *likeliest._program(drawn, frame)]
+        drawn = likeliest._draw_in_mode(Source(spec.samples, spec.device), spec)
+        return [*program, *likeliest._program(drawn, spec)]
 
-    def _links(self, frame: Frame) -> list[Link]:
-        self._check(frame)
+    def _steps(self, spec: Spec) -> list[AnyStep]:
+        self._check(spec)
         if self._is_intercepted():
-            return super()._links(frame)
-        branches = [branch._links(frame) for branch in self._members()]
-        return [Fork(frame, self._choice, branches, self.per_sample)]
+            return super()._steps(spec)
+        branches = [branch._steps(spec) for branch in self._members()]
+        return [Fork(spec, self._choice, branches, self.per_sample)]
 
 
 class OneOf(Branching):

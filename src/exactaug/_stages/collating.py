@@ -7,11 +7,11 @@ from typing import Any
 from PIL.Image import Image
 from torch.utils.data import default_collate
 
-from .._arguments import option
-from .._errors import InvalidArgumentError
-from .._randomness import Generator
-from .._running.annotations import holds_instances
-from .._running.pictures import Picture
+from .._core.checks import option
+from .._core.errors import InvalidArgumentError
+from .._core.pictures.picture import Picture
+from .._ops.randomness import Generator
+from .._ops.targets.annotations import holds_instances
 from .base import Stage
 from .custom import as_stage
 from .parse import parse

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._errors import InvalidArgumentError
-from .._operations.base import Frame, Program
-from .._operations.mixing import MixLaw
-from .._operations.random import Link
-from .._pixels import IMAGE_DTYPES, Shape
-from .._randomness import Source
+from .._core.errors import InvalidArgumentError
+from .._core.tensors import IMAGE_DTYPES, Shape
+from .._ops.mixing import Mixer
+from .._ops.operation import Program, Spec
+from .._ops.randomness import Source
+from .._ops.steps import AnyStep
 from .base import Stage
 from .custom import as_stage
 
@@ -26,25 +26,25 @@ class Container(Stage):
         stages: Any = self._modules["stages"]  # as `self.stages`, without the slow look-up
         return [as_stage(stage) for stage in stages._modules.values()]
 
-    def _framed(self, frame: Frame) -> Iterator[tuple[Stage, Frame]]:
+    def _framed(self, spec: Spec) -> Iterator[tuple[Stage, Spec]]:
         """Each member, with what reaches it."""
-        return ((member, frame) for member in self._members())
+        return ((member, spec) for member in self._members())
 
-    def _programs(self, draws: tuple[Any, ...], frame: Frame) -> list[Program]:
-        members = zip(self._framed(frame), draws, strict=True)
+    def _programs(self, draws: tuple[Any, ...], spec: Spec) -> list[Program]:
+        members = zip(self._framed(spec), draws, strict=True)
         return [member._program(drawn, at) for (member, at), drawn in members]
 
-    def _draws(self, source: Source, frame: Frame) -> tuple[Any, ...]:
-        return tuple([member._draw_in_mode(source, at) for member, at in self._framed(frame)])
+    def _draws(self, source: Source, spec: Spec) -> tuple[Any, ...]:
+        return tuple([member._draw_in_mode(source, at) for member, at in self._framed(spec)])
 
-    def _drawn_for(self, frame: Frame) -> list[Shape]:
-        return [sides for member, at in self._framed(frame) for sides in member._drawn_for(at)]
+    def _drawn_for(self, spec: Spec) -> list[Shape]:
+        return [sides for member, at in self._framed(spec) for sides in member._drawn_for(at)]
 
     def _parts(self) -> list[Stage]:
         return [self, *[part for member in self._members() for part in member._parts()]]
 
-    def _mix_laws(self) -> list[MixLaw]:
-        return [law for member in self._members() for law in member._mix_laws()]
+    def _mixers(self) -> list[Mixer]:
+        return [mixer for member in self._members() for mixer in member._mixers()]
 
     def _text_of(self, argument: str) -> str:
         return repr(self._members()) if argument == "stages" else super()._text_of(argument)
@@ -79,18 +79,18 @@ class Compose(Container):
     def __getitem__(self, index: int) -> Stage:
         return self._members()[index]
 
-    def _framed(self, frame: Frame) -> Iterator[tuple[Stage, Frame]]:
+    def _framed(self, spec: Spec) -> Iterator[tuple[Stage, Spec]]:
         members = self._members()
         for position, member in enumerate(members):
-            frame = members[position - 1]._frame(frame) if position else frame
-            yield member, frame
+            spec = members[position - 1]._output(spec) if position else spec
+            yield member, spec
 
-    def _frame(self, frame: Frame) -> Frame:
+    def _output(self, spec: Spec) -> Spec:
         for stage in self._members():
-            frame = stage._frame(frame)
-        return frame
+            spec = stage._output(spec)
+        return spec
 
-    def _check(self, frame: Frame) -> None:
+    def _check(self, spec: Spec) -> None:
         """Each stage checks its own input when it draws."""
 
     def _dtype(self, dtype: torch.dtype) -> torch.dtype:
@@ -98,11 +98,11 @@ class Compose(Container):
             dtype = stage._dtype(dtype)
         return self.dtype or dtype
 
-    def _draw(self, source: Source, frame: Frame) -> tuple[Any, ...]:
-        return self._draws(source, frame)
+    def _draw(self, source: Source, spec: Spec) -> tuple[Any, ...]:
+        return self._draws(source, spec)
 
-    def _operations(self, drawn: tuple[Any, ...], frame: Frame) -> Program:
-        return [operation for program in self._programs(drawn, frame) for operation in program]
+    def _operations(self, drawn: tuple[Any, ...], spec: Spec) -> Program:
+        return [operation for program in self._programs(drawn, spec) for operation in program]
 
     def _in_turn(self) -> list[Stage]:
         stages = []
@@ -111,10 +111,10 @@ class Compose(Container):
             stages += member._in_turn() if opens else [member]
         return stages
 
-    def _links(self, frame: Frame) -> list[Link]:
+    def _steps(self, spec: Spec) -> list[AnyStep]:
         if self._is_intercepted():
-            return super()._links(frame)
-        return [link for member, at in self._framed(frame) for link in member._links(at)]
+            return super()._steps(spec)
+        return [step for member, at in self._framed(spec) for step in member._steps(at)]
 
 
 def stage_list(owner: str, stages: Iterable[StageLike]) -> nn.ModuleList:

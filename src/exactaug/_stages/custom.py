@@ -8,16 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._arguments import flag
-from .._errors import InvalidArgumentError
-from .._laws import Parameter, as_law, frozen
-from .._modes import evaluating
-from .._operations.base import Frame, Program
-from .._operations.control import CallFunction, CallLinear
-from .._pixels import Shape, to_working
-from .._randomness import Source, private_generator
-from .._running.seeding import seeded
-from .base import LawStage, Stage, check_result
+from .._core.checks import flag
+from .._core.distributions import Parameter, as_distribution, frozen
+from .._core.errors import InvalidArgumentError
+from .._core.modes import evaluating
+from .._core.tensors import Shape, to_working
+from .._ops.control import CallFunction, CallLinear
+from .._ops.operation import Program, Spec
+from .._ops.randomness import Source, private_generator
+from .._ops.seeding import seeded
+from .base import DrawnStage, Stage, check_result
 
 _TRIALS = 6
 
@@ -39,17 +39,17 @@ class Custom(Stage):
     def _trial_values(self, like: Tensor) -> tuple[Tensor, ...]:
         return ()
 
-    def _frame(self, frame: Frame) -> Frame:
-        shape = self._shapes.get(frame.shape)
+    def _output(self, spec: Spec) -> Spec:
+        shape = self._shapes.get(spec.shape)
         if shape is None:
             # A copy of a module, so that the trial leaves no trace in running statistics.
             fn = copy.deepcopy(self.fn) if isinstance(self.fn, nn.Module) else self.fn
-            grey = torch.full((2, *frame.shape), 0.5, dtype=frame.dtype, device=frame.device)
+            grey = torch.full((2, *spec.shape), 0.5, dtype=spec.dtype, device=spec.device)
             with torch.no_grad(), seeded(0):
                 shape = tuple(self._result(fn, grey, self._trial_values(grey)).shape[1:])
-        return frame.shaped(shape)
+        return spec.shaped(shape)
 
-    def _check(self, frame: Frame) -> None:
+    def _check(self, spec: Spec) -> None:
         """Any shape may do."""
 
     def _result(self, fn: Callable[..., Tensor], images: Tensor, values: Any) -> Tensor:
@@ -59,15 +59,15 @@ class Custom(Stage):
             self._shapes = {tuple(images.shape[1:]): tuple(result.shape[1:])}
         return to_working(result).to(images.dtype)
 
-    def _calling(self, frame: Frame, values: Any, seeds: Tensor | None = None) -> Program:
+    def _calling(self, spec: Spec, values: Any, seeds: Tensor | None = None) -> Program:
         def call(images: Tensor, values: Any) -> Tensor:
-            with evaluating(self.fn) if frame.training is False else nullcontext():
+            with evaluating(self.fn) if spec.training is False else nullcontext():
                 return self._result(self.fn, images, values)
 
         name = self._text_of("fn")
         return [
             CallFunction(
-                frame.shape, call, values, lambda: self._frame(frame).shape, name, self.moves, seeds
+                spec.shape, call, values, lambda: self._output(spec).shape, name, self.moves, seeds
             )
         ]
 
@@ -75,14 +75,15 @@ class Custom(Stage):
         return getattr(self.fn, "__name__", None) or repr(self.fn)
 
 
-class Parametric(Custom, LawStage):
-    """Your own `fn(images, *values)`, with a (B,) tensor of values drawn from each law.
+class Parametric(Custom, DrawnStage):
+    """Your own `fn(images, *values)`, with a (B,) tensor of values drawn from each distribution.
 
     It need not be linear, and is integrated with nodes like any stage. It gets float images, must
-    treat each sample by itself, and takes all its randomness from the values. A number as a law is
-    a radius about 0. `moves=False` says that it leaves every pixel in its place, so that masks and
-    instances may pass it. `linear=True` says that it is affine in the images: that is checked, and
-    it then has an `operator`, and is exact for a finite law wherever it stands.
+    treat each sample by itself, and takes all its randomness from the values. A number as a
+    distribution is a radius about 0. `moves=False` says that it leaves every pixel in its place, so
+    that masks and instances may pass it. `linear=True` says that it is affine in the images: that
+    is checked, and it then has an `operator`, and is exact for a finite distribution wherever it
+    stands.
 
     >>> gamma = ea.Parametric(lambda x, g: x ** g[:, None, None, None], ea.LogUniform(0.5, 2))
     >>> gamma(torch.rand(8, 3, 32, 32)).shape
@@ -99,7 +100,9 @@ class Parametric(Custom, LawStage):
 
     def _configure(self) -> None:
         super()._configure()
-        self._parameter_laws = tuple(as_law(self._named("law"), law) for law in self.laws)
+        self._parameter_distributions = tuple(
+            as_distribution(self._named("distribution"), distribution) for distribution in self.laws
+        )
         flag(self._named("linear"), self.linear)
         self._widest: dict[Shape, torch.dtype] = {}
 
@@ -107,18 +110,21 @@ class Parametric(Custom, LawStage):
         return True
 
     def _trial_values(self, like: Tensor) -> tuple[Tensor, ...]:
-        return tuple(law._quantile(like.new_full((2,), 0.5)) for law in self._parameter_laws)
+        return tuple(
+            distribution._quantile(like.new_full((2,), 0.5))
+            for distribution in self._parameter_distributions
+        )
 
-    def _frame(self, frame: Frame) -> Frame:
-        return super()._frame(frame) if self._is_training(frame) else frame
+    def _output(self, spec: Spec) -> Spec:
+        return super()._output(spec) if self._is_training(spec) else spec
 
-    def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
-        call: Any = self._calling(frame, drawn)[0]
+    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
+        call: Any = self._calling(spec, drawn)[0]
         if not self.linear or torch.compiler.is_compiling():
             return [call]
-        if frame.shape not in self._widest:
-            self._widest[frame.shape] = self._checked_dtype(frame)
-        widest = self._widest[frame.shape]
+        if spec.shape not in self._widest:
+            self._widest[spec.shape] = self._checked_dtype(spec)
+        widest = self._widest[spec.shape]
 
         def function(images: Tensor, values: Any) -> Tensor:
             narrowed = images.to(widest) if images.dtype == torch.float64 else images
@@ -126,21 +132,21 @@ class Parametric(Custom, LawStage):
 
         return [CallLinear(**{**vars(call), "function": function})]
 
-    def _checked_dtype(self, frame: Frame) -> torch.dtype:
+    def _checked_dtype(self, spec: Spec) -> torch.dtype:
         """float64, unless the function has float32 weights of its own."""
         try:
-            self._check_affine(frame._replace(dtype=torch.float64))
+            self._check_affine(spec._replace(dtype=torch.float64))
         except RuntimeError:
-            self._check_affine(frame._replace(dtype=torch.float32))
+            self._check_affine(spec._replace(dtype=torch.float32))
             return torch.float32
         return torch.float64
 
     @torch.no_grad()
-    def _check_affine(self, frame: Frame) -> None:
+    def _check_affine(self, spec: Spec) -> None:
         """Far outside 0…1 too, where a clamp shows, and with the samples in another order."""
-        source = Source(_TRIALS, frame.device, private_generator(0), noise_dtype=frame.dtype)
-        first, second = 3 * source.normal(*frame.shape), source.normal(*frame.shape)
-        values = source.values(self._parameter_laws)
+        source = Source(_TRIALS, spec.device, private_generator(0), noise_dtype=spec.dtype)
+        first, second = 3 * source.normal(*spec.shape), source.normal(*spec.shape)
+        values = source.values(self._parameter_distributions)
         with seeded(0):
             ends = [self._result(self.fn, each.clone(), values) for each in (first, second)]
             rolled = [each.roll(1, 0) for each in (first.lerp(second, 0.3), *values)]
@@ -154,11 +160,11 @@ class Parametric(Custom, LawStage):
             )
 
     def __repr__(self) -> str:
-        laws, options = (
+        distributions, options = (
             map(repr, frozen(self.laws)),
             ["linear=True"] * self.linear + ["moves=False"] * (not self.moves),
         )
-        return f"Parametric({', '.join([self._text_of('fn'), *laws, *options])})"
+        return f"Parametric({', '.join([self._text_of('fn'), *distributions, *options])})"
 
 
 class Function(Custom):
@@ -177,13 +183,13 @@ class Function(Custom):
     def __init__(self, fn: Callable[[Tensor], Tensor], *, moves: bool = True) -> None:
         super().__init__(fn=fn, moves=moves)
 
-    def _draw(self, source: Source, frame: Frame) -> Any:
-        if torch.compiler.is_compiling() or not self._is_training(frame):
+    def _draw(self, source: Source, spec: Spec) -> Any:
+        if torch.compiler.is_compiling() or not self._is_training(spec):
             return ()
         return source.seeds()
 
-    def _operations(self, drawn: Any, frame: Frame) -> Program:
-        return self._calling(frame, (), drawn if isinstance(drawn, Tensor) else None)
+    def _operations(self, drawn: Any, spec: Spec) -> Program:
+        return self._calling(spec, (), drawn if isinstance(drawn, Tensor) else None)
 
     def __repr__(self) -> str:
         name = self._text_of("fn")

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._errors import DimensionMismatchError, ExactAugError
-from .._operations.base import Frame, Operation
-from .._operations.resampling import ResizeWindow, cropped
-from .._pixels import Shape
-from .._randomness import Source
+from .._core.errors import DimensionMismatchError, ExactAugError
+from .._core.tensors import Shape
+from .._ops.operation import Operation, Spec
+from .._ops.randomness import Source
+from .._ops.resampling import ResizeWindow, cropped
 
 if TYPE_CHECKING:
     from .base import Stage
@@ -24,32 +24,32 @@ class Framing(NamedTuple):
 
 
 def bring_to_one_size(
-    pipeline: "Stage", given: Any, source: Source, frame: Frame
-) -> tuple[list["Stage"], Frame]:
-    """Gives the list its head. Returns the stages that are left, and the frame that they see."""
-    stages, are_signals = pipeline._in_turn(), given.are_tensors and frame.shape[1] == 1
-    sides = torch.tensor(given.sides, dtype=source.dtype, device=frame.device)
-    if not are_signals and (found := _as_one_resize(stages, sides, source, frame)):
+    pipeline: "Stage", given: Any, source: Source, spec: Spec
+) -> tuple[list["Stage"], Spec]:
+    """Gives the list its head. Returns the stages that are left, and the spec that they see."""
+    stages, are_signals = pipeline._in_turn(), given.are_tensors and spec.shape[1] == 1
+    sides = torch.tensor(given.sides, dtype=source.dtype, device=spec.device)
+    if not are_signals and (found := _as_one_resize(stages, sides, source, spec)):
         given.head, taken = found
-        return stages[taken:], frame.shaped(given.head.result_shape)
-    shapes = [(frame.shape[0], *each) for each in given.sides]
-    taken, shape = sizing_stages(stages, shapes, frame)
+        return stages[taken:], spec.shaped(given.head.result_shape)
+    shapes = [(spec.shape[0], *each) for each in given.sides]
+    taken, shape = sizing_stages(stages, shapes, spec)
     one, given.head = source.of(1), []
     for each in shapes:
-        at = frame._replace(shape=each, samples=1)
+        at = spec._replace(shape=each, samples=1)
         program: list[Operation] = []
         for stage in stages[:taken]:
             program += pipeline._next_program(stage, one, at)
             at = at.shaped(program[-1].result_shape) if program else at
         given.head.append(program)
-    return stages[taken:], frame.shaped(shape)
+    return stages[taken:], spec.shaped(shape)
 
 
-def sizing_stages(stages: list["Stage"], shapes: list[Shape], frame: Frame) -> tuple[int, Shape]:
+def sizing_stages(stages: list["Stage"], shapes: list[Shape], spec: Spec) -> tuple[int, Shape]:
     """How many stages it takes until the shapes are one, and which that is."""
     reached, taken = {shape: shape for shape in shapes}, 0
     while len(ends := sorted(set(reached.values()))) > 1:
-        if taken == len(stages) or stages[taken]._mix_laws():
+        if taken == len(stages) or stages[taken]._mixers():
             raise DimensionMismatchError(
                 f"The images differ in size ({ends[0]} and {ends[-1]}) where the pipeline "
                 f"{'ends' if taken == len(stages) else 'mixes them'}. Bring them to one size with "
@@ -57,7 +57,7 @@ def sizing_stages(stages: list["Stage"], shapes: list[Shape], frame: Frame) -> t
             )
         for start, shape in reached.items():
             try:
-                reached[start] = stages[taken]._frame(frame.shaped(shape)).shape
+                reached[start] = stages[taken]._output(spec.shaped(shape)).shape
             except ExactAugError as error:
                 raise type(error)(f"images[{shapes.index(start)}]: {error}") from None
         taken += 1
@@ -65,12 +65,12 @@ def sizing_stages(stages: list["Stage"], shapes: list[Shape], frame: Frame) -> t
 
 
 def _as_one_resize(
-    stages: list["Stage"], sides: Tensor, source: Source, frame: Frame
+    stages: list["Stage"], sides: Tensor, source: Source, spec: Spec
 ) -> tuple[ResizeWindow, int] | None:
     """A resize, a crop, or the one and then the other, is drawn for all the images at once."""
     windows, interpolation = ResizeWindow.windows_for(whole(sides), sides), None
     for taken, stage in enumerate(stages[:2], 1):
-        framing = None if stage._is_intercepted() else stage._framing(source, sides, frame)
+        framing = None if stage._is_intercepted() else stage._framing(source, sides, spec)
         if framing is None or (framing.interpolation and interpolation):
             break
         if framing.interpolation:
@@ -81,7 +81,7 @@ def _as_one_resize(
         if (sides == sides[0]).all():
             height, width = map(int, sides[0].tolist())
             return ResizeWindow(
-                frame.shape, windows, (height, width), interpolation or "nearest"
+                spec.shape, windows, (height, width), interpolation or "nearest"
             ), taken
     return None
 

@@ -6,16 +6,16 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from .._arguments import numbers, option, probability
+from .._core.checks import numbers, option, probability
+from .._core.distributions import coin
+from .._core.tensors import Shape
 from .._kernels.reference.draws import placed
-from .._laws import coin
-from .._operations.base import Frame, Program
-from .._operations.pixelwise import DropPixels, FillBox
-from .._pixels import Shape
-from .._randomness import Source
+from .._ops.operation import Program, Spec
+from .._ops.pixelwise import DropPixels, FillBox
+from .._ops.randomness import Source
 from .base import Stage
-from .colour import check_channels
-from .rectangles import RectangleLaw, size_chances, sizes_at
+from .colour.linear import check_channels
+from .rectangles import Rectangles, size_chances, sizes_at
 from .strengths import CHANCE, Strength
 
 
@@ -36,11 +36,11 @@ class PixelDropout(Stage):
     def _configure(self) -> None:
         probability(self._named("p"), self.p)
 
-    def _draw(self, source: Source, frame: Frame) -> Tensor:
-        return source.uniform(1, *frame.shape[1:], dtype=torch.float32) < self.p
+    def _draw(self, source: Source, spec: Spec) -> Tensor:
+        return source.uniform(1, *spec.shape[1:], dtype=torch.float32) < self.p
 
-    def _operations(self, drawn: Tensor, frame: Frame) -> Program:
-        return [DropPixels(frame.shape, drawn, self.p)]
+    def _operations(self, drawn: Tensor, spec: Spec) -> Program:
+        return [DropPixels(spec.shape, drawn, self.p)]
 
 
 class Erase(Stage):
@@ -48,9 +48,9 @@ class Erase(Stage):
 
     That is one intensity, one for each channel, or "random" for standard normal values.
 
-    The law is torchvision's `RandomErasing`: up to ten tries at an area within `scale` of the
-    image's and a height over width within `ratio`. A rectangle must be smaller than the image on
-    both axes, so a signal is never erased. Masks and aligned tensors are left whole.
+    The distribution is torchvision's `RandomErasing`: up to ten tries at an area within `scale` of
+    the image's and a height over width within `ratio`. A rectangle must be smaller than the image
+    on both axes, so a signal is never erased. Masks and aligned tensors are left whole.
 
     >>> erased = ea.Erase(1.0, scale=(0.25, 0.25), ratio=(1, 1))(torch.ones(1, 8, 8))
     >>> int(erased.sum())
@@ -74,7 +74,7 @@ class Erase(Stage):
 
     def _configure(self) -> None:
         probability(self._named("p"), self.p)
-        self._rectangles = RectangleLaw.read("Erase", self.scale, self.ratio)
+        self._rectangles = Rectangles.read("Erase", self.scale, self.ratio)
         probability("The upper end of Erase's scale", self._rectangles.scale[1])
         is_random = isinstance(self.value, str) and option(
             self._named("value"), self.value, ["random"]
@@ -86,11 +86,11 @@ class Erase(Stage):
         check_channels("Erase", len(self._values), super()._shape(shape))
         return shape
 
-    def _draw(self, source: Source, frame: Frame) -> Tensor | tuple[Tensor, Tensor]:
-        sides = source.repeated(frame.shape[1:])
+    def _draw(self, source: Source, spec: Spec) -> Tensor | tuple[Tensor, Tensor]:
+        sides = source.repeated(spec.shape[1:])
         if source.has_points:
             (happens,) = source.values([coin(self._named("p"), self.p)])
-            sizes, _ = sizes_at(self._size_chances(*frame.shape[1:], p=1), source.cube(2))
+            sizes, _ = sizes_at(self._size_chances(*spec.shape[1:], p=1), source.cube(2))
             boxes = placed(sizes * happens[:, None], sides, source.cube(2))
         else:
             boxes = self._rectangles.boxes(source, sides, self.p)
@@ -100,14 +100,14 @@ class Erase(Stage):
         """The chance (H, W) that a rectangle of each height and width is erased."""
         return p * size_chances(self._rectangles, height * width, 0, (height, width))
 
-    def _operations(self, drawn: Tensor | tuple[Tensor, Tensor], frame: Frame) -> Program:
+    def _operations(self, drawn: Tensor | tuple[Tensor, Tensor], spec: Spec) -> Program:
         boxes, seeds = drawn if isinstance(drawn, tuple) else (drawn, None)
         return [
             FillBox(
-                frame.shape,
+                spec.shape,
                 boxes,
                 self._values,
-                lambda: self._size_chances(*frame.shape[1:], p=self.p),
+                lambda: self._size_chances(*spec.shape[1:], p=self.p),
                 seeds,
             )
         ]

@@ -6,19 +6,20 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from .._errors import InvalidArgumentError
-from .._laws import Law, Parameter, as_law, fixed
-from .._operations.base import Frame, Program
-from .._operations.resampling import Convolve
-from .._pixels import Shape
-from .base import LawStage
+from .._core.distributions import Distribution, Parameter, as_distribution, fixed
+from .._core.errors import InvalidArgumentError
+from .._core.tensors import Shape
+from .._ops.operation import Program, Spec
+from .._ops.resampling import Convolve
+from .base import DrawnStage
 from .strengths import Strength
 
 MAX_SIGMA = 100
 
 
-class GaussianBlur(LawStage):
-    """Blur with a Gaussian kernel of radius ⌈3σ⌉ for the law's largest σ. Borders are mirrored.
+class GaussianBlur(DrawnStage):
+    """Blur with a Gaussian kernel of radius ⌈3σ⌉ for the distribution's largest σ. Borders are
+    mirrored.
 
     A number is a fixed `sigma`. Masks and aligned tensors are not blurred.
 
@@ -34,21 +35,22 @@ class GaussianBlur(LawStage):
         super().__init__(sigma=sigma)
 
     def _configure(self) -> None:
-        law = as_law(self._named("sigma"), self.sigma, None)
-        low, high = law._bounds()
+        distribution = as_distribution(self._named("sigma"), self.sigma, None)
+        low, high = distribution._bounds()
         if low < 0 or high > MAX_SIGMA:
             raise InvalidArgumentError(
-                f"GaussianBlur's sigma is {self.sigma!r}. Pass a law that stays within 0 and "
-                f"{MAX_SIGMA}."
+                f"GaussianBlur's sigma is {self.sigma!r}. Keep it between 0 and {MAX_SIGMA}."
             )
-        self._parameter_laws = (law,)
+        self._parameter_distributions = (distribution,)
 
-    def _laws(self, shape: Shape) -> tuple[Law, ...]:
-        return self._parameter_laws if shape[1] * shape[2] > 1 else (fixed(0),)
+    def _distributions(self, shape: Shape) -> tuple[Distribution, ...]:
+        return self._parameter_distributions if shape[1] * shape[2] > 1 else (fixed(0),)
 
-    def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
-        radius = math.ceil(3 * min(max(self._parameter_laws[0]._bounds()[1], 0), MAX_SIGMA))
-        return [Convolve(frame.shape, gaussian_kernels(drawn[0], radius))]
+    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
+        radius = math.ceil(
+            3 * min(max(self._parameter_distributions[0]._bounds()[1], 0), MAX_SIGMA)
+        )
+        return [Convolve(spec.shape, gaussian_kernels(drawn[0], radius))]
 
 
 def gaussian_kernels(sigmas: Tensor, radius: int) -> Tensor:

@@ -6,15 +6,15 @@ from typing import Any, TypedDict, Unpack
 import torch
 from torch import Tensor
 
-from .._arguments import integer
-from .._labels import IGNORE_INDEX, NumClasses, map_tensors
-from .._operations.base import Frame, Program
-from .._operations.mixing import DenseLabels, Mix, MixDraw, MixLaw
-from .._pixels import Shape, check_images, hand_back, marked, unmarked, working_dtype
-from .._randomness import Generator, Source
-from .._running.batch import Batch
-from .._running.planes import read_planes
-from .._running.run import run
+from .._core.checks import integer
+from .._core.labels import IGNORE_INDEX, NumClasses, map_tensors
+from .._core.tensors import Shape, check_images, hand_back, marked, unmarked, working_dtype
+from .._ops.mixing import DenseLabels, Mix, MixDraw, Mixer
+from .._ops.operation import Program, Spec
+from .._ops.randomness import Generator, Source
+from .._ops.running.batch import Batch
+from .._ops.running.run import run
+from .._ops.targets.planes import read_planes
 from .base import Stage
 
 
@@ -68,8 +68,8 @@ def mixup(
     >>> out.images.shape, out.labels.shape
     (torch.Size([8, 3, 32, 32]), torch.Size([8, 10]))
     """
-    law = MixLaw("mixup", alpha, None, num_classes, **options)
-    return _mix(law, images, labels, generator, aligned, masks)
+    mixer = Mixer("mixup", alpha, None, num_classes, **options)
+    return _mix(mixer, images, labels, generator, aligned, masks)
 
 
 def cutmix(
@@ -93,20 +93,20 @@ def cutmix(
     torch.Size([8])
     """
     axes = integer("cutmix's spatial_dims", spatial_dims, 1)
-    law = MixLaw("cutmix", alpha, axes, num_classes, **options)
-    return _mix(law, images, labels, generator, aligned, masks)
+    mixer = Mixer("cutmix", alpha, axes, num_classes, **options)
+    return _mix(mixer, images, labels, generator, aligned, masks)
 
 
 def _mix(
-    law: MixLaw, images: Tensor, labels: Any, generator: Generator, aligned: Any, masks: Any
+    mixer: Mixer, images: Tensor, labels: Any, generator: Generator, aligned: Any, masks: Any
 ) -> MixOutput:
     given, images = images, unmarked(images)
     check_images(images)
     count, shape = images.shape[0], tuple(images.shape[1:])
     batch = Batch(images, labels, read_planes(aligned, masks, count), None)
-    law.check(shape)
-    drawn = law.draw(Source(count, images.device, generator), shape)
-    batch = run([Mix(shape, law, *drawn)], batch, images.dtype)
+    mixer.check(shape)
+    drawn = mixer.draw(Source(count, images.device, generator), shape)
+    batch = run([Mix(shape, mixer, *drawn)], batch, images.dtype)
     values = [target.value() for target in batch.targets]
     return MixOutput(
         marked(hand_back(batch.images, images, images.dtype, may_alias=True), given),
@@ -124,31 +124,31 @@ class Mixing(Stage):
 
     def _configure(self) -> None:
         arguments = {name: getattr(self, name) for name in MixOptions.__annotations__}
-        self._law = MixLaw(
+        self._mixer = Mixer(
             type(self).__name__, self.alpha, self._axes(), self.num_classes, **arguments
         )
 
     def _axes(self) -> int | None:
         return None
 
-    def _mix_laws(self) -> list[MixLaw]:
-        return [self._law]
+    def _mixers(self) -> list[Mixer]:
+        return [self._mixer]
 
     def _shape(self, shape: Shape) -> Shape:
-        self._law.check(shape)
+        self._mixer.check(shape)
         return shape
 
-    def _draw(self, source: Source, frame: Frame) -> MixDraw:
-        return self._law.draw(source, frame.shape)
+    def _draw(self, source: Source, spec: Spec) -> MixDraw:
+        return self._mixer.draw(source, spec.shape)
 
-    def _drawn_for(self, frame: Frame) -> list[Shape]:
-        return [frame.shape[len(frame.shape) - (self._law.spatial_dims or 0) :]]
+    def _drawn_for(self, spec: Spec) -> list[Shape]:
+        return [spec.shape[len(spec.shape) - (self._mixer.spatial_dims or 0) :]]
 
-    def _operations(self, drawn: MixDraw, frame: Frame) -> Program:
-        return [Mix(frame.shape, self._law, *drawn)]
+    def _operations(self, drawn: MixDraw, spec: Spec) -> Program:
+        return [Mix(spec.shape, self._mixer, *drawn)]
 
-    def _operations_at_rest(self, frame: Frame) -> Program:
-        return [DenseLabels(frame.shape, self._law)]
+    def _eval_operations(self, spec: Spec) -> Program:
+        return [DenseLabels(spec.shape, self._mixer)]
 
 
 class MixUp(Mixing):

@@ -5,15 +5,15 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from .._arguments import integer
-from .._errors import InvalidArgumentError
-from .._laws import Law, Normal, Parameter, as_law
-from .._operations.base import Frame, Program
-from .._operations.pixelwise import AddNoise, AddPolynomial
-from .._pixels import Shape
-from .._quadrature import Nodes, two_point
-from .._randomness import Source
-from .base import LawStage, Stage
+from .._core.checks import integer
+from .._core.distributions import Distribution, Normal, Parameter, as_distribution
+from .._core.errors import InvalidArgumentError
+from .._core.quadrature import Nodes, two_point
+from .._core.tensors import Shape
+from .._ops.operation import Program, Spec
+from .._ops.pixelwise import AddNoise, AddPolynomial
+from .._ops.randomness import Source
+from .base import DrawnStage, Stage
 from .strengths import Strength
 
 MAX_DEGREE = 64
@@ -34,22 +34,26 @@ class GaussianNoise(Stage):
         super().__init__(sigma=sigma)
 
     def _configure(self) -> None:
-        self._law = as_law(self._named("sigma"), self.sigma, None)
-        # The tail of a normal law below 0 does no harm: the noise is symmetric.
-        if (self._law.mean if isinstance(self._law, Normal) else self._law._bounds()[0]) < 0:
+        self._distribution = as_distribution(self._named("sigma"), self.sigma, None)
+        # The tail of a normal distribution below 0 does no harm: the noise is symmetric.
+        if (
+            self._distribution.mean
+            if isinstance(self._distribution, Normal)
+            else self._distribution._bounds()[0]
+        ) < 0:
             raise InvalidArgumentError(
                 f"GaussianNoise's sigma is {self.sigma!r}. Pass values of at least 0."
             )
-        self._keeps_range = self._law._bounds() == (0, 0)
+        self._keeps_range = self._distribution._bounds() == (0, 0)
 
-    def _draw(self, source: Source, frame: Frame) -> tuple[Tensor, Tensor]:
-        return source.values((self._law,))[0], source.normal(*frame.shape)
+    def _draw(self, source: Source, spec: Spec) -> tuple[Tensor, Tensor]:
+        return source.values((self._distribution,))[0], source.normal(*spec.shape)
 
-    def _operations(self, drawn: tuple[Tensor, Tensor], frame: Frame) -> Program:
-        return [AddNoise(frame.shape, *drawn, self._law)]
+    def _operations(self, drawn: tuple[Tensor, Tensor], spec: Spec) -> Program:
+        return [AddNoise(spec.shape, *drawn, self._distribution)]
 
 
-class Baseline(LawStage):
+class Baseline(DrawnStage):
     """Add Σₖ aₖ·uᵏ for k up to `degree`, where u runs from −1 to 1 along the last axis.
 
     Each aₖ is drawn independently from `amount`, once for all channels and rows.
@@ -66,13 +70,13 @@ class Baseline(LawStage):
         super().__init__(amount=amount, degree=degree)
 
     def _configure(self) -> None:
-        law = as_law(self._named("amount"), self.amount)
+        distribution = as_distribution(self._named("amount"), self.amount)
         degree = integer(self._named("degree"), self.degree, 0, MAX_DEGREE)
-        self._parameter_laws = (law,) * (degree + 1)
-        self._keeps_range = law._bounds() == (0, 0)
+        self._parameter_distributions = (distribution,) * (degree + 1)
+        self._keeps_range = distribution._bounds() == (0, 0)
 
-    def _exact_nodes(self, law: Law, position: int, shape: Shape) -> Nodes:
-        return two_point(law)
+    def _exact_nodes(self, distribution: Distribution, position: int, shape: Shape) -> Nodes:
+        return two_point(distribution)
 
-    def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
-        return [AddPolynomial(frame.shape, torch.stack(drawn, 1), self._parameter_laws[0])]
+    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
+        return [AddPolynomial(spec.shape, torch.stack(drawn, 1), self._parameter_distributions[0])]

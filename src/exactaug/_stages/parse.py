@@ -9,10 +9,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from .._arguments import is_number
-from .._errors import InvalidArgumentError, TooLargeError
-from .._laws import Law
-from .._pixels import IMAGE_DTYPES
+from .._core.checks import is_number
+from .._core.distributions import Distribution
+from .._core.errors import InvalidArgumentError, TooLargeError
+from .._core.tensors import IMAGE_DTYPES
 from .base import Stage
 from .containers import Compose
 
@@ -78,7 +78,8 @@ def _read(node: ast.expr) -> Any:
                 "HorizontalFlip(), and a word its quotes, as in padding_mode='border'."
             )
     raise InvalidArgumentError(
-        f"Cannot read {ast.unparse(node)[:200]!r} in a pipeline. Use stages, laws and plain values."
+        f"Cannot read {ast.unparse(node)[:200]!r} in a pipeline. Use stages, distributions and "
+        "plain values."
     )
 
 
@@ -109,12 +110,13 @@ def _build(call: ast.Call) -> Any:
 
 
 def _kinds() -> dict[str, Callable[..., Any]]:
-    """The public stages and laws, and under other names the latest of the user's subclasses."""
-    found, pending = {}, [Stage, Law]
+    """The public stages and distributions, and under other names the latest of the user's
+    subclasses."""
+    found, pending = {}, [Stage, Distribution]
     while pending:
         pending += (kind := pending.pop(0)).__subclasses__()
         is_public = getattr(sys.modules["exactaug"], kind.__name__, kind) is kind
-        is_own = kind.__module__.startswith("exactaug.")
+        is_own = kind.__module__.partition(".")[0] == "exactaug"
         if is_public and (not is_own or kind.__name__ in sys.modules["exactaug"].__all__):
             found[kind.__name__] = kind
     return {name: kind for name, kind in found.items() if name not in _ONLY_IN_PYTHON}

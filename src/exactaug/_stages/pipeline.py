@@ -6,16 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._errors import InvalidArgumentError, TooLargeError, warn
-from .._operations.base import Frame
-from .._operations.mixing import DenseLabels
-from .._pixels import check_finite, to_working, working_dtype
-from .._randomness import Source
-from .._running.batch import Batch
-from .._running.run import resuming
-from .adjusting import Clamp
+from .._core.errors import InvalidArgumentError, TooLargeError, warn
+from .._core.tensors import check_finite, to_working, working_dtype
+from .._ops.mixing import DenseLabels
+from .._ops.operation import Spec
+from .._ops.randomness import Source
+from .._ops.running.batch import Batch
+from .._ops.running.run import resuming
 from .base import Stage
-from .colour import Normalize
+from .colour.adjust import Clamp
+from .colour.linear import Normalize
 from .containers import Compose
 from .custom import Custom, as_stage
 from .differing_sizes import sizing_stages
@@ -54,31 +54,32 @@ def snapshot(aug: Any, learning: bool = False) -> Stage:
     return twin
 
 
-def at_rest(stage: Stage, images: Tensor) -> Tensor:
+def in_eval(stage: Stage, images: Tensor) -> Tensor:
     """The pipeline in eval mode, as floats and not rounded."""
     begin, source = resuming(Batch(images, seed=0)), Source(len(images), images.device)
-    return to_working(Compose([stage])._sample(begin, Frame.of(images, False), source, None).images)
+    return to_working(Compose([stage])._sample(begin, Spec.of(images, False), source, None).images)
 
 
-def does_nothing_at_rest(stage: Stage, frame: Frame) -> bool:
-    frame = frame._replace(samples=1, training=False)
-    program = stage._program(stage._draw_in_mode(Source(1, frame.device), frame), frame)
+def does_nothing_in_eval(stage: Stage, spec: Spec) -> bool:
+    spec = spec._replace(samples=1, training=False)
+    program = stage._program(stage._draw_in_mode(Source(1, spec.device), spec), spec)
     return all(isinstance(operation, DenseLabels) for operation in program)
 
 
 def batches_of_one_size(stage: Stage, given: Any) -> list[tuple[Stage, Tensor]]:
-    """Pipelines and batches whose outputs, one after another, have the law of this call."""
+    """Pipelines and batches whose outputs, one after another, have the distribution of this
+    call."""
     if given.sides is None:
         check_finite("images", batch := given.stacked())
         return [(stage, batch)]
     images, stages = [picture.read()[None] for picture in given.pictures], stage._in_turn()
     for position, image in enumerate(images):
         check_finite("images", image, position)
-    if not stage._mix_laws() and all(1 not in sides for sides in given.sides):
-        sizing_stages(stages, [picture.shape for picture in given.pictures], Frame.of(given.like))
+    if not stage._mixers() and all(1 not in sides for sides in given.sides):
+        sizing_stages(stages, [picture.shape for picture in given.pictures], Spec.of(given.like))
         return [(stage, image) for image in images]
     # Partners need one batch, so the head becomes a function of each image's place in the list.
-    taken = next((at for at, each in enumerate(stages) if each._mix_laws()), len(stages))
+    taken = next((at for at, each in enumerate(stages) if each._mixers()), len(stages))
     head = Compose(stages[:taken], working_dtype(given.like.dtype))
     # A picture with a side of 1 would be taken for a signal if it were a tensor.
     pairs = zip(given.pictures, images, strict=True)
@@ -118,6 +119,6 @@ def warn_of_saturation(stage: Stage, dtype: torch.dtype) -> None:
     if risky:
         warn(
             f"{risky[0]!r} can leave the range 0 to 1, where uint8 output saturates; the moments "
-            "are those before that. To sample the same law, pass float images or "
+            "are those before that. To sample the same distribution, pass float images or "
             "Compose(..., dtype=torch.float32).",
         )

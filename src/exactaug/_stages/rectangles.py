@@ -9,23 +9,23 @@ import torch
 from torch import Tensor
 
 from .. import _kernels
-from .._arguments import interval
-from .._errors import InvalidArgumentError
-from .._pixels import sent
-from .._randomness import Source
+from .._core.checks import interval
+from .._core.errors import InvalidArgumentError
+from .._core.tensors import sent
+from .._ops.randomness import Source
 
 TRIES = 10
 Box = list[tuple[int, int]]
 
 
-class RectangleLaw(NamedTuple):
+class Rectangles(NamedTuple):
     """The area's share of the image is uniform on `scale`; the ratio is log-uniform on `ratio`."""
 
     scale: tuple[float, float]
     ratio: tuple[float, float]
 
     @staticmethod
-    def read(stage: str, scale: Any, ratio: Any) -> "RectangleLaw":
+    def read(stage: str, scale: Any, ratio: Any) -> "Rectangles":
         scale, ratio = interval(f"{stage}'s scale", scale), interval(f"{stage}'s ratio", ratio)
         if scale[0] < 0 or scale[0] > 1:
             raise InvalidArgumentError(
@@ -33,14 +33,16 @@ class RectangleLaw(NamedTuple):
             )
         if ratio[0] <= 0:
             raise InvalidArgumentError(f"{stage}'s ratio is {ratio}. Pass ratios above 0.")
-        return RectangleLaw(scale, ratio)
+        return Rectangles(scale, ratio)
 
     def boxes(self, source: Source, sides: Tensor, chance: float | None = None) -> Tensor:
         """A crop's boxes in images of `sides` (B, 2), or an erasure's, which has a `chance`."""
         tries = source.uniform(TRIES, 2)
         happens = None if chance is None else source.uniform(1, 1) < chance
-        law = (*self.scale, *self.ratio)
-        boxes = _kernels.tried_boxes(tries, source.cube(2), sides, law, is_crop=chance is None)
+        distribution = (*self.scale, *self.ratio)
+        boxes = _kernels.tried_boxes(
+            tries, source.cube(2), sides, distribution, is_crop=chance is None
+        )
         return boxes if happens is None else boxes * happens
 
     def one_crop(self, height: int, width: int) -> Box:
@@ -76,28 +78,30 @@ def plainly_placed(size: Sequence[int], sides: Sequence[int], units: list[float]
 
 
 @lru_cache(maxsize=8)
-def size_chances(law: RectangleLaw, pixels: int, least: int, limits: tuple[int, int]) -> Tensor:
+def size_chances(
+    distribution: Rectangles, pixels: int, least: int, limits: tuple[int, int]
+) -> Tensor:
     """The chance that the tries end on each (round √(a·r), round √(a/r)), if they accept sides
     from `least` to below `limits`. It is kept, so it must not be changed."""
     with torch.inference_mode(False):
-        accepted = _rounded_sizes(law, pixels, *limits)
+        accepted = _rounded_sizes(distribution, pixels, *limits)
         accepted[:least], accepted[:, :least] = 0, 0
         # A try counts if all those before it failed.
         return accepted * sum((1 - float(accepted.sum())) ** failed for failed in range(TRIES))
 
 
-def _rounded_sizes(law: RectangleLaw, pixels: int, height: int, width: int) -> Tensor:
+def _rounded_sizes(distribution: Rectangles, pixels: int, height: int, width: int) -> Tensor:
     """One try's chance of each (round √(a·r), round √(a/r)) below (height, width).
 
     With t = log r, both sides are at most (h, w) when log a < min(u − t, v + t), where
     u = 2·log(h + ½) and v = 2·log(w + ½). The two bounds cross at t = (u − v)/2, and on each side
     the integral over t is that of the area's distribution function over log a.
     """
-    smallest, largest = (max(share * pixels, 1e-300) for share in law.scale)
-    low, high = (math.log(end) for end in law.ratio)
+    smallest, largest = (max(share * pixels, 1e-300) for share in distribution.scale)
+    low, high = (math.log(end) for end in distribution.ratio)
     heights, widths = (torch.arange(n, dtype=torch.float64, device="cpu") for n in (height, width))
     if smallest == largest and low == high:
-        ratio = law.ratio[0]
+        ratio = distribution.ratio[0]
         tall, wide = (round(math.sqrt(square)) for square in (largest * ratio, largest / ratio))
         return ((heights == tall)[:, None] & (widths == wide)).double()
     u, v = 2 * (heights[:, None] + 0.5).log(), 2 * (widths + 0.5).log()
@@ -124,8 +128,8 @@ def _rounded_sizes(law: RectangleLaw, pixels: int, height: int, width: int) -> T
 def sizes_at(chances: Tensor, unit: Tensor) -> tuple[Tensor, Tensor]:
     """Sizes (B, 2) from the table `chances` at two coordinates, and whether there are any (or 0).
 
-    The law is that of the tries, but as a monotone map of a square, which Sobol points integrate
-    far better than twenty coordinates with a rejection.
+    The distribution is that of the tries, but as a monotone map of a square, which Sobol points
+    integrate far better than twenty coordinates with a rejection.
     """
     within_rows = sent(chances.cumsum(1), unit.device)
     rows = within_rows[:, -1].cumsum(0)

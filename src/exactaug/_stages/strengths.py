@@ -3,9 +3,9 @@
 import math
 from typing import Any, NamedTuple
 
-from torch.distributions import Distribution
+from torch.distributions import Distribution as TorchDistribution
 
-from .._laws import Choice, Law, LogUniform, Normal
+from .._core.distributions import Choice, Distribution, LogUniform, Normal
 
 
 class Strength(NamedTuple):
@@ -21,12 +21,12 @@ class Strength(NamedTuple):
     defaults_to: str | None = None
 
     def of(self, value: Any) -> float:
-        """How far a number, a pair or a law goes from neutral."""
-        if isinstance(value, Distribution):  # which cannot be scaled
+        """How far a number, a pair or a distribution goes from neutral."""
+        if isinstance(value, TorchDistribution):  # which cannot be scaled
             return 0
         if isinstance(value, Normal):
             return abs(value.mean - self.neutral) + 2 * value.std
-        ends = value._bounds() if isinstance(value, Law) else value
+        ends = value._bounds() if isinstance(value, Distribution) else value
         return (
             max(abs(end - self.neutral) for end in ends) if isinstance(ends, tuple) else ends or 0
         )
@@ -47,7 +47,7 @@ class Strength(NamedTuple):
             return Choice([moved(each) for each in value.values], value.weights)
         if isinstance(value, LogUniform) and self.neutral:
             return LogUniform(*(float(f"{end**factor:.{digits + 1}g}") for end in value._bounds()))
-        ends = value._bounds() if isinstance(value, Law) else value
+        ends = value._bounds() if isinstance(value, Distribution) else value
         return tuple(map(moved, ends)) if isinstance(ends, tuple) else rounded(value * factor)
 
 

@@ -6,24 +6,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._errors import InvalidArgumentError
-from .._laws import Parameter, as_law, fixed
-from .._operations.base import Frame, Program
-from .._operations.pixelwise import Recolour
-from .._pixels import Shape
-from .base import LawStage
-from .geometry import Inverse, Warping
+from .._core.distributions import Parameter, as_distribution, fixed
+from .._core.errors import InvalidArgumentError
+from .._core.tensors import Shape
+from .._ops.operation import Program, Spec
+from .._ops.pixelwise import Recolour
+from .base import DrawnStage
+from .geometry.base import Inverse, Warping
 
 Rows = Sequence[Sequence[Tensor | float]]
 
 
-class MatrixStage(LawStage):
+class MatrixStage(DrawnStage):
     def laws(self) -> Sequence[Parameter]:
-        """Its random parameters: laws, pairs (low, high), or numbers as radii about 0."""
+        """Its random parameters: distributions, pairs (low, high), or numbers as radii about 0."""
         return ()
 
     def matrix(self, shape: Shape, *values: Tensor) -> Rows:
-        """Rows of numbers and (B,) tensors, from a (B,) tensor of values for each law.
+        """Rows of numbers and (B,) tensors, from a (B,) tensor of values for each distribution.
 
         `shape` is one image's (C, H, W). A sample's entries must depend on its own values alone.
         """
@@ -34,9 +34,12 @@ class MatrixStage(LawStage):
 
     def _configure(self) -> None:
         super()._configure()
-        laws = [as_law(self._named("law"), law) for law in self.laws()]
-        # The fixed law gives the batch's size to a stage that has no others.
-        self._parameter_laws = (fixed(0), *laws)
+        distributions = [
+            as_distribution(self._named("distribution"), distribution)
+            for distribution in self.laws()
+        ]
+        # The fixed distribution gives the batch's size to a stage that has no others.
+        self._parameter_distributions = (fixed(0), *distributions)
 
     def _entries(self, drawn: tuple[Tensor, ...], shape: Shape, size: int) -> Tensor:
         """The matrices (B, size, size + 1). The column of offsets may have been left out."""
@@ -87,10 +90,10 @@ class ColourStage(MatrixStage):
     `matrix` has a row for each output channel: a weight for each input channel, then an offset.
     """
 
-    def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
-        entries = self._entries(drawn, frame.shape, frame.shape[0])
-        matrix = entries[..., :-1] if frame.shape[0] > 1 else entries[..., 0]
-        return [Recolour(frame.shape, matrix, None, entries[..., -1])]
+    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
+        entries = self._entries(drawn, spec.shape, spec.shape[0])
+        matrix = entries[..., :-1] if spec.shape[0] > 1 else entries[..., 0]
+        return [Recolour(spec.shape, matrix, None, entries[..., -1])]
 
 
 def _column(entry: Any, like: Tensor) -> Tensor:

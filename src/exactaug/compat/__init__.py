@@ -1,1 +1,2 @@
-"""Drop-in replacements for parts of timm and torchvision, with those libraries' own laws."""
+"""Drop-in replacements for parts of timm and torchvision, with those libraries' own
+distributions."""

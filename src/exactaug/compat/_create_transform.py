@@ -4,18 +4,27 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .._arguments import integer, interval, is_number, numbers, option, plain, positive, probability
-from .._errors import InvalidArgumentError
+from .._core.checks import (
+    integer,
+    interval,
+    is_number,
+    numbers,
+    option,
+    plain,
+    positive,
+    probability,
+)
+from .._core.errors import InvalidArgumentError
 from .._kernels.taps import INTERPOLATIONS
-from .._stages.adjusting import Clamp, ColorJitter
 from .._stages.base import Stage
-from .._stages.colour import Grayscale, Normalize
+from .._stages.colour.adjust import Clamp, ColorJitter
+from .._stages.colour.linear import Grayscale, Normalize
 from .._stages.containers import Compose
 from .._stages.erase import Erase
 from .._stages.filters import GaussianBlur
-from .._stages.geometry import read_size
-from .._stages.rearrange import CenterCrop, HorizontalFlip, VerticalFlip
-from .._stages.resizing import Resize, ResizedCrop
+from .._stages.geometry.base import read_size
+from .._stages.geometry.rearrange import CenterCrop, HorizontalFlip, VerticalFlip
+from .._stages.geometry.resize import Resize, ResizedCrop
 from ._choices import Either, MaybeColorJitter
 from ._fitting import Fit
 from ._one_image import Transform
@@ -62,9 +71,10 @@ def create_transform(
 ) -> Any:
     """timm's pipeline for training or evaluation, as a `Compose`; with `separate`, as three.
 
-    The arguments and the laws are timm's, and what exactaug lacks raises `InvalidArgumentError`.
-    A Pillow image gives a normalised float32 (C, H, W) tensor, or a uint8 one with
-    `use_prefetcher` or `normalize=False`. Paths, bytes, tensors and lists of them work too.
+    The arguments and the distributions are timm's, and what exactaug lacks raises
+    `InvalidArgumentError`. A Pillow image gives a normalised float32 (C, H, W) tensor, or a uint8
+    one with `use_prefetcher` or `normalize=False`. Paths, bytes, tensors and lists of them work
+    too.
 
     >>> transform = create_transform(32, is_training=True, auto_augment="rand-m9-mstd0.5-inc1")
     >>> transform([torch.zeros(3, 40, 50).byte(), torch.zeros(3, 60, 45).byte()]).shape

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .._arguments import integer, option
-from .._errors import InvalidImageSizeError
-from .._operations.base import Frame, Program
-from .._pixels import Shape
-from .._randomness import Source
-from .._stages.base import LawStage
+from .._core.checks import integer, option
+from .._core.errors import InvalidImageSizeError
+from .._core.tensors import Shape
+from .._ops.operation import Program, Spec
+from .._ops.randomness import Source
+from .._stages.base import DrawnStage
 from .._stages.differing_sizes import Framing
-from .._stages.resizing import Resize
+from .._stages.geometry.resize import Resize
 
 
 class Fit(Resize):
@@ -33,7 +33,7 @@ class Fit(Resize):
         trim: int = 0,
         interpolation: str = "bilinear",
     ) -> None:
-        LawStage.__init__(self, size=size, rule=rule, trim=trim, interpolation=interpolation)
+        DrawnStage.__init__(self, size=size, rule=rule, trim=trim, interpolation=interpolation)
 
     def _configure(self) -> None:
         super()._configure()
@@ -59,9 +59,9 @@ class Fit(Resize):
     def _kept(self, sides: Tensor) -> Tensor:
         return torch.stack([torch.full_like(sides, self.trim), sides - self.trim], 2)
 
-    def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
-        sides = Source(drawn[0].shape[0], frame.device).repeated(frame.shape[1:])
-        return self._resizing(self._kept(sides), frame)
+    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
+        sides = Source(drawn[0].shape[0], spec.device).repeated(spec.shape[1:])
+        return self._resizing(self._kept(sides), spec)
 
-    def _framing(self, source: Source, sides: Tensor, frame: Frame) -> Framing:
-        return super()._framing(source, sides, frame)._replace(boxes=self._kept(sides))
+    def _framing(self, source: Source, sides: Tensor, spec: Spec) -> Framing:
+        return super()._framing(source, sides, spec)._replace(boxes=self._kept(sides))

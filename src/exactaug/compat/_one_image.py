@@ -17,19 +17,19 @@ from PIL import Image
 from torch import Tensor
 
 from .. import _kernels
+from .._core.distributions import Choice, Integers, Normal, Uniform
+from .._core.pictures.picture import Picture
 from .._kernels.adjustments import Adjustments, Code
 from .._kernels.recipe import Recipe
 from .._kernels.taps import Sampling
-from .._laws import Choice, Integers, Normal, Uniform
-from .._running.pictures import Picture
-from .._stages.adjusting import Clamp, ColorJitter
-from .._stages.colour import Grayscale, Normalize
+from .._stages.colour.adjust import Clamp, ColorJitter
+from .._stages.colour.linear import Grayscale, Normalize
+from .._stages.colour.policies import Move
 from .._stages.containers import Compose, StageLike
 from .._stages.erase import Erase
-from .._stages.policies import Move
-from .._stages.rearrange import CenterCrop, HorizontalFlip, VerticalFlip
+from .._stages.geometry.rearrange import CenterCrop, HorizontalFlip, VerticalFlip
+from .._stages.geometry.resize import Resize, ResizedCrop
 from .._stages.rectangles import TRIES, Box, plain_units, plainly_placed
-from .._stages.resizing import Resize, ResizedCrop
 from ._choices import Either, MaybeColorJitter
 from ._fitting import Fit
 from ._rand_augment import TimmRandAugment
@@ -37,10 +37,18 @@ from ._rand_augment import TimmRandAugment
 _IDENTITY = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 _STANDARD = NormalDist()
 _QUANTILES: dict[type, Callable[[Any, float], float]] = {
-    Uniform: lambda law, unit: unit * (law.high - law.low) + law.low,
-    Integers: lambda law, unit: math.floor(unit * (law.high - law.low + 1)) + law.low,
-    Choice: lambda law, unit: law._possible[bisect_right(law._thresholds, unit)],
-    Normal: lambda law, unit: _STANDARD.inv_cdf(max(unit, 2**-53)) * law.std + law.mean,
+    Uniform: lambda distribution, unit: (
+        unit * (distribution.high - distribution.low) + distribution.low
+    ),
+    Integers: lambda distribution, unit: (
+        math.floor(unit * (distribution.high - distribution.low + 1)) + distribution.low
+    ),
+    Choice: lambda distribution, unit: distribution._possible[
+        bisect_right(distribution._thresholds, unit)
+    ],
+    Normal: lambda distribution, unit: (
+        _STANDARD.inv_cdf(max(unit, 2**-53)) * distribution.std + distribution.mean
+    ),
 }
 
 
@@ -130,13 +138,19 @@ def _row(values: Any, kind: type = np.float64) -> Tensor:
 
 
 def _values(stage: Any) -> list[float]:
-    """One from each of its laws. A fixed law takes no random number."""
-    laws = [(law, *law._bounds()) for law in stage._parameter_laws]
-    if any(law._given or type(law) not in _QUANTILES for law, _, _ in laws):
+    """One from each of its distributions. A fixed distribution takes no random number."""
+    distributions = [
+        (distribution, *distribution._bounds()) for distribution in stage._parameter_distributions
+    ]
+    if any(
+        distribution._given or type(distribution) not in _QUANTILES
+        for distribution, _, _ in distributions
+    ):
         raise _NoShortcut
-    units = iter(plain_units(sum([low != high for _, low, high in laws])))
+    units = iter(plain_units(sum([low != high for _, low, high in distributions])))
     return [
-        low if low == high else _QUANTILES[type(law)](law, next(units)) for law, low, high in laws
+        low if low == high else _QUANTILES[type(distribution)](distribution, next(units))
+        for distribution, low, high in distributions
     ]
 
 

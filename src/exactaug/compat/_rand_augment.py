@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._arguments import flag, integer, number, option, positive, probability
-from .._errors import InvalidArgumentError
+from .._core.checks import flag, integer, number, option, positive, probability
+from .._core.distributions import Choice, Distribution, Normal, Uniform
+from .._core.errors import InvalidArgumentError
+from .._core.tensors import Shape, constant
 from .._kernels.adjustments import Code
 from .._kernels.taps import INTERPOLATIONS
-from .._laws import Choice, Law, Normal, Uniform
-from .._operations.base import Frame, Program
-from .._pixels import Shape, constant
-from .._stages.base import LawStage
-from .._stages.colour import check_channels, grey_or_rgb
-from .._stages.geometry import Fill, read_fill
-from .._stages.policies import MOST_OPERATIONS, Move, adjusting
+from .._ops.operation import Program, Spec
+from .._stages.base import DrawnStage
+from .._stages.colour.linear import check_channels, grey_or_rgb
+from .._stages.colour.policies import MOST_OPERATIONS, Move, adjusting
+from .._stages.geometry.base import Fill, read_fill
 
 _FULL_MAGNITUDE = 10
 # A larger standard deviation asks for a uniform magnitude.
@@ -82,7 +82,7 @@ def _table(increasing: bool, interpolation: str, sides: Shape) -> tuple[float, .
     return tuple(map(float, chain(*_rows(increasing, interpolation, sides))))
 
 
-class TimmRandAugment(LawStage):
+class TimmRandAugment(DrawnStage):
     """`num_ops` operations in turn, each with chance `p` and a magnitude of its own."""
 
     _keeps_range = True
@@ -128,10 +128,10 @@ class TimmRandAugment(LawStage):
         operations = list(_operations(increasing, interpolation, (1, 1)))
         shares = [chance / len(operations) / len(each) for each in operations for _ in each]
         row = Choice(range(len(shares) + 1), [1 - chance, *shares])
-        self._parameter_laws = (row, self._magnitude_law()) * max(count, 1)
+        self._parameter_distributions = (row, self._magnitude_distribution()) * max(count, 1)
         self._kinds = (*[each[0].change for each in operations], *_WARPS[interpolation])
 
-    def _magnitude_law(self) -> Law:
+    def _magnitude_distribution(self) -> Distribution:
         mean = number(self._named("magnitude"), self.magnitude, 0)
         std = number(self._named("magnitude_std"), self.magnitude_std, 0)
         return Uniform(0, mean) if std > _LARGEST_STD else Normal(mean, std)
@@ -140,14 +140,14 @@ class TimmRandAugment(LawStage):
         check_channels(self._named("fill"), len(self._fill) or 1, super()._shape(shape))
         return grey_or_rgb(type(self).__name__, shape)
 
-    def _operations(self, drawn: tuple[Tensor, ...], frame: Frame) -> Program:
+    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
         rows, magnitudes = torch.stack(drawn[::2], 1).long(), torch.stack(drawn[1::2], 1)
-        table = constant(_table(self.increasing, self.interpolation, frame.shape[1:]), magnitudes)
+        table = constant(_table(self.increasing, self.interpolation, spec.shape[1:]), magnitudes)
         fields = table.view(-1, len(Outcome._fields))[rows].unbind(2)
         change, reach, start, slope, step, low, high, warp = fields
         x = magnitudes.clamp(0, self.magnitude_max) / _FULL_MAGNITUDE * reach
         amounts = start.addcmul(slope, x).addcmul(step, x.floor()).clamp(low, high)
-        return [adjusting(frame, change.long(), amounts, self._kinds, warp.long(), self._fill)]
+        return [adjusting(spec, change.long(), amounts, self._kinds, warp.long(), self._fill)]
 
     def _outcome(self, row: int, magnitude: float, sides: Shape) -> tuple[Code | Move, float, Code]:
         """The same for one draw, in plain numbers: the change, its amount, and a move's warp."""

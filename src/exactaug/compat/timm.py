@@ -13,16 +13,16 @@ import torch
 from torch import Tensor
 
 from .. import _kernels
-from .._arguments import interval, number, option, probability
-from .._errors import (
+from .._core.checks import interval, number, option, probability
+from .._core.errors import (
     DimensionMismatchError,
     EmptyInputError,
     InvalidArgumentError,
     InvalidImageSizeError,
 )
-from .._labels import IGNORE_INDEX, as_labels, check_labels, check_num_classes, check_rows
-from .._operations.mixing import ordered_partners
-from .._pixels import check_images, sent, working_dtype
+from .._core.labels import IGNORE_INDEX, as_labels, check_labels, check_num_classes, check_rows
+from .._core.tensors import check_images, sent, working_dtype
+from .._ops.mixing import ordered_partners
 from ._create_transform import create_transform
 
 __all__ = ["FastCollateMixup", "Mixup", "create_transform", "mixup_target"]

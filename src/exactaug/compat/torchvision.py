@@ -14,12 +14,12 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from .. import _kernels
-from .._arguments import positive
-from .._errors import InvalidArgumentError, InvalidImageSizeError, require
-from .._labels import IGNORE_INDEX, check_labels, check_num_classes
-from .._laws import symmetric_beta
-from .._operations.mixing import MixDraw, ordered_partners
-from .._pixels import check_images, sent, working_dtype
+from .._core.checks import positive
+from .._core.distributions import symmetric_beta
+from .._core.errors import InvalidArgumentError, InvalidImageSizeError, require
+from .._core.labels import IGNORE_INDEX, check_labels, check_num_classes
+from .._core.tensors import check_images, sent, working_dtype
+from .._ops.mixing import MixDraw, ordered_partners
 
 __all__ = ["CutMix", "MixUp"]
 

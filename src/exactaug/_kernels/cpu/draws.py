@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._labels import Pairing, checked_indices
-from ..._pixels import Shape
+from ..._core.labels import Pairing, checked_indices
+from ..._core.tensors import Shape
 from .host import array, kernel, memory, table
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._pixels import memory_format
+from ..._core.tensors import memory_format
 from ..outputs import empty, empty_batch
 from ..pool import on_threads
 from ..recipe import Recipe

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._pixels import memory_format, working_dtype
+from ..._core.tensors import memory_format, working_dtype
 from ..outputs import empty
 from .host import array, inner, kernel, memory
 from .series import cosine, log, sine

@@ -7,8 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._labels import Pairing
-from ..._pixels import Shape
+from ..._core.labels import Pairing
+from ..._core.tensors import Shape
 from .values import launch, partner_of
 
 _SAMPLES = 128

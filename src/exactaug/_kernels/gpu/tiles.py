@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._pixels import memory_format
+from ..._core.tensors import memory_format
 from .values import launch, store_rounded
 
 _TILE = 512

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._pixels import constant
+from ..._core.tensors import constant
 from .. import taps
 from .tiles import load_triple
 from .values import clamp_index, round_even

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
-from ..._pixels import constant, per_sample
+from ..._core.tensors import constant, per_sample
 from ..adjustments import FLAT, LUMA, WARPS, Adjustments, Code
 from ..taps import INTERPOLATIONS, Sampling
 from .warp import warp

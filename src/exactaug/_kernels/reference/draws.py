@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from ..._labels import Pairing, dense_labels
-from ..._laws import symmetric_beta
-from ..._pixels import Shape
+from ..._core.distributions import symmetric_beta
+from ..._core.labels import Pairing, dense_labels
+from ..._core.tensors import Shape
 
 
 def mix_weights(unit: Tensor, alpha: float, p: float, sides: Shape) -> tuple[Tensor, Tensor]:

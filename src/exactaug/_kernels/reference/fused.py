@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..._labels import map_tensors
-from ..._pixels import convert, to_working
+from ..._core.labels import map_tensors
+from ..._core.tensors import convert, to_working
 from ..pool import ahead
 from ..recipe import Recipe
 from ..taps import window_taps

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..._pixels import convert, per_sample, to_working
+from ..._core.tensors import convert, per_sample, to_working
 
 
 def blend(

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from ..._pixels import Shape, per_sample, to_working
+from ..._core.tensors import Shape, per_sample, to_working
 
 
 def normal(shape: Shape, seed: int) -> Tensor:

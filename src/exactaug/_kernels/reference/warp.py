@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..._pixels import constant, to_working
+from ..._core.tensors import constant, to_working
 from ..taps import Sampling, Taps, fold, gather, warp_taps
 from .masks import nearest
 

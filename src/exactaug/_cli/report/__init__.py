@@ -1,0 +1,1 @@
+"""Studies and their page."""

@@ -1,0 +1,1 @@
+"""What every room stands on: checks, tensors, labels, distributions, pictures and files."""

@@ -1,0 +1,150 @@
+"""The items of a list of images, each of known shape before it is decoded."""
+
+import math
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ..errors import (
+    DimensionMismatchError,
+    EmptyInputError,
+    InvalidArgumentError,
+    InvalidFileError,
+    InvalidImageSizeError,
+)
+from ..tensors import Shape, as_images, check_images, marked, unmarked
+from . import jpeg
+from .decoding import MOST_PIXELS, Encoded, File, as_rgb, naming
+
+# The orientations under which a file's last row, and its last column, come first.
+_REVERSED = ((3, 4, 7, 8), (2, 3, 6, 7))
+
+
+def is_picture(value: Any) -> bool:
+    return isinstance(value, (Image.Image, Encoded))
+
+
+class Picture:
+    """`name` says where it stood among the arguments."""
+
+    def __init__(self, item: Any, name: str) -> None:
+        self.item, self._lock = item, threading.Lock()
+        self._name = f"{os.fspath(item)} ({name})" if isinstance(item, (str, os.PathLike)) else name
+        self.dtype, self.device, self.is_jpeg = torch.uint8, torch.device("cpu"), False
+        if isinstance(item, Tensor):
+            self.shape: Shape = tuple(item.shape)
+            self.dtype, self.device = item.dtype, item.device
+        elif isinstance(item, Image.Image):
+            self.shape = (1 if item.mode == "L" else 3, item.height, item.width)
+        elif is_picture(item):
+            with naming(self._name):
+                self._read_header(_bytes_of(item))
+        else:
+            raise InvalidArgumentError(
+                f"{name} is of type {type(item).__name__}. Pass a (C, H, W) tensor, a Pillow "
+                "image, the bytes of a file, or a path."
+            )
+        if len(self.shape) != 3 or not all(self.shape):
+            raise InvalidImageSizeError(f"{name} has shape {self.shape}. Pass an image (C, H, W).")
+
+    def _read_header(self, data: bytes) -> None:
+        quick = jpeg.header(data)
+        if quick and not quick.has_metadata and math.prod(quick.sides) <= MOST_PIXELS:
+            self.shape, self.is_jpeg, self._orientation = (3, *quick.sides), True, 1
+        else:
+            file = File(data)
+            self.shape, self.is_jpeg = (3, *file.sides), file.is_jpeg
+            self._orientation = file.orientation
+
+    def read(self, reduction: int = 1, rows: int | None = None) -> Tensor:
+        """Whatever lies below the first `rows` may be left out."""
+        item = self.item
+        if isinstance(item, Tensor):
+            return unmarked(item)
+        with naming(self._name), self._lock:
+            if isinstance(item, Image.Image):
+                pixels = np.array(item)[..., None] if item.mode == "L" else as_rgb(item)
+            else:
+                pixels = self._decoded(_bytes_of(item), reduction, rows)
+        height, width = (-(-side // reduction) for side in self.shape[1:])
+        if pixels.shape[1] != width or not min(rows or height, height) <= len(pixels) <= height:
+            raise InvalidFileError(f"The image {self._name} changed its size while it was read.")
+        return torch.from_numpy(pixels).permute(2, 0, 1)
+
+    def _decoded(self, data: bytes, reduction: int, rows: int | None) -> np.ndarray:
+        is_upright = self.is_jpeg and self._orientation == 1
+        pixels = jpeg.decoded(data, reduction, rows) if is_upright else None
+        return File(data).rgb(reduction) if pixels is None else pixels
+
+    def overhang(self, reduction: int) -> list[int]:
+        """By how many pixels a reduced image begins before the whole one, on each axis."""
+        sides = zip(self.shape[1:], _REVERSED, strict=True)
+        return [-side % reduction * (self._orientation in turns) for side, turns in sides]
+
+
+def _bytes_of(item: Any) -> bytes:
+    return Path(item).read_bytes() if isinstance(item, (str, os.PathLike)) else bytes(item)
+
+
+def read_pictures(items: Sequence[Any]) -> list[Picture]:
+    if not len(items):
+        raise EmptyInputError("images is an empty list. Pass at least one image.")
+    # One object that stands twice is one picture, so that two threads do not load it at once.
+    known: dict[int, Picture] = {}
+    for position, item in enumerate(items):
+        if id(item) not in known:
+            known[id(item)] = Picture(item, f"images[{position}]")
+    pictures = [known[id(item)] for item in items]
+    kinds = [(each.shape[0], each.dtype, each.device) for each in pictures]
+    for position, kind in enumerate(kinds):
+        if kind != kinds[0]:
+            first, other = ("{} channels of {} on {}".format(*each) for each in (kinds[0], kind))
+            raise DimensionMismatchError(
+                f"images[0] has {first} but images[{position}] has {other}. Make them alike."
+            )
+    check_images(stand_in(pictures))
+    return pictures
+
+
+def stand_in(pictures: list[Picture]) -> Tensor:
+    """A batch that takes no memory, with the pictures' number and kind and their largest sides."""
+    first, shape = pictures[0], map(max, zip(*[each.shape for each in pictures], strict=True))
+    has_gradients = any(getattr(each.item, "requires_grad", False) for each in pictures)
+    value = torch.zeros(1, dtype=first.dtype, device=first.device, requires_grad=has_gradients)
+    return value.expand(len(pictures), *shape)
+
+
+def item_of(name: str, nest: Any, index: int, count: int) -> Any:
+    """One image's masks or aligned images, as a batch of one, from a list or a dict of lists."""
+    if isinstance(nest, Mapping):
+        return {key: item_of(f"{name}[{key!r}]", each, index, count) for key, each in nest.items()}
+    if nest is None:
+        return None
+    if not isinstance(nest, (list, tuple, Tensor)) or len(nest) != count:
+        raise DimensionMismatchError(
+            f"{name} must be a list with an item for each of {count} images."
+        )
+    return _as_planes(f"{name}[{index}]", nest[index])
+
+
+def _as_planes(name: str, item: Any) -> Any:
+    if isinstance(item, Mapping):
+        return {key: _as_planes(f"{name}[{key!r}]", each) for key, each in item.items()}
+    if isinstance(item, (list, tuple)):
+        return [_as_planes(f"{name}[{at}]", each) for at, each in enumerate(item)]
+    if is_picture(item) and name.startswith("masks"):
+        # A mask's values are classes, so a palette is not looked up and nothing is scaled.
+        with naming(name if isinstance(item, (Image.Image, bytes)) else f"{item} ({name})"):
+            values = np.array(item if isinstance(item, Image.Image) else File(item).upright())
+        item = as_images(np.moveaxis(values, 2, 0) if values.ndim == 3 else values)
+    elif is_picture(item):
+        item = Picture(item, name).read()
+    item = as_images(item)
+    return marked(item[None], item) if isinstance(item, Tensor) else item

@@ -1,0 +1,198 @@
+"""What a batch of images is, and how its dtype and layout are read and restored."""
+
+from collections.abc import Callable
+from functools import lru_cache, wraps
+from types import SimpleNamespace
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .errors import EmptyInputError, InvalidArgumentError, InvalidImageSizeError
+from .modes import true_float32
+
+Shape = tuple[int, ...]
+"""The shape of one sample: (C, H, W) for an image."""
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+IMAGE_DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+def check_images(images: Any, name: str = "images") -> None:
+    if not isinstance(images, Tensor):
+        raise InvalidArgumentError(
+            f"{name} is of type {type(images).__name__}. Pass a torch.Tensor, batch first."
+        )
+    if images.ndim < 2:
+        raise InvalidImageSizeError(
+            f"{name} has shape {tuple(images.shape)}. Pass a batch such as (B, C, H, W)."
+        )
+    if images.shape[0] == 0:
+        raise EmptyInputError(f"{name} is an empty batch. Pass at least one sample.")
+    if images.numel() == 0:
+        raise InvalidImageSizeError(
+            f"{name} has shape {tuple(images.shape)}, with a side of zero. "
+            "Every side must be at least 1."
+        )
+    if images.dtype not in IMAGE_DTYPES:
+        raise InvalidArgumentError(
+            f"{name} has dtype {images.dtype}. Pass uint8 (read as value/255) or floating point."
+        )
+
+
+def as_images(images: Any) -> Any:
+    if not isinstance(images, np.ndarray) or images.dtype.kind not in "fiub":
+        return images
+    native = np.require(images, images.dtype.newbyteorder("="), "C")
+    if native.flags.writeable and min(native.strides, default=0) >= 0:
+        return torch.from_numpy(native)
+    # torch warns of a read-only array, though it is only read. A copy could be a whole data set.
+    interface = {**native.__array_interface__, "data": (native.ctypes.data, False), "strides": None}
+    return torch.from_numpy(
+        np.asarray(SimpleNamespace(__array_interface__=interface, owner=native))
+    )
+
+
+def check_finite(name: str, values: Tensor, start: int = 0) -> None:
+    if not values.is_floating_point() or all(end.isfinite() for end in values.detach().aminmax()):
+        return
+    row = int((~values.isfinite()).reshape(len(values), -1).any(1).nonzero()[0])
+    raise InvalidArgumentError(
+        f"{name}[{start + row}] holds NaN or infinity. Remove or fill such samples."
+    )
+
+
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def convert(images: Tensor, dtype: torch.dtype) -> Tensor:
+    """The same intensities in `dtype`: uint8 stands for value/255, rounded and saturated."""
+    if images.dtype == dtype:
+        return images
+    if images.dtype == torch.uint8:
+        return images.to(working_dtype(dtype)).div_(255).to(dtype)
+    if dtype == torch.uint8:
+        return (to_working(images) * 255).round_().clamp_(0, 255).to(dtype)
+    return images.to(dtype)
+
+
+def to_working(images: Tensor) -> Tensor:
+    return convert(images, working_dtype(images.dtype))
+
+
+def to_grey(images: Tensor) -> Tensor:
+    """The luma of RGB images, as one channel in their dtype."""
+    colour = to_working(images)
+    luma = colour * constant((0.299, 0.587, 0.114), colour)[:, None, None]
+    return convert(luma.sum(1, keepdim=True), images.dtype)
+
+
+def memory_format(images: Tensor) -> torch.memory_format:
+    """Channels last where the channels vary fastest in memory, also in a slice of such a batch."""
+    if not images.is_contiguous() and images.ndim in (4, 5) and images.shape[1] > 1:
+        strides = [images.stride(axis) for axis in range(2, images.ndim) if images.shape[axis] > 1]
+        if all(0 < images.stride(1) < stride for stride in strides):
+            return torch.channels_last if images.ndim == 4 else torch.channels_last_3d
+    return torch.contiguous_format
+
+
+def is_marked(tensor: Any) -> bool:
+    """Whether it has one of torchvision's types, such as `Image` or `Mask`."""
+    return type(tensor) is not Tensor and hasattr(tensor, "_wrap_output")
+
+
+def unmarked(tensor: Tensor) -> Tensor:
+    return tensor.as_subclass(Tensor) if is_marked(tensor) else tensor
+
+
+def marked(tensor: Tensor, like: Any) -> Tensor:
+    return tensor.as_subclass(type(like)) if is_marked(like) else tensor
+
+
+def hand_back(result: Tensor, given: Tensor, dtype: torch.dtype, may_alias: bool = False) -> Tensor:
+    """`result` in `dtype`, in the memory format and the type of `given`, and not in its memory."""
+    if is_marked(given):
+        plain = unmarked(given)
+        is_same = result.is_set_to(plain) and result.dtype == plain.dtype
+        return marked(hand_back(plain if is_same else result, plain, dtype, may_alias), given)
+    layout = memory_format(given) if result.ndim == given.ndim else torch.contiguous_format
+    result = convert(result, dtype)
+    if result is given:
+        return result if may_alias else result.clone(memory_format=layout)
+    return result.contiguous(memory_format=layout)
+
+
+def is_apples(device: torch.device) -> bool:
+    """Apple's GPUs have no float64."""
+    return device.type == "mps"
+
+
+def sent(table: Tensor, device: torch.device) -> Tensor:
+    """A small table on `device`, without waiting for the work there, and in float32 on Apple's."""
+    table = table.float() if is_apples(device) and table.dtype == torch.float64 else table
+    if table.is_cpu and device.type == "cuda":
+        return table.contiguous().pin_memory().to(device, non_blocking=True)
+    return table.to(device)
+
+
+def channel_means(images: Tensor) -> Tensor:
+    if images.is_floating_point():
+        return images.mean((2, 3), dtype=working_dtype(images.dtype))
+    # A few images at a time, so that bytes never become a whole batch of floats.
+    step = max(1, (2**18 if images.is_cpu else 2**24) * len(images) // images.numel())
+    return torch.cat([to_working(part).mean((2, 3)) for part in images.split(step)])
+
+
+def per_sample(values: Tensor, like: Tensor) -> Tensor:
+    """A (B,) tensor shaped to broadcast against the batch `like`."""
+    return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+def constant(values: Any, like: Tensor, count: int | None = None) -> Tensor:
+    """A number or a tuple in the dtype and on the device of `like`, or `count` rows of it."""
+    return kept_constant(values, like.dtype, like.device, count)
+
+
+def kept_constant(
+    values: Any, dtype: torch.dtype, device: torch.device, count: int | None
+) -> Tensor:
+    """Not to be changed. Making it on each call would cost more than the work that it is for, and
+    would stall an accelerator."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return _rows(values, dtype, device, count)
+    return _kept_rows(values, dtype, device, count)
+
+
+def _rows(values: Any, dtype: torch.dtype, device: torch.device, count: int | None) -> Tensor:
+    row = torch.tensor(values, dtype=dtype, device=device)
+    return row if count is None else row.expand(count, *row.shape)
+
+
+@lru_cache(maxsize=4096)
+def _kept_rows(values: Any, dtype: torch.dtype, device: torch.device, count: int | None) -> Tensor:
+    with torch.inference_mode(False):
+        return _rows(values, dtype, device, count)
+
+
+def on_host(tensor: Tensor) -> Tensor:
+    """For work that needs float64."""
+    return tensor.cpu() if is_apples(tensor.device) else tensor
+
+
+def full_precision(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Run `function` with autocast and TF32 off."""
+
+    @wraps(function)
+    def precisely(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        with (
+            torch.autocast("cpu", enabled=False),
+            torch.autocast("cuda", enabled=False),
+            true_float32(),
+        ):
+            return function(*arguments, **keywords)
+
+    return precisely

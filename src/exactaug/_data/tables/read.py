@@ -1,0 +1,153 @@
+"""One CSV or TSV file, as named columns of numbers or text."""
+
+import io
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..._core.errors import InvalidFileError, TooLargeError
+from ..dataset import listed
+from .layout import layout_of
+from .numerals import Lookup, evident_decimal_mark, number_in
+
+_MOST_BYTES = 2**30
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "-", "?")
+
+
+def is_table_file(path: Path) -> bool:
+    return path.suffix.lower() in (".csv", ".tsv") and path.name[0] != "." and path.is_file()
+
+
+class Table:
+    """`numbers` has NaN where a cell holds none. `rows` are as a spreadsheet counts them, and
+    `columns` are the places of those that have a name or a value."""
+
+    def __init__(
+        self, path: Path, known_name: str | None, is_value: Callable[[str], bool] | None = None
+    ) -> None:
+        self.path, self._text = path, _text_of(path)
+        self._layout = layout = layout_of(path, self._text, known_name, is_value)
+        self.has_header = layout.header is not None
+        frame = self._parsed()
+        is_parsed = np.array([kind.kind in "iuf" for kind in frame.dtypes])
+        numbers = np.empty(frame.shape)
+        numbers[:, is_parsed] = frame.loc[:, is_parsed].to_numpy(float)
+        others = frame.loc[:, ~is_parsed].to_numpy(object, na_value="")
+        for column, cells in zip(np.flatnonzero(~is_parsed).tolist(), others.T, strict=True):
+            numbers[:, column] = self._numbers([str(cell) for cell in cells])
+        filled = ~np.isnan(numbers)
+        filled[:, ~is_parsed] = np.vectorize(_is_given, otypes=[bool])(others)
+        self._texts: dict[int, np.ndarray] = {}
+        self._kept = filled.any(1)
+        for column, cells in zip(np.flatnonzero(~is_parsed).tolist(), others.T, strict=True):
+            if all(isinstance(cell, str) for cell in cells):  # which spares parsing them again
+                self._texts[column] = np.char.strip(cells[self._kept].astype(str))
+        self.numbers, self._filled = numbers[self._kept], filled[self._kept]
+        self.rows = np.flatnonzero(self._kept) + layout.start + 1
+        if not len(self.rows):
+            raise InvalidFileError(f"{path} holds no values.")
+        header = layout.header or [str(at + 1) for at in range(layout.width)]
+        if (beyond := self._filled[:, len(header) :].any(1)).any():
+            raise InvalidFileError(
+                f"Row {self.rows[beyond][0]} of {path} has more cells than its header. Put quotes "
+                f"round any cell that holds {layout.separator!r}."
+            )
+        self.names = _told_apart(header)
+        self.columns = [at for at, name in enumerate(header) if name or filled[:, at].any()]
+        self.find = Lookup(self.names).get
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def named(self, name: str) -> int:
+        if (column := self.find(name)) is None:
+            raise InvalidFileError(f"{self.path} has no column {name!r}. {self.choices()}")
+        return column
+
+    def choices(self) -> str:
+        if not self.has_header:
+            return f"It has no header, so its columns are named 1 to {len(self.names)}."
+        return f"It has {listed([self.names[at] for at in self.columns if self.names[at]])}."
+
+    def holds_numbers(self, column: int) -> bool:
+        """Mostly: a slip in one cell must not make a column of measurements text."""
+        return 2 * np.isfinite(self.numbers[:, column]).sum() > self._filled[:, column].sum()
+
+    def texts(self, column: int) -> np.ndarray:
+        """The cells as they are written, so that 007 stays 007."""
+        if column not in self._texts:
+            frame = self._parsed(dtype={column: str})
+            cells = frame[column].fillna("").tolist()
+            self._texts[column] = np.char.strip(np.array(cells, str))[self._kept]
+        return self._texts[column]
+
+    def values(self, columns: Sequence[int]) -> np.ndarray:
+        found = self.numbers[:, columns]
+        if len(bad := np.argwhere(~np.isfinite(found))):
+            self.refuse(bad[0, 0], columns[bad[0, 1]], len(bad) - 1)
+        return found
+
+    def refuse(self, row: int, column: int, others: int = 0) -> NoReturn:
+        cell = str(self.texts(column)[row])
+        fault = f"holds {cell[:40]!r}, not a number," if _is_given(cell) else "has a missing value"
+        more = f" The same goes for {others:,} more." if others else ""
+        raise InvalidFileError(
+            f"{self.path} {fault} in row {self.rows[row]}, column {self.names[column]!r}. "
+            f"Fill it in, or remove the row or the column.{more}"
+        )
+
+    def _numbers(self, cells: list[str]) -> list[float]:
+        """A column pasted from elsewhere may have a decimal mark of its own."""
+        mark = evident_decimal_mark(cells) or self._layout.decimal_mark
+        return [number_in(cell, mark) for cell in cells]
+
+    def _parsed(self, **options: Any) -> Any:
+        import pandas as pd
+
+        layout = self._layout
+        try:
+            return pd.read_csv(
+                io.StringIO(self._text),
+                sep=layout.separator,
+                decimal=layout.decimal_mark,
+                skiprows=layout.start,
+                names=range(layout.width),
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                keep_default_na=False,
+                na_values=[""],
+                low_memory=False,
+                **options,
+            )
+        except pd.errors.ParserError as error:
+            cause = str(error).rpartition("error: ")[2].strip()
+            raise InvalidFileError(f"Cannot read {self.path} as a table: {cause}.") from error
+
+
+def _text_of(path: Path) -> str:
+    if (size := path.stat().st_size) > _MOST_BYTES:
+        raise TooLargeError(
+            f"{path} has {size / 2**30:,.1f} GiB, past the limit of 1 GiB for a table. Save it as "
+            ".npy files, which are read in pieces."
+        )
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InvalidFileError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from error
+
+
+def _is_given(cell: object) -> bool:
+    return str(cell).strip().lower() not in _MISSING
+
+
+def _told_apart(names: list[str]) -> list[str]:
+    """Rounded wavenumbers repeat."""
+    seen: Counter[str] = Counter()
+    distinct = []
+    for name in names:
+        seen[name] += 1
+        distinct.append(f"{name} ({seen[name]})" if name and seen[name] > 1 else name)
+    return distinct

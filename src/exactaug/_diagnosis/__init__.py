@@ -1,1 +1,0 @@
-"""Training and diagnosis of networks on the expectation."""

@@ -1,1 +1,0 @@
-"""Linear models fitted on the expectation, and their files."""

@@ -1,0 +1,1 @@
+"""Linear models of the expectation, their features and their file."""

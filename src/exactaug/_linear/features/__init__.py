@@ -1,0 +1,1 @@
+"""What stands between the augmentation and a linear model."""

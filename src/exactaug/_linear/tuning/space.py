@@ -1,0 +1,119 @@
+"""A pipeline as a few strengths, each a factor on its starting value."""
+
+import copy
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from ..._core.errors import InvalidArgumentError
+from ..._core.tensors import to_working
+from ..._stages.base import Stage
+from ..._stages.containers import Compose
+from ..._stages.parse import parse
+from ..._stages.pipeline import snapshot
+from ..._stages.strengths import Strength
+
+# A strength that is off keeps a trace of itself, and so its place among the random numbers: every
+# candidate is then judged on the same draws.
+_TRACE = 1e-7
+
+
+class Knob(NamedTuple):
+    """An argument of the pipeline's part at `place`, with its starting `value`."""
+
+    place: int
+    argument: str
+    name: str
+    value: Any
+    strength: Strength
+
+    @property
+    def start(self) -> float:
+        return self.strength.of(self.value)
+
+    @property
+    def largest_factor(self) -> float:
+        """A flip more likely than not would only be the other way round."""
+        is_coin = self.strength.is_chance and self.name.partition("'")[0].endswith("Flip")
+        return max(1, min((0.5 if is_coin else self.strength.reach) / self.start, 64))
+
+
+class Space:
+    def __init__(self, pipeline: Any) -> None:
+        self.pipeline = Compose(snapshot(pipeline)._in_turn())
+        if self.pipeline._mixers():
+            raise InvalidArgumentError(
+                "space holds MixUp or CutMix, which tune cannot judge: it holds out one sample at "
+                "a time, and mixing would bring that back. Add them to the pipeline that it finds."
+            )
+        self.knobs = []
+        for place, part in enumerate(self.pipeline._parts()):
+            for argument, strength in part._strengths.items():
+                if strength.of(value := getattr(part, argument)):
+                    self.knobs.append(Knob(place, argument, part._named(argument), value, strength))
+        names = [knob.name for knob in self.knobs]
+        for at, knob in enumerate(self.knobs):
+            if names.count(knob.name) > 1:
+                self.knobs[at] = knob._replace(
+                    name=f"{knob.name} ({names[: at + 1].count(knob.name)})"
+                )
+        if not self.knobs:
+            raise InvalidArgumentError(
+                f"space is {self.pipeline!r}, which has no strength to learn. Give it stages with "
+                "strengths above 0 to start from, such as Rotate(10) or HorizontalFlip(0.5)."
+            )
+        # A wrong flip does so much harm that it would hide what the others do. So may noise, which
+        # tends to come last.
+        self.knobs.sort(key=lambda knob: (not knob.strength.is_chance, -knob.place))
+        places = dict.fromkeys(knob.place for knob in self.knobs)
+        self.stages = [[n for n, k in enumerate(self.knobs) if k.place == at] for at in places]
+
+    def for_search(self, factors: list[float], shrink: float) -> Stage:
+        """For images `shrink` times the size of the user's."""
+        pipeline = copy.deepcopy(self.pipeline)
+        parts = pipeline._parts()
+        for knob, factor in zip(self.knobs, factors, strict=True):
+            factor = max(factor, _TRACE) * (shrink if knob.strength.in_pixels else 1)
+            setattr(parts[knob.place], knob.argument, knob.strength.scaled(knob.value, factor))
+        return pipeline
+
+    def for_user(self, factors: list[float]) -> Stage:
+        """With short numbers, and without the stages that are off."""
+        pipeline = copy.deepcopy(self.pipeline)
+        parts, off = pipeline._parts(), set()
+        for knob, factor in zip(self.knobs, factors, strict=True):
+            value = knob.strength.scaled(knob.value, factor, digits=2) if factor else 0
+            setattr(parts[knob.place], knob.argument, value)
+        for knob in self.knobs:
+            part, other = parts[knob.place], knob.strength.defaults_to
+            if other and getattr(part, other) == getattr(part, knob.argument):
+                setattr(part, knob.argument, None)
+        for place in {knob.place for knob in self.knobs}:
+            own = [(k, f) for k, f in zip(self.knobs, factors, strict=True) if k.place == place]
+            amounts = [factor for knob, factor in own if not knob.strength.is_chance]
+            never = any(knob.strength.is_chance and not factor for knob, factor in own)
+            if never or (amounts and not any(amounts)):
+                off.add(parts[place])
+        return Compose([stage for stage in pipeline if stage not in off])
+
+
+def default_space(images: Tensor) -> Stage:
+    """Noise and baselines start in proportion to the data's own spread."""
+    sample = to_working(images[:256])
+    (channels, height, width), spread = sample.shape[1:], float(sample.std())
+    if height == 1 or width == 1:
+        length, edge = max(height, width), "padding_mode='border'"
+        baselines = f"Baseline({spread / 4}, 1), Baseline({spread / 8}, 6), " * (height == 1)
+        return parse(
+            f"Translate({max(0.5, length / 400)}, {edge}), Zoom({min(0.02, 4 / length)}, {edge}), "
+            f"Brightness(0.1), {baselines}GaussianNoise({spread / 50})"
+        )
+    spec = [sample[..., [0, -1], :], sample[..., [0, -1]]]
+    # On a black ground, what a warp brings in should be black too.
+    is_on_black = max(float(each.abs().mean()) for each in spec) < spread / 4
+    padding = "zeros" if is_on_black else "reflection"
+    return parse(
+        "HorizontalFlip(), VerticalFlip(), Affine(12, translate_frac=0.06, translate_frac_y=0.06, "
+        f"scale=0.1, shear_slope=0.1, padding_mode={padding!r}), Brightness(0.2), Contrast(0.2), "
+        f"{'Saturation(0.3), Hue(0.04), ' * (channels == 3)}GaussianNoise({spread / 10})"
+    )

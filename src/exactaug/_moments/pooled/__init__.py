@@ -1,0 +1,1 @@
+"""Moments of a whole data set, over streams, folds and ranks."""

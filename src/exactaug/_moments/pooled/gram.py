@@ -1,0 +1,104 @@
+"""Running sums of rows and of their products, in constant memory."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..summary import Summary
+
+# Bytes less 128 have products up to 2¹⁴, so float32 adds this many rows with no rounding.
+_EXACT_ROWS = 1024
+_PANEL = 192
+
+
+def add_lower_products(total: Tensor, rows: Tensor) -> None:
+    """Add rowsᵀ·rows to the lower triangle alone, in panels: torch has no symmetric product."""
+    for left, right in _panels(rows):
+        total[left:right, :right] += rows[:, left:right].T @ rows[:, :right]
+
+
+def mirrored(lower: Tensor) -> Tensor:
+    """The symmetric matrix with this lower triangle, in its memory."""
+    for left, right in _panels(lower):
+        block = lower[left:right, left:right]
+        block.copy_(block.tril() + block.tril(-1).T)
+        lower[left:right, right:] = lower[right:, left:right].T
+    return lower
+
+
+def _panels(matrix: Tensor) -> list[tuple[int, int]]:
+    size = matrix.shape[1]
+    panel = max(_PANEL, size // 12) if matrix.is_cpu else size
+    return [(left, min(left + panel, size)) for left in range(0, size, panel)]
+
+
+class Gram:
+    """The Gram matrix of rows (1, pixels − pivot, targets − pivot), in float64.
+
+    The pivot lies near the mean, so that data far from zero does not cancel. With `rough`, products
+    of float32 rows are taken in float32, which is twice as fast and right to about 3e-7.
+    """
+
+    def __init__(self, rough: bool = False) -> None:
+        self.rough, self._gram = rough, torch.zeros(1, 1, dtype=torch.float64)
+        self._pivots: tuple[Tensor, Tensor] | None = None
+        self._scale = 1.0
+
+    def add(self, pixels: Tensor, targets: Tensor, weights: Tensor | None, one_hot: bool) -> None:
+        """`pixels` (n, D), and `targets` (n, K) in float64. K may grow if they are `one_hot`."""
+        is_bytes = pixels.dtype == torch.uint8
+        if self._pivots is None:
+            self._scale = 1 / 255 if is_bytes else 1.0
+            centre = pixels.new_tensor(128) if is_bytes else pixels.detach().double().mean(0)
+            wide = torch.float64 if pixels.dtype == torch.float64 else torch.float32
+            self._pivots = (
+                centre.to(wide),
+                targets.new_zeros(()) if one_hot else targets.detach().mean(0),
+            )
+        exact_in_float32 = is_bytes and weights is None and (one_hot or not targets.shape[1])
+        narrow = exact_in_float32 or (self.rough and pixels.dtype != torch.float64)
+        dtype = (
+            torch.float32
+            if narrow and not (pixels.requires_grad or targets.requires_grad)
+            else torch.float64
+        )
+        size = 1 + pixels.shape[1] + targets.shape[1]
+        if len(self._gram) < size:
+            self._gram = pad(self._gram.to(pixels.device), (0, size - len(self._gram)) * 2)
+        for start in range(0, len(pixels), _EXACT_ROWS):
+            part = slice(start, start + _EXACT_ROWS)
+            rows = pixels.new_ones((len(pixels[part]), size), dtype=dtype)
+            rows[:, 1 : 1 + pixels.shape[1]] = pixels[part]
+            rows[:, 1 : 1 + pixels.shape[1]] -= self._pivots[0]
+            rows[:, 1 + pixels.shape[1] :] = targets[part] - self._pivots[1]
+            add_lower_products(
+                self._gram, rows if weights is None else rows * weights[part, None].sqrt().to(dtype)
+            )
+        self._pixels = pixels.shape[1]
+
+    @property
+    def weight(self) -> float:
+        return float(self._gram.detach()[0, 0])
+
+    def summary(self, targets: int) -> Summary:
+        """The moments so far, with columns of zeros for classes that never came."""
+        assert self._pivots is not None
+        missing = 1 + self._pixels + targets - len(self._gram)
+        gram = pad(self._gram, (0, missing) * 2) if missing else self._gram
+        scale = pad(gram.new_full((self._pixels,), self._scale), (0, targets), value=1)
+        shift = gram[1:, 0] / self.weight
+        covariance = mirrored(
+            torch.addr(gram[1:, 1:], shift, shift, beta=1 / self.weight, alpha=-1)
+        )
+        if self._scale != 1:
+            covariance = covariance.mul_(scale).mul_(scale[:, None])
+        pivot = torch.cat(
+            [self._pivots[0].double().expand(self._pixels), self._pivots[1].expand(targets)]
+        )
+        return Summary(((pivot + shift) * scale)[None], covariance[None])
+
+
+def summarise(pixels: Tensor, targets: Tensor, weights: Tensor | None = None) -> Summary:
+    gram = Gram()
+    gram.add(pixels.flatten(1), targets, weights, one_hot=False)
+    return gram.summary(targets.shape[1])

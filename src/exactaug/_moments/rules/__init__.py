@@ -1,0 +1,1 @@
+"""What each affine operation does to a mean and a covariance."""

@@ -1,0 +1,1 @@
+"""Weighted copies of an image, made by the sampler's own operations."""

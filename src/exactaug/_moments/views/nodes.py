@@ -1,0 +1,140 @@
+"""Weighted draws that integrate over a pipeline's parameters."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._core.distributions import Distribution
+from ..._core.quadrature import Nodes, atoms, gauss, product
+from ..._ops.operation import Program
+from ..._ops.randomness import Source, private_generator, sobol_points, to_unit
+from ..._ops.steps import Fork, Step, Steps, is_affine
+from .choices import Cube
+
+# A product of Gauss rules beats Sobol points up to two continuous parameters.
+_MOST_GAUSS_AXES = 2
+_MOST_PATHS, _FEWEST_TO_MERGE = 256, 256
+
+
+class Path(NamedTuple):
+    """One way through the branches of a pipeline. `rules` has an entry for each distribution of
+    each step in turn: its exact nodes, or the distribution itself where there are none."""
+
+    chance: float
+    steps: list[Step]
+    rules: list[Nodes | Distribution]
+
+    @property
+    def exact_count(self) -> int:
+        return math.prod(len(rule.weights) for rule in self.rules if isinstance(rule, Nodes))
+
+    @property
+    def open_axes(self) -> int:
+        return sum(isinstance(rule, Distribution) for rule in self.rules)
+
+    def nodes(self, budget: int) -> Nodes:
+        """The product rule, with at most `budget` combinations of the continuous parameters."""
+        each = math.isqrt(budget) if self.open_axes == 2 else budget
+        values, weights = product(
+            [gauss(r, each) if isinstance(r, Distribution) else r for r in self.rules]
+        )
+        return Nodes(values, weights * self.chance)
+
+    def distinct(self, nodes: Nodes) -> Nodes:
+        """With the nodes that mean the same operations as one, such as a policy's identities."""
+        if len(nodes.weights) < _FEWEST_TO_MERGE or nodes.values.requires_grad:
+            return nodes
+        program = self.program(nodes.values.to(self.steps[0].spec.device))
+        tables = [table for each in program for table, _ in each.rows() if table is not None]
+        if any(each.is_opaque for each in program):
+            return nodes
+        rows = torch.cat([table.reshape(len(table), -1).cpu().double() for table in tables], 1)
+        _, firsts, groups = np.unique(rows.numpy() + 0.0, True, True, axis=0)
+        merged = nodes.weights.new_zeros(len(firsts))
+        merged = merged.index_add(0, torch.from_numpy(groups).flatten(), nodes.weights)
+        return Nodes(nodes.values[firsts], merged)
+
+    def program(self, values: Tensor) -> Program:
+        """The operations at some rows of the nodes."""
+        columns = iter(values.unbind(1))
+        draws = [
+            (step, tuple(next(columns) for _ in step.distributions or ())) for step in self.steps
+        ]
+        return [operation for step, drawn in draws for operation in step.operations(drawn)]
+
+
+class Grid(NamedTuple):
+    """A pipeline all of whose randomness is a few distributions. It has `exact_count` combinations
+    of exact nodes, and at most `open_axes` parameters on one path that need a Gauss rule."""
+
+    paths: list[Path]
+    exact_count: int
+    open_axes: int
+
+    def serves(self, budget: int) -> bool:
+        return self.open_axes <= _MOST_GAUSS_AXES and self.exact_count * 3**self.open_axes <= budget
+
+
+def find_grid(steps: Steps, feeds_linear: bool) -> Grid | None:
+    """None if there is noise, mixing or other randomness that has no nodes.
+
+    Unless what follows is linear (`feeds_linear`), only a discrete distribution has exact nodes.
+    """
+    routes = _routes(steps)
+    if routes is None:
+        return None
+    paths = [Path(chance, route, []) for chance, route in routes]
+    for path in paths:
+        for position, step in enumerate(path.steps):
+            linear = feeds_linear and is_affine(path.steps[position:])
+            for index, distribution in enumerate(step.distributions or ()):
+                path.rules.append(
+                    (step.exact_nodes(distribution, index) if linear else atoms(distribution))
+                    or distribution
+                )
+    return Grid(paths, sum(p.exact_count for p in paths), max(p.open_axes for p in paths))
+
+
+def _routes(steps: Steps) -> list[tuple[float, list[Step]]] | None:
+    routes: list[tuple[float, list[Step]]] = [(1.0, [])]
+    for step in steps:
+        if isinstance(step, Fork):
+            options = []
+            for chance, branch in step.possible:
+                if (inner := _routes(branch)) is None:
+                    return None
+                options += [(chance * share, route) for share, route in inner]
+        elif step.distributions is None:
+            return None
+        else:
+            options = [(1.0, [step])]
+        if len(routes) * len(options) > _MOST_PATHS:
+            return None
+        routes = [(p * q, first + then) for p, first in routes for q, then in options]
+    return routes
+
+
+def weighted_draws(step: Step, budget: int) -> tuple[Program, Tensor, bool]:
+    """Draws of one affine step, their weights, and whether they are exact."""
+    grid, device = find_grid([step], feeds_linear=True), step.spec.device
+    if grid and (grid.serves(budget) or grid.open_axes + grid.exact_count == 2 or _is_small(grid)):
+        values, weights = grid.paths[0].nodes(max(1, budget // grid.exact_count))
+        return grid.paths[0].program(values.to(device)), weights.to(device), not grid.open_axes
+    cube = Cube.of([step], device)
+    moved, weights = cube.weighed(points := to_unit(sobol_points(budget, cube.columns, budget)))
+    for column, values in moved.items():
+        points[:, column] = values
+    source = Source(budget, device, private_generator(budget), points=points, weighed=moved)
+    return step.sample(source), weights.to(device), False
+
+
+def _is_small(grid: Grid) -> bool:
+    """Exact nodes are taken whatever the budget, up to the count that a long signal needs.
+
+    A perspective's eight corner shifts reach such a count on any photograph, at a mild strength.
+    """
+    most = 2**15 if len(grid.paths[0].rules) <= 8 else 2**9
+    return not grid.open_axes and grid.exact_count <= most

@@ -1,0 +1,234 @@
+"""Views: weighted copies of each image under the whole pipeline. Memory is O(D) a view."""
+
+import math
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..._core.labels import map_tensors
+from ..._core.quadrature import Nodes
+from ..._core.tensors import convert, sent
+from ..._ops.operation import Program, Spec
+from ..._ops.randomness import (
+    Source,
+    digital_shifts,
+    hashed_seed,
+    private_generator,
+    sobol_points,
+    to_unit,
+)
+from ..._ops.running.batch import Batch
+from ..._ops.running.run import run
+from ..._ops.steps import Steps, mixers, sample, shape_after
+from .choices import Cube, doubt
+from .designs import MOST_AXES, MOST_POINTS, smooth_design
+from .nodes import Path, find_grid
+
+VALUES_AT_ONCE = 2**22
+_FEWEST_WEIGHED_IN_A_POOL, _LEAST_SIZE_TO_MERGE = 32, 1024
+
+
+class Tile(NamedTuple):
+    """n views of each of g images: `images` is (g·n, ...), an image's views together, and `labels`
+    matches. The `weights` (n,) of all of an image's tiles add up to 1."""
+
+    images: Tensor
+    labels: Any
+    weights: Tensor
+
+    def joined(self) -> Tensor:
+        """(g, n, Z): the flattened views, followed by their dense labels if there are any."""
+        rows = self.images.flatten(1)
+        if self.labels is not None:
+            rows = torch.cat([rows, self.labels.reshape(len(rows), -1).to(rows.dtype)], 1)
+        return rows.unflatten(0, (-1, len(self.weights)))
+
+
+Maker = Callable[[], Tile]
+"""Makes the same tile each time, so that a backward pass need not keep it."""
+
+
+class Views:
+    """Steps on inputs of one spec. `feeds_linear` says that only first and second moments are
+    taken of the views, for which many distributions have exact nodes."""
+
+    def __init__(self, steps: Steps, spec: Spec, feeds_linear: bool) -> None:
+        self.steps, self.spec = steps, spec
+        self.shape = shape_after(steps, spec.shape)
+        self.size = math.prod(self.shape)
+        self.grid = find_grid(steps, feeds_linear)
+        self.mixes, self._feeds_linear = bool(mixers(steps)), feeds_linear
+        self._nodes: dict[int, list[tuple[Path, Nodes]]] = {}
+
+    def exact_count(self, most: int) -> int | None:
+        """The number of views that leaves no error, if there is one up to `most`."""
+        grid = self.grid
+        return grid.exact_count if grid and not grid.open_axes and grid.serves(most) else None
+
+    def count(self, budget: int) -> int:
+        """How many views of each image `spread_out` makes."""
+        if not (self.grid and self.grid.serves(budget)):
+            return budget
+        return sum(len(nodes.weights) for _, nodes in self._nodes_for(budget))
+
+    def first_level(self, max_nodes: int) -> int:
+        """Where refinement begins: with a few Gauss nodes for each exact one, if those serve."""
+        grid = self.grid
+        return (
+            8 * grid.exact_count if grid and grid.open_axes and grid.serves(max_nodes // 8) else 8
+        )
+
+    def doubt(self, budget: int, images: int = 1) -> float:
+        """A floor on the error of `quadrature`, or of `spread_out` over this many images."""
+        if self.grid and self.grid.serves(budget):
+            return 0
+        is_weighed = not self.mixes and (images == 1 or budget >= _FEWEST_WEIGHED_IN_A_POOL)
+        return doubt(self.steps, budget * (1 if is_weighed else images), is_weighed)
+
+    def at_once(self, values: int = VALUES_AT_ONCE) -> int:
+        return max(1, values // max(self.size, math.prod(self.spec.shape)))
+
+    def by(
+        self,
+        method: str,
+        images: Tensor,
+        labels: Any,
+        count: int,
+        rows: int,
+        seed: int,
+        apart: bool,
+    ) -> Iterator[Maker]:
+        """`apart` is for work that lets the images of one view meet."""
+        if method == "sobol":
+            return self.sobol(images, labels, count, rows, seed, shuffle=apart)
+        if method == "random":
+            return self.random(images, labels, count, rows, seed)
+        return self.quadrature(images, labels, count, rows)
+
+    def quadrature(self, images: Tensor, labels: Any, budget: int, rows: int) -> Iterator[Maker]:
+        """At most `budget` deterministic views of each image, in tiles of about `rows` views."""
+        grid = self.grid
+        if grid and (grid.serves(budget) or grid.exact_count == grid.open_axes == 1):
+            return self._on_grid(images, labels, budget, rows)
+        is_smooth = grid and grid.exact_count == 1 and 0 < self._cube.columns <= MOST_AXES
+        if is_smooth and not self._feeds_linear and budget <= MOST_POINTS:
+            points = smooth_design(budget, self._cube.columns).expand(len(images), -1, -1)
+            return self._drawing(images, labels, budget, rows, 0, lambda span: points[:, span])
+        return self.sobol(images, labels, budget, rows, budget, shift=self.mixes, weigh=True)
+
+    def spread_out(
+        self, images: Tensor, labels: Any, budget: int, rows: int, seed: int
+    ) -> Iterator[Maker]:
+        """Like `quadrature`, for views that are pooled: Sobol points differ from image to image,
+        so that their errors cancel."""
+        if self.grid and self.grid.serves(budget):
+            return self._on_grid(images, labels, budget, rows)
+        weigh = budget >= _FEWEST_WEIGHED_IN_A_POOL
+        return self.sobol(images, labels, budget, rows, seed, weigh=weigh)
+
+    def sobol(
+        self,
+        images: Tensor,
+        labels: Any,
+        count: int,
+        rows: int,
+        seed: int,
+        *,
+        shift: bool = True,
+        weigh: bool = False,
+        shuffle: bool = False,
+    ) -> Iterator[Maker]:
+        """With `shift`, each image gets its own uniform copy of the points, which is unbiased. With
+        `shuffle` it takes them in its own order too, or two images would meet in the same way in
+        every view. `weigh` gives all the same, weighted discrete choices, unless they mix."""
+        columns, generator = self._cube.columns, private_generator(seed)
+        points = sobol_points(count, columns, seed=count)
+        source = Source(len(images) if shift else 1, torch.device("cpu"), generator)
+        shifts = digital_shifts(source, columns).expand(len(images), -1)[:, None]
+        orders = source.uniform(count).argsort(1) if shuffle or self.mixes else None
+        moved, weights = self._cube.weighed(points) if weigh and orders is None else ({}, None)
+
+        def unit(span: slice) -> Tensor:
+            found = to_unit((points[span] if orders is None else points[orders[:, span]]) ^ shifts)
+            for column, values in moved.items():
+                found[..., column] = values[span]
+            return found
+
+        return self._drawing(images, labels, count, rows, seed, unit, weights, moved)
+
+    def random(
+        self, images: Tensor, labels: Any, count: int, rows: int, seed: int
+    ) -> Iterator[Maker]:
+        return self._drawing(images, labels, count, rows, seed, lambda _: None)
+
+    @cached_property
+    def _cube(self) -> Cube:
+        return Cube.of(self.steps, self.spec.device)
+
+    def _spans(self, images: int, count: int, rows: int) -> list[slice]:
+        # Partners come from the batch, so with mixing a batch is one view of every image.
+        step = 1 if self.mixes else max(1, rows // images)
+        return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+    def _drawing(
+        self,
+        images: Tensor,
+        labels: Any,
+        total: int,
+        rows: int,
+        seed: int,
+        points: Callable[[slice], Tensor | None],
+        weights: Tensor | None = None,
+        weighed: Collection[int] = (),
+    ) -> Iterator[Maker]:
+        def make(span: slice) -> Tile:
+            count, device, unit = span.stop - span.start, images.device, points(span)
+            source = Source(
+                len(images) * count,
+                device,
+                private_generator(seed, span.stop, device=device),
+                noise_dtype=self.spec.dtype,
+                points=None if unit is None else unit.flatten(0, 1),
+                one_batch=self.mixes,
+                weighed=weighed,
+            )
+            own = torch.full((count,), 1 / total, dtype=source.dtype, device=device)
+            own = own if weights is None else sent(weights[span], device)
+            return self._tile(sample(self.steps, source), images, labels, own, (seed, span.stop))
+
+        return (partial(make, span) for span in self._spans(len(images), total, rows))
+
+    def _nodes_for(self, budget: int) -> list[tuple[Path, Nodes]]:
+        assert self.grid is not None
+        if budget not in self._nodes:
+            each = budget // self.grid.exact_count
+            found = [(path, path.nodes(each)) for path in self.grid.paths]
+            if self.size >= _LEAST_SIZE_TO_MERGE and not self.grid.open_axes:
+                found = [(path, path.distinct(nodes)) for path, nodes in found]
+            self._nodes[budget] = found
+        return self._nodes[budget]
+
+    def _on_grid(self, images: Tensor, labels: Any, budget: int, rows: int) -> Iterator[Maker]:
+        for path, nodes in self._nodes_for(budget):
+            for span in self._spans(len(images), len(nodes.weights), rows):
+                yield partial(self._at_nodes, images, labels, path, nodes, span)
+
+    def _at_nodes(self, images: Tensor, labels: Any, path: Path, nodes: Nodes, span: slice) -> Tile:
+        values, weights = (sent(part[span], images.device) for part in nodes)
+        program = path.program(values.repeat(len(images), 1))
+        return self._tile(program, images, labels, weights, (0, span.stop))
+
+    def _tile(
+        self, program: Program, images: Tensor, labels: Any, weights: Tensor, keys: tuple[int, int]
+    ) -> Tile:
+        batch = Batch(images, labels, seed=hashed_seed(*keys, 1))
+        batch, count = batch.holding(convert(images, self.spec.dtype)), len(weights)
+        if count > 1:
+            labels = map_tensors(lambda head: head.repeat_interleave(count, 0), labels)
+            copies = batch.images[:, None].expand(-1, count, *images.shape[1:]).flatten(0, 1)
+            batch = Batch(copies, labels, seed=batch.seed)
+        batch = run(program, batch)
+        return Tile(batch.images, batch.labels, weights)

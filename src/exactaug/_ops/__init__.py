@@ -1,0 +1,1 @@
+"""What a draw means, as steps and operations, and how those run."""

@@ -1,0 +1,85 @@
+"""Operations that hand the batch on: to one of several programs, or to a user's code."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from torch import Tensor
+
+from .._core.tensors import Shape
+from .mixing import Mixer
+from .operation import Operation, Program
+
+
+@dataclass(eq=False)
+class Branch(Operation):
+    """Each sample runs the program that `choice` numbers. The programs are drawn for them all."""
+
+    choice: Tensor
+    programs: list[Program]
+    per_sample: bool
+
+    @property
+    def is_affine(self) -> bool:  # type: ignore[override]
+        return all(each.is_affine for program in self.programs for each in program)
+
+    @property
+    def result_shape(self) -> Shape:
+        return self.programs[0][-1].result_shape if self.programs[0] else self.shape
+
+    @property
+    def mixers(self) -> list[Mixer]:
+        return [mixer for program in self.programs for each in program for mixer in each.mixers]
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
+        programs: list[Program] = [[each.mapped(function) for each in p] for p in self.programs]
+        return replace(self, choice=function(self.choice), programs=programs)
+
+    def rows(self) -> list[tuple[Tensor | None, Shape]]:
+        return [(self.choice, ())]
+
+
+@dataclass(eq=False)
+class Opaque(Operation):
+    """A user's code, with the nest of tensors that was `drawn` for it. `trial()` finds the shape
+    of its result."""
+
+    function: Callable[..., Any]
+    drawn: Any
+    trial: Callable[[], Shape]
+    is_affine = False
+    is_opaque = True
+
+    @property
+    def result_shape(self) -> Shape:
+        return self.trial()
+
+    def rows(self) -> list[tuple[Tensor | None, Shape]]:
+        return []
+
+
+@dataclass(eq=False)
+class CallFunction(Opaque):
+    """function(images, drawn). Whatever it draws itself comes from the first of `seeds`."""
+
+    name: str
+    may_move: bool
+    seeds: Tensor | None = None
+
+
+@dataclass(eq=False)
+class CallLinear(CallFunction):
+    """A function that was checked to be affine in the images, and takes float64."""
+
+    is_affine = True
+
+
+@dataclass(eq=False)
+class CallModule(Opaque):
+    """function(images, drawn, labels=, **targets), which returns them as a stage does."""
+
+    inner_mixers: list[Mixer]
+
+    @property
+    def mixers(self) -> list[Mixer]:
+        return self.inner_mixers

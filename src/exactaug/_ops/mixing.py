@@ -1,0 +1,146 @@
+"""The mixer of MixUp and CutMix: drawing partners, weights and boxes, and what they mean."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import _kernels
+from .._core.checks import flag, integer, is_number, option, plain, probability
+from .._core.errors import InvalidArgumentError, InvalidImageSizeError
+from .._core.labels import (
+    IGNORE_INDEX,
+    NumClasses,
+    Pairing,
+    check_labels,
+    check_num_classes,
+    dense_labels,
+    map_heads,
+)
+from .._core.tensors import Shape
+from .operation import Operation, are_inside
+from .randomness import Source
+
+PAIRINGS = ("permutation", "derangement", "roll", "flip")
+
+
+class MixDraw(NamedTuple):
+    """`boxes` is (B, d, 2), start and stop on each of the last d axes, or None to blend."""
+
+    partners: Tensor
+    lambdas: Tensor
+    boxes: Tensor | None
+
+
+class Mixer:
+    """A plain object, not a module, so that `torch.compile` can make one inside a graph."""
+
+    def __init__(
+        self,
+        name: str,
+        alpha: float,
+        spatial_dims: int | None,
+        num_classes: NumClasses = None,
+        pairing: str = "permutation",
+        per_sample: bool = True,
+        p: float = 1.0,
+        label_smoothing: float = 0.0,
+        ignore_index: int = IGNORE_INDEX,
+        inplace: bool = False,
+    ) -> None:
+        alpha = plain(alpha)
+        if not is_number(alpha):
+            raise InvalidArgumentError(f"{name}'s alpha is {alpha!r}. Pass a number.")
+        if not -math.inf < alpha < math.inf:
+            warnings.warn(f"{name}'s alpha is {alpha}, so nothing is mixed.", stacklevel=3)
+            alpha = 0.0
+        check_num_classes(num_classes)
+        self.name, self.alpha, self.num_classes = name, max(alpha, 0.0), num_classes
+        self.spatial_dims = spatial_dims
+        self.pairing = option(f"{name}'s pairing", pairing, PAIRINGS)
+        self.per_sample = flag(f"{name}'s per_sample", per_sample)
+        self.p = probability(f"{name}'s p", p)
+        self.label_smoothing = probability(f"{name}'s label_smoothing", label_smoothing)
+        self.ignore_index = integer(f"{name}'s ignore_index", ignore_index)
+        self.inplace = flag(f"{name}'s inplace", inplace)
+
+    def check(self, shape: Shape) -> None:
+        if self.spatial_dims is not None and self.spatial_dims > len(shape):
+            raise InvalidImageSizeError(
+                f"{self.name} cuts the last {self.spatial_dims} axes but each sample has shape "
+                f"{shape}. Pass a batch such as (B, C, H, W), or spatial_dims={len(shape)}."
+            )
+
+    def draw(self, source: Source, shape: Shape) -> MixDraw:
+        sides = shape[len(shape) - (self.spatial_dims or 0) :]
+        unit = source.cube(2 + len(sides) + int(self.p < 1), per_sample=self.per_sample)
+        lambdas, boxes = _kernels.mix_weights(unit, self.alpha, self.p, sides)
+        return MixDraw(draw_partners(self.pairing, source), lambdas, boxes if sides else None)
+
+    def labels(self, labels: Any, count: int, mix: Pairing | None = None) -> Any:
+        """Dense labels: mixed and smoothed if there is a draw."""
+
+        def densify(name: str, head: Tensor, classes: int | None) -> Tensor:
+            check_labels(name, head, count, classes)
+            if mix is None:
+                return dense_labels(name, head, classes, self.ignore_index)
+            options = (classes, self.label_smoothing, self.ignore_index)
+            return _kernels.mixed_labels(name, head, mix, *options)
+
+        return map_heads(densify, labels, self.num_classes)
+
+
+@dataclass(eq=False)
+class DenseLabels(Operation):
+    """All that mixing does in eval mode."""
+
+    mixer: Mixer
+    is_affine = True
+
+    @property
+    def mixers(self) -> list[Mixer]:
+        return [self.mixer]
+
+    def rows(self) -> list[tuple[Tensor | None, Shape]]:
+        return []
+
+
+@dataclass(eq=False)
+class Mix(DenseLabels):
+    """A `MixDraw` of `mixer`. `lambdas` is each sample's own weight in its label."""
+
+    partners: Tensor
+    lambdas: Tensor
+    boxes: Tensor | None
+
+    @property
+    def blend_weights(self) -> Tensor | None:
+        return self.lambdas if self.boxes is None else None
+
+    def rows(self) -> list[tuple[Tensor | None, Shape]]:
+        axes = self.mixer.spatial_dims or 0
+        return [(self.partners, ()), (self.lambdas, ()), (self.boxes, (axes, 2))]
+
+    def is_in_bounds(self) -> bool:
+        return self.boxes is None or are_inside(self.boxes, self.shape)
+
+    def labels(self, labels: Any) -> Any:
+        return self.mixer.labels(labels, self.partners.shape[0], (self.partners, self.lambdas))
+
+
+def ordered_partners(pairing: str, count: int, device: torch.device) -> Tensor:
+    own = torch.arange(count, device=device)
+    return own.roll(1) if pairing == "roll" else own.flip(0)
+
+
+def draw_partners(pairing: str, source: Source) -> Tensor:
+    if pairing in ("roll", "flip"):
+        return ordered_partners(pairing, source.count, source.device)
+    order = source.permutation()
+    if pairing == "permutation":
+        return order
+    # One random cycle: every other sample is equally likely as a partner, with no rejection.
+    return torch.empty_like(order).scatter_(0, order, order.roll(1))

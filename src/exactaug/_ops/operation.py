@@ -1,0 +1,102 @@
+"""What every operation shares, and the gate that it passes before any kernel."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from .._core.errors import DimensionMismatchError
+from .._core.labels import map_tensors
+from .._core.tensors import Shape, working_dtype
+
+if TYPE_CHECKING:
+    from .mixing import Mixer
+    from .resampling import Resampling
+
+
+class Spec(NamedTuple):
+    """What is known of a batch before its pixels. `dtype` is the working one. `training` is the
+    mode for every stage, or None for each one's own. `of_bytes` says that it began as uint8."""
+
+    shape: Shape
+    dtype: torch.dtype
+    device: torch.device
+    samples: int = 1
+    training: bool | None = None
+    of_bytes: bool = False
+
+    @staticmethod
+    def of(images: Tensor, training: bool | None = None) -> "Spec":
+        dtype, shape, of_bytes = (
+            working_dtype(images.dtype),
+            images.shape,
+            images.dtype == torch.uint8,
+        )
+        # A trace gives sizes as tensors. It is for one size of image, and any number of them.
+        sides = tuple(map(int, shape[1:]) if torch.jit.is_tracing() else shape[1:])
+        return Spec(sides, dtype, images.device, shape[0], training, of_bytes)
+
+    def shaped(self, shape: Shape) -> "Spec":
+        return self if shape == self.shape else self._replace(shape=shape)
+
+
+@dataclass(eq=False)
+class Operation:
+    """Something done to samples of `shape`. Each of its tensors has a row for each sample.
+
+    `is_affine` has no default. `is_opaque` marks a user's code, whose result is not known before.
+    """
+
+    shape: Shape
+    is_affine: ClassVar[bool]
+    is_opaque: ClassVar[bool] = False
+
+    @property
+    def result_shape(self) -> Shape:
+        return self.shape
+
+    @property
+    def mixers(self) -> list["Mixer"]:
+        return []
+
+    def movements(self) -> list["Resampling"]:
+        """Those of its parts that move things, in turn. Targets follow these."""
+        return []
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
+        return replace(self, **map_tensors(function, vars(self)))
+
+    def rows(self) -> list[tuple[Tensor | None, Shape]]:
+        """Each tensor, with the shape that its rows must have."""
+        raise NotImplementedError
+
+    def is_in_bounds(self) -> bool:
+        """Whether its boxes and indices lie inside the batch."""
+        return True
+
+    def check(self, count: int, shape: Shape, device: torch.device, is_replay: bool) -> None:
+        """The gate. A fresh draw is in bounds for its own shape, so only a replay is read."""
+        fits = shape == self.shape
+        for table, row in self.rows():
+            fits &= table is None or (table.shape == (count, *row) and table.device == device)
+        # Reading would stall an accelerator, whose kernels mask what they touch.
+        may_read = is_replay and device.type == "cpu" and not torch.compiler.is_compiling()
+        if not fits or (may_read and not self.is_in_bounds()):
+            other = f" (it was made for {self.shape})" * (shape != self.shape)
+            raise DimensionMismatchError(
+                f"A draw of {type(self).__name__} does not fit {count} samples of shape {shape}"
+                f"{other}. Draw again for this batch; a function whose output changes in size "
+                "must stand outside OneOf and Maybe, and cannot be replayed."
+            )
+
+
+Program = Sequence[Operation]
+
+
+def are_inside(boxes: Tensor, shape: Shape) -> bool:
+    """`boxes` (B, d, 2) holds start and stop on the last d axes."""
+    sides = torch.tensor(shape[-boxes.shape[1] :], device=boxes.device)
+    start, stop = boxes.unbind(2)
+    return bool(((start >= 0) & (start <= stop) & (stop <= sides)).all())

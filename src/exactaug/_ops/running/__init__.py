@@ -1,0 +1,1 @@
+"""Checking operations, and fusing them into passes."""

@@ -1,0 +1,1 @@
+"""Whatever follows an image: masks, aligned tensors, boxes and keypoints."""

@@ -1,1 +1,0 @@
-"""The studies behind the command, and the page that shows them."""

@@ -1,1 +1,0 @@
-"""Running operations on a batch and on whatever follows its images."""

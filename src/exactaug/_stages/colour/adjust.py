@@ -1,0 +1,279 @@
+"""Changes of colour that are not affine, with torchvision's pixels."""
+
+import itertools
+import math
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from ..._core.checks import integer, interval, is_learnt, is_number, number
+from ..._core.distributions import (
+    Around,
+    Distribution,
+    Integers,
+    Parameter,
+    Uniform,
+    as_distribution,
+    coin,
+    fixed,
+)
+from ..._core.errors import InvalidArgumentError
+from ..._core.tensors import Shape, constant
+from ..._kernels.adjustments import Adjustments, Code
+from ..._ops.adjust import Adjust
+from ..._ops.operation import Program, Spec
+from ..base import DrawnStage
+from ..strengths import CHANCE, FACTOR, Strength
+from .linear import grey_or_rgb
+
+
+class Adjusting(DrawnStage):
+    """One code with chance `p`, by an amount from `_distribution`."""
+
+    _strengths: ClassVar = {"p": CHANCE}
+    _keeps_range = True
+    _code: ClassVar[Code]
+    p: float
+
+    def __init__(self, p: float = 0.5, **others: Any) -> None:
+        super().__init__(**others, p=p)
+
+    def _distribution(self) -> Distribution:
+        return fixed(0)
+
+    def _configure(self) -> None:
+        self._parameter_distributions = (coin(self._named("p"), self.p), self._distribution())
+
+    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
+        codes, amounts = (drawn[0].long() * int(self._code))[:, None], drawn[1][:, None]
+        return [Adjust(spec.shape, Adjustments(codes, amounts, ((self._code,),), spec.of_bytes))]
+
+    def _within(
+        self, argument: str, distribution: Distribution, low: float, high: float, scale: str
+    ) -> Distribution:
+        if distribution._bounds()[0] < low or distribution._bounds()[1] > high:
+            raise InvalidArgumentError(
+                f"{self._named(argument)} is {getattr(self, argument)!r}, which runs from "
+                f"{distribution._bounds()[0]:g} to {distribution._bounds()[1]:g}. {scale}."
+            )
+        return distribution
+
+
+class Switch(Adjusting):
+    def __init__(self, p: float = 0.5) -> None:
+        super().__init__(p)
+
+
+class Invert(Switch):
+    """1 − x, with chance `p`.
+
+    >>> ea.Invert(1.0)(torch.tensor([[[0.25]]]))
+    tensor([[[0.7500]]])
+    """
+
+    _code = Code.INVERT
+
+
+class Equalize(Switch):
+    """With chance `p`, flatten each channel's histogram of 256 levels.
+
+    >>> ea.Equalize(1.0)(torch.rand(1, 32, 32) / 4).max()
+    tensor(1.)
+    """
+
+    _code = Code.EQUALIZE
+
+
+class AutoContrast(Switch):
+    """With chance `p`, stretch each channel to run from 0 to 1.
+
+    >>> ea.AutoContrast(1.0)(torch.tensor([[[0.25, 0.5, 0.75]]]))
+    tensor([[[0.0000, 0.5000, 1.0000]]])
+    """
+
+    _code = Code.AUTOCONTRAST
+
+
+class Solarize(Adjusting):
+    """Invert the values from `threshold` up, on the scale 0 to 1. A number fixes it.
+
+    >>> ea.Solarize(0.5)(torch.tensor([[[0.25, 0.875]]]))
+    tensor([[[0.2500, 0.1250]]])
+    """
+
+    _code = Code.SOLARIZE
+    threshold: Parameter
+
+    def __init__(self, threshold: Parameter, *, p: float = 1.0) -> None:
+        super().__init__(p, threshold=threshold)
+
+    def _distribution(self) -> Distribution:
+        distribution = as_distribution(self._named("threshold"), self.threshold, None)
+        return self._within(
+            "threshold", distribution, 0, 1, "Pass it on the scale 0 to 1, also for uint8"
+        )
+
+
+class Posterize(Adjusting):
+    """Keep each value's first `bits` bits. A number fixes them, and a pair includes both ends.
+
+    >>> ea.Posterize(2)(torch.tensor([[[100, 255]]], dtype=torch.uint8))
+    tensor([[[ 64, 192]]], dtype=torch.uint8)
+    """
+
+    _code = Code.POSTERIZE
+    bits: Parameter
+
+    def __init__(self, bits: Parameter, *, p: float = 1.0) -> None:
+        super().__init__(p, bits=bits)
+
+    def _distribution(self) -> Distribution:
+        name, bits = self._named("bits"), self.bits
+        if isinstance(bits, Distribution):
+            return self._within("bits", bits, 0, 8, "Pass from 0 to 8 bits")
+        ends = interval(name, bits if isinstance(bits, tuple) else (bits, bits))
+        return Integers(*[integer(name, end, 0, 8) for end in ends])
+
+
+class Sharpness(Adjusting):
+    """Blend with a smoothed copy, clamped: 0 blurs and 2 sharpens. A number is a radius about 1.
+
+    >>> ea.Sharpness(0.9)(torch.rand(8, 3, 32, 32)).shape
+    torch.Size([8, 3, 32, 32])
+    """
+
+    _strengths: ClassVar = {"factor": Strength(1, 1), "p": CHANCE}
+    _code = Code.SHARPNESS
+    factor: Parameter
+
+    def __init__(self, factor: Parameter, *, p: float = 1.0) -> None:
+        super().__init__(p, factor=factor)
+
+    def _distribution(self) -> Distribution:
+        distribution = as_distribution(self._named("factor"), self.factor, 1)
+        return self._within(
+            "factor", distribution, 0, math.inf, "Keep it from 0 up; (2, 2) fixes it at 2"
+        )
+
+
+class Gamma(Adjusting):
+    """x to the power `gamma`, with negative values taken as 0. A number is a radius about 1.
+
+    >>> ea.Gamma((2, 2))(torch.tensor([[[0.5]]]))
+    tensor([[[0.2500]]])
+    """
+
+    _strengths: ClassVar = {"gamma": FACTOR, "p": CHANCE}
+    _code = Code.GAMMA
+    gamma: Parameter
+
+    def __init__(self, gamma: Parameter, *, p: float = 1.0) -> None:
+        super().__init__(p, gamma=gamma)
+
+    def _distribution(self) -> Distribution:
+        distribution = as_distribution(self._named("gamma"), self.gamma, 1)
+        return self._within(
+            "gamma", distribution, 0, math.inf, "Keep it from 0 up; (2, 2) fixes it at 2"
+        )
+
+
+class Clamp(DrawnStage):
+    """Keep the values between `low` and `high`. It also runs in eval mode.
+
+    >>> ea.Clamp()(torch.tensor([[[-1.0, 0.5, 2.0]]]))
+    tensor([[[0.0000, 0.5000, 1.0000]]])
+    """
+
+    _is_random = False
+    low: float
+    high: float
+
+    def __init__(self, low: float = 0, high: float = 1) -> None:
+        super().__init__(low=low, high=high)
+
+    def _configure(self) -> None:
+        low, high = interval("Clamp's (low, high)", (self.low, self.high))
+        self._parameter_distributions = (Uniform(low, low), Uniform(high, high))
+        self._keeps_range = low >= 0 and high <= 1
+
+    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
+        amounts, kinds = torch.stack(drawn, 1), ((Code.AT_LEAST,), (Code.AT_MOST,))
+        codes = constant((int(Code.AT_LEAST), int(Code.AT_MOST)), amounts).long().expand_as(amounts)
+        return [Adjust(spec.shape, Adjustments(codes, amounts, kinds, spec.of_bytes))]
+
+
+_JITTERS = {
+    "brightness": Code.BRIGHTNESS,
+    "contrast": Code.CONTRAST,
+    "saturation": Code.SATURATION,
+    "hue": Code.HUE,
+}
+
+
+class ColorJitter(DrawnStage):
+    """torchvision's: the four changes in a random order, each clamped, and the hue turned in HSV.
+
+    A number is a radius about 1, cut off at 0, or for `hue` about 0, in turns up to ½.
+
+    >>> ea.ColorJitter(0.4, 0.4, 0.4, 0.1)(torch.rand(8, 3, 32, 32)).shape
+    torch.Size([8, 3, 32, 32])
+    """
+
+    _strengths: ClassVar = {**dict.fromkeys(_JITTERS, FACTOR), "hue": Strength(reach=0.5)}
+    _keeps_range = True
+
+    def __init__(
+        self,
+        brightness: Parameter = 0,
+        contrast: Parameter = 0,
+        saturation: Parameter = 0,
+        hue: Parameter = 0,
+    ) -> None:
+        super().__init__(brightness=brightness, contrast=contrast, saturation=saturation, hue=hue)
+
+    def _configure(self) -> None:
+        distributions = {
+            code: distribution
+            for name, code in _JITTERS.items()
+            if (distribution := self._distribution(name))
+        }
+        self._codes = tuple(distributions)
+        self._orders = tuple(itertools.chain(*itertools.permutations(range(len(distributions)))))
+        self._parameter_distributions = (
+            *distributions.values(),
+            Integers(0, math.factorial(len(distributions)) - 1),
+        )
+
+    def _distribution(self, argument: str) -> Distribution | None:
+        name, value = self._named(argument), getattr(self, argument)
+        value = 0 if value is None else value
+        neutral, low, high = (0, -0.5, 0.5) if argument == "hue" else (1, 0, math.inf)
+        if is_number(value) and neutral:
+            value = (max(1 - number(name, value, 0), 0), 1 + value)
+        distribution = (
+            Around(value, 1, 0) if is_learnt(value) and neutral else as_distribution(name, value)
+        )
+        for end in distribution._bounds():
+            number(f"An end of {name}", end, low, high)
+        return (
+            None
+            if distribution._is_fixed() and distribution._bounds()[0] == neutral
+            else distribution
+        )
+
+    def _shape(self, shape: Shape) -> Shape:
+        shape, needs_rgb = super()._shape(shape), {Code.SATURATION, Code.HUE} & {*self._codes}
+        return grey_or_rgb("ColorJitter", shape) if needs_rgb else shape
+
+    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
+        *amounts, which = drawn
+        columns = len(amounts)
+        if not columns:
+            table = Adjustments(which[:, None].long(), which[:, None], ((),), spec.of_bytes)
+            return [Adjust(spec.shape, table)]
+        index = which.long()
+        order = constant(self._orders, index).view(-1, columns)[index]
+        codes = constant(tuple([int(code) for code in self._codes]), index)[order]
+        in_turn, kinds = torch.stack(amounts, 1).gather(1, order), (self._codes,) * columns
+        return [Adjust(spec.shape, Adjustments(codes, in_turn, kinds, spec.of_bytes))]

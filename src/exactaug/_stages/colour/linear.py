@@ -1,0 +1,229 @@
+"""Stages that apply one affine map to the channels of every pixel."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._core.checks import is_number, numbers
+from ..._core.distributions import Distribution, Parameter, as_distribution, coin, fixed
+from ..._core.errors import InvalidArgumentError, InvalidImageSizeError, warn
+from ..._core.quadrature import Nodes, two_point
+from ..._core.tensors import Shape, constant
+from ..._kernels.adjustments import LUMA
+from ..._ops.operation import Program, Spec
+from ..._ops.pixelwise import Recolour
+from ..base import DrawnStage
+from ..strengths import CHANCE, FACTOR, Strength
+
+_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.5959, -0.2746, -0.3213], [0.2115, -0.5227, 0.3112]])
+
+
+def _in_rgb(in_yiq: list[list[int]]) -> tuple[float, ...]:
+    return tuple((np.linalg.inv(_TO_YIQ) @ np.array(in_yiq) @ _TO_YIQ).flatten().tolist())
+
+
+# A turn by θ is I + (cos θ − 1)·_CHROMA + sin θ·_QUARTER_TURN.
+# Red to yellow is clockwise in (I, Q).
+_CHROMA = _in_rgb([[0, 0, 0], [0, 1, 0], [0, 0, 1]])
+_QUARTER_TURN = _in_rgb([[0, 0, 0], [0, 0, 1], [0, -1, 0]])
+
+
+class Colour(DrawnStage):
+    """A subclass gives `_recolour`."""
+
+    def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
+        raise NotImplementedError
+
+    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
+        return [self._recolour(drawn[0], spec.shape)]
+
+
+class Blend(Colour):
+    """A map that is linear in one factor, neutral at 1, so that two nodes integrate it."""
+
+    _strengths: ClassVar = {"factor": FACTOR}
+    factor: Parameter
+
+    def __init__(self, factor: Parameter) -> None:
+        super().__init__(factor=factor)
+
+    def _configure(self) -> None:
+        self._parameter_distributions = (as_distribution(self._named("factor"), self.factor, 1),)
+        low, high = self._parameter_distributions[0]._bounds()
+        self._keeps_range = low >= 0 and high <= 1
+        if low < 0 and is_number(self.factor):
+            warn(
+                f"{self._named('factor')} is a radius about 1, so runs from {low:g} to {high:g}, "
+                "and a negative one inverts. For ±20% pass 0.2, or pass a pair (low, high)."
+            )
+
+    def _exact_nodes(self, distribution: Distribution, position: int, shape: Shape) -> Nodes:
+        return two_point(distribution)
+
+
+class Chromatic(Colour):
+    """A map of RGB, which passes one channel through. A subclass gives `_rgb_matrix`."""
+
+    def _rgb_matrix(self, value: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _shape(self, shape: Shape) -> Shape:
+        return grey_or_rgb(type(self).__name__, super()._shape(shape))
+
+    def _distributions(self, shape: Shape) -> tuple[Distribution, ...]:
+        return self._parameter_distributions if shape[0] == 3 else (fixed(0),)
+
+    def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
+        is_rgb = shape[0] == 3
+        return Recolour(
+            shape, self._rgb_matrix(value) if is_rgb else torch.ones_like(value)[:, None]
+        )
+
+
+class Brightness(Blend):
+    """Multiply by a factor. A number is a radius about 1.
+
+    >>> ea.Brightness((2, 2))(torch.tensor([[[0.25, 1.0]]]))
+    tensor([[[0.5000, 2.0000]]])
+    """
+
+    def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
+        return Recolour(shape, value[:, None].expand(-1, shape[0]))
+
+
+class Contrast(Blend):
+    """f·x + (1−f)·m, where m is the image's mean luma, or its plain mean unless it is RGB.
+
+    >>> ea.Contrast((0.5, 0.5))(torch.tensor([[[0.0, 1.0]]]))
+    tensor([[[0.2500, 0.7500]]])
+    """
+
+    def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
+        factor = value[:, None].expand(-1, shape[0])
+        shares = constant(LUMA, value) if shape[0] == 3 else 1 / shape[0]
+        return Recolour(shape, factor, (1 - factor) * shares)
+
+
+class Saturation(Chromatic, Blend):
+    """f·x + (1−f)·(the pixel's luma).
+
+    >>> ea.Saturation(0.4)(torch.rand(8, 3, 32, 32)).shape
+    torch.Size([8, 3, 32, 32])
+    """
+
+    def _rgb_matrix(self, value: Tensor) -> Tensor:
+        return _towards_luma(1 - value)
+
+
+class Grayscale(Chromatic):
+    """With chance `p`, put the luma in all three channels.
+
+    >>> ea.Grayscale(1.0)(torch.tensor([[[0.0]], [[1.0]], [[0.0]]])).flatten()
+    tensor([0.5870, 0.5870, 0.5870])
+    """
+
+    _strengths: ClassVar = {"p": CHANCE}
+    _keeps_range = True
+    p: float
+
+    def __init__(self, p: float) -> None:
+        super().__init__(p=p)
+
+    def _configure(self) -> None:
+        self._parameter_distributions = (coin(self._named("p"), self.p),)
+
+    def _rgb_matrix(self, value: Tensor) -> Tensor:
+        return _towards_luma(value)
+
+
+class Hue(Chromatic):
+    """Turn the chroma plane of YIQ; positive goes from red towards yellow, and 1 is a full turn.
+
+    >>> ea.Hue(0.1)(torch.rand(8, 3, 32, 32)).shape
+    torch.Size([8, 3, 32, 32])
+    """
+
+    _strengths: ClassVar = {"turns": Strength(reach=0.5)}
+    turns: Parameter
+
+    def __init__(self, turns: Parameter) -> None:
+        super().__init__(turns=turns)
+
+    def _configure(self) -> None:
+        self._parameter_distributions = (as_distribution(self._named("turns"), self.turns),)
+        self._keeps_range = self._parameter_distributions[0]._bounds() == (0, 0)
+
+    def _rgb_matrix(self, value: Tensor) -> Tensor:
+        angle = value[:, None] * (2 * math.pi)
+        turn = (angle.cos() - 1) * constant(_CHROMA, value)
+        turn = turn + angle.sin() * constant(_QUARTER_TURN, value)
+        return turn.unflatten(1, (3, 3)) + torch.eye(3, dtype=value.dtype, device=value.device)
+
+
+class Normalize(Colour):
+    """(x − mean) / std, with one number each or one for each channel. uint8 comes out as float32.
+
+    >>> ea.Normalize(0.5, 0.5)(torch.tensor([[[0, 255]]], dtype=torch.uint8))
+    tensor([[[-1.,  1.]]])
+    """
+
+    _is_random = False
+    _parameter_distributions = (fixed(0),)
+    mean: float | Sequence[float]
+    std: float | Sequence[float]
+
+    def __init__(self, mean: float | Sequence[float], std: float | Sequence[float]) -> None:
+        super().__init__(mean=mean, std=std)
+
+    def _configure(self) -> None:
+        means, stds = numbers("Normalize's mean", self.mean), numbers("Normalize's std", self.std)
+        if min(stds) <= 0:
+            raise InvalidArgumentError(f"Normalize's std is {self.std!r}. Pass numbers above 0.")
+        count = max(len(means), len(stds))
+        if {len(means), len(stds)} - {1, count}:
+            raise InvalidArgumentError(
+                f"Normalize has {len(means)} means and {len(stds)} stds. Pass one for each channel."
+            )
+        means, stds = means * (count // len(means)), stds * (count // len(stds))
+        self._gains = tuple(1 / std for std in stds)
+        self._offsets = tuple(-mean / std for mean, std in zip(means, stds, strict=True))
+
+    def _shape(self, shape: Shape) -> Shape:
+        check_channels("Normalize", len(self._gains), super()._shape(shape))
+        return shape
+
+    def _dtype(self, dtype: torch.dtype) -> torch.dtype:
+        return torch.float32 if dtype == torch.uint8 else dtype
+
+    def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
+        count, repeats = value.shape[0], shape[0] // len(self._gains)
+        gains, offsets = (
+            constant(row * repeats, value, count) for row in (self._gains, self._offsets)
+        )
+        return Recolour(shape, gains, None, offsets)
+
+
+def grey_or_rgb(stage: str, shape: Shape) -> Shape:
+    if shape[0] not in (1, 3):
+        raise InvalidImageSizeError(
+            f"{stage} got images with {shape[0]} channels, and needs 1 or 3. "
+            "Pass RGB or grey images as (B, C, H, W)."
+        )
+    return shape
+
+
+def check_channels(stage: str, count: int, shape: Shape) -> None:
+    if count != 1 and count != shape[0]:
+        raise InvalidImageSizeError(
+            f"{stage} has values for {count} channels but the images have {shape[0]}. "
+            "Pass one value, or one for each channel of (B, C, H, W)."
+        )
+
+
+def _towards_luma(share: Tensor) -> Tensor:
+    identity = torch.eye(3, dtype=share.dtype, device=share.device)
+    return torch.lerp(identity, constant(LUMA, share), share[:, None, None])

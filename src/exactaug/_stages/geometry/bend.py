@@ -1,0 +1,149 @@
+"""Warps that do not keep parallel lines: perspective and elastic."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from ... import _kernels
+from ..._core.checks import current, learnable, number, numbers, probability
+from ..._core.distributions import Distribution, Integers, as_row, coin, fixed
+from ..._core.errors import InvalidArgumentError
+from ..._core.tensors import Shape, constant
+from ..._kernels.recipe import Recipe
+from ..._kernels.taps import Sampling
+from ..._ops.operation import Program, Spec
+from ..._ops.randomness import Source
+from ..._ops.resampling import Warp
+from ..base import DrawnStage, Stage
+from ..filters import MAX_SIGMA, gaussian_kernels
+from ..strengths import CHANCE, PIXELS, Strength
+from .base import Fill, Interpolating
+
+_IDENTITY = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
+_LARGEST_ALPHA = 1e6
+
+
+class Perspective(Interpolating, DrawnStage):
+    """With chance `p`, move each corner inwards by up to `distortion` times half a side.
+
+    The distribution is torchvision's `RandomPerspective`. Signals are left alone.
+
+    >>> ea.Perspective(0.3)(torch.rand(8, 3, 32, 32)).shape
+    torch.Size([8, 3, 32, 32])
+    """
+
+    _strengths: ClassVar = {"distortion": Strength(reach=1, has_gradient=False), "p": CHANCE}
+    distortion: float
+    p: float
+
+    def __init__(
+        self,
+        distortion: float = 0.5,
+        p: float = 0.5,
+        *,
+        interpolation: str = "bilinear",
+        fill: Fill = 0,
+    ) -> None:
+        super().__init__(distortion=distortion, p=p, interpolation=interpolation, fill=fill)
+
+    def _configure(self) -> None:
+        super()._configure()
+        probability(self._named("distortion"), self.distortion)
+        self._coin = coin(self._named("p"), self.p)
+
+    def _distributions(self, shape: Shape) -> tuple[Distribution, ...]:
+        """The coin, and x and y of each corner, clockwise from the top left."""
+        if 1 in shape[1:]:
+            return (fixed(0),) * 9
+        near = [Integers(0, int(self.distortion * (side // 2))) for side in shape[1:]]
+        top, left = near
+        bottom, right = (
+            Integers(side - 1 - distribution.high, side - 1)
+            for side, distribution in zip(shape[1:], near, strict=True)
+        )
+        return self._coin, left, top, right, top, right, bottom, left, bottom
+
+    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
+        (_, height, width), corners = spec.shape, torch.stack(drawn[1:], 1).view(-1, 4, 2)
+        # The corners are positions on the pixels' edges, and a warp counts from their centres.
+        to_square = _square_from(corners - 0.5)
+        to_image = constant(((width - 1, 0, -0.5), (0, height - 1, -0.5), (0, 0, 1)), corners)
+        matrices = (to_image[..., None] * to_square[:, None]).sum(2)
+        matrices = torch.where(drawn[0][:, None, None] > 0, matrices, constant(_IDENTITY, corners))
+        return [Warp(spec.shape, matrices, self._sampling(spec.shape))]
+
+
+def _square_from(corners: Tensor) -> Tensor:
+    """The perspective that takes `corners` (B, 4, 2) to (0, 0), (1, 0), (1, 1) and (0, 1).
+
+    The way back has the columns a·p₁ − c·p₀, b·p₃ − c·p₀ and c·p₀, for the points p = (x, y, 1),
+    where a·p₁ + b·p₃ − c·p₀ is along p₂. Cramer's rule and the adjugate need no division, so
+    corners in a line give no NaN.
+    """
+    first, second, third, fourth = torch.nn.functional.pad(corners, (0, 1), value=1).unbind(1)
+
+    def volume(u: Tensor, v: Tensor, w: Tensor) -> Tensor:
+        return (torch.linalg.cross(u, v) * w).sum(1, keepdim=True)
+
+    origin = volume(second, third, fourth) * first
+    across = volume(first, third, fourth) * second - origin
+    down = volume(first, second, third) * fourth - origin
+    pairs = ((down, origin), (origin, across), (across, down))
+    adjugate = torch.stack([torch.linalg.cross(*pair) for pair in pairs], 1)
+    return adjugate / adjugate.abs().amax((1, 2), keepdim=True).clamp(min=1e-30)
+
+
+class Elastic(Interpolating, Stage):
+    """Shift every pixel by smoothed noise: uniform within ±`alpha`/2 pixels, and then blurred.
+
+    The distribution is torchvision's `ElasticTransform`. Two numbers for `alpha` are for x and for
+    y.
+
+    >>> ea.Elastic(20, 3)(torch.rand(8, 3, 32, 32)).shape
+    torch.Size([8, 3, 32, 32])
+    """
+
+    _strengths: ClassVar = {"alpha": PIXELS}
+    alpha: Any
+    sigma: float
+
+    def __init__(
+        self,
+        alpha: float | Sequence[float] | Tensor = 50,
+        sigma: float = 5,
+        *,
+        interpolation: str = "bilinear",
+        padding_mode: str = "zeros",
+        fill: Fill = 0,
+    ) -> None:
+        options = {"interpolation": interpolation, "padding_mode": padding_mode, "fill": fill}
+        super().__init__(alpha=alpha, sigma=sigma, **options)
+
+    def _configure(self) -> None:
+        super()._configure()
+        alphas = numbers(self._named("alpha"), current(self.alpha))
+        if len(alphas) > 2 or not all(0 <= each <= _LARGEST_ALPHA for each in alphas):
+            raise InvalidArgumentError(
+                f"Elastic's alpha is {self.alpha!r}. Pass one or two numbers from 0 to a million."
+            )
+        self._alphas = learnable(numbers, self._named("alpha"), self.alpha)
+        number(self._named("sigma"), self.sigma, 0, MAX_SIGMA)
+
+    def _draw(self, source: Source, spec: Spec) -> Tensor:
+        """Noise in 0…1, blurred."""
+        noise = source.uniform(2, *spec.shape[1:], dtype=torch.float32)
+        kernels = gaussian_kernels(source.repeated(self.sigma), int(8 * self.sigma + 1) // 2)
+        return _kernels.fused(
+            noise, Recipe(Sampling((noise.shape[2], noise.shape[3])), kernels=kernels), noise.dtype
+        )
+
+    def _operations(self, drawn: Tensor, spec: Spec) -> Program:
+        (_, height, width), source = spec.shape, Source(drawn.shape[0], spec.device)
+        scale = constant((float(width > 1), float(height > 1)), drawn)
+        is_plain = not self._learnt()
+        scale = scale * (constant(self._alphas, drawn) if is_plain else as_row(self._alphas, drawn))
+        shifts = torch.addcmul(scale[:, None, None] / -2, drawn, scale[:, None, None])
+        unmoved = source.repeated(_IDENTITY[:2])
+        return [Warp(spec.shape, unmoved, self._sampling(spec.shape), shifts=shifts)]

@@ -1,0 +1,212 @@
+"""Stages that only move pixels: flips, quarter turns and crops."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from ..._core.checks import is_integer
+from ..._core.distributions import Distribution, Integers, coin, fixed
+from ..._core.errors import InvalidArgumentError, InvalidImageSizeError
+from ..._core.tensors import Shape
+from ..._kernels.reference.draws import placed
+from ..._ops.operation import Program, Spec
+from ..._ops.randomness import Source
+from ..._ops.steps import AnyStep
+from ..differing_sizes import Framing
+from ..strengths import CHANCE
+from .base import Fill, Inverse, Warping, output_size, read_size
+
+MAX_PADDING = 2**20
+
+
+class Flip(Warping):
+    _strengths: ClassVar = {"p": CHANCE}
+    p: float
+
+    def __init__(self, p: float = 0.5) -> None:
+        super().__init__(p=p)
+
+    def _configure(self) -> None:
+        super()._configure()
+        self._parameter_distributions = (coin(self._named("p"), self.p),)
+
+    def _reach(self, shape: Shape) -> str:
+        return "flip"
+
+
+class HorizontalFlip(Flip):
+    """Swap left and right with chance `p`.
+
+    >>> ea.HorizontalFlip(1.0)(torch.tensor([[[1.0, 2.0, 3.0]]]))
+    tensor([[[3., 2., 1.]]])
+    """
+
+    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+        return Inverse(xx=1 - 2 * values[0])
+
+
+class VerticalFlip(Flip):
+    """Swap top and bottom with chance `p`.
+
+    >>> ea.VerticalFlip(1.0)(torch.tensor([[[1.0], [2.0]]])).flatten()
+    tensor([2., 1.])
+    """
+
+    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+        return Inverse(yy=1 - 2 * values[0])
+
+
+class Rotate90(Warping):
+    """Turn a square image by 0, 90, 180 or 270 degrees, with equal chances.
+
+    >>> ea.Rotate90()(torch.rand(8, 3, 32, 32)).shape
+    torch.Size([8, 3, 32, 32])
+    """
+
+    _parameter_distributions = (Integers(0, 3),)
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def _reach(self, shape: Shape) -> str:
+        return "turn"
+
+    def _shape(self, shape: Shape) -> Shape:
+        _, height, width = super()._shape(shape)
+        if height != width:
+            raise InvalidImageSizeError(
+                f"Rotate90 got images of {height}×{width}, and needs a square. Crop them first."
+            )
+        return shape
+
+    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+        radians = values[0] * (math.pi / 2)
+        cos, sin = radians.cos().round(), radians.sin().round()
+        return Inverse(cos, -sin, sin, cos)
+
+
+class Cropping(Warping):
+    """Its distributions give the window's left and top edge, in the image's own coordinates."""
+
+    size: int | Sequence[int]
+
+    def _configure(self) -> None:
+        super()._configure()
+        self._size = read_size(self._named("size"), self.size)
+
+    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+        _, height, width = self._shape(shape)
+        return Inverse(
+            dx=(shape[2] - width) / 2 - values[0], dy=(shape[1] - height) / 2 - values[1]
+        )
+
+    def _framing(self, source: Source, sides: Tensor, spec: Spec) -> Framing | None:
+        sizes = source.repeated(self._size)
+        if getattr(self, "padding", 0) or (sizes > sides).any():
+            return None
+        if self._is_random and self._is_training(spec):
+            return Framing(placed(sizes, sides, source.cube(2)), sizes)
+        start = ((sides - sizes) / 2).round()
+        return Framing(torch.stack([start, start + sizes], 2), sizes)
+
+
+class CenterCrop(Cropping):
+    """Cut the central window of `size`, with `fill` around a smaller image. Also in eval mode.
+
+    >>> ea.CenterCrop(1)(torch.arange(9.0).view(1, 3, 3))
+    tensor([[[4.]]])
+    """
+
+    _is_random = False
+
+    def __init__(self, size: int | Sequence[int], *, fill: Fill = 0) -> None:
+        super().__init__(size=size, fill=fill)
+
+    def _shape(self, shape: Shape) -> Shape:
+        return (super()._shape(shape)[0], *output_size(self._named("size"), self.size, shape))
+
+    def _spare(self, shape: Shape) -> tuple[int, int]:
+        _, height, width = self._shape(shape)
+        return shape[2] - width, shape[1] - height
+
+    def _distributions(self, shape: Shape) -> tuple[Distribution, ...]:
+        return tuple([fixed(round(n / 2) if n > 0 else -(-n // 2)) for n in self._spare(shape)])
+
+    def _reach(self, shape: Shape) -> str:
+        return "window" if min(self._spare(shape)) >= 0 else "whole"
+
+
+class Crop(Cropping):
+    """Pad, then cut a window of `size` at a uniform position; in eval mode, at the centre.
+
+    `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom).
+
+    >>> ea.Crop(24, padding=4)(torch.rand(8, 3, 32, 32)).shape
+    torch.Size([8, 3, 24, 24])
+    """
+
+    padding: int | Sequence[int]
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        padding: int | Sequence[int] = 0,
+        *,
+        padding_mode: str = "zeros",
+        fill: Fill = 0,
+    ) -> None:
+        super().__init__(size=size, padding=padding, padding_mode=padding_mode, fill=fill)
+
+    def _configure(self) -> None:
+        super()._configure()
+        margins = self.padding if isinstance(self.padding, tuple) else (self.padding,)
+        if len(margins) not in (1, 2, 4) or not all(
+            is_integer(margin) and 0 <= margin <= MAX_PADDING for margin in margins
+        ):
+            raise InvalidArgumentError(
+                f"Crop's padding is {self.padding!r}. Pass 1, 2 or 4 whole numbers from 0 to "
+                f"{MAX_PADDING:,}."
+            )
+        self._all_margins = margins * (4 // len(margins))
+
+    def _reach(self, shape: Shape) -> str:
+        return "whole" if any(self._all_margins) else "window"
+
+    def _margins(self, shape: Shape) -> tuple[int, int, int, int]:
+        left, top, right, bottom = self._all_margins
+        wide, tall = int(shape[2] > 1), int(shape[1] > 1)
+        return left * wide, top * tall, right * wide, bottom * tall
+
+    def _shape(self, shape: Shape) -> Shape:
+        channels, height, width = super()._shape(shape)
+        left, top, right, bottom = self._margins(shape)
+        size = output_size(self._named("size"), self.size, shape)
+        if size[0] > height + top + bottom or size[1] > width + left + right:
+            raise InvalidImageSizeError(
+                f"Crop's size is {size[0]}×{size[1]}, larger than the padded image of "
+                f"{height + top + bottom}×{width + left + right}. Pass a smaller size or more "
+                "padding."
+            )
+        return (channels, *size)
+
+    def _distributions(self, shape: Shape) -> tuple[Distribution, ...]:
+        _, height, width = self._shape(shape)
+        left, top, right, bottom = self._margins(shape)
+        return Integers(-left, shape[2] + right - width), Integers(-top, shape[1] + bottom - height)
+
+    def _independent_parts(self, spec: Spec) -> list[AnyStep]:
+        _, height, width = self._shape(spec.shape)
+        left, top, right, bottom = self._margins(spec.shape)
+        options: Any = {"padding_mode": self.padding_mode, "fill": self.fill}
+        across = Crop((spec.shape[1], width), (left, 0, right, 0), **options)
+        down = Crop((height, width), (0, top, 0, bottom), **options)
+        return across._steps(spec) + down._steps(across._output(spec))
+
+    def _eval_operations(self, spec: Spec) -> Program:
+        ranges = [distribution._bounds() for distribution in self._distributions(spec.shape)]
+        like = torch.empty(spec.samples, dtype=torch.float32, device=spec.device)
+        centre = [torch.full_like(like, low + round((high - low) / 2)) for low, high in ranges]
+        return self._operations(tuple(centre), spec)

@@ -1,1 +1,0 @@
-"""Accumulating a data set over streams, folds and ranks."""

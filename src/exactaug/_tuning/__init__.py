@@ -1,1 +1,0 @@
-"""Learning which augmentation the data wants, and how strong."""

@@ -1,0 +1,208 @@
+"""What every stage promises. The cases are in catalogue.py."""
+
+import pickle
+import re
+
+import pytest
+import torch
+from support import assert_samples_match, oracles, random_images, relative_error, seeded
+from support.catalogue import CASES
+from torch.testing import assert_close
+
+import exactaug as ea
+
+
+def cases(keep=lambda case: True):
+    chosen = [case for case in CASES if keep(case)]
+    return pytest.mark.parametrize("case", chosen, ids=[case.text[:60] for case in chosen])
+
+
+def mixes(case):
+    return "Mix" in case.text
+
+
+def is_affine(case):
+    return not re.search(
+        "Clamp|Invert|Equal|Auto|Solar|Poster|Sharp|Gamma|Jitter|Augment", case.text
+    )
+
+
+def accuracy(case):
+    """A resized crop jumps between window sizes, and several parameters converge slowly."""
+    is_slow = "ResizedCrop" in case.text or not (case.law or case.exact or mixes(case))
+    return {
+        "rtol": 3e-2 if is_slow else 1e-3,
+        "max_nodes": 2**16 if "Elastic" in case.text else 2**15,
+    }
+
+
+def test_every_public_stage_has_a_case():
+    stages = {
+        name
+        for name in ea.__all__
+        if isinstance(getattr(ea, name), type) and hasattr(getattr(ea, name), "draw")
+    }
+    covered = {type(part).__name__ for case in CASES for part in ea.parse(case.text).modules()}
+    assert stages - covered == {"Function", "Parametric", "WarpStage", "ColourStage"}
+
+
+@cases(lambda case: case.law)
+def test_moments_match_the_oracle(case):
+    images = random_images(2, case.shape)
+    options = {"max_nodes": 2**19} if "ResizedCrop" in case.text else {}
+    found = ea.moments(ea.parse(case.text), images, **options)
+    assert found.exact == case.exact
+    assert (found.error == 0) if case.exact else (found.error <= 1e-3)
+    # The oracle's own rule is good to about 1e-4.
+    tolerance = 1e-11 if case.exact else 3 * found.error + 1e-4
+    for image, mean, covariance in zip(images, found.mean, found.covariance_matrix(), strict=True):
+        expected_mean, expected_covariance = oracles.moments_of(case.law(image.numpy()))
+        assert relative_error(mean.flatten(), expected_mean) <= tolerance
+        assert relative_error(covariance, expected_covariance) <= tolerance
+
+
+@cases()
+def test_the_sampler_produces_the_moments(case):
+    aug, images = ea.parse(case.text), random_images(3, case.shape)
+    found = ea.moments(aug, images, **accuracy(case))
+    if mixes(case):
+        samples = torch.stack([aug(images) for _ in range(3000)], 1)
+    else:
+        samples = aug(images.repeat_interleave(8000, 0)).unflatten(0, (3, -1))
+    for rows, mean, covariance in zip(samples, found.mean, found.covariance_matrix(), strict=True):
+        assert_samples_match(rows.flatten(1), mean, covariance, found.error)
+
+
+@cases()
+def test_pooled_moments_are_the_mixture_of_each_images(case):
+    aug, images = ea.parse(case.text), random_images(4, case.shape)
+    each = ea.moments(aug, images, **accuracy(case))
+    pooled = ea.pooled_moments(aug, images, **accuracy(case))
+    means = each.mean.flatten(1)
+    expected = each.covariance_matrix().mean(0) + means.T.cov(correction=0)
+    tolerance = 3 * (each.error + pooled.error) + 1e-11
+    assert pooled.exact == each.exact == case.exact
+    assert relative_error(pooled.mean, each.mean.mean(0)) <= tolerance
+    assert relative_error(pooled.covariance_matrix(), expected) <= tolerance
+
+
+@cases()
+def test_variance_product_and_eigenvectors_agree_with_the_matrix(case):
+    found = ea.moments(ea.parse(case.text), random_images(2, case.shape), **accuracy(case))
+    matrix, v = found.covariance_matrix(), torch.randn_like(found.mean)
+    assert_close(found.variance.flatten(1), matrix.diagonal(dim1=1, dim2=2))
+    assert_close(found.covariance_product(v).flatten(1), (matrix @ v.flatten(1)[..., None])[..., 0])
+    values, vectors = found.eigen(4)
+    flat = vectors.flatten(2)
+    assert vectors.shape == (2, 4, *found.mean.shape[1:])
+    assert_close(values, torch.linalg.eigvalsh(matrix).flip(1)[:, :4])
+    assert_close(flat @ matrix, values[..., None] * flat)
+    assert_close(flat @ flat.mT, torch.eye(4).double().expand(2, 4, 4))
+
+
+@cases(lambda case: not is_affine(case))
+def test_what_is_not_affine_has_no_operator(case):
+    with pytest.raises(ea.InvalidArgumentError, match="not a matrix"):
+        ea.operator(case.text, case.shape)
+
+
+@cases(lambda case: is_affine(case) and not mixes(case))
+def test_the_operator_is_the_draw_and_its_expectation_the_mean(case):
+    aug, image = ea.parse(case.text), random_images(1, case.shape)
+    for _ in range(4):
+        params = aug.draw(image)
+        matrix, offset = ea.operator(aug, case.shape, params)
+        assert matrix.is_sparse
+        assert_close(matrix @ image.flatten() + offset, aug(image, params=params).flatten())
+    matrix, offset = ea.operator(aug, case.shape, **accuracy(case))
+    mean = ea.moments(aug, image, **accuracy(case)).mean.flatten()
+    error = relative_error(matrix @ image.flatten() + offset, mean)
+    assert error <= (1e-12 if case.exact else accuracy(case)["rtol"])
+
+
+@cases()
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_every_dtype_and_back_end_rounds_the_float64_result_once(case, layout, monkeypatch):
+    aug = ea.parse(case.text)
+    for dtype in (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64):
+        images = random_images(6, case.shape, dtype).contiguous(memory_format=layout)
+        widened = ea.Compose([aug], torch.float64)
+        before, params = images.clone(), aug.draw(images, seeded())
+        wide_params = widened.draw(images, seeded())
+        monkeypatch.setenv("EXACTAUG_BACKEND", "torch")
+        exact = widened(images, params=wide_params)
+        for backend in ("torch", "auto"):
+            monkeypatch.setenv("EXACTAUG_BACKEND", backend)
+            result = aug(images, params=params)
+            normalised = dtype == torch.uint8 and "Normalize" in case.text
+            assert result.dtype == (torch.float32 if normalised else dtype)
+            assert result.is_contiguous(memory_format=layout)
+            assert result.untyped_storage().data_ptr() != images.untyped_storage().data_ptr()
+            assert torch.equal(images, before)
+            if result.dtype == torch.uint8:
+                assert (result - (exact * 255).clamp(0, 255)).abs().max() <= 0.5001
+            else:
+                noise = 1e-13 if dtype == torch.float64 else 1e-6
+                half_step = torch.finfo(result.dtype).eps / 2
+                assert_close(result.double(), exact, rtol=half_step, atol=noise)
+
+
+@cases()
+def test_repr_pickle_seed_and_replay_give_the_same_draw(case):
+    aug, images = ea.parse(case.text), random_images(8, case.shape)
+    state = torch.get_rng_state()
+    expected = aug(images, generator=seeded(5))
+    assert torch.equal(state, torch.get_rng_state())
+    for copy in (ea.parse(repr(aug)), pickle.loads(pickle.dumps(aug))):
+        assert repr(copy) == repr(aug)
+        assert torch.equal(copy(images, generator=seeded(5)), expected)
+    params = pickle.loads(pickle.dumps(aug.draw(images, seeded(5))))
+    assert torch.equal(aug(images, params=params), expected)
+
+
+@cases(lambda case: "Normalize" not in case.text)
+def test_each_sample_draws_for_itself(case):
+    images = random_images(2, case.shape).repeat(32, 1, 1, 1)
+    assert len(ea.parse(case.text)(images)[::2].unique(dim=0)) > 1
+
+
+@cases(
+    lambda case: (
+        "Normalize" not in case.text and "Crop" not in case.text and "Clamp" not in case.text
+    )
+)
+def test_eval_mode_does_nothing_and_moments_ignore_it(case):
+    aug, images = ea.parse(case.text), random_images(2, case.shape)
+    expected, state = ea.moments(aug, images, rtol=0.1), torch.get_rng_state()
+    result = aug.eval()(images)
+    assert torch.equal(result, images)
+    assert result.data_ptr() != images.data_ptr()
+    assert torch.equal(ea.moments(aug, images, rtol=0.1).variance, expected.variance)
+    assert not any(module.training for module in aug.modules())
+    assert torch.equal(state, torch.get_rng_state())
+
+
+@cases(lambda case: not mixes(case))
+def test_one_image_is_a_batch_of_one(case):
+    aug, images = ea.parse(case.text), random_images(1, case.shape)
+    image, label = aug(images[0], 7, seeded())
+    assert torch.equal(image, aug(images, generator=seeded())[0])
+    assert label == 7
+
+
+@cases()
+def test_gradients_reach_the_images(case):
+    aug, images = ea.parse(case.text), random_images(3, case.shape).requires_grad_()
+    params = aug.draw(images)
+    assert torch.autograd.gradcheck(lambda x: aug(x, params=params), images, fast_mode=True)
+
+
+@cases()
+def test_bad_batches_are_refused(case):
+    aug = ea.parse(case.text)
+    with pytest.raises(ea.EmptyInputError):
+        aug(torch.rand(0, *case.shape))
+    with pytest.raises(ea.InvalidImageSizeError, match="zero"):
+        aug(torch.rand(2, 3, 0, 4))
+    with pytest.raises(ea.DimensionMismatchError, match="3 rows but images has 2"):
+        aug(torch.rand(2, *case.shape), torch.arange(3))
