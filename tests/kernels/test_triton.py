@@ -1,6 +1,5 @@
 """The Triton kernels: on a GPU if there is one, else in Triton's interpreter."""
 
-
 import pytest
 import torch
 from support import ROOT, random_images, run_python, seeded

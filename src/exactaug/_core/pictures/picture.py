@@ -3,7 +3,6 @@
 import math
 import os
 import threading
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,11 @@ from PIL import Image
 from torch import Tensor
 
 from ..errors import (
-    DimensionMismatchError,
-    EmptyInputError,
     InvalidArgumentError,
     InvalidFileError,
     InvalidImageSizeError,
 )
-from ..tensors import Shape, as_images, check_images, marked, unmarked
+from ..tensors import Shape, unmarked
 from . import jpeg
 from .decoding import MOST_PIXELS, Encoded, File, as_rgb, naming
 
@@ -91,60 +88,3 @@ class Picture:
 
 def _bytes_of(item: Any) -> bytes:
     return Path(item).read_bytes() if isinstance(item, (str, os.PathLike)) else bytes(item)
-
-
-def read_pictures(items: Sequence[Any]) -> list[Picture]:
-    if not len(items):
-        raise EmptyInputError("images is an empty list. Pass at least one image.")
-    # One object that stands twice is one picture, so that two threads do not load it at once.
-    known: dict[int, Picture] = {}
-    for position, item in enumerate(items):
-        if id(item) not in known:
-            known[id(item)] = Picture(item, f"images[{position}]")
-    pictures = [known[id(item)] for item in items]
-    kinds = [(each.shape[0], each.dtype, each.device) for each in pictures]
-    for position, kind in enumerate(kinds):
-        if kind != kinds[0]:
-            first, other = ("{} channels of {} on {}".format(*each) for each in (kinds[0], kind))
-            raise DimensionMismatchError(
-                f"images[0] has {first} but images[{position}] has {other}. Make them alike."
-            )
-    check_images(stand_in(pictures))
-    return pictures
-
-
-def stand_in(pictures: list[Picture]) -> Tensor:
-    """A batch that takes no memory, with the pictures' number and kind and their largest sides."""
-    first, shape = pictures[0], map(max, zip(*[each.shape for each in pictures], strict=True))
-    has_gradients = any(getattr(each.item, "requires_grad", False) for each in pictures)
-    value = torch.zeros(1, dtype=first.dtype, device=first.device, requires_grad=has_gradients)
-    return value.expand(len(pictures), *shape)
-
-
-def item_of(name: str, nest: Any, index: int, count: int) -> Any:
-    """One image's masks or aligned images, as a batch of one, from a list or a dict of lists."""
-    if isinstance(nest, Mapping):
-        return {key: item_of(f"{name}[{key!r}]", each, index, count) for key, each in nest.items()}
-    if nest is None:
-        return None
-    if not isinstance(nest, (list, tuple, Tensor)) or len(nest) != count:
-        raise DimensionMismatchError(
-            f"{name} must be a list with an item for each of {count} images."
-        )
-    return _as_planes(f"{name}[{index}]", nest[index])
-
-
-def _as_planes(name: str, item: Any) -> Any:
-    if isinstance(item, Mapping):
-        return {key: _as_planes(f"{name}[{key!r}]", each) for key, each in item.items()}
-    if isinstance(item, (list, tuple)):
-        return [_as_planes(f"{name}[{at}]", each) for at, each in enumerate(item)]
-    if is_picture(item) and name.startswith("masks"):
-        # A mask's values are classes, so a palette is not looked up and nothing is scaled.
-        with naming(name if isinstance(item, (Image.Image, bytes)) else f"{item} ({name})"):
-            values = np.array(item if isinstance(item, Image.Image) else File(item).upright())
-        item = as_images(np.moveaxis(values, 2, 0) if values.ndim == 3 else values)
-    elif is_picture(item):
-        item = Picture(item, name).read()
-    item = as_images(item)
-    return marked(item[None], item) if isinstance(item, Tensor) else item

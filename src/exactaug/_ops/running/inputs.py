@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..._core.errors import InvalidArgumentError, InvalidImageSizeError, warn
 from ..._core.labels import check_label_rows, map_tensors, refuse_masks
-from ..._core.pictures.picture import is_picture, item_of, read_pictures, stand_in
+from ..._core.pictures.picture import is_picture
 from ..._core.tensors import Shape, check_images, convert, hand_back, marked, unmarked
 from ..._kernels.pool import ahead
 from ..operation import Program, Spec
@@ -16,9 +16,9 @@ from ..resampling import ResizeWindow
 from ..targets.annotations import holds_instances
 from ..targets.base import Target
 from ..targets.instances import read_instances
-from ..targets.planes import read_planes
+from ..targets.planes import item_of, read_planes
 from .batch import Batch
-from .lists import Head, Items
+from .lists import Head, Items, read_pictures, stand_in
 from .run import run
 
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ... import _kernels
-from ..._core.errors import DimensionMismatchError
+from ..._core.errors import DimensionMismatchError, EmptyInputError
 from ..._core.pictures.picture import Picture
-from ..._core.tensors import convert
+from ..._core.tensors import check_images, convert
 from ..._kernels.pool import ahead
 from ..operation import Program
 from ..resampling import ResizeWindow
@@ -115,3 +115,31 @@ def _joined(each: list[tuple[Target, ...]]) -> tuple[Target, ...]:
     if len({len(targets) for targets in each}) > 1:
         raise DimensionMismatchError("Some images lack masks or aligned tensors that others have.")
     return tuple(first.joined(others) for first, *others in zip(*each, strict=True))
+
+
+def read_pictures(items: Sequence[Any]) -> list[Picture]:
+    if not len(items):
+        raise EmptyInputError("images is an empty list. Pass at least one image.")
+    # One object that stands twice is one picture, so that two threads do not load it at once.
+    known: dict[int, Picture] = {}
+    for position, item in enumerate(items):
+        if id(item) not in known:
+            known[id(item)] = Picture(item, f"images[{position}]")
+    pictures = [known[id(item)] for item in items]
+    kinds = [(each.shape[0], each.dtype, each.device) for each in pictures]
+    for position, kind in enumerate(kinds):
+        if kind != kinds[0]:
+            first, other = ("{} channels of {} on {}".format(*each) for each in (kinds[0], kind))
+            raise DimensionMismatchError(
+                f"images[0] has {first} but images[{position}] has {other}. Make them alike."
+            )
+    check_images(stand_in(pictures))
+    return pictures
+
+
+def stand_in(pictures: list[Picture]) -> Tensor:
+    """A batch that takes no memory, with the pictures' number and kind and their largest sides."""
+    first, shape = pictures[0], map(max, zip(*[each.shape for each in pictures], strict=True))
+    has_gradients = any(getattr(each.item, "requires_grad", False) for each in pictures)
+    value = torch.zeros(1, dtype=first.dtype, device=first.device, requires_grad=has_gradients)
+    return value.expand(len(pictures), *shape)

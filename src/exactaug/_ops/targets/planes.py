@@ -4,14 +4,27 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from ... import _kernels
 from ..._core.checks import number
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError, warn
 from ..._core.labels import check_rows, map_tensors
-from ..._core.tensors import IMAGE_DTYPES, Shape, hand_back, to_working, unmarked, working_dtype
+from ..._core.pictures.decoding import File, naming
+from ..._core.pictures.picture import Picture, is_picture
+from ..._core.tensors import (
+    IMAGE_DTYPES,
+    Shape,
+    as_images,
+    hand_back,
+    marked,
+    to_working,
+    unmarked,
+    working_dtype,
+)
 from ..mixing import Mix
 from ..resampling import Resampling
 from .base import Target, choose, merge, unknown_movement
@@ -156,3 +169,32 @@ def _leaves(name: str, nest: Any) -> list[Tensor]:
         )
     items = nest.values() if isinstance(nest, Mapping) else nest
     return [leaf for item in items for leaf in _leaves(name, item)]
+
+
+def item_of(name: str, nest: Any, index: int, count: int) -> Any:
+    """One image's masks or aligned images, as a batch of one, from a list or a dict of lists."""
+    if isinstance(nest, Mapping):
+        return {key: item_of(f"{name}[{key!r}]", each, index, count) for key, each in nest.items()}
+    if nest is None:
+        return None
+    if not isinstance(nest, (list, tuple, Tensor)) or len(nest) != count:
+        raise DimensionMismatchError(
+            f"{name} must be a list with an item for each of {count} images."
+        )
+    return _as_planes(f"{name}[{index}]", nest[index])
+
+
+def _as_planes(name: str, item: Any) -> Any:
+    if isinstance(item, Mapping):
+        return {key: _as_planes(f"{name}[{key!r}]", each) for key, each in item.items()}
+    if isinstance(item, (list, tuple)):
+        return [_as_planes(f"{name}[{at}]", each) for at, each in enumerate(item)]
+    if is_picture(item) and name.startswith("masks"):
+        # A mask's values are classes, so a palette is not looked up and nothing is scaled.
+        with naming(name if isinstance(item, (Image.Image, bytes)) else f"{item} ({name})"):
+            values = np.array(item if isinstance(item, Image.Image) else File(item).upright())
+        item = as_images(np.moveaxis(values, 2, 0) if values.ndim == 3 else values)
+    elif is_picture(item):
+        item = Picture(item, name).read()
+    item = as_images(item)
+    return marked(item[None], item) if isinstance(item, Tensor) else item
