@@ -7,6 +7,10 @@ from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
+import torch
+
+from ._stages.mixing import MixOutput
+
 _DERIVED = "._pickles:_Derived"
 
 # Each old module, with where its private classes are now. Its public ones are in `exactaug`.
@@ -72,6 +76,9 @@ def publish(namespace: dict[str, Any]) -> None:
 
 
 def admit_old_pickles() -> None:
+    torch.serialization.add_safe_globals(
+        [MixOutput, (MixOutput, "exactaug._stages.mixing.MixOutput")]
+    )
     for old, private in _OLD_MODULES.items():
         module = sys.modules.setdefault(f"exactaug.{old}", ModuleType(f"exactaug.{old}"))
         vars(module)["__getattr__"] = partial(_find, private)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import oracles as o
 from scipy import stats
 
+from support import oracles as o
 from support.oracles import either, equal, move, nothing, over, then, uniform
 
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
-import torch
 from torch import Tensor
 
 from .._core.checks import integer
@@ -44,9 +43,6 @@ class MixOutput:
     def pin_memory(self) -> "MixOutput":
         """Lets a `DataLoader` pin the result of a collate function."""
         return MixOutput(**map_tensors(Tensor.pin_memory, vars(self)))
-
-
-torch.serialization.add_safe_globals([MixOutput])
 
 
 def mixup(
