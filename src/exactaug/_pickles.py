@@ -17,7 +17,7 @@ _DERIVED = "._pickles:_Derived"
 _OLD_MODULES: dict[str, dict[str, str]] = {
     "_diagnosis.sensitivity": {},
     "_errors": {},
-    "_fits.calibration": {"Calibration": "._linear.calibration:Calibration"},
+    "_fits.calibration": {"Calibration": _DERIVED},
     "_fits.features": {"Features": "._linear.features.base:Features"},
     "_fits.linear_model": {},
     "_fits.patches": {},

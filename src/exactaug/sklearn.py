@@ -19,19 +19,13 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from ._core.checks import integer, number, plain
 from ._core.errors import DEFAULT_MAX_BYTES, DimensionMismatchError
 from ._core.tensors import as_images
-from ._linear.calibration import Calibration
 from ._linear.fit import fit_linear
-from ._moments.pooled.batches import rows_for
-from ._stages.pipeline import in_eval
+from ._linear.model import LinearModel
 
 __all__ = ["AugmentedRidge", "AugmentedRidgeClassifier"]
 
 
 class _AugmentedLinear(BaseEstimator):
-    features: Any = None  # for estimators that were pickled without it
-    _features: Any = None
-    _calibration = Calibration(None)
-
     def __init__(
         self,
         augmentation: Any = None,
@@ -52,10 +46,9 @@ class _AugmentedLinear(BaseEstimator):
     def _solve(
         self, X: np.ndarray, targets: np.ndarray, sample_weight: Any
     ) -> tuple[np.ndarray, np.ndarray]:
-        self._shape = self._sample_shape(X.shape[1])
-        model = fit_linear(
+        self._model = model = fit_linear(
             self.augmentation,
-            as_images(X.reshape(-1, *self._shape)),
+            as_images(X.reshape(-1, *self._sample_shape(X.shape[1]))),
             np.asarray(targets, dtype=np.float64),
             ridge="auto" if self.alpha == "auto" else number("alpha", self.alpha, 0),
             sample_weight=_weights(sample_weight, len(X)),
@@ -63,8 +56,7 @@ class _AugmentedLinear(BaseEstimator):
             max_bytes=self.max_bytes,
             features=self.features,
         )
-        self._pipeline, self.alpha_ = model.aug, model.ridge
-        self._features, self._calibration = model._features, model._calibration
+        self.alpha_ = model.ridge
         return model.weight.numpy(), model.bias.numpy()
 
     def _sample_shape(self, features: int) -> tuple[int, ...]:
@@ -81,11 +73,22 @@ class _AugmentedLinear(BaseEstimator):
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "coef_")
         X = validate_data(self, X, dtype=np.float64, reset=False)
-        images = as_images(X.reshape(-1, *self._shape))
-        seen = (in_eval(self._pipeline, part) for part in images.split(rows_for(images)))
-        inputs = map(self._features or torch.nn.Flatten(), seen)
-        scores = [part.numpy() @ self.coef_.T for part in inputs]
-        return np.concatenate(scores) + self.intercept_
+        seen = self._model._in_eval(as_images(X.reshape(-1, *self._model.input_shape or ())))
+        inputs = map(self._model.features or torch.nn.Flatten(), seen)
+        return np.concatenate([part.numpy() @ self.coef_.T for part in inputs]) + self.intercept_
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_pipeline" in state:  # earlier releases kept the parts of the model
+            weight = torch.tensor(np.atleast_2d(state["coef_"]))
+            state["_model"] = model = LinearModel(
+                weight,
+                weight.new_tensor(state["intercept_"]).expand(len(weight)),
+                aug=state.pop("_pipeline"),
+                features=state.pop("_features", None),
+                input_shape=state.pop("_shape"),
+            )
+            model._factor = getattr(state.pop("_calibration", None), "_factor", None)
+        super().__setstate__({"features": None} | state)
 
 
 class AugmentedRidge(MultiOutputMixin, RegressorMixin, _AugmentedLinear):
@@ -174,12 +177,12 @@ class AugmentedRidgeClassifier(ClassifierMixin, _AugmentedLinear):
         return self._scores(X)
 
     def predict(self, X: Any) -> np.ndarray:
-        scores = self._scores(X)
+        scores = self._scores(X)  # first, since it says if nothing is fitted
         return self._binarizer.inverse_transform(scores, threshold=0)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(N, K), calibrated on held-out folds. With several labels, each has its own chance."""
-        scores = self._scores(X) * self._calibration.needed()
+        scores = self._scores(X) * self._model._needed_factor()
         if scores.ndim == 1:
             return softmax(np.stack([-scores, scores], 1), 1)
         is_multilabel = self._binarizer.y_type_.startswith("multilabel")

@@ -3,40 +3,11 @@
 Dempster, Webb and Schmidt (2024) find that this comes close to logistic regression.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from .._core.errors import InvalidArgumentError
-
 # Scores aim at 0 and 1, so the useful factors lie well inside these.
 FACTORS = torch.logspace(-1.5, 2.5, 121, dtype=torch.float64, device="cpu")
-
-
-class Calibration:
-    """The factor, or how to find it when it is first needed. None means that there is none."""
-
-    def __init__(self, factor: float | Callable[[], float | None] | None) -> None:
-        self._factor = factor
-
-    @property
-    def factor(self) -> float | None:
-        if callable(pending := self._factor):
-            self._factor = pending = pending()
-        return pending
-
-    def needed(self) -> float:
-        if (factor := self.factor) is None:
-            raise InvalidArgumentError(
-                "This model was not calibrated on held-out samples. Fit it again, on class targets "
-                'and with a ridge of "auto" or validation=.'
-            )
-        return factor
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_factor": self.factor}  # and not the samples that it would be found from
 
 
 def are_classes(targets: Tensor) -> bool:

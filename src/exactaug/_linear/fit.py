@@ -24,7 +24,7 @@ from .._moments.refine import Accuracy
 from .._networks.backbone import warn_of_normalising_twice
 from .._stages.base import Stage
 from .._stages.pipeline import in_eval, snapshot, warn_of_saturation
-from .calibration import FACTORS, Calibration, are_classes, log_losses
+from .calibration import FACTORS, are_classes, log_losses
 from .designs import FitOptions, design_for
 from .features.base import Features
 from .features.patches import FILTER_SAMPLES, MOST_VIEWS_IN_ALL, Patches
@@ -78,7 +78,7 @@ def fit_linear(
     options = FitOptions(
         penalty,
         flag("fit_intercept", fit_intercept),
-        None if features is None else Features(features),
+        Features.of(features),
         integer("views", views, 1),
         accuracy,
     )
@@ -141,7 +141,7 @@ class Fit:
     def model(self, baseline_error: float | None = None) -> LinearModel:
         """A `baseline_error` that is known already is not cross-validated again."""
         design, ridge, error = self.design, self.options.ridge, None
-        calibration = Calibration(self._calibrating_later())
+        calibration: Any = self._calibrating_later()
         if self.reading.in_folds or self._validation:
             ridges = design.candidates(self.problem)
             ridges = ridges if ridge is None else ridges[:1].clamp(min=ridge)
@@ -168,7 +168,7 @@ class Fit:
         model.is_classifier = self.reading.reader.kind == "indices" or bool(
             kept and are_classes(kept[1])
         )
-        model._calibration = calibration if model.is_classifier else Calibration(None)
+        model._factor = calibration if model.is_classifier else None
         return model
 
     def _errors(
@@ -207,7 +207,7 @@ class Fit:
             )
         return folds
 
-    def _assess(self, solutions: dict[int | None, Solution], error: float) -> Calibration:
+    def _assess(self, solutions: dict[int | None, Solution], error: float) -> float:
         restored = self.design.restored
         self.fold_solutions = {f: restored(each) for f, each in solutions.items() if f is not None}
         # The best of many penalties beats the constant by a little even on noise.
@@ -227,7 +227,7 @@ class Fit:
             losses = log_losses(scores, targets, rows.weights)
         if self.reading.ranks:
             losses = losses.new_tensor(self.reading.ranks.add(losses.tolist()))
-        return Calibration(float(FACTORS[losses.argmin()]))
+        return float(FACTORS[losses.argmin()])
 
     def _calibrating_later(self) -> Callable[[], float | None] | None:
         """With a fixed ridge there are no folds. They are made when probabilities are first wanted,
@@ -301,6 +301,6 @@ def _calibrated(
     )
     try:
         reading = Reading(stage, images, targets, weights=weights, in_folds=True)
-        return Fit(stage, reading, options).model()._calibration.factor
+        return Fit(stage, reading, options).model()._probability_factor()
     except ExactAugError:  # too few samples, or too little memory for folds
         return None

@@ -1,7 +1,7 @@
 """The result of `fit_linear`."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -16,9 +16,15 @@ from .._stages.base import Stage
 from .._stages.parse import parse, reads_back
 from .._stages.pipeline import calls_functions, in_eval, snapshot, without_mixing
 from . import model_file
-from .calibration import Calibration
 from .features.base import Features
 from .features.patches import Patches
+
+_PATCHES = "patches."
+# The attributes that a file holds under their own names, and that the constructor does not take.
+_STORED = (
+    *("cv_error", "baseline_cv_error", "is_classifier", "views"),
+    *("columns", "target", "value_range"),
+)
 
 
 class LinearModel(nn.Module):
@@ -38,14 +44,22 @@ class LinearModel(nn.Module):
         value_range: The values in its files that the command reads as 0 and 1, or None.
         is_classifier: Whether its targets were classes. None if that is not known.
         views: With `features`, how many views of each image stood for the augmentation.
+        features: The function between the pipeline and the weights, or None.
+        moments_error: The estimated relative error of the covariance behind the fit. Not saved.
+        held_out_scores: What `fit_linear(keep_held_out=True)` keeps, or None. Not saved.
     """
 
+    cv_error: float | None = None
+    baseline_cv_error: float | None = None
     columns: list[str] | None = None
     target: str | None = None
     value_range: list[float] | None = None
     is_classifier: bool | None = None
     views: int | None = None
-    _calibration = Calibration(None)
+    moments_error: float | None = None
+    held_out_scores: Tensor | None = None
+    # The factor on the scores in the softmax, or how to find it when it is first needed.
+    _factor: float | Callable[[], float | None] | None = None
 
     def __init__(
         self,
@@ -67,19 +81,19 @@ class LinearModel(nn.Module):
         self.weight = nn.Parameter(weight.detach().double(), requires_grad=False)
         self.bias = nn.Parameter(bias.detach().double(), requires_grad=False)
         self.ridge = float(ridge)
-        self.cv_error: float | None = None
-        self.baseline_cv_error: float | None = None
         self.input_shape: Shape | None = None if input_shape is None else tuple(input_shape)
         self.classes: list[str] | None = None if classes is None else list(classes)
         # In a tuple, so that the pipeline is no submodule and follows neither mode nor dtype.
         self._pipeline = (snapshot(aug),)
-        self._features = (
-            features if features is None or isinstance(features, Features) else Features(features)
-        )
+        self._features = Features.of(features)
 
     @property
     def aug(self) -> Stage:
         return snapshot(self._pipeline[0])
+
+    @property
+    def features(self) -> Features | None:
+        return self._features
 
     @full_precision
     def forward(self, x: Tensor) -> Tensor:
@@ -109,11 +123,9 @@ class LinearModel(nn.Module):
         check_images(images)
         if tuple(images.shape) == self.input_shape:
             return self.predict(images[None], views)[0]
-        stage = self._pipeline[0]
-        if views is not None:
-            return expected_output(self._scores, without_mixing(stage), images, views=views)
-        parts = images.split(rows_for(images))
-        return torch.cat([self._scores(in_eval(stage, self._precise(part))) for part in parts])
+        if views is None:
+            return torch.cat([self._scores(part) for part in self._in_eval(images)])
+        return expected_output(self._scores, without_mixing(self._pipeline[0]), images, views=views)
 
     def predict_proba(self, images: Tensor, views: int | None = None) -> Tensor:
         """Probabilities (B, K): a softmax of `predict`'s scores, calibrated on held-out samples.
@@ -123,16 +135,34 @@ class LinearModel(nn.Module):
         """
         if self.is_classifier is False:
             raise InvalidArgumentError("This model is a regression, which has no probabilities.")
-        return (self._calibration.needed() * self.predict(images, views)).softmax(-1)
+        return (self._needed_factor() * self.predict(images, views)).softmax(-1)
 
-    def _precise(self, images: Tensor) -> Tensor:
-        has_function = self._features or calls_functions(self._pipeline[0])
-        return images if has_function else convert(images, torch.float64)
+    def _probability_factor(self) -> float | None:
+        if callable(factor := self._factor):
+            self._factor = factor = factor()
+        return factor
+
+    def _needed_factor(self) -> float:
+        if (factor := self._probability_factor()) is None:
+            raise InvalidArgumentError(
+                "This model was not calibrated on held-out samples. Fit it again, on class targets "
+                'and with a ridge of "auto" or validation=.'
+            )
+        return factor
+
+    def _in_eval(self, images: Tensor) -> Iterator[Tensor]:
+        """A part at a time; in float64, unless a function may want the images' own type."""
+        stage = self._pipeline[0]
+        has_function = self._features or calls_functions(stage)
+        for part in images.split(rows_for(images)):
+            yield in_eval(stage, part if has_function else convert(part, torch.float64))
 
     def _scores(self, images: Tensor) -> Tensor:
         shape = tuple(images.shape[1:])
         inputs = self._features(images) if self._features else images
-        fitted = self.input_shape and not self._features and self._output_shape(images)
+        fitted = None
+        if self.input_shape and not self._features:
+            fitted = self._pipeline[0]._output(Spec.of(images).shaped(self.input_shape)).shape
         if inputs[0].numel() != self.weight.shape[1] or (
             fitted and len(shape) > 1 and shape != fitted
         ):
@@ -142,35 +172,27 @@ class LinearModel(nn.Module):
             )
         return self(inputs.to(self.weight.device))
 
-    def _output_shape(self, like: Tensor) -> Shape:
-        assert self.input_shape is not None
-        return self._pipeline[0]._output(Spec.of(like).shaped(self.input_shape)).shape
-
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file, atomically. Your own functions are not stored: `load` asks
         for them again."""
-        patches = self._features and self._features.patches
-        record = model_file.Record(
-            weight=self.weight.detach(),
-            bias=self.bias.detach(),
-            ridge=self.ridge,
-            cv_error=self.cv_error,
-            baseline_cv_error=self.baseline_cv_error,
-            input_shape=None if self.input_shape is None else list(self.input_shape),
-            classes=None if self.classes is None else [str(name) for name in self.classes],
+        if self.classes is not None and len(self.classes) != len(self.bias):
+            raise DimensionMismatchError(
+                f"classes has {len(self.classes)} names but the model has {len(self.bias)} outputs."
+            )
+        stored = {name: getattr(self, name) for name in (*_STORED, "ridge", "input_shape")}
+        for name, names in (("classes", self.classes), ("columns", self.columns)):
+            stored[name] = None if names is None else [str(each) for each in names]
+        description = model_file.Description(
             augment=repr(self._pipeline[0]),
             augment_has_functions=not reads_back(self._pipeline[0]),
             backbone=self._features.name if self._features else None,
             has_features=self._features is not None,
-            patches=patches.state_dict() if patches else None,
-            columns=None if self.columns is None else [str(name) for name in self.columns],
-            target=self.target,
-            value_range=self.value_range,
-            is_classifier=self.is_classifier,
-            views=self.views,
-            probability_factor=self._calibration.factor,
+            probability_factor=self._probability_factor(),
+            **stored,
         )
-        model_file.write(path, record)
+        patches = self._features and self._features.patches
+        tensors = patches.state_dict(prefix=_PATCHES) if patches else {}
+        model_file.write(path, description, {"weight": self.weight, "bias": self.bias, **tensors})
 
     @classmethod
     def load(
@@ -181,28 +203,35 @@ class LinearModel(nn.Module):
         A named backbone is loaded when `predict` first needs it. Pass `features` or `aug` if they
         were your own functions, or to replace what the file names.
         """
-        record = model_file.read(path)
-        if aug is None and record.augment_has_functions:
-            aug = _missing(f"aug={record.augment}")
-        if features is None and record.patches:
+        found, tensors = model_file.read(path)
+        weight, bias = tensors.pop("weight"), tensors.pop("bias")
+        if aug is None and found.augment_has_functions:
+            aug = _missing(f"aug={found.augment}")
+        if features is None and tensors:
+            state = {name.removeprefix(_PATCHES): each for name, each in tensors.items()}
             with model_file.reading(path):
-                features = Patches.restored(record.patches)
-        elif features is None and record.has_features:
-            features = record.backbone or _missing("features")
-        model = cls(
-            record.weight,
-            record.bias,
-            ridge=record.ridge,
-            aug=parse(record.augment) if aug is None else aug,
-            features=features,
-            input_shape=record.input_shape,
-            classes=record.classes,
-        )
-        model.cv_error, model.baseline_cv_error = record.cv_error, record.baseline_cv_error
-        model.columns, model.is_classifier = record.columns, record.is_classifier
-        model.target, model.value_range = record.target, record.value_range
-        model.views, model._calibration = record.views, Calibration(record.probability_factor)
+                features = Patches.restored(state)
+        elif features is None and found.has_features:
+            features = found.backbone or _missing("features")
+        given = {name: getattr(found, name) for name in ("ridge", "input_shape", "classes")}
+        aug = parse(found.augment) if aug is None else aug
+        model = cls(weight, bias, aug=aug, features=features, **given)
+        vars(model).update({name: getattr(found, name) for name in _STORED})
+        model._factor = found.probability_factor
         return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With the factor, and not the samples that it would be found from."""
+        features = self._features and self._features.given
+        return super().__getstate__() | {
+            "_features": features,
+            "_factor": self._probability_factor(),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_calibration" in state:  # earlier releases kept the factor in an object
+            state["_factor"] = state.pop("_calibration")._factor
+        super().__setstate__(state | {"_features": Features.of(state["_features"])})
 
     def extra_repr(self) -> str:
         outputs, inputs = self.weight.shape

@@ -4,21 +4,20 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from types import UnionType
+from typing import Any, NamedTuple, get_args
 
 from torch import Tensor
 
-from .._core.checks import is_integer, is_number
-from .._core.errors import DimensionMismatchError, InvalidFileError
+from .._core.errors import InvalidFileError
 from .._core.files import write_atomically
 
 FORMAT, VERSION = "exactaug.LinearModel", 2
-_PATCHES = "patches."
 
 
-class Record(NamedTuple):
-    weight: Tensor
-    bias: Tensor
+class Description(NamedTuple):
+    """The annotations are checked when a file is read."""
+
     ridge: float
     cv_error: float | None
     baseline_cv_error: float | None
@@ -29,7 +28,6 @@ class Record(NamedTuple):
     backbone: str | None
     has_features: bool
     # Version 1 has none of these.
-    patches: dict[str, Tensor] | None = None
     columns: list[str] | None = None
     target: str | None = None
     value_range: list[float] | None = None
@@ -38,22 +36,18 @@ class Record(NamedTuple):
     probability_factor: float | None = None
 
 
-def write(path: str | os.PathLike[str], record: Record) -> None:
+def write(
+    path: str | os.PathLike[str], description: Description, tensors: dict[str, Tensor]
+) -> None:
     from safetensors.torch import save
 
-    if record.classes is not None and len(record.classes) != len(record.bias):
-        raise DimensionMismatchError(
-            f"classes has {len(record.classes)} names but the model has {len(record.bias)} outputs."
-        )
-    description = record._asdict()
-    tensors = {name: description.pop(name) for name in ("weight", "bias")}
-    tensors |= {_PATCHES + name: each for name, each in (description.pop("patches") or {}).items()}
-    tensors = {name: each.cpu().contiguous() for name, each in tensors.items()}
-    metadata = {"format": FORMAT, "format_version": str(VERSION), "model": json.dumps(description)}
+    tensors = {name: each.detach().cpu().contiguous() for name, each in tensors.items()}
+    text = json.dumps(description._asdict())
+    metadata = {"format": FORMAT, "format_version": str(VERSION), "model": text}
     write_atomically(path, save(tensors, metadata))
 
 
-def read(path: str | os.PathLike[str]) -> Record:
+def read(path: str | os.PathLike[str]) -> tuple[Description, dict[str, Tensor]]:
     from safetensors import safe_open
 
     if not os.path.isfile(path):
@@ -63,12 +57,10 @@ def read(path: str | os.PathLike[str]) -> Record:
         tensors = {name: file.get_tensor(name).clone() for name in list(file.keys())}
         if not all(each.isfinite().all() for each in tensors.values()):
             raise ValueError("it holds NaN or infinity")
-        weight, bias = tensors.pop("weight"), tensors.pop("bias")
-        patches = {name.removeprefix(_PATCHES): each for name, each in tensors.items()} or None
-        record = Record(weight, bias, **json.loads(metadata["model"]), patches=patches)
-        if not _is_sound(record):
+        description = Description(**json.loads(metadata["model"]))
+        if not _is_sound(description, tensors["weight"], tensors["bias"]):
             raise ValueError("its description does not fit its weights")
-    return record
+    return description, tensors
 
 
 def is_model(path: str | os.PathLike[str]) -> bool:
@@ -108,25 +100,22 @@ def _check_format(path: str | os.PathLike[str], metadata: dict[str, str]) -> Non
         )
 
 
-def _is_sound(record: Record) -> bool:
-    def list_of(values: Any, test: Any) -> bool:
-        return values is None or (isinstance(values, list) and all(map(test, values)))
-
-    factor = record.probability_factor
+def _is_sound(found: Description, weight: Tensor, bias: Tensor) -> bool:
+    ends, factor = found.value_range, found.probability_factor
     return (
-        record.weight.ndim == 2
-        and record.bias.shape == record.weight.shape[:1]
-        and is_number(record.ridge)
-        and isinstance(record.augment, str)
-        and isinstance(record.backbone, str | None)
-        and list_of(record.input_shape, lambda side: is_integer(side) and side > 0)
-        and list_of(record.classes, lambda name: isinstance(name, str))
-        and list_of(record.columns, lambda name: isinstance(name, str))
-        and isinstance(record.target, str | None)
-        and list_of(ends := record.value_range, is_number)
+        all(map(_is_a, found, Description.__annotations__.values()))
+        and weight.ndim == 2
+        and bias.shape == weight.shape[:1]
+        and all(side > 0 for side in found.input_shape or ())
         and (ends is None or (len(ends) == 2 and -1e300 < ends[0] < ends[1] < 1e300))
-        and isinstance(record.is_classifier, bool | None)
-        and isinstance(record.views, int | None)
-        and (factor is None or (is_number(factor) and 0 < factor < 1e300))
-        and (record.classes is None or len(record.classes) == len(record.bias))
+        and (factor is None or 0 < factor < 1e300)
+        and (found.classes is None or len(found.classes) == len(bias))
     )
+
+
+def _is_a(value: Any, kind: Any) -> bool:
+    if isinstance(kind, UnionType):
+        return any(_is_a(value, each) for each in get_args(kind))
+    if items := get_args(kind):
+        return isinstance(value, list) and all(_is_a(each, *items) for each in value)
+    return type(value) in ((int, float) if kind is float else (kind,))

@@ -33,7 +33,7 @@ class Answers(NamedTuple):
 
     @staticmethod
     def of(model: LinearModel, split: Split, outputs: Iterable[Tensor]) -> "Answers":
-        factor, parts = model._calibration.factor or math.nan, []
+        factor, parts = model._probability_factor() or math.nan, []
         for batch in outputs:
             scores, places = batch.topk(min(2, batch.shape[1]))
             predicted = scores[:, 0] if is_regression(model) else places[:, 0]

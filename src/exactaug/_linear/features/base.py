@@ -34,10 +34,18 @@ class Features:
             if isinstance(function, Backbone) and not function.classifier:
                 self.name = function.name
 
+    @staticmethod
+    def of(given: Any) -> "Features | None":
+        return given if given is None or isinstance(given, Features) else Features(given)
+
+    @property
+    def given(self) -> Any:
+        """The function, or the name of a backbone that is not loaded yet."""
+        return vars(self).get("function", self.name)
+
     @property
     def patches(self) -> Patches | None:
-        function = vars(self).get("function")
-        return function if isinstance(function, Patches) else None
+        return self.given if isinstance(self.given, Patches) else None
 
     @cached_property
     def function(self) -> Any:
