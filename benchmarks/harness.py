@@ -93,8 +93,7 @@ def arrays(name: str, split: str = "train") -> Labelled:
 
 
 def flowers(size: int) -> Labelled:
-    batches = list(load(DATA / "flowers", Request(size=size)).train.batches())
-    return torch.cat([each[0] for each in batches]), torch.cat([each[1] for each in batches])
+    return load(DATA / "flowers", Request(size=size)).train.whole()
 
 
 def machine(*packages: str) -> str:

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 import exactaug as ea
-from exactaug._linear.tuning.objective import Labelled
-from exactaug._linear.tuning.search import _Judge
+from exactaug._linear.features.base import Features
+from exactaug._linear.samples import Labelled
+from exactaug._linear.tuning.search import ScoringModel
 from exactaug._linear.tuning.space import Space, default_space
 from exactaug._stages.base import Stage
 
@@ -20,13 +21,13 @@ def at_random(images: Tensor, targets: Tensor, seconds: float, seed: int) -> Sta
     space, pick = Space(default_space(images)), random.Random(seed)
     end, tried = time.process_time() + seconds, {}
     with torch.no_grad():
-        judge = _Judge(space, Labelled(images, targets), None, "patches", True)
+        scorer = ScoringModel(space, Labelled(images, targets), None, Features("patches"), True)
         while time.process_time() < end:
             factors = tuple(
-                min(2 ** pick.uniform(-2, 3), knob.largest_factor) * (pick.random() > 1 / 3)
-                for knob in space.knobs
+                min(2 ** pick.uniform(-2, 3), parameter.largest_factor) * (pick.random() > 1 / 3)
+                for parameter in space.parameters
             )
-            tried[factors] = float(judge.losses(factors).mean())
+            tried[factors] = float(scorer.losses(factors).mean())
     return space.for_user(list(min(tried, key=tried.get)))
 
 
@@ -36,13 +37,13 @@ def by_gradients(images: Tensor, targets: Tensor, seconds: float, seed: int) -> 
     space, end = Space(default_space(images)), time.process_time() + seconds
     features = ea.Patches(filters=8).fitted(images)
     plain, folds = features(images), torch.arange(len(images)) % 5
-    logarithms = nn.Parameter(torch.zeros(len(space.knobs) + 2, dtype=torch.float64))
+    logarithms = nn.Parameter(torch.zeros(len(space.parameters) + 2, dtype=torch.float64))
     optimiser, generator = torch.optim.Adam([logarithms], 0.3), torch.Generator().manual_seed(seed)
-    most = logarithms.new_tensor([knob.largest_factor for knob in space.knobs]).log()
+    most = logarithms.new_tensor([parameter.largest_factor for parameter in space.parameters]).log()
     while time.process_time() < end:
         stage = copy.deepcopy(space.pipeline)
-        for knob, factor in zip(space.knobs, logarithms.exp(), strict=False):
-            setattr(stage._parts()[knob.place], knob.argument, knob.start * factor)
+        for parameter, factor in zip(space.parameters, logarithms.exp(), strict=False):
+            setattr(stage._parts()[parameter.place], parameter.argument, parameter.start * factor)
         flips, others = ea.Compose(list(stage)[:2]), ea.Compose(list(stage)[2:])
         flipped = ea.views(flips, images, 4)
         views = others(flipped.images.repeat(2, 1, 1, 1, 1).flatten(0, 1), None, generator)

@@ -117,7 +117,7 @@ def test_ctrl_c_leaves_the_old_output(run, tmp_path, monkeypatch):
 
     (tmp_path / "report.html").write_text("old")
     monkeypatch.setattr(os, "fsync", interrupt)
-    assert main(["report", "--limit", "50"]) == 130
+    assert main(["report", "--limit", "50", "--out", "report.html"]) == 130
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 

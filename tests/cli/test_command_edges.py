@@ -35,7 +35,7 @@ def save_tiff(path, values):
 
 def pixels_in(path, **request):
     split = load(path, Request(**request)).train
-    return split.take(np.arange(len(split))).images.numpy()
+    return split.only(np.arange(len(split))).whole().images.numpy()
 
 
 @pytest.mark.parametrize(
@@ -145,8 +145,8 @@ def test_strengths_that_overflow_together_get_one_line(run):
 
 
 def test_a_report_on_large_pictures_leaves_out_the_fit_on_pixels(run, monkeypatch):
-    monkeypatch.setattr("exactaug._cli.report.study._MOST_PIXELS_TO_FIT", 8)
-    monkeypatch.setattr("exactaug._cli.report.page.render", lambda study: "")
+    monkeypatch.setattr("exactaug._cli.study._MOST_PIXELS_TO_FIT", 8)
+    monkeypatch.setattr("exactaug._cli.report.page.render", lambda *_: "")
     np.savez("data.npz", x=np.random.default_rng(0).random((6, 3, 3)), y=np.arange(6) % 2)
     assert "No model was fitted" in run("report", "data.npz", "--augment", "HorizontalFlip()")
 

@@ -11,9 +11,8 @@ import torch
 from sklearn.linear_model import Ridge
 
 import exactaug as ea
-from exactaug._cli import progress
+from exactaug._cli import progress, study
 from exactaug._cli.commands import main
-from exactaug._cli.report import tuning as study
 from exactaug._linear.tuning import tune as tuning
 
 FLIPS = ("--space", "HorizontalFlip(), VerticalFlip()", "--features", "pixels")
@@ -69,13 +68,13 @@ def test_it_finds_the_flip_and_prints_code_for_it(run, searched):
 def test_without_a_test_set_its_figure_is_of_samples_that_the_search_never_saw(
     run, searched, monkeypatch
 ):
-    ridges, compare = [], study.compare
+    ridges = []
 
-    def watched(*arguments):
-        ridges.append((trials := compare(*arguments))[0].model.ridge)
-        return trials
+    def watched(*arguments, **options):
+        ridges.append((found := ea.tune(*arguments, **options)).trials[0].model.ridge)
+        return found
 
-    monkeypatch.setattr(study, "compare", watched)
+    monkeypatch.setattr(study, "tune", watched)
     signals = np.random.default_rng(0).normal(size=(60, 6))
     amounts = signals[:, 0] + 0.3 * signals[:, 1] ** 2
     pd.DataFrame(signals).add_prefix("at ").assign(amount=amounts).to_csv("a.csv", index=False)
@@ -107,7 +106,7 @@ def test_validation_data_is_never_the_test_or_the_training_data(run):
     [
         (4, (), "tune needs 6"),
         (20, ("--space", "Normalize(0, 1)"), "no strength to learn"),
-        (20, ("--space", "MixUp()"), "cannot judge"),
+        (20, ("--space", "MixUp()"), "cannot score"),
         (20, ("--report", "model.safetensors"), "would replace"),
     ],
 )
@@ -117,14 +116,14 @@ def test_what_cannot_be_tuned_gets_one_line(run, count, options, message):
 
 
 def test_ctrl_c_while_it_draws_loses_no_file(run, monkeypatch):
-    def interrupt(_):
+    def interrupt(*_):
         raise KeyboardInterrupt
 
     np.savez("data.npz", *bars(20, 0))
     for name in (names := ["model.safetensors", "report.html"]):
         Path(name).write_text("old")
-    monkeypatch.setattr("exactaug._cli.report.tuning_page.render_tuning", interrupt)
-    assert main(["tune", "data.npz", *FLIPS]) == 130
+    monkeypatch.setattr("exactaug._cli.report.page.render_tuning", interrupt)
+    assert main(["tune", "data.npz", *FLIPS, "--out", names[0], "--report", names[1]]) == 130
     assert [Path(name).read_text() for name in names] == ["old", "old"]
     assert len(os.listdir()) == 3
 
@@ -132,8 +131,9 @@ def test_ctrl_c_while_it_draws_loses_no_file(run, monkeypatch):
 def test_the_time_left_ignores_a_pause(monkeypatch, capsys):
     now = [0]
     monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
-    with (steps := progress.Steps()).step("Searching"):
+    with progress.ProgressBar() as bar:
+        bar("Searching")
         for done, seconds in enumerate([60, 10, 10], 1):
             now[0] += seconds
-            steps.advance(done, 33)
+            bar("Searching", done, 33)
     assert capsys.readouterr().err.endswith("Searching: 3 of 33, about 5 min left\n")

@@ -6,7 +6,6 @@ import unicodedata
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 from support import shared
 
@@ -22,9 +21,8 @@ def read(path, **request):
     """The training images in their stored order, their classes' names, and the data set."""
     dataset = load(path, Request(**request))
     dataset.train.order.sort()
-    batches = list(dataset.train.batches())
-    names = dataset.classes and [dataset.classes[i] for rows in batches for i in rows.labels]
-    return torch.cat([rows.images for rows in batches]).numpy(), names, dataset
+    images, labels = dataset.train.whole()
+    return images.numpy(), dataset.classes and [dataset.classes[i] for i in labels], dataset
 
 
 def idx(array):

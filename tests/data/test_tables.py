@@ -103,7 +103,9 @@ def test_pixel_columns_are_a_picture(tmp_path):
     pixels = (digits(9)[0].flatten(1) * 255).byte().numpy()
     frame = pd.DataFrame(pixels).add_prefix("pixel").assign(label=np.arange(9) % 3)
     dataset = read(tmp_path, frame.to_csv())
-    assert (dataset.train.take(np.arange(9)).images.numpy() == pixels.reshape(9, 1, 8, 8)).all()
+    assert (
+        dataset.train.only(np.arange(9)).whole().images.numpy() == pixels.reshape(9, 1, 8, 8)
+    ).all()
 
 
 def test_a_regression_from_fit_to_report(run):

@@ -1,5 +1,8 @@
 """The options that the subcommands share, and what is made of them."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,12 +14,11 @@ from .._core.errors import InvalidArgumentError
 from .._data.dataset import MAX_SIDE, Dataset, Request, Task
 from .._data.loading import add_validation, load, load_digits
 from .._linear.features.base import Features
-from .._linear.features.patches import Patches
 from .._networks.backbone import Backbone
 from .._ops.operation import Spec
 from .._stages.parse import parse
 from .ownership import MODEL, Output
-from .report.comparison import Policy
+from .study import Pipelines
 
 
 class ChannelOrder(StrEnum):
@@ -27,6 +29,10 @@ class ChannelOrder(StrEnum):
 class FeatureKind(StrEnum):
     pixels = "pixels"
     patches = "patches"
+
+
+def option(metavar: str, meaning: str, **limits: Any) -> Any:
+    return Option(metavar=metavar, help=meaning, **limits)
 
 
 def output_option(output: Output, meaning: str) -> Any:
@@ -44,26 +50,7 @@ DataOrDigits = Annotated[
 ModelFile = Annotated[Path | None, output_option(MODEL, "The model to write, as safetensors.")]
 Augment = Annotated[
     list[str] | None,
-    Option(
-        metavar="TEXT",
-        help='A pipeline, such as "Rotate(15), CutMix()". Repeat it to compare several.',
-    ),
-]
-Size = Annotated[
-    int | None, Option(min=1, max=MAX_SIDE, metavar="N", help="Scale and cut the images to N×N.")
-]
-Limit = Annotated[
-    int | None,
-    Option(min=1, metavar="N", help="Train on at most N images, spread over the classes."),
-]
-BackboneName = Annotated[
-    str | None,
-    Option(
-        metavar="NAME", help="Fit on the features of this timm network or folder, not on pixels."
-    ),
-]
-Views = Annotated[
-    int, Option(min=2, max=4096, metavar="N", help="Views of each image for patches or a backbone.")
+    option("TEXT", 'A pipeline, such as "Rotate(15), CutMix()". Repeat it to compare several.'),
 ]
 Channels = Annotated[
     ChannelOrder | None, Option(help="Where an array has its channels, if that is ambiguous.")
@@ -71,60 +58,81 @@ Channels = Annotated[
 SkipBroken = Annotated[
     bool, Option("--skip-broken", help="List unreadable images and go on without them.")
 ]
-FeatureChoice = Annotated[
-    FeatureKind | None,
-    Option(
-        help="Fit on the values themselves (the default, except in tune), or on patch features."
-    ),
-]
-Target = Annotated[str | None, Option(metavar="COLUMN", help="The table's column to predict.")]
-TaskChoice = Annotated[
-    Task | None, Option(help="Whether numeric labels are classes or amounts, if that is in doubt.")
-]
-Labels = Annotated[
-    Path | None, Option(metavar="FILE", help="A table of the pictures' names and their labels.")
-]
-Validation = Annotated[
-    Path | None,
-    Option(metavar="DATA", help="Choose on this labelled data, in place of cross-validation."),
-]
-JsonFile = Annotated[
-    Path | None, Option("--json", metavar="FILE", help="Also write the figures as JSON.")
-]
+Target = Annotated[str | None, option("COLUMN", "The table's column to predict.")]
+Labels = Annotated[Path | None, option("FILE", "A table of the pictures' names and their labels.")]
 
 
-def read_policies(texts: list[str] | None) -> list[Policy]:
-    return [Policy(" ".join(text.split()), parse(text)) for text in dict.fromkeys(texts or ())]
+@dataclass
+class Shared:
+    """The options of every subcommand that fits."""
+
+    features: Annotated[
+        FeatureKind | None,
+        Option(help="Fit on the values themselves (the default, except in tune), or on patches."),
+    ] = None
+    backbone: Annotated[
+        str | None, option("NAME", "Fit on the features of this timm network or folder.")
+    ] = None
+    views: Annotated[
+        int, option("N", "Views of each image for patches or a backbone.", min=2, max=4096)
+    ] = 16
+    target: Target = None
+    task: Annotated[
+        Task | None, Option(help="Whether numeric labels are classes or amounts, if in doubt.")
+    ] = None
+    labels: Labels = None
+    validation: Annotated[
+        Path | None, option("DATA", "Choose on this labelled data, in place of cross-validation.")
+    ] = None
+    size: Annotated[
+        int | None, option("N", "Scale and cut the images to N×N.", min=1, max=MAX_SIDE)
+    ] = None
+    limit: Annotated[
+        int | None, option("N", "Train on at most N images, spread over the classes.", min=1)
+    ] = None
+    channels: Channels = None
+    skip_broken: SkipBroken = False
+    json: Annotated[Path | None, option("FILE", "Also write the figures as JSON.")] = None
+
+    def read(
+        self, data: Path | None, pipelines: Pipelines, request: Request
+    ) -> tuple[Dataset, Features | None]:
+        """`request` holds what the subcommand demands. A stage that cannot take the images fails
+        here, not mid-run."""
+        if self.features and self.backbone:
+            raise InvalidArgumentError(f"Pass --features {self.features} or --backbone, not both.")
+        features = Features("patches") if self.features == FeatureKind.patches else None
+        if self.backbone:
+            features = Features(backbone := Backbone(self.backbone))
+            request = request._replace(network_size=request.network_size or backbone.input_size)
+        request = request._replace(**{k: v for k, v in vars(self).items() if k in request._fields})
+        dataset = load(data, request) if data else load_digits(request)
+        if self.validation:
+            add_validation(dataset, self.validation, request)
+        for stage in pipelines.values():
+            stage._output(Spec(dataset.train.shape, torch.float32, torch.device("cpu")))
+        return dataset, features
 
 
-def default_policies(dataset: Dataset) -> list[Policy]:
+def with_shared(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer has no groups of options, so the fields of `Shared` replace the first parameter."""
+    shared = inspect.signature(Shared).parameters
+    parameters = [*inspect.signature(command).parameters.values(), *shared.values()][1:]
+
+    def spliced(**values: Any) -> None:
+        command(Shared(**{name: values.pop(name) for name in shared}), **values)
+
+    spliced.__name__, spliced.__doc__ = command.__name__, command.__doc__
+    spliced.__annotations__ = {each.name: each.annotation for each in parameters}
+    vars(spliced)["__signature__"] = inspect.Signature(parameters)
+    return spliced
+
+
+def read_pipelines(texts: list[str] | None) -> Pipelines:
+    return {" ".join(text.split()): parse(text) for text in texts or ()}
+
+
+def default_pipelines(dataset: Dataset) -> Pipelines:
     """A signal cannot turn. Its shift and gain need no knowledge of its units."""
     signals = "Translate(1, 0, padding_mode='border'), Brightness(0.05)"
-    return read_policies([signals if dataset.train.shape[1] == 1 else "Rotate(15)"])
-
-
-def check_policies(policies: list[Policy], dataset: Dataset) -> None:
-    """A stage that cannot take these images fails now, not mid-run."""
-    spec = Spec(dataset.train.shape, torch.float32, torch.device("cpu"))
-    for policy in policies:
-        policy.stage._output(spec)
-
-
-def read_features(
-    kind: FeatureKind | None, name: str | None, request: Request
-) -> tuple[Features | None, Request]:
-    if name is None:
-        return Features(Patches()) if kind == FeatureKind.patches else None, request
-    if kind:
-        raise InvalidArgumentError(f"Pass --features {kind} or --backbone, not both.")
-    backbone = Backbone(name)
-    return Features(backbone), request._replace(
-        default_size=backbone.input_size, always_resize=True
-    )
-
-
-def read_data(data: Path | None, validation: Path | None, request: Request) -> Dataset:
-    dataset = load(data, request) if data else load_digits(request)
-    if validation:
-        add_validation(dataset, validation, request)
-    return dataset
+    return read_pipelines([signals if dataset.noun == "sample" else "Rotate(15)"])

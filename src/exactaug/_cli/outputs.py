@@ -4,17 +4,16 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from .._core.files import write_atomically
 from .._data.dataset import Dataset, counted
-from .._moments.refine import Accuracy
-from .report.comparison import Trial
-from .report.findings import basis_of_fit, conclusion
-from .report.tuning import Tuning
+from .._linear.comparison import Trial
+from .report.findings import basis_of_fit
+from .study import Study
 
+_ERROR_WORTH_SAYING = 1e-3
 _CLASSES_SHOWN = 12
 _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]\d+)?")
 
@@ -29,21 +28,25 @@ def say(*lines: str) -> None:
         print(printable(line))
 
 
-def print_fit(dataset: Dataset, features: str, trials: list[Trial], chosen: Trial) -> None:
+def print_trials(dataset: Dataset, study: Study, chosen: Trial) -> None:
+    """`dataset` is as it was read, and the study's may have gained a test set."""
     _print_data(dataset)
     print_notes(dataset)
-    _print_table(dataset, trials, chosen)
-    if features != "pixels":
-        say(f"The fit is to {basis_of_fit(chosen, features, dataset.noun)}.")
-    elif chosen.error > Accuracy().rtol:
-        print(f"The moments behind this fit have an estimated error of {chosen.error:.2%}.")
+    unit, gain = (" RMSE", "gain") if dataset.is_regression else ("", "gain in points")
+    rows = [["", "augmentation", dataset.held_out_name + unit, "test" + unit, gain]]
+    for trial in study.trials:
+        gain = "" if trial is study.trials[0] else trial.score.gain_text
+        scores = [str(trial.held_out), str(trial.test or "-"), gain]
+        rows.append(["*" * (trial is chosen), printable(trial.name), *scores])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    say(*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
 
 
-def print_tuning(tuning: Tuning) -> None:
-    _print_data(tuning.dataset)
-    print_notes(tuning.dataset)
-    _print_table(tuning.assessed, tuning.trials, tuning.trials[-1])
-    say(conclusion(tuning).headline, "", *tuning.code.splitlines(), "")
+def print_basis(study: Study, chosen: Trial) -> None:
+    if study.features:
+        say(f"The fit is to {basis_of_fit(study, chosen)}.")
+    elif (error := chosen.model.moments_error or 0) > _ERROR_WORTH_SAYING:
+        say(f"The moments behind this fit have an estimated error of {error:.2%}.")
 
 
 def _print_data(dataset: Dataset) -> None:
@@ -62,20 +65,6 @@ def print_notes(dataset: Dataset) -> None:
     say(*dataset.notes, *(f"Skipped: {why}." for why in dataset.skipped()))
 
 
-def _print_table(dataset: Dataset, trials: list[Trial], chosen: Trial) -> None:
-    unit, gain = (" RMSE", "gain") if dataset.is_regression else ("", "gain in points")
-    rows = [["", "augmentation", dataset.held_out_name + unit, "test" + unit, gain]]
-    for trial in trials:
-        gain = "" if trial is trials[0] else trial.score.gain_text
-        scores = [str(trial.held_out), str(trial.test or "-"), gain]
-        rows.append(["*" * (trial is chosen), printable(trial.policy.text), *scores])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print(
-            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-        )
-
-
 def write_text(path: Path, text: str) -> None:
     write_atomically(path, text.encode("utf-8", "backslashreplace"))
 
@@ -85,8 +74,8 @@ def write_json(path: Path | None, figures: dict[str, Any]) -> None:
         write_text(path, json.dumps(figures, indent=2, ensure_ascii=False) + "\n")
 
 
-def write_csv(path: Path, rows: Iterable[Iterable[str]]) -> None:
-    text = io.StringIO()
+def write_csv(path: Path, columns: dict[str, list[str]]) -> None:
+    text, rows = io.StringIO(), [columns, *zip(*columns.values(), strict=True)]
     csv.writer(text).writerows([_as_text(cell) for cell in row] for row in rows)
     write_text(path, text.getvalue())
 

@@ -192,7 +192,7 @@ def scale_of(splits: list[np.ndarray], request: Request, notes: list[str]) -> Sc
 def shape_for(splits: list[np.ndarray], request: Request) -> Shape:
     own = splits[0].shape[1:]
     resized = (own[0], request.sides[0] if own[1] > 1 else 1, request.sides[1])
-    shape = request.shape or (resized if request.size or request.always_resize else own)
+    shape = request.shape or (resized if request.size or request.network_size else own)
     for images in splits:
         channels, height, _ = images.shape[1:]
         if (

@@ -1,23 +1,21 @@
 """A data set as the command sees it, whatever it was read from."""
 
-import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from .._core.tensors import Shape
+from .._linear.holdout import by_turns, shuffled
+from .._linear.model import LinearModel
+from .._linear.samples import UNKNOWN, Samples
 from .tables.numerals import Lookup
 
 MAX_SIDE = 2048
-UNKNOWN = -1
-"""The class of a sample without a label. In a regression, its value is NaN."""
-_VALUES_IN_A_BATCH = 2**22
+_USUAL_SIDE = 32
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
@@ -32,7 +30,7 @@ class Task(StrEnum):
 
 class Request(NamedTuple):
     """How to read. `shape` is what a model demands; `size` is the side that the user asked for;
-    `default_size` serves large pictures and mixed sizes, or with `always_resize` all.
+    `network_size` is a network's own, which serves if neither is given.
 
     `columns`, `classes`, `fitted_target` and `value_range` are those of the training data, which
     other data must match. Of several splits in such data, `wanted_split` is read.
@@ -46,8 +44,7 @@ class Request(NamedTuple):
     task: Task | None = None
     labels: Path | None = None
     shape: Shape | None = None
-    default_size: int | tuple[int, int] = 32
-    always_resize: bool = False
+    network_size: int | tuple[int, int] | None = None
     needs_labels: bool = False
     columns: list[str] | None = None
     classes: list[str] | None = None
@@ -58,8 +55,14 @@ class Request(NamedTuple):
     @property
     def sides(self) -> tuple[int, int]:
         """The height and width to resize to."""
-        size = self.size or self.default_size
+        size = self.size or self.network_size or _USUAL_SIDE
         return (size, size) if isinstance(size, int) else size
+
+    def like(self, model: LinearModel) -> "Request":
+        """To read data as the model's own was read."""
+        return self._replace(
+            shape=model.input_shape, columns=model.columns, value_range=model.value_range
+        )
 
     def split_order(self, training: bool) -> tuple[str, ...]:
         if training:
@@ -67,77 +70,21 @@ class Request(NamedTuple):
         return ("test", "val", "train") if self.wanted_split == "test" else ("val", "train", "test")
 
 
-class Rows(NamedTuple):
-    images: Tensor
-    labels: Tensor | None
-    names: list[str]
-
-
-class Split:
-    """Samples that can be read again and again, a batch at a time. A subclass gives `_read`.
-
-    `labels` are the places of classes, or floats. `identifiers` are from a table's own column.
-    """
+class Split(Samples):
+    """Samples with `names`. `identifiers` are from a table's own column."""
 
     identifiers: list[str] | None = None
 
     def __init__(self, names: Sequence, labels: np.ndarray | None, shape: Shape) -> None:
-        self.names, self.labels, self.shape = names, labels, shape
-        self.order = np.arange(len(names))
-        self.broken: dict[int, str] = {}
-
-    def __len__(self) -> int:
-        return len(self.readable if self.broken else self.order)
-
-    def only(self, rows: np.ndarray) -> Self:
-        part = copy.copy(self)
-        part.order = rows
-        return part
-
-    @property
-    def has_classes(self) -> bool:
-        return self.labels is not None and self.labels.dtype.kind != "f"
-
-    @property
-    def readable(self) -> np.ndarray:
-        """The rows that `batches` gave, in its order."""
-        return self.order[~np.isin(self.order, list(self.broken))]
-
-    @property
-    def known_labels(self) -> np.ndarray:
-        assert self.labels is not None
-        return self.labels[self.readable]
-
-    def _read(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
-        """The images of those of `rows` that can be read, and which they are."""
-        raise NotImplementedError
+        super().__init__(len(names), labels, shape)
+        self.names = names
 
     def shuffle(self, limit: int | None) -> None:
-        """A fixed random order whose first `limit` samples have the classes in proportion."""
-        order = np.random.default_rng(0).permutation(len(self.names))
-        if limit is not None and self.labels is not None and self.has_classes:
-            rank, sizes = _ranks_in_class(self.labels[order])
-            order = order[np.sort(np.argsort(rank / sizes, kind="stable")[:limit])]
-        self.order = order[:limit]
+        self.order = shuffled(len(self.names), self.classes, limit)
 
-    def examples(self, count: int) -> Rows:
+    def examples(self, count: int) -> Self:
         """A few samples, of as many classes as possible."""
-        rows = self.readable
-        if self.labels is not None and self.has_classes:
-            rows = rows[np.lexsort((self.labels[rows], _ranks_in_class(self.labels[rows])[0]))]
-        return self.take(rows[:count])
-
-    def batches(self) -> Iterator[Rows]:
-        step = max(1, min(_VALUES_IN_A_BATCH // int(np.prod(self.shape)), 4096))
-        for start in range(0, len(self.order), step):
-            batch = self.take(self.order[start : start + step])
-            if len(batch.images):
-                yield batch
-
-    def take(self, rows: np.ndarray) -> Rows:
-        images, rows = self._read(rows)
-        labels = None if self.labels is None else torch.from_numpy(self.labels[rows])
-        return Rows(images, labels, [str(self.names[row]) for row in rows])
+        return self.only(by_turns(self.rows, self.classes)[:count])
 
 
 @dataclass
@@ -159,7 +106,11 @@ class Dataset:
 
     @property
     def is_regression(self) -> bool:
-        return self.train.labels is not None and not self.train.has_classes
+        return self.train.labels is not None and self.train.classes is None
+
+    @property
+    def can_be_learnt(self) -> bool:
+        return self.is_regression or len(self.classes or ()) > 1
 
     @property
     def noun(self) -> str:
@@ -188,13 +139,14 @@ class Dataset:
         places = np.array([*map(Lookup(joined).get, self.classes), UNKNOWN])
         self.classes, self.train.labels = joined, places[self.train.labels]
 
+    def stamp(self, model: LinearModel) -> None:
+        """Have the model remember how its data was read."""
+        model.classes, model.columns = self.classes, self.columns
+        model.target, model.value_range = self.target, self.value_range
+
     def skipped(self) -> list[str]:
-        return [
-            why
-            for split in (self.train, self.validation, self.test)
-            if split is not None
-            for why in split.broken.values()
-        ]
+        splits = [each for each in (self.train, self.validation, self.test) if each is not None]
+        return list(dict.fromkeys(why for split in splits for why in split.broken.values()))
 
 
 def counted(count: int, noun: str) -> str:
@@ -210,11 +162,3 @@ def listed(names: Sequence[str], most: int = 8) -> str:
 
 def split_named(word: str) -> str | None:
     return _SPLIT_NAMES.get(word.lower())
-
-
-def _ranks_in_class(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each sample, how many of its class come before it, and how many there are."""
-    sizes, by_class = np.bincount(labels), np.argsort(labels, kind="stable")
-    ranks = np.empty(len(labels), int)
-    ranks[by_class] = np.arange(len(labels)) - (np.cumsum(sizes) - sizes)[labels[by_class]]
-    return ranks, sizes[labels]

@@ -220,7 +220,7 @@ def sized(dataset: Dataset, request: Request) -> Dataset:
         dataset.value_range = _value_range(dataset.train, set(whites), dataset.notes)
         channels, sides = max(shape[0] for shape in shapes), {shape[1:] for shape in shapes}
         fits = len(sides) == 1 and channels * math.prod(min(sides)) <= _LARGEST_KEPT_SHAPE
-        if request.size is None and fits and not request.always_resize:
+        if request.size is None and fits and not request.network_size:
             shape = (channels, *min(sides))
         else:
             shape = (channels, *request.sides)

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 
 from .._core.errors import InvalidArgumentError, InvalidFileError
+from .._linear.samples import UNKNOWN
 from . import array_files
 from .arrays import read_arrays
-from .dataset import UNKNOWN, Dataset, Request, Split, Task, listed
+from .dataset import Dataset, Request, Split, Task, listed
 from .folders import pictures_in, read_in_order, read_labelled
 from .label_files import read_listed
 from .tables.read import is_table_file
@@ -93,7 +94,9 @@ def add_validation(dataset: Dataset, path: Path, request: Request) -> None:
         raise InvalidFileError(
             f"{path} has classes that the training data lacks: {listed(strange)}."
         )
-    split.order = np.flatnonzero(labels != UNKNOWN if split.has_classes else np.isfinite(labels))
+    split.order = np.flatnonzero(
+        np.isfinite(labels) if split.classes is None else labels != UNKNOWN
+    )
     if not len(split):
         raise InvalidFileError(f"No sample of {path} has a label, so it cannot validate.")
     if unlabelled := len(labels) - len(split.order):
@@ -109,7 +112,7 @@ def add_validation(dataset: Dataset, path: Path, request: Request) -> None:
 
 def _are_alike(one: Split, other: Split) -> bool:
     """Whether they are the same samples, as far as their number and first batches show."""
-    firsts = (next(split.batches()).images.double() for split in (one, other))
+    firsts = (next(iter(split)).images.double() for split in (one, other))
     return len(one.names) == len(other.names) and torch.equal(*firsts)
 
 

@@ -7,7 +7,8 @@ from collections import Counter
 import numpy as np
 
 from .._core.errors import InvalidFileError
-from .dataset import UNKNOWN, Task, listed
+from .._linear.samples import UNKNOWN
+from .dataset import Task, listed
 from .tables.read import Table
 
 _MOST_CLASSES_IN_DOUBT = 20

@@ -16,9 +16,9 @@ from .._core.errors import (
     InvalidArgumentError,
     warn,
 )
-from .._core.tensors import check_finite, full_precision
+from .._core.tensors import check_finite, full_precision, to_working
 from .._moments.pooled.batches import Batches, rows_for
-from .._moments.pooled.collect import FOLDS
+from .._moments.pooled.collect import FOLDS, folds_of
 from .._moments.pooled.reading import Reading
 from .._moments.refine import Accuracy
 from .._networks.backbone import warn_of_normalising_twice
@@ -31,6 +31,7 @@ from .features.patches import FILTER_SAMPLES, MOST_VIEWS_IN_ALL, Patches
 from .model import LinearModel
 from .problem import Problem, Rows
 from .ridge import Solution, path, solution, solve
+from .samples import Progress, Samples
 
 _SAMPLES_TO_CALIBRATE = 600
 
@@ -54,6 +55,9 @@ def fit_linear(
     mix_batch_size: int | None = None,
     max_bytes: int = DEFAULT_MAX_BYTES,
     process_group: Any = None,
+    keep_held_out: bool = False,
+    baseline_cv_error: float | None = None,
+    progress: Progress | None = None,
 ) -> LinearModel:
     """Minimise Σₙ E‖yₙ − W·T(xₙ) − b‖² + ridge·‖W‖² over W and b, with no augmented copies.
 
@@ -92,11 +96,19 @@ def fit_linear(
         process_group=process_group,
         in_folds=penalty is None and validation is None,
         needs_targets=True,
+        is_shuffled=isinstance(images, Samples),
     )
     warn_of_saturation(stage, reading.example.dtype)
-    fit = Fit(stage, reading, options, validation)
+    fit = Fit(
+        stage, reading, options, validation, len(images) if isinstance(images, Samples) else 0
+    )
     accuracy.warn_if_missed(fit.design.error)
-    model = fit.model()
+    model = fit.model(baseline_cv_error)
+    model.moments_error = fit.design.error
+    if keep_held_out and validation is not None:
+        model.held_out_scores = model.predict(validation[0])
+    elif keep_held_out:
+        model.held_out_scores = _fold_scores(fit, images)
     if fit.is_no_better_than_a_constant:
         warn(
             f"On held-out samples this model's squared error is {model.cv_error:.3g}, and that of "
@@ -104,6 +116,21 @@ def fit_linear(
             "Add samples, or try other features or another augmentation."
         )
     return model
+
+
+def _fold_scores(fit: "Fit", images: Any) -> Tensor:
+    parts, start = [], 0
+    for part in images.split(256) if isinstance(images, Tensor) else (x for x, _ in images):
+        inputs = fit.design.unaugmented(to_working(part)).double()
+        folds, scores = (
+            folds_of(start, len(part)),
+            inputs.new_zeros(len(part), fit.reading.reader.width),
+        )
+        for fold, (weight, bias) in fit.fold_solutions.items():
+            scores[folds == fold] = inputs[folds == fold] @ weight.T + bias
+        parts.append(scores)
+        start += len(part)
+    return torch.cat(parts)
 
 
 class Fit:

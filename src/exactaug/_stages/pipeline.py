@@ -19,6 +19,7 @@ from .colour.linear import Normalize
 from .containers import Compose
 from .custom import Custom, as_stage
 from .differing_sizes import sizing_stages
+from .geometry.rearrange import Flip
 from .mixing import Mixing
 from .parse import parse
 
@@ -107,6 +108,15 @@ def calls_functions(stage: Stage) -> bool:
 
 def normalises(stage: Stage) -> bool:
     return any(isinstance(part, Normalize) for part in stage._parts())
+
+
+def is_flip(stage: Stage) -> bool:
+    return isinstance(stage, Flip)
+
+
+def has_own_sizes(stage: Stage) -> bool:
+    """Whether it crops or resizes to a size in pixels, which would not suit other images."""
+    return any(hasattr(part, "size") for part in stage._parts())
 
 
 def warn_of_saturation(stage: Stage, dtype: torch.dtype) -> None:

@@ -2,7 +2,6 @@
 
 import base64
 import io
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,15 +15,12 @@ INK, ACCENT = "#24292f", "#0b62b4"
 _LARGEST_SIDE = 256
 
 
-def intensity_range(images: Tensor) -> tuple[float, float]:
-    """Black and white: 0 and 1, unless the values lie elsewhere, as after normalising."""
-    low, high = float(images.min()), float(images.max())
-    is_picture = images.shape[-2] > 1
-    return (0, 1) if is_picture and low > -0.25 and 0.25 < high < 1.5 else (low, high)
-
-
-def as_image(image: Tensor, shown: tuple[float, float]) -> str:
-    return _picture((image - shown[0]) / ((shown[1] - shown[0]) or 1), "gray", keeps_colour=True)
+def as_image(image: Tensor, among: Tensor) -> str:
+    """Black and white are 0 and 1, unless those `among` lie elsewhere, as after normalising."""
+    low, high = float(among.min()), float(among.max())
+    if among.shape[-2] > 1 and low > -0.25 and 0.25 < high < 1.5:
+        low, high = 0, 1
+    return _picture((image - low) / ((high - low) or 1), "gray", keeps_colour=True)
 
 
 def as_magnitude(image: Tensor) -> str:
@@ -63,59 +59,49 @@ def _curves(rows: Tensor) -> str:
     return _saved(figure)
 
 
-def chart(
-    x_label: str, y_label: str, plot: Callable[[Any], None], size: tuple[float, float] = (4.4, 3)
-) -> str:
-    figure = Figure(size, layout="constrained")
-    axes = figure.subplots()
+def _axes(x_label: str, y_label: str, size: tuple[float, float] = (4.4, 3)) -> Any:
+    axes = Figure(size, layout="constrained").subplots()
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#e4e7eb", linewidth=0.6)
-    plot(axes)
-    return _saved(figure)
+    return axes
 
 
 def spectrum_chart(shares: Tensor) -> str:
-    def plot(axes: Any) -> None:
-        for row, line in enumerate(torch.where(shares > 1e-8, shares, torch.nan)):
-            axes.plot(range(1, len(line) + 1), line, ".-", linewidth=1, label=f"row {row + 1}")
-        axes.set(ylim=(max(float(shares.min()), 1e-8) / 2, 1.5), yscale="log")
-        axes.xaxis.get_major_locator().set_params(integer=True)
-        axes.legend(frameon=False)
-
-    return chart("eigenvector", "share of the variance", plot)
+    axes = _axes("eigenvector", "share of the variance")
+    for row, line in enumerate(torch.where(shares > 1e-8, shares, torch.nan)):
+        axes.plot(range(1, len(line) + 1), line, ".-", linewidth=1, label=f"row {row + 1}")
+    axes.set(ylim=(max(float(shares.min()), 1e-8) / 2, 1.5), yscale="log")
+    axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.legend(frameon=False)
+    return _saved(axes.figure)
 
 
 def sampling_chart(counts: list[int], errors: list[float], one_draw: float) -> str:
-    def plot(axes: Any) -> None:
-        predicted = np.maximum(one_draw / np.sqrt(counts), 1e-9)
-        axes.loglog(counts, predicted, color=INK, linewidth=1, label="predicted from the moments")
-        axes.loglog(counts, np.maximum(errors, 1e-9), "o", color=ACCENT, label="measured")
-        axes.legend(frameon=False)
-
-    return chart("random draws averaged", "relative error of their mean", plot)
+    axes = _axes("random draws averaged", "relative error of their mean")
+    predicted = np.maximum(one_draw / np.sqrt(counts), 1e-9)
+    axes.loglog(counts, predicted, color=INK, linewidth=1, label="predicted from the moments")
+    axes.loglog(counts, np.maximum(errors, 1e-9), "o", color=ACCENT, label="measured")
+    axes.legend(frameon=False)
+    return _saved(axes.figure)
 
 
 def agreement_chart(truth: Tensor, predicted: Tensor, target: str) -> str:
-    def plot(axes: Any) -> None:
-        ends = [float(truth.min()), float(truth.max())]
-        axes.plot(ends, ends, color=INK, linewidth=1)
-        axes.plot(truth, predicted, "o", color=ACCENT, alpha=0.6, markersize=4, markeredgewidth=0)
-
     name = target[:40].replace("$", r"\$")  # dollars would start a formula
-    return chart(f"true {name}", f"predicted {name}", plot)
+    axes, ends = _axes(f"true {name}", f"predicted {name}"), [truth.min(), truth.max()]
+    axes.plot(ends, ends, color=INK, linewidth=1)
+    axes.plot(truth, predicted, "o", color=ACCENT, alpha=0.6, markersize=4, markeredgewidth=0)
+    return _saved(axes.figure)
 
 
-def strength_chart(strengths: list[float], losses: list[float], chosen: float, loss: str) -> str:
-    def plot(axes: Any) -> None:
-        axes.plot(strengths, losses, ".-", color=INK, linewidth=1)
-        at = np.interp(chosen, strengths, losses)
-        axes.plot(chosen, at, "o", color=ACCENT, fillstyle="none", markersize=11, mew=2)
-        axes.margins(0.12)
-        axes.locator_params(nbins=3)
-        axes.ticklabel_format(useOffset=False)
-
-    return chart("", loss, plot, (2.4, 1.7))
+def strength_chart(strengths: list[float], losses: list[float], chosen: float) -> str:
+    axes, at = _axes("", "squared error", (2.4, 1.7)), np.interp(chosen, strengths, losses)
+    axes.plot(strengths, losses, ".-", color=INK, linewidth=1)
+    axes.plot(chosen, at, "o", color=ACCENT, fillstyle="none", markersize=11, mew=2)
+    axes.margins(0.12)
+    axes.locator_params(nbins=3)
+    axes.ticklabel_format(useOffset=False)
+    return _saved(axes.figure)
 
 
 def draws_chart(signal: Tensor, draws: Tensor) -> str:

@@ -1,7 +1,6 @@
 """How well a ridge fit under a pipeline does on samples that it has not seen."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,21 +10,15 @@ from ..._moments.views.views import Views
 from ..._ops.operation import Spec
 from ..._stages.base import Stage
 from ..._stages.pipeline import in_eval
+from ..samples import Labelled
 
 # In units of the mean eigenvalue.
 _PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 0.04, 0.15, 0.5, 1.5, 5, 20)
 
 
-class Labelled(NamedTuple):
-    """Images, and their targets (N, K) in float64."""
-
-    images: Tensor
-    targets: Tensor
-
-
 class Objective:
     """Each sample is left out in turn with all its views, in closed form; or the fit to them all is
-    judged on `validation`."""
+    scored on `validation`. Targets are (N, K), in float64."""
 
     def __init__(
         self,
@@ -42,16 +35,16 @@ class Objective:
     def losses(self, stage: Stage) -> Tensor:
         """Each held-out sample's squared error, at the best penalty. A cross-entropy would rest on
         the few samples that are wrong, and be too noisy to compare two strengths by."""
-        (images, targets), judged = self.data, self.validation or self.data
-        if self._plain is None:  # no strength changes what a pipeline does at rest
-            self._plain = self.features(in_eval(stage, judged.images))
+        (images, targets), scored = self.data, self.validation or self.data
+        if self._plain is None:  # no strength changes what a pipeline does in eval mode
+            self._plain = self.features(in_eval(stage, scored.images))
         views = Views(stage._steps(spec := Spec.of(images)), spec, feeds_linear=False)
         tiles = [make() for make in views.sobol(images, None, self.views, views.at_once(), 0)]
         rows = torch.cat(
             [self.features(t.images).unflatten(0, (len(images), -1)) for t in tiles], 1
         )
         scores = held_out_scores(rows, targets, self._plain, leaves_out=self.validation is None)
-        wanted = judged.targets
+        wanted = scored.targets
         if self.are_classes:  # where the scores' size is of no account, so it gets its best value
             scores, wanted = (each - targets.mean(0) for each in (scores, wanted))
             gains = (scores * wanted).sum((1, 2)) / scores.square().sum((1, 2)).clamp(min=1e-300)

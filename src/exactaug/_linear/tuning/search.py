@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -11,24 +10,20 @@ from torch import Tensor
 
 from ..._core.errors import InvalidImageSizeError
 from ..._core.tensors import convert, to_working
-from ..._ops.operation import Spec
 from ..._stages.base import Stage
 from ..._stages.geometry.resize import Resize
-from ..._stages.pipeline import in_eval
+from ..._stages.pipeline import has_own_sizes, in_eval
 from ..features.base import Features
 from ..features.patches import FILTER_SAMPLES, Patches
-from .objective import Labelled, Objective
-from .space import Knob, Space
+from ..samples import Labelled, Progress
+from .objective import Objective
+from .space import Searchable, Space
 
-MOST_SAMPLES = 300
 _FILTERS, _ROWS, _ROWS_OF_A_NETWORK, _ROWS_IF_WIDE, _WIDE = 8, 2000, 400, 1000, 1024
 _SIDE, _SIDE_FOR_A_NETWORK = 32, 64
 # One loss is clearly below another by this many standard errors, and this share of it.
 _CLEARLY, _LEAST_GAIN = 1.0, 2e-3
-_TRIES_OF_A_KNOB = 5
-
-Progress = Callable[[int, int], None]
-"""Is told how many candidates have been judged, and about how many there will be."""
+_TRIES_OF_A_PARAMETER = 5
 
 
 class Curve(NamedTuple):
@@ -40,18 +35,13 @@ class Curve(NamedTuple):
     chosen: float
 
 
-@dataclass
-class Found:
+class Found(NamedTuple):
     """`features` is what the final fit should use."""
 
     augmentation: Stage
-    features: Any
+    features: Features | None
     curves: list[Curve]
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def left_out(self) -> list[str]:
-        return [curve.name for curve in self.curves if not curve.chosen]
+    notes: list[str]
 
 
 def search(
@@ -60,37 +50,37 @@ def search(
     validation: Labelled | None,
     features: Any,
     are_classes: bool,
-    progress: Progress = lambda done, total: None,
+    progress: Progress,
 ) -> Found:
-    """`data` is all that the search may see, in an order whose beginning is a fair sample."""
+    """`data` is a few samples, in an order whose beginning is a fair sample of them."""
     notes: list[str] = []
-    kinds = [features]
-    if isinstance(features, str) and features == "auto":
-        kinds = ["pixels", "patches"] if 1 in data.images.shape[2:] else ["patches"]
-    judges = [_Judge(space, data, validation, kind, are_classes) for kind in kinds]
-    start = (1.0,) * len(space.knobs)
-    judge = min(judges, key=lambda each: float(each.losses(start).mean()))
-    if judge.kind is not features:
-        why = "they did better on held-out samples" if judges[1:] else "the samples are images"
-        notes.append(f"The features are {judge.kind}, since {why}.")
-    if judge.shrink < 1:
-        sides = "×".join(map(str, judge.objective.data.images.shape[2:]))
+    name = features if isinstance(features, str) else None
+    kinds = [None if name == "pixels" else features]
+    if name == "auto":
+        kinds = [None, "patches"] if 1 in data.images.shape[2:] else ["patches"]
+    scorers = [ScoringModel(space, data, validation, Features.of(k), are_classes) for k in kinds]
+    start = (1.0,) * len(space.parameters)
+    scorer = min(scorers, key=lambda each: float(each.losses(start).mean()))
+    if name == "auto":
+        why = "they did better on held-out samples" if scorers[1:] else "the samples are images"
+        notes.append(f"The features are {'patches' if scorer.features else 'pixels'}, since {why}.")
+    if scorer.shrink < 1:
+        sides = "×".join(map(str, scorer.objective.data.images.shape[2:]))
         notes.append(f"The strengths were searched on images scaled to {sides}.")
 
-    factors, curves, total = list(start), {}, _TRIES_OF_A_KNOB * len(start)
+    factors, curves, total = list(start), {}, _TRIES_OF_A_PARAMETER * len(start)
 
     def losses(changes: dict[int, float]) -> Tensor:
-        progress(min(judge.losses.cache_info().currsize, total - 1), total)
-        return judge.losses(tuple(changes.get(at, each) for at, each in enumerate(factors)))
+        progress("Searching", min(scorer.losses.cache_info().currsize, total - 1), total)
+        return scorer.losses(tuple(changes.get(at, each) for at, each in enumerate(factors)))
 
     def settle(place: int, is_fine: bool) -> None:
-        knob = space.knobs[place]
-        tried = _climb(lambda factor: losses({place: factor}), factors[place], knob, is_fine)
+        parameter = space.parameters[place]
+        tried = _climb(lambda factor: losses({place: factor}), factors[place], parameter, is_fine)
         factors[place] = _chosen(tried, is_fine)
-        strengths = [each * knob.start for each in sorted(tried)]
-        curves[place] = Curve(
-            knob.name, strengths, [float(tried[f].mean()) for f in sorted(tried)], 0
-        )
+        strengths = [each * parameter.start for each in sorted(tried)]
+        errors = [float(tried[each].mean()) for each in sorted(tried)]
+        curves[place] = Curve(parameter.name, strengths, errors, 0)
 
     def keeps(places: Sequence[int]) -> bool:
         """Turns these strengths off unless together they clearly help."""
@@ -102,30 +92,28 @@ def search(
     for place in range(len(start)):
         settle(place, is_fine=False)
     for places in [each for each in space.stages if keeps(each)]:
-        for place in [each for each in places if not space.knobs[each].strength.is_chance]:
+        for place in [each for each in places if not space.parameters[each].strength.is_chance]:
             settle(place, is_fine=True)
     if not keeps(range(len(start))):
         notes.append("No augmentation in this space clearly helps.")
-    for place, knob in enumerate(space.knobs):
-        curves[place] = curves[place]._replace(chosen=factors[place] * knob.start)
-    progress(total, total)
-    final = None if isinstance(judge.kind, str) and judge.kind == "pixels" else judge.kind
-    return Found(space.for_user(factors), final, list(curves.values()), notes)
+    for place, parameter in enumerate(space.parameters):
+        curves[place] = curves[place]._replace(chosen=factors[place] * parameter.start)
+    progress("Searching", total, total)
+    return Found(space.for_user(factors), scorer.features, list(curves.values()), notes)
 
 
 def _climb(
-    losses_at: Callable[[float], Tensor], factor: float, knob: Knob, is_fine: bool
+    losses_at: Callable[[float], Tensor], factor: float, parameter: Searchable, is_fine: bool
 ) -> dict[float, Tensor]:
     """Off, the present value and its neighbours, and on in whichever direction the loss falls. The
     fine ladder also goes up while the loss does not clearly rise."""
     step, first = math.sqrt(2) if is_fine else 2, factor or 0.5
     tried = {each: losses_at(each) for each in (0.0, first)}
     # A flip is right or wrong, so half of its chance says little.
-    for ratio in (
-        [step] if knob.strength.is_chance and knob.largest_factor == 1 else [step, 1 / step]
-    ):
+    is_all_or_nothing = parameter.strength.is_chance and parameter.largest_factor == 1
+    for ratio in [step] if is_all_or_nothing else [step, 1 / step]:
         at = first
-        while (further := min(at * ratio, knob.largest_factor)) != at and further >= 1 / 8:
+        while (further := min(at * ratio, parameter.largest_factor)) != at and further >= 1 / 8:
             if further < at and any(f > at and tried[f].mean() < tried[at].mean() for f in tried):
                 break
             tried[further] = losses_at(further)
@@ -140,7 +128,7 @@ def _climb(
 
 def _chosen(tried: dict[float, Tensor], is_generous: bool) -> float:
     """The best, or the strongest that is not clearly worse: a model that is more flexible than the
-    judge gains from more of a change that does no harm."""
+    scoring model gains from more of a change that does no harm."""
     best = min(tried, key=lambda factor: float(tried[factor].mean()))
     return max(f for f in tried if not _is_better(tried[best], tried[f])) if is_generous else best
 
@@ -151,7 +139,7 @@ def _is_better(losses: Tensor, others: Tensor) -> bool:
     return float(gains.mean()) > max(_CLEARLY * noise, _LEAST_GAIN * float(others.mean()))
 
 
-class _Judge:
+class ScoringModel:
     """An objective that is cheap enough to ask many times: few samples, small, and few features."""
 
     def __init__(
@@ -159,11 +147,10 @@ class _Judge:
         space: Space,
         data: Labelled,
         validation: Labelled | None,
-        kind: Any,
+        features: Features | None,
         are_classes: bool,
     ) -> None:
-        self.kind, is_pixels = kind, isinstance(kind, str) and kind == "pixels"
-        features = None if is_pixels else Features(kind)
+        self.features = features
         side = _SIDE_FOR_A_NETWORK if features and features.name else _SIDE
         is_own = features is not None and not features.name and not features.patches
         self.shrink = 1.0 if is_own else _shrink(space, data.images, side)
@@ -187,7 +174,7 @@ class _Judge:
         self.losses = cache(lambda f: self.objective.losses(space.for_search(f, self.shrink)))
 
     def _small(self, data: Labelled) -> Labelled:
-        images, targets = (part[:MOST_SAMPLES] for part in data)
+        images, targets = data
         if self.shrink < 1:
             size = [max(2, round(side * self.shrink)) for side in images.shape[2:]]
             images = Resize(size)(images)
@@ -196,8 +183,5 @@ class _Judge:
 
 def _shrink(space: Space, images: Tensor, side: int) -> float:
     """A pipeline that crops has sizes of its own, and a signal has no pixels to spare."""
-    spec = Spec.of(images)
-    is_free = 1 not in spec.shape[1:] and not any(
-        hasattr(p, "size") for p in space.pipeline._parts()
-    )
-    return min(1.0, side / math.sqrt(math.prod(spec.shape[1:]))) if is_free else 1.0
+    is_free = 1 not in images.shape[2:] and not has_own_sizes(space.pipeline)
+    return min(1.0, side / math.sqrt(math.prod(images.shape[2:]))) if is_free else 1.0

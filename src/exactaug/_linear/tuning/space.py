@@ -10,15 +10,15 @@ from ..._core.tensors import to_working
 from ..._stages.base import Stage
 from ..._stages.containers import Compose
 from ..._stages.parse import parse
-from ..._stages.pipeline import snapshot
+from ..._stages.pipeline import is_flip, snapshot
 from ..._stages.strengths import Strength
 
 # A strength that is off keeps a trace of itself, and so its place among the random numbers: every
-# candidate is then judged on the same draws.
+# candidate is then scored on the same draws.
 _TRACE = 1e-7
 
 
-class Knob(NamedTuple):
+class Searchable(NamedTuple):
     """An argument of the pipeline's part at `place`, with its starting `value`."""
 
     place: int
@@ -26,6 +26,7 @@ class Knob(NamedTuple):
     name: str
     value: Any
     strength: Strength
+    is_flip: bool
 
     @property
     def start(self) -> float:
@@ -34,8 +35,7 @@ class Knob(NamedTuple):
     @property
     def largest_factor(self) -> float:
         """A flip more likely than not would only be the other way round."""
-        is_coin = self.strength.is_chance and self.name.partition("'")[0].endswith("Flip")
-        return max(1, min((0.5 if is_coin else self.strength.reach) / self.start, 64))
+        return max(1, min((0.5 if self.is_flip else self.strength.reach) / self.start, 64))
 
 
 class Space:
@@ -43,57 +43,62 @@ class Space:
         self.pipeline = Compose(snapshot(pipeline)._in_turn())
         if self.pipeline._mixers():
             raise InvalidArgumentError(
-                "space holds MixUp or CutMix, which tune cannot judge: it holds out one sample at "
+                "space holds MixUp or CutMix, which tune cannot score: it holds out one sample at "
                 "a time, and mixing would bring that back. Add them to the pipeline that it finds."
             )
-        self.knobs = []
+        self.parameters = []
         for place, part in enumerate(self.pipeline._parts()):
             for argument, strength in part._strengths.items():
                 if strength.of(value := getattr(part, argument)):
-                    self.knobs.append(Knob(place, argument, part._named(argument), value, strength))
-        names = [knob.name for knob in self.knobs]
-        for at, knob in enumerate(self.knobs):
-            if names.count(knob.name) > 1:
-                self.knobs[at] = knob._replace(
-                    name=f"{knob.name} ({names[: at + 1].count(knob.name)})"
-                )
-        if not self.knobs:
+                    fields = place, argument, part._named(argument), value, strength, is_flip(part)
+                    self.parameters.append(Searchable(*fields))
+        names = [each.name for each in self.parameters]
+        for at, name in enumerate(names):
+            if names.count(name) > 1:
+                numbered = f"{name} ({names[: at + 1].count(name)})"
+                self.parameters[at] = self.parameters[at]._replace(name=numbered)
+        if not self.parameters:
             raise InvalidArgumentError(
                 f"space is {self.pipeline!r}, which has no strength to learn. Give it stages with "
                 "strengths above 0 to start from, such as Rotate(10) or HorizontalFlip(0.5)."
             )
         # A wrong flip does so much harm that it would hide what the others do. So may noise, which
         # tends to come last.
-        self.knobs.sort(key=lambda knob: (not knob.strength.is_chance, -knob.place))
-        places = dict.fromkeys(knob.place for knob in self.knobs)
-        self.stages = [[n for n, k in enumerate(self.knobs) if k.place == at] for at in places]
+        self.parameters.sort(key=lambda each: (not each.strength.is_chance, -each.place))
+        places = dict.fromkeys(parameter.place for parameter in self.parameters)
+        self.stages = [
+            [n for n, each in enumerate(self.parameters) if each.place == at] for at in places
+        ]
 
     def for_search(self, factors: list[float], shrink: float) -> Stage:
         """For images `shrink` times the size of the user's."""
         pipeline = copy.deepcopy(self.pipeline)
         parts = pipeline._parts()
-        for knob, factor in zip(self.knobs, factors, strict=True):
-            factor = max(factor, _TRACE) * (shrink if knob.strength.in_pixels else 1)
-            setattr(parts[knob.place], knob.argument, knob.strength.scaled(knob.value, factor))
+        for parameter, factor in zip(self.parameters, factors, strict=True):
+            factor = max(factor, _TRACE) * (shrink if parameter.strength.in_pixels else 1)
+            setattr(
+                parts[parameter.place],
+                parameter.argument,
+                parameter.strength.scaled(parameter.value, factor),
+            )
         return pipeline
 
     def for_user(self, factors: list[float]) -> Stage:
         """With short numbers, and without the stages that are off."""
         pipeline = copy.deepcopy(self.pipeline)
         parts, off = pipeline._parts(), set()
-        for knob, factor in zip(self.knobs, factors, strict=True):
-            value = knob.strength.scaled(knob.value, factor, digits=2) if factor else 0
-            setattr(parts[knob.place], knob.argument, value)
-        for knob in self.knobs:
-            part, other = parts[knob.place], knob.strength.defaults_to
-            if other and getattr(part, other) == getattr(part, knob.argument):
-                setattr(part, knob.argument, None)
-        for place in {knob.place for knob in self.knobs}:
-            own = [(k, f) for k, f in zip(self.knobs, factors, strict=True) if k.place == place]
-            amounts = [factor for knob, factor in own if not knob.strength.is_chance]
-            never = any(knob.strength.is_chance and not factor for knob, factor in own)
-            if never or (amounts and not any(amounts)):
-                off.add(parts[place])
+        for parameter, factor in zip(self.parameters, factors, strict=True):
+            value = parameter.strength.scaled(parameter.value, factor, digits=2) if factor else 0
+            setattr(parts[parameter.place], parameter.argument, value)
+        for parameter in self.parameters:
+            part, other = parts[parameter.place], parameter.strength.defaults_to
+            if other and getattr(part, other) == getattr(part, parameter.argument):
+                setattr(part, parameter.argument, None)
+        for own in self.stages:
+            chances = [n for n in own if self.parameters[n].strength.is_chance]
+            amounts = [factors[n] for n in own if n not in chances]
+            if not all(factors[n] for n in chances) or (amounts and not any(amounts)):
+                off.add(parts[self.parameters[own[0]].place])
         return Compose([stage for stage in pipeline if stage not in off])
 
 
@@ -108,9 +113,9 @@ def default_space(images: Tensor) -> Stage:
             f"Translate({max(0.5, length / 400)}, {edge}), Zoom({min(0.02, 4 / length)}, {edge}), "
             f"Brightness(0.1), {baselines}GaussianNoise({spread / 50})"
         )
-    spec = [sample[..., [0, -1], :], sample[..., [0, -1]]]
+    edges = [sample[..., [0, -1], :], sample[..., [0, -1]]]
     # On a black ground, what a warp brings in should be black too.
-    is_on_black = max(float(each.abs().mean()) for each in spec) < spread / 4
+    is_on_black = max(float(each.abs().mean()) for each in edges) < spread / 4
     padding = "zeros" if is_on_black else "reflection"
     return parse(
         "HorizontalFlip(), VerticalFlip(), Affine(12, translate_frac=0.06, translate_frac_y=0.06, "

@@ -1,29 +1,27 @@
 """`tune`: the search, an honest figure for what it found, and the final fit."""
 
 import warnings
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
-from torch import Tensor
 
-from ..._core.checks import number
+from ..._core.checks import integer, number
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
-from ..._core.labels import as_labels, check_rows
-from ..._core.tensors import as_images, check_finite, check_images, full_precision, on_host
+from ..._core.tensors import full_precision
 from ..._moments.targets import TargetReader
-from ..._ops.randomness import private_generator
 from ..._stages.base import Stage
-from ..calibration import are_classes
-from ..fit import fit_linear
+from ..comparison import NO_AUGMENTATION, Comparison, Trial
+from ..holdout import MOST_ASSESSED, MOST_SEARCHED, fair_order, kept_from_search
 from ..model import LinearModel
-from .objective import Labelled
-from .search import MOST_SAMPLES, Curve, Found, Progress, search
+from ..samples import Labelled, Progress, Samples, TensorSamples, as_pair
+from ..scores import Answers, Score
+from .search import Curve, search
 from .space import Space, default_space
 
-FEWEST_SAMPLES, HOLD_OUT = 6, 0.2
-_FEWEST_HELD_OUT, _MOST_HELD_OUT, _MOST_TO_ASSESS = 5, 2000, 2000
-MOST_USED = _MOST_TO_ASSESS + _MOST_HELD_OUT
+_FEWEST_SAMPLES = 6
+_LEARNT = "the learnt pipeline"
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +39,9 @@ class Tuned:
             one `chosen`. These losses were minimised, and so are optimistic.
         left_out: The names of the strengths that did not clearly help.
         notes: What was decided for you.
+        trials: The fits that were scored: with every strength off, and then with `augmentation` if
+            that differs. Each has its `name` and `model`; its `held_out` and `test` scores, with
+            their `value`, `gain` and 95% margins; and its `answers` for the rows that tested it.
     """
 
     augmentation: Stage
@@ -51,157 +52,131 @@ class Tuned:
     curves: list[Curve]
     left_out: list[str]
     notes: list[str]
+    trials: list[Trial] = field(default_factory=list, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        trials = [
+            (*each[:3], tuple(each.held_out), each.test and tuple(each.test), tuple(each.answers))
+            for each in self.trials
+        ]
+        return vars(self) | {"curves": [tuple(each) for each in self.curves], "trials": trials}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        trials = [
+            Trial(name, model, count, Score(*held_out), test and Score(*test), Answers(*answers))
+            for name, model, count, held_out, test, answers in state.get("trials", ())
+        ]
+        vars(self).update(state, curves=[Curve(*each) for each in state["curves"]], trials=trials)
 
 
 @full_precision
 @torch.no_grad()
 def tune(
     images: Any,
-    targets: Any,
+    targets: Any = None,
     *,
     space: Any = None,
     features: Any = "auto",
     validation: Any = None,
-    hold_out: float = HOLD_OUT,
+    test: Any = None,
+    hold_out: float = 0.2,
+    views: int = 16,
+    progress: Progress | None = None,
 ) -> Tuned:
     """Learn which augmentation helps a linear model on these samples, and how strong.
 
     `space` is a pipeline whose strengths are the starting point. `features` is "auto", "pixels",
     "patches", or anything that `fit_linear` takes. With `validation=(images, targets)`, those
-    samples choose. The share `hold_out` of the samples that would choose is kept from the search,
-    for `score`. The result is deterministic.
+    samples choose. `score` is of `test=(images, targets)`, or else of the share `hold_out` of the
+    samples that would choose, which is kept from the search. `views` and `progress` are as for
+    `fit_linear`. The result is deterministic.
 
     >>> images, labels = torch.rand(40, 1, 1, 8), torch.arange(40) % 2
     >>> images[..., 0] += labels.view(-1, 1, 1)
     >>> ea.tune(images, labels, space=ea.HorizontalFlip(), features="pixels").augmentation
     Compose([])
     """
-    share, reader = number("hold_out", hold_out, 0, 0.5), TargetReader([])
-    images, targets = _checked("images", images, targets)
-    given = None
-    if validation is not None:
-        if not isinstance(validation, (tuple, list)) or len(validation) != 2:
-            raise InvalidArgumentError("validation must be a pair (images, targets).")
-        reader.survey((given := _checked("validation", *validation))[1])
-    dense = reader.dense(targets)
-    is_classifier = reader.kind == "indices" or are_classes(dense)
-    data, chooser = Labelled(images, dense), None
-    if given is not None:
-        if given[0].shape[1:] != images.shape[1:]:
-            raise DimensionMismatchError("validation and images differ in shape. Make them alike.")
-        chooser = Labelled(given[0].to(images.device), reader.dense(given[1]).to(dense.device))
-    kind = "pixels" if features is None else features
-    searched = search_apart(data, chooser, space, kind, is_classifier, share)
-    found = searched.found
-    scores: list[float | None] = [None, None]
-    if len(searched.test):
-        train, test = _some(data, searched.train), _some(chooser or data, searched.test)
-        choosing = chooser and _some(chooser, searched.choosing)
-        scores = [
-            _score(each, found, train, choosing, test, is_classifier)
-            for each in (found.augmentation, searched.plain)
-        ]
-    model = fit_linear(
-        found.augmentation, images, targets, features=found.features, validation=validation
+    share, views = number("hold_out", hold_out, 0, 0.5), integer("views", views, 2)
+    progress = progress or (lambda step, done, total: None)
+    train = images if isinstance(images, Samples) else TensorSamples("images", images, targets)
+    validation, test = _alike("validation", validation, train), _alike("test", test, train)
+    reader, notes = TargetReader([]), _check_learnable(train)
+    for each in filter(None, (train, validation, test)):
+        reader.survey(torch.from_numpy(each.labels))  # of every row, so that no class is lost
+
+    chooser = validation or train
+    seen, unseen = kept_from_search(
+        chooser.rows, chooser.classes, 0 if test else share, not validation
     )
-    figures = (scores[0], scores[1], len(searched.test), found.curves, found.left_out, found.notes)
-    return Tuned(found.augmentation, model, *figures)
-
-
-class Searched(NamedTuple):
-    """`plain` is the space with every strength off. The tensors are places of samples: `train` in
-    the data, `choosing` in the validation set, and `test`, which the search never saw, in the
-    validation set if there is one."""
-
-    found: Found
-    plain: Stage
-    train: Tensor
-    choosing: Tensor | None
-    test: Tensor
-
-
-def search_apart(
-    data: Labelled,
-    chooser: Labelled | None,
-    space: Any,
-    features: Any,
-    is_classifier: bool,
-    share: float,
-    progress: Progress = lambda done, total: None,
-) -> Searched:
-    """Search without the `share` of the samples that would choose, or more where there are many."""
-    notes = check_learnable(data, is_classifier)
-    order = _fair_order(chooser or data, is_classifier)
-    count = len(order)
-    spare = count - MOST_SAMPLES if share and not chooser else 0
-    held_out = min(max(int(share * count), min(spare, count // 2)), _MOST_HELD_OUT)
-    held_out *= held_out >= _FEWEST_HELD_OUT
-    if share and not held_out:
+    fitted = train.only(
+        (fair_order(train.rows, train.classes) if validation else seen)[:MOST_ASSESSED]
+    )
+    choosing = validation and validation.only(seen)
+    if share and not test and not len(unseen):
         notes.append("There are too few samples to hold any out of the search, so none tests it.")
-    seen, test = order.tensor_split([count - held_out])
-    places = (_fair_order(data, is_classifier) if chooser else seen)[:_MOST_TO_ASSESS]
-    train = _some(data, places)
-    plan = Space(default_space(train.images) if space is None else space)
-    found = search(plan, train, chooser and _some(chooser, seen), features, is_classifier, progress)
-    found.notes[:0] = notes
-    plain = plan.for_user([0.0] * len(plan.knobs))
-    return Searched(found, plain, places, seen if chooser else None, test)
+
+    progress("Searching", 0, 0)
+    data = _few(fitted, reader, None)
+    plan = Space(default_space(data.images) if space is None else space)
+    chosen_on = choosing and _few(choosing, reader, data.images.device)
+    found = search(plan, data, chosen_on, features, train.classes is not None, progress)
+
+    plain = plan.for_user([0.0] * len(plan.parameters))
+    pipelines = {repr(plain) if plain._in_turn() else NO_AUGMENTATION: plain}
+    if any(curve.chosen for curve in found.curves):
+        pipelines[_LEARNT] = found.augmentation
+    classes = reader.width if reader.kind == "indices" else None
+    on_all = Comparison(train, validation, test, classes, found.features, views, progress)
+    if len(unseen):
+        apart = replace(on_all, train=fitted, validation=choosing, test=chooser.only(unseen))
+        # Whatever there is to warn of, the final fit says.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            trials = apart.trials(pipelines)
+    else:
+        trials = on_all.trials(pipelines) if test or share else []
+    is_final = trials and not len(unseen)
+    model = trials[-1].model if is_final else on_all.fit("all the data", found.augmentation)
+
+    tests = [trial.test for trial in trials if trial.test]
+    return Tuned(
+        augmentation=found.augmentation,
+        model=model,
+        score=tests[-1].value if tests else None,
+        baseline_score=tests[0].value if tests else None,
+        held_out=tests[0].samples if tests else 0,
+        curves=found.curves,
+        left_out=[curve.name for curve in found.curves if not curve.chosen],
+        notes=notes + found.notes,
+        trials=trials,
+    )
 
 
-def _some(data: Labelled, places: Tensor | None) -> Labelled:
-    return Labelled(data.images[places], data.targets[places])
+def _alike(name: str, given: Any, train: Samples) -> Samples | None:
+    if given is not None and not isinstance(given, Samples):
+        given = TensorSamples(name, *as_pair(name, given))
+    if given is not None and given.shape != train.shape:
+        raise DimensionMismatchError(f"{name} and images differ in shape. Make them alike.")
+    return given
 
 
-def _checked(name: str, images: Any, targets: Any) -> tuple[Tensor, Tensor]:
-    check_images(images := as_images(images), name)
-    check_finite(name, images := on_host(images))
-    if images.ndim != 4 or targets is None:
-        raise InvalidArgumentError(
-            f"{name} must be images (N, C, H, W) or signals (N, C, 1, L), with their targets."
-        )
-    check_rows("targets", targets := as_labels("targets", targets).to(images.device), len(images))
-    return images, targets
+def _few(samples: Samples, reader: TargetReader, device: torch.device | None) -> Labelled:
+    images, targets = samples.first(MOST_SEARCHED)
+    return Labelled(images.to(device), reader.dense(targets).to(device))
 
 
-def check_learnable(data: Labelled, is_classifier: bool) -> list[str]:
+def _check_learnable(train: Samples) -> list[str]:
     """Returns notes on what is weak, and raises on what is hopeless."""
-    images, targets = data
-    if len(images) < FEWEST_SAMPLES:
+    classes, targets = train.classes, train.targets
+    if len(train) < _FEWEST_SAMPLES:
         raise InvalidArgumentError(
-            f"There are {len(images)} samples, and tune needs {FEWEST_SAMPLES}."
+            f"There are {len(train)} samples, and tune needs {_FEWEST_SAMPLES}."
         )
     if (targets == targets[0]).all():
-        alike = "is of one class" if is_classifier else "has the same target"
+        alike = "has the same target" if classes is None else "is of one class"
         raise InvalidArgumentError(f"Every sample {alike}, so there is nothing to tell apart.")
-    if all((part == images[0]).all() for part in images.split(256)):
+    first = next(iter(train)).images[0]
+    if all((images == first).all() for images, _ in train):
         raise InvalidArgumentError("The images are all the same, so there is nothing to learn.")
-    lonely = int((targets.sum(0) == 1).sum()) if is_classifier else 0
+    lonely = 0 if classes is None else list(Counter(classes[train.rows]).values()).count(1)
     note = f"{lonely} of the classes have a single sample, which says nothing when it is held out."
     return [note] * bool(lonely)
-
-
-def _fair_order(data: Labelled, is_classifier: bool) -> Tensor:
-    """Shuffled so that every beginning has the classes in proportion, and each comes early."""
-    order = torch.randperm(len(data.images), generator=private_generator(0)).to(data.images.device)
-    if is_classifier:
-        members = data.targets[order] > 0
-        places = ((members.cumsum(0) - 1) / members.sum(0).clamp(min=1) * members).amax(1)
-        order = order[places.argsort(stable=True)]
-    return order[:MOST_USED]
-
-
-def _score(
-    stage: Stage,
-    found: Found,
-    train: Labelled,
-    validation: Any,
-    test: Labelled,
-    is_classifier: bool,
-) -> float:
-    # Whatever there is to warn of, the final fit says.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        model = fit_linear(stage, *train, features=found.features, validation=validation)
-    predicted = model.predict(test.images)
-    if is_classifier:
-        return float((predicted.argmax(1) == test.targets.argmax(1)).double().mean())
-    return float((predicted - test.targets).square().mean().sqrt())

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..._data.dataset import UNKNOWN, Split
-from ..._linear.model import LinearModel
+from .model import LinearModel
+from .samples import UNKNOWN, Samples
 
 _Z = 1.96
 
@@ -21,10 +20,10 @@ def is_regression(model: LinearModel) -> bool:
 
 
 class Answers(NamedTuple):
-    """For each readable sample of `split`. `predicted` and `truth` are classes or values.
-    `probability` is that of the predicted class, or NaN if the model has none."""
+    """For each of `rows`. `predicted` and `truth` are classes or values. `probability` is that of
+    the predicted class, or NaN if the model has none."""
 
-    split: Split
+    rows: Tensor
     truth: Tensor
     predicted: Tensor
     score: Tensor
@@ -32,19 +31,20 @@ class Answers(NamedTuple):
     runner_up: Tensor
 
     @staticmethod
-    def of(model: LinearModel, split: Split, outputs: Iterable[Tensor]) -> "Answers":
+    def of(model: LinearModel, samples: Samples, outputs: Iterable[Tensor]) -> "Answers":
         factor, parts = model._probability_factor() or math.nan, []
-        for batch in outputs:
+        for batch in map(Tensor.cpu, outputs):
             scores, places = batch.topk(min(2, batch.shape[1]))
-            predicted = scores[:, 0] if is_regression(model) else places[:, 0]
+            predicted = batch.squeeze(1) if is_regression(model) else places[:, 0]
             probability = (factor * batch).softmax(1).amax(1)
             parts.append((predicted, scores[:, 0], probability, places[:, -1]))
         predicted, *others = map(torch.cat, zip(*parts, strict=True))
-        if split.labels is None:
-            truth = torch.full_like(predicted, math.nan if is_regression(model) else UNKNOWN)
-        else:
-            truth = torch.from_numpy(split.known_labels)
-        return Answers(split, truth, predicted, *others)
+        truth = samples.targets
+        if truth.ndim == 2:
+            truth = truth.squeeze(1) if is_regression(model) else truth.argmax(1)
+        elif not is_regression(model):
+            truth = truth.nan_to_num(UNKNOWN).long()
+        return Answers(torch.from_numpy(samples.rows), truth, predicted, *others)
 
     @property
     def are_values(self) -> bool:
@@ -52,21 +52,21 @@ class Answers(NamedTuple):
 
     @property
     def is_known(self) -> Tensor:
-        return self.truth.isfinite() if self.are_values else self.truth != UNKNOWN
+        known = self.truth.isfinite() if self.are_values else self.truth >= 0
+        return known.view(len(known), -1).all(1)
 
     @property
     def losses(self) -> Tensor:
         """Where the truth is known: the squared error, or whether the class is wrong."""
         gaps = (self.predicted - self.truth)[self.is_known]
-        return gaps.square() if self.are_values else gaps != 0
+        return gaps.square().view(len(gaps), -1).mean(1) if self.are_values else gaps != 0
 
 
-@dataclass(frozen=True)
-class Score:
+class Score(NamedTuple):
     """An accuracy or a root mean squared error, and its gain over no augmentation, which is
     positive where that is an improvement. Each has the half-width of a 95% interval."""
 
-    count: int
+    samples: int
     value: float
     margin: float
     gain: float

@@ -1,0 +1,210 @@
+"""What each pipeline does to a few images, and how a given model responds to it."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..._core.tensors import to_working
+from ..._data.dataset import Request, Split
+from ..._linear.comparison import Trial, best
+from ..._linear.model import LinearModel
+from ..._linear.samples import Progress
+from ..._moments.results import Moments, moments
+from ..._moments.views.weighted_views import views
+from ..._networks.backbone import Backbone, warn_of_normalising_twice
+from ..._networks.sensitivity import Sensitivity, draws_for, sensitivity
+from ..._ops.randomness import private_generator
+from ..._stages.base import Stage
+from ..._stages.pipeline import in_eval, normalises
+from ..study import Pipelines, Study, figures_of
+
+SHOWN = 4
+_DRAWS_SHOWN, _EIGENVALUES, _VALUES_AT_ONCE = 6, 32, 2**22
+# Pictures need less than a fit does.
+_ACCURACY: dict[str, Any] = {"rtol": 1e-2, "max_nodes": 1024}
+
+
+class Portrait(NamedTuple):
+    """`values`, `vectors` and the covariance's `error` are of the first `SHOWN` images.
+
+    `sampling_errors` is the measured relative error of the mean of each of `sample_counts` draws,
+    and `one_draw_error` the error of one draw as the moments predict it.
+    """
+
+    images: Tensor
+    moments: Moments
+    values: Tensor
+    vectors: Tensor
+    error: float
+    draws_needed: Tensor
+    sample_counts: list[int]
+    sampling_errors: list[float]
+    one_draw_error: float
+
+    @property
+    def shares(self) -> Tensor:
+        """Each eigenvalue's share of its image's variance."""
+        totals = self.moments.variance[:SHOWN].flatten(1).sum(1, keepdim=True)
+        return self.values / totals.clamp(min=1e-30)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "images": len(self.images),
+            "exact": self.moments.exact,
+            "error": self.error,
+            "mean_error": self.moments.mean_error,
+            "variance_error": self.moments.variance_error,
+            "eigenvalues": self.values.tolist(),
+            "eigenvalue_shares": self.shares.tolist(),
+            "draws_needed": self.draws_needed.tolist(),
+            "sample_counts": self.sample_counts,
+            "sampling_errors": self.sampling_errors,
+            "one_draw_error": self.one_draw_error,
+        }
+
+
+def portray(stage: Stage, images: Tensor) -> Portrait:
+    found = moments(stage, images, max_bytes=2**30, **_ACCURACY)
+    # Covariances cost most, but an image that is mixed needs all its partners.
+    shown = found if stage._mixers() else moments(stage, images[:SHOWN], **_ACCURACY)
+    mean, size = found.mean.double(), found.mean[0].numel()
+    values, vectors = shown.eigen(min(_EIGENVALUES if size <= 2**14 else 8, size))
+    spread, length = (each.flatten(1).sum(1) for each in (found.variance.double(), mean**2))
+    counts = [4**power for power in range(6 if mean.numel() <= 2**18 else 4)]
+    return Portrait(
+        images,
+        found,
+        values[:SHOWN],
+        vectors[:SHOWN],
+        shown.error,
+        draws_for(spread, length, 0.01),
+        counts,
+        [_sampling_error(stage, images, mean, draws) for draws in counts],
+        math.sqrt(spread.sum() / length.sum().clamp(min=1e-30)),
+    )
+
+
+def draws_of(stage: Stage, images: Tensor) -> Tensor:
+    """(N, V, C, H, W), for the images that are shown."""
+    drawn = views(stage, images, _DRAWS_SHOWN, method="random", generator=private_generator(0))
+    return drawn.images.transpose(0, 1)[:SHOWN]
+
+
+def _sampling_error(stage: Stage, images: Tensor, mean: Tensor, draws: int) -> float:
+    generator, step = private_generator(draws), max(1, _VALUES_AT_ONCE // mean.numel())
+    parts = (
+        views(stage, images, min(step, draws - done), method="random", generator=generator)
+        for done in range(0, draws, step)
+    )
+    total = sum(part.images.sum(0).double() for part in parts)
+    return float((total / draws - mean).norm() / mean.norm().clamp(min=1e-30))
+
+
+class Response(NamedTuple):
+    """`against_labels` is False where the loss is taken against the model's own prediction."""
+
+    name: str
+    loss: str
+    against_labels: bool
+    views: int
+    images: list[str]
+    draws_needed: Tensor
+    found: Sensitivity
+
+    def as_json(self) -> dict[str, Any]:
+        figures = self._asdict() | vars(self.found)
+        del figures["found"], figures["saliency"]
+        return {k: v.tolist() if isinstance(v, Tensor) else v for k, v in figures.items()}
+
+
+class Subject:
+    """A saved linear model, or a timm classifier by name or folder. `request` reads data for it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = Path(name).name if Path(name).exists() else name
+        self.model: LinearModel | Backbone
+        if Path(name).is_file() or name.endswith(".safetensors"):
+            self.model = LinearModel.load(name)
+            self.request, self.classes = Request().like(self.model), self.model.classes
+            self.loss, self.views = "mse", 32 if self.model.features else 256
+        else:
+            self.model = Backbone(name, classifier=True)
+            self.request, self.classes = Request(network_size=self.model.input_size), None
+            self.loss, self.views = "cross_entropy", 32
+
+    def own_pipelines(self) -> Pipelines:
+        own = self.model.aug if isinstance(self.model, LinearModel) else None
+        return {repr(own): own} if own is not None and own._in_turn() else {}
+
+    def respond(self, stage: Stage, examples: Split, classes: list[str] | None) -> Response:
+        scores, (images, labels), known = self._after(stage), examples.whole(), self.classes or []
+        outputs = scores(in_eval(stage, images))
+        if outputs.shape[1] == 1:  # a regression
+            against_labels = examples.labels is not None and classes is None
+            targets = labels[:, None].to(outputs.dtype) if against_labels else outputs
+        else:
+            places = outputs.argmax(1)
+            if against_labels := bool(classes) and set(classes or ()) <= set(known):
+                places = torch.tensor([known.index(name) for name in classes or ()])[labels]
+            targets = torch.nn.functional.one_hot(places, outputs.shape[1]).float()
+        options: dict[str, Any] = {"loss": self.loss, "views": self.views, **_ACCURACY}
+        found = sensitivity(scores, stage, images, targets, **options)
+        draws = draws_for(found.loss_variance, found.loss_mean.square(), 0.01)
+        names = [str(examples.names[row]) for row in examples.rows]
+        return Response(self.name, self.loss, against_labels, self.views, names, draws, found)
+
+    def _after(self, stage: Stage) -> Callable[[Tensor], Tensor]:
+        """The model as a function of the stage's output. A saved model brings its own
+        normalisation and crop, unless the stage is its own or normalises already."""
+        model = self.model
+        if not isinstance(model, LinearModel):
+            warn_of_normalising_twice(stage)
+            return model
+        own = model.aug
+        if normalises(stage) or repr(stage) == repr(own):
+            return model._scores
+        return lambda images: model._scores(in_eval(own, images))
+
+
+class Chapter(NamedTuple):
+    text: str
+    stage: Stage
+    portrait: Portrait
+    trial: Trial | None
+    response: Response | None
+
+
+@torch.no_grad()
+def chapters_of(
+    study: Study, pipelines: Pipelines, subject: Subject | None, bar: Progress
+) -> list[Chapter]:
+    train, chapters = study.dataset.train, []
+    examples = train.examples(32 if math.prod(train.shape) <= 1024 else 8)
+    for place, (text, stage) in enumerate(pipelines.items(), 1):
+        bar(f"Integrating {text}", 0, 0)
+        portrait, response = portray(stage, to_working(examples.whole().images)), None
+        if subject:
+            bar(f"Running {subject.name} under {text}", 0, 0)
+            response = subject.respond(stage, examples, study.dataset.classes)
+        trial = study.trials[place] if study.trials else None
+        chapters.append(Chapter(text, stage, portrait, trial, response))
+    return chapters
+
+
+def report_as_json(study: Study, chapters: list[Chapter]) -> dict[str, Any]:
+    figures = study.as_json()
+    if study.trials:
+        figures |= {"baseline": figures_of(study.trials[0]), "best": best(study.trials).name}
+    figures["policies"] = [
+        {
+            **(figures_of(each.trial) if each.trial else {"augment": each.text}),
+            "moments": each.portrait.as_json(),
+            **({"model": each.response.as_json()} if each.response else {}),
+        }
+        for each in chapters
+    ]
+    return figures

@@ -1,0 +1,59 @@
+"""Who is held out, and the orders that keep the classes in proportion.
+
+Each function takes rows, and the class of every row or None, and gives rows.
+"""
+
+import numpy as np
+import torch
+
+from .._ops.randomness import private_generator
+
+MOST_SEARCHED = 300
+MOST_ASSESSED = 2000
+_FEWEST_HELD_OUT, _MOST_HELD_OUT = 5, 2000
+
+
+def shuffled(count: int, classes: np.ndarray | None, limit: int | None) -> np.ndarray:
+    """A fixed random order of at most `limit` rows, which have the classes in proportion."""
+    rows = np.random.default_rng(0).permutation(count)
+    return rows if limit is None else rows[np.isin(rows, _in_proportion(rows, classes)[:limit])]
+
+
+def fair_order(rows: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+    """Shuffled so that every beginning has the classes in proportion, and each comes early."""
+    order = torch.randperm(len(rows), generator=private_generator(0), device="cpu")
+    return _in_proportion(rows[order.numpy()], classes)[: MOST_ASSESSED + _MOST_HELD_OUT]
+
+
+def by_turns(rows: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+    """One row of each class, then another of each, and so on."""
+    if classes is None:
+        return rows
+    return rows[np.lexsort((classes[rows], _ranks_in_class(classes[rows])[0]))]
+
+
+def kept_from_search(
+    rows: np.ndarray, classes: np.ndarray | None, share: float, are_trained_on: bool
+) -> list[np.ndarray]:
+    """Of the rows that would choose, those that do and those that test the choice, in a fair order.
+
+    The `share` tests, or up to half of the training rows if the search has no use for them.
+    """
+    order = fair_order(rows, classes)
+    spare = len(order) - MOST_SEARCHED if share and are_trained_on else 0
+    count = min(max(int(share * len(order)), min(spare, len(order) // 2)), _MOST_HELD_OUT)
+    return np.split(order, [len(order) - count * (count >= _FEWEST_HELD_OUT)])
+
+
+def _in_proportion(rows: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+    if classes is None:
+        return rows
+    ranks, sizes = _ranks_in_class(classes[rows])
+    return rows[np.argsort(ranks / sizes, kind="stable")]
+
+
+def _ranks_in_class(classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each sample, how many of its class come before it, and how many there are."""
+    _, classes, sizes = np.unique(classes, return_inverse=True, return_counts=True)
+    ranks = classes.argsort(kind="stable").argsort() - (np.cumsum(sizes) - sizes)[classes]
+    return ranks, sizes[classes]

@@ -1,0 +1,131 @@
+"""Samples that can be read again and again, and by row: from tensors here, or from files."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._core.errors import InvalidArgumentError
+from .._core.labels import are_indices, as_labels, check_labels
+from .._core.tensors import Shape, as_images, check_finite, check_images, on_host
+from .calibration import are_classes
+
+UNKNOWN = -1
+"""The class of a sample without a label. In a regression, its value is NaN."""
+_VALUES_IN_A_BATCH = 2**22
+
+Progress = Callable[[str, int, int], None]
+"""Is told what is being done, how much of it is done, and about how much there is in all."""
+
+
+class Labelled(NamedTuple):
+    images: Tensor
+    targets: Tensor
+
+
+class Samples:
+    """A subclass gives `_read`. As an iterable it gives batches, as `fit_linear` takes them.
+
+    `labels` has the class or the values of every row. `order` holds the rows in use, and `broken`
+    says why some could not be read.
+    """
+
+    most_values: float = 2**27
+    """How many `first` may read into memory."""
+
+    def __init__(self, count: int, labels: np.ndarray | None, shape: Shape) -> None:
+        self.labels, self.shape, self.order = labels, shape, np.arange(count)
+        self.broken: dict[int, str] = {}
+
+    def _read(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
+        """The images of those of `rows` that can be read, and which they are."""
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        return len(self.rows if self.broken else self.order)
+
+    @property
+    def rows(self) -> np.ndarray:
+        """Those that the batches gave, in their order."""
+        return self.order[~np.isin(self.order, list(self.broken))]
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        """The class of every row, unless the labels are amounts."""
+        if self.labels is None or self.labels.dtype.kind != "f":
+            return self.labels
+        is_dense = self.labels.ndim == 2 and are_classes(torch.from_numpy(self.labels))
+        return self.labels.argmax(1) if is_dense else None
+
+    @property
+    def targets(self) -> Tensor:
+        """The labels of `rows`; NaN if there are none."""
+        if self.labels is None:
+            return torch.full((len(self),), math.nan, device="cpu")
+        return torch.from_numpy(self.labels[self.rows])
+
+    def only(self, rows: np.ndarray) -> Self:
+        part = copy.copy(self)
+        part.order = rows
+        return part
+
+    def __iter__(self) -> Iterator[Labelled]:
+        step = max(1, min(_VALUES_IN_A_BATCH // math.prod(self.shape), 4096))
+        for start in range(0, len(self.order), step):
+            images, rows = self._read(self.order[start : start + step])
+            if len(rows):
+                yield Labelled(images, self.only(rows).targets.to(images.device))
+
+    def counted(self, progress: Progress, step: str) -> Iterator[Tensor]:
+        """The images of each batch, while `progress` is told of them."""
+        done = 0
+        progress(step, done, len(self))
+        for images, _ in self:
+            yield images
+            progress(step, done := done + len(images), len(self))
+
+    def whole(self) -> Labelled:
+        return Labelled(*map(torch.cat, zip(*self, strict=True)))
+
+    def first(self, count: int) -> Labelled:
+        most = int(min(count, self.most_values / math.prod(self.shape)))
+        return self.only(self.order[:most]).whole()
+
+    def for_fit(self) -> tuple[Any, ...]:
+        """The arguments `images` and `targets` of `fit_linear`."""
+        return self, None
+
+
+class TensorSamples(Samples):
+    most_values = math.inf
+
+    def __init__(self, name: str, images: Any, targets: Any) -> None:
+        check_images(images := as_images(images), name)
+        check_finite(name, images := on_host(images))
+        if images.ndim != 4 or targets is None:
+            raise InvalidArgumentError(
+                f"{name} must be images (N, C, H, W) or signals (N, C, 1, L), with their targets."
+            )
+        check_labels("targets", targets := as_labels("targets", targets).cpu(), len(images), None)
+        targets = targets.long() if are_indices(targets) else targets.detach().double()
+        check_finite("targets", targets.double())
+        super().__init__(len(images), targets.numpy(), tuple(images.shape[1:]))
+        self._images = images
+
+    def _read(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
+        return self._images[rows], rows
+
+    def for_fit(self) -> tuple[Any, ...]:
+        """Tensors, since a fit can refine its integrals over them, and over a stream cannot."""
+        is_all = np.array_equal(self.order, np.arange(len(self._images)))
+        return (self._images, self.targets) if is_all else self.whole()
+
+
+def as_pair(name: str, pair: Any) -> tuple[Any, Any]:
+    if not isinstance(pair, (tuple, list)) or len(pair) != 2 or pair[1] is None:
+        raise InvalidArgumentError(f"{name} must be a pair (images, targets).")
+    return pair[0], pair[1]
