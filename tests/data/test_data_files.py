@@ -5,6 +5,7 @@ import struct
 import unicodedata
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from support import shared
@@ -137,3 +138,28 @@ def test_the_eight_exif_orientations_give_one_picture():
     # Each file also shows its own number.
     assert np.median(np.abs(images - images[0]), axis=(1, 2, 3)).max() <= 1
     assert np.median(np.abs(images[0] - images[0, ..., ::-1])) > 10
+
+
+def test_counts_in_arrays_keep_their_unit_when_new_ones_are_small(run):
+    counts = np.random.default_rng(0).integers(100, size=(20, 3, 3))
+    counts[1::2] += 300
+    np.savez("data.npz", x=counts, y=counts.sum((1, 2)) / 7)
+    np.save("small.npy", counts[::2])
+    run("fit", "data.npz")
+    run("predict", "model.safetensors", "small.npy")
+    assert np.allclose(pd.read_csv("predictions.csv").value, counts[::2].sum((1, 2)) / 7, rtol=0.01)
+
+
+@pytest.mark.parametrize("name", ["x.npy", "data.npz"])
+@pytest.mark.filterwarnings("ignore")
+def test_any_damaged_byte_of_an_array_file_is_read_or_named(tmp_path, name):
+    path, images = tmp_path / name, np.zeros((3, 2, 2), "u1")
+    np.save(path, images) if name == "x.npy" else np.savez_compressed(path, x=images)
+    clean, refused = path.read_bytes(), 0
+    for place in range(len(clean)):
+        path.write_bytes(clean[:place] + bytes([clean[place] ^ 1]) + clean[place + 1 :])
+        try:
+            read(path)
+        except ea.ExactAugError:
+            refused += 1
+    assert refused > len(clean) / 3

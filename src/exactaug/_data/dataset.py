@@ -146,7 +146,7 @@ class Dataset:
 
     def skipped(self) -> list[str]:
         splits = [each for each in (self.train, self.validation, self.test) if each is not None]
-        return list(dict.fromkeys(why for split in splits for why in split.broken.values()))
+        return sorted({why for split in splits for why in split.broken.values()})
 
 
 def counted(count: int, noun: str) -> str:

@@ -5,8 +5,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,14 +14,15 @@ import torch
 from torch import Tensor
 
 from .._core.errors import ExactAugError, InvalidFileError
+from .._core.pictures.decoding import EXTENSIONS, FLOATS, SIXTEEN_BITS, File, naming
+from .._kernels.pool import on_threads
 from .dataset import Dataset, Request, Split, Task, counted, split_named
-from .pictures import EXTENSIONS, FLOATS, SIXTEEN_BITS, decode, header_of, range_of
 from .tables.numerals import Lookup
 from .targets import encode
 
 _LARGEST_KEPT_SHAPE = 4096
 _CACHE_BYTES = 2**24
-_FILES_AT_ONCE = 256
+_ADVICE = "Remove, shrink or convert it, or pass --skip-broken."
 _Found = TypeVar("_Found")
 
 
@@ -35,15 +35,12 @@ class FileSplit(Split):
         self._cache: dict[int, np.ndarray] = {}
         self.value_range: list[float] | None = None
 
-    def survey(self, read: Callable[[Path], _Found]) -> set[_Found]:
-        parts = np.array_split(self.order, -(-len(self.order) // _FILES_AT_ONCE))
-        return {found for rows in parts for found in self._map(read, rows).values()}
+    def survey(self, read: Callable[[File], _Found]) -> set[_Found]:
+        return set(self._each(read, self.order).values())
 
     def _read(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
-        found = self._map(
-            lambda path: decode(path, self.shape, self.value_range),
-            [r for r in rows if r not in self._cache],
-        )
+        wanted = [row for row in rows if row not in self._cache]
+        found = self._each(lambda file: file.covering(self.shape, self.value_range), wanted)
         if len(self.order) * math.prod(self.shape) <= _CACHE_BYTES:
             found = self._cache = self._cache | found
         rows = rows[[row in found for row in rows]]
@@ -52,23 +49,20 @@ class FileSplit(Split):
             images[position] = found[row]
         return torch.from_numpy(images), rows
 
-    def _map(self, read: Callable[[Path], _Found], rows: np.ndarray | list) -> dict[int, _Found]:
-        pool, found = ThreadPoolExecutor(torch.get_num_threads()), {}
-        try:
-            jobs = {
-                row: pool.submit(read, self.root / self.names[row])
-                for row in rows
-                if row not in self.broken
-            }
-            for row, job in jobs.items():
-                try:
-                    found[row] = job.result()
-                except ExactAugError as error:
-                    if not self.skip_broken:
-                        raise
-                    self.broken[row] = str(error).rpartition(". ")[0]
-        finally:
-            pool.shutdown(cancel_futures=True)
+    def _each(self, read: Callable[[File], _Found], rows: Iterable[int]) -> dict[int, _Found]:
+        readable, found = [row for row in rows if row not in self.broken], {}
+
+        def attempt(place: int) -> None:
+            path = self.root / self.names[row := readable[place]]
+            try:
+                with naming(str(path), _ADVICE):
+                    found[row] = read(File(path))
+            except ExactAugError as error:
+                if not self.skip_broken:
+                    raise
+                self.broken[row] = str(error).rpartition(". ")[0]
+
+        on_threads(attempt, range(len(readable)))
         if not len(self):
             raise InvalidFileError(f"None of the images in {self.root} can be read.")
         return found
@@ -216,9 +210,10 @@ def sized(dataset: Dataset, request: Request) -> Dataset:
     shape, dataset.value_range = request.shape, request.value_range
     if shape is None:
         assert isinstance(dataset.train, FileSplit)
-        shapes, whites = zip(*dataset.train.survey(header_of), strict=True)
-        dataset.value_range = _value_range(dataset.train, set(whites), dataset.notes)
-        channels, sides = max(shape[0] for shape in shapes), {shape[1:] for shape in shapes}
+        headers = dataset.train.survey(lambda file: (file.channels, file.sides, file.white))
+        counts, sides, whites = map(set, zip(*headers, strict=True))
+        dataset.value_range = _value_range(dataset.train, whites, dataset.notes)
+        channels = max(counts)
         fits = len(sides) == 1 and channels * math.prod(min(sides)) <= _LARGEST_KEPT_SHAPE
         if request.size is None and fits and not request.network_size:
             shape = (channels, *min(sides))
@@ -244,7 +239,7 @@ def _value_range(split: FileSplit, whites: set[int | None], notes: list[str]) ->
         return None
     if whites == {65535}:
         return SIXTEEN_BITS
-    ends = [end for pair in split.survey(range_of) for end in pair]
+    ends = [end for pair in split.survey(File.extremes) for end in pair]
     low, high = min(ends), max(ends)
     if whites == {1} and low >= 0 and high <= 1:
         return FLOATS

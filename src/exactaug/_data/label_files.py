@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from .._core.errors import InvalidFileError
+from .._core.pictures.decoding import EXTENSIONS
 from .dataset import Dataset, Request, counted, listed, split_named
 from .folders import FileSplit, sized
-from .pictures import EXTENSIONS
 from .tables.columns import COLUMNS_SEARCHED, is_identifier, target_column
 from .tables.read import Table
 from .targets import are_given, column_labels, encode, task_of_column

@@ -3,7 +3,6 @@
 import math
 import os
 import threading
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from ..errors import (
 )
 from ..tensors import Shape, unmarked
 from . import jpeg
-from .decoding import MOST_PIXELS, Encoded, File, as_rgb, naming
+from .decoding import MOST_PIXELS, Encoded, File, as_bytes, bytes_of, naming
 
 # The orientations under which a file's last row, and its last column, come first.
 _REVERSED = ((3, 4, 7, 8), (2, 3, 6, 7))
@@ -42,7 +41,7 @@ class Picture:
             self.shape = (1 if item.mode == "L" else 3, item.height, item.width)
         elif is_picture(item):
             with naming(self._name):
-                self._read_header(_bytes_of(item))
+                self._read_header(bytes_of(item))
         else:
             raise InvalidArgumentError(
                 f"{name} is of type {type(item).__name__}. Pass a (C, H, W) tensor, a Pillow "
@@ -67,24 +66,20 @@ class Picture:
             return unmarked(item)
         with naming(self._name), self._lock:
             if isinstance(item, Image.Image):
-                pixels = np.array(item)[..., None] if item.mode == "L" else as_rgb(item)
+                pixels = np.atleast_3d(np.array(as_bytes(item, self.shape[0])))
             else:
-                pixels = self._decoded(_bytes_of(item), reduction, rows)
+                pixels = self._decoded(bytes_of(item), reduction, rows)
         height, width = (-(-side // reduction) for side in self.shape[1:])
         if pixels.shape[1] != width or not min(rows or height, height) <= len(pixels) <= height:
             raise InvalidFileError(f"The image {self._name} changed its size while it was read.")
         return torch.from_numpy(pixels).permute(2, 0, 1)
 
     def _decoded(self, data: bytes, reduction: int, rows: int | None) -> np.ndarray:
-        is_upright = self.is_jpeg and self._orientation == 1
+        is_upright = self.is_jpeg and self._orientation not in range(2, 9)
         pixels = jpeg.decoded(data, reduction, rows) if is_upright else None
-        return File(data).rgb(reduction) if pixels is None else pixels
+        return np.array(as_bytes(File(data).upright(reduction), 3)) if pixels is None else pixels
 
     def overhang(self, reduction: int) -> list[int]:
         """By how many pixels a reduced image begins before the whole one, on each axis."""
         sides = zip(self.shape[1:], _REVERSED, strict=True)
         return [-side % reduction * (self._orientation in turns) for side, turns in sides]
-
-
-def _bytes_of(item: Any) -> bytes:
-    return Path(item).read_bytes() if isinstance(item, (str, os.PathLike)) else bytes(item)
