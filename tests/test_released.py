@@ -12,7 +12,7 @@ from support import ROOT, relative_error, run_python
 from support.released import FOLDER, OBJECTS, PIPELINES, RESULTS, leaves, signatures
 
 import exactaug as ea
-from exactaug._moments.views import designs
+from exactaug._moments.views import cube
 
 SIGNATURES = json.loads((FOLDER / "signatures.json").read_text())
 with np.load(FOLDER / "results.npz") as file:
@@ -71,7 +71,7 @@ def test_errors_are_value_errors():
 def test_results(name, monkeypatch):
     # The points of a design come from an optimiser that turns one last bit into 1e-4, so they
     # differ between processors. These are the ones that the record was made with.
-    monkeypatch.setattr(designs, "_optimised", lambda *size: np.load(FOLDER / "design.npy"))
+    monkeypatch.setattr(cube, "_optimised", lambda *size: np.load(FOLDER / "design.npy"))
     assert_as_released(name, RESULTS[name]())
 
 

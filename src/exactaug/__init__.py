@@ -27,15 +27,12 @@ from ._linear.features.patches import Patches
 from ._linear.fit import fit_linear
 from ._linear.model import LinearModel
 from ._linear.tuning.tune import Tuned, tune
+from ._moments.api import Moments, PooledMoments, WeightedViews, moments, pooled_moments, views
 from ._moments.operator import operator
-from ._moments.pooled.results import PooledMoments, pooled_moments
-from ._moments.results import Moments, moments
-from ._moments.views.weighted_views import WeightedViews, views
-from ._networks.accuracy import mixed_accuracy
+from ._networks.averaging import expected_output
 from ._networks.backbone import Backbone
-from ._networks.expectation import expected_loss
-from ._networks.outputs import expected_output
-from ._networks.pairs import expected_pair_loss
+from ._networks.expectation import expected_loss, expected_pair_loss
+from ._networks.losses import mixed_accuracy
 from ._networks.sensitivity import Sensitivity, samples_needed, sensitivity
 from ._networks.taylor import tangent_penalty
 from ._ops.randomness import RandomStream

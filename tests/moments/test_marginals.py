@@ -4,14 +4,15 @@ import random
 import warnings
 
 import numpy as np
-import oracles as o
 import pytest
 import torch
+from support import oracles as o
 from support import random_images, relative_error, seeded, shared
 from torch.testing import assert_close
 
 import exactaug as ea
-from exactaug._moments import planner, results
+from exactaug._moments import planner
+from exactaug._moments.per_image import PerImage
 
 COLOURS = [
     *("Brightness(0.4)", "Saturation(0.5)", "Grayscale(0.01)", "Normalize((0.1, 0.2, 0.3), 0.5)"),
@@ -51,7 +52,7 @@ def test_local_moments_are_the_dense_covariances_diagonal(seed, monkeypatch):
     )
     aug, images = ", ".join(head + first[: pick.randrange(5)] + later), random_images(3, (3, 6, 6))
     with monkeypatch.context() as patch:
-        patch.setattr(results, "local_plan", lambda _: None)
+        patch.setattr(PerImage, "marginals", lambda _: None)
         dense = ea.moments(aug, images)
     variance = dense.covariance_matrix().diagonal(0, 1, 2).view_as(images)
     past_the_limit(monkeypatch)

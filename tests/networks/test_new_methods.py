@@ -1,11 +1,11 @@
 """What a researcher builds on: views, linear functions, other laws, and losses on pairs."""
 
 import numpy as np
-import oracles as o
 import pytest
 import torch
 from scipy import stats
 from support import assert_same_law, random_images, relative_error, seeded
+from support import oracles as o
 from torch import distributions, nn
 from torch.nn.functional import conv2d, cross_entropy, normalize
 from torch.testing import assert_close

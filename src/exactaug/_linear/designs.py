@@ -1,27 +1,34 @@
-"""The data of a fit, reduced to moments or kept as the rows of its views, whichever is smaller."""
+"""The data of a fit: a pass feeds its views to Gram matrices or keeps them as rows, whichever is
+smaller."""
 
 import math
 from functools import cached_property, reduce
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from .._core.errors import InvalidArgumentError, check_memory
 from .._core.tensors import convert
-from .._moments.planner import LARGEST_DENSE, Plan, most_samples_for_rows, plan_sample_space
-from .._moments.pooled.batches import Block
-from .._moments.pooled.collect import FOLDS, Collector, Totals, ViewSource, Weighted
-from .._moments.pooled.pooled import DensePool, merged, pool_views
-from .._moments.pooled.reading import Reading
-from .._moments.pooled.reservoir import Reservoir
+from .._moments.planner import (
+    LARGEST_DENSE,
+    Plan,
+    is_past_dense_fits,
+    most_samples_for_rows,
+    plan_rows,
+)
+from .._moments.pooled.collect import FoldSums, ViewSource, feeding, merged
+from .._moments.pooled.pool import DensePool, pool_views
+from .._moments.pooled.ranks import Totals
+from .._moments.pooled.reading import FOLDS, Block, Census, Reading, hashes
 from .._moments.refine import Accuracy
 from .._moments.summary import Summary, on_both_sides
-from .._moments.views.views import Views
 from .._stages.base import Stage
 from .._stages.pipeline import does_nothing_in_eval, in_eval
 from .features.base import Features
-from .problem import LARGEST_DECOMPOSED, Problem, Rows
+from .problem import LARGEST_DECOMPOSED, InputRows, Problem
 from .ridge import Solution
 
 # Choosing a penalty needs no finer integration than this.
@@ -32,6 +39,7 @@ _LEAST_ROUGH_RTOL = 1e-5
 _MOST_FEATURE_ROWS, _MOST_VALUES_AHEAD = 4096, 2**25
 # Wide features are kept for longer: their moments would be ten large matrices in float64.
 _MOST_WIDE_ROWS = 2**14
+_MOST_SAMPLED_ROWS, _MOST_SAMPLED_VALUES = 2000, 2**24
 
 
 class FitOptions(NamedTuple):
@@ -43,6 +51,36 @@ class FitOptions(NamedTuple):
     views: int
     accuracy: Accuracy
 
+    @property
+    def may_be_rough(self) -> bool:
+        return self.ridge != 0 and self.accuracy.rtol >= _LEAST_ROUGH_RTOL
+
+    def inputs(self, images: Tensor) -> Tensor:
+        return self.features(images) if self.features else images.flatten(1)
+
+
+class Reservoir:
+    """An even sample of the data in bounded memory, the same however the rows came batched: those
+    whose places have the least hashes. `rows` is their images, dense targets, weights and folds."""
+
+    def __init__(self) -> None:
+        self.rows: list[Tensor] = []
+        self._keys = np.empty(0, np.uint64)
+
+    def add(self, block: Block) -> None:
+        images, targets, _, folds, start = block
+        most = max(10, min(_MOST_SAMPLED_ROWS, _MOST_SAMPLED_VALUES // math.prod(images.shape[1:])))
+        keys = np.concatenate([self._keys, hashes(start, start + len(folds))])
+        order = np.sort(keys.argsort()[:most])
+        old, new = order[order < len(self._keys)], order[order >= len(self._keys)] - len(self._keys)
+        parts = [part[new] for part in (images, targets, block.frequencies, folds)]
+        if self.rows:  # more classes may have come since
+            self.rows[1] = pad(self.rows[1], (0, targets.shape[1] - self.rows[1].shape[1]))
+            parts = [
+                torch.cat([kept[old], part]) for kept, part in zip(self.rows, parts, strict=True)
+            ]
+        self._keys, self.rows = keys[order], parts
+
 
 class Design:
     """Its problems may be in other coordinates than the model's: see `reduced` and `restored`.
@@ -50,6 +88,7 @@ class Design:
     `views` is the number of each image's that stand for the augmentation, if any do.
     """
 
+    census: Census
     views: int | None = None
     error = 0.0
 
@@ -66,7 +105,7 @@ class Design:
     def held_out(self, fold: int) -> Problem:
         raise NotImplementedError
 
-    def sample(self) -> Rows:
+    def sample(self) -> InputRows:
         """Some unaugmented rows of every fold."""
         raise NotImplementedError
 
@@ -81,10 +120,7 @@ class Design:
 
     def unaugmented(self, images: Tensor) -> Tensor:
         """The rows that the model will see at test time."""
-        return self._inputs(in_eval(self.stage, images))
-
-    def _inputs(self, images: Tensor) -> Tensor:
-        return self.options.features(images) if self.options.features else images.flatten(1)
+        return self.options.inputs(in_eval(self.stage, images))
 
 
 class MomentDesign(Design):
@@ -93,58 +129,60 @@ class MomentDesign(Design):
     def __init__(self, stage: Stage, reading: Reading, options: FitOptions, budget: int) -> None:
         super().__init__(stage, reading, options)
         features, accuracy = options.features, options.accuracy
+        accuracy = accuracy._replace(max_nodes=budget) if features else accuracy
         plan = reading.plan(accuracy, needs_matrix=True, has_features=bool(features))
-        rough = options.ridge != 0 and accuracy.rtol >= _LEAST_ROUGH_RTOL
-        transform = self._inputs if features else None
-        self.pool = DensePool(
-            reading, plan, accuracy, views=budget, features=transform, may_be_rough=rough
-        )
         # Where the chain serves every stage, held-out images follow from the data's own moments.
-        self._plain: Collector | None = None
-        if _wants_plain(reading, options) and plan.head.steps:
-            source = ViewSource(Views([], reading.spec, False), 1, reading.reader)
-            self._plain = Collector(source, rough=self.pool.rough)
-        self._plain_sample = Reservoir()
-        self.pool.also += [self.reservoir, self] if self._plain else [self.reservoir]
-        estimate, self.error, self._level = self.pool.refined()
-        self._whole = self._problem(Summary(estimate.mean, estimate.matrix()), reading.weight())
-        self.views = self.pool.views_used if features else None
+        self._sums_plain = _wants_plain(reading, options) and bool(plan.head.steps)
+        rough = options.may_be_rough and not plan.is_exact
+        self._plain, self._plain_sample = FoldSums(reading, rough), Reservoir()
+        self.pool = pool = DensePool(
+            reading,
+            plan,
+            views=budget,
+            features=self._features if features else None,
+            rough=rough,
+            also=[self.reservoir.add, *[self._add_plain] * self._sums_plain],
+        )
+        self.census, self.error = pool.census, pool.estimate.error
+        self.views = plan.head.count(pool.views) if features else None
+        whole = Summary(pool.estimate.mean, pool.estimate.matrix())
+        self._whole = self._problem(whole, self.census.weight())
 
-    def add(self, block: Block, targets: Tensor, folds: Tensor) -> None:
-        assert self._plain is not None
+    def _add_plain(self, block: Block) -> None:
         block = block._replace(images=self.unaugmented(block.images))
-        for sink in (self._plain, self._plain_sample):
-            sink.add(block, targets, folds)
+        self._plain.add(block)
+        self._plain_sample.add(block)
 
     def augmented(self, without: int | None = None) -> Problem:
         if without is None:
             return self._whole
-        summary = self.pool.summary(self._level, without, min(self._level, _MOST_NODES_IN_FOLDS))
-        return self._problem(summary, self.reading.weight(without))
+        level = min(self.pool.estimate.level, _MOST_NODES_IN_FOLDS)
+        summary = self.pool.summary(self.pool.views, level, without)
+        return self._problem(summary, self.census.weight(without))
 
     def plain(self, without: int | None = None) -> Problem:
-        return self._problem(merged(self._plain_totals, without), self.reading.weight(without))
+        return self._problem(merged(self._plain_totals, without), self.census.weight(without))
 
     def held_out(self, fold: int) -> Problem:
-        return self._problem(self._plain_totals[1 << fold][1], self.reading.fold_weights[fold])
+        return self._problem(self._plain_totals[1 << fold][1], self.census.weights[fold])
 
-    def sample(self) -> Rows:
+    def sample(self) -> InputRows:
         images, *others = self._plain_sample.rows or self.reservoir.rows
-        return Rows(images if self._plain else self.unaugmented(images), *others)
+        return InputRows(images if self._sums_plain else self.unaugmented(images), *others)
 
     def _problem(self, summary: Summary, count: float) -> Problem:
         return Problem.of(summary, self.reading.reader.width, count, self.options.intercept)
 
     @cached_property
     def _plain_totals(self) -> Totals:
-        if self._plain:
-            return self.reading.totals(self._plain)[0]
-        totals = self.pool.head_totals()
+        if self._sums_plain:
+            return self._plain.totals()
+        totals = self.pool.head_totals
         if not self.reading.steps:
             return totals
-        return {key: (count, self._at_rest(raw)) for key, (count, raw) in totals.items()}
+        return {key: (count, self._in_eval(raw)) for key, (count, raw) in totals.items()}
 
-    def _at_rest(self, raw: Summary) -> Summary:
+    def _in_eval(self, raw: Summary) -> Summary:
         """In eval mode an affine pipeline is one fixed affine map."""
         shape, classes = self.reading.spec.shape, self.reading.reader.width
         if does_nothing_in_eval(self.stage, self.reading.spec):
@@ -163,41 +201,63 @@ class MomentDesign(Design):
         offset = affine(torch.zeros_like(raw.mean))
         return Summary(affine(raw.mean), on_both_sides(linear, raw.covariance))
 
-    def _inputs(self, images: Tensor) -> Tensor:
-        found = super()._inputs(images)
+    def _features(self, images: Tensor) -> Tensor:
+        found = self.options.inputs(images)
         size = found.shape[1] + self.reading.reader.width
         check_memory(
             f"A dense covariance of {size:,} features and targets, with its working copies,",
-            8 * size**2 * (5 + 2 * FOLDS * self.reading.in_folds) * bool(self.options.features),
+            8 * size**2 * (5 + 2 * FOLDS * self.reading.in_folds),
             self.options.accuracy.max_bytes,
             "Pool the features to fewer values, or raise max_bytes.",
         )
         return found
 
 
+class RowStore:
+    """`budget` views of each image of a reading that is held in memory, kept as inputs."""
+
+    def __init__(self, reading: Reading, options: FitOptions, plan: Plan, budget: int) -> None:
+        self.reading, self.options, self.plan, self.budget = reading, options, plan, budget
+        self.views = plan.head.count(budget)
+        self.blocks: list[Block] = []
+        source = ViewSource(reading, plan.head, budget)
+        reading.collect(
+            [feeding(self.blocks.append, source.weighted, self.inputs)], plan.head.mixes
+        )
+
+    def inputs(self, images: Tensor) -> Tensor:
+        found = self.options.inputs(images)
+        check_memory(
+            f"{self.views:,} views of each sample, of {found.shape[1]:,} values, with copies,",
+            24 * found.shape[1] * len(self.reading.example) * (self.views + 1),
+            self.options.accuracy.max_bytes,
+            "Use fewer values or views, or raise max_bytes.",
+        )
+        return convert(found, self.plan.head.spec.dtype)
+
+
 class RowDesign(Design):
     """The views are kept, so the cost goes with their number and not with the square of their
     size. If they are few, the weights are sought in their span."""
 
-    def __init__(
-        self, stage: Stage, reading: Reading, options: FitOptions, plan: Plan, budget: int
-    ) -> None:
+    def __init__(self, stage: Stage, store: RowStore) -> None:
+        reading, options, plan = store.reading, store.options, store.plan
         super().__init__(stage, reading, options)
-        self._source = ViewSource(plan.head, budget, reading.reader, reading.mix_batch_size)
-        self._parts: tuple[list[Rows], list[Rows]] = ([], [])
-        self.views = plan.head.count(budget)
-        reading.collect([self.reservoir, self], lambda: None, plan.head.mixes)
+        plain: list[Block] = []
+
+        def keep_plain(block: Block) -> None:
+            plain.append(block._replace(images=store.inputs(in_eval(stage, block.images))))
+
+        keeps_plain = _wants_plain(reading, options) and bool(reading.steps)
+        self.census = reading.collect([self.reservoir.add, *[keep_plain] * keeps_plain])
+        self.views = store.views if options.features else None
         noise, _, self._patterns = plan.noise
         is_even = noise is None or bool(noise.max() - noise.min() <= 1e-12 * noise.max())
         self._noise = 0.0 if noise is None else float(noise[0]) if is_even else noise
 
-        groups = [
-            [*map(torch.cat, zip(*[p[:4] for p in parts], strict=True))]
-            for parts in self._parts
-            if parts
-        ]
-        self._parts, self._basis = ([], []), None
-        spanning = [inputs for inputs, *_ in groups]
+        groups = [_drained(blocks) for blocks in (store.blocks, plain) if blocks]
+        self._basis = None
+        spanning = [each.inputs for each in groups]
         spanning += [] if self._patterns is None else [self._patterns]
         count, self._size = sum(map(len, spanning)), spanning[0].shape[1]
         if (
@@ -207,9 +267,8 @@ class RowDesign(Design):
         ):
             self._basis = torch.linalg.qr(torch.cat([each.double() for each in spanning]).T).Q
             self._patterns = None if self._patterns is None else self.reduced(self._patterns)
-        is_rough = options.ridge != 0 and options.accuracy.rtol >= _LEAST_ROUGH_RTOL
-        is_rough &= bool(options.features) or plan.head.exact_count(budget) is None
-        rows = [self._centred(Rows(*group), is_rough) for group in groups]
+        is_sampled = bool(options.features) or plan.head.exact_count(store.budget) is None
+        rows = [self._centred(group, options.may_be_rough and is_sampled) for group in groups]
         self._augmented, self._plain = rows[0], rows[-1]
         count, size = rows[0].inputs.shape
         is_tall = count > size > LARGEST_DECOMPOSED and rows[0].inputs.dtype == torch.float32
@@ -217,39 +276,14 @@ class RowDesign(Design):
         is_tall &= bool(options.features) and not plan.head.mixes
         self._products = rows[0].products_by_folds() if is_tall else {}
 
-    def add(self, block: Block, targets: Tensor, folds: Tensor) -> None:
-        def keep(parts: list[Rows], views: Weighted) -> None:
-            inputs = self._inputs(views.images)
-            check_memory(
-                f"{self.views:,} views of each sample, of {inputs.shape[1]:,} values, with copies,",
-                24 * inputs.shape[1] * len(self.reading.example) * ((self.views or 0) + 1),
-                self.options.accuracy.max_bytes,
-                "Use fewer values or views, or raise max_bytes.",
-            )
-            weights = targets.new_ones(len(inputs)) if views.weights is None else views.weights
-            parts.append(
-                Rows(
-                    convert(inputs, self._source.head.spec.dtype),
-                    views.targets,
-                    weights,
-                    views.folds,
-                )
-            )
-
-        for views in self._source.weighted(block, targets, folds):
-            keep(self._parts[0], views)
-        if _wants_plain(self.reading, self.options) and self.reading.steps:
-            seen = in_eval(self.stage, block.images)
-            keep(self._parts[1], Weighted(seen, targets, block.weights, folds))
-
-    def _centred(self, rows: Rows, is_rough: bool) -> Rows:
+    def _centred(self, rows: InputRows, is_rough: bool) -> InputRows:
         inputs = self.reduced(rows.inputs)
         is_rough &= inputs.shape[1] > LARGEST_DECOMPOSED
         pivot = inputs.mean(0).to(torch.float32 if is_rough else torch.float64)
         return rows._replace(inputs=(inputs - pivot).to(pivot.dtype), pivot=pivot.double())
 
     def augmented(self, without: int | None = None) -> Problem:
-        settings = (self.reading.weight(without), self.options.intercept)
+        settings = (self.census.weight(without), self.options.intercept)
         parts = [
             each for key, each in self._products.items() if without is None or key != 1 << without
         ]
@@ -259,13 +293,13 @@ class RowDesign(Design):
 
     def plain(self, without: int | None = None) -> Problem:
         return self._plain.weighted(without).problem(
-            self.reading.weight(without), self.options.intercept
+            self.census.weight(without), self.options.intercept
         )
 
     def held_out(self, fold: int) -> Problem:
         return self._plain.weighted(fold, held_out=True).problem(1, self.options.intercept)
 
-    def sample(self) -> Rows:
+    def sample(self) -> InputRows:
         return self._plain._replace(inputs=self._plain.inputs + self._plain.pivot, pivot=0.0)
 
     def candidates(self, problem: Problem) -> Tensor:
@@ -280,6 +314,12 @@ class RowDesign(Design):
             if self._basis is None
             else Solution(solution.weight @ self._basis.T, solution.bias)
         )
+
+
+def _drained(blocks: list[Block]) -> InputRows:
+    parts = [(each.images, each.targets, each.frequencies, each.folds) for each in blocks]
+    blocks.clear()
+    return InputRows(*map(torch.cat, zip(*parts, strict=True)))
 
 
 def design_for(stage: Stage, reading: Reading, options: FitOptions) -> Design:
@@ -301,32 +341,35 @@ def design_for(stage: Stage, reading: Reading, options: FitOptions) -> Design:
         )
         limit = _MOST_WIDE_ROWS if is_wide and not plan.head.mixes else _MOST_FEATURE_ROWS
         most = min(limit // views, _MOST_VALUES_AHEAD // math.prod(spec.shape))
-        if (reading.data.peek(most)[1] or math.inf) * views <= limit:
+        if (reading.peek(most)[1] or math.inf) * views <= limit:
             reading.hold(accuracy.max_bytes)
-            return RowDesign(stage, reading, options, plan, views)
+            return RowDesign(stage, RowStore(reading, options, plan, views))
     elif design := _pixel_rows(stage, reading, options):
         return design
     return MomentDesign(stage, reading, options, budget)
 
 
 def _pixel_rows(stage: Stage, reading: Reading, options: FitOptions) -> RowDesign | None:
-    steps, spec, accuracy = reading.steps, reading.spec, options.accuracy
-    most = most_samples_for_rows(steps, spec, reading.reader.width, accuracy)
-    count = reading.data.peek(most)[1] if most else None
-    if not count or not (
-        found := plan_sample_space(steps, spec, reading.reader.width, count, accuracy)
-    ):
+    problem, accuracy = (reading.steps, reading.spec, reading.reader.width), options.accuracy
+    most = most_samples_for_rows(*problem, accuracy)
+    count = reading.peek(most)[1] if most else None
+    if not count or not (plan := plan_rows(*problem, count, accuracy)):
         return None
-    plan, limited, is_forced = found
     reading.hold(accuracy.max_bytes)
-    error, views = 0.0, plan.head.exact_count(limited.max_nodes)
-    if views is None:
-        (_, error, level), _ = pool_views(reading, plan, limited)
-        views = reading.views_at(level, limited.levels()[0])
-    if error > accuracy.rtol and not is_forced:
+    if plan.head_count:
+        return RowDesign(stage, RowStore(reading, options, plan, plan.head_count))
+    latest: list[RowStore] = []
+
+    def kept(budget: int) -> list[Block]:
+        latest.clear()
+        latest.append(RowStore(reading, options, plan, budget))
+        return latest[0].blocks
+
+    error = pool_views(reading, plan, kept).error
+    if error > accuracy.rtol and not is_past_dense_fits(*problem, accuracy):
         return None
-    design = RowDesign(stage, reading, options, plan, views)
-    design.error, design.views = error, None
+    design = RowDesign(stage, latest[0])
+    design.error = error
     return design
 
 

@@ -1,7 +1,6 @@
 """`fit_linear`: least squares on infinitely many augmented samples."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -17,9 +16,7 @@ from .._core.errors import (
     warn,
 )
 from .._core.tensors import check_finite, full_precision, to_working
-from .._moments.pooled.batches import Batches, rows_for
-from .._moments.pooled.collect import FOLDS, folds_of
-from .._moments.pooled.reading import Reading
+from .._moments.pooled.reading import FOLDS, Reading, folds_of
 from .._moments.refine import Accuracy
 from .._networks.backbone import warn_of_normalising_twice
 from .._stages.base import Stage
@@ -29,7 +26,7 @@ from .designs import FitOptions, design_for
 from .features.base import Features
 from .features.patches import FILTER_SAMPLES, MOST_VIEWS_IN_ALL, Patches
 from .model import LinearModel
-from .problem import Problem, Rows
+from .problem import InputRows, Problem
 from .ridge import Solution, path, solution, solve
 from .samples import Progress, Samples
 
@@ -210,7 +207,8 @@ class Fit:
                 count = float(self._validation.weights.sum())
                 held_out = self._validation.problem(count, self.options.intercept)
             else:
-                count, held_out = reading.fold_weights[fold or 0], self.design.held_out(fold or 0)
+                count = self.design.census.weights[fold or 0]
+                held_out = self.design.held_out(fold or 0)
             found = path(problem := train(fold), held_out, ridges)
             means = problem._replace(xx=problem.yy)  # without the large part, which is let go
             solutions[fold] = partial(
@@ -227,7 +225,9 @@ class Fit:
         return total / weight, solutions
 
     def _folds(self) -> list[int | None]:
-        folds: list[int | None] = [fold for fold in range(FOLDS) if self.reading.fold_weights[fold]]
+        folds: list[int | None] = [
+            fold for fold in range(FOLDS) if self.design.census.weights[fold]
+        ]
         if len(folds) < 2:
             raise InvalidArgumentError(
                 'ridge="auto" has too few samples to hold any out. Pass a number for ridge.'
@@ -261,11 +261,14 @@ class Fit:
         of a sample of the data, so that a fit that needs none does not pay for them."""
         if self.reading.ranks or self.options.ridge is None:
             return None
-        (images, targets, weights, _), total = self.design.reservoir.rows, self.reading.weight()
+        (images, targets, weights, _), total = (
+            self.design.reservoir.rows,
+            self.design.census.weight(),
+        )
         return partial(_calibrated, self.stage, self.options, images, targets, weights, total)
 
-    def _rows_of(self, validation: Batches) -> Rows:
-        blocks, design = list(validation.blocks(rows_for(validation.example()))), self.design
+    def _rows_of(self, validation: Reading) -> InputRows:
+        blocks, design = list(validation.blocks()), self.design
         inputs = torch.cat(
             [design.unaugmented(each.images.to(self.problem.xy.device)) for each in blocks]
         )
@@ -274,16 +277,18 @@ class Fit:
                 f"validation gives the model {inputs.shape[1]:,} values for each sample, and the "
                 f"training images {size:,}. Pass images of the same shape."
             )
-        given = torch.cat([each.targets for each in blocks if each.targets is not None])
+        given = validation.first and validation.first[1]
+        assert given is not None
         targets = self.reading.reader.dense(given).to(inputs.device)
-        return Rows(design.reduced(inputs).double(), targets, targets.new_ones(len(targets)), given)
+        return InputRows(
+            design.reduced(inputs).double(), targets, targets.new_ones(len(targets)), given
+        )
 
 
-def _read_validation(validation: Any, reading: Reading) -> Batches:
+def _read_validation(validation: Any, reading: Reading) -> Reading:
     if not isinstance(validation, (tuple, list)) or len(validation) != 2 or validation[1] is None:
         raise InvalidArgumentError("validation must be a pair (images, targets).")
-    held = Batches(*validation)
-    held.example()
+    held = Reading(snapshot(None), *validation)
     assert held.first is not None
     assert held.first[1] is not None
     reading.reader.survey(held.first[1])  # it may hold a class that the training data lacks
@@ -294,9 +299,9 @@ def _with_filters(patches: Patches, stage: Stage, reading: Reading) -> Patches:
     """From the first images, so that a stream gives the filters that its tensor would."""
     if patches.has_filters:
         return patches
-    has_any = reading.data.first is not None
-    with reading.ranks.together() if reading.ranks else nullcontext():
-        images = reading.data.peek(FILTER_SAMPLES)[0] if has_any else reading.example
+    has_any = reading.first is not None
+    with reading.ranks.together():
+        images = reading.peek(FILTER_SAMPLES)[0] if has_any else reading.example
         check_finite("images", images)
         fitted = patches.fitted(in_eval(stage, images))
     if reading.ranks:

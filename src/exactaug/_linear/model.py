@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from .._core.errors import DimensionMismatchError, InvalidArgumentError
 from .._core.tensors import Shape, as_images, check_images, convert, full_precision, on_host
-from .._moments.pooled.batches import rows_for
-from .._networks.outputs import expected_output
+from .._moments.pooled.reading import rows_for
+from .._networks.averaging import expected_output
 from .._ops.operation import Spec
 from .._stages.base import Stage
 from .._stages.parse import parse, reads_back
@@ -60,6 +60,7 @@ class LinearModel(nn.Module):
     held_out_scores: Tensor | None = None
     # The factor on the scores in the softmax, or how to find it when it is first needed.
     _factor: float | Callable[[], float | None] | None = None
+    _is_linear_map = True  # by which `expected_loss` knows it
 
     def __init__(
         self,

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._moments.pooled.gram import add_lower_products, mirrored
-from .._moments.summary import Summary
+from .._moments.summary import Summary, add_lower_products, mirrored
 
 # Penalties are tried on this grid, in units of the mean eigenvalue of the scatter matrix.
 _GRID = torch.logspace(-6, 4, 61, dtype=torch.float64, device="cpu")
@@ -102,7 +101,7 @@ class Problem(NamedTuple):
         return self._replace(x_mean=self.x_mean @ basis, xx=(xx + xx.T) / 2, xy=basis.T @ self.xy)
 
 
-class Rows(NamedTuple):
+class InputRows(NamedTuple):
     """Inputs (R, D), dense targets (R, K), weights, and the folds of each as a bit mask. `pivot`
     has been taken off the inputs, so that nothing large cancels."""
 
@@ -112,7 +111,7 @@ class Rows(NamedTuple):
     folds: Tensor
     pivot: Tensor | float = 0.0
 
-    def weighted(self, fold: int | None, held_out: bool = False) -> "Rows":
+    def weighted(self, fold: int | None, held_out: bool = False) -> "InputRows":
         """With no weight on the rows that have a part in `fold`, or on all the others."""
         if fold is None:
             return self

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._moments.planner import LARGEST_DENSE
-from .._moments.pooled.gram import add_lower_products, mirrored
+from .._moments.summary import add_lower_products, mirrored
 from .problem import LARGEST_DECOMPOSED, Problem, Scatter
 
 # Held-out errors have settled when they change by less than this share, for this many steps on

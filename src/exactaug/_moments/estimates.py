@@ -1,7 +1,8 @@
 """Moments at one level of refinement, held as a dense matrix or as weighted views."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from .._core.quadrature import root
 from .._ops.randomness import private_generator
 from .eigen import Eigenpairs, leading_of_factor, leading_of_matrix, leading_of_product
 from .rules.noise import NoiseTail
-from .summary import Summary
+from .summary import Summary, Sums
 
 HELD_BYTES = 2**30
 SKETCH = 32
@@ -39,12 +40,14 @@ class Estimate:
     mean: Tensor
     variance: Tensor
     sketch: Tensor
+    _held: Any
     held_bytes = 0
-    mean_error = variance_error = 0.0
+    level = 1
+    error = mean_error = variance_error = 0.0
     dtype = torch.float64
 
     def release(self) -> None:
-        raise NotImplementedError
+        self._held, self.held_bytes = None, 0
 
     def product(self, vectors: Tensor) -> Tensor:
         """Σ·v for (G, k, Z) vectors, or for (1, k, Z) that all groups share."""
@@ -79,17 +82,23 @@ class Estimate:
         return pad(pixels, (0, self.mean.shape[1] - self.size))
 
 
+class Spread(Estimate):
+    """A mean and a variance, with no covariance."""
+
+    # A variance is a difference of squares in float64, whose round-off is a float32 view's.
+    dtype = torch.float32
+
+    def __init__(self, mean: Tensor, variance: Tensor) -> None:
+        self.mean, self.variance, self.size = mean, variance, mean.shape[1]
+
+
 class DenseEstimate(Estimate):
     def __init__(self, make: Callable[[], Summary], size: int) -> None:
         summary, self._make, self.size = make(), make, size
         self.mean, self.variance = summary.mean, summary.variance.clamp(min=0)
-        self._held: Tensor | None = summary.covariance
-        self.held_bytes = summary.covariance.nbytes
+        self._held, self.held_bytes = summary.covariance, summary.covariance.nbytes
         left, right = _probes(size, torch.float64, self.mean.device).chunk(2, 1)
         self.sketch = left.T @ (summary.covariance.detach()[:, :size, :size] @ right)
-
-    def release(self) -> None:
-        self._held, self.held_bytes = None, 0
 
     def matrix(self) -> Tensor:
         return self._make().covariance if self._held is None else self._held
@@ -103,59 +112,46 @@ class ViewsEstimate(Estimate):
 
     def __init__(self, tiles: Tiles, size: int, tail: NoiseTail | None = None) -> None:
         self._tiles, self.size, self.held_bytes = tiles, size, 0
-        noise, dropout, self._patterns = tail or NoiseTail()
-        self.has_tail = any(part is not None for part in tail or ())
-        self.rank_bound = size * self.has_tail
+        self._noise, dropout, self._patterns = tail or NoiseTail()
+        has_tail = any(part is not None for part in tail or ())
+        self.rank_bound = size * has_tail
         self._blocks: Tensor | None = None
-        held: list[tuple[Tensor, Tensor]] | None = []
-        sums: list[Tensor | float] = [0.0, 0.0, 0.0]
-        pivot = None
+        self._held = []
+        sums = Sums(partial(_products, size))
         for views, weights in tiles():
-            # Sums about a nearby point keep a large mean from cancelling the variance.
-            pivot = views.detach().mean(1, keepdim=True) if pivot is None else pivot
-            centred, self.dtype = views - pivot, views.dtype
-            parts = _weighted_sums(centred, weights.to(views.dtype), size)
-            sums = [total + part.double() for total, part in zip(sums, parts, strict=True)]
+            centred, self.dtype = sums.add(views, weights), views.dtype
             if dropout:
                 blocks = dropout.blocks(views[..., :size], weights.to(views.dtype))
                 self._blocks = blocks if self._blocks is None else self._blocks + blocks
-            self.held_bytes += views.nbytes
             self.rank_bound += len(weights)
-            if held is not None and self.held_bytes <= HELD_BYTES:
-                held.append((centred, weights))
+            if self._held is not None and self.held_bytes + views.nbytes <= HELD_BYTES:
+                self._held.append((centred, weights))
+                self.held_bytes += views.nbytes
             else:
-                held = None
-        assert pivot is not None
-        shift, square, sketch = (torch.as_tensor(total) for total in sums)
-        self._pivot, self._shift = pivot, shift[:, None].to(pivot.dtype)
-        self.mean, self.variance = pivot[:, 0] + shift, (square - shift.square()).clamp(min=0)
+                self.release()
+        (shift, square, sketch), self._pivot = sums.totals, sums.pivot
+        self._shift, self.mean = shift[:, None].to(self.dtype), sums.pivot[:, 0] + shift
+        self.variance = (square - shift.square()).clamp(min=0)
         left, right = _probes(size, self.dtype, shift.device).chunk(2, 1)
         offset = self._shift.detach()[..., :size]
         self.sketch = sketch - (offset @ left).mT @ (offset @ right)
-        self._noise = noise
-        if noise is not None:
-            self.variance = self.variance + self._padded(noise)
-        if self._blocks is not None:
-            diagonal = self._blocks.diagonal(dim1=1, dim2=2).mT.flatten(1)
-            self.variance = self.variance + self._padded(diagonal)
-        if self._patterns is not None:
-            self.variance = self.variance + self._padded(self._patterns.square().sum(0))
-        if self.has_tail:
-            self.sketch = (
-                self.sketch + (self._tail_product(right.T[None]).detach() @ left.double()).mT
-            )
-        self._held = held
-        if held is None:
-            self.release()
-
-    def release(self) -> None:
-        self._held, self.held_bytes = None, 0
+        if has_tail:
+            self.variance = self.variance + self._padded(self._tail_variance())
+            self.sketch += (self._tail_product(right.T[None]).detach() @ left.double()).mT
 
     def factors(self) -> Iterator[Tensor]:
         """F, a few rows at a time."""
         centred = self._held or ((views - self._pivot, weights) for views, weights in self._tiles())
         for views, weights in centred:
             yield (views - self._shift) * root(weights).to(self.dtype)[:, None]
+
+    def _tail_variance(self) -> Tensor:
+        total = self.mean.new_zeros(self.size) if self._noise is None else self._noise
+        if self._patterns is not None:
+            total = total + self._patterns.square().sum(0)
+        if self._blocks is not None:
+            total = total + self._blocks.diagonal(dim1=1, dim2=2).mT.flatten(1)
+        return total
 
     def _tail_product(self, vectors: Tensor) -> Tensor:
         """For (G, k, size) vectors, or (1, k, size)."""
@@ -168,16 +164,6 @@ class ViewsEstimate(Estimate):
                 total = total + (column[:, None] * channel[:, :, None]).flatten(2)
         return total
 
-    def _write_tail(self, out: Tensor) -> None:
-        pixels = out.zero_()[:, : self.size, : self.size]
-        if self._noise is not None:
-            pixels.diagonal(dim1=1, dim2=2).add_(self._noise)
-        if self._patterns is not None:
-            pixels += self._patterns.T @ self._patterns
-        if self._blocks is not None:
-            split = self._blocks.shape[2:]
-            pixels.unflatten(2, split).unflatten(1, split).diagonal(0, 2, 4).add_(self._blocks)
-
     def product(self, vectors: Tensor) -> Tensor:
         narrow = vectors.to(self.dtype)
         total = self._padded(self._tail_product(vectors[..., : self.size]))
@@ -186,17 +172,21 @@ class ViewsEstimate(Estimate):
         return total
 
     def matrix(self) -> Tensor:
-        total = self.mean.new_empty(*self.mean.shape, self.mean.shape[1])
-        self._write_tail(total)
-        for factor in self.factors():
-            total.baddbmm_(factor.double().mT, factor.double())
+        self.write_matrix(total := self.mean.new_empty(*self.mean.shape, self.mean.shape[1]))
         return total
 
     def write_matrix(self, out: Tensor) -> None:
-        self._write_tail(out)
+        pixels = out.zero_()[:, : self.size, : self.size]
+        if self._noise is not None:
+            pixels.diagonal(dim1=1, dim2=2).add_(self._noise)
+        if self._patterns is not None:
+            pixels += self._patterns.T @ self._patterns
+        if self._blocks is not None:
+            split = self._blocks.shape[2:]
+            pixels.unflatten(2, split).unflatten(1, split).diagonal(0, 2, 4).add_(self._blocks)
         for factor in self.factors():
-            pixels = factor[..., : self.size].to(out.dtype)
-            out.baddbmm_(pixels.mT, pixels)
+            columns = factor[..., : out.shape[1]].to(out.dtype)
+            out.baddbmm_(columns.mT, columns)
 
     def target_columns(self) -> Tensor:
         parts = ((factor.mT @ factor[..., self.size :]).double() for factor in self.factors())
@@ -224,11 +214,8 @@ class ViewsEstimate(Estimate):
             yield part.sub_(self._shift[..., span]).mul_(roots)
 
 
-def _weighted_sums(centred: Tensor, weights: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
+def _products(size: int, centred: Tensor, weights: Tensor) -> list[Tensor]:
     probed = centred.detach()[..., :size] @ _probes(size, centred.dtype, centred.device)
     left, right = probed.chunk(2, -1)
-    return (
-        weights @ centred,
-        weights @ centred.square(),
-        (left * weights.detach()[:, None]).mT @ right,
-    )
+    sketch = (left * weights.detach()[:, None]).mT @ right
+    return [weights @ centred, weights @ centred.square(), sketch]

@@ -18,17 +18,18 @@ from .._core.tensors import Shape
 from .._ops.control import Branch, CallLinear
 from .._ops.operation import Program, Spec
 from .._ops.pixelwise import Recolour
+from .._ops.randomness import private_generator
 from .._ops.resampling import Resampling
 from .._ops.running.batch import Batch
 from .._ops.running.run import run
 from .._ops.steps import Steps, is_affine, mixers
 from .._stages.base import Params
-from .._stages.pipeline import snapshot
-from .refine import Accuracy
+from .estimates import Spread
+from .refine import Accuracy, prepare, refine
 from .rules.chain import Chain, ForkRule
 from .rules.dense import ColourRule, FunctionRule, ResamplingRule, Rule, rule_at_draws
 
-_BYTES_PER_ENTRY = 48
+_BYTES_PER_ENTRY, _PROBES = 48, 4
 Sparse = Any
 """A SciPy sparse array."""
 Map = tuple[Sparse, np.ndarray]
@@ -53,10 +54,9 @@ def operator(
     >>> M.to_dense().tolist()
     [[0.75, 0.25], [0.25, 0.75]]
     """
-    stage, accuracy, shape = snapshot(aug), Accuracy.read(rtol, max_nodes, max_bytes), plain(shape)
-    if not (
-        isinstance(shape, tuple) and len(shape) == 3 and all(is_integer(n) and n > 0 for n in shape)
-    ):
+    stage, accuracy = prepare(aug, rtol, max_nodes, max_bytes, learning=False)
+    is_triple = isinstance(shape := plain(shape), tuple) and len(shape) == 3
+    if not (is_triple and all(is_integer(n) and n > 0 for n in shape)):
         raise InvalidImageSizeError(f"shape is {shape!r}. Pass (C, H, W), each at least 1.")
     builder = Builder(accuracy.max_bytes)
     builder.check(4 * math.prod(shape))
@@ -89,20 +89,21 @@ class Builder:
         check_memory("The operator", entries * _BYTES_PER_ENTRY, self.max_bytes, remedy)
 
     def expected(self, steps: Steps, shape: Shape, accuracy: Accuracy) -> Map:
-        below, error = None, 1.0
-        for level in accuracy.levels(32):
-            chain = Chain(steps, shape, level)
-            matrix, offset = self._of_chain(chain)
-            if chain.is_exact:
-                return matrix, offset
-            if below is not None:
-                change, size = (np.linalg.norm(each.data) for each in (matrix - below, matrix))
-                error = float(change / (size or 1))
-                if error <= accuracy.rtol:
-                    break
-            below = matrix
-        accuracy.warn_if_missed(error, "The expected operator")
-        return matrix, offset
+        """Levels are compared by what they make of a few random images, which measures the
+        matrix in the Frobenius norm."""
+        if (coarsest := Chain(steps, shape, 1)).is_exact:
+            return self._of_chain(coarsest)
+        probes = torch.randn(coarsest.size, _PROBES, generator=private_generator(0), device="cpu")
+        latest: list[Map] = []
+
+        def make(level: int) -> Spread:
+            latest[:] = [self._of_chain(Chain(steps, shape, level))]
+            images = torch.from_numpy(latest[0][0] @ probes.numpy()).view(1, -1)
+            return Spread(images, torch.zeros_like(images))
+
+        found = refine(make, accuracy, is_exact=False, first=16, figures=lambda each: [each.mean])
+        accuracy.warn_if_missed(found.error, "The expected operator")
+        return latest[0]
 
     def of_draw(self, program: Program, shape: Shape) -> Map:
         total = self._identity(math.prod(shape))
@@ -115,10 +116,8 @@ class Builder:
             else:  # the others keep or zero each value, and add to it
                 black, white = (Batch(one.new_full((1, *operation.shape), v)) for v in (0, 1))
                 offset, ones = (run([operation], each).images.flatten() for each in (black, white))
-                part = (
-                    self.sparse.diags_array((ones - offset).round().numpy()).tocsr(),
-                    offset.numpy(),
-                )
+                kept = self.sparse.diags_array((ones - offset).round().numpy())
+                part = kept.tocsr(), offset.numpy()
             total = self._then(total, part)
         return total
 
@@ -137,7 +136,7 @@ class Builder:
                 parts = [(chance, self._of_chain(branch)) for chance, branch in rule.chains]
                 matrix, offset = (sum(chance * part[i] for chance, part in parts) for i in (0, 1))
                 total = self._then(total, (matrix, np.asarray(offset)))
-            elif isinstance(rule, Rule):
+            else:
                 total = self._then(total, self._of_rule(rule))
         return total
 

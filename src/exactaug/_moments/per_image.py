@@ -1,41 +1,32 @@
-"""The moments of each image: views for the head of the pipeline, and the chain for its tail."""
+"""The moments of each image: views for the head of the pipeline, and the chain or local moments
+for its tail."""
 
+import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, lru_cache, partial
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .._core.tensors import on_host
-from .._ops.mixing import ordered_partners
+from .._core.tensors import convert, on_host
 from .._ops.operation import Spec
 from .._ops.steps import mixers, shape_after
 from .._stages.base import Stage
-from .estimates import HELD_BYTES, DenseEstimate, Estimate, ViewsEstimate
-from .planner import plan_each_image
-from .refine import Accuracy, Figures, Refined, exactly, refine
-from .rules.mixing import ORDERED_PAIRINGS, Partner, Shares, State, random_shares
-from .summary import Summary, add_outer, mixture, pool
+from .estimates import HELD_BYTES, DenseEstimate, Estimate, Spread, ViewsEstimate
+from .planner import plan_each_image, plan_marginals
+from .refine import Accuracy, refine
+from .rules.local import Local, Need, combined, of_views
+from .rules.partners import Order, Partner, State, with_partners
+from .summary import Summary, add_outer, merge, mixture
 from .targets import TargetReader
-from .views.slides import SlidViews, window_means
-from .views.views import VALUES_AT_ONCE, Views
+from .views.views import VALUES_AT_ONCE, SlidViews, Views, window_means
 
 _FIRST_FOR_SLIDES = 64
-
-
-class Piece(NamedTuple):
-    """The moments of some consecutive images."""
-
-    rows: slice
-    estimate: Estimate
-    error: float
-
-
-def of_covariance(estimate: Estimate) -> list[Tensor]:
-    return [estimate.variance[:, : estimate.size], estimate.sketch]
+# Tiles of this size stay in the processor's cache while their products are summed.
+_VALUES_IN_A_TILE = 2**22
 
 
 class PerImage:
@@ -49,81 +40,104 @@ class PerImage:
         accuracy: Accuracy,
         num_classes: int | None = None,
     ) -> None:
-        images, targets = on_host(images), None if targets is None else on_host(targets)
-        self.images, self.accuracy = images, accuracy
-        self.steps = steps = stage._steps(spec := Spec.of(images))
+        self.images = on_host(images)
+        self.steps = steps = stage._steps(spec := Spec.of(self.images))
         self.shape = shape_after(steps, spec.shape)
         self.size = math.prod(self.shape)
         self.reader = TargetReader(mixers(steps), num_classes)
-        self.targets = None if targets is None else self.reader.dense(targets)
+        self.targets = None if targets is None else self.reader.dense(on_host(targets))
         self.plan = plan_each_image(steps, spec, self.reader.width, accuracy)
-        self.head, self.tail = self.plan.head, self.plan.tail
-        self._chain = cache(lambda level: self.plan.chain(level, self.reader.kind))
-        self._anyone = cache(self._new_anyone)
-        self.head_count = self.head.exact_count(accuracy.max_nodes)
-        self.is_exact = self.head_count is not None and self._chain(1).is_exact
-        first = _FIRST_FOR_SLIDES if self.plan.slides else self.head.first_level(accuracy.max_nodes)
-        self.levels = accuracy.levels(first)
+
+    def marginals(self) -> "PerImage | None":
+        """The engine for the mean and variance, if they are better had with no covariance."""
+        if not (plan := plan_marginals(self.plan, self.steps, Spec.of(self.images))):
+            return None
+        (twin := copy.copy(self)).plan = plan
+        return twin
 
     def pieces(
-        self, figures: Callable[[slice], Figures] = lambda rows: of_covariance
-    ) -> Iterator[Piece]:
-        """`figures` says what must settle for those images."""
-        count, step = len(self.images), self._images_at_once()
-        for start in range(0, count, step):
-            rows = slice(start, min(start + step, count))
-            estimate, error, _ = self._refined(rows, figures(rows))
-            yield Piece(rows, estimate, error)
+        self, figures: Callable[[Tensor, Estimate], list[Tensor]] | None = None
+    ) -> Iterator[Estimate]:
+        """`figures` says what must settle for some rows, if not all that the plan gives."""
+        plan, chunks, count = self.plan, self._chunks(), len(self.images)
+        # Local moments are small enough to keep for the next level, and for the partners.
+        start, chain = lru_cache(2 if plan.local else 0)(self._start), cache(plan.chain)
 
-    def held_pieces(self, earlier: Sequence[Piece] = ()) -> list[Piece]:
-        """Their rows go on from those of `earlier`, with which they share the memory."""
-        pieces, held = [], sum(piece.estimate.held_bytes for piece in earlier)
-        first = earlier[-1].rows.stop if earlier else 0
-        for rows, estimate, error in self.pieces():
-            if held + estimate.held_bytes > HELD_BYTES:
-                estimate.release()
-            held += estimate.held_bytes
-            pieces.append(Piece(slice(first + rows.start, first + rows.stop), estimate, error))
-        return pieces
+        @cache
+        def anyone(budget: int) -> Any:
+            parts = ((len(rows) / count, _pooled(start(rows, budget))) for rows in chunks)
+            return combined(parts) if plan.local else mixture(parts)
 
-    def _images_at_once(self) -> int:
-        if self.head.mixes:
-            return len(self.images)
-        if self.plan.is_dense:
-            largest = max(self.head.size, self.size) + self.reader.width
-            return max(1, VALUES_AT_ONCE // largest**2)
-        return max(1, self.head.at_once() // (self.head_count or 64))
+        def carried(rows: Tensor, level: int) -> Any:
+            budget = plan.head_count or level
+            state = with_partners(
+                State(start(rows, budget), target_kind=self.reader.kind),
+                {mixer.pairing for mixer in mixers(plan.tail)},
+                count,
+                partial(anyone, budget),
+                order=Order(rows, count, lambda others: Partner(start(others, budget))),
+            )
+            return (plan.local.carry(state, level) if plan.local else chain(level).carry(state)).own
 
-    def _refined(self, rows: slice, figures: Figures) -> Refined:
-        def make(level: int) -> Estimate:
-            if self.plan.is_dense:
-                return DenseEstimate(lambda: self._carried(rows, level), self.size)
-            tiles = partial(self._tiles, self.head, rows, self.head_count or level)
-            return ViewsEstimate(tiles, self.size, self.plan.noise)
+        def make(rows: Tensor, level: int) -> Estimate:
+            if plan.local:
+                local = carried(rows, level)
+                return Spread(local.mean.flatten(1), local.variance.flatten(1))
+            if plan.is_dense:
+                return DenseEstimate(partial(carried, rows, level), self.size)
+            tiles = partial(self._tiles, plan.head, rows, plan.head_count or level)
+            return ViewsEstimate(tiles, self.size, plan.noise)
 
-        if self.is_exact:
-            return exactly(make(1), 1)
-        doubt = (lambda _: 0) if self.head_count else self.head.doubt
-        return refine(make, self.levels, self.accuracy.rtol, figures, doubt)
+        first = plan.head.first_level(plan.accuracy.max_nodes)
+        for rows in chunks:
+            yield refine(
+                partial(make, rows),
+                plan.accuracy,
+                is_exact=plan.is_exact,
+                first=_FIRST_FOR_SLIDES if plan.slides and plan.is_dense else first,
+                figures=partial(figures or self._figures, rows),
+                doubt=plan.doubt,
+            )
 
-    def _tiles(
-        self, views: Views, rows: slice | Tensor, budget: int
-    ) -> Iterator[tuple[Tensor, Tensor]]:
+    def _figures(self, rows: Tensor, estimate: Estimate) -> list[Tensor]:
+        variance = estimate.variance[:, : estimate.size]
+        return [variance] if self.plan.local else [variance, estimate.sketch]
+
+    def _chunks(self) -> tuple[Tensor, ...]:
+        plan, head, count = self.plan, self.plan.head, len(self.images)
+        if plan.local:
+            step = VALUES_AT_ONCE // max(plan.local.values, plan.local.need.values(head.shape))
+        elif plan.is_dense:
+            step = VALUES_AT_ONCE // (max(head.size, self.size) + self.reader.width) ** 2
+        else:
+            step = head.at_once() // (plan.head_count or 64)
+        rows = torch.arange(count, device=self.images.device)
+        return rows.split(count if head.mixes else max(1, step))
+
+    def _start(self, rows: Tensor, budget: int) -> Any:
+        """The moments after the head: `Local`, or a `Summary`."""
+        plan = self.plan
+        if plan.slides:
+            each = max(1, budget // len(plan.slides))
+            parts = ((slide.chance, self._slid(slide, rows, each)) for slide in plan.slides)
+            return combined(parts) if plan.local else mixture(parts)
+        if plan.local:
+            return _local_moments(plan.head, self.images[rows], budget, plan.local.need)
+        views = ViewsEstimate(partial(self._tiles, plan.head, rows, budget), plan.head.size)
+        return Summary(views.mean, views.matrix())
+
+    def _tiles(self, views: Views, rows: Tensor, budget: int) -> Iterator[tuple[Tensor, Tensor]]:
         targets = None if self.targets is None else self.reader.for_mixing(self.targets[rows])
         for make in views.quadrature(self.images[rows], targets, budget, views.at_once()):
             tile = make()
             yield tile.joined(), tile.weights
 
-    def _start(self, rows: slice | Tensor, level: int) -> Summary:
-        if slides := self.plan.slides:
-            budget = max(1, level // len(slides))
-            return mixture((each.chance, self._slid(each, rows, budget)) for each in slides)
-        tiles = partial(self._tiles, self.head, rows, self.head_count or level)
-        views = ViewsEstimate(tiles, self.head.size)
-        return Summary(views.mean, views.matrix())
-
-    def _slid(self, slide: SlidViews, rows: slice | Tensor, budget: int) -> Summary:
+    def _slid(self, slide: SlidViews, rows: Tensor, budget: int) -> Any:
         """Nothing has mixed yet, so the targets are certain."""
+        if local := self.plan.local:
+            planes = _local_moments(slide.views, self.images[rows], budget, local.need)
+            mean, second = (window_means(each, slide.places, [(-2, -1)]) for each in planes[:2])
+            return Local(mean, second, local.need)
         shape, size = slide.views.shape, slide.views.size
         views = ViewsEstimate(partial(self._tiles, slide.views, rows, budget), size)
         wide, targets = views.mean.tensor_split([size], 1)
@@ -131,34 +145,44 @@ class PerImage:
         # About their common level, the means' products lose nothing to round-off.
         level = wide.detach().unflatten(1, shape).mean((2, 3), keepdim=True)
         wide = wide.unflatten(1, shape) - level
-        second = add_outer(matrix, flat := wide.flatten(1).to(matrix), flat).view(
-            -1, *shape, *shape
-        )
+        flat = wide.flatten(1).to(matrix)
+        second = add_outer(matrix, flat, flat).view(-1, *shape, *shape)
         second = window_means(second, slide.places, [(2, 3), (5, 6)]).flatten(4).flatten(1, 3)
         mean = window_means(wide, slide.places, [(2, 3)])
         covariance = add_outer(second.double(), mean.flatten(1), mean.flatten(1), -1)
         covariance = pad(covariance, (0, targets.shape[1]) * 2) if targets.numel() else covariance
         return Summary(torch.cat([(mean + level).flatten(1), targets], 1), covariance)
 
-    def _new_anyone(self, level: int) -> Summary:
-        count, step = len(self.images), self._images_at_once()
-        return mixture(
-            (min(step, count - start), pool(self._start(slice(start, start + step), level)))
-            for start in range(0, count, step)
-        )
 
-    def _carried(self, rows: slice, level: int) -> Summary:
-        count, device = len(self.images), self.images.device
-        partners: dict[str, Partner] = {}
-        shares: dict[str, Shares] = {}
-        for pairing in {mixer.pairing for mixer in mixers(self.tail)}:
-            if pairing in ORDERED_PAIRINGS:
-                others = ordered_partners(pairing, count, device)[rows]
-                partners[pairing] = Partner(self._start(others, level))
-                shares[pairing] = {pairing: others != torch.arange(count, device=device)[rows]}
-            else:
-                anyone = self._anyone(1 if self.head_count else level)
-                partners |= {"anyone": Partner(anyone), "twin": Partner()}
-                shares[pairing] = random_shares(pairing, count)
-        start = State(self._start(rows, level), partners, shares)
-        return self._chain(level).carry(start).own
+def _pooled(each: Local | Summary) -> Any:
+    """One group that is a uniform choice among the groups."""
+    mean, second = (part.mean(0, keepdim=True) for part in each[:2])
+    if isinstance(each, Local):
+        return Local(mean, second, each.need)
+    return merge(mean.new_full((len(each.mean),), 1 / len(each.mean)), each.mean[None], second)
+
+
+def _local_moments(views: Views, images: Tensor, budget: int, need: Need) -> Local:
+    if not views.steps:
+        return need.certain(convert(images, torch.float64))
+    band = (2 * need.rows + 1) * (2 * need.columns + 1)
+    at_once = max(views.at_once(_VALUES_IN_A_TILE // band), 8 // band)
+    tiles = (make() for make in views.quadrature(images, None, budget, at_once))
+    return of_views(((t.images.unflatten(0, (len(images), -1)), t.weights) for t in tiles), need)
+
+
+def held(pieces: Iterable[Estimate]) -> list[Estimate]:
+    """Those that would pass the memory which they share are computed again when they are used."""
+    found, used = [], 0
+    for piece in pieces:
+        if used + piece.held_bytes > HELD_BYTES:
+            piece.release()
+        used += piece.held_bytes
+        found.append(piece)
+    return found
+
+
+def with_rows(pieces: Iterable[Estimate]) -> Iterator[tuple[slice, Estimate]]:
+    stop = 0
+    for piece in pieces:
+        yield slice(stop, stop := stop + len(piece.mean)), piece

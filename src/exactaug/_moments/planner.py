@@ -6,31 +6,22 @@ through its tail. For the mean and variance alone it is cut again, and local mom
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 
 from .._core.tensors import Shape
-from .._ops.mixing import Mix
 from .._ops.operation import Spec
-from .._ops.steps import (
-    AnyStep,
-    Fork,
-    Steps,
-    is_affine,
-    mixers,
-    shape_after,
-    shares_draws,
-    walk,
-)
+from .._ops.steps import Fork, Step, Steps, is_affine, mixers, shape_after, shares_draws, walk
 from .refine import Accuracy
 from .rules.chain import Chain
+from .rules.forms import Blend, form_of
 from .rules.local import Need
 from .rules.local_rules import Tail, through
 from .rules.noise import NoiseTail, split_noise
 from .views.nodes import find_grid
-from .views.slides import SlidViews, slides_of
-from .views.views import Views
+from .views.views import SlidViews, Views, slides_of
 
 LARGEST_DENSE = 8192
 _LARGEST_FOR_SLIDES = 4096
@@ -47,23 +38,50 @@ _COPIES_IN_A_FIT, _COPIES_OF_ROWS = 5, 3
 _POOL_PAST_CHAINS, _POOL_PAST_VIEWS = 8, 256
 
 
-class Plan(NamedTuple):
-    """Without `is_dense` there is no tail, and the covariance stays a factor plus `noise`."""
+@dataclass(eq=False)
+class Plan:
+    """Views take the `head`. The chain takes the `tail` if the plan `is_dense`, and `local` does if
+    there is one. Otherwise there is no tail, and the covariance stays a factor plus `noise`."""
 
     head: Views
     tail: Steps
-    is_dense: bool
+    accuracy: Accuracy
     reason: str
-    noise: NoiseTail = NoiseTail()
+    is_dense: bool = True
+    noise: NoiseTail = field(default_factory=NoiseTail)
     slides: Sequence[SlidViews] = ()
+    local: Tail | None = None
 
-    def chain(self, nodes: int, target_kind: str | None = None) -> Chain:
-        return Chain(self.tail, self.head.shape, nodes, target_kind)
+    @cached_property
+    def head_count(self) -> int | None:
+        """The number of views that leaves no error in the head, if it is within reach."""
+        return self.head.exact_count(self.accuracy.max_nodes)
 
-    def is_exact(self, accuracy: Accuracy) -> bool:
-        return self.head.exact_count(accuracy.max_nodes) is not None and self.chain(1).is_exact
+    @property
+    def tail_is_exact(self) -> bool:
+        return (self.local or self._coarsest_chain).is_exact
+
+    @property
+    def is_exact(self) -> bool:
+        return self.head_count is not None and self.tail_is_exact
+
+    @cached_property
+    def _coarsest_chain(self) -> Chain:
+        return Chain(self.tail, self.head.shape, 1)
+
+    def chain(self, level: int) -> Chain:
+        is_new = level > 1 and not self.tail_is_exact
+        return Chain(self.tail, self.head.shape, level) if is_new else self._coarsest_chain
+
+    def doubt(self, views: int, images: int = 1) -> float:
+        return 0 if self.head_count else self.head.doubt(views, images)
 
     def __str__(self) -> str:
+        if self.local:
+            return (
+                f"For the mean and variance, views take {len(self.head.steps)} of the stages, and "
+                f"{len(self.tail)} are integrated pixel by pixel."
+            )
         engines = [f"views take {len(self.head.steps)}"] * bool(self.head.steps)
         engines += [f"a dense covariance is carried through {len(self.tail)}"] * bool(self.tail)
         engines += ["noise is added in closed form"] * any(part is not None for part in self.noise)
@@ -71,31 +89,15 @@ class Plan(NamedTuple):
         return f"Of the stages, {' and '.join(engines) or 'none is left'}: {self.reason}."
 
 
-class LocalPlan(NamedTuple):
-    """`tail` carries local moments through the `rest` of the steps."""
-
-    head: Views
-    rest: Steps
-    tail: Tail
-    slides: Sequence[SlidViews]
-
-    def is_exact(self, accuracy: Accuracy) -> bool:
-        return self.tail.is_exact and self.head.exact_count(accuracy.max_nodes) is not None
-
-    def __str__(self) -> str:
-        return (
-            f"For the mean and variance, views take {len(self.head.steps)} of the stages, and "
-            f"{len(self.rest)} are integrated pixel by pixel."
-        )
+def _by_views(steps: Steps, spec: Spec, accuracy: Accuracy, reason: str, noise: NoiseTail) -> Plan:
+    return Plan(Views(steps, spec), [], accuracy, reason, is_dense=False, noise=noise)
 
 
-def plan_marginals(
-    covariance: Plan, steps: Steps, spec: Spec, accuracy: Accuracy
-) -> LocalPlan | None:
+def plan_marginals(covariance: Plan, steps: Steps, spec: Spec) -> Plan | None:
     """None where the mean and variance had better come with the `covariance`."""
     if any(len(shape) != 3 for shape in _shapes(steps, spec)):
         return None
-    tails = [Tail(Need())]
+    tails, accuracy = [Tail(Need())], covariance.accuracy
     for step in reversed(steps):
         tail = through([step], tails[-1])
         if tail is None or 8 * _COPIES_OF_LOCAL * tail.values > accuracy.max_bytes:
@@ -106,37 +108,36 @@ def plan_marginals(
     while tails[-1].need.partners and (mixers(head) or shares_draws(head)):
         tails.pop()
         head = steps[: len(steps) + 1 - len(tails)]
-    slides = [] if tails[-1].need.means else slides_of(head, spec)
-    plan = LocalPlan(Views(head, spec, feeds_linear=True), steps[len(head) :], tails[-1], slides)
-    is_exact, size = covariance.is_exact(accuracy), largest_size(steps, spec)
-    if plan.is_exact(accuracy) and (is_exact or size > _SMALL):
+    rest, slides = steps[len(head) :], [] if tails[-1].need.means else slides_of(head, spec)
+    plan = Plan(Views(head, spec), rest, accuracy, "", False, slides=slides, local=tails[-1])
+    is_exact, size = covariance.is_exact, largest_size(steps, spec)
+    if plan.is_exact and (is_exact or size > _SMALL):
         return plan if covariance.tail or size > _SMALL else None
     # Along one parameter the covariance settles with the variance, and would repeat its views.
-    if not (plan.rest or slides) and plan.head.grid and plan.head.grid.open_axes == 1:
+    if not (rest or slides) and plan.head.grid and plan.head.grid.open_axes == 1:
         return None
-    is_no_worse = not is_exact and len(head) <= len(covariance.head.steps) + len(steps) * (
-        not covariance.is_dense
-    )
+    is_longer = covariance.is_dense and len(head) > len(covariance.head.steps)
+    is_no_worse = not is_exact and not is_longer
     return plan if is_no_worse and size > (_SMALL if slides else _COSTLY) else None
 
 
 def plan_each_image(steps: Steps, spec: Spec, targets: int, accuracy: Accuracy) -> Plan:
     quiet, noise = split_noise(steps)
     if obstacle := _obstacle_to_dense(steps, spec, targets, accuracy):
-        return Plan(Views(quiet, spec, feeds_linear=True), [], False, obstacle, noise)
+        return _by_views(quiet, spec, accuracy, obstacle, noise)
     size = largest_size(steps, spec)
     cut, reason = _cut_for_one_image(steps, size, accuracy)
     for end in range(max(_chain_start(steps)[0], 1), min(cut + 1, len(steps)) + 1):
         slides = slides_of(steps[:end], spec)
         fits = slides and max(each.views.size for each in slides) <= _LARGEST_FOR_SLIDES
         if fits and not (mixers(steps) and shares_draws(steps[:end])):
-            head = Views(steps[:end], spec, feeds_linear=True)
-            return Plan(head, steps[end:], True, "a warp has many parameters", slides=slides)
+            head, reason = Views(steps[:end], spec), "a warp has many parameters"
+            return Plan(head, steps[end:], accuracy, reason, slides=slides)
     if cut == len(steps) or _cut_for_one_image(quiet, size, accuracy)[0] == len(quiet):
         reason = reason if cut == len(steps) else "views are few enough"
-        return Plan(Views(quiet, spec, feeds_linear=True), [], False, reason, noise)
+        return _by_views(quiet, spec, accuracy, reason, noise)
     precise = spec._replace(dtype=torch.float64) if is_affine(steps[:cut]) else spec
-    return Plan(Views(steps[:cut], precise, feeds_linear=True), steps[cut:], True, reason)
+    return Plan(Views(steps[:cut], precise), steps[cut:], accuracy, reason)
 
 
 def plan_pooled(
@@ -151,51 +152,48 @@ def plan_pooled(
 ) -> Plan:
     """Fits and merges across ranks need the matrix, whatever its size."""
     if has_features:
-        return Plan(Views(steps, spec, feeds_linear=False), [], True, "the features need views")
+        return Plan(Views(steps, spec, feeds_linear=False), [], accuracy, "the features need views")
     obstacle = _obstacle_to_dense(steps, spec, targets, accuracy)
     if obstacle and not needs_matrix:
         quiet, noise = split_noise(steps)
-        if Views(quiet, spec, feeds_linear=True).exact_count(accuracy.max_nodes):
+        if Views(quiet, spec).exact_count(accuracy.max_nodes):
             spec = spec._replace(dtype=torch.float64)
-        return Plan(Views(quiet, spec, feeds_linear=True), [], False, obstacle, noise)
+        return _by_views(quiet, spec, accuracy, obstacle, noise)
     cut, reason = _chain_start(steps)
     if cut and has_fixed_partners:
         cut, reason = len(steps), "fixed partners follow a stage that is not affine"
-    return Plan(Views(steps[:cut], spec, feeds_linear=True), steps[cut:], True, reason)
+    return Plan(Views(steps[:cut], spec), steps[cut:], accuracy, reason)
 
 
 def most_samples_for_rows(steps: Steps, spec: Spec, targets: int, accuracy: Accuracy) -> int:
     """With more views than this, or if it is 0, a fit on pixels takes a dense covariance."""
     size = largest_size(steps, spec)
     rows = accuracy.max_bytes // (8 * size * _COPIES_OF_ROWS)
-    if _is_past_dense_fits(steps, spec, targets, accuracy):
+    if is_past_dense_fits(steps, spec, targets, accuracy):
         return rows
     return min(rows, 2 * size) * (size > _SMALLEST_FOR_ROWS)
 
 
-def _is_past_dense_fits(steps: Steps, spec: Spec, targets: int, accuracy: Accuracy) -> bool:
+def is_past_dense_fits(steps: Steps, spec: Spec, targets: int, accuracy: Accuracy) -> bool:
     return dense_bytes(steps, spec, targets, _COPIES_IN_A_FIT) > accuracy.max_bytes
 
 
-def plan_sample_space(
+def plan_rows(
     steps: Steps, spec: Spec, targets: int, samples: int, accuracy: Accuracy
-) -> tuple[Plan, Accuracy, bool] | None:
-    """For a fit on pixels that keeps its views as rows: the plan, the nodes that it may use, and
-    whether a dense covariance is out of reach. None where that is the better way."""
-    is_forced = _is_past_dense_fits(steps, spec, targets, accuracy)
+) -> Plan | None:
+    """For a fit on pixels that keeps its views as rows. None where a dense covariance is better."""
     quiet, noise = split_noise(steps)
     quiet, noise = (steps, NoiseTail()) if noise.dropout else (quiet, noise)
-    dtype = torch.float64 if is_affine(quiet) else spec.dtype
-    head = Views(quiet, spec._replace(dtype=dtype), feeds_linear=True)
-    nodes = min(
-        accuracy.max_nodes, most_samples_for_rows(steps, spec, targets, accuracy) // samples
-    )
-    if not head.exact_count(nodes):
-        is_chain_exact = not _chain_start(steps)[0] and Chain(steps, spec.shape, 1).is_exact
-        if nodes < 4 or (not is_forced and (head.mixes or is_chain_exact)):
-            return None
-    plan = Plan(head, [], False, "there are few views beside the values in each", noise)
-    return plan, accuracy._replace(max_nodes=nodes), is_forced
+    precise = spec._replace(dtype=torch.float64) if is_affine(quiet) else spec
+    nodes = most_samples_for_rows(steps, spec, targets, accuracy) // samples
+    limited = accuracy._replace(max_nodes=min(accuracy.max_nodes, nodes))
+    plan = _by_views(quiet, precise, limited, "there are few views beside their values", noise)
+    if plan.head_count:
+        return plan
+    is_chain_exact = not _chain_start(steps)[0] and Chain(steps, spec.shape, 1).is_exact
+    is_forced = is_past_dense_fits(steps, spec, targets, accuracy)
+    is_worse = not is_forced and (plan.head.mixes or is_chain_exact)
+    return None if limited.max_nodes < 4 or is_worse else plan
 
 
 def has_rules_throughout(steps: Steps, spec: Spec, accuracy: Accuracy) -> bool:
@@ -244,14 +242,14 @@ def _chain_start(steps: Steps, earliest: int = 0) -> tuple[int, str]:
 def _mixings_in_a_row(steps: Steps) -> int:
     forks = [step for step in steps if isinstance(step, Fork)]
     inside = sum(max(map(_mixings_in_a_row, fork.branches)) for fork in forks)
-    return inside + sum(isinstance(step.operation, Mix) for step in steps)
+    return inside + sum(isinstance(form_of(step), Blend) for step in steps)
 
 
-def _is_sampled(step: AnyStep, accuracy: Accuracy) -> bool:
+def _is_sampled(step: Step | Fork, accuracy: Accuracy) -> bool:
     """Whether the chain has no better way than to warp its covariance at thousands of points."""
     if mixers([step]) or not is_affine([step]):
         return False
-    grid = find_grid([step], feeds_linear=True)
+    grid = find_grid([step])
     has_rule = grid is not None and grid.serves(accuracy.max_nodes)
     return not has_rule and not Chain([step], step.spec.shape, 1).is_exact
 
@@ -262,7 +260,7 @@ def _cut_for_one_image(steps: Steps, size: int, accuracy: Accuracy) -> tuple[int
     start, reason = _chain_start(steps, max(sampled, default=0) * (size > _LARGEST_TO_SAMPLE))
     cut, most = start, min(_MOST_HEAD_VIEWS, accuracy.max_nodes)
     while cut < len(steps) and not (mixers(steps) and shares_draws([steps[cut]])):
-        grid, step = find_grid(steps[: cut + 1], feeds_linear=True), steps[cut]
+        grid, step = find_grid(steps[: cut + 1]), steps[cut]
         if cut + 1 in sampled and (size > _SMALL or not cut):
             suits = True
         elif grid and not grid.open_axes:

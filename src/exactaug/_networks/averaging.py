@@ -1,21 +1,21 @@
 """Averaging a function of a model's output over views, a bounded number of them at a time."""
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
+from torch import Tensor
 
 from .._core.checks import integer
+from .._core.tensors import sent
 from .._moments.refine import MOST_NODES
-from .._moments.views.views import Maker, Views
+from .._moments.views.views import Maker, Tile, Views
 from .._ops.operation import Spec
-from .._ops.randomness import Generator, draw_seed
+from .._ops.randomness import Generator, draw_seed, private_generator
 from .._stages.base import Stage
-from .calling import Model, buffers_restored, call, unwrapped
+from .._stages.pipeline import snapshot
+from .calling import Model, Passes, call, check_model, in_eval_mode, uses_batch_statistics
 
 _VALUES_AT_ONCE = 2**21
 _ROWS_AT_ONCE = 4096
@@ -24,106 +24,162 @@ Measure = Callable[[Tensor, Any], Tensor]
 """From the outputs and the labels of some views to a row of values for each."""
 
 
-class Averaging(NamedTuple):
-    """`method` is "quadrature", "sobol" or "random"."""
+class Seen(NamedTuple):
+    """Outputs (B, V, ...), their labels or None, and the views' weights (V,)."""
 
-    method: str
-    views: int
-    chunk_size: int | None
-    generator: Generator = None
+    outputs: Tensor
+    labels: Tensor | None
+    weights: Tensor
 
-    @staticmethod
-    def read(
-        method: str, views: int, chunk_size: int | None, generator: Generator = None
-    ) -> "Averaging":
+
+class Averaging:
+    """A model on at most `views` views of each image, `chunk_size` of them at once.
+
+    A `method` is "quadrature", "sobol" or "random".
+    """
+
+    def __init__(
+        self, model: Model, stage: Stage, images: Tensor, views: int, chunk_size: int | None
+    ) -> None:
         size = None if chunk_size is None else integer("chunk_size", chunk_size, 1)
-        return Averaging(method, integer("views", views, 1, MOST_NODES), size, generator)
+        self.images, self.count = images, integer("views", views, 1, MOST_NODES)
+        self.views = Views(stage._steps(spec := Spec.of(images)), spec, feeds_linear=False)
+        self._passes = Passes(model, images)
+        self._rows = size or min(self.views.at_once(_VALUES_AT_ONCE), _ROWS_AT_ONCE)
+        # Partners and batch statistics come from the whole batch.
+        self._is_together = self.views.mixes or (not size and uses_batch_statistics(model))
+
+    def mean(
+        self,
+        measure: Measure,
+        labels: Any = None,
+        method: str = "quadrature",
+        seed: int = 0,
+        *,
+        whole: bool = False,
+    ) -> Tensor:
+        """The weighted mean (B, ...) of `measure` over each image's views. With `whole` it gets one
+        view of the whole batch at a time, and draws that are independent between the samples."""
+
+        def total(make: Maker, model: Model) -> Tensor:
+            return _total(measure, self._seen(make(), model), whole)
+
+        count, rows, means = len(self.images), self._rows, []
+        step = count if whole or self._is_together else max(1, rows // min(self.count, rows))
+        for start in range(0, count, step):
+            part = slice(start, start + step)
+            given = self.images[part], None if labels is None else labels[part]
+            makers = self.views.by(method, *given, self.count, rows, seed + start, whole)
+            means.append(reduce(torch.add, (self._passes(partial(total, m)) for m in makers)))
+        return torch.cat(means)
+
+    def coupled_mean(self, measure: Measure, labels: Any, method: str, seed: int) -> Tensor:
+        """The mean (B,) of a loss that may couple the samples.
+
+        Quadrature's nodes are dealt to each sample in an order of its own. That is exact for a loss
+        that takes each sample by itself. Any other gets Sobol points, at a fixed seed.
+        """
+        if method == "quadrature" and not self.views.mixes:
+            parts = self.each(labels, method, 0)
+            if not _couples(measure, first := next(parts)):
+                return _total(measure, _shuffled(joined([first, *parts])), whole=True)
+        return self.mean(measure, labels, method.replace("quadrature", "sobol"), seed, whole=True)
+
+    def each(self, labels: Any, method: str, seed: int) -> Iterator[Seen]:
+        """A few views of the whole batch at a time."""
+        made: list[Any] = []
+
+        def outputs(make: Maker, model: Model) -> Tensor:
+            found, *made[:] = self._seen(make(), model)
+            return found
+
+        for make in self.views.by(method, self.images, labels, self.count, self._rows, seed, True):
+            yield Seen(self._passes(partial(outputs, make)), *made)
+
+    def _seen(self, tile: Tile, model: Model) -> Seen:
+        passes, by_image = Passes(model, self.images), (-1, len(tile.weights))
+        chunks = tile.images.split(max(self._rows, len(self.images) * self._is_together))
+        parts = [passes(partial(call, images=chunk)) for chunk in chunks]
+        outputs = torch.cat(parts) if parts[1:] else parts[0]
+        labels = None if tile.labels is None else tile.labels.unflatten(0, by_image)
+        return Seen(outputs.unflatten(0, by_image), labels, tile.weights)
 
 
-class Passes:
-    """Runs functions of a model. Only the first one's graph is kept: the others are computed again
-    in the backward pass. DistributedDataParallel expects one forward pass for each backward pass,
-    so those go around it."""
-
-    def __init__(self, model: Model, images: Tensor) -> None:
-        self.model, self._device_of_draws = model, images
-        self._needs_graph: bool | None = None
-
-    def __call__(self, function: Callable[[Model], Tensor]) -> Tensor:
-        inner = unwrapped(self.model)
-        if self._needs_graph is None:
-            self._needs_graph = (result := function(self.model)).requires_grad
-            return result
-        if not self._needs_graph:
-            return function(inner)
-        return checkpoint(
-            lambda _: function(inner),
-            self._device_of_draws,
-            use_reentrant=False,
-            context_fn=lambda: (nullcontext(), _Replaying(inner)),
-        )
+def seed_for(method: str, generator: Generator) -> int:
+    return 0 if method == "quadrature" else draw_seed(generator)
 
 
-def average(
-    model: Model, measure: Measure, stage: Stage, images: Tensor, labels: Any, plan: Averaging
-) -> Tensor:
-    """The weighted mean of `measure` over each image's views, (B, ...)."""
-    passes, means = Passes(model, images), []
-    for makers in _chunks(model, stage, images, labels, plan):
-        means.append(
-            reduce(torch.add, (passes(partial(_weighted_sum, measure, m)) for m in makers))
-        )
-    return torch.cat(means)
+def joined(parts: list[Seen]) -> Seen:
+    outputs, labels, weights = zip(*parts, strict=True)
+    every = None if labels[0] is None else torch.cat(labels, 1)
+    return Seen(torch.cat(outputs, 1), every, torch.cat(weights))
 
 
-def _weighted_sum(measure: Measure, make: Maker, model: Model) -> Tensor:
-    images, labels, weights = make()
-    values = measure(call(model, images), labels).unflatten(0, (-1, len(weights))).movedim(1, -1)
-    return (values * weights.to(values.device).to(values.dtype)).sum(-1)
+def _shuffled(seen: Seen) -> Seen:
+    outputs, labels, weights = seen
+    order = torch.rand(outputs.shape[:2], generator=private_generator(0), device="cpu").argsort(1)
+    at = torch.arange(len(outputs), device=outputs.device)[:, None], sent(order, outputs.device)
+    return Seen(outputs[at], None if labels is None else labels[at], weights[at[1]])
 
 
-def views_and_rows(stage: Stage, images: Tensor, plan: Averaging) -> tuple[Views, int]:
-    """How many views the model gets at once."""
-    views = Views(stage._steps(spec := Spec.of(images)), spec, feeds_linear=False)
-    return views, plan.chunk_size or min(views.at_once(_VALUES_AT_ONCE), _ROWS_AT_ONCE)
-
-
-def keeps_batch_together(model: Model, views: Views, plan: Averaging) -> bool:
-    """Partners and batch statistics come from the whole batch."""
-    return views.mixes or (not plan.chunk_size and _uses_batch_statistics(model))
-
-
-class _Replaying:
-    """Keeps a repeated forward pass out of the running statistics. It can be entered many times."""
-
-    def __init__(self, model: Model) -> None:
-        self.model = model
-
-    def __enter__(self) -> None:
-        self._restoring = buffers_restored(self.model, always=True)
-        self._restoring.__enter__()
-
-    def __exit__(self, *error: Any) -> None:
-        self._restoring.__exit__(None, None, None)
-
-
-def _chunks(
-    model: Model, stage: Stage, images: Tensor, labels: Any, plan: Averaging
-) -> Iterator[Iterator[Maker]]:
-    views, rows = views_and_rows(stage, images, plan)
-    whole = keeps_batch_together(model, views, plan)
-    step = len(images) if whole else max(1, rows // min(plan.views, rows))
-    seed = 0 if plan.method == "quadrature" else draw_seed(plan.generator)
-    for start in range(0, len(images), step):
-        part = (
-            images[start : start + step],
-            None if labels is None else labels[start : start + step],
-        )
-        yield views.by(plan.method, *part, plan.views, rows, seed + start, False)
-
-
-def _uses_batch_statistics(model: Model) -> bool:
-    modules = model.modules() if isinstance(model, nn.Module) else ()
-    return any(
-        isinstance(each, nn.modules.batchnorm._BatchNorm) and each.training for each in modules
+def _measured(measure: Measure, seen: Seen, views: slice) -> Tensor:
+    """(B, ..., V), from one call of `measure`."""
+    outputs, labels = (
+        None if each is None else each[:, views].flatten(0, 1).contiguous() for each in seen[:2]
     )
+    assert outputs is not None
+    return measure(outputs, labels).unflatten(0, (len(seen.outputs), -1)).movedim(1, -1)
+
+
+def _total(measure: Measure, seen: Seen, whole: bool) -> Tensor:
+    count = seen.outputs.shape[1]
+    step = 1 if whole else count
+    parts = [_measured(measure, seen, slice(at, at + step)) for at in range(0, count, step)]
+    values = torch.cat(parts, -1) if whole else parts[0]
+    return (values * seen.weights.to(values.device).to(values.dtype)).sum(-1)
+
+
+@torch.no_grad()
+def _couples(measure: Measure, seen: Seen) -> bool:
+    """Whether a sample's loss moves with the outputs of the others."""
+    outputs, before = seen.outputs[:, :1], _measured(measure, seen, slice(1))
+    is_odd = torch.arange(len(outputs), device=outputs.device) % 2 == 1
+    # Between their own values and their neighbours', which stays in the loss's domain.
+    rolled = outputs.roll(1, 0)
+    others = outputs.lerp(rolled.flip(-1) if outputs.ndim > 2 else rolled, 0.5)
+    others = torch.where(others == outputs, outputs * 0.9, others)
+    for moved in (is_odd, ~is_odd):
+        changed = torch.where(moved.view(-1, *[1] * (outputs.ndim - 1)), others, outputs)
+        after = _measured(measure, seen._replace(outputs=changed), slice(1))
+        if not torch.allclose(after[~moved], before[~moved], 1e-5, 1e-7, equal_nan=True):
+            return True
+    return False
+
+
+def expected_output(
+    model: Model,
+    aug: Any,
+    images: Tensor,
+    *,
+    views: int = 16,
+    activation: Callable[[Tensor], Tensor] | None = None,
+    chunk_size: int | None = None,
+) -> Tensor:
+    """The mean of `activation(model(view))` over deterministic, weighted views of each image.
+
+    The model runs in eval mode, on `chunk_size` views at a time.
+
+    >>> model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 10))
+    >>> softmax = torch.nn.Softmax(1)
+    >>> ea.expected_output(model, ea.Rotate(15), torch.rand(4, 1, 8, 8), activation=softmax).shape
+    torch.Size([4, 10])
+    """
+    check_model(model)
+    if activation is not None:
+        check_model(activation, "activation")
+    batch, single = (stage := snapshot(aug, learning=True))._as_batch(images)
+    averaging = Averaging(in_eval_mode(model), stage, batch, views, chunk_size)
+    means = averaging.mean(
+        lambda outputs, _: outputs if activation is None else activation(outputs)
+    )
+    return means[0] if single else means

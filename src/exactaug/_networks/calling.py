@@ -1,11 +1,12 @@
 """Calling a user's model: in its own dtype, in eval mode where asked, with its output checked."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from .._core.errors import DimensionMismatchError, InvalidArgumentError
 from .._core.modes import evaluating
@@ -66,3 +67,46 @@ def buffers_restored(model: Any, *, always: bool) -> Iterator[None]:
     finally:
         for buffer, before in saved:
             buffer.data.copy_(before)  # through .data, since a graph may have saved the buffer
+
+
+class Passes:
+    """Runs functions of a model. Only the first one's graph is kept: the others are computed again
+    in the backward pass. DistributedDataParallel expects one forward pass for each backward pass,
+    so those go around it."""
+
+    def __init__(self, model: Model, images: Tensor) -> None:
+        self.model, self._device_of_draws = model, images
+        self._needs_graph: bool | None = None
+
+    def __call__(self, function: Callable[[Model], Tensor]) -> Tensor:
+        inner = unwrapped(self.model)
+        if self._needs_graph is None:
+            self._needs_graph = (result := function(self.model)).requires_grad
+            return result
+        if not self._needs_graph:
+            return function(inner)
+        return checkpoint(
+            lambda _: function(inner),
+            self._device_of_draws,
+            use_reentrant=False,
+            context_fn=lambda: (nullcontext(), _Replaying(inner)),
+        )
+
+
+class _Replaying:
+    """Keeps a repeated forward pass out of the running statistics. It can be entered many times."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def __enter__(self) -> None:
+        self._restoring = buffers_restored(self.model, always=True)
+        self._restoring.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self._restoring.__exit__(None, None, None)
+
+
+def uses_batch_statistics(model: Model) -> bool:
+    modules = model.modules() if isinstance(model, nn.Module) else ()
+    return any(isinstance(m, nn.modules.batchnorm._BatchNorm) and m.training for m in modules)

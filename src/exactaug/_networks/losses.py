@@ -1,4 +1,4 @@
-"""The loss of each sample, and the targets that it is taken against."""
+"""The loss of each sample, the targets that it is taken against, and an accuracy for mixed ones."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -39,9 +39,7 @@ class Loss:
         if self.given is not None:
             check_rows("targets", self.given, len(images))
         self.has_indices = self.given is not None and are_indices(self.given)
-        self._lacks_classes = self.has_indices and any(
-            mixer.num_classes is None for mixer in mixers
-        )
+        self._lacks_classes = self.has_indices and any(m.num_classes is None for m in mixers)
 
     def for_sampler(self) -> Tensor | None:
         """Mixing with no `num_classes` gets rows as wide as the indices need; the model's output
@@ -69,16 +67,11 @@ class Loss:
             return losses
         assert targets is not None
         if self.kind == "mse":
-            return (
-                (outputs - self.dense_like(outputs, targets))
-                .square()
-                .reshape(len(outputs), -1)
-                .mean(1)
-            )
+            errors = outputs - self.dense_like(outputs, targets)
+            return errors.square().reshape(len(outputs), -1).mean(1)
         if outputs.ndim != 2 or not (are_indices(targets) or targets.shape == outputs.shape):
-            raise self._mismatch(
-                outputs, targets, "Return logits (B, K), and pass class indices or (B, K)."
-            )
+            advice = "Return logits (B, K), and pass class indices or (B, K)."
+            raise self._mismatch(outputs, targets, advice)
         if not are_indices(targets):
             return cross_entropy(outputs, targets.to(outputs.dtype), reduction="none")
         self._check_classes(outputs, targets)
@@ -90,12 +83,9 @@ class Loss:
         """Targets in the outputs' shape and dtype, for the squared error."""
         if are_indices(targets) and outputs.ndim == 2:
             self._check_classes(outputs, targets)
-            targets = dense_labels(
-                "targets", targets, outputs.shape[1], ignore_index=self.ignore_index
-            )
-        if targets.shape != outputs.shape and not targets.numel() == outputs.numel() == len(
-            outputs
-        ):
+            targets = dense_labels("targets", targets, outputs.shape[1], self.ignore_index)
+        are_scalars = targets.numel() == outputs.numel() == len(outputs)
+        if targets.shape != outputs.shape and not are_scalars:
             raise self._mismatch(outputs, targets, "For the squared error they must agree.")
         return targets.to(outputs.dtype).reshape(outputs.shape)
 
@@ -103,12 +93,8 @@ class Loss:
         check_finite_losses(losses)
         if reduction != "mean":
             return losses if reduction == "none" else losses.sum()
-        if (
-            self.given is not None
-            and self.kind == "cross_entropy"
-            and self.has_indices
-            and not self.mixers
-        ):
+        may_ignore = self.kind == "cross_entropy" and self.has_indices and not self.mixers
+        if self.given is not None and may_ignore:
             return losses.sum() / (self.given.long() != self.ignore_index).sum().clamp(min=1)
         return losses.mean()
 
@@ -137,3 +123,27 @@ def check_finite_losses(losses: Tensor) -> None:
             f"The loss of images[{row}] is not finite ({float(losses[row].detach())}). Look for "
             "NaN or infinity in that image, its target and the model's output."
         )
+
+
+def mixed_accuracy(outputs: Tensor, labels: Tensor, *, ignore_index: int = IGNORE_INDEX) -> Tensor:
+    """The share of the labels' weight that lies on the predicted classes, as a scalar tensor.
+
+    A sample that is 70% cat and 30% dog earns 0.7 for "cat" and 0.3 for "dog". On unmixed labels
+    this is the usual accuracy. Label smoothing is taken out first (given three classes or more),
+    and ignored samples do not count.
+
+    >>> ea.mixed_accuracy(torch.tensor([[2.0, 1.0, 0.0]]), torch.tensor([[0.75, 0.25, 0.0]]))
+    tensor(0.7500)
+    """
+    if outputs.ndim != 2 or labels.shape not in (outputs.shape, outputs.shape[:1]):
+        raise DimensionMismatchError(
+            f"outputs has shape {tuple(outputs.shape)} and labels {tuple(labels.shape)}. Pass "
+            "scores (B, K), and labels (B, K) or class indices (B,)."
+        )
+    indices_or_rows = labels.long() if labels.ndim == 1 else labels
+    dense = dense_labels("labels", indices_or_rows, outputs.shape[1], ignore_index=ignore_index)
+    if dense.shape[1] > 2:
+        # Two images have at most two classes, so the least entry is the smoothing alone.
+        dense = dense - dense.amin(1, keepdim=True)
+    earned = dense.gather(1, outputs.argmax(1, keepdim=True)).sum()
+    return earned / dense.sum().clamp(min=1e-30)

@@ -1,14 +1,12 @@
 """How much a loss varies under an augmentation, why, and how many draws it takes to know."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._core.checks import positive
-from .._core.errors import DEFAULT_MAX_BYTES
 from .._core.tensors import (
     as_images,
     check_finite,
@@ -19,12 +17,9 @@ from .._core.tensors import (
     working_dtype,
 )
 from .._moments.estimates import Estimate
-from .._moments.marginals import spreads
-from .._moments.per_image import PerImage
-from .._moments.refine import Accuracy
-from .._stages.base import Stage
-from .._stages.pipeline import snapshot
-from .averaging import Averaging, average
+from .._moments.per_image import PerImage, with_rows
+from .._moments.refine import prepare
+from .averaging import Averaging
 from .calling import Model, check_model, in_eval_mode
 from .losses import Loss, LossLike, check_finite_losses
 
@@ -75,36 +70,34 @@ def sensitivity(
     (torch.Size([4, 1, 8, 8]), torch.Size([4]))
     """
     check_model(model)
-    stage, accuracy = snapshot(aug), Accuracy.read(rtol, max_nodes, DEFAULT_MAX_BYTES)
+    stage, accuracy = prepare(aug, rtol, max_nodes, learning=False)
     images = _checked(images)
     measure, function = Loss(loss, targets, images, stage._mixers()), in_eval_mode(model)
-    mean, variance = _loss_moments(
-        function, stage, images, measure, Averaging.read("quadrature", views, chunk_size)
-    )
-
+    mean, variance = _loss_moments(Averaging(function, stage, images, views, chunk_size), measure)
     engine = PerImage(stage, images, measure.for_sampler() if measure.mixers else None, accuracy)
+    latest: list[Tensor] = []
 
-    @lru_cache(1)
-    def response(start: int, stop: int, estimate: Estimate) -> list[Tensor]:
-        """The saliency, gᵀΣg and λ_max. The last two settle long before all of Σ does."""
-        gradient = _saliency(function, measure, engine, slice(start, stop), estimate, images.device)
-        flat = gradient.flatten(1).double()[:, None]
-        delta = (estimate.pixel_product(flat) * flat).sum(2).clamp(min=0)
-        return [gradient, delta, estimate.largest(0 if engine.is_exact else rtol / 10)]
+    def settling(rows: Tensor | slice, estimate: Estimate) -> list[Tensor]:
+        """λ_max beside gᵀΣg/‖g‖², which it bounds: an alignment counts on its scale of 0 to 1.
+        They settle long before all of Σ does."""
+        gradient = _saliency(function, measure, engine, rows, estimate, images.device)
+        flat = gradient.flatten(1).double()
+        delta = (estimate.pixel_product(flat[:, None])[:, 0] * flat).sum(1).clamp(min=0)
+        largest = estimate.largest(0 if engine.plan.is_exact else rtol / 10)[:, 0]
+        length = flat.square().sum(1)
+        latest[:] = gradient, delta, length * largest
+        return [torch.stack([largest, delta / length.clamp(min=1e-300)], 1)]
 
-    saliencies, deltas, scales, worst = [], [], [], 0.0
-    for rows, estimate, error in engine.pieces(
-        lambda rows: lambda each: _settling(response(rows.start, rows.stop, each))
-    ):
-        gradient, delta, largest = response(rows.start, rows.stop, estimate)
-        deltas.append(delta[:, 0])
-        scales.append(gradient.flatten(1).double().square().sum(1) * largest[:, 0])
-        saliencies.append(gradient)
-        worst = max(worst, error)
+    found, worst = [], 0.0
+    for rows, estimate in with_rows(engine.pieces(settling)):
+        if engine.plan.is_exact:  # so no levels were compared
+            settling(rows, estimate)
+        found.append(tuple(latest))
+        worst = max(worst, estimate.error)
     accuracy.warn_if_missed(worst, "The alignment")
-    delta, scale = torch.cat(deltas), torch.cat(scales)
+    saliency, delta, scale = map(torch.cat, zip(*found, strict=True))
     alignment = torch.where(scale > 0, delta / scale, 0).clamp(max=1)
-    parts = (mean, variance, torch.cat(saliencies), delta, alignment)
+    parts = (mean, variance, saliency, delta, alignment)
     return Sensitivity(*(part.to(working_dtype(images.dtype)) for part in parts))
 
 
@@ -130,24 +123,21 @@ def samples_needed(
     >>> ea.samples_needed(ea.GaussianNoise(0.5), torch.ones(2, 1, 8, 8), rtol=0.125)
     tensor([16, 16])
     """
-    stage, rtol = snapshot(aug), positive("rtol", rtol)
+    (stage, accuracy), rtol = prepare(aug, 1e-3, max_nodes, learning=False), positive("rtol", rtol)
     batch, single = stage._as_batch(images)
     batch = _checked(batch)
     if model is None:
-        accuracy = Accuracy.read(1e-3, max_nodes, DEFAULT_MAX_BYTES)
-        found = [
-            (estimate.variance.sum(1), estimate.mean.square().sum(1), estimate.variance_error)
-            for _, estimate, _ in spreads(PerImage(stage, batch, None, accuracy))
-        ]
-        worst, enough = max(each[2] for each in found), accuracy._replace(rtol=_COUNT_RTOL)
-        enough.warn_if_missed(worst, "The variance", rtol_is_users=False)
-        variance = torch.cat([each[0] for each in found])
-        squared_mean = torch.cat([each[1] for each in found])
+        engine = PerImage(stage, batch, None, accuracy)
+        pieces = (engine.marginals() or engine).pieces()
+        found = [(e.variance.sum(1), e.mean.square().sum(1), e.variance_error) for e in pieces]
+        variances, squares, errors = zip(*found, strict=True)
+        enough = accuracy._replace(rtol=_COUNT_RTOL)
+        enough.warn_if_missed(max(errors), "The variance", rtol_is_users=False)
+        variance, squared_mean = torch.cat(variances), torch.cat(squares)
     else:
         check_model(model)
-        measure = Loss(loss, targets, batch, stage._mixers())
-        plan = Averaging.read("quadrature", views, chunk_size)
-        mean, variance = _loss_moments(in_eval_mode(model), stage, batch, measure, plan)
+        averaging = Averaging(in_eval_mode(model), stage, batch, views, chunk_size)
+        mean, variance = _loss_moments(averaging, Loss(loss, targets, batch, stage._mixers()))
         squared_mean = mean.square()
     counts = draws_for(variance, squared_mean, rtol)
     return counts[0] if single else counts
@@ -166,30 +156,21 @@ def _checked(images: Tensor) -> Tensor:
     return images.detach()
 
 
-def _loss_moments(
-    function: Model, stage: Stage, images: Tensor, loss: Loss, plan: Averaging
-) -> tuple[Tensor, Tensor]:
+def _loss_moments(averaging: Averaging, loss: Loss) -> tuple[Tensor, Tensor]:
     def powers(outputs: Tensor, labels: Any) -> Tensor:
         losses = on_host(loss.of_each(outputs, labels)).double()
         return torch.stack([losses, losses.square()], 1)
 
-    mean, square = average(function, powers, stage, images, loss.for_sampler(), plan).unbind(1)
+    mean, square = averaging.mean(powers, loss.for_sampler()).unbind(1)
     check_finite_losses(mean)
     return mean, (square - mean.square()).clamp(min=0)
-
-
-def _settling(response: list[Tensor]) -> list[Tensor]:
-    """λ_max beside gᵀΣg/‖g‖², which it bounds: an alignment counts on its scale of 0 to 1."""
-    gradient, delta, largest = response
-    length = gradient.flatten(1).double().square().sum(1, keepdim=True)
-    return [torch.cat([largest, delta / length.clamp(min=1e-300)], 1)]
 
 
 def _saliency(
     function: Model,
     loss: Loss,
     engine: PerImage,
-    rows: slice,
+    rows: Tensor | slice,
     estimate: Estimate,
     device: torch.device,
 ) -> Tensor:

@@ -8,13 +8,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .._core.checks import option
-from .._core.errors import DEFAULT_MAX_BYTES
 from .._core.tensors import check_finite, full_precision, working_dtype
 from .._moments.estimates import Estimate, ViewsEstimate
-from .._moments.per_image import PerImage
-from .._moments.refine import Accuracy
+from .._moments.per_image import PerImage, with_rows
+from .._moments.refine import Accuracy, prepare
 from .._stages.base import Stage
-from .._stages.pipeline import in_eval, snapshot
+from .._stages.pipeline import in_eval
 from .calling import Model, check_model, in_eval_mode
 from .losses import Loss
 
@@ -52,10 +51,7 @@ def tangent_penalty(
     True
     """
     check_model(model)
-    stage, accuracy = (
-        snapshot(aug, learning=True),
-        Accuracy.read(rtol, max_nodes, DEFAULT_MAX_BYTES),
-    )
+    stage, accuracy = prepare(aug, rtol, max_nodes, learning=True)
     batch, single = stage._as_batch(images)
     parts = linearise(model, stage, batch, None, at, accuracy)
     penalties = torch.cat([(part.left * part.right).sum((1, 2)) for part in parts])
@@ -99,10 +95,10 @@ def linearise(
     check_finite("images", images)
     dtype, function = working_dtype(images.dtype), in_eval_mode(model)
     engine, worst = PerImage(stage, images, targets, accuracy), 0.0
-    pieces = engine.pieces()
+    pieces = with_rows(engine.pieces())
     while piece := full_precision(next)(pieces, None):
-        rows, estimate, error = piece
-        worst = max(worst, error)
+        rows, estimate = piece
+        worst = max(worst, estimate.error)
         mean, mean_targets = estimate.mean.to(dtype).tensor_split([engine.size], 1)
         mean = mean.unflatten(1, engine.shape)
         point = mean if at == "mean" else in_eval(stage, images[rows])
@@ -125,12 +121,9 @@ def _pushed_forward(function: Model, point: Tensor, estimate: ViewsEstimate) -> 
         for rows in factor.split(step, 1):
             pixels, targets = rows.tensor_split([estimate.size], 2)
             points = point.repeat_interleave(rows.shape[1], 0)
-            moved = torch.func.jvp(function, (points,), (pixels.reshape(points.shape).to(points),))[
-                1
-            ]
-            pushed.append(
-                torch.cat([moved.reshape(*rows.shape[:2], -1), targets.to(moved.dtype)], 2)
-            )
+            tangents = pixels.reshape(points.shape).to(points)
+            moved = torch.func.jvp(function, (points,), (tangents,))[1].reshape(*rows.shape[:2], -1)
+            pushed.append(torch.cat([moved, targets.to(moved.dtype)], 2))
     return torch.cat(pushed, 1)
 
 

@@ -13,8 +13,7 @@ from ..._data.dataset import Request, Split
 from ..._linear.comparison import Trial, best
 from ..._linear.model import LinearModel
 from ..._linear.samples import Progress
-from ..._moments.results import Moments, moments
-from ..._moments.views.weighted_views import views
+from ..._moments.api import Moments, moments, views
 from ..._networks.backbone import Backbone, warn_of_normalising_twice
 from ..._networks.sensitivity import Sensitivity, draws_for, sensitivity
 from ..._ops.randomness import private_generator

@@ -1,103 +1,82 @@
-"""One pass over the data: the moments of its views, apart for each fold."""
+"""What a pass over the data feeds: views of each block, and their sums for each set of folds."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..._ops.randomness import hashed_seed, private_generator
-from ..summary import Summary
-from ..targets import TargetReader
-from ..views.views import Tile, Views
-from .batches import Block
-from .gram import Gram
+from ..summary import Gram, Summary, mixture
+from ..views.views import Views
+from .ranks import Totals
+from .reading import FOLDS, Block, Reading, Sink
 
-FOLDS = 5
 Transform = Callable[[Tensor], Tensor]
-Totals = dict[int, tuple[float, Summary]]
-"""Weight and moments of the rows that stem from each set of folds, which is a bit mask. A set has
-more than one fold where views were mixed."""
 
 
-class Weighted(NamedTuple):
-    """Views, each with its dense target, its weight, and the folds of the images in it."""
+def feeding(
+    store: Sink, views: Callable[[Block], Iterable[Block]], inputs: Transform | None = None
+) -> Sink:
+    """Hands the `views` of a block to `store`, as the `inputs` that they give."""
 
-    images: Tensor
-    targets: Tensor
-    weights: Tensor | None
-    folds: Tensor
+    def feed(block: Block) -> None:
+        for each in views(block):
+            store(each._replace(images=inputs(each.images)) if inputs else each)
 
-
-def folds_of(start: int, count: int) -> Tensor:
-    """Each run of five rows is dealt out to the five folds, in an order that a hash of its place
-    shuffles. Sorted classes are thus spread evenly, and interleaved ones do not line up."""
-    rows = hashes(start - start % FOLDS, -(-(start + count) // FOLDS) * FOLDS)
-    order = rows.reshape(-1, FOLDS).argsort(1).flatten()
-    return torch.from_numpy(order[start % FOLDS :][:count])
-
-
-def hashes(start: int, stop: int) -> np.ndarray:
-    rows = np.arange(start, stop, dtype=np.uint64)
-    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-        rows = (rows ^ (rows >> np.uint64(29))) * np.uint64(multiplier)
-    return rows
+    return feed
 
 
 class ViewSource(NamedTuple):
-    """`budget` views of each image, mixed in shuffled batches of `mix_batch_size` if given."""
+    """`budget` views of each image, mixed in shuffled batches if the reading gives their size."""
 
+    reading: Reading
     head: Views
     budget: int
-    reader: TargetReader
-    mix_batch_size: int | None = None
 
-    def weighted(self, block: Block, targets: Tensor, folds: Tensor) -> Iterator[Weighted]:
+    def weighted(self, block: Block) -> Iterator[Block]:
         """Views of a few images at a time; without mixing, all of an image's views come in turn."""
-        if not self.head.steps:
-            yield Weighted(block.images, targets, block.weights, folds)
+        head = self.head
+        if not head.steps:
+            yield block
             return
         for rows, counted, budget, seed in self._batches(block):
-            # The folds ride along as regression targets, which mixing blends and never smooths.
-            marks = [(folds[rows] >> fold & 1).double() for fold in range(FOLDS * self.head.mixes)]
-            labels = [self.reader.for_mixing(targets[rows]) if targets.shape[1] else None, *marks]
-            for tile in self._tiles(block.images[rows], labels, budget, seed):
-                views = len(tile.weights)
-                own = targets.new_ones(len(rows)) if block.weights is None else block.weights[rows]
-                weights = (own * counted)[:, None] * tile.weights * (budget / self.budget)
-                yield self._unpacked(tile, targets[rows], weights.flatten(), folds[rows], views)
+            targets, folds = block.targets[rows], block.folds[rows]
+            labels = None
+            if head.mixes:
+                # The folds ride along as regression targets, which are blended and never smoothed.
+                labels = [(folds >> fold & 1).double() for fold in range(FOLDS)]
+                labels += [self.reading.reader.for_mixing(targets)] if targets.shape[1] else []
+            own = block.frequencies[rows] * counted * (budget / self.budget)
+            for make in head.spread_out(block.images[rows], labels, budget, seed):
+                images, mixed, weights = make()
+                seen, sets = (each.repeat_interleave(len(weights), 0) for each in (targets, folds))
+                if head.mixes:
+                    seen = mixed[FOLDS].reshape(len(rows), -1) if targets.shape[1] else seen
+                    for fold in range(FOLDS):
+                        sets |= (mixed[fold] > 0).long() << fold
+                yield Block(images, seen, (own[:, None] * weights).flatten(), sets)
 
-    def _tiles(self, images: Tensor, labels: list, budget: int, seed: int) -> Iterator[Tile]:
-        heads = {key: head for key, head in enumerate(labels) if head is not None}
-        at_once = self.head.at_once()
-        makers = self.head.spread_out(
-            images, heads if self.head.mixes else None, budget, at_once, seed
-        )
-        return (make() for make in makers)
-
-    def _unpacked(
-        self, tile: Tile, targets: Tensor, weights: Tensor, folds: Tensor, views: int
-    ) -> Weighted:
-        if not self.head.mixes:
-            repeated = (part.repeat_interleave(views, 0) for part in (targets, folds))
-            return Weighted(tile.images, next(repeated), weights, next(repeated))
-        mixed = tile.labels[0].reshape(len(folds), -1) if targets.shape[1] else targets
-        for fold in range(FOLDS):
-            folds = folds | (tile.labels[fold + 1] > 0).long() << fold
-        return Weighted(tile.images, mixed, weights, folds)
+    def means(self, block: Block) -> Iterator[Block]:
+        """Each image's mean over its views, which a later mixing stage needs."""
+        means: list[Tensor] = []
+        for images in block.images.split(max(1, self.head.at_once() // self.budget)):
+            seed = hashed_seed(block.start, len(means))
+            tiles = (make() for make in self.head.spread_out(images, None, self.budget, seed))
+            means.append(torch.as_tensor(sum(t.weights @ t.joined().double() for t in tiles)))
+        yield block._replace(images=torch.cat(means))
 
     def _batches(self, block: Block) -> Iterator[tuple[Tensor, Tensor, int, int]]:
         """Rows that are augmented together, which of them count, their views and their seed."""
         count, seed = len(block.images), hashed_seed(block.start, self.budget)
         everyone = torch.arange(count, device=block.images.device)
-        if not self.head.mixes or not self.mix_batch_size:
+        if not self.head.mixes or not self.reading.mix_batch_size:
             step = count if self.head.mixes else max(1, self.head.at_once() // self.budget)
             for rows in everyone.split(step):
                 yield rows, torch.ones_like(rows), self.budget, seed + int(rows[0])
             return
-        generator, size = private_generator(seed), min(self.mix_batch_size, count)
+        generator, size = private_generator(seed), min(self.reading.mix_batch_size, count)
         for _ in range(self.budget):
             order = torch.randperm(count, generator=generator, device="cpu").to(everyone)
             for start in range(0, count, size):
@@ -107,56 +86,31 @@ class ViewSource(NamedTuple):
                 yield order[places % count], places < count, 1, seed
 
 
-class Collector:
-    """Sums `transform(view)` with its target. With `keeps_means` it also sums each image's
-    mean over its views, which a later mixing stage needs."""
+class FoldSums:
+    """A `Gram` for each set of folds."""
 
-    def __init__(
-        self,
-        source: ViewSource,
-        transform: Transform | None = None,
-        *,
-        rough: bool,
-        keeps_means: bool = False,
-    ) -> None:
-        self.source, self.transform = source, transform
-        self.keeps_means = keeps_means and bool(source.head.steps)
-        self._views: dict[int, Gram] = defaultdict(lambda: Gram(rough))
-        self._means: dict[int, Gram] = defaultdict(lambda: Gram(rough))
+    def __init__(self, reading: Reading, rough: bool) -> None:
+        self.reading = reading
+        self._grams: dict[int, Gram] = defaultdict(lambda: Gram(rough))
 
-    def add(self, block: Block, targets: Tensor, folds: Tensor) -> None:
-        for views in self.source.weighted(block, targets, folds):
-            self._add(self._views, views)
-        if self.keeps_means:
-            self._add(self._means, self._mean_views(block, targets, folds))
-
-    def _mean_views(self, block: Block, targets: Tensor, folds: Tensor) -> Weighted:
-        head = self.source.head
-        means: list[Tensor | int] = []
-        for images in block.images.split(max(1, head.at_once() // self.source.budget)):
-            seed = hashed_seed(block.start, len(means))
-            makers = head.spread_out(images, None, self.source.budget, head.at_once(), seed)
-            tiles = (make() for make in makers)
-            means.append(sum(tile.weights @ tile.joined().double() for tile in tiles))
-        return Weighted(
-            torch.cat([torch.as_tensor(m) for m in means]), targets, block.weights, folds
-        )
-
-    def _add(self, grams: dict[int, Gram], views: Weighted) -> None:
-        pixels = (self.transform(views.images) if self.transform else views.images).flatten(1)
-        one_hot = self.source.reader.kind == "indices"
-        keys = views.folds.unique().tolist()
+    def add(self, block: Block) -> None:
+        pixels, one_hot = block.images.flatten(1), self.reading.reader.kind == "indices"
+        keys = block.folds.unique().tolist()
         for key in keys:
-            rows = slice(None) if len(keys) == 1 else (views.folds == key).nonzero()[:, 0]
-            weights = None if views.weights is None else views.weights[rows]
-            grams[key].add(pixels[rows], views.targets[rows], weights, one_hot)
+            rows = slice(None) if len(keys) == 1 else (block.folds == key).nonzero()[:, 0]
+            weights = None if block.weights is None else block.weights[rows]
+            self._grams[key].add(pixels[rows], block.targets[rows], weights, one_hot)
 
-    def totals(self) -> tuple[Totals, Totals]:
-        """Of the views and of the means. The sums are used up."""
-        views: Totals = {}
-        means: Totals = {}
-        for grams, totals in ((self._views, views), (self._means, means)):
-            for key in sorted(grams):
-                if (gram := grams.pop(key)).weight > 0:
-                    totals[key] = (gram.weight, gram.summary(self.source.reader.width))
-        return views, means
+    def totals(self) -> Totals:
+        """Over all the ranks. The sums are used up."""
+        totals: Totals = {}
+        for key in sorted(self._grams):
+            if (gram := self._grams.pop(key)).weight > 0:
+                totals[key] = (gram.weight, gram.summary(self.reading.reader.width))
+        return self.reading.ranks.merge(totals, self.reading.spec.device)
+
+
+def merged(totals: Totals, without: int | None = None) -> Summary:
+    """The moments of all rows, or of those in which no image of one fold has a part."""
+    mask = 0 if without is None else 1 << without
+    return mixture([part for key, part in totals.items() if not key & mask] or totals.values())

@@ -1,30 +1,76 @@
-"""A data set as the pooled moments read it: its targets, its folds and the other ranks' shards."""
+"""A data set as it is pooled: checked, cut into blocks of a fixed size, and dealt out to folds."""
 
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
-from typing import Any, Protocol
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..._core.checks import integer
-from ..._core.errors import InvalidArgumentError, warn
+from ..._core.errors import (
+    DimensionMismatchError,
+    EmptyInputError,
+    InvalidArgumentError,
+    TooLargeError,
+    warn,
+)
+from ..._core.labels import are_indices, as_labels, check_rows
+from ..._core.tensors import as_images, check_finite, check_images, on_host
 from ..._ops.operation import Spec
 from ..._stages.base import Stage
 from ..planner import Plan, plan_pooled
 from ..refine import Accuracy
-from ..rules.mixing import ORDERED_PAIRINGS
+from ..rules.partners import ORDERED_PAIRINGS
 from ..targets import TargetReader
-from .batches import Batches, Block, rows_for
-from .collect import FOLDS, Collector, Totals, folds_of
 from .ranks import Ranks
 
+FOLDS = 5
+Pair = tuple[Tensor, Tensor | None]
 
-class Sink(Protocol):
-    def add(self, block: Block, targets: Tensor, folds: Tensor) -> None: ...
+
+class Block(NamedTuple):
+    """Images or views of them, each with its dense target, its weight (None: 1), and the folds of
+    the images in it as a bit mask. `start` is the place of the first in the data."""
+
+    images: Tensor
+    targets: Tensor
+    weights: Tensor | None
+    folds: Tensor
+    start: int = 0
+
+    @property
+    def frequencies(self) -> Tensor:
+        return self.targets.new_ones(len(self.folds)) if self.weights is None else self.weights
+
+
+Sink = Callable[[Block], None]
+
+
+class Census(NamedTuple):
+    """What a pass found in each fold: the weight, and the number of rows that have any."""
+
+    weights: list[float]
+    counts: list[float]
+
+    def weight(self, without: int | None = None) -> float:
+        return sum(each for fold, each in enumerate(self.weights) if fold != without)
+
+    def population(self, without: int | None = None) -> float:
+        """How many samples partners are drawn from. Weights count as frequencies."""
+        rows = sum(each for fold, each in enumerate(self.counts) if fold != without)
+        return max(self.weight(without), rows)
 
 
 class Reading:
+    """A tensor with its targets, which can be read again, or an iterable of batches, read once.
+
+    `first` is this rank's first batch, if it has one. `example` is its images, or else a blank
+    sample like those of the other ranks.
+    """
+
     def __init__(
         self,
         stage: Stage,
@@ -40,88 +86,142 @@ class Reading:
         is_shuffled: bool = False,
     ) -> None:
         self.pairings, self.in_folds = {mixer.pairing for mixer in stage._mixers()}, in_folds
-        self.ranks = None if process_group is None else Ranks(process_group)
         self.mix_batch_size, self._is_shuffled = mix_batch_size, is_shuffled
-        with self.ranks.together() if self.ranks else nullcontext():
+        self.has_fixed_partners = not mix_batch_size and bool(self.pairings & {*ORDERED_PAIRINGS})
+        self.ranks = Ranks(process_group)
+        with self.ranks.together():
             if mix_batch_size is not None:
                 integer("mix_batch_size", mix_batch_size, 1)
             self.reader = TargetReader(stage._mixers(), num_classes)
-            self.data = Batches(images, targets, weights)
-            if needs_targets and self.data.first and self.data.first[1] is None:
+            self.weights = None if weights is None else _read_weights(weights)
+            self.in_memory = isinstance(images := as_images(images), Tensor)
+            self._batches = filter(None, map(_read_batch, _batches_of(images, targets)))
+            self.first = next(self._batches, None)
+            if needs_targets and self.first and self.first[1] is None:
                 raise InvalidArgumentError(
                     "targets is missing. Pass it, or an iterable of (images, targets) batches."
                 )
-        first = self.data.first
-        self.example = self.ranks.example(first and first[0]) if self.ranks else self.data.example()
+        self._ahead: list[Pair] = []
+        self._take_example()
         self.spec = Spec.of(self.example)
         self.steps = stage._steps(self.spec)
-        self.has_fixed_partners = not mix_batch_size and bool(self.pairings & {*ORDERED_PAIRINGS})
-        if self.can_repeat:
-            self._survey_targets()
-        self.fold_weights, self.fold_counts = [0.0] * FOLDS, [0.0] * FOLDS
+
+    def _take_example(self) -> None:
+        images, targets = self.first or (None, None)
+        own = None if images is None else (images.shape[1:], images.dtype)
+        if not (kind := self.ranks.agreed(own, "samples' shape or dtype")):
+            where = " on any rank" * bool(self.ranks)
+            raise EmptyInputError(f"images has no samples{where}. Pass at least one.")
+        if images is None:
+            images = torch.zeros(1, *kind[0], dtype=kind[1], device=self.ranks.device)
+        self.example = images
+        if self.can_repeat and targets is not None:
+            self.reader.survey(targets)
 
     @property
     def can_repeat(self) -> bool:
-        return self.data.in_memory and not self.ranks
+        return self.in_memory and not self.ranks
 
     def plan(self, accuracy: Accuracy, **needs: bool) -> Plan:
         needs["has_fixed_partners"] = self.has_fixed_partners
         return plan_pooled(self.steps, self.spec, self.reader.width, accuracy, **needs)
 
+    def peek(self, rows: int) -> tuple[Tensor, int | None]:
+        """The first `rows` images, and the number of all if there are no more than that."""
+        if self.in_memory or not self.first:
+            return self.example[:rows], len(self.example)
+        self.first = _copied(self.first)
+        while (seen := sum(len(each[0]) for each in (self.first, *self._ahead))) <= rows:
+            if (batch := next(self._batches, None)) is None:
+                break
+            _check_alike(batch, self.first)
+            self._ahead.append(_copied(batch))
+        images = torch.cat([self.first[0][:rows], *[each[0] for each in self._ahead]])
+        return images[:rows], seen if seen <= rows else None
+
     def hold(self, max_bytes: int) -> None:
-        self.data.hold(max_bytes)
-        self.example = self.data.example()
-        self._survey_targets()
+        """Read a stream into memory."""
+        if self.in_memory:
+            return
+        pieces, used = [], 0
+        for piece in self._cut(rows_for(self.example)):
+            pieces.append(_copied(piece))
+            if (used := used + 2 * piece[0].nbytes) > max_bytes:
+                raise TooLargeError(
+                    "These samples are too large for a dense covariance, so the batches must be "
+                    "kept, and they pass max_bytes. Use fewer or smaller images."
+                )
+        self.first, self.in_memory = _joined(pieces), True
+        self._take_example()
 
-    def _survey_targets(self) -> None:
-        if self.data.first and (targets := self.data.first[1]) is not None:
-            self.reader.survey(targets)
+    def collect(self, sinks: Sequence[Sink], mixes: bool = False) -> Census:
+        """The one pass over the data: each block goes to each of the `sinks` in turn."""
+        found = torch.zeros(FOLDS, 2, dtype=torch.float64, device="cpu")
+        with self.ranks.together():
+            for block in self.blocks(mixes):
+                for sink in sinks:
+                    sink(block)
+                own, numbers = block.frequencies.detach(), block.folds.log2().round().long()
+                found.index_add_(0, numbers.cpu(), torch.stack([own, own.sign()], 1).cpu())
+        reader = self.reader
+        kind = self.first and (reader.kind, 0 if reader.kind == "indices" else reader.width)
+        reader.kind = self.ranks.agreed(kind, "targets' kind or width")[0]
+        reader.width = max(self.ranks.gather(reader.width))
+        census = Census(*map(self.ranks.add, found.T.tolist()))
+        self.check_count(census.population())
+        return census
 
-    def blocks(self, mixes: bool = False) -> Iterator[tuple[Block, Tensor, Tensor]]:
-        """Each block, its dense targets, and its rows' folds as bit masks. `mixes` asks for blocks
-        that can serve as the batch that partners come from."""
-        rows = rows_for(self.example)
+    def blocks(self, mixes: bool = False) -> Iterator[Block]:
+        """The same blocks, however the rows came batched. `mixes` asks for blocks that can serve as
+        the batch that partners come from."""
+        rows, start = rows_for(self.example), 0
         if mixes:
-            rows = len(self.example) if self.data.in_memory else max(rows, self.mix_batch_size or 0)
-        for number, block in enumerate(self.data.blocks(rows)):
-            if mixes and number == 1 and not self._is_shuffled:
+            rows = len(self.example) if self.in_memory else max(rows, self.mix_batch_size or 0)
+        for images, given in self._cut(rows):
+            count, device, weights = len(images), images.device, self.weights
+            check_finite("images", images, start)
+            if weights is not None:
+                weights = weights[start : start + count].to(device)
+                self._check_weight_count(len(weights) == count)
+            if mixes and start == rows and not self._is_shuffled:
                 warn(
                     f"Here mixing is sampled, and in a stream takes its partners from within "
                     f"{rows} consecutive samples. Shuffle the stream, or pass one tensor.",
                 )
-            count, device = len(block.images), block.images.device
-            if block.targets is None:
-                targets = torch.zeros(count, 0, dtype=torch.float64, device=device)
-            else:
-                targets = self.reader.dense(block.targets, block.start)
-            folds = folds_of(block.start, count) * self.in_folds
-            yield block, targets, (1 << folds).to(device)
+            none = torch.zeros(count, 0, dtype=torch.float64, device=device)
+            targets = none if given is None else self.reader.dense(given, start)
+            folds = 1 << folds_of(start, count) * self.in_folds
+            yield Block(images, targets, weights, folds.to(device), start)
+            start += count
+        self._check_weight_count(self.weights is None or len(self.weights) == start)
 
-    def collect(self, sinks: list[Sink], check: Callable[[], None], mixes: bool) -> None:
-        """Pass over the data once. `check` sees each block's classes before they cost memory."""
-        weights, counts = (torch.zeros(FOLDS, dtype=torch.float64, device="cpu") for _ in range(2))
-        with self.ranks.together() if self.ranks else nullcontext():
-            for block, targets, folds in self.blocks(mixes):
-                check()
-                for sink in sinks:
-                    sink.add(block, targets, folds)
-                own = targets.new_ones(len(folds)) if block.weights is None else block.weights
-                numbers = folds.log2().round().long().cpu()
-                weights.index_add_(0, numbers, own.detach().cpu())
-                counts.index_add_(0, numbers, (own > 0).double().cpu())
-        self.fold_weights, self.fold_counts = weights.tolist(), counts.tolist()
-        if self.ranks:
-            self.ranks.agree_on_targets(self.reader, self.data.first is not None)
-            self.fold_weights = self.ranks.add(self.fold_weights)
-            self.fold_counts = self.ranks.add(self.fold_counts)
-        self.check_count(self.population())
+    def _check_weight_count(self, agrees: bool) -> None:
+        if not agrees and self.weights is not None:
+            raise DimensionMismatchError(
+                f"sample_weight has {len(self.weights)} values, which is not the number of images. "
+                "Pass one for each."
+            )
 
-    def totals(self, collector: Collector) -> tuple[Totals, Totals]:
-        """Those of its views and of its means, over all the ranks."""
-        views, means = collector.totals()
-        if not self.ranks:
-            return views, means
-        return self.ranks.merge(views, self.spec.device), self.ranks.merge(means, self.spec.device)
+    def _cut(self, rows: int) -> Iterator[Pair]:
+        if self.first is None:
+            return
+        pending: list[Pair] = []
+        waiting = 0
+        ahead = (self._ahead.pop(0) for _ in range(len(self._ahead)))
+        for images, targets in itertools.chain([self.first], ahead, self._batches):
+            _check_alike((images, targets), self.first)
+            start = 0
+            while start < len(images):
+                stop = min(start + rows - waiting, len(images))
+                piece = (images[start:stop], None if targets is None else targets[start:stop])
+                waiting, start = waiting + stop - start, stop
+                if waiting == rows or self.in_memory:
+                    yield _joined([*pending, piece])
+                    pending, waiting = [], 0
+                else:
+                    pending.append(_copied(piece))
+        if pending:
+            yield _joined(pending)
 
     def check_count(self, count: float) -> None:
         if not count:
@@ -132,14 +232,98 @@ class Reading:
                 "Pass a size that makes a full batch."
             )
 
-    def weight(self, without: int | None = None) -> float:
-        return sum(each for fold, each in enumerate(self.fold_weights) if fold != without)
-
-    def population(self, without: int | None = None) -> float:
-        """How many samples partners are drawn from. Weights count as frequencies."""
-        rows = sum(each for fold, each in enumerate(self.fold_counts) if fold != without)
-        return max(self.weight(without), rows)
-
-    def views_at(self, level: int, first_level: int) -> int:
+    def views_at(self, level: int, accuracy: Accuracy) -> int:
         """Views of each image at a level of refinement: with many images, fewer do."""
-        return level // min(first_level, 1 << (len(self.example) // 256).bit_length())
+        return level // min(accuracy.levels()[0], 1 << (len(self.example) // 256).bit_length())
+
+
+def folds_of(start: int, count: int) -> Tensor:
+    """Each run of five rows is dealt out to the five folds, in an order that a hash of its place
+    shuffles. Sorted classes are thus spread evenly, and interleaved ones do not line up."""
+    rows = hashes(start - start % FOLDS, -(-(start + count) // FOLDS) * FOLDS)
+    order = rows.reshape(-1, FOLDS).argsort(1).flatten()
+    return torch.from_numpy(order[start % FOLDS :][:count])
+
+
+def hashes(start: int, stop: int) -> np.ndarray:
+    rows = np.arange(start, stop, dtype=np.uint64)
+    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        rows = (rows ^ (rows >> np.uint64(29))) * np.uint64(multiplier)
+    return rows
+
+
+def rows_for(example: Tensor) -> int:
+    """Rows in a block: few enough for the cache, and a multiple of the five folds."""
+    return FOLDS * min(max(2**22 // math.prod(example.shape[1:]), 8), 1024)
+
+
+def _copied(batch: Pair) -> Pair:
+    """A loader may fill the same memory again."""
+    return batch[0].clone(), None if batch[1] is None else batch[1].clone()
+
+
+def _batches_of(images: Any, targets: Any) -> Iterable[Any]:
+    if isinstance(images, Tensor):
+        return [(images, targets)] if images.ndim and len(images) else []
+    can_iterate = isinstance(images, Iterable) or hasattr(images, "__getitem__")
+    if isinstance(images, (str, bytes)) or not can_iterate:
+        raise InvalidArgumentError(
+            f"images is of type {type(images).__name__}. Pass a tensor, batch first, or an "
+            "iterable of (images, targets) batches."
+        )
+    if targets is not None:
+        raise InvalidArgumentError(
+            "targets came beside an iterable of batches. Pass one tensor of images, or put the "
+            "targets into the batches, as (images, targets)."
+        )
+    return images
+
+
+def _read_batch(batch: Any) -> Pair | None:
+    if isinstance(batch, (tuple, list)) and len(batch) in (1, 2):
+        images, targets = as_images(batch[0]), batch[1] if len(batch) == 2 else None
+    elif isinstance(batch, (Tensor, np.ndarray)):
+        images, targets = as_images(batch), None
+    else:
+        raise InvalidArgumentError(
+            f"A batch is of type {type(batch).__name__}. Yield (images, targets), or images alone."
+        )
+    if isinstance(images, Tensor) and images.shape[:1] == (0,):
+        return None
+    check_images(images)
+    images = on_host(images)
+    if targets is not None:
+        targets = as_labels("targets", targets).to(images.device)
+        check_rows("targets", targets, len(images))
+    return images, targets
+
+
+def _check_alike(batch: Pair, first: Pair) -> None:
+    def describe(images: Tensor, targets: Tensor | None) -> str:
+        samples = f"{images.dtype} samples of shape {tuple(images.shape[1:])}"
+        if targets is None:
+            return f"{samples} without targets"
+        kind = f"targets of shape {tuple(targets.shape[1:])}"
+        return f"{samples} with {'class indices' if are_indices(targets) else kind}"
+
+    if describe(*batch) != describe(*first):
+        raise DimensionMismatchError(
+            f"The first batch has {describe(*first)}, and a later one {describe(*batch)}. "
+            "Keep the batches alike."
+        )
+
+
+def _joined(pieces: Sequence[Pair]) -> Pair:
+    if len(pieces) == 1:
+        return pieces[0]
+    targets = [piece[1] for piece in pieces if piece[1] is not None]
+    return torch.cat([piece[0] for piece in pieces]), torch.cat(targets) if targets else None
+
+
+def _read_weights(weights: Any) -> Tensor:
+    weights = on_host(as_labels("sample_weight", weights)).detach().double()
+    if weights.ndim != 1 or not (weights.isfinite() & (weights >= 0)).all():
+        raise InvalidArgumentError(
+            "sample_weight must hold one finite number of at least 0 for each image."
+        )
+    return weights

@@ -10,11 +10,6 @@ from ..._kernels.reference.draws import clipped_interval
 from ..._ops.mixing import Mixer
 
 
-def erase_mean(sizes: Tensor) -> Tensor:
-    """Each pixel's chance of being erased, flattened."""
-    return erase_neighbours(sizes, 0, 0).flatten()
-
-
 def erase_neighbours(sizes: Tensor, rows: int, columns: int) -> Tensor:
     """[a, b, y, x]: the chance that a pixel is erased, and the one a − rows below and b − columns
     to the right of it too."""
@@ -26,10 +21,8 @@ def erase_neighbours(sizes: Tensor, rows: int, columns: int) -> Tensor:
 
 def _coverage(length: int, reach: int) -> Tensor:
     """[a, n, i]: the chance that an interval of length n at a uniform position covers a pair."""
-    (first, last), side = (
-        _pairs(length, reach),
-        torch.arange(length, device="cpu").double()[:, None],
-    )
+    first, last = _pairs(length, reach)
+    side = torch.arange(length, device="cpu").double()[:, None]
     starts = torch.minimum(first, length - side) - (last - side + 1).clamp(min=0) + 1
     return starts.clamp(min=0) / (length - side + 1)
 
@@ -53,9 +46,8 @@ def cutmix_neighbours(mixer: Mixer, sides: Shape, rows: int, columns: int) -> Te
             torch.searchsorted(ends, pixel.flatten().repeat(len(side), 1), right=True)
             for ends, pixel in zip((start, stop), _pairs(length, reach), strict=True)
         )
-        covers.append(
-            (begun - ended).clamp(min=0).view(len(side), -1, length).transpose(0, 1).double()
-        )
+        centres = (begun - ended).clamp(min=0).view(len(side), -1, length)
+        covers.append(centres.transpose(0, 1).double())
     return (covers[0].mT * chances)[:, None] @ covers[1]
 
 

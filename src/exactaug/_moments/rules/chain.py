@@ -1,110 +1,97 @@
 """The chain: a dense mean and covariance, carried rule by rule. Its cost does not depend on N."""
 
 import math
+from functools import cached_property, reduce
 
 import torch
 from torch import Tensor
 
-from ..._core.tensors import Shape
-from ..._ops.mixing import Mix
+from ..._core.tensors import Shape, per_sample
 from ..._ops.steps import AnyStep, Fork, Steps, in_parts, mixers, shares_draws
-from ..summary import Summary, add_outer, mixture, on_both_sides
+from ..summary import Summary, add_outer, mixture, on_both_sides, transposed
 from ..views.nodes import weighted_draws
-from .dense import Rule, closed_rule, rule_at_draws
-from .mixing import MixingRule, Partner, State
+from .dense import AdditiveRule, MaskRule, Rule, rule_at_draws
+from .forms import Additive, Blend, Maps, Mask, form_of
+from .partners import Partner, State, forked
 
 
 class Chain:
     """Affine steps with at most one mixing on any path. A step with no exact rule gets `nodes`
-    nodes. `target_kind` is "indices", "dense", "scalar" or None."""
+    nodes."""
 
-    def __init__(
-        self, steps: Steps, shape: Shape, nodes: int, target_kind: str | None = None
-    ) -> None:
+    def __init__(self, steps: Steps, shape: Shape, nodes: int) -> None:
         self.is_exact, self.size = True, math.prod(shape)
-        self.rules = [self._rule(part, nodes, target_kind) for part in in_parts(steps)]
+        self.rules = [self._rule(part, nodes) for part in in_parts(steps)]
         self.mixes, self.shares_draws = bool(mixers(steps)), shares_draws(steps)
-        self.is_pointwise: bool = all(
-            isinstance(rule, MixingRule) or rule.is_pointwise for rule in self.rules
-        )
+        self.is_pointwise: bool = all(rule.is_pointwise for rule in self.rules)
 
-    def _rule(
-        self, step: AnyStep, nodes: int, target_kind: str | None
-    ) -> "Rule | ForkRule | MixingRule":
+    def _rule(self, step: AnyStep, nodes: int) -> Rule:
         shape = step.spec.shape
-        if isinstance(step, Fork):
-            chains = [(p, Chain(branch, shape, nodes, target_kind)) for p, branch in step.possible]
-            self.is_exact &= all(chain.is_exact for _, chain in chains)
-            return ForkRule(chains, step.per_sample)
-        (operation,) = step.example
-        if isinstance(operation, Mix):
-            return MixingRule(operation.mixer, shape, target_kind)
-        if rule := closed_rule(operation, step.spec.device):
-            return rule
-        (operation,), weights, is_exact = weighted_draws(step, nodes)
-        self.is_exact &= is_exact
-        return rule_at_draws(operation, weights)
+        match form := form_of(step):
+            case Additive():
+                return AdditiveRule(shape, form)
+            case Mask():
+                return MaskRule(shape, form, step.spec.device)
+            case Blend():
+                return BlendRule(form)
+            case Maps():
+                (operation,), weights, is_exact = weighted_draws(form.step, nodes)
+                self.is_exact &= is_exact
+                return rule_at_draws(operation, weights)
+        assert isinstance(step, Fork)
+        fork = ForkRule(step, nodes)
+        self.is_exact &= all(chain.is_exact for _, chain in fork.chains)
+        return fork
 
     def carry(self, state: State) -> State:
         for rule in self.rules:
-            if isinstance(rule, MixingRule):
-                state = State(rule.carry(state), {}, {})
-            else:
-                state = (
-                    rule.carry(state) if isinstance(rule, ForkRule) else _carry_state(rule, state)
-                )
+            state = rule.carry(state)
         return state
 
     def linear(self, rows: Tensor) -> Tensor:
         """E[M] applied to the last axis, which holds pixels and then targets. Not with mixing."""
         for rule in self.rules:
-            assert not isinstance(rule, MixingRule)
-            rows = rule.linear(rows) if isinstance(rule, ForkRule) else _on_pixels(rule, rows)
+            rows = rule.with_targets(rows)
         return rows
 
 
-class ForkRule:
+class ForkRule(Rule):
     """One of several chains, chosen by each sample for itself or by the batch."""
 
-    def __init__(self, chains: list[tuple[float, Chain]], per_sample: bool) -> None:
-        self.chains, self.per_sample = chains, per_sample
-        self.mixes = any(chain.mixes for _, chain in chains)
-        self.is_pointwise = per_sample and all(each.is_pointwise for _, each in chains)
+    def __init__(self, fork: Fork, nodes: int) -> None:
+        super().__init__(fork.spec.shape)
+        self.chains = [(p, Chain(branch, self.shape, nodes)) for p, branch in fork.possible]
+        self.per_sample, self.mixes = fork.per_sample, bool(mixers([fork]))
+        self.is_pointwise = self.per_sample and all(each.is_pointwise for _, each in self.chains)
 
     def linear(self, rows: Tensor) -> Tensor:
-        return _total([chance * chain.linear(rows) for chance, chain in self.chains])
+        return reduce(torch.add, (chance * chain.linear(rows) for chance, chain in self.chains))
 
     def carry(self, state: State) -> State:
-        ends = [chain.carry(self._entering(chain, state)) for _, chain in self.chains]
-        chances = [chance for chance, _ in self.chains]
-        own = mixture(zip(chances, [end.own for end in ends], strict=True))
-        if self.mixes:
-            return State(own, {}, {})
-        partners = {}
-        for kind, before in state.partners.items():
-            mixers = [end.partners[kind].mixer for end in ends]
-            mixer = before.mixer and mixture(zip(chances, filter(None, mixers), strict=True))
-            crosses = [end.partners[kind].cross for end in ends]
+        ends = [(p, chain.carry(self._entering(chain, state))) for p, chain in self.chains]
+        joined = forked(ends, mixture)
+        for kind, (theirs, _) in joined.partners.items():
+            crosses = [end.partners[kind].cross for _, end in ends]
             if self.per_sample:
-                cross = self._separate_cross(before.cross, crosses)
+                cross = self._separate_cross(state.partners[kind].cross, crosses)
             else:
-                cross = torch.zeros_like(own.covariance)
-                for chance, end, theirs, inner in zip(chances, ends, mixers, crosses, strict=True):
-                    other = (theirs or end.own).mean - (mixer or own).mean
-                    cross = add_outer(cross, end.own.mean - own.mean, other, chance)
+                cross = torch.zeros_like(joined.own.covariance)
+                for (chance, end), inner in zip(ends, crosses, strict=True):
+                    other = (end.partners[kind].moments or end.own).mean - (
+                        theirs or joined.own
+                    ).mean
+                    cross = add_outer(cross, end.own.mean - joined.own.mean, other, chance)
                     cross = cross if inner is None else cross + inner * chance
-            partners[kind] = Partner(mixer, cross)
-        return State(own, partners, state.shares)
+            joined.partners[kind] = Partner(theirs, cross)
+        return joined
 
     def _entering(self, chain: Chain, state: State) -> State:
         """The state, without what would go unused at the end of this branch."""
         if self.mixes and not chain.mixes:
-            return State(state.own, {}, {})
+            return state.alone()
         if self.mixes or not self.per_sample or chain.shares_draws:
             return state
-        return state._replace(
-            partners={k: Partner(each.mixer) for k, each in state.partners.items()}
-        )
+        return state.mapped(lambda moments: moments)
 
     def _separate_cross(self, before: Tensor | None, after: list[Tensor | None]) -> Tensor | None:
         """Sample and partner choose apart, so each side is averaged by itself. Only when both
@@ -114,36 +101,70 @@ class ForkRule:
             if chain.shares_draws and together is not None:
                 apart = 0 if before is None else on_both_sides(chain.linear, before)
                 terms.append(chance**2 * (together - apart))
-        return _total(terms) if terms else None
+        return reduce(torch.add, terms) if terms else None
 
 
-def _carry_state(rule: Rule, state: State) -> State:
-    partners = {
-        kind: Partner(
-            None if mixer is None else _carry(rule, mixer),
-            None if cross is None else on_both_sides(lambda rows: _on_pixels(rule, rows), cross),
-        )
-        for kind, (mixer, cross) in state.partners.items()
-    }
-    return State(_carry(rule, state.own), partners, state.shares)
+class BlendRule(Rule):
+    """With A = Cov z, X = Cov(z, z′), d = z′ − z and K = E[m mᵀ]:
 
+    Cov t = A + (X − A)·diag(E m) + its transpose + K ⊙ E[d dᵀ] − (E m ⊙ E d)(E m ⊙ E d)ᵀ
+    """
 
-def _carry(rule: Rule, before: Summary) -> Summary:
-    pixels, size = before.first(rule.size), rule.size
-    mean, covariance = rule.linear(pixels.mean) + rule.offset, rule.covariance(pixels)
-    if size == before.mean.shape[1]:
-        return Summary(mean, covariance)
-    target_rows = _on_pixels(rule, before.covariance[:, size:])
-    pixel_rows = torch.cat([covariance, target_rows[:, :, : mean.shape[1]].mT], 2)
-    mean = torch.cat([mean, before.mean[:, size:]], 1)
-    return Summary(mean, torch.cat([pixel_rows, target_rows], 1))
+    def __init__(self, form: Blend) -> None:
+        super().__init__(form.shape)
+        self.form, self.mixer = form, form.mixer
 
+    @cached_property
+    def _pairs(self) -> tuple[Tensor, Tensor]:
+        return self.form.pairs()
 
-def _on_pixels(rule: Rule, rows: Tensor) -> Tensor:
-    if rows.shape[-1] == rule.size:
-        return rule.linear(rows)
-    return torch.cat([rule.linear(rows[..., : rule.size]), rows[..., rule.size :]], -1)
+    def _weight_moments(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        mean, second = (part.to(like.device) for part in self._pairs)
+        if not mean.ndim:
+            return mean, second
+        place = torch.arange(like.shape[1], device=mean.device)
+        place = torch.where(place < self.size, place % (len(mean) - 1), len(mean) - 1)
+        return mean[place], second[:, place][place]
 
+    def carry(self, state: State) -> State:
+        mixes = self.mixer.alpha and state.shares[self.mixer.pairing]
+        mixed = self._mixed(state) if mixes else state.own
+        return State(self._smooth(mixed, state.target_kind))
 
-def _total(terms: list[Tensor]) -> Tensor:
-    return sum(terms[1:], terms[0])
+    def _mixed(self, state: State) -> Summary:
+        own, shares = state.own, state.shares[self.mixer.pairing]
+        lean, gap = torch.zeros_like(own.covariance), torch.zeros_like(own.covariance)
+        shift = torch.zeros_like(own.mean)
+        for kind, share in shares.items():
+            theirs, cross = state.partners[kind]
+            weight = per_sample(own.mean.new_ones(1) * share, own.covariance)
+            lean.addcmul_(own.covariance, weight, value=-1)
+            if cross is not None:
+                lean.addcmul_(cross, weight)
+            if theirs is not None:
+                step = theirs.mean - own.mean
+                gap.addcmul_(add_outer(theirs.covariance - own.covariance, step, step), weight)
+                shift = shift + weight.reshape(-1, 1) * step
+        mean_weight, second_weight = self._weight_moments(own.mean)
+        # Half of the answer, to which its transpose is added.
+        half = (gap.mul_(0.5).sub_(lean) * second_weight).add_(own.covariance, alpha=0.5)
+        half = half.add_(lean * mean_weight)
+        moved = shift * mean_weight
+        covariance = add_outer(half + transposed(half), moved, moved, -1)
+        return Summary(own.mean + moved, covariance)
+
+    def _smooth(self, mixed: Summary, target_kind: str | None) -> Summary:
+        smoothing, classes = self.mixer.label_smoothing, mixed.mean.shape[1] - self.size
+        if not smoothing or target_kind in (None, "scalar"):
+            return mixed
+
+        def linear(rows: Tensor) -> Tensor:
+            pixels, targets = rows.split([self.size, classes], -1)
+            # An ignored index is a row of zeros and stays one, so indices spread their own sum.
+            spread = targets.mean(-1, keepdim=True) if target_kind == "indices" else 0
+            return torch.cat([pixels, targets * (1 - smoothing) + smoothing * spread], -1)
+
+        mean = linear(mixed.mean)
+        if target_kind == "dense":
+            mean[:, self.size :] += smoothing / classes
+        return Summary(mean, on_both_sides(linear, mixed.covariance))

@@ -1,6 +1,6 @@
-"""How each affine operation carries a mean and a covariance.
+"""How the forms carry a dense mean and covariance.
 
-It is a random affine map t = M·x + c that is independent of x, so
+Each is a random affine map t = M·x + c that is independent of x, so
 
     E t = E[M]·μ + E[c]    and    Cov t = E[M Σ Mᵀ] + Cov(M·μ + c).
 """
@@ -14,17 +14,17 @@ import torch
 from torch import Tensor
 
 from ... import _kernels
-from ..._core.distributions import Real
-from ..._core.quadrature import mean_and_variance, root
+from ..._core.quadrature import root
 from ..._core.tensors import Shape
 from ..._kernels.reference.fused import recolour
 from ..._kernels.taps import Taps, gather, separable_taps
 from ..._ops.control import CallLinear
 from ..._ops.operation import Operation
-from ..._ops.pixelwise import AddNoise, AddPolynomial, DropPixels, FillBox, Recolour
+from ..._ops.pixelwise import Recolour
 from ..._ops.resampling import Filter, Resampling, Warp
 from ..summary import Summary, add_outer, mixture, on_both_sides
-from .boxes import erase_mean, erase_second_moment
+from .forms import Additive, Mask
+from .partners import State
 
 _TAPS_AT_ONCE = 2**22
 # Past this many taps a pixel, two passes along the axes beat one over the plane.
@@ -46,6 +46,25 @@ class Rule:
 
     def covariance(self, pixels: Summary) -> Tensor:
         raise NotImplementedError
+
+    def with_targets(self, rows: Tensor) -> Tensor:
+        """`linear`, for rows whose pixels are followed by targets."""
+        if rows.shape[-1] == self.size:
+            return self.linear(rows)
+        return torch.cat([self.linear(rows[..., : self.size]), rows[..., self.size :]], -1)
+
+    def carry(self, state: State) -> State:
+        return state.mapped(self._carried, lambda cross: on_both_sides(self.with_targets, cross))
+
+    def _carried(self, before: Summary) -> Summary:
+        pixels, size = before.first(self.size), self.size
+        mean, covariance = self.linear(pixels.mean) + self.offset, self.covariance(pixels)
+        if size == before.mean.shape[1]:
+            return Summary(mean, covariance)
+        target_rows = self.with_targets(before.covariance[:, size:])
+        pixel_rows = torch.cat([covariance, target_rows[:, :, : mean.shape[1]].mT], 2)
+        mean = torch.cat([mean, before.mean[:, size:]], 1)
+        return Summary(mean, torch.cat([pixel_rows, target_rows], 1))
 
 
 class ResamplingRule(Rule):
@@ -172,31 +191,23 @@ def _recoloured(colours: Recolour, rows: Tensor) -> Tensor:
     return recolour(images, colours.matrix, offset).reshape(rows.shape)
 
 
-class NoiseRule(Rule):
+class AdditiveRule(Rule):
     is_pointwise = True
 
-    def __init__(self, shape: Shape, variance: Real) -> None:
+    def __init__(self, shape: Shape, form: Additive) -> None:
         super().__init__(shape)
-        self.variance = variance
+        self.white, self.factor = form.white, form.patterns
+        if form.patterns is not None:
+            self.factor = form.patterns.repeat(1, shape[0] * shape[1])
+            self.offset = torch.as_tensor(form.level).repeat(shape[0] * shape[1])
 
     def covariance(self, pixels: Summary) -> Tensor:
+        if (factor := self.factor) is not None:
+            added = factor.T @ factor if pixels.is_dense else factor.square().sum(0)
+            return pixels.covariance + added
         total = Summary(pixels.mean, pixels.covariance.clone())
-        total.variance.add_(self.variance)
+        total.variance.add_(self.white)
         return total.covariance
-
-
-class PatternRule(Rule):
-    """Adds each row of `patterns` times its own independent amount."""
-
-    is_pointwise = True
-
-    def __init__(self, shape: Shape, patterns: Tensor, mean: Real, variance: Real) -> None:
-        super().__init__(shape)
-        self.offset, self.factor = mean * patterns.sum(0), patterns * root(variance)
-
-    def covariance(self, pixels: Summary) -> Tensor:
-        added = self.factor.T @ self.factor if pixels.is_dense else self.factor.square().sum(0)
-        return pixels.covariance + added
 
 
 class MaskRule(Rule):
@@ -208,23 +219,17 @@ class MaskRule(Rule):
 
     is_pointwise = True
 
-    def __init__(
-        self,
-        shape: Shape,
-        fill: Tensor,
-        chance: Tensor,
-        second_moment: Callable[[], Tensor],
-        is_noise: bool = False,
-    ) -> None:
+    def __init__(self, shape: Shape, form: Mask, device: torch.device) -> None:
         super().__init__(shape)
-        self.fill = fill.expand(shape[0]).repeat_interleave(len(chance))
-        self.chance, self._second_moment = chance, second_moment
-        self.kept = 1 - chance.repeat(shape[0])
-        self.offset, self._noise = (1 - self.kept) * self.fill, (1 - self.kept) * is_noise
+        self.form, self.chance = form, form.neighbours(0, 0).flatten().to(device)
+        fill = self.chance.new_tensor(form.fill).expand(shape[0])
+        self.fill = fill.repeat_interleave(len(self.chance))
+        self.kept = 1 - self.chance.repeat(shape[0])
+        self.offset, self._noise = (1 - self.kept) * self.fill, (1 - self.kept) * form.is_noise
 
     @cached_property
     def _pair_moments(self) -> tuple[Tensor, Tensor]:
-        both, chance = self._second_moment().to(self.chance.device), self.chance
+        both, chance = self.form.pairs().to(self.chance.device), self.chance
         both_kept = 1 - chance[:, None] - chance + both
         return both_kept[:, None], (both - chance[:, None] * chance)[:, None]
 
@@ -269,43 +274,18 @@ class FunctionRule(Rule):
         return reduce(torch.add, parts)
 
     def covariance(self, pixels: Summary) -> Tensor:
-        return mixture(
-            (
-                weight,
-                Summary(
-                    self._at(node, pixels.mean),
-                    on_both_sides(self._linear_at(node), pixels.covariance),
-                ),
-            )
-            for node, weight in enumerate(self.weights)
-        ).covariance
+        def at(node: int) -> Summary:
+            covariance = on_both_sides(self._linear_at(node), pixels.covariance)
+            return Summary(self._at(node, pixels.mean), covariance)
+
+        return mixture((weight, at(node)) for node, weight in enumerate(self.weights)).covariance
 
 
 def rule_at_draws(operation: Operation, weights: Tensor) -> Rule:
-    """For the operations whose distribution is known only through weighted draws."""
+    """For weighted draws of `Maps`."""
     if isinstance(operation, Recolour):
         return ColourRule(operation, weights)
     if isinstance(operation, CallLinear):
         return FunctionRule(operation, weights)
     assert isinstance(operation, Resampling)
     return ResamplingRule(operation, weights)
-
-
-def closed_rule(operation: Operation, device: torch.device) -> Rule | None:
-    """For the operations that carry their own distribution."""
-    shape, zero = operation.shape, torch.zeros(1, dtype=torch.float64, device=device)
-    match operation:
-        case AddNoise(distribution=distribution):
-            mean, variance = mean_and_variance(distribution)
-            return NoiseRule(shape, mean**2 + variance)
-        case AddPolynomial(distribution=distribution):
-            patterns = operation.powers().repeat(1, shape[0] * shape[1])
-            return PatternRule(shape, patterns, *mean_and_variance(distribution))
-        case DropPixels(chance=p):
-            chance = zero.new_full((shape[1] * shape[2],), p)
-            return MaskRule(shape, zero, chance, lambda: torch.diag(chance - chance**2) + p**2)
-        case FillBox():
-            sizes, fill = operation.size_chances(), zero.new_tensor(operation.fill)
-            chance, is_noise = erase_mean(sizes).to(zero), operation.seeds is not None
-            return MaskRule(shape, fill, chance, lambda: erase_second_moment(sizes), is_noise)
-    return None

@@ -3,6 +3,7 @@ combine it with. They give the variance in O(D), where the covariance would take
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..._core.tensors import Shape
+from ..summary import Sums
 
 # So few fill a tile only if they are large, and then it pays never to store their products.
 _FEW_VIEWS = 32
@@ -39,9 +41,8 @@ class Need(NamedTuple):
         return planes.unfold(2, height, 1).unfold(3, width, 1).permute(0, 2, 3, 1, 4, 5)
 
     def outer(self, left: Tensor, right: Tensor) -> Tensor:
-        return left[:, None, None, :, None] * self.neighbours(right).unsqueeze(
-            3 if self.joint else 4
-        )
+        beside = self.neighbours(right).unsqueeze(3 if self.joint else 4)
+        return left[:, None, None, :, None] * beside
 
     def with_means(self, planes: Tensor) -> Tensor:
         if not self.means:
@@ -69,10 +70,7 @@ class Local(NamedTuple):
 
     def narrowed(self, need: Need) -> "Local":
         second, kept = self.second, self.mean.shape[1] // (1 + self.need.means - need.means)
-        for axis, has, wants in (
-            (1, self.need.rows, need.rows),
-            (2, self.need.columns, need.columns),
-        ):
+        for axis, has, wants in zip((1, 2), self.need[:2], need[:2], strict=True):
             second = second.narrow(axis, has - wants, 2 * wants + 1)
         second = second[:, :, :, :kept, :kept]
         if self.need.joint and not need.joint:
@@ -88,10 +86,8 @@ class Local(NamedTuple):
         """(1 − m)·self + m·other, for independent images and weights. `weight` (G, 1, H, W) is the
         mean of m, and `both` (G, A, B, H, W) its mean product with each neighbour's."""
         need, both = self.need, both[:, :, :, None, None]
-        first, last = (
-            weight[:, None, None, :, None] - both,
-            need.neighbours(weight)[:, :, :, None] - both,
-        )
+        first = weight[:, None, None, :, None] - both
+        last = need.neighbours(weight)[:, :, :, None] - both
         second = torch.addcmul(self.second * (1 - first - last - both), other.second, both)
         second = second.addcmul(need.outer(other.mean, self.mean), first)
         second = second.addcmul(need.outer(self.mean, other.mean), last)
@@ -113,20 +109,15 @@ class Local(NamedTuple):
         offset = offset.expand(1, -1, *self.mean.shape[2:])
         return moved.plus(Local(offset, need.outer(offset, offset), need))
 
-    def rows(self, index: Any) -> "Local":
-        return Local(self.mean[index], self.second[index], self.need)
-
 
 def combined(parts: Iterable[tuple[Any, Local]]) -> Local:
     """A mixture, or any other weighted sum of distributions."""
     total = None
     for weight, part in parts:
         mean, second = part.mean * weight, part.second * weight
-        total = (
-            Local(mean + total.mean, second + total.second, part.need)
-            if total
-            else Local(mean, second, part.need)
-        )
+        if total:
+            mean, second = mean + total.mean, second + total.second
+        total = Local(mean, second, part.need)
     assert total is not None
     return total
 
@@ -134,9 +125,8 @@ def combined(parts: Iterable[tuple[Any, Local]]) -> Local:
 def white(shape: Shape, need: Need, like: Tensor) -> Local:
     """Standard normal noise."""
     channels, count = shape[0], shape[0] * (1 + need.means)
-    second = like.new_zeros(
-        1, 2 * need.rows + 1, 2 * need.columns + 1, count, count if need.joint else 1, 1, 1
-    )
+    band = 2 * need.rows + 1, 2 * need.columns + 1
+    second = like.new_zeros(1, *band, count, count if need.joint else 1, 1, 1)
     same = torch.eye(channels).to(like)[..., None, None] if need.joint else 1
     second[:, need.rows, need.columns, :channels, :channels] = same
     if need.means:
@@ -147,34 +137,23 @@ def white(shape: Shape, need: Need, like: Tensor) -> Local:
 
 def of_views(tiles: Iterable[tuple[Tensor, Tensor]], need: Need) -> Local:
     """From views (G, n, C, H, W) and their weights (n,), which add up to 1."""
-    pivot, sums = None, None
+    sums = Sums(partial(_products, need))
     for views, weights in tiles:
-        # Sums about a nearby point keep a large mean from cancelling the variance.
-        pivot = views.detach().mean(1) if pivot is None else pivot
-        parts = _weighted_sums(views - pivot[:, None], weights.to(views.dtype), need)
-        sums = (
-            [p.double() for p in parts]
-            if sums is None
-            else [s.add_(p) for s, p in zip(sums, parts, strict=True)]
-        )
-    assert pivot is not None
-    assert sums is not None
-    mean, second, *of_means = sums
+        sums.add(views, weights)
+    mean, second, *of_means = sums.totals
     if need.means:
         crossed, square = of_means
         shifted = need.neighbours(crossed.flatten(1, 2)).unflatten(3, crossed.shape[1:3])
         top = torch.cat([second, crossed.transpose(1, 2)[:, None, None].expand_as(second)], 4)
         bottom = torch.cat([shifted, square[:, None, None, :, :, None, None].expand_as(second)], 4)
         second = torch.cat([top, bottom], 3)
-    return Local(need.with_means(mean), second, need).plus(need.certain(pivot.double()))
+    return Local(need.with_means(mean), second, need).plus(need.certain(sums.pivot[:, 0].double()))
 
 
-def _weighted_sums(views: Tensor, weights: Tensor, need: Need) -> list[Tensor]:
+def _products(need: Need, views: Tensor, weights: Tensor) -> list[Tensor]:
     groups, _, channels, *sides = views.shape
-    rows, near = (
-        views.flatten(2),
-        need.neighbours(views.flatten(0, 1)).unflatten(0, views.shape[:2]),
-    )
+    rows = views.flatten(2)
+    near = need.neighbours(views.flatten(0, 1)).unflatten(0, views.shape[:2])
     is_symmetric = not (need.rows or need.columns)
     if need.joint and len(weights) <= _FEW_VIEWS:
         second = views.new_zeros(groups, *near.shape[2:4], channels, channels, *sides)
@@ -185,9 +164,8 @@ def _weighted_sums(views: Tensor, weights: Tensor, need: Need) -> list[Tensor]:
         for i in range(channels):
             first = i * is_symmetric
             products = views[:, :, None, None, i : i + 1] * near[:, :, :, :, first:]
-            second[:, :, :, i, first:] = total = (weights @ products.flatten(2)).view(
-                groups, *products.shape[2:]
-            )
+            total = (weights @ products.flatten(2)).view(groups, *products.shape[2:])
+            second[:, :, :, i, first:] = total
             if is_symmetric:
                 second[:, :, :, i:, i] = total
     else:

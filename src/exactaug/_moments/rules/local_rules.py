@@ -1,38 +1,28 @@
-"""How the operations that read few values for each pixel carry local moments.
+"""How the forms that read few values for each pixel carry local moments.
 
 A tail is built from its end, since what a step needs to be told depends on what follows it.
 """
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..._core.quadrature import mean_and_variance
+from ..._core.tensors import Shape
 from ..._kernels.taps import Taps, axis_taps, gather
-from ..._ops.mixing import Mix
-from ..._ops.operation import Operation
-from ..._ops.pixelwise import AddNoise, AddPolynomial, DropPixels, FillBox, Recolour
+from ..._ops.pixelwise import Recolour
 from ..._ops.resampling import Warp
 from ..._ops.steps import AnyStep, Fork, Step, Steps, in_parts
 from ..views.nodes import weighted_draws
-from .boxes import cutmix_neighbours, erase_neighbours
 from .dense import ColourRule
+from .forms import Additive, Blend, Maps, Mask, form_of
 from .local import Local, Need, combined, white
-from .mixing import blend_moments
+from .partners import State, forked
 
 _FARTHEST, _MOST_PAIRS, _LONGEST_SIDE = 3, 2**24, 8192
-
-
-class State(NamedTuple):
-    """`others` has for each pairing a partner's distribution, and the chance (G,) that there is
-    one."""
-
-    own: Local
-    others: dict[str, tuple[Local, Tensor]]
 
 
 class Tail(NamedTuple):
@@ -45,8 +35,15 @@ class Tail(NamedTuple):
     """The most that a state holds for one image."""
 
 
+def through(steps: Steps, tail: Tail | None) -> Tail | None:
+    """`steps` and then `tail`, or None if local moments cannot be carried through them."""
+    for step in reversed(in_parts(steps)):
+        tail = tail and _joined(step, tail)
+    return tail
+
+
 def _joined(step: AnyStep, tail: Tail) -> Tail | None:
-    first = _fork(step, tail.need) if isinstance(step, Fork) else _step(step, tail.need)
+    first = _rule(step, tail.need)
     if first is None:
         return None
 
@@ -57,26 +54,30 @@ def _joined(step: AnyStep, tail: Tail) -> Tail | None:
     return Tail(first.need, carry, first.is_exact and tail.is_exact, values)
 
 
-def through(steps: Steps, tail: Tail | None) -> Tail | None:
-    """`steps` and then `tail`, or None if local moments cannot be carried through them."""
-    for step in reversed(in_parts(steps)):
-        tail = tail and _joined(step, tail)
-    return tail
+def _rule(step: AnyStep, after: Need) -> Tail | None:
+    shape = step.spec.shape
+    match form := form_of(step):
+        case Additive():
+            return _of_each(after, partial(_added, form, shape))
+        case Mask() if not after.means:
+            is_boxed = form.chance is None and 1 not in shape[1:]
+            is_long = is_boxed and max(shape[1:]) > _LONGEST_SIDE
+            return None if is_long else _of_each(after, partial(_masked, form, shape))
+        case Blend() if not after.partners:
+            return _blend(form, after)
+        case Maps(example=Recolour() as example):
+            return _colours(form.step, example, after)
+        case Maps(example=Warp()):
+            return _warp(form.step, after)
+    return _fork(step, after) if isinstance(step, Fork) else None
 
 
-def _each(function: Callable[[Local], Local], state: State) -> State:
-    others = {
-        name: (function(distribution), chance)
-        for name, (distribution, chance) in state.others.items()
-    }
-    return State(function(state.own), others)
+def _of_each(need: Need, function: Callable[[Local], Local]) -> Tail:
+    return Tail(need, lambda state, _: state.mapped(function))
 
 
 def _narrowed(state: State, need: Need) -> State:
-    return _each(
-        lambda distribution: distribution.narrowed(need),
-        state if need.partners else State(state.own, {}),
-    )
+    return (state if need.partners else state.alone()).mapped(lambda each: each.narrowed(need))
 
 
 def _fork(fork: Fork, after: Need) -> Tail | None:
@@ -87,102 +88,48 @@ def _fork(fork: Fork, after: Need) -> Tail | None:
 
     def carry(state: State, level: int) -> State:
         ends = [(p, tail.carry(_narrowed(state, tail.need), level)) for p, tail in branches]
-        others = {
-            name: (combined((p, end.others[name][0]) for p, end in ends), chance)
-            for name, (_, chance) in ends[0][1].others.items()
-        }
-        return State(combined((p, end.own) for p, end in ends), others)
+        return forked(ends, combined)
 
     need = Need(*map(max, zip(*[tail.need for _, tail in branches], strict=True)))
     is_exact = all(tail.is_exact for _, tail in branches)
     return Tail(need, carry, is_exact, max(tail.values for _, tail in branches))
 
 
-def _step(step: Step, after: Need) -> Tail | None:
-    operation = step.operation
-    if isinstance(operation, Mix):
-        return None if after.partners else _mixing(operation, after)
-    if isinstance(operation, Recolour):
-        return _colours(step, operation, after)
-    if isinstance(operation, Warp):
-        return _warp(step, after)
-    rule = operation and _closed(operation, after)
-    return Tail(after, lambda state, _: _each(rule, state)) if rule else None
+def _added(form: Additive, shape: Shape, local: Local) -> Local:
+    need = local.need
+    if form.patterns is None:
+        noise = white(shape, need, local.mean)
+        return local.plus(noise._replace(second=noise.second * form.white))
+    level = need.certain(torch.as_tensor(form.level).expand(1, *shape))
+    spread = need.certain(form.patterns[:, None, None].expand(-1, *shape)).second.sum(0)
+    return local.plus(level._replace(second=level.second + spread))
 
 
-def _closed(operation: Operation, need: Need) -> Callable[[Local], Local] | None:
-    """For the operations that carry their own distribution."""
-    shape = operation.shape
-
-    def scaled(distribution: Local, variance: Tensor | float) -> Local:
-        return distribution._replace(second=distribution.second * variance)
-
-    def masked(distribution: Local, other: Local, both: Tensor) -> Local:
-        both = both.to(distribution.mean)[None]
-        return distribution.blended(other, both[:, need.rows, need.columns, None], both)
-
-    def constant(values: tuple[float, ...], like: Tensor) -> Local:
-        return need.certain(like.new_tensor(values)[:, None, None].expand(1, *shape))
-
-    match operation:
-        case AddNoise():
-            mean, variance = mean_and_variance(operation.distribution)
-            return lambda distribution: distribution.plus(
-                scaled(white(shape, need, distribution.mean), mean**2 + variance)
-            )
-        case AddPolynomial():
-            mean, variance = mean_and_variance(operation.distribution)
-            powers = operation.powers()[:, None, None].expand(-1, *shape)
-            level = need.certain(mean * powers.sum(0, keepdim=True))
-            spread = variance * need.certain(powers).second.sum(0, keepdim=True)
-            return lambda distribution: distribution.plus(
-                level._replace(second=level.second + spread)
-            )
-        case DropPixels(chance=p) if not need.means:
-            both = torch.full(
-                (2 * need.rows + 1, 2 * need.columns + 1, 1, 1), p * p, dtype=torch.float64
-            )
-            both[need.rows, need.columns] = p
-            return lambda distribution: masked(
-                distribution, constant((0,), distribution.mean), both.expand(-1, -1, *shape[1:])
-            )
-        case FillBox() if not need.means and (1 in shape[1:] or max(shape[1:]) <= _LONGEST_SIDE):
-            pairs = cache(
-                lambda: erase_neighbours(operation.size_chances(), need.rows, need.columns)
-            )
-            if operation.seeds is not None:
-                return lambda distribution: masked(
-                    distribution, white(shape, need, distribution.mean), pairs()
-                )
-            return lambda distribution: masked(
-                distribution, constant(operation.fill, distribution.mean), pairs()
-            )
-    return None
+def _masked(form: Mask, shape: Shape, local: Local) -> Local:
+    need, fill = local.need, local.mean.new_tensor(form.fill)[:, None, None].expand(1, *shape)
+    other = white(shape, need, fill) if form.is_noise else need.certain(fill)
+    both = form.neighbours(need.rows, need.columns).to(fill)[None]
+    return local.blended(other, both[:, need.rows, need.columns, None], both)
 
 
-def _mixing(mix: Mix, after: Need) -> Tail | None:
-    distribution, sides = mix.mixer, mix.shape[1:]
-    if distribution.spatial_dims and (
-        distribution.spatial_dims > 2 or after.means or max(sides) > _LONGEST_SIDE
-    ):
+def _blend(form: Blend, after: Need) -> Tail | None:
+    mixer, axes = form.mixer, form.mixer.spatial_dims
+    if axes and (axes > 2 or after.means or max(form.shape[1:]) > _LONGEST_SIDE):
         return None
-
-    @cache
-    def weights() -> tuple[Tensor, Tensor]:
-        if distribution.spatial_dims:
-            both = cutmix_neighbours(distribution, sides, after.rows, after.columns)
-            return both[after.rows, after.columns], both
-        mean, square = (
-            torch.tensor(each, dtype=torch.float64) for each in blend_moments(distribution)
-        )
-        return mean.expand(sides), square.expand(1, 1, 1, 1)
+    weights = cache(partial(form.neighbours, after.rows, after.columns))
 
     def carry(state: State, level: int) -> State:
-        if not distribution.alpha:
+        own, shares = state.own, state.shares[mixer.pairing]
+        if not (mixer.alpha and shares):
             return state
-        (other, chance), own = state.others[distribution.pairing], state.own
+        kinds = [(share, state.partners[kind].moments or own) for kind, share in shares.items()]
+        total = sum(shares.values())
+        other = (
+            combined((share / total, each) for share, each in kinds) if kinds[1:] else kinds[0][1]
+        )
+        chance = own.mean.new_ones(1) * total
         weight, both = (each.to(own.mean) * chance.view(-1, *[1] * each.ndim) for each in weights())
-        return State(own.blended(other, weight[:, None], both), {})
+        return State(own.blended(other, weight[:, None], both))
 
     return Tail(after._replace(partners=True), carry)
 
@@ -209,12 +156,12 @@ def _colours(step: Step, example: Recolour, after: Need) -> Tail:
         rule = ColourRule(draws, weights)
         return [affine(each) for each in (rule.mean_map, *rule.deviations)]
 
-    def recoloured(distribution: Local, level: int) -> Local:
-        mean, *deviations = (distribution.mapped(*each) for each in maps(level))
+    def recoloured(local: Local, level: int) -> Local:
+        mean, *deviations = (local.mapped(*each) for each in maps(level))
         return mean._replace(second=sum([each.second for each in deviations], mean.second))
 
     def carry(state: State, level: int) -> State:
-        return _each(lambda distribution: recoloured(distribution, level), state)
+        return state.mapped(partial(recoloured, level=level))
 
     return Tail(need, carry, weighted_draws(step, 1)[2])
 
@@ -238,38 +185,32 @@ def _warp(step: Step, after: Need) -> Tail | None:
             return None
         line = warp.matrices[:count, 1 - axis]
         places = torch.arange(outputs, device=line.device) * line[:, 1 - axis, None] + line[:, 2:]
-        if (
-            outputs != length
-            or places.requires_grad
-            or (places != torch.arange(outputs).to(places)).any()
-        ):
+        stays = outputs == length and (places == torch.arange(outputs).to(places)).all()
+        if places.requires_grad or not stays:
             shares = weights if varies[1 - axis] else torch.ones_like(weights[:1])
-            along.append(
-                Axis(axis, axis_taps(places, length, warp.sampling), shares, length, reach)
-            )
+            taps = axis_taps(places, length, warp.sampling)
+            along.append(Axis(axis, taps, shares, length, reach))
             need = need._replace(**{name: along[-1].reach})  # type: ignore[arg-type]
     if max(need[:2]) > _FARTHEST:
         return None
 
-    def moved(distribution: Local) -> Local:
-        fill = distribution.mean.new_tensor(warp.sampling.fill or (0,)).expand(
-            distribution.mean.shape[1]
-        )
+    def moved(local: Local) -> Local:
+        fill = local.mean.new_tensor(warp.sampling.fill or (0,)).expand(local.mean.shape[1])
         same = torch.eye(len(fill)).to(fill) if need.joint else torch.ones_like(fill)
         # With a fill f, the map is M·(x − f) + f.
-        distribution = distribution.mapped(same, -fill) if warp.sampling.fill else distribution
+        local = local.mapped(same, -fill) if warp.sampling.fill else local
         for axis in along:
-            distribution = axis.carry(distribution)
-        return distribution.mapped(same, fill) if warp.sampling.fill else distribution
+            local = axis.carry(local)
+        return local.mapped(same, fill) if warp.sampling.fill else local
 
-    return Tail(need, lambda state, _: _each(moved, state))
+    return _of_each(need, moved)
 
 
 def _turns(warp: Warp, weights: Tensor, need: Need) -> Tail:
-    def turned(distribution: Local, node: int) -> Local:
+    def turned(local: Local, node: int) -> Local:
         one, pixels = warp.mapped(lambda table: table[node : node + 1]), math.prod(warp.shape[1:])
         mean, second = (
-            gather(v.reshape(1, -1, pixels), one.taps()).view(v.shape) for v in distribution[:2]
+            gather(v.reshape(1, -1, pixels), one.taps()).view(v.shape) for v in local[:2]
         )
         # A pair's offset turns with the image.
         offsets = torch.arange(-need.rows, need.rows + 1, device=mean.device)
@@ -278,10 +219,10 @@ def _turns(warp: Warp, weights: Tensor, need: Need) -> Tail:
         )
         return Local(mean, second[:, y, x], need)
 
-    def mixture(distribution: Local) -> Local:
-        return combined((weight, turned(distribution, node)) for node, weight in enumerate(weights))
+    def mixture(local: Local) -> Local:
+        return combined((weight, turned(local, node)) for node, weight in enumerate(weights))
 
-    return Tail(need, lambda state, _: _each(mixture, state))
+    return _of_each(need, mixture)
 
 
 class Axis:
@@ -303,26 +244,19 @@ class Axis:
         self.reach = int((gaps.abs() * counts).max())
         self._outputs = outputs
         rows = (offsets * outputs + own)[None, :, :, None, None].expand_as(products)
-        self._pairs = (
-            rows[counts],
-            ((gaps + self.reach) * length + first)[counts],
-            products[counts],
-        )
-        self._singles = (
-            own[:, None].expand_as(source).flatten(),
-            source.clamp(min=0).flatten(),
-            values.flatten(),
-        )
+        columns = (gaps + self.reach) * length + first
+        self._pairs = rows[counts], columns[counts], products[counts]
+        targets = own[:, None].expand_as(source)
+        self._singles = targets.flatten(), source.clamp(min=0).flatten(), values.flatten()
 
-    def carry(self, distribution: Local) -> Local:
+    def carry(self, local: Local) -> Local:
         band, line = 1 + self.axis, 5 + self.axis
-        mean = _applied(self._singles, distribution.mean.movedim(2 + self.axis, 0), self._outputs)
-        second = distribution.second.expand(
-            *distribution.second.shape[:5], *distribution.mean.shape[2:]
-        ).movedim((band, line), (0, 1))
+        mean = _applied(self._singles, local.mean.movedim(2 + self.axis, 0), self._outputs)
+        second = local.second.expand(*local.second.shape[:5], *local.mean.shape[2:])
+        second = second.movedim((band, line), (0, 1))
         second = _applied(self._pairs, second.flatten(0, 1), (2 * self.wanted + 1) * self._outputs)
         second = second.unflatten(0, (-1, self._outputs)).movedim((0, 1), (band, line))
-        need = distribution.need._replace(**{("rows", "columns")[self.axis]: self.wanted})  # type: ignore[arg-type]
+        need = local.need._replace(**{("rows", "columns")[self.axis]: self.wanted})  # type: ignore[arg-type]
         return Local(mean.movedim(0, 2 + self.axis), second, need)
 
 

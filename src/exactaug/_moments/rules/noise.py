@@ -1,7 +1,6 @@
 """Noise, dropout and baselines near the end of a pipeline. They have so many draws that views could
 only sample them, so their covariance is added in closed form."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,14 +8,13 @@ import torch
 from torch import Tensor
 
 from ..._core.distributions import fixed
-from ..._core.quadrature import mean_and_variance, root
-from ..._ops.operation import Program, Spec
-from ..._ops.pixelwise import AddNoise, AddPolynomial, DropPixels, FillBox, Recolour
+from ..._ops.pixelwise import AddNoise, FillBox, Recolour
 from ..._ops.resampling import Warp
 from ..._ops.steps import AnyStep, Fork, Step, Steps, holds, is_affine, mixers
 from ..summary import Summary
 from .chain import Chain
-from .mixing import State
+from .forms import Additive, AtMean, Mask, form_of
+from .partners import State
 
 # The blocks take as much memory as 2·C views.
 _MOST_CHANNELS = 64
@@ -48,69 +46,34 @@ class NoiseTail(NamedTuple):
 def split_noise(steps: Steps) -> tuple[Steps, NoiseTail]:
     """The steps that still need views, and what the others add."""
     quiet, variance = _split_white(steps)
-    quiet, dropout = _split_dropout(quiet)
-    quiet, patterns = (quiet, None) if dropout else _split_polynomial(quiet)
-    return quiet, NoiseTail(variance, dropout, patterns)
+    at = max((at for at, step in enumerate(quiet) if not _is_fixed_scaling(step)), default=None)
+    if at is None:
+        return quiet, NoiseTail(variance)
+    # A step that only fixed gains and offsets follow is replaced by its mean.
+    last, after, shape = quiet[at], quiet[at + 1 :], quiet[at].spec.shape
+    match form := form_of(last):
+        case Additive() if form.patterns is not None:
+            patterns = form.patterns.repeat(1, shape[0] * shape[1])
+            tail = NoiseTail(variance, patterns=Chain(after, shape, nodes=1).linear(patterns))
+        case Mask() if form.chance is not None and form.chance < 1 and shape[0] <= _MOST_CHANNELS:
+            fill = _from_nothing(after, last).mean.view(shape[0], -1)[:, :1]
+            tail = NoiseTail(variance, Dropout(form.chance / (1 - form.chance), fill))
+        case _:
+            return quiet, NoiseTail(variance)
+    means = [_fixed_step(last, form.at_mean)] if form.at_mean else []
+    return [*quiet[:at], *means, *after], tail
 
 
-def _split_polynomial(steps: Steps) -> tuple[Steps, Tensor | None]:
-    """A polynomial that only fixed gains and offsets follow is replaced by its mean."""
-    at = _last_before_scalings(steps)
-    if at is None or not isinstance(last := steps[at].operation, AddPolynomial):
-        return steps, None
-    (mean, variance), spec, after = (
-        mean_and_variance(last.distribution),
-        steps[at].spec,
-        steps[at + 1 :],
-    )
-
-    def raised(drawn: tuple[Tensor, ...]) -> Program:
-        return [replace(last, amounts=(drawn[0][:, None] * mean).expand(-1, last.amounts.shape[1]))]
-
-    powers = last.powers().repeat(1, spec.shape[0] * spec.shape[1]) * root(variance)
-    patterns = Chain(after, spec.shape, nodes=1).linear(powers)
-    return [
-        *steps[:at],
-        *[_fixed_step(spec, raised)] * bool(last.distribution._given or mean),
-        *after,
-    ], patterns
-
-
-def _last_before_scalings(steps: Steps) -> int | None:
-    return max((at for at, step in enumerate(steps) if not _is_fixed_scaling(step)), default=None)
-
-
-def _fixed_step(spec: Spec, operations: Callable[[tuple[Tensor, ...]], Program]) -> Step:
-    """Its draw is a 1 for each sample."""
-    return Step(spec, lambda source: source.values([fixed(1)]), operations, (fixed(1),))
-
-
-def _split_dropout(steps: Steps) -> tuple[Steps, Dropout | None]:
-    """A dropout that only fixed gains and offsets follow is replaced by its mean."""
-    at = _last_before_scalings(steps)
-    if at is None or not isinstance(last := steps[at].operation, DropPixels):
-        return steps, None
-    spec, after, kept = steps[at].spec, steps[at + 1 :], 1 - last.chance
-    if not kept or spec.shape[0] > _MOST_CHANNELS:
-        return steps, None
-
-    def dimmed(drawn: tuple[Tensor, ...]) -> Program:
-        return [Recolour(spec.shape, (drawn[0][:, None] * kept).expand(-1, spec.shape[0]))]
-
-    fill = _from_nothing(after, steps[at]).mean.view(spec.shape[0], -1)[:, :1]
-    return [*steps[:at], _fixed_step(spec, dimmed), *after], Dropout(last.chance / kept, fill)
+def _fixed_step(like: AnyStep, at_mean: AtMean) -> Step:
+    ones = (fixed(1),)
+    return Step(like.spec, lambda source: source.values(ones), lambda v: [at_mean(v[0])], ones)
 
 
 def _is_fixed_scaling(step: AnyStep) -> bool:
-    if (
-        isinstance(step, Fork)
-        or step.distributions is None
-        or not isinstance(step.operation, Recolour)
-    ):
+    if isinstance(step, Fork) or step.distributions is None:
         return False
-    return step.operation.is_diagonal and all(
-        distribution._is_fixed() for distribution in step.distributions
-    )
+    scales = isinstance(step.operation, Recolour) and step.operation.is_diagonal
+    return scales and all(each._is_fixed() for each in step.distributions)
 
 
 def _split_white(steps: Steps) -> tuple[Steps, Tensor | None]:
@@ -132,7 +95,7 @@ def _from_nothing(steps: Steps, first: AnyStep) -> Summary:
     """The mean and variance that pointwise steps make of a black image."""
     chain = Chain(steps, first.spec.shape, nodes=1)
     zeros = torch.zeros(1, chain.size, dtype=torch.float64, device=first.spec.device)
-    return chain.carry(State(Summary(zeros, zeros), {}, {})).own
+    return chain.carry(State(Summary(zeros, zeros))).own
 
 
 def _silenced(steps: Steps) -> list[AnyStep]:

@@ -12,14 +12,14 @@ from ..._core.quadrature import Nodes, atoms, gauss, product
 from ..._ops.operation import Program
 from ..._ops.randomness import Source, private_generator, sobol_points, to_unit
 from ..._ops.steps import Fork, Step, Steps, is_affine
-from .choices import Cube
+from .cube import Cube
 
 # A product of Gauss rules beats Sobol points up to two continuous parameters.
 _MOST_GAUSS_AXES = 2
-_MOST_PATHS, _FEWEST_TO_MERGE = 256, 256
+_MOST_ROUTES, _FEWEST_TO_MERGE = 256, 256
 
 
-class Path(NamedTuple):
+class Route(NamedTuple):
     """One way through the branches of a pipeline. `rules` has an entry for each distribution of
     each step in turn: its exact nodes, or the distribution itself where there are none."""
 
@@ -68,9 +68,9 @@ class Path(NamedTuple):
 
 class Grid(NamedTuple):
     """A pipeline all of whose randomness is a few distributions. It has `exact_count` combinations
-    of exact nodes, and at most `open_axes` parameters on one path that need a Gauss rule."""
+    of exact nodes, and at most `open_axes` parameters on one route that need a Gauss rule."""
 
-    paths: list[Path]
+    routes: list[Route]
     exact_count: int
     open_axes: int
 
@@ -78,51 +78,48 @@ class Grid(NamedTuple):
         return self.open_axes <= _MOST_GAUSS_AXES and self.exact_count * 3**self.open_axes <= budget
 
 
-def find_grid(steps: Steps, feeds_linear: bool) -> Grid | None:
+def find_grid(steps: Steps, feeds_linear: bool = True) -> Grid | None:
     """None if there is noise, mixing or other randomness that has no nodes.
 
     Unless what follows is linear (`feeds_linear`), only a discrete distribution has exact nodes.
     """
-    routes = _routes(steps)
-    if routes is None:
+    if (routes := _routes(steps)) is None:
         return None
-    paths = [Path(chance, route, []) for chance, route in routes]
-    for path in paths:
-        for position, step in enumerate(path.steps):
-            linear = feeds_linear and is_affine(path.steps[position:])
-            for index, distribution in enumerate(step.distributions or ()):
-                path.rules.append(
-                    (step.exact_nodes(distribution, index) if linear else atoms(distribution))
-                    or distribution
-                )
-    return Grid(paths, sum(p.exact_count for p in paths), max(p.open_axes for p in paths))
+    for route in routes:
+        for position, step in enumerate(route.steps):
+            linear = feeds_linear and is_affine(route.steps[position:])
+            for index, each in enumerate(step.distributions or ()):
+                nodes = step.exact_nodes(each, index) if linear else atoms(each)
+                route.rules.append(nodes or each)
+    return Grid(routes, sum(r.exact_count for r in routes), max(r.open_axes for r in routes))
 
 
-def _routes(steps: Steps) -> list[tuple[float, list[Step]]] | None:
-    routes: list[tuple[float, list[Step]]] = [(1.0, [])]
+def _routes(steps: Steps) -> list[Route] | None:
+    """With no rules yet."""
+    routes = [Route(1.0, [], [])]
     for step in steps:
         if isinstance(step, Fork):
             options = []
             for chance, branch in step.possible:
                 if (inner := _routes(branch)) is None:
                     return None
-                options += [(chance * share, route) for share, route in inner]
+                options += [(chance * each.chance, each.steps) for each in inner]
         elif step.distributions is None:
             return None
         else:
             options = [(1.0, [step])]
-        if len(routes) * len(options) > _MOST_PATHS:
+        if len(routes) * len(options) > _MOST_ROUTES:
             return None
-        routes = [(p * q, first + then) for p, first in routes for q, then in options]
+        routes = [Route(p * q, first + then, []) for p, first, _ in routes for q, then in options]
     return routes
 
 
 def weighted_draws(step: Step, budget: int) -> tuple[Program, Tensor, bool]:
     """Draws of one affine step, their weights, and whether they are exact."""
-    grid, device = find_grid([step], feeds_linear=True), step.spec.device
+    grid, device = find_grid([step]), step.spec.device
     if grid and (grid.serves(budget) or grid.open_axes + grid.exact_count == 2 or _is_small(grid)):
-        values, weights = grid.paths[0].nodes(max(1, budget // grid.exact_count))
-        return grid.paths[0].program(values.to(device)), weights.to(device), not grid.open_axes
+        values, weights = grid.routes[0].nodes(max(1, budget // grid.exact_count))
+        return grid.routes[0].program(values.to(device)), weights.to(device), not grid.open_axes
     cube = Cube.of([step], device)
     moved, weights = cube.weighed(points := to_unit(sobol_points(budget, cube.columns, budget)))
     for column, values in moved.items():
@@ -136,5 +133,5 @@ def _is_small(grid: Grid) -> bool:
 
     A perspective's eight corner shifts reach such a count on any photograph, at a mild strength.
     """
-    most = 2**15 if len(grid.paths[0].rules) <= 8 else 2**9
+    most = 2**15 if len(grid.routes[0].rules) <= 8 else 2**9
     return not grid.open_axes and grid.exact_count <= most

@@ -1,7 +1,7 @@
 """Views: weighted copies of each image under the whole pipeline. Memory is O(D) a view."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -22,10 +22,9 @@ from ..._ops.randomness import (
 )
 from ..._ops.running.batch import Batch
 from ..._ops.running.run import run
-from ..._ops.steps import Steps, mixers, sample, shape_after
-from .choices import Cube, doubt
-from .designs import MOST_AXES, MOST_POINTS, smooth_design
-from .nodes import Path, find_grid
+from ..._ops.steps import Step, Steps, mixers, sample, shape_after
+from .cube import MOST_AXES, MOST_POINTS, Cube, doubt, smooth_design
+from .nodes import Route, find_grid
 
 VALUES_AT_ONCE = 2**22
 _FEWEST_WEIGHED_IN_A_POOL, _LEAST_SIZE_TO_MERGE = 32, 1024
@@ -55,13 +54,13 @@ class Views:
     """Steps on inputs of one spec. `feeds_linear` says that only first and second moments are
     taken of the views, for which many distributions have exact nodes."""
 
-    def __init__(self, steps: Steps, spec: Spec, feeds_linear: bool) -> None:
+    def __init__(self, steps: Steps, spec: Spec, feeds_linear: bool = True) -> None:
         self.steps, self.spec = steps, spec
         self.shape = shape_after(steps, spec.shape)
         self.size = math.prod(self.shape)
         self.grid = find_grid(steps, feeds_linear)
         self.mixes, self._feeds_linear = bool(mixers(steps)), feeds_linear
-        self._nodes: dict[int, list[tuple[Path, Nodes]]] = {}
+        self._nodes: dict[int, list[tuple[Route, Nodes]]] = {}
 
     def exact_count(self, most: int) -> int | None:
         """The number of views that leaves no error, if there is one up to `most`."""
@@ -77,9 +76,8 @@ class Views:
     def first_level(self, max_nodes: int) -> int:
         """Where refinement begins: with a few Gauss nodes for each exact one, if those serve."""
         grid = self.grid
-        return (
-            8 * grid.exact_count if grid and grid.open_axes and grid.serves(max_nodes // 8) else 8
-        )
+        has_gauss = grid and grid.open_axes and grid.serves(max_nodes // 8)
+        return 8 * grid.exact_count if grid and has_gauss else 8
 
     def doubt(self, budget: int, images: int = 1) -> float:
         """A floor on the error of `quadrature`, or of `spread_out` over this many images."""
@@ -119,15 +117,13 @@ class Views:
             return self._drawing(images, labels, budget, rows, 0, lambda span: points[:, span])
         return self.sobol(images, labels, budget, rows, budget, shift=self.mixes, weigh=True)
 
-    def spread_out(
-        self, images: Tensor, labels: Any, budget: int, rows: int, seed: int
-    ) -> Iterator[Maker]:
+    def spread_out(self, images: Tensor, labels: Any, budget: int, seed: int) -> Iterator[Maker]:
         """Like `quadrature`, for views that are pooled: Sobol points differ from image to image,
         so that their errors cancel."""
         if self.grid and self.grid.serves(budget):
-            return self._on_grid(images, labels, budget, rows)
+            return self._on_grid(images, labels, budget, self.at_once())
         weigh = budget >= _FEWEST_WEIGHED_IN_A_POOL
-        return self.sobol(images, labels, budget, rows, seed, weigh=weigh)
+        return self.sobol(images, labels, budget, self.at_once(), seed, weigh=weigh)
 
     def sobol(
         self,
@@ -201,24 +197,26 @@ class Views:
 
         return (partial(make, span) for span in self._spans(len(images), total, rows))
 
-    def _nodes_for(self, budget: int) -> list[tuple[Path, Nodes]]:
+    def _nodes_for(self, budget: int) -> list[tuple[Route, Nodes]]:
         assert self.grid is not None
         if budget not in self._nodes:
             each = budget // self.grid.exact_count
-            found = [(path, path.nodes(each)) for path in self.grid.paths]
+            found = [(route, route.nodes(each)) for route in self.grid.routes]
             if self.size >= _LEAST_SIZE_TO_MERGE and not self.grid.open_axes:
-                found = [(path, path.distinct(nodes)) for path, nodes in found]
+                found = [(route, route.distinct(nodes)) for route, nodes in found]
             self._nodes[budget] = found
         return self._nodes[budget]
 
     def _on_grid(self, images: Tensor, labels: Any, budget: int, rows: int) -> Iterator[Maker]:
-        for path, nodes in self._nodes_for(budget):
+        for route, nodes in self._nodes_for(budget):
             for span in self._spans(len(images), len(nodes.weights), rows):
-                yield partial(self._at_nodes, images, labels, path, nodes, span)
+                yield partial(self._at_nodes, images, labels, route, nodes, span)
 
-    def _at_nodes(self, images: Tensor, labels: Any, path: Path, nodes: Nodes, span: slice) -> Tile:
+    def _at_nodes(
+        self, images: Tensor, labels: Any, route: Route, nodes: Nodes, span: slice
+    ) -> Tile:
         values, weights = (sent(part[span], images.device) for part in nodes)
-        program = path.program(values.repeat(len(images), 1))
+        program = route.program(values.repeat(len(images), 1))
         return self._tile(program, images, labels, weights, (0, span.stop))
 
     def _tile(
@@ -232,3 +230,38 @@ class Views:
             batch = Batch(copies, labels, seed=batch.seed)
         batch = run(program, batch)
         return Tile(batch.images, batch.labels, weights)
+
+
+class SlidViews(NamedTuple):
+    """The views of a `Slide`. The whole pixels of a warp's uniform shift are then integrated
+    exactly, and its nodes are spent on the angle, the zoom and the shift's fraction."""
+
+    chance: float
+    views: Views
+    places: tuple[int, int]
+
+
+def slides_of(steps: Steps, spec: Spec) -> list[SlidViews]:
+    """The mixture for steps that end in such a warp. Empty for any others."""
+    if not steps or not isinstance(last := steps[-1], Step) or mixers(steps):
+        return []
+    return [
+        SlidViews(chance, Views([*steps[:-1], step], spec), places)
+        for chance, step, places in last.slides()
+    ]
+
+
+def window_means(
+    values: Tensor, places: tuple[int, int], axes: Sequence[tuple[int, int]]
+) -> Tensor:
+    """The mean over the window's places, which moves along each pair of `axes` alike."""
+    for direction, count in enumerate(places):
+        total = None
+        for start in range(count):
+            part = values
+            for axis in [pair[direction] for pair in axes]:
+                part = part.narrow(axis, start, part.shape[axis] - count + 1)
+            total = part / count if total is None else total.add_(part, alpha=1 / count)
+        assert total is not None
+        values = total
+    return values

@@ -1,0 +1,307 @@
+"""`moments`, `pooled_moments` and `views`, and the objects that they return."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._core.checks import integer, number, option
+from .._core.errors import (
+    DEFAULT_MAX_BYTES,
+    DimensionMismatchError,
+    InvalidArgumentError,
+    check_memory,
+)
+from .._core.labels import as_labels, check_rows
+from .._core.tensors import Shape, as_images, full_precision, working_dtype
+from .._ops.operation import Spec
+from .._ops.randomness import Generator, draw_seed
+from .._ops.running.inputs import read_input
+from .._ops.steps import shape_after
+from .._stages.pipeline import batches_of_one_size, snapshot, warn_of_saturation
+from .estimates import Estimate
+from .per_image import PerImage, held, with_rows
+from .pooled.pool import DensePool, pool_views
+from .pooled.reading import Reading
+from .refine import MOST_NODES, prepare
+from .views.views import Views
+
+
+class Moments:
+    """The mean and covariance of each augmented image.
+
+    Attributes:
+        mean: Shaped like the output batch.
+        variance: Shaped like the output batch.
+        exact: True only where the result is right to round-off.
+        mean_error: The estimated relative error of the mean, for the worst image; 0.0 if exact.
+        variance_error: The same for the variance.
+        error: The same for the covariance, in the Frobenius norm. For large images the covariance
+            is integrated only when this or one of the methods asks for it.
+        explanation: Which engines gave the result, and why.
+    """
+
+    def __init__(
+        self,
+        pieces: list[Estimate],
+        shape: Shape,
+        dtype: torch.dtype,
+        *,
+        exact: bool,
+        batched: bool,
+        max_bytes: int,
+        explanation: str,
+        covariances: Callable[[], list[Estimate]] | None = None,
+        warn: Callable[[float], None] = lambda error: None,
+    ) -> None:
+        self._shape, self._dtype = shape, dtype
+        self._size, self._count = math.prod(shape), sum(len(piece.mean) for piece in pieces)
+        self._batched, self._max_bytes = batched, max_bytes
+        self._covariances, self._warn = cache(covariances or (lambda: pieces)), cache(warn)
+        self.exact: bool = exact
+        self.explanation: str = explanation
+        self.mean_error: float = max(piece.mean_error for piece in pieces)
+        self.variance_error: float = max(piece.variance_error for piece in pieces)
+        self.mean: Tensor = self._as_images([piece.mean for piece in pieces])
+        self.variance: Tensor = self._as_images([piece.variance for piece in pieces])
+
+    @property
+    def error(self) -> float:
+        return 0.0 if self.exact else max(piece.error for piece in self._covariances())
+
+    def _pieces(self) -> Iterator[tuple[slice, Estimate]]:
+        self._warn(self.error)
+        return with_rows(self._covariances())
+
+    @full_precision
+    def covariance_product(self, v: Tensor) -> Tensor:
+        """Σ·v, for `v` shaped like `mean`. No dense covariance is needed."""
+        v = as_images(v)
+        if not isinstance(v, Tensor) or v.shape != self.mean.shape:
+            came = f"has shape {tuple(v.shape)}" if isinstance(v, Tensor) else "is not a tensor"
+            raise DimensionMismatchError(
+                f"v {came}. Pass a tensor shaped like the mean, {tuple(self.mean.shape)}."
+            )
+        flat = v.to(self.mean.device, torch.float64).reshape(self._count, 1, -1)
+        return self._as_images([each.pixel_product(flat[at])[:, 0] for at, each in self._pieces()])
+
+    @full_precision
+    def covariance_matrix(self, *, max_bytes: int | None = None) -> Tensor:
+        """(B, D, D), for images flattened row-major. Raises `TooLargeError` past `max_bytes`."""
+        check_memory(
+            f"A covariance of shape {(self._count,) * self._batched + (self._size,) * 2}",
+            self._count * self._size**2 * self._dtype.itemsize,
+            self._max_bytes if max_bytes is None else int(number("max_bytes", max_bytes, 0)),
+            "Use variance, covariance_product or eigen, which need no dense matrix.",
+        )
+        result = self.mean.new_empty(self._count, self._size, self._size)
+        for rows, estimate in self._pieces():
+            estimate.write_matrix(result[rows])
+        return result if self._batched else result[0]
+
+    @full_precision
+    @torch.no_grad()
+    def eigen(self, k: int) -> tuple[Tensor, Tensor]:
+        """The `k` largest eigenvalues (B, k) and their unit vectors (B, k, C, H, W).
+
+        Each vector's largest entry is positive. They carry no gradients.
+        """
+        k = integer("k", k, 1, self._size)
+        check_memory(
+            f"eigen({k})", self._count * k * self._size * 24, self._max_bytes, "Ask for fewer."
+        )
+        # Solving far below the error of the covariance itself would be wasted.
+        pairs = [each.eigen(k, each.error / 100) for _, each in self._pieces()]
+        values, vectors = (torch.cat(part).to(self._dtype) for part in zip(*pairs, strict=True))
+        vectors = vectors * vectors.gather(2, vectors.abs().argmax(2, keepdim=True)).sign()
+        vectors = vectors.unflatten(2, self._shape)
+        return (values, vectors) if self._batched else (values[0], vectors[0])
+
+    def _as_images(self, parts: list[Tensor]) -> Tensor:
+        flat = torch.cat([part[:, : self._size].to(self._dtype) for part in parts])
+        return flat.unflatten(1, self._shape) if self._batched else flat.reshape(self._shape)
+
+    def __repr__(self) -> str:
+        accuracy = "exact" if self.exact else f"variance_error={self.variance_error:.1e}"
+        return f"<{type(self).__name__} of shape {tuple(self.mean.shape)}, {accuracy}>"
+
+
+@full_precision
+def moments(
+    aug: Any,
+    images: Any,
+    *,
+    rtol: float = 1e-3,
+    max_nodes: int = 4096,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+) -> Moments:
+    """The mean and covariance of each augmented image, without sampling where that is possible.
+
+    Nodes are doubled until the variance is within `rtol`, and the covariance once it is used;
+    `AccuracyWarning` says if `max_nodes` was not enough. `images` may be a list, as for a stage.
+    Mixing takes its partners from them. The mean and the variance carry gradients to the
+    images and to learnt strengths.
+
+    >>> m = ea.moments(ea.Translate(1), torch.eye(5)[None, None])
+    >>> m.exact, m.mean[0, 0, 2]
+    (True, tensor([0.0625, 0.2500, 0.3750, 0.2500, 0.0625]))
+    """
+    stage, accuracy = prepare(aug, rtol, max_nodes, max_bytes, learning=True)
+    given = read_input(as_images(images), stage._mixers)
+    warn_of_saturation(stage, given.like.dtype)
+    # Copies, because whatever is not kept in memory is computed again from them.
+    parts = [(each, batch.clone()) for each, batch in batches_of_one_size(stage, given)]
+    engines = [PerImage(*part, None, accuracy) for part in parts]
+    marginals = [found for engine in engines if (found := engine.marginals())]
+    marginals = marginals if len(marginals) == len(engines) else []
+    text, has_gradients = repr(stage), torch.is_grad_enabled()
+
+    @full_precision
+    def covariances() -> list[Estimate]:
+        if repr(stage) != text:
+            raise InvalidArgumentError(
+                "A learnt strength has changed since moments was called. Call it again."
+            )
+        with torch.set_grad_enabled(has_gradients):
+            return held(piece for engine in engines for piece in engine.pieces())
+
+    result = Moments(
+        [piece for engine in marginals for piece in engine.pieces()] or covariances(),
+        engines[0].shape,
+        working_dtype(given.like.dtype),
+        exact=all(engine.plan.is_exact for engine in engines),
+        batched=not given.is_single,
+        max_bytes=accuracy.max_bytes,
+        explanation=" ".join(dict.fromkeys(str(each.plan) for each in (*marginals, *engines))),
+        covariances=covariances if marginals else None,
+        warn=accuracy.warn_if_missed,
+    )
+    accuracy.warn_if_missed(result.variance_error, "The variance")
+    return result
+
+
+class PooledMoments(Moments):
+    """The population moments of one random augmented sample, in float64. As `Moments`, without B.
+
+    Attributes:
+        target_mean: (K,), or None without targets.
+        target_covariance: (K, K), or None.
+        cross_covariance: (D, K), or None.
+    """
+
+    def __init__(self, piece: Estimate, shape: Shape, **options: Any) -> None:
+        super().__init__([piece], shape, torch.float64, batched=False, **options)
+        self.target_mean: Tensor | None = None
+        self.target_covariance: Tensor | None = None
+        self.cross_covariance: Tensor | None = None
+        if piece.mean.shape[1] > self._size:
+            columns = piece.target_columns()[0]
+            self.target_mean = piece.mean[0, self._size :]
+            self.cross_covariance, self.target_covariance = columns.tensor_split([self._size])
+
+
+@full_precision
+@torch.no_grad()
+def pooled_moments(
+    aug: Any,
+    images: Any,
+    targets: Any = None,
+    *,
+    rtol: float = 1e-3,
+    max_nodes: int = 4096,
+    num_classes: int | None = None,
+    mix_batch_size: int | None = None,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+    process_group: Any = None,
+) -> PooledMoments:
+    """The moments of one random augmented sample of the data, and of its target.
+
+    `images` may also be an iterable of (images, targets) batches, which is read once. Mixing takes
+    its partners from all the data, or from shuffled batches of `mix_batch_size`. With a
+    `process_group`, each rank passes its shard and gets the moments of all of them.
+
+    >>> images, labels = torch.rand(100, 1, 8, 8), torch.arange(100) % 4
+    >>> p = ea.pooled_moments(ea.CutMix(), images, labels)
+    >>> p.exact, p.cross_covariance.shape
+    (True, torch.Size([64, 4]))
+    """
+    stage, accuracy = prepare(aug, rtol, max_nodes, max_bytes, learning=False)
+    reading = Reading(
+        stage,
+        images,
+        targets,
+        num_classes=num_classes,
+        mix_batch_size=mix_batch_size,
+        process_group=process_group,
+    )
+    warn_of_saturation(stage, reading.example.dtype)
+    plan = reading.plan(accuracy, needs_matrix=bool(reading.ranks))
+    if plan.is_dense:
+        estimate = DensePool(reading, plan, rough=accuracy.rtol >= 1e-5).estimate
+    else:
+        estimate = pool_views(reading, plan)
+    accuracy.warn_if_missed(estimate.error)
+    shape, limit = shape_after(reading.steps, reading.spec.shape), accuracy.max_bytes
+    return PooledMoments(
+        estimate, shape, exact=plan.is_exact, max_bytes=limit, explanation=str(plan)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedViews:
+    """Σᵥ weights[v]·f(images[v]) approximates the expectation of f, and is that for a finite
+    distribution whose outcomes all fit.
+
+    Attributes:
+        images: (V, B, C, H, W), as floats and not rounded; without B for one image.
+        weights: (V,), which add up to 1.
+        labels: (V, B, ...), mixed as the images are, or None.
+    """
+
+    images: Tensor
+    weights: Tensor
+    labels: Tensor | None = None
+
+
+def views(
+    aug: Any,
+    images: Any,
+    count: int = 16,
+    *,
+    labels: Any = None,
+    method: str = "quadrature",
+    generator: Generator = None,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+) -> WeightedViews:
+    """At most `count` weighted views of each image. They carry gradients.
+
+    "quadrature" is deterministic, and gives every image the same draws. "sobol" and "random" are
+    unbiased, fresh on each call, and independent between the images.
+
+    >>> v = ea.views(ea.HorizontalFlip(0.25), torch.rand(8, 3, 32, 32))
+    >>> v.images.shape, v.weights
+    (torch.Size([2, 8, 3, 32, 32]), tensor([0.7500, 0.2500]))
+    """
+    stage, count = snapshot(aug, learning=True), integer("count", count, 1, MOST_NODES)
+    batch, is_single = stage._as_batch(images)
+    if labels is not None:
+        check_rows("labels", labels := as_labels("labels", labels).to(batch.device), len(batch))
+    maker = Views(stage._steps(spec := Spec.of(batch)), spec, feeds_linear=False)
+    method = option("method", method, ("quadrature", "sobol", "random"))
+    size = (maker.count(count) if method == "quadrature" else count) * len(batch) * maker.size
+    limit = int(number("max_bytes", max_bytes, 0))
+    check_memory("The views", 2 * size * spec.dtype.itemsize, limit, "Ask for fewer.")
+    seed = 0 if method == "quadrature" else draw_seed(generator)
+    tiles = [make() for make in maker.by(method, batch, labels, count, maker.at_once(), seed, True)]
+
+    def stacked(parts: list[Tensor]) -> Tensor:
+        joined = torch.cat([part.unflatten(0, (len(batch), -1)).transpose(0, 1) for part in parts])
+        return joined[:, 0] if is_single else joined
+
+    weights = torch.cat([tile.weights for tile in tiles]).to(spec.dtype)
+    labels = None if labels is None else stacked([tile.labels for tile in tiles])
+    return WeightedViews(stacked([tile.images for tile in tiles]), weights, labels)
