@@ -44,7 +44,7 @@ nav:
       - gallery.md
       - api.md
       - mathematics.md
-      - performance.md
+      - benchmarks.md
       - architecture.md
   - Experiments:
       - experiments/draws-needed.md

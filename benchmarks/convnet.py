@@ -1,4 +1,4 @@
-"""A small convolutional network for images of about 32×32, trained under a recipe."""
+"""A small convolutional network for images of about 32×32, trained under a pipeline."""
 
 from collections.abc import Callable
 
@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 BATCH = 64
-Recipe = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+Pipeline = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
-def accuracy(recipe: Recipe, train: Labelled, test: Labelled, steps: int, seed: int) -> float:
+def accuracy(pipeline: Pipeline, train: Labelled, test: Labelled, steps: int, seed: int) -> float:
     """In percent. The test images come as the network should see them."""
     torch.manual_seed(seed)
     blocks = [
@@ -22,7 +22,7 @@ def accuracy(recipe: Recipe, train: Labelled, test: Labelled, steps: int, seed: 
     optimiser = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, total_steps=steps)
     for rows in torch.randint(len(train[0]), (steps, BATCH)):
-        batch, labels = recipe(train[0][rows], train[1][rows])
+        batch, labels = pipeline(train[0][rows], train[1][rows])
         optimiser.zero_grad()
         cross_entropy(model(batch), labels).backward()
         optimiser.step()

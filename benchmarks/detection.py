@@ -14,9 +14,9 @@ from photographs import files, for_each, lead
 import exactaug as ea
 
 COUNT, BOXES = 16, 8
-RECIPE = "ResizedCrop(512), HorizontalFlip(), ColorJitter(0.4, 0.4, 0.4, 0.1)"
+PIPELINE = "ResizedCrop(512), HorizontalFlip(), ColorJitter(0.4, 0.4, 0.4, 0.1)"
 RIVALS = {
-    RECIPE: [
+    PIPELINE: [
         a.RandomResizedCrop((512, 512)),
         a.HorizontalFlip(),
         a.ColorJitter(0.4, 0.4, 0.4, 0.1, p=1),
@@ -43,7 +43,7 @@ def main() -> None:
     with_points = [{**each, "keypoints": torch.rand(BOXES, 17, 3) * 400} for each in instances]
     rows = []
     for text, steps in RIVALS.items():
-        aug, images = ea.parse(text), list(pictures) if text == RECIPE else pictures
+        aug, images = ea.parse(text), list(pictures) if text == PIPELINE else pictures
         chain = a.Compose(steps, a.BboxParams("pascal_voc", ["labels"]))
         generator = torch.Generator()
 
@@ -70,8 +70,8 @@ def main() -> None:
         )
         target(text, lead(times, "albumentations"), 1, 2)
         target("10% over what instances add", 0.1 / max(extra, 1e-3))
-    header = ["CPU time an image", "exactaug", "albumentations", "Our lead", "Instances add"]
-    publish("performance.md", "detection", table(header, rows))
+    header = ["CPU time an image", "exactaug", "albumentations", "Speed-up", "Instances add"]
+    publish("benchmarks.md", "detection", table(header, rows))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Try each cell of the feature table in docs/mixing.md."""
+"""Try each cell of the feature table in docs/benchmarks.md."""
 
 import warnings
 from collections.abc import Callable
@@ -142,4 +142,4 @@ if __name__ == "__main__":
         for name, trial in TRIALS.items()
     ]
     header = ["", "exactaug", *(f"{name} {metadata.version(name)}" for name in LIBRARIES[1:])]
-    publish("mixing.md", "features", table(header, rows))
+    publish("benchmarks.md", "features", table(header, rows))

@@ -29,7 +29,7 @@ class Row(NamedTuple):
     title: str
     data: str
     labels: int
-    policy: str
+    pipeline: str
     must: float
     aim: float
     seconds: float | None = None
@@ -64,10 +64,12 @@ def calibration_error(confidence: Tensor, right: Tensor, bins: int = 15) -> floa
 
 
 def ours(row: Row, train: Labelled, test: Labelled) -> Figures:
-    ea.fit_linear(row.policy, train[0][:10], train[1][:10], ridge=1, features=ea.Patches(filters=2))
+    ea.fit_linear(
+        row.pipeline, train[0][:10], train[1][:10], ridge=1, features=ea.Patches(filters=2)
+    )
     resident(restart_peak=True)  # the kernels are compiled or loaded by now
     start = time.process_time()
-    model = ea.fit_linear(row.policy, *train, features=ea.Patches())
+    model = ea.fit_linear(row.pipeline, *train, features=ea.Patches())
     seconds, peak = time.process_time() - start, resident("VmHWM")
     confidence, found = model.predict_proba(test[0]).max(1)
     return {
@@ -98,7 +100,7 @@ def network(row: Row, train: Labelled, test: Labelled, seconds: float) -> Figure
         convolution = nn.Conv2d(inputs, outputs, 3, padding=1)
         return nn.Sequential(convolution, nn.MaxPool2d(2), nn.BatchNorm2d(outputs), nn.ReLU())
 
-    (images, labels), aug = train, ea.parse(row.policy)
+    (images, labels), aug = train, ea.parse(row.pipeline)
     model = nn.Sequential(
         *(block(images.shape[1], 32), block(32, 64), block(64, 128), nn.Flatten()),
         *(nn.Dropout(0.3), nn.Linear(128 * (images.shape[2] // 8) ** 2, 10)),
@@ -163,7 +165,7 @@ def report(results: dict[str, Figures]) -> None:
         lines.append([row.title, *cells, *costs.split("|")])
     header = ["Labels", "Patches", "RBF SVM", "Network", "Calibration error", "Views"]
     shown = table([*header, "CPU time", "Peak memory"], lines)
-    publish("few-labels.md", "patches", shown, machine("scikit-learn"))
+    publish("benchmarks.md", "patches", shown, machine("scikit-learn"))
 
 
 def main() -> None:

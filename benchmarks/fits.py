@@ -128,7 +128,7 @@ def main() -> None:
         ],
     ]
     figures = table(["Work", "exactaug", "Against"], rows)
-    publish("performance.md", "fits", machine("scikit-learn"), figures)
+    publish("benchmarks.md", "fits", machine("scikit-learn"), figures)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import exactaug as ea
 
 
 def cropping(images: Tensor, is_full: bool) -> peers.Calls:
-    """Given a batch, torchvision draws once for all of it. Only its loop has our law."""
+    """Given a batch, torchvision draws once for all of it. Only its loop has our distribution."""
     ours = [ea.ResizedCrop(224), ea.HorizontalFlip(), ea.Normalize(peers.MEAN, peers.STD)]
     theirs = [
         *(v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()),
@@ -73,7 +73,7 @@ def main(device: str = "cuda", scale: int = 1) -> None:
     images, labels = batch(256 // scale, 224, torch.uint8, device)
     calls = {
         "exactaug": partial(ea.Compose(ea.parse(RECIPE), torch.bfloat16), images, labels),
-        "compiled": peers.compiled_recipe(images, labels, torch.bfloat16),
+        "compiled": peers.compiled_pipeline(images, labels, torch.bfloat16),
         **peers.recipe_in_torch(images, labels, torch.bfloat16),
         "cast": images.bfloat16,
     }
@@ -82,7 +82,7 @@ def main(device: str = "cuda", scale: int = 1) -> None:
         ("must", ("torchvision",), 8),
         ("aim", ("cast",), 1 / 1.5),
     ]
-    note(f"The recipe to bfloat16, {len(images)}×3×224×224", calls, *targets)
+    note(f"The fused pipeline to bfloat16, {len(images)}×3×224×224", calls, *targets)
 
     images, _ = batch(256 // scale, 256, torch.uint8, device)
     for work, is_full in (("", False), (" with RandAugment and erasing", True)):
@@ -94,9 +94,7 @@ def main(device: str = "cuda", scale: int = 1) -> None:
     if device == "cpu":
         print(figures)
     else:
-        publish(
-            "performance.md", "gpu", machine("triton", "timm", "torchvision", "kornia"), figures
-        )
+        publish("benchmarks.md", "gpu", machine("triton", "timm", "torchvision", "kornia"), figures)
 
 
 if __name__ == "__main__":

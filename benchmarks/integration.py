@@ -54,7 +54,7 @@ def pooled_cifar() -> tuple[bool, float]:
 
 def growth(work: str, count: int) -> tuple[float, float]:
     """Seconds, and the resident GB before the call."""
-    if work == "The recipe":
+    if work == "Sampling the fused pipeline":
         call, inputs = ea.parse(RECIPE), batch(count, 224, torch.uint8)
     else:
         images = arrays("cifar10_subset")[0]
@@ -99,13 +99,17 @@ def main() -> None:
     cases = table(["Work", "Moments", "`eigen(8)`", "Stated error", "Peak memory"], rows)
 
     rows = []
-    for work, usual in (("The recipe", 128), ("moments", 64), ("pooled_moments", 2000)):
+    for work, usual in (
+        ("Sampling the fused pipeline", 128),
+        ("moments", 64),
+        ("pooled_moments", 2000),
+    ):
         runs = [isolated(growth, work, count) for count in (usual, 10 * usual)]
         shown = [f"{seconds:.2f} s, +{peak - before:.2f} GB" for (seconds, before), peak in runs]
         name = work if " " in work else f"`{work}` of `Rotate(15)`, 3×32×32"
         rows.append([name, f"{usual:,}", *shown])
     scaling = table(["Work", "Usual batch", "At that size", "At ten times it"], rows)
-    publish("performance.md", "moments", machine(), cases, note, scaling)
+    publish("benchmarks.md", "moments", machine(), cases, note, scaling)
 
 
 if __name__ == "__main__":

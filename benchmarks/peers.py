@@ -65,11 +65,11 @@ def recipe_in_torch(images: Tensor, labels: Tensor, dtype: torch.dtype) -> Calls
     }
 
 
-def compiled_recipe(images: Tensor, labels: Tensor, dtype: torch.dtype) -> Callable[[], Any]:
+def compiled_pipeline(images: Tensor, labels: Tensor, dtype: torch.dtype) -> Callable[[], Any]:
     mean, std = (torch.tensor(each, device=images.device)[:, None, None] for each in (MEAN, STD))
 
     @torch.compile
-    def recipe(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def pipeline(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         count, side = images.shape[0], images.shape[-1]
         turn, zoom, own, down, across, order = torch.rand(6, count, device=images.device)
         angle, scale = (2 * turn - 1) * math.radians(15), 0.9 + 0.2 * zoom
@@ -87,7 +87,7 @@ def compiled_recipe(images: Tensor, labels: Tensor, dtype: torch.dtype) -> Calla
         mixed = torch.where(inside, warped[partners], warped)
         return mixed.to(dtype), (1 - share) * dense + share * dense[partners]
 
-    return lambda: recipe(images, labels)
+    return lambda: pipeline(images, labels)
 
 
 def _on_threads(

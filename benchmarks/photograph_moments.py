@@ -32,7 +32,7 @@ CASES = [
         1,
     ),
     ("`TrivialAugment()`, with `eigen(8)`", "TrivialAugment()", 1e-3, 8, 10, 2),
-    ("The whole modern recipe, two photographs", OURS["modern"], 1e-2, 0, 1e9, 1e9),
+    ("RandAugment, erasing and mixing, two photographs", OURS["modern"], 1e-2, 0, 1e9, 1e9),
 ]
 
 
@@ -119,7 +119,7 @@ def main() -> None:
         "True errors",
         "Sampling's errors",
     ]
-    publish("performance.md", "variances", table(header, rows))
+    publish("benchmarks.md", "variances", table(header, rows))
 
     digits, labels = (each[:32] for each in arrays("mnist", "test"))
     model, aug = small_network.build(0), "Affine(15, translate_px=2, scale=0.1)"
@@ -131,7 +131,7 @@ def main() -> None:
         f"{seconds:.1f} s with a stated error of {percent(found.variance_error)}, and "
         f"`sensitivity` takes {longer:.1f} s."
     )
-    publish("performance.md", "affine", text)
+    publish("benchmarks.md", "affine", text)
 
 
 if __name__ == "__main__":

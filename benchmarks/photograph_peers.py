@@ -1,4 +1,4 @@
-"""The other libraries' recipes from photographs of differing sizes to a batch.
+"""The other libraries' pipelines from photographs of differing sizes to a batch.
 
 Each takes the images in its own fastest form: Pillow's for timm, tensors for torchvision, and
 arrays for albumentations, whose resize is not antialiased.

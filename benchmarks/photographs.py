@@ -132,7 +132,7 @@ def one_thread() -> list[str]:
         times = for_each(calls, len(data))
         rows.append(row(f"`create_transform` on one Pillow image, {title}", times))
         target(rows[-1][0], lead(times, "timm"), 1.5, 3)
-    return [table(["CPU time an image", "exactaug", *PEERS, "Our lead"], rows), note]
+    return [table(["CPU time an image", "exactaug", *PEERS, "Speed-up"], rows), note]
 
 
 def each_of(transform: Callable[[Any], Any], images: list[Any]) -> None:
@@ -148,7 +148,7 @@ def beside_albumentationsx(folder: str) -> str:
         times = for_each({name: partial(epoch, each, items) for name, each in both}, len(data))
         found.append(f"{lead(times, 'albumentations'):.2f}×")
     version = sys.modules["albumentations"].__version__
-    return f"Over AlbumentationsX {version} our lead in rows 1, 3 and 4 is {', '.join(found)}."
+    return f"Over AlbumentationsX {version} the speed-up in rows 1, 3 and 4 is {', '.join(found)}."
 
 
 def one_image() -> str:
@@ -224,7 +224,7 @@ def memory() -> str:
         before, peak = isolated(memory_before, count)
         rise, output = 1e3 * (peak - before), count * 3 * 224**2 * 4e-6
         parts.append(f"{rise:,.0f} MB for {count:,} files, whose output is {output:,.0f} MB")
-    return f"The recipe with RandAugment raises the peak memory by {', and by '.join(parts)}."
+    return f"The pipeline with RandAugment raises the peak memory by {', and by '.join(parts)}."
 
 
 def cold_start() -> str:
@@ -250,8 +250,8 @@ def main() -> None:
     figures, other = isolated(one_thread)[0], os.environ.get("ALBUMENTATIONSX")
     figures[-1] += f" {isolated(beside_albumentationsx, other)[0]}" if other else ""
     costs = f"{memory()} {cold_start()}"
-    publish("performance.md", "photographs", machine(*packages), *figures, with_workers(), costs)
-    publish("performance.md", "one_photograph", isolated(one_image)[0])
+    publish("benchmarks.md", "photographs", machine(*packages), *figures, with_workers(), costs)
+    publish("benchmarks.md", "one_photograph", isolated(one_image)[0])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Measure speed and memory, and write the tables of docs/performance.md."""
+"""Measure speed and memory, and write the tables of docs/benchmarks.md."""
 
 import detection
 import fits
@@ -7,14 +7,14 @@ import integration
 import networks
 import photograph_moments
 import photographs
-import recipe_accuracy
+import pipeline_accuracy
 import sampling
 import torch
 
 if __name__ == "__main__":
     for benchmark in (
         photographs,
-        recipe_accuracy,
+        pipeline_accuracy,
         detection,
         sampling,
         photograph_moments,

@@ -151,7 +151,7 @@ def main() -> None:
         "opencv-python-headless",
         "albumentations",
     )
-    publish("performance.md", "machine", machine(*packages))
+    publish("benchmarks.md", "machine", machine(*packages))
     for make in (
         mixing_table,
         recipe_table,
@@ -160,7 +160,7 @@ def main() -> None:
         one_image_table,
         start_table,
     ):
-        publish("performance.md", make.__name__.removesuffix("_table"), make())
+        publish("benchmarks.md", make.__name__.removesuffix("_table"), make())
 
 
 if __name__ == "__main__":

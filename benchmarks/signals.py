@@ -1,6 +1,6 @@
 """`Patches` on signals, beside the values themselves, PLS and MiniRocket; and a drifting fermenter.
 
-MiniRocket and the UCR archive's series come from aeon. docs/few-labels.md says how to install it.
+MiniRocket and the UCR archive's series come from aeon. docs/benchmarks.md says how to install it.
 """
 
 import numpy as np
@@ -30,9 +30,9 @@ def score(outputs: Tensor | np.ndarray, targets: Tensor) -> float:
     return 100 * float((outputs.argmax(1) == targets).double().mean())
 
 
-def all_methods(policy: str, train: Labelled, test: Labelled, seed: int) -> list[float]:
+def all_methods(pipeline: str, train: Labelled, test: Labelled, seed: int) -> list[float]:
     outputs = [
-        ea.fit_linear(policy, *train, features=features).predict(test[0])
+        ea.fit_linear(pipeline, *train, features=features).predict(test[0])
         for features in (ea.Patches(), None)
     ]
     x, x_test = (signals[:, 0].numpy() for signals, _ in (train, test))
@@ -51,18 +51,18 @@ def all_methods(policy: str, train: Labelled, test: Labelled, seed: int) -> list
 
 
 def row(
-    name: str, seeds: int, policy: str, train: Labelled, test: Labelled | None, count: int = 0
+    name: str, seeds: int, pipeline: str, train: Labelled, test: Labelled | None, count: int = 0
 ) -> list[str]:
     """`count` of each class are drawn from `train`. Without `test`, the others are scored."""
 
     def run(seed: int) -> list[float]:
         if not count:
-            return all_methods(policy, train, test, seed)
+            return all_methods(pipeline, train, test, seed)
         torch.manual_seed(seed)
         few, rest = (
             (train[0][rows], train[1][rows]) for rows in few_of_each(train[1], count, count)
         )
-        return all_methods(policy, few, test or rest, seed)
+        return all_methods(pipeline, few, test or rest, seed)
 
     runs = np.array([run(seed) for seed in range(seeds)])
     figures = zip(runs.mean(0), runs.std(0, ddof=1) / seeds**0.5, strict=True)
@@ -94,9 +94,9 @@ def drift() -> str:
     rows = []
     for band, ends in (("950 to 1,500 cm⁻¹", ()), ("All", (0, np.inf))):
         train, (x, y) = fermentation_spectra(*ends)
-        for name, policy in (("None", None), ("Drift", FERMENTER_DRIFTS[1])):
-            model = ea.fit_linear(policy, *train)
-            validated = ea.fit_linear(policy, *train, validation=(x[::2], y[::2]))
+        for name, pipeline in (("None", None), ("Drift", FERMENTER_DRIFTS[1])):
+            model = ea.fit_linear(pipeline, *train)
+            validated = ea.fit_linear(pipeline, *train, validation=(x[::2], y[::2]))
             errors = (
                 model.cv_error**0.5,
                 score(model.predict(x), y),
@@ -109,6 +109,6 @@ def drift() -> str:
 
 
 def main(seeds: int) -> None:
-    publish("few-labels.md", "drift", drift())
+    publish("benchmarks.md", "drift", drift())
     method = f"Means over {seeds} seeds, with standard errors. {machine('scikit-learn', 'aeon')}"
-    publish("few-labels.md", "signals", peers(seeds), method)
+    publish("benchmarks.md", "signals", peers(seeds), method)

@@ -1,4 +1,4 @@
-"""Does the learnt policy help? The closed-form model and a small network, beside fixed policies.
+"""Does the learnt pipeline help? The closed-form model and a small network, beside fixed ones.
 
 `--results FILE` keeps each run, so that the work can be stopped and taken up again.
 """
@@ -14,7 +14,7 @@ from typing import Any
 import convnet
 import other_searches
 import torch
-from harness import Labelled, arrays, flowers, isolated, publish, table, target, timed
+from harness import Labelled, arrays, flowers, isolated, machine, publish, table, target, timed
 
 import exactaug as ea
 
@@ -32,7 +32,7 @@ FIXED = {
     "Crop and flip": "Crop({side}, 4), HorizontalFlip()",
     "TrivialAugment": "TrivialAugment()",
 }
-POLICIES = [*FIXED, "Learnt"]
+PIPELINES = [*FIXED, "Learnt"]
 SEARCHES = {"Random search": other_searches.at_random, "Gradients": other_searches.by_gradients}
 _arrays, _flowers = cache(arrays), cache(flowers)
 
@@ -54,7 +54,7 @@ def score(model: ea.LinearModel, test: Labelled) -> float:
     return 100 * float((model.predict(test[0]).argmax(1) == test[1]).float().mean())
 
 
-def policies(name: str, seed: int) -> dict[str, Any]:
+def pipelines(name: str, seed: int) -> dict[str, Any]:
     (train, test), start = split(name, seed), time.process_time()
     found = ea.tune(*train, features=FEATURES, hold_out=0)
     run: dict[str, Any] = {
@@ -105,11 +105,11 @@ def tabled(runs: dict[str, list[dict[str, Any]]], keys: list[str], title: str) -
 
 
 def report(runs: dict[str, list[dict[str, Any]]]) -> None:
-    closed, means = tabled(runs, [f"model {key}" for key in POLICIES], "Closed-form model")
+    closed, means = tabled(runs, [f"model {key}" for key in PIPELINES], "Closed-form model")
     gains = means[:, 3] - means[:, 0]
     target("The least gain over no augmentation, in points", float(gains.min()), -0.5, -0.5)
     target("The mean gain", float(gains.mean()), 2, 2)
-    network, means = tabled(runs, [f"network {key}" for key in POLICIES], "Small network")
+    network, means = tabled(runs, [f"network {key}" for key in PIPELINES], "Small network")
     target(
         "The network's mean lead over TrivialAugment",
         float((means[:, 3] - means[:, 2]).mean()),
@@ -118,14 +118,14 @@ def report(runs: dict[str, list[dict[str, Any]]]) -> None:
     )
     target("Its least lead", float((means[:, 3] - means[:, 2]).min()), -100, 0)
     target("Its mean lead over crop and flip", float((means[:, 3] - means[:, 1]).mean()), 0, 0)
-    publish("tuning.md", "evidence", closed, network)
+    publish("benchmarks.md", "evidence", closed, network)
     if any("model Gradients" in run for each in runs.values() for run in each):
         titles = {"model": "Closed-form model", "network": "Small network"}
         tables = [
             tabled(runs, [f"{kind} {key}" for key in ("Learnt", *SEARCHES)], title)[0]
             for kind, title in titles.items()
         ]
-        publish("tuning.md", "searches", *tables)
+        publish("benchmarks.md", "searches", *tables)
 
 
 def tune_seconds(name: str, count: int) -> float:
@@ -140,21 +140,23 @@ def cost() -> None:
         rows.append([f"{title}, {count:,}", f"{seconds:.0f} s", f"{peak:.1f} GB"])
     target("30 s over the time for 1,000 images", 30 / seconds, 0, 1)
     target("2 GB over its memory", 2 / peak, 0, 1)
-    publish("tuning.md", "cost", table(["`ea.tune`", "Time", "Peak memory"], rows))
+    publish(
+        "benchmarks.md", "tuning_cost", table(["`ea.tune`", "Time", "Peak memory"], rows), machine()
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["policies", "searches", "report", "cost"])
+    parser.add_argument("parts", nargs="*", default=["pipelines", "searches", "report", "cost"])
     parser.add_argument("--results", type=Path)
     options = parser.parse_args()
     kept = options.results and options.results.exists()
     runs = json.loads(options.results.read_text()) if kept else {name: [] for name in SETS}
-    for part in [each for each in ("policies", "searches") if each in options.parts]:
+    for part in [each for each in ("pipelines", "searches") if each in options.parts]:
         for seed in range(SEEDS):
             for name, done in runs.items():
-                if part == "policies" and len(done) == seed:
-                    done.append(policies(name, seed))
+                if part == "pipelines" and len(done) == seed:
+                    done.append(pipelines(name, seed))
                 elif part == "searches" and "model Gradients" not in done[seed]:
                     done[seed] |= searches(name, seed, done[seed])
                 print(name, seed, done[seed], flush=True)

@@ -9,7 +9,7 @@ import exactaug as ea
 
 from .charts import band, panels, save
 
-POLICIES = ["Rotate(5)", "Rotate(15)", "Translate(2)", "Affine(15, translate_px=2, scale=0.1)"]
+PIPELINES = ["Rotate(5)", "Rotate(15)", "Translate(2)", "Affine(15, translate_px=2, scale=0.1)"]
 COUNTS, SEEDS = [1, 4, 16, 64, 256], 3
 
 
@@ -18,7 +18,7 @@ def main() -> None:
     images, labels = (part[:100] for part in arrays("mnist", "test"))
     images, models = images / 255, [trained(seed, arrays("mnist")) for seed in range(SEEDS)]
     (figure, axes), rows = panels(2), []
-    for text in POLICIES:
+    for text in PIPELINES:
         aug, mean = ea.parse(text), ea.expected_output(torch.nn.Flatten(), text, images, views=2048)
         needed = [ea.samples_needed(aug, images, max_nodes=1024).float(), []]
         errors = [[], []]

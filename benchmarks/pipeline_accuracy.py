@@ -1,4 +1,4 @@
-"""Does a network learn as well from our recipe as from torchvision's? CIFAR-10, several seeds."""
+"""Does a network learn as well from our stages as from torchvision's? CIFAR-10, several seeds."""
 
 import statistics
 
@@ -36,23 +36,23 @@ def theirs(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     return MIX(torch.stack([EACH(image) for image in images]), labels)
 
 
-def accuracy(recipe: convnet.Recipe, seed: int) -> float:
+def accuracy(pipeline: convnet.Pipeline, seed: int) -> float:
     images, labels = arrays("cifar10_subset", "test")
     test = ea.Normalize(MEAN, STD)(images), labels
-    return convnet.accuracy(recipe, arrays("cifar10_subset"), test, STEPS, seed)
+    return convnet.accuracy(pipeline, arrays("cifar10_subset"), test, STEPS, seed)
 
 
 def main() -> None:
-    recipes = {
+    pipelines = {
         "torchvision": theirs,
         "exactaug, one mixing draw a batch": ours(per_sample=False),
         "exactaug, one for each sample": ours(per_sample=True),
     }
-    runs = [[accuracy(recipe, seed) for seed in range(SEEDS)] for recipe in recipes.values()]
+    runs = [[accuracy(pipeline, seed) for seed in range(SEEDS)] for pipeline in pipelines.values()]
     cells = [
         f"{statistics.mean(each):.1f} ± {statistics.stdev(each) / SEEDS**0.5:.1f}" for each in runs
     ]
-    publish("performance.md", "accuracy", table(list(recipes), [cells]))
+    publish("benchmarks.md", "accuracy", table(list(pipelines), [cells]))
 
 
 if __name__ == "__main__":
