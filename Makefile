@@ -13,7 +13,7 @@ test: docs
 	$(BIN)/pytest -q
 
 docs: .venv/.installed-dev
-	$(BIN)/mkdocs build
+	$(BIN)/zensical build --strict --clean
 
 bench: .venv/.installed-bench
 	$(BIN)/python benchmarks/run.py

@@ -1,13 +1,12 @@
+# Zensical reads this file.
 site_name: exactaug
-strict: true
 use_directory_urls: false
 exclude_docs: "*.py*"
 theme:
-  name: material
   font: false
 validation:
-  omitted_files: warn
-  anchors: warn
+  invalid_links: true
+  invalid_link_anchors: true
 markdown_extensions:
   - tables
   - pymdownx.highlight
@@ -19,7 +18,7 @@ plugins:
         python:
           paths: [src]
           options:
-            extensions: [docs/fence_doctests.py]
+            extensions: [docs/api_reference.py]
             show_root_heading: true
             show_source: false
             show_bases: false

@@ -22,6 +22,11 @@ def pages_with(language):
     return [pytest.param(code, id=name) for name, code in found.items() if code]
 
 
+def test_every_page_is_in_the_navigation():
+    listed = re.findall(r"- (\S+\.md)", (ROOT / "mkdocs.yml").read_text())
+    assert sorted(ROOT / "docs" / name for name in listed) == PAGES[1:]
+
+
 @pytest.mark.parametrize("code", pages_with("python"))
 def test_python_examples(code, tmp_path, monkeypatch, request):
     if RESNET in code:
