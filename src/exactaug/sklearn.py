@@ -5,6 +5,7 @@ No copies are made, so none can leak across the folds of a cross-validation.
 
 import math
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -26,23 +27,6 @@ __all__ = ["AugmentedRidge", "AugmentedRidgeClassifier"]
 
 
 class _AugmentedLinear(BaseEstimator):
-    def __init__(
-        self,
-        augmentation: Any = None,
-        *,
-        shape: Sequence[int] | None = None,
-        alpha: float | str = 1.0,
-        fit_intercept: bool = True,
-        max_bytes: int = DEFAULT_MAX_BYTES,
-        features: Any = None,
-    ) -> None:
-        self.augmentation = augmentation
-        self.shape = shape
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.max_bytes = max_bytes
-        self.features = features
-
     def _solve(
         self, X: np.ndarray, targets: np.ndarray, sample_weight: Any
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -88,9 +72,10 @@ class _AugmentedLinear(BaseEstimator):
                 input_shape=state.pop("_shape"),
             )
             model._factor = getattr(state.pop("_calibration", None), "_factor", None)
-        super().__setstate__({"features": None} | state)
+        super().__setstate__(state)
 
 
+@dataclass(repr=False, eq=False)
 class AugmentedRidge(MultiOutputMixin, RegressorMixin, _AugmentedLinear):
     """`Ridge` on the expected squared error under `augmentation`: a stage, its text, or None.
 
@@ -109,6 +94,14 @@ class AugmentedRidge(MultiOutputMixin, RegressorMixin, _AugmentedLinear):
     (20,)
     """
 
+    augmentation: Any = None
+    _: KW_ONLY
+    shape: Sequence[int] | None = None
+    alpha: float | str = 1.0
+    fit_intercept: bool = True
+    max_bytes: int = DEFAULT_MAX_BYTES
+    features: Any = None
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
         weight, bias = self._solve(X, y, sample_weight)
@@ -120,6 +113,7 @@ class AugmentedRidge(MultiOutputMixin, RegressorMixin, _AugmentedLinear):
         return self._scores(X)
 
 
+@dataclass(repr=False, eq=False)
 class AugmentedRidgeClassifier(ClassifierMixin, _AugmentedLinear):
     """`RidgeClassifier` under `augmentation`: `AugmentedRidge` on targets of −1 and +1.
 
@@ -132,26 +126,14 @@ class AugmentedRidgeClassifier(ClassifierMixin, _AugmentedLinear):
         alpha_: The penalty that was used.
     """
 
-    def __init__(
-        self,
-        augmentation: Any = None,
-        *,
-        shape: Sequence[int] | None = None,
-        alpha: float | str = 1.0,
-        fit_intercept: bool = True,
-        class_weight: Any = None,
-        max_bytes: int = DEFAULT_MAX_BYTES,
-        features: Any = None,
-    ) -> None:
-        super().__init__(
-            augmentation,
-            shape=shape,
-            alpha=alpha,
-            fit_intercept=fit_intercept,
-            max_bytes=max_bytes,
-            features=features,
-        )
-        self.class_weight = class_weight
+    augmentation: Any = None
+    _: KW_ONLY
+    shape: Sequence[int] | None = None
+    alpha: float | str = 1.0
+    fit_intercept: bool = True
+    class_weight: Any = None
+    max_bytes: int = DEFAULT_MAX_BYTES
+    features: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float64, multi_output=True)

@@ -11,7 +11,7 @@ import torch
 from sklearn.linear_model import Ridge
 
 import exactaug as ea
-from exactaug._cli import progress, study
+from exactaug._cli import outputs, study
 from exactaug._cli.commands import main
 from exactaug._linear.tuning import tune as tuning
 
@@ -130,8 +130,8 @@ def test_ctrl_c_while_it_draws_loses_no_file(run, monkeypatch):
 
 def test_the_time_left_ignores_a_pause(monkeypatch, capsys):
     now = [0]
-    monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
-    with progress.ProgressBar() as bar:
+    monkeypatch.setattr(outputs.time, "monotonic", lambda: now[0])
+    with outputs.ProgressBar() as bar:
         bar("Searching")
         for done, seconds in enumerate([60, 10, 10], 1):
             now[0] += seconds

@@ -17,6 +17,7 @@ from support import digits
 import exactaug as ea
 from exactaug._data.dataset import Request, Task
 from exactaug._data.loading import load
+from exactaug._data.tables.table import unlike_spreads
 
 CLEAN = "id,400.5,401,402,Sugar\n7,0.5,1.25,-3,1.5\n3,0.25,1234.5,2e-3,2.5\n9,1,0,4,0.5\n"
 VALUES = [[0.5, 1.25, -3], [0.25, 1234.5, 0.002], [1, 0, 4]]
@@ -241,10 +242,15 @@ def test_unlike_scales_under_an_augmentation_get_a_note(run, measurements):
     assert "narrow columns will count for little" in said
 
 
+def test_unlike_scales_can_be_resized(run, measurements):
+    run("fit", "known.csv", "--target", "price", "--size", 3)
+    assert ea.LinearModel.load("model.safetensors").input_shape == (1, 1, 3)
+
+
 def test_a_spectrum_keeps_its_quiet_parts_quiet(tmp_path):
     frame = spectra(20)
     frame["900.0"] /= 1000
-    assert read(tmp_path, frame.to_csv(index=False), target="sugar").spreads is None
+    assert unlike_spreads(read(tmp_path, frame.to_csv(index=False), target="sugar")) is None
 
 
 @pytest.mark.parametrize("data", ["photos", "photos/a.png"])

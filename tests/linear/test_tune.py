@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import exactaug as ea
 from exactaug._linear.tuning import search
-from exactaug._linear.tuning.objective import _PENALTIES, held_out_scores
+from exactaug._linear.tuning.search import _PENALTIES, held_out_scores
 
 FLIPS = "HorizontalFlip(), VerticalFlip()"
 

@@ -17,8 +17,8 @@ from .._linear.comparison import best
 from .._linear.model import LinearModel
 from . import options, outputs, predictions
 from .options import Shared, option, output_option, read_pipelines, with_shared
+from .outputs import ProgressBar
 from .ownership import MODEL, PAGE, PREDICTIONS, check_outputs
-from .progress import ProgressBar
 from .report.chapters import Subject, chapters_of, report_as_json
 from .report.findings import conclusion, findings
 from .study import as_code, compared_if_quick, compared_standardising, tuned, tuning_as_json

@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 from .._core.errors import InvalidArgumentError
 from .._data.dataset import MAX_SIDE, Dataset, Request, Task
-from .._data.loading import add_validation, load, load_digits
+from .._data.loading import add_validation, load
 from .._linear.features.base import Features
 from .._networks.backbone import Backbone
 from .._ops.operation import Spec
@@ -106,7 +106,7 @@ class Shared:
             features = Features(backbone := Backbone(self.backbone))
             request = request._replace(network_size=request.network_size or backbone.input_size)
         request = request._replace(**{k: v for k, v in vars(self).items() if k in request._fields})
-        dataset = load(data, request) if data else load_digits(request)
+        dataset = load(data, request)
         if self.validation:
             add_validation(dataset, self.validation, request)
         for stage in pipelines.values():

@@ -11,7 +11,7 @@ import torch
 
 from .._core.errors import InvalidFileError, TooLargeError
 from .._data.dataset import Dataset, Task, counted
-from .._data.tables.table import standardised
+from .._data.tables.table import standardise, unlike_spreads
 from .._linear.comparison import NO_AUGMENTATION, Comparison, Trial, best
 from .._linear.features.base import Features
 from .._linear.samples import Progress
@@ -93,10 +93,11 @@ def compared_standardising(
     dataset: Dataset, pipelines: Pipelines, features: Features | None, views: int, bar: Progress
 ) -> Study:
     """On standardised columns, where the model can take the division into its weights."""
-    if dataset.spreads is None or pipelines or features is not None:
+    if pipelines or features or (spreads := unlike_spreads(dataset)) is None:
         return compared(dataset, pipelines, features, views, bar)
-    study = compared(standardised(dataset), pipelines, features, views, bar)
-    study.trials[0].model.weight.div_(torch.from_numpy(dataset.spreads))
+    standardise(dataset, spreads)
+    study = compared(dataset, pipelines, features, views, bar)
+    study.trials[0].model.weight.div_(torch.from_numpy(spreads))
     dataset.notes.append(_STANDARDISED)
     return study
 
@@ -181,7 +182,7 @@ def _concluded(study: Study) -> Study:
     dataset, score = study.dataset, best(study.trials).held_out
     for trial in study.trials:
         dataset.stamp(trial.model)
-    if dataset.spreads is not None:
+    if unlike_spreads(dataset) is not None:
         dataset.notes.append(_NOT_STANDARDISED)
     taught, asked = dataset.train.targets, dataset.held_out.targets
     if dataset.classes:

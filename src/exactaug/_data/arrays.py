@@ -10,6 +10,7 @@ from torch import Tensor
 from .._core.errors import (
     DimensionMismatchError,
     EmptyInputError,
+    ExactAugError,
     InvalidFileError,
     InvalidImageSizeError,
 )
@@ -17,7 +18,7 @@ from .._core.tensors import Shape, to_grey
 from .._stages.geometry.resize import ResizedCrop
 from .array_files import Arrays
 from .dataset import Dataset, Request, Split, Task
-from .targets import encode
+from .targets import set_labels
 
 _CHANNEL_COUNTS = (1, 3, 4)
 
@@ -31,18 +32,12 @@ class Scale(NamedTuple):
     are_bytes: bool = False
     are_units: bool = False
 
-    @property
-    def remembered(self) -> list[float] | None:
-        return [self.low, self.high] if self.are_units else None
-
 
 class ArraySplit(Split):
     """`images` is (N, C, H, W), perhaps mapped from disk."""
 
-    def __init__(
-        self, images: np.ndarray, labels: np.ndarray | None, shape: Shape, scale: Scale
-    ) -> None:
-        super().__init__(range(len(images)), labels, shape)
+    def __init__(self, images: np.ndarray, shape: Shape, scale: Scale) -> None:
+        super().__init__(range(len(images)), None, shape)
         self.images, self.scale = images, scale
 
     def _read(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
@@ -63,60 +58,64 @@ class ArraySplit(Split):
         return images.expand(-1, *self.shape), rows
 
 
-def read_arrays(name: str, arrays: Arrays, request: Request, training: bool = True) -> Dataset:
-    """Without `training`, the data set is one split, in its order."""
-    order = request.split_order(training)
+def read_arrays(name: str, arrays: Arrays, request: Request, training: bool) -> Dataset:
+    """Without `training`, the data set is one split."""
+    order, notes = request.split_order(training), list[str]()
     splits = [split for split in order if (split, "images") in arrays][: 1 + training]
-    notes: list[str] = []
-    try:
-        labels = [_labels(arrays.get((split, "labels"))) for split in splits]
-    except InvalidFileError:
-        if training or request.needs_labels:
-            raise
-        labels = [None]
-        notes.append("The labels are not used, since they are not one for each image.")
-    if len(splits) == 2 and (labels[0] is None or labels[1] is None):
+    if splits[1:] and any((split, "labels") not in arrays for split in splits):
         notes.append(f"The {splits.pop()} images are not used, for want of labels.")
     if not training and sum(role == "images" for _, role in arrays) > 1:
         notes.append(f"These are the {splits[0]} images of {name}.")
+    has_labels = (splits[0], "labels") in arrays
     images = [
-        _channels_first(arrays[split, "images"], names is not None, request, notes)
-        for split, names in zip(splits, labels, strict=False)
+        _channels_first(arrays[each, "images"], has_labels, request, notes) for each in splits
     ]
-    scale, shape = scale_of(images, request, notes), shape_for(images, request)
-    parts, classes = [ArraySplit(pixels, None, shape, scale) for pixels in images], None
-    if labels[0] is not None:
-        given = [each for each in labels if each is not None]
-        is_real = any(each.dtype.kind == "f" for each in given)
-        task = request.task or (Task.regression if is_real else Task.classification)
-        encoded, classes = encode(given, task, notes)
-        for split, part, each in zip(splits, parts, encoded, strict=True):
-            if len(each) == len(part):
-                part.labels = each
-                continue
-            fault = f"{name} has {len(part):,} {split} images but {len(each):,} labels for them."
-            if training or request.needs_labels:
-                raise DimensionMismatchError(fault)
-            notes.append(fault)
-    if training:
-        parts[0].shuffle(request.limit)
-    test, notes = parts[1] if parts[1:] else None, list(dict.fromkeys(notes))
-    return Dataset(name, parts[0], test, classes, notes, value_range=scale.remembered)
+    dataset = dataset_of(images, scale_of(images, request, notes), request, notes)
+    try:
+        labels = [_labels(arrays[split, "labels"]) for split in splits if has_labels]
+        for split, own, given in zip(splits, images, labels, strict=False):
+            if len(own) != len(given):
+                raise DimensionMismatchError(
+                    f"{name} has {len(own):,} {split} images but {len(given):,} labels for them."
+                )
+    except ExactAugError as error:
+        if training or request.needs_labels:
+            raise
+        labels = []
+        notes.append(f"The labels are not used. {error}")
+    if labels:
+        is_real = any(each.dtype.kind == "f" for each in labels)
+        task = Task.regression if is_real else Task.classification
+        set_labels(dataset, labels, request.task or task)
+    return dataset
 
 
-def _labels(labels: np.ndarray | None) -> np.ndarray | None:
-    if labels is None:
-        return None
-    if labels.dtype.kind in "SU":
-        return (
-            np.char.decode(labels, "utf-8", "replace") if labels.dtype.kind == "S" else labels
-        ).reshape(-1)
-    if (
-        labels.ndim == 2
-        and min(labels.shape) > 1
-        and np.isin(labels, (0, 1)).all()
-        and (labels.sum(1) == 1).all()
-    ):
+def dataset_of(
+    splits: list[np.ndarray], scale: Scale, request: Request, notes: list[str]
+) -> Dataset:
+    """With no labels yet, and the shape that the request asks for."""
+    own = splits[0].shape[1:]
+    resized = (own[0], request.sides[0] if own[1] > 1 else 1, request.sides[1])
+    shape = request.shape or (resized if request.size or request.network_size else own)
+    for images in splits:
+        channels, height, _ = images.shape[1:]
+        is_alike = len(shape) == 3 and (height == 1) == (shape[1] == 1)
+        if not is_alike or (channels != shape[0] and {channels, shape[0]} != {1, 3}):
+            raise DimensionMismatchError(
+                f"The images have shape {images.shape[1:]}, which cannot be made into {shape}."
+            )
+    train, *test = (ArraySplit(images, shape, scale) for images in splits)
+    value_range = [scale.low, scale.high] if scale.are_units else None
+    return Dataset(notes, train, test[0] if test else None, value_range=value_range)
+
+
+def _labels(labels: np.ndarray) -> np.ndarray:
+    if labels.dtype.kind == "S":
+        labels = np.char.decode(labels, "utf-8", "replace")
+    if labels.dtype.kind == "U":
+        return labels.reshape(-1)
+    is_table = labels.ndim == 2 and min(labels.shape) > 1
+    if is_table and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
         return labels.argmax(1)
     is_list = labels.ndim and labels.size == max(labels.shape) and labels.dtype.kind in "biuf"
     if not is_list or not np.isfinite(labels).all():
@@ -187,20 +186,3 @@ def scale_of(splits: list[np.ndarray], request: Request, notes: list[str]) -> Sc
         notes.append("The pixels are whole numbers up to 255, and are read as bytes.")
         return Scale(0, 255, are_bytes=True)
     return Scale(are_units=bool(high > 1))
-
-
-def shape_for(splits: list[np.ndarray], request: Request) -> Shape:
-    own = splits[0].shape[1:]
-    resized = (own[0], request.sides[0] if own[1] > 1 else 1, request.sides[1])
-    shape = request.shape or (resized if request.size or request.network_size else own)
-    for images in splits:
-        channels, height, _ = images.shape[1:]
-        if (
-            len(shape) != 3
-            or (channels != shape[0] and {channels, shape[0]} != {1, 3})
-            or (height == 1) != (shape[1] == 1)
-        ):
-            raise DimensionMismatchError(
-                f"The images have shape {images.shape[1:]}, which cannot be made into {shape}."
-            )
-    return shape

@@ -1,7 +1,7 @@
 """A data set as the command sees it, whatever it was read from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -9,10 +9,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .._core.tensors import Shape
-from .._linear.holdout import by_turns, shuffled
+from .._linear.holdout import by_turns
 from .._linear.model import LinearModel
 from .._linear.samples import UNKNOWN, Samples
-from .tables.numerals import Lookup
+from .tables.layout import Lookup
 
 MAX_SIDE = 2048
 _USUAL_SIDE = 32
@@ -74,13 +74,11 @@ class Split(Samples):
     """Samples with `names`. `identifiers` are from a table's own column."""
 
     identifiers: list[str] | None = None
+    value_range: list[float] | None = None
 
     def __init__(self, names: Sequence, labels: np.ndarray | None, shape: Shape) -> None:
         super().__init__(len(names), labels, shape)
         self.names = names
-
-    def shuffle(self, limit: int | None) -> None:
-        self.order = shuffled(len(self.names), self.classes, limit)
 
     def examples(self, count: int) -> Self:
         """A few samples, of as many classes as possible."""
@@ -90,19 +88,17 @@ class Split(Samples):
 @dataclass
 class Dataset:
     """`notes` tell the user what was decided for them. `columns` and `target` are a table's.
-    `value_range` is what was read as 0 to 1, where the files' own type does not say.
-    `spreads` are the standard deviations of columns whose scales are unlike."""
+    `value_range` is what was read as 0 to 1, where the files' own type does not say."""
 
-    name: str
+    notes: list[str]
     train: Split
-    test: Split | None
-    classes: list[str] | None
-    notes: list[str] = field(default_factory=list)
+    test: Split | None = None
+    name: str = ""
+    classes: list[str] | None = None
     columns: list[str] | None = None
     target: str | None = None
     validation: Split | None = None
     value_range: list[float] | None = None
-    spreads: np.ndarray | None = None
 
     @property
     def is_regression(self) -> bool:
@@ -115,6 +111,10 @@ class Dataset:
     @property
     def noun(self) -> str:
         return "sample" if self.train.shape[1] == 1 else "image"
+
+    @property
+    def splits(self) -> list[Split]:
+        return [each for each in (self.train, self.test, self.validation) if each is not None]
 
     @property
     def held_out(self) -> Split:
@@ -145,8 +145,7 @@ class Dataset:
         model.target, model.value_range = self.target, self.value_range
 
     def skipped(self) -> list[str]:
-        splits = [each for each in (self.train, self.validation, self.test) if each is not None]
-        return sorted({why for split in splits for why in split.broken.values()})
+        return sorted({why for split in self.splits for why in split.broken.values()})
 
 
 def counted(count: int, noun: str) -> str:

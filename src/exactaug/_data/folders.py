@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,8 +18,8 @@ from .._core.errors import ExactAugError, InvalidFileError
 from .._core.pictures.decoding import EXTENSIONS, FLOATS, SIXTEEN_BITS, File, naming
 from .._kernels.pool import on_threads
 from .dataset import Dataset, Request, Split, Task, counted, split_named
-from .tables.numerals import Lookup
-from .targets import encode
+from .tables.layout import Lookup
+from .targets import set_labels
 
 _LARGEST_KEPT_SHAPE = 4096
 _CACHE_BYTES = 2**24
@@ -29,11 +30,10 @@ _Found = TypeVar("_Found")
 class FileSplit(Split):
     """Decodes on threads, as it is read. A small data set stays in memory once it is decoded."""
 
-    def __init__(self, root: Path, names: list[str], labels: np.ndarray | None, skip: bool) -> None:
-        super().__init__(names, labels, ())
-        self.root, self.skip_broken = root, skip
+    def __init__(self, root: Path, names: list[str], request: Request) -> None:
+        super().__init__(names, None, ())
+        self.root, self.skip_broken = root, request.skip_broken
         self._cache: dict[int, np.ndarray] = {}
-        self.value_range: list[float] | None = None
 
     def survey(self, read: Callable[[File], _Found]) -> set[_Found]:
         return set(self._each(read, self.order).values())
@@ -95,8 +95,7 @@ def pictures_in(root: Path) -> list[str]:
 
 def read_in_order(root: Path, names: list[str], request: Request) -> Dataset:
     """Pictures for a model. They have labels if some level of folders is named for its classes."""
-    split = FileSplit(root, names, None, request.skip_broken)
-    dataset, known = Dataset(root.resolve().name, split, None, None), Lookup(request.classes or ())
+    dataset, known = Dataset([], FileSplit(root, names, request)), Lookup(request.classes or ())
     folders = [name.split("/")[:-1] for name in names]
     levels = Counter(
         level for path in folders for level, name in enumerate(path) if known.get(name) is not None
@@ -104,8 +103,8 @@ def read_in_order(root: Path, names: list[str], request: Request) -> Dataset:
     if levels:
         level = levels.most_common(1)[0][0]
         labels = np.array([path[level] if level < len(path) else "" for path in folders])
-        (split.labels,), dataset.classes = encode([labels], Task.classification, dataset.notes)
-    return sized(dataset, request)
+        set_labels(dataset, [labels], Task.classification)
+    return dataset
 
 
 def read_labelled(root: Path, names: list[str], request: Request) -> Dataset:
@@ -122,28 +121,17 @@ def read_labelled(root: Path, names: list[str], request: Request) -> Dataset:
     labelled = {name for name, rest in splits.items() if max(map(len, rest.values())) > 1}
     held_out = next((name for name in ("test", "val") if name in labelled), None)
     classes = sorted({_class_name(parts[0]) for parts in train.values() if len(parts) > 1})
-    dataset = Dataset(
-        root.resolve().name,
-        _split(root, train, classes, request, notes),
-        None,
-        classes or None,
-        notes,
-    )
+    dataset = Dataset(notes, _split(root, train, classes, request, notes), classes=classes or None)
     if held_out and classes:
         dataset.test = _split(root, splits[held_out], classes, request, notes)
         if held_out == "val":
             notes.append("The validation folder serves as the test set.")
     unused = set(splits) - {"train", held_out if dataset.test is not None else ""}
     for name in sorted(unused):
-        if name not in labelled:
-            why = f"{name} has no class folders"
-        elif not classes:
-            why = "train has no class folders"
-        else:
-            why = "there is a test folder"
+        flat = name if name not in labelled else None if classes else "train"
+        why = f"{flat} has no class folders" if flat else "there is a test folder"
         notes.append(f"The {name} folder is not used, since {why}.")
-    dataset.train.shuffle(request.limit)
-    return sized(dataset, request)
+    return dataset
 
 
 def _by_split(paths: dict[str, list[str]], notes: list[str]) -> dict[str, dict[str, list[str]]]:
@@ -183,22 +171,20 @@ def _split(
     root: Path, paths: dict[str, list[str]], classes: list[str], request: Request, notes: list[str]
 ) -> FileSplit:
     if not classes:
-        return FileSplit(root, list(paths), None, request.skip_broken)
+        return FileSplit(root, list(paths), request)
     names = [name for name, parts in paths.items() if len(parts) > 1]
     if loose := len(paths) - len(names):
         notes.append(f"Not used: {counted(loose, 'image')} beside the class folders.")
-    numbers = {name.casefold(): at for at, name in enumerate(classes)}
-    numbers |= {name: at for at, name in enumerate(classes)}
-    labels = []
-    for name in names:
-        label = _class_name(paths[name][0])
-        if (number := numbers.get(label, numbers.get(label.casefold()))) is None:
-            raise InvalidFileError(
-                f"{root / name} is of the class {label!r}, which has no training images. "
-                "Rename or remove its folder."
-            )
-        labels.append(number)
-    return FileSplit(root, names, np.array(labels), request.skip_broken)
+    split, find = FileSplit(root, names, request), cache(Lookup(classes).get)
+    labels = [find(_class_name(paths[name][0])) for name in names]
+    if None in labels:
+        name = names[labels.index(None)]
+        raise InvalidFileError(
+            f"{root / name} is of the class {paths[name][0]!r}, which has no training images. "
+            "Rename or remove its folder."
+        )
+    split.labels = np.array(labels)
+    return split
 
 
 def _class_name(folder: str) -> str:
@@ -206,7 +192,8 @@ def _class_name(folder: str) -> str:
     return unicodedata.normalize("NFC", folder)
 
 
-def sized(dataset: Dataset, request: Request) -> Dataset:
+def settle_pixels(dataset: Dataset, request: Request) -> None:
+    """Decide the shape and the scale that the pictures are read to."""
     shape, dataset.value_range = request.shape, request.value_range
     if shape is None:
         assert isinstance(dataset.train, FileSplit)
@@ -227,10 +214,8 @@ def sized(dataset: Dataset, request: Request) -> Dataset:
         raise InvalidFileError(
             f"The model takes samples of shape {shape}, which pictures cannot give. Pass an array."
         )
-    for split in (dataset.train, dataset.test):
-        if isinstance(split, FileSplit):
-            split.shape, split.value_range = shape, dataset.value_range
-    return dataset
+    for split in dataset.splits:
+        split.shape, split.value_range = shape, dataset.value_range
 
 
 def _value_range(split: FileSplit, whites: set[int | None], notes: list[str]) -> list[float] | None:

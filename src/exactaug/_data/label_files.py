@@ -10,10 +10,10 @@ import numpy as np
 from .._core.errors import InvalidFileError
 from .._core.pictures.decoding import EXTENSIONS
 from .dataset import Dataset, Request, counted, listed, split_named
-from .folders import FileSplit, sized
-from .tables.columns import COLUMNS_SEARCHED, is_identifier, target_column
+from .folders import FileSplit
 from .tables.read import Table
-from .targets import are_given, column_labels, encode, task_of_column
+from .tables.table import COLUMNS_SEARCHED, is_identifier, target_column
+from .targets import are_given, column_labels, set_labels, task_of_column
 
 
 class _Pictures:
@@ -60,19 +60,14 @@ def read_listed(root: Path, names: list[str], request: Request, training: bool) 
     used = sorted(rows) if training else list(range(len(names)))
     gap = "" if labels.dtype.kind == "U" else np.nan
     own = np.array([labels[rows[at]] if at in rows else gap for at in used])
-    (encoded,), classes = encode([own], task, notes)
     paths = np.array(names)[used]
     is_test = np.array([split_named(path.partition("/")[0]) == "test" for path in paths])
     is_test &= training and not is_test.all()
-    train, test = (
-        FileSplit(root, paths[part].tolist(), encoded[part], request.skip_broken)
-        for part in (~is_test, is_test)
-    )
-    if training:
-        train.shuffle(request.limit)
-    dataset = Dataset(root.resolve().name, train, test or None, classes, notes)
-    dataset.target = table.names[target] if table.has_header else None
-    return sized(dataset, request)
+    train, test = (FileSplit(root, paths[part].tolist(), request) for part in (~is_test, is_test))
+    title = table.names[target] if table.has_header else None
+    dataset = Dataset(notes, train, test or None, target=title)
+    set_labels(dataset, [own[~is_test], own[is_test]], task)
+    return dataset
 
 
 def _file_column(table: Table, pictures: _Pictures, root: Path) -> int:

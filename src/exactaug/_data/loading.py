@@ -6,11 +6,12 @@ import numpy as np
 import torch
 
 from .._core.errors import InvalidArgumentError, InvalidFileError
+from .._linear.holdout import shuffled
 from .._linear.samples import UNKNOWN
-from . import array_files
+from .array_files import Arrays, is_array_file, read_folder
 from .arrays import read_arrays
 from .dataset import Dataset, Request, Split, Task, listed
-from .folders import pictures_in, read_in_order, read_labelled
+from .folders import FileSplit, pictures_in, read_in_order, read_labelled, settle_pixels
 from .label_files import read_listed
 from .tables.read import is_table_file
 from .tables.table import read_tables, tables_by_split
@@ -18,17 +19,23 @@ from .tables.table import read_tables, tables_by_split
 _DIGITS_TO_TRAIN = 1200
 
 
-def load(path: Path, request: Request, training: bool = True) -> Dataset:
+def load(path: Path | None, request: Request, training: bool = True) -> Dataset:
     """Without `training`, there is one split: the samples to predict, in their order, with such
-    labels as are known, numbered as the request's classes are."""
+    labels as are known, numbered as the request's classes are. No path means the digits."""
     for each in filter(None, (path, request.labels)):
         if not each.exists():
             raise InvalidFileError(f"{each} does not exist.")
         if each.suffix.lower() in (".xlsx", ".xls", ".ods"):
             raise InvalidFileError(f"{each} is a workbook. Save its sheet as CSV in UTF-8.")
-    dataset = _read(path, request, training)
+    name = (path.resolve() if path.is_dir() else path).name if path else "scikit-learn's digits"
+    dataset = _read(path, name, request, training)
+    dataset.name, dataset.notes, train = name, list(dict.fromkeys(dataset.notes)), dataset.train
+    if training:
+        train.order = shuffled(len(train), train.classes, request.limit)
+    if isinstance(train, FileSplit):
+        settle_pixels(dataset, request)
     if request.target and dataset.target is None and not request.labels:
-        raise InvalidArgumentError(f"--target names a column, but {path} is no table.")
+        raise InvalidArgumentError(f"--target names a column, but {path or name} is no table.")
     if request.classes and not training:
         dataset.renumber(request.classes)
     if training and request.task == Task.regression and dataset.classes:
@@ -38,10 +45,11 @@ def load(path: Path, request: Request, training: bool = True) -> Dataset:
     return dataset
 
 
-def _read(path: Path, request: Request, training: bool) -> Dataset:
-    root, name = (path, path.resolve().name) if path.is_dir() else (path.parent, path.name)
-    files = sorted(path.iterdir()) if path.is_dir() else [path]
-    arrays, tables = [*filter(array_files.is_array_file, files)], [*filter(is_table_file, files)]
+def _read(path: Path | None, name: str, request: Request, training: bool) -> Dataset:
+    if path is None:
+        return read_arrays(name, _digits(), request, training)
+    root, files = (path, sorted(path.iterdir())) if path.is_dir() else (path.parent, [path])
+    arrays, tables = [*filter(is_array_file, files)], [*filter(is_table_file, files)]
     pictures = pictures_in(path) if path.is_dir() else [] if arrays or tables else [name]
     # A picture or two beside the data is an illustration.
     are_arrays, are_tables = len(pictures) < len(arrays), len(pictures) < len(tables)
@@ -59,17 +67,15 @@ def _read(path: Path, request: Request, training: bool) -> Dataset:
             )
         return read_listed(root, pictures, request, training)
     if are_arrays:
-        return read_arrays(name, array_files.read_folder(root, arrays), request, training)
+        return read_arrays(name, read_folder(root, arrays), request, training)
     if are_tables:
-        return read_tables(name, tables_by_split(root, tables), request, training)
+        return read_tables(tables_by_split(root, tables), request, training)
     if not pictures:
         raise InvalidFileError(
             f"{path} holds no images, tables, .npy or .npz arrays, or IDX files."
         )
     read = read_labelled if training and path.is_dir() else read_in_order
-    dataset = read(root, pictures, request)
-    dataset.name = name
-    return dataset
+    return read(root, pictures, request)
 
 
 def add_validation(dataset: Dataset, path: Path, request: Request) -> None:
@@ -116,14 +122,11 @@ def _are_alike(one: Split, other: Split) -> bool:
     return len(one.names) == len(other.names) and torch.equal(*firsts)
 
 
-def load_digits(request: Request) -> Dataset:
+def _digits() -> Arrays:
     from sklearn import datasets
 
     digits, arrays = datasets.load_digits(), {}
-    for split, rows in (
-        ("train", slice(_DIGITS_TO_TRAIN)),
-        ("test", slice(_DIGITS_TO_TRAIN, None)),
-    ):
+    for split, rows in (("train", np.s_[:_DIGITS_TO_TRAIN]), ("test", np.s_[_DIGITS_TO_TRAIN:])):
         arrays[split, "images"] = (digits.images[rows] / 16).astype("float32")
         arrays[split, "labels"] = digits.target[rows]
-    return read_arrays("scikit-learn's digits", arrays, request)
+    return arrays

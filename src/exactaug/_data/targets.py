@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core.errors import InvalidFileError
 from .._linear.samples import UNKNOWN
-from .dataset import Task, listed
+from .dataset import Dataset, Task, listed
 from .tables.read import Table
 
 _MOST_CLASSES_IN_DOUBT = 20
@@ -55,26 +55,24 @@ def task_of_column(name: str, labels: np.ndarray, notes: list[str]) -> Task:
     return Task.classification if are_classes else Task.regression
 
 
-def encode(
-    splits: list[np.ndarray], task: Task, notes: list[str]
-) -> tuple[list[np.ndarray], list[str] | None]:
-    """For each split, floats or the places of its classes; and the classes."""
+def set_labels(dataset: Dataset, splits: list[np.ndarray], task: Task) -> None:
+    """Give each split its labels: floats, or the places of classes among `dataset.classes`."""
     has_text = any(labels.dtype.kind == "U" for labels in splits)
-    if task == Task.regression:
-        if has_text:
-            raise InvalidFileError("The labels are text, but a regression needs numbers.")
-        return [labels.astype(np.float64) for labels in splits], None
+    if has_text and task == Task.regression:
+        raise InvalidFileError("The labels are text, but a regression needs numbers.")
     if has_text:
         splits = [np.array([_name(label) for label in labels], str) for labels in splits]
     joined = np.concatenate(splits)
-    known = joined[are_given(joined)]
-    classes, places = np.unique(
-        _in_one_spelling(known, notes) if has_text else known, return_inverse=True
-    )
-    numbers = np.full(len(joined), UNKNOWN)
-    numbers[are_given(joined)] = places
-    ends = np.cumsum([len(labels) for labels in splits])
-    return np.split(numbers, ends[:-1]), [_name(label) for label in classes]
+    if task == Task.regression:
+        numbers = joined.astype(np.float64)
+    else:
+        known = joined[are_given(joined)]
+        known = _in_one_spelling(known, dataset.notes) if has_text else known
+        classes, places = np.unique(known, return_inverse=True)
+        dataset.classes, numbers = [_name(each) for each in classes], np.full(len(joined), UNKNOWN)
+        numbers[are_given(joined)] = places
+    for split in dataset.splits:
+        split.labels, numbers = np.split(numbers, [len(split.names)])
 
 
 def _name(label: np.generic) -> str:

@@ -1,7 +1,8 @@
 """Does an augmentation help? Fits under several pipelines, scored on the same samples."""
 
+import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -16,11 +17,133 @@ from .._stages.pipeline import does_nothing_in_eval
 from .features.base import Features
 from .fit import fit_linear
 from .model import LinearModel
-from .samples import Progress, Samples
-from .scores import Answers, Score
+from .samples import UNKNOWN, Progress, Samples
 
+_Z = 1.96
 NO_AUGMENTATION = "no augmentation"
 _MOST_FEATURES_KEPT = 2**26
+
+
+def is_regression(model: LinearModel) -> bool:
+    if model.is_classifier is None:  # a file of the first version does not say
+        return model.classes is None and len(model.bias) == 1
+    return not model.is_classifier
+
+
+class Answers(NamedTuple):
+    """For each of `rows`. `predicted` and `truth` are classes or values. `probability` is that of
+    the predicted class, or NaN if the model has none."""
+
+    rows: Tensor
+    truth: Tensor
+    predicted: Tensor
+    score: Tensor
+    probability: Tensor
+    runner_up: Tensor
+
+    @staticmethod
+    def of(model: LinearModel, samples: Samples, outputs: Iterable[Tensor]) -> "Answers":
+        factor, parts = model._probability_factor() or math.nan, []
+        for batch in map(Tensor.cpu, outputs):
+            scores, places = batch.topk(min(2, batch.shape[1]))
+            predicted = batch.squeeze(1) if is_regression(model) else places[:, 0]
+            probability = (factor * batch).softmax(1).amax(1)
+            parts.append((predicted, scores[:, 0], probability, places[:, -1]))
+        predicted, *others = map(torch.cat, zip(*parts, strict=True))
+        truth = samples.targets
+        if truth.ndim == 2:
+            truth = truth.squeeze(1) if is_regression(model) else truth.argmax(1)
+        elif not is_regression(model):
+            truth = truth.nan_to_num(UNKNOWN).long()
+        return Answers(torch.from_numpy(samples.rows), truth, predicted, *others)
+
+    @property
+    def are_values(self) -> bool:
+        return self.predicted.is_floating_point()
+
+    @property
+    def is_known(self) -> Tensor:
+        known = self.truth.isfinite() if self.are_values else self.truth >= 0
+        return known.view(len(known), -1).all(1)
+
+    @property
+    def losses(self) -> Tensor:
+        """Where the truth is known: the squared error, or whether the class is wrong."""
+        gaps = (self.predicted - self.truth)[self.is_known]
+        return gaps.square().view(len(gaps), -1).mean(1) if self.are_values else gaps != 0
+
+
+class Score(NamedTuple):
+    """An accuracy or a root mean squared error, and its gain over no augmentation, which is
+    positive where that is an improvement. Each has the half-width of a 95% interval."""
+
+    samples: int
+    value: float
+    margin: float
+    gain: float
+    gain_margin: float
+    is_rmse: bool = False
+
+    @staticmethod
+    def of(answers: Answers, baseline: Answers) -> "Score":
+        if answers.are_values:
+            return _rmse(answers.losses, baseline.losses)
+        return _accuracy(~answers.losses, ~baseline.losses)
+
+    @property
+    def name(self) -> str:
+        return "RMSE" if self.is_rmse else "accuracy"
+
+    @property
+    def merit(self) -> float:
+        """Higher is better."""
+        return -self.value if self.is_rmse else self.value
+
+    def __str__(self) -> str:
+        if self.is_rmse:
+            return f"{_rounded(self.value, 3)} ± {_rounded(self.margin, 2)}"
+        return f"{100 * self.value:.1f}% ± {100 * self.margin:.1f}"
+
+    @property
+    def gain_text(self) -> str:
+        sign, size = "−" if self.gain < 0 else "+", abs(self.gain)
+        if self.is_rmse:
+            return f"{sign}{_rounded(size, 3)} ± {_rounded(self.gain_margin, 2)}"
+        return f"{sign}{100 * size:.1f} ± {100 * self.gain_margin:.1f}"
+
+    def as_json(self, prefix: str) -> dict[str, float]:
+        return {
+            f"{prefix}_{self.name.lower()}": self.value,
+            f"{prefix}_margin": self.margin,
+            f"{prefix}_gain": self.gain,
+            f"{prefix}_gain_margin": self.gain_margin,
+        }
+
+
+def _rounded(value: float, digits: int) -> str:
+    return f"{float(f'{value:.{digits}g}'):,.10g}"
+
+
+def _accuracy(hits: Tensor, baseline: Tensor) -> Score:
+    count, right = len(hits), int(hits.sum())
+    # Agresti and Coull's interval, and Agresti and Min's for a paired difference: both add a
+    # few imagined cases, so that a small or perfect sample does not look certain.
+    share = (right + _Z**2 / 2) / (count + _Z**2)
+    margin = _Z * math.sqrt(share * (1 - share) / (count + _Z**2))
+    won, lost = int((hits & ~baseline).sum()), int((~hits & baseline).sum())
+    spread = math.sqrt(won + lost + 1 - (won - lost) ** 2 / (count + 2)) / (count + 2)
+    return Score(count, right / count, margin, (won - lost) / count, _Z * spread)
+
+
+def _rmse(squares: Tensor, baseline: Tensor) -> Score:
+    """The intervals are by the delta method: a root moves by half its square's relative change."""
+    own, plain = (float(each.mean().sqrt()) for each in (squares, baseline))
+    effect, plain_effect = squares / (2 * own or 1), baseline / (2 * plain or 1)
+    margin, gain_margin = (
+        _Z * float(each.std()) / math.sqrt(len(each)) if len(each) > 1 else max(own, plain)
+        for each in (effect, plain_effect - effect)
+    )
+    return Score(len(squares), own, margin, plain - own, gain_margin, is_rmse=True)
 
 
 class Trial(NamedTuple):

@@ -10,8 +10,7 @@ import numpy as np
 
 from ..._core.errors import InvalidFileError, TooLargeError
 from ..dataset import listed
-from .layout import layout_of
-from .numerals import Lookup, evident_decimal_mark, number_in
+from .layout import Lookup, evident_decimal_mark, layout_of, number_in
 
 _MOST_BYTES = 2**30
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "-", "?")

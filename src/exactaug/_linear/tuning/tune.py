@@ -12,11 +12,10 @@ from ..._core.errors import DimensionMismatchError, InvalidArgumentError
 from ..._core.tensors import full_precision
 from ..._moments.targets import TargetReader
 from ..._stages.base import Stage
-from ..comparison import NO_AUGMENTATION, Comparison, Trial
+from ..comparison import NO_AUGMENTATION, Answers, Comparison, Score, Trial
 from ..holdout import MOST_ASSESSED, MOST_SEARCHED, fair_order, kept_from_search
 from ..model import LinearModel
 from ..samples import Labelled, Progress, Samples, TensorSamples, as_pair
-from ..scores import Answers, Score
 from .search import Curve, search
 from .space import Space, default_space
 
