@@ -36,7 +36,6 @@ from ._networks.losses import mixed_accuracy
 from ._networks.sensitivity import Sensitivity, samples_needed, sensitivity
 from ._networks.taylor import tangent_penalty
 from ._ops.randomness import RandomStream
-from ._stages.branching import Maybe, OneOf
 from ._stages.collating import collate
 from ._stages.colour.adjust import (
     AutoContrast,
@@ -51,16 +50,15 @@ from ._stages.colour.adjust import (
 )
 from ._stages.colour.linear import Brightness, Contrast, Grayscale, Hue, Normalize, Saturation
 from ._stages.colour.policies import RandAugment, TrivialAugment
-from ._stages.containers import Compose
+from ._stages.containers import Compose, Maybe, OneOf
+from ._stages.corrupt import Baseline, Erase, GaussianBlur, GaussianNoise, PixelDropout
 from ._stages.custom import Function, Parametric
-from ._stages.erase import Erase, PixelDropout
-from ._stages.filters import GaussianBlur
 from ._stages.geometry.affine import Affine, Rotate, Shear, Translate, Zoom
 from ._stages.geometry.bend import Elastic, Perspective
 from ._stages.geometry.rearrange import CenterCrop, Crop, HorizontalFlip, Rotate90, VerticalFlip
 from ._stages.geometry.resize import Resize, ResizedCrop
 from ._stages.mixing import CutMix, MixOutput, MixUp, cutmix, mixup
-from ._stages.noise import Baseline, GaussianNoise
+from ._stages.params import Params
 from ._stages.parse import parse
 from ._stages.subclassing import ColourStage, WarpStage
 
@@ -110,6 +108,7 @@ __all__ = [
     "Normalize",
     "OneOf",
     "Parametric",
+    "Params",
     "Patches",
     "Perspective",
     "PixelDropout",

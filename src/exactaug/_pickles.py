@@ -29,7 +29,7 @@ _OLD_MODULES: dict[str, dict[str, str]] = {
     "_learning.linear_model": {},
     "_moments.weighted_views": {},
     "_networks.backbone": {},
-    "_operations.mixing": {"MixDraw": "._ops.mixing:MixDraw", "MixLaw": _DERIVED},
+    "_operations.mixing": {"MixDraw": "._pickles:_Plain", "MixLaw": _DERIVED},
     "_randomness": {},
     "_stages.adjusting": {},
     "_stages.base": {},
@@ -41,7 +41,7 @@ _OLD_MODULES: dict[str, dict[str, str]] = {
     "_stages.custom": {},
     "_stages.erase": {},
     "_stages.filters": {},
-    "_stages.mix_law": {"MixDraw": "._ops.mixing:MixDraw", "MixLaw": _DERIVED},
+    "_stages.mix_law": {"MixDraw": "._pickles:_Plain", "MixLaw": _DERIVED},
     "_stages.mixing": {},
     "_stages.noise": {},
     "_stages.policies": {"Move": _DERIVED},
@@ -51,6 +51,10 @@ _OLD_MODULES: dict[str, dict[str, str]] = {
     "_stages.warps": {},
     "_tuning.search": {"Curve": "._linear.tuning.search:Curve"},
     "_tuning.tune": {},
+    "compat._choices": {"Either": ":OneOf", "MaybeColorJitter": ".compat.timm:MaybeColorJitter"},
+    "compat._fitting": {"Fit": ".compat.timm:Fit"},
+    "compat._one_image": {"Transform": ".compat.timm:Transform"},
+    "compat._rand_augment": {"TimmRandAugment": ".compat.timm:TimmRandAugment"},
 }
 
 
@@ -59,6 +63,13 @@ class _Derived:
 
     def __init__(self, *fields: Any) -> None:
         pass
+
+
+class _Plain:
+    """Stands for a named tuple that is now a plain one."""
+
+    def __new__(cls, *fields: Any) -> Any:
+        return fields
 
 
 def _find(private: dict[str, str], name: str) -> Any:

@@ -21,7 +21,7 @@ from exactaug._kernels.adjustments import WARPS, Code
 from exactaug._ops.operation import Spec
 from exactaug._ops.randomness import Source
 from exactaug._stages.colour.policies import Move
-from exactaug.compat._rand_augment import _operations
+from exactaug.compat._timm.rand_augment import _operations
 from exactaug.compat.timm import create_transform
 
 RAND = "rand-m9-mstd0.5-inc1"

@@ -11,7 +11,6 @@ from torch.testing import assert_close
 import exactaug as ea
 from exactaug._core import tensors as _pixels
 from exactaug._moments.views import views
-from exactaug._ops import randomness as _randomness
 from exactaug.compat.timm import Mixup
 from exactaug.compat.torchvision import CutMix
 
@@ -30,8 +29,7 @@ class Watching(TorchFunctionMode):
 @pytest.mark.parametrize("text", [case.text for case in CASES if case.shape == (3, 5, 7)])
 def test_sampling_and_views_need_no_float64(text, monkeypatch):
     """The meta device stands in for Apple's."""
-    for module in (_pixels, _randomness):
-        monkeypatch.setattr(module, "is_apples", lambda device: device.type == "meta")
+    monkeypatch.setattr(_pixels, "is_apples", lambda device: device.type == "meta")
     _pixels._kept_rows.cache_clear()
     images = torch.empty(4, 3, 5, 7, device="meta")
     with Watching():

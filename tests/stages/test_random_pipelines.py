@@ -3,13 +3,13 @@
 import warnings
 
 import numpy as np
-import oracles as o
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from support import assert_samples_match, quick, random_images, relative_error
+from support import oracles as o
 
 import exactaug as ea
 

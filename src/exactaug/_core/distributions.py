@@ -100,7 +100,9 @@ class Uniform(Distribution):
         return _beside(self.low, like), _beside(self.high, like)
 
     def _quantile(self, unit: Tensor) -> Tensor:
-        low, high = self._ends(unit) if self._given else (self.low, self.high)
+        if not self._given:
+            return constant(self.low, unit).add(unit, alpha=self.high - self.low)
+        low, high = self._ends(unit)
         return unit * (high - low) + low
 
     def _bounds(self) -> tuple[float, float]:
@@ -203,6 +205,19 @@ class Choice(Distribution):
         self.values = learnable(numbers, "Choice's values", values)
         self.weights = None if weights is None else learnable(numbers, "Choice's weights", weights)
         self._keep_if_learnt(self.values, self.weights)
+        self._derive()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: v for name, v in vars(self).items() if name in ("values", "weights", "_given")
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if not self._given:
+            self._derive()
+
+    def _derive(self) -> None:
         present = numbers("Choice's values", current(self.values))
         shares = chances("Choice's weights", current(self.weights), len(present))
         self._possible = tuple(v for v, share in zip(present, shares, strict=True) if share)

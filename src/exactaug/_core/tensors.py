@@ -19,6 +19,7 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 IMAGE_DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
+CPU = torch.device("cpu")
 
 
 def check_images(images: Any, name: str = "images") -> None:
@@ -119,6 +120,8 @@ def hand_back(result: Tensor, given: Tensor, dtype: torch.dtype, may_alias: bool
         plain = unmarked(given)
         is_same = result.is_set_to(plain) and result.dtype == plain.dtype
         return marked(hand_back(plain if is_same else result, plain, dtype, may_alias), given)
+    if result is not given and result.dtype == dtype and given.is_contiguous():
+        return result.contiguous()
     layout = memory_format(given) if result.ndim == given.ndim else torch.contiguous_format
     result = convert(result, dtype)
     if result is given:
@@ -126,9 +129,18 @@ def hand_back(result: Tensor, given: Tensor, dtype: torch.dtype, may_alias: bool
     return result.contiguous(memory_format=layout)
 
 
+def is_recording() -> bool:
+    """Under `torch.compile` or a trace, nothing may be kept, read back or given to a kernel."""
+    return torch.compiler.is_compiling() or torch._C._is_tracing()
+
+
 def is_apples(device: torch.device) -> bool:
     """Apple's GPUs have no float64."""
-    return device.type == "mps"
+    return device != CPU and device.type == "mps"  # a device's type is slow to read
+
+
+def table_dtype(device: torch.device) -> torch.dtype:
+    return torch.float32 if is_apples(device) else torch.float64
 
 
 def sent(table: Tensor, device: torch.device) -> Tensor:
@@ -157,12 +169,19 @@ def constant(values: Any, like: Tensor, count: int | None = None) -> Tensor:
     return kept_constant(values, like.dtype, like.device, count)
 
 
+def rows_of(values: Any, like: Tensor) -> Tensor:
+    """A row of `values` for each sample of `like`. A lone sample's are not worth keeping."""
+    if like.is_cpu and like.dtype == torch.float64 and not is_recording() and like.shape[0] == 1:
+        return torch.from_numpy(np.array([values], np.float64))
+    return constant(values, like, like.shape[0])
+
+
 def kept_constant(
     values: Any, dtype: torch.dtype, device: torch.device, count: int | None
 ) -> Tensor:
     """Not to be changed. Making it on each call would cost more than the work that it is for, and
     would stall an accelerator."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if is_recording():
         return _rows(values, dtype, device, count)
     return _kept_rows(values, dtype, device, count)
 

@@ -3,7 +3,8 @@
 The compiled ones check no bounds: their arguments must come from operations that were checked.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,6 +22,14 @@ def fusing_backend(images: Tensor, *tables: Tensor) -> str:
     # Within one image the fused kernels count in 32 bits.
     fits = images.ndim == 4 and images.numel() < 2**28 * images.shape[0]
     return choose(images, *tables) if fits else "torch"
+
+
+def as_numbers(tables: Sequence[Tensor]) -> list[Any] | None:
+    """The rows of a lone sample in Python's own numbers, where a compiled kernel could take them.
+    Arithmetic on those is many times quicker than on tiny tensors."""
+    if tables[0].shape[0] == 1 and choose(*tables, is_table=True) == "numba":
+        return [table.tolist()[0] for table in tables]
+    return None
 
 
 def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
@@ -67,7 +76,8 @@ def mix_weights(unit: Tensor, alpha: float, p: float, sides: Shape) -> tuple[Ten
 def mixed_labels(
     name: str, labels: Tensor, mix: Pairing, classes: int | None, smoothing: float, ignored: int
 ) -> Tensor:
-    mix = mix[0].to(labels.device), mix[1].to(labels.device)
+    if mix[0].device != labels.device:
+        mix = mix[0].to(labels.device), mix[1].to(labels.device)
     if classes is None or not are_indices(labels):
         return dense_labels(name, labels, classes, ignored, smoothing, mix)
     arguments = (name, labels, mix, int(classes), smoothing, ignored)

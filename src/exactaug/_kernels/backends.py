@@ -12,15 +12,20 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active as _are_transforms_active
+from torch.autograd import forward_ad
 
 from .._core.checks import option
 from .._core.errors import ExactAugError, InvalidArgumentError, warn
+from .._core.tensors import is_recording
 
 BACKENDS = ("auto", "torch", "numba", "triton")
 # Noted here, on import, because the kernels may first be loaded in a forked child.
 FIRST_PROCESS = os.getpid()
 _context: ContextVar[tuple[str, list[str]] | None] = ContextVar("backend", default=None)
 _FOLDERS = {"numba": "cpu", "triton": "gpu"}
+# Through `os.environ`, finding that a variable is not set takes as long as the rest of the choice.
+_ENVIRONMENT, _VARIABLE = os.environ._data, os.environ.encodekey("EXACTAUG_BACKEND")  # type: ignore[attr-defined]
 _failed: set[str] = set()
 _warned: set[str] = set()
 _Result = TypeVar("_Result")
@@ -49,15 +54,20 @@ def backend(name: str = "auto") -> Iterator[list[str]]:
 
 def choose(*tensors: Tensor, is_table: bool = False) -> str:
     """Numba and Triton read raw memory, so nothing may be recording or transforming the work."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if is_recording() or _are_transforms_active() or forward_ad._current_level >= 0:
         return "torch"
     context = _context.get()
     name = context[0] if context else "auto"
-    if name == "auto":
-        name = option("EXACTAUG_BACKEND", os.environ.get("EXACTAUG_BACKEND") or "auto", BACKENDS)
+    if name == "auto" and _VARIABLE in _ENVIRONMENT:
+        name = option("EXACTAUG_BACKEND", os.environ["EXACTAUG_BACKEND"] or "auto", BACKENDS)
     images = tensors[0]
-    if name == "torch" or not _are_plain(tensors):
-        return "torch"
+    device = images.device
+    for each in tensors:
+        has_gradient = each.requires_grad and torch.is_grad_enabled()
+        if type(each) is not Tensor or has_gradient or each.device != device:
+            return "torch"
+    if name == "torch":
+        return name
     if name == "triton":
         if not _has_triton() or not (images.is_cuda or os.environ.get("TRITON_INTERPRET") == "1"):
             raise InvalidArgumentError(
@@ -102,16 +112,6 @@ def warn_once(problem: str, error: Exception, remedy: str) -> None:
         _warned.add(problem)
         cause = f"{type(error).__name__}: {error}".strip().splitlines()[0]
         warn(f"{problem} ({cause[:200]}). {remedy}.", RuntimeWarning)
-
-
-def _are_plain(tensors: tuple[Tensor, ...]) -> bool:
-    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
-        return False
-    device, records = tensors[0].device, torch.is_grad_enabled()
-    for each in tensors:
-        if type(each) is not Tensor or each.device != device or (records and each.requires_grad):
-            return False
-    return True
 
 
 @cache

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._core.tensors import CPU
+
 _LARGE, _LARGEST_SPARE, _ALIGNMENT = 2**24, 2**29, 64
 _spare: deque[np.ndarray] = deque(maxlen=2)
 
@@ -30,7 +32,7 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype, layout: torch.memory_forma
     """
     size = math.prod(shape) * dtype.itemsize
     if size < _LARGE or os.environ.get("EXACTAUG_REUSE_MEMORY") == "0":
-        return torch.empty(shape, dtype=dtype, device="cpu", memory_format=layout)
+        return torch.empty(shape, dtype=dtype, device=CPU, memory_format=layout)
     block = _block(size + _ALIGNMENT)
     lease = block[-block.ctypes.data % _ALIGNMENT :][:size]
     if size <= _LARGEST_SPARE:

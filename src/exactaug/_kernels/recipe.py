@@ -41,7 +41,8 @@ class Recipe(NamedTuple):
     """(B, 2, 2), the box taken from the partner. A sample that has one does not blend."""
 
     def tensors(self) -> list[Tensor]:
-        return [part for part in (*self, *(self.adjustments or ())) if isinstance(part, Tensor)]
+        parts = self[1:] if self.adjustments is None else (*self, *self.adjustments)
+        return [part for part in parts if part is not None and isinstance(part, Tensor)]
 
     @property
     def bends(self) -> bool:

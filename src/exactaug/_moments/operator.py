@@ -23,7 +23,8 @@ from .._ops.resampling import Resampling
 from .._ops.running.batch import Batch
 from .._ops.running.run import run
 from .._ops.steps import Steps, is_affine, mixers
-from .._stages.base import Params
+from .._stages.base import replayed
+from .._stages.params import Params
 from .estimates import Spread
 from .refine import Accuracy, prepare, refine
 from .rules.chain import Chain, ForkRule
@@ -69,7 +70,7 @@ def operator(
     if params is None:
         matrix, offset = builder.expected(steps, shape, accuracy)
     else:
-        matrix, offset = builder.of_draw(stage._program(stage._unpack(params, spec), spec), shape)
+        matrix, offset = builder.of_draw(replayed(stage, params, spec), shape)
     matrix.eliminate_zeros()
     entries = matrix.tocoo()
     places = torch.from_numpy(np.stack([entries.row, entries.col]).astype(np.int64))

@@ -7,7 +7,7 @@ from typing import Any, Self
 from torch import Tensor
 
 from .._core.tensors import Shape
-from .mixing import Mixer
+from .mixing import DenseLabels, Mixer
 from .operation import Operation, Program
 
 
@@ -26,10 +26,6 @@ class Branch(Operation):
     @property
     def result_shape(self) -> Shape:
         return self.programs[0][-1].result_shape if self.programs[0] else self.shape
-
-    @property
-    def mixers(self) -> list[Mixer]:
-        return [mixer for program in self.programs for each in program for mixer in each.mixers]
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
         programs: list[Program] = [[each.mapped(function) for each in p] for p in self.programs]
@@ -78,8 +74,16 @@ class CallLinear(CallFunction):
 class CallModule(Opaque):
     """function(images, drawn, labels=, **targets), which returns them as a stage does."""
 
-    inner_mixers: list[Mixer]
+    mixers: list[Mixer]
 
-    @property
-    def mixers(self) -> list[Mixer]:
-        return self.inner_mixers
+
+def mixers_of(program: Program) -> list[Mixer]:
+    found: list[Mixer] = []
+    for operation in program:
+        if isinstance(operation, DenseLabels):
+            found.append(operation.mixer)
+        elif isinstance(operation, CallModule):
+            found += operation.mixers
+        elif isinstance(operation, Branch):
+            found += [mixer for each in operation.programs for mixer in mixers_of(each)]
+    return found

@@ -3,7 +3,7 @@
 import math
 import warnings
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,12 +27,8 @@ from .randomness import Source
 PAIRINGS = ("permutation", "derangement", "roll", "flip")
 
 
-class MixDraw(NamedTuple):
-    """`boxes` is (B, d, 2), start and stop on each of the last d axes, or None to blend."""
-
-    partners: Tensor
-    lambdas: Tensor
-    boxes: Tensor | None
+MixDraw = tuple[Tensor, Tensor, Tensor | None]
+"""Partners, λ, and boxes (B, d, 2) with start and stop on each of the last d axes, or None."""
 
 
 class Mixer:
@@ -78,7 +74,7 @@ class Mixer:
         sides = shape[len(shape) - (self.spatial_dims or 0) :]
         unit = source.cube(2 + len(sides) + int(self.p < 1), per_sample=self.per_sample)
         lambdas, boxes = _kernels.mix_weights(unit, self.alpha, self.p, sides)
-        return MixDraw(draw_partners(self.pairing, source), lambdas, boxes if sides else None)
+        return draw_partners(self.pairing, source), lambdas, boxes if sides else None
 
     def labels(self, labels: Any, count: int, mix: Pairing | None = None) -> Any:
         """Dense labels: mixed and smoothed if there is a draw."""
@@ -99,10 +95,6 @@ class DenseLabels(Operation):
 
     mixer: Mixer
     is_affine = True
-
-    @property
-    def mixers(self) -> list[Mixer]:
-        return [self.mixer]
 
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
         return []

@@ -2,18 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from .._core.errors import DimensionMismatchError
 from .._core.labels import map_tensors
-from .._core.tensors import Shape, working_dtype
-
-if TYPE_CHECKING:
-    from .mixing import Mixer
-    from .resampling import Resampling
+from .._core.tensors import CPU, Shape, working_dtype
 
 
 class Spec(NamedTuple):
@@ -29,14 +25,11 @@ class Spec(NamedTuple):
 
     @staticmethod
     def of(images: Tensor, training: bool | None = None) -> "Spec":
-        dtype, shape, of_bytes = (
-            working_dtype(images.dtype),
-            images.shape,
-            images.dtype == torch.uint8,
-        )
+        dtype, shape = images.dtype, images.shape
         # A trace gives sizes as tensors. It is for one size of image, and any number of them.
-        sides = tuple(map(int, shape[1:]) if torch.jit.is_tracing() else shape[1:])
-        return Spec(sides, dtype, images.device, shape[0], training, of_bytes)
+        sides = tuple(map(int, shape[1:])) if torch.jit.is_tracing() else tuple(shape)[1:]
+        of_bytes = dtype == torch.uint8
+        return Spec(sides, working_dtype(dtype), images.device, shape[0], training, of_bytes)
 
     def shaped(self, shape: Shape) -> "Spec":
         return self if shape == self.shape else self._replace(shape=shape)
@@ -57,13 +50,9 @@ class Operation:
     def result_shape(self) -> Shape:
         return self.shape
 
-    @property
-    def mixers(self) -> list["Mixer"]:
-        return []
-
-    def movements(self) -> list["Resampling"]:
+    def movements(self) -> Sequence["Operation"]:
         """Those of its parts that move things, in turn. Targets follow these."""
-        return []
+        return ()
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
         return replace(self, **map_tensors(function, vars(self)))
@@ -82,7 +71,7 @@ class Operation:
         for table, row in self.rows():
             fits &= table is None or (table.shape == (count, *row) and table.device == device)
         # Reading would stall an accelerator, whose kernels mask what they touch.
-        may_read = is_replay and device.type == "cpu" and not torch.compiler.is_compiling()
+        may_read = is_replay and device == CPU and not torch.compiler.is_compiling()
         if not fits or (may_read and not self.is_in_bounds()):
             other = f" (it was made for {self.shape})" * (shape != self.shape)
             raise DimensionMismatchError(

@@ -13,7 +13,7 @@ from .. import _kernels
 from .._core.checks import integer
 from .._core.distributions import Distribution, with_plain_chances
 from .._core.errors import InvalidArgumentError
-from .._core.tensors import is_apples, kept_constant, sent
+from .._core.tensors import CPU, kept_constant, sent, table_dtype, working_dtype
 
 _SOBOL_BITS = 30
 _LEAST_FOR_OWN_NOISE = 2**14
@@ -99,12 +99,17 @@ class Source:
                 f"generator is {generator!r}. Pass a torch.Generator or an ea.RandomStream."
             )
         self.count, self.device, self.noise_dtype = count, device, noise_dtype
-        self.dtype = torch.float32 if is_apples(device) else torch.float64
+        self.dtype = table_dtype(device)
         self.columns_used, self.has_points = 0, points is not None
         self.distributions: dict[int, Distribution] = {}
         self._weighed = weighed
         self._generator, self._points, self._one_batch = generator, points, one_batch
         self._home = device if generator is None else generator.device
+
+    @staticmethod
+    def like(images: Tensor, generator: Generator) -> "Source":
+        noise_dtype = working_dtype(images.dtype)
+        return Source(images.shape[0], images.device, generator, noise_dtype=noise_dtype)
 
     def of(self, count: int) -> "Source":
         """For another number of samples, from the same generator."""
@@ -126,33 +131,27 @@ class Source:
     def values(
         self, distributions: Sequence[Distribution], *, per_sample: bool = True
     ) -> tuple[Tensor, ...]:
-        """A (count,) tensor from each distribution. A fixed distribution uses no coordinate of the
-        cube."""
-        are_random, place = (
-            [distribution._is_random() for distribution in distributions],
-            self.columns_used,
-        )
-        count = sum(are_random)
-        columns = list(self.cube(count, per_sample=per_sample).unbind(1)) if count else []
+        """A (count,) tensor from each. A fixed one uses no coordinate of the cube."""
+        are_random, place = [each._is_random() for each in distributions], self.columns_used
+        if (count := sum(are_random)) == 1 and per_sample and not self.has_points:
+            columns, self.columns_used = [self.uniform()], place + 1
+        else:
+            columns = list(self.cube(count, per_sample=per_sample).unbind(1)) if count else []
         values = []
-        for distribution, is_random in zip(distributions, are_random, strict=True):
+        for each, is_random in zip(distributions, are_random, strict=True):
             if is_random and self.has_points:
-                self.distributions[place] = distribution
-                distribution, place = (
-                    with_plain_chances(distribution) if place in self._weighed else distribution,
+                self.distributions[place] = each
+                each, place = (
+                    with_plain_chances(each) if place in self._weighed else each,
                     place + 1,
                 )
-            values.append(
-                distribution._quantile(columns.pop(0)) if is_random else self._only(distribution)
-            )
+            values.append(each._quantile(columns.pop(0)) if is_random else self._only(each))
         return tuple(values)
 
-    def _only(self, distribution: Distribution) -> Tensor:
-        return (
-            distribution._quantile(self.repeated(0.5))
-            if distribution._given
-            else self.repeated(distribution._bounds()[0])
-        )
+    def _only(self, fixed: Distribution) -> Tensor:
+        if fixed._given:
+            return fixed._quantile(self.repeated(0.5))
+        return self.repeated(fixed._bounds()[0])
 
     def repeated(self, row: Any) -> Tensor:
         """A number or a tuple for each sample, not to be changed."""
@@ -163,7 +162,7 @@ class Source:
 
     def normal(self, *shape: int) -> Tensor:
         size = (self.count, *shape)
-        is_large = self.device.type == "cpu" and math.prod(size) >= _LEAST_FOR_OWN_NOISE
+        is_large = self.device == CPU and math.prod(size) >= _LEAST_FOR_OWN_NOISE
         if is_large and self.noise_dtype == torch.float32:
             values = _kernels.normal(size, self._draw(torch.rand, (), torch.float64))
             if values is not None:
@@ -171,7 +170,7 @@ class Source:
         return self._draw(torch.randn, size, self.noise_dtype)
 
     def permutation(self) -> Tensor:
-        if self.device.type != "cpu":  # where randperm takes more launches
+        if self.device != CPU:  # where randperm takes more launches
             return self.uniform().argsort()
         order = self._draw(torch.randperm, self.count, torch.int64)
         # Inductor in torch 2.11 fails on indexing by randperm's own result.

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .._core.tensors import Shape, constant
+from .. import _kernels
+from .._core.tensors import Shape, constant, rows_of
 from .._kernels.recipe import Recipe
 from .._kernels.taps import (
     INTERPOLATIONS,
@@ -145,6 +146,8 @@ class ResizeWindow(Filter):
     @staticmethod
     def windows_for(boxes: Tensor, sizes: Tensor) -> Tensor:
         """Those that scale `boxes` (B, 2, 2) to `sizes` (B, 2), whose dtype they take."""
+        if lone := _kernels.as_numbers((boxes, sizes)):
+            return rows_of([(a, (b - a) / n, a, b) for (a, b), n in zip(*lone, strict=True)], sizes)
         start, stop = boxes.to(sizes.dtype).unbind(2)
         return torch.stack([start, (stop - start) / sizes, start, stop], 2)
 

@@ -1,5 +1,8 @@
-"""Random operations: a pipeline's distribution for one spec, which is all that integration sees of
-it."""
+"""Steps: the one description of a pipeline, which sampling and integration both read.
+
+A stage becomes a step for one spec of its input. A choice between stages becomes a fork, and stages
+in turn become a list. A draw is nested as that tree is.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,8 +13,8 @@ import torch
 
 from .._core.distributions import Choice, Distribution
 from .._core.quadrature import Nodes, atoms
-from .._core.tensors import Shape
-from .control import Branch
+from .._core.tensors import Shape, is_recording
+from .control import Branch, mixers_of
 from .mixing import Mixer
 from .operation import Operation, Program, Spec
 from .randomness import Source, private_generator
@@ -19,30 +22,30 @@ from .randomness import Source, private_generator
 
 @dataclass(eq=False)
 class Step:
-    """A draw and the operations that it means, both by the sampler's own code.
+    """A draw, and the operations that it means. In eval mode a random stage draws None.
 
-    Where the whole draw is one value from each of a few `distributions`, it can be replaced by
-    nodes; `exact_nodes(distribution, position)` are those that give the mean and covariance to
-    round-off. `parts()` are steps with fewer distributions each that, one after another, have this
-    step's distribution. `slides()` is a mixture with that distribution too, if it holds a uniform
-    shift over several pixels.
+    The other fields are for those who can use them. Where the whole draw is one value from each of
+    a few `distributions`, nodes can stand in for it, and `exact_nodes(distribution, position)` give
+    the mean and covariance to round-off. `parts()` are steps of fewer parameters that, in turn, do
+    the same. `slides()` is a mixture that does, if the step holds a uniform shift over several
+    pixels. `sides` are those that the draw depends on, if not the image's.
     """
 
     spec: Spec
     draw: Callable[[Source], Any]
     operations: Callable[[Any], Program]
     distributions: tuple[Distribution, ...] | None = None
-    exact_nodes: Callable[[Distribution, int], Nodes | None] = lambda distribution, position: atoms(
-        distribution
-    )
+    output: Callable[[], Spec] | None = None
+    exact_nodes: Callable[[Distribution, int], Nodes | None] = lambda each, position: atoms(each)
     parts: Callable[[], Sequence["AnyStep"]] = list
     slides: Callable[[], Sequence["Slide"]] = list
+    sides: list[Shape] | None = None
 
     @cached_property
     def example(self) -> Program:
         """The operations of one draw. Every other draw gives the same kinds."""
         with torch.no_grad():
-            return self.sample(Source(1, self.spec.device, private_generator(0)))
+            return sample(self, Source(1, self.spec.device, private_generator(0)))
 
     @property
     def operation(self) -> Operation | None:
@@ -50,7 +53,7 @@ class Step:
         return self.example[0] if len(self.example) == 1 else None
 
     def sample(self, source: Source) -> Program:
-        return self.operations(self.draw(source))
+        return sample(self, source)
 
 
 class Slide(NamedTuple):
@@ -64,12 +67,14 @@ class Slide(NamedTuple):
 
 @dataclass(eq=False)
 class Fork:
-    """One of `branches`, chosen by each sample for itself or by the batch."""
+    """One of `branches`, chosen by each sample for itself or by the batch. Each is a tree, and
+    after `flat` a plain list of steps."""
 
     spec: Spec
     choice: Choice
-    branches: list[list["AnyStep"]]
+    branches: list[Any]
     per_sample: bool
+    in_eval: Callable[[], Program] = list
     operation = None
 
     @property
@@ -78,18 +83,73 @@ class Fork:
         numbers, chances = self.choice._atoms()
         return [(p, self.branches[int(n)]) for n, p in zip(numbers, chances, strict=True)]
 
-    def sample(self, source: Source) -> Program:
+    def draw(self, source: Source) -> tuple[Any, ...]:
+        if not self.choice._is_random() and not source.has_points:
+            source.uniform()
         (choice,) = source.values([self.choice], per_sample=self.per_sample)
-        programs = [sample(branch, source) for branch in self.branches]
+        return choice, draw(self.branches, source)
+
+    def operations(self, drawn: Any) -> Program:
+        if drawn is None:
+            return self.in_eval()
+        choice, draws = drawn
+        programs = [operations(*pair) for pair in zip(self.branches, draws, strict=True)]
+        # A lone image gets its own branch's operations, which fuse with those around them.
+        is_lone = choice.is_cpu and not is_recording() and choice.shape[0] == 1
+        if is_lone and not any(map(mixers_of, programs)):
+            return programs[int(choice)]
         return [Branch(self.spec.shape, choice, programs, self.per_sample)]
+
+    def sample(self, source: Source) -> Program:
+        return sample(self, source)
 
 
 AnyStep = Step | Fork
 Steps = Sequence[AnyStep]
+Tree = AnyStep | Sequence["Tree"]
 
 
-def sample(steps: Steps, source: Source) -> Program:
-    return [operation for step in steps for operation in step.sample(source)]
+def draw(tree: Tree, source: Source) -> Any:
+    if isinstance(tree, (Step, Fork)):
+        return tree.draw(source)
+    return tuple([draw(each, source) for each in tree])
+
+
+def operations(tree: Tree, drawn: Any) -> Program:
+    if isinstance(tree, (Step, Fork)):
+        return tree.operations(drawn)
+    return [each for pair in zip(tree, drawn, strict=True) for each in operations(*pair)]
+
+
+def sample(tree: Tree, source: Source) -> Program:
+    return operations(tree, draw(tree, source))
+
+
+def output(tree: Tree, spec: Spec) -> Spec:
+    """What comes out, if `spec` goes in. A user's function may be tried to find that out."""
+    if isinstance(tree, Step):
+        return tree.output() if tree.output else spec.shaped(tree.example[-1].result_shape)
+    if isinstance(tree, Fork):
+        return output(tree.branches[0], tree.spec)
+    steps = flat(tree)
+    return output(steps[-1], steps[-1].spec) if steps else spec
+
+
+def sides_drawn_for(tree: Tree) -> list[Shape]:
+    """A replay must have these, though it may have other channels."""
+    if isinstance(tree, Step):
+        return [tree.spec.shape[1:]] if tree.sides is None else tree.sides
+    inside = tree.branches if isinstance(tree, Fork) else tree
+    return [sides for each in inside for sides in sides_drawn_for(each)]
+
+
+def flat(tree: Tree) -> list[AnyStep]:
+    if isinstance(tree, Step):
+        return [tree]
+    if isinstance(tree, Fork):
+        branches = [flat(each) for each in tree.branches]
+        return [Fork(tree.spec, tree.choice, branches, tree.per_sample, tree.in_eval)]
+    return [step for each in tree for step in flat(each)]
 
 
 def in_parts(steps: Steps) -> list[AnyStep]:
@@ -114,12 +174,12 @@ def holds(steps: Steps, kind: type[Operation]) -> bool:
 
 def is_affine(steps: Steps) -> bool:
     """Operations that share one draw do not count, since the rules take each to be independent."""
-    steps = [step for step in walk(steps) if isinstance(step, Step)]
-    return all(step.operation is not None and step.operation.is_affine for step in steps)
+    leaves = [step for step in walk(steps) if isinstance(step, Step)]
+    return all(step.operation is not None and step.operation.is_affine for step in leaves)
 
 
 def mixers(steps: Steps) -> list[Mixer]:
-    return [distribution for operation in examples(steps) for distribution in operation.mixers]
+    return mixers_of(examples(steps))
 
 
 def shares_draws(steps: Steps) -> bool:
@@ -127,9 +187,4 @@ def shares_draws(steps: Steps) -> bool:
 
 
 def shape_after(steps: Steps, shape: Shape) -> Shape:
-    if not steps:
-        return shape
-    last = steps[-1]
-    if isinstance(last, Fork):
-        return shape_after(last.branches[0], last.spec.shape)
-    return last.example[-1].result_shape
+    return output(steps, steps[0].spec).shape if steps else shape

@@ -1,50 +1,37 @@
-"""Stages made of stages, and the plainest of them: one after another."""
+"""Stages made of stages: one after another, one of several, and one or none."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from .._core.errors import InvalidArgumentError
-from .._core.tensors import IMAGE_DTYPES, Shape
-from .._ops.mixing import Mixer
+from .._core.checks import chances, current, flag
+from .._core.distributions import Choice, coin, learnt_tensors
+from .._core.errors import DimensionMismatchError, InvalidArgumentError
+from .._core.tensors import IMAGE_DTYPES
+from .._ops import steps
+from .._ops.mixing import DenseLabels
 from .._ops.operation import Program, Spec
 from .._ops.randomness import Source
-from .._ops.steps import AnyStep
+from .._ops.steps import Fork, Step, Tree
 from .base import Stage
 from .custom import as_stage
+from .strengths import CHANCE
 
 StageLike = Stage | Callable[[Tensor], Tensor]
 
 
 class Container(Stage):
+    """It keeps no steps of its own, since its members can change without its knowing."""
+
     _keeps_range = True
     stages: nn.ModuleList
 
     def _members(self) -> list[Stage]:
         stages: Any = self._modules["stages"]  # as `self.stages`, without the slow look-up
         return [as_stage(stage) for stage in stages._modules.values()]
-
-    def _framed(self, spec: Spec) -> Iterator[tuple[Stage, Spec]]:
-        """Each member, with what reaches it."""
-        return ((member, spec) for member in self._members())
-
-    def _programs(self, draws: tuple[Any, ...], spec: Spec) -> list[Program]:
-        members = zip(self._framed(spec), draws, strict=True)
-        return [member._program(drawn, at) for (member, at), drawn in members]
-
-    def _draws(self, source: Source, spec: Spec) -> tuple[Any, ...]:
-        return tuple([member._draw_in_mode(source, at) for member, at in self._framed(spec)])
-
-    def _drawn_for(self, spec: Spec) -> list[Shape]:
-        return [sides for member, at in self._framed(spec) for sides in member._drawn_for(at)]
-
-    def _parts(self) -> list[Stage]:
-        return [self, *[part for member in self._members() for part in member._parts()]]
-
-    def _mixers(self) -> list[Mixer]:
-        return [mixer for member in self._members() for mixer in member._mixers()]
 
     def _text_of(self, argument: str) -> str:
         return repr(self._members()) if argument == "stages" else super()._text_of(argument)
@@ -61,11 +48,10 @@ class Compose(Container):
     (torch.bfloat16, torch.float32)
     """
 
-    _is_random = False
     dtype: torch.dtype | None
 
     def __init__(self, stages: Iterable[StageLike], dtype: torch.dtype | None = None) -> None:
-        super().__init__(stages=stage_list("Compose", stages), dtype=dtype)
+        super().__init__(stages=_stage_list("Compose", stages), dtype=dtype)
 
     def _configure(self) -> None:
         if self.dtype is not None and self.dtype not in IMAGE_DTYPES:
@@ -79,30 +65,17 @@ class Compose(Container):
     def __getitem__(self, index: int) -> Stage:
         return self._members()[index]
 
-    def _framed(self, spec: Spec) -> Iterator[tuple[Stage, Spec]]:
-        members = self._members()
-        for position, member in enumerate(members):
-            spec = members[position - 1]._output(spec) if position else spec
-            yield member, spec
-
-    def _output(self, spec: Spec) -> Spec:
-        for stage in self._members():
-            spec = stage._output(spec)
-        return spec
-
-    def _check(self, spec: Spec) -> None:
-        """Each stage checks its own input when it draws."""
-
     def _dtype(self, dtype: torch.dtype) -> torch.dtype:
         for stage in self._members():
             dtype = stage._dtype(dtype)
         return self.dtype or dtype
 
-    def _draw(self, source: Source, spec: Spec) -> tuple[Any, ...]:
-        return self._draws(source, spec)
-
-    def _operations(self, drawn: tuple[Any, ...], spec: Spec) -> Program:
-        return [operation for program in self._programs(drawn, spec) for operation in program]
+    def _own_step(self, spec: Spec) -> Tree:
+        trees: list[Tree] = []
+        for member in self._members():
+            spec = steps.output(trees[-1], spec) if trees else spec
+            trees.append(member._step(spec))
+        return trees
 
     def _in_turn(self) -> list[Stage]:
         stages = []
@@ -111,13 +84,115 @@ class Compose(Container):
             stages += member._in_turn() if opens else [member]
         return stages
 
-    def _steps(self, spec: Spec) -> list[AnyStep]:
-        if self._is_intercepted():
-            return super()._steps(spec)
-        return [step for member, at in self._framed(spec) for step in member._steps(at)]
+
+class Branching(Container):
+    """One of several stages. A subclass sets `_choice`, the distribution of a member's number."""
+
+    per_sample: bool
+    _choice: Choice
+
+    def _configure(self) -> None:
+        flag(self._named("per_sample"), self.per_sample)
+
+    def _dtype(self, dtype: torch.dtype) -> torch.dtype:
+        dtypes = [branch._dtype(dtype) for branch in self._members()]
+        for other in dtypes[1:]:
+            dtypes[0] = torch.promote_types(dtypes[0], other)
+        return dtypes[0]
+
+    def _own_step(self, spec: Spec) -> Tree:
+        members = self._members()
+        branches = [member._step(spec) for member in members]
+        results = [steps.output(branch, spec) for branch in branches]
+        for member, result in zip(members, results, strict=True):
+            if result.shape != results[0].shape:
+                first, other = (
+                    repr(each).replace("Compose([])", "doing nothing")
+                    for each in (members[0], member)
+                )
+                raise DimensionMismatchError(
+                    f"{type(self).__name__}'s branches disagree on the output's shape: {first} "
+                    f"gives {results[0].shape} but {other} gives {result.shape}. Make them agree."
+                )
+        in_eval = partial(self._in_eval, spec, branches if results[0] != spec else [])
+        fork = Fork(spec, self._choice, branches, self.per_sample, in_eval)
+        if self._is_training(spec):
+            return fork
+        sides = steps.sides_drawn_for(fork)
+        return Step(
+            spec, lambda source: None, fork.operations, None, lambda: results[0], sides=sides
+        )
+
+    def _in_eval(self, spec: Spec, resizing: list[Tree]) -> Program:
+        program = [DenseLabels(spec.shape, mixer) for mixer in self._mixers()[:1]]
+        if not resizing:
+            return program
+        numbers, shares = current(tuple(map(tuple, self._choice._atoms())))
+        likeliest = resizing[int(numbers[shares.index(max(shares))])]
+        return [*program, *steps.sample(likeliest, Source(spec.samples, spec.device))]
 
 
-def stage_list(owner: str, stages: Iterable[StageLike]) -> nn.ModuleList:
+class OneOf(Branching):
+    """One of `stages` for each sample, with chances in proportion to `weights`.
+
+    With `per_sample=False` one choice serves the batch. A mixing branch takes its partners from the
+    whole batch. Eval mode does nothing, unless the branches change the shape: then the likeliest
+    one runs, in eval mode.
+
+    >>> ea.OneOf([ea.MixUp(0.8), ea.CutMix()], weights=[1, 3])
+    OneOf([MixUp(alpha=0.8), CutMix()], weights=(1, 3))
+    """
+
+    weights: Any
+
+    def __init__(
+        self,
+        stages: Iterable[StageLike],
+        weights: Any = None,
+        *,
+        per_sample: bool = True,
+    ) -> None:
+        super().__init__(
+            stages=_stage_list("OneOf", stages), weights=weights, per_sample=per_sample
+        )
+
+    def _configure(self) -> None:
+        if not self.stages:
+            raise InvalidArgumentError("OneOf's stages is empty. Pass at least one stage.")
+        super()._configure()
+        shares = chances(self._named("weights"), current(self.weights), len(self.stages))
+        self._choice = Choice(
+            range(len(shares)), self.weights if learnt_tensors(self.weights) else shares
+        )
+
+    def _may_learn(self, argument: str) -> bool:
+        return argument == "weights"
+
+
+class Maybe(Branching):
+    """`stage` with chance `p`, for each sample or, with `per_sample=False`, for the batch.
+
+    >>> ea.Maybe(ea.GaussianBlur(1.0), 0.2)
+    Maybe(GaussianBlur(1.0), 0.2)
+    """
+
+    _strengths: ClassVar = {"p": CHANCE}
+    stage: Stage
+    p: float
+
+    def __init__(self, stage: StageLike, p: float, *, per_sample: bool = True) -> None:
+        super().__init__(stage=as_stage(stage), p=p, per_sample=per_sample)
+        self._nothing = Compose([])
+
+    def _configure(self) -> None:
+        super()._configure()
+        self._choice = coin(self._named("p"), self.p, side=0)
+
+    def _members(self) -> list[Stage]:
+        return [self.stage, self._nothing]
+
+
+def _stage_list(owner: str, stages: Iterable[StageLike]) -> nn.ModuleList:
     if isinstance(stages, str) or not isinstance(stages, Iterable):
         raise InvalidArgumentError(
             f"{owner}'s stages is {stages!r}. Pass a list, such as [Rotate(15), MixUp()]."

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import KW_ONLY
 from typing import Any
 
 import torch
@@ -17,7 +18,9 @@ from .._ops.control import CallFunction, CallLinear
 from .._ops.operation import Program, Spec
 from .._ops.randomness import Source, private_generator
 from .._ops.seeding import seeded
-from .base import DrawnStage, Stage, check_result
+from .._ops.steps import Step
+from .arguments import declared
+from .base import Stage, check_result
 
 _TRIALS = 6
 
@@ -39,7 +42,16 @@ class Custom(Stage):
     def _trial_values(self, like: Tensor) -> tuple[Tensor, ...]:
         return ()
 
-    def _output(self, spec: Spec) -> Spec:
+    def _shape(self, shape: Shape) -> Shape:
+        return shape
+
+    def _plan(self, spec: Spec) -> Step:
+        step = super()._plan(spec)
+        if self._is_training(spec) or not self._is_random:
+            step.output = lambda: self._tried(spec)
+        return step
+
+    def _tried(self, spec: Spec) -> Spec:
         shape = self._shapes.get(spec.shape)
         if shape is None:
             # A copy of a module, so that the trial leaves no trace in running statistics.
@@ -49,14 +61,12 @@ class Custom(Stage):
                 shape = tuple(self._result(fn, grey, self._trial_values(grey)).shape[1:])
         return spec.shaped(shape)
 
-    def _check(self, spec: Spec) -> None:
-        """Any shape may do."""
-
     def _result(self, fn: Callable[..., Tensor], images: Tensor, values: Any) -> Tensor:
         result = fn(images, *[value.to(images.dtype) for value in values])
         check_result(self._text_of("fn"), result, images)
         if not torch.compiler.is_compiling():
-            self._shapes = {tuple(images.shape[1:]): tuple(result.shape[1:])}
+            # Past `__setattr__`, which would forget the steps.
+            vars(self)["_shapes"] = {tuple(images.shape[1:]): tuple(result.shape[1:])}
         return to_working(result).to(images.dtype)
 
     def _calling(self, spec: Spec, values: Any, seeds: Tensor | None = None) -> Program:
@@ -67,7 +77,7 @@ class Custom(Stage):
         name = self._text_of("fn")
         return [
             CallFunction(
-                spec.shape, call, values, lambda: self._output(spec).shape, name, self.moves, seeds
+                spec.shape, call, values, lambda: self._tried(spec).shape, name, self.moves, seeds
             )
         ]
 
@@ -75,7 +85,7 @@ class Custom(Stage):
         return getattr(self.fn, "__name__", None) or repr(self.fn)
 
 
-class Parametric(Custom, DrawnStage):
+class Parametric(Custom):
     """Your own `fn(images, *values)`, with a (B,) tensor of values drawn from each distribution.
 
     It need not be linear, and is integrated with nodes like any stage. It gets float images, must
@@ -100,9 +110,8 @@ class Parametric(Custom, DrawnStage):
 
     def _configure(self) -> None:
         super()._configure()
-        self._parameter_distributions = tuple(
-            as_distribution(self._named("distribution"), distribution) for distribution in self.laws
-        )
+        name = self._named("distribution")
+        self._drawn_from = tuple(as_distribution(name, each) for each in self.laws)
         flag(self._named("linear"), self.linear)
         self._widest: dict[Shape, torch.dtype] = {}
 
@@ -110,13 +119,7 @@ class Parametric(Custom, DrawnStage):
         return True
 
     def _trial_values(self, like: Tensor) -> tuple[Tensor, ...]:
-        return tuple(
-            distribution._quantile(like.new_full((2,), 0.5))
-            for distribution in self._parameter_distributions
-        )
-
-    def _output(self, spec: Spec) -> Spec:
-        return super()._output(spec) if self._is_training(spec) else spec
+        return tuple(each._quantile(like.new_full((2,), 0.5)) for each in self._drawn_from)
 
     def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
         call: Any = self._calling(spec, drawn)[0]
@@ -146,7 +149,7 @@ class Parametric(Custom, DrawnStage):
         """Far outside 0…1 too, where a clamp shows, and with the samples in another order."""
         source = Source(_TRIALS, spec.device, private_generator(0), noise_dtype=spec.dtype)
         first, second = 3 * source.normal(*spec.shape), source.normal(*spec.shape)
-        values = source.values(self._parameter_distributions)
+        values = source.values(self._drawn_from)
         with seeded(0):
             ends = [self._result(self.fn, each.clone(), values) for each in (first, second)]
             rolled = [each.roll(1, 0) for each in (first.lerp(second, 0.3), *values)]
@@ -160,13 +163,12 @@ class Parametric(Custom, DrawnStage):
             )
 
     def __repr__(self) -> str:
-        distributions, options = (
-            map(repr, frozen(self.laws)),
-            ["linear=True"] * self.linear + ["moves=False"] * (not self.moves),
-        )
-        return f"Parametric({', '.join([self._text_of('fn'), *distributions, *options])})"
+        options = ["linear=True"] * self.linear + ["moves=False"] * (not self.moves)
+        shown = [self._text_of("fn"), *map(repr, frozen(self.laws)), *options]
+        return f"Parametric({', '.join(shown)})"
 
 
+@declared
 class Function(Custom):
     """What any other callable in a pipeline becomes. It gets float images, also in eval mode.
 
@@ -178,10 +180,10 @@ class Function(Custom):
     Function(sqrt, moves=False)
     """
 
+    fn: Callable[[Tensor], Tensor]
+    _: KW_ONLY
+    moves: bool = True
     _is_random = False
-
-    def __init__(self, fn: Callable[[Tensor], Tensor], *, moves: bool = True) -> None:
-        super().__init__(fn=fn, moves=moves)
 
     def _draw(self, source: Source, spec: Spec) -> Any:
         if torch.compiler.is_compiling() or not self._is_training(spec):

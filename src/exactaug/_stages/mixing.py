@@ -1,6 +1,6 @@
 """MixUp and CutMix, as functions and as stages."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypedDict, Unpack
 
 from torch import Tensor
@@ -13,7 +13,9 @@ from .._ops.operation import Program, Spec
 from .._ops.randomness import Generator, Source
 from .._ops.running.batch import Batch
 from .._ops.running.run import run
+from .._ops.steps import Step
 from .._ops.targets.planes import read_planes
+from .arguments import declared
 from .base import Stage
 
 
@@ -101,22 +103,30 @@ def _mix(
     count, shape = images.shape[0], tuple(images.shape[1:])
     batch = Batch(images, labels, read_planes(aligned, masks, count), None)
     mixer.check(shape)
-    drawn = mixer.draw(Source(count, images.device, generator), shape)
-    batch = run([Mix(shape, mixer, *drawn)], batch, images.dtype)
+    partners, lambdas, boxes = mixer.draw(Source(count, images.device, generator), shape)
+    batch = run([Mix(shape, mixer, partners, lambdas, boxes)], batch, images.dtype)
     values = [target.value() for target in batch.targets]
     return MixOutput(
         marked(hand_back(batch.images, images, images.dtype, may_alias=True), given),
         batch.labels,
-        drawn.lambdas.to(working_dtype(images.dtype)),
-        drawn.partners,
+        lambdas.to(working_dtype(images.dtype)),
+        partners,
         *[None if given is None else values.pop(0) for given in (aligned, masks)],
     )
 
 
+@declared
 class Mixing(Stage):
+    alpha: float = 1.0
+    _: KW_ONLY
+    num_classes: NumClasses = None
+    pairing: str = "permutation"
+    per_sample: bool = True
+    p: float = 1.0
+    label_smoothing: float = 0.0
+    ignore_index: int = IGNORE_INDEX
+    inplace: bool = False
     _keeps_range = True
-    alpha: float
-    num_classes: NumClasses
 
     def _configure(self) -> None:
         arguments = {name: getattr(self, name) for name in MixOptions.__annotations__}
@@ -137,8 +147,10 @@ class Mixing(Stage):
     def _draw(self, source: Source, spec: Spec) -> MixDraw:
         return self._mixer.draw(source, spec.shape)
 
-    def _drawn_for(self, spec: Spec) -> list[Shape]:
-        return [spec.shape[len(spec.shape) - (self._mixer.spatial_dims or 0) :]]
+    def _plan(self, spec: Spec) -> Step:
+        step = super()._plan(spec)
+        step.sides = [spec.shape[len(spec.shape) - (self._mixer.spatial_dims or 0) :]]
+        return step
 
     def _operations(self, drawn: MixDraw, spec: Spec) -> Program:
         return [Mix(spec.shape, self._mixer, *drawn)]
@@ -160,30 +172,8 @@ class MixUp(Mixing):
     tensor([1., 1., 1., 1., 1., 1., 1., 1.])
     """
 
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        num_classes: NumClasses = None,
-        pairing: str = "permutation",
-        per_sample: bool = True,
-        p: float = 1.0,
-        label_smoothing: float = 0.0,
-        ignore_index: int = IGNORE_INDEX,
-        inplace: bool = False,
-    ) -> None:
-        super().__init__(
-            alpha=alpha,
-            num_classes=num_classes,
-            pairing=pairing,
-            per_sample=per_sample,
-            p=p,
-            label_smoothing=label_smoothing,
-            ignore_index=ignore_index,
-            inplace=inplace,
-        )
 
-
+@declared
 class CutMix(Mixing):
     """Paste a box from a partner into each sample, and mix the labels by the share really kept.
 
@@ -193,32 +183,8 @@ class CutMix(Mixing):
     torch.Size([4, 1, 16, 32, 32])
     """
 
-    spatial_dims: int
-
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        num_classes: NumClasses = None,
-        spatial_dims: int = 2,
-        pairing: str = "permutation",
-        per_sample: bool = True,
-        p: float = 1.0,
-        label_smoothing: float = 0.0,
-        ignore_index: int = IGNORE_INDEX,
-        inplace: bool = False,
-    ) -> None:
-        super().__init__(
-            alpha=alpha,
-            num_classes=num_classes,
-            spatial_dims=spatial_dims,
-            pairing=pairing,
-            per_sample=per_sample,
-            p=p,
-            label_smoothing=label_smoothing,
-            ignore_index=ignore_index,
-            inplace=inplace,
-        )
+    _: KW_ONLY
+    spatial_dims: int = 2
 
     def _axes(self) -> int:
         return integer("CutMix's spatial_dims", self.spatial_dims, 1)

@@ -5,7 +5,6 @@ import difflib
 import inspect
 import math
 import operator
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +12,8 @@ from .._core.checks import is_number
 from .._core.distributions import Distribution
 from .._core.errors import InvalidArgumentError, TooLargeError
 from .._core.tensors import IMAGE_DTYPES
-from .base import Stage
+from .arguments import is_ours
+from .base import Stage, parts
 from .containers import Compose
 
 MAX_CHARACTERS = 100_000
@@ -110,16 +110,14 @@ def _build(call: ast.Call) -> Any:
 
 
 def _kinds() -> dict[str, Callable[..., Any]]:
-    """The public stages and distributions, and under other names the latest of the user's
-    subclasses."""
-    found, pending = {}, [Stage, Distribution]
+    """The public stages and distributions, and under other names the latest of the user's."""
+    found, pending = [], [Stage, Distribution]
     while pending:
-        pending += (kind := pending.pop(0)).__subclasses__()
-        is_public = getattr(sys.modules["exactaug"], kind.__name__, kind) is kind
-        is_own = kind.__module__.partition(".")[0] == "exactaug"
-        if is_public and (not is_own or kind.__name__ in sys.modules["exactaug"].__all__):
-            found[kind.__name__] = kind
-    return {name: kind for name, kind in found.items() if name not in _ONLY_IN_PYTHON}
+        found.append(kind := pending.pop(0))
+        pending += kind.__subclasses__()
+    users = {kind.__name__: kind for kind in found if not is_ours(kind)}
+    kinds = users | {kind.__name__: kind for kind in found if kind.__module__ == "exactaug"}
+    return {name: kind for name, kind in kinds.items() if name not in _ONLY_IN_PYTHON}
 
 
 def _advice(name: str, kinds: dict[str, Any]) -> str:
@@ -141,4 +139,4 @@ def reads_back(stage: Stage) -> bool:
 
 
 def _classes(stage: Stage) -> list[tuple[str, str, bool]]:
-    return [(type(p).__module__, type(p).__qualname__, p._is_intercepted()) for p in stage._parts()]
+    return [(type(p).__module__, type(p).__qualname__, p._is_intercepted()) for p in parts(stage)]

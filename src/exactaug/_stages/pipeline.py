@@ -6,14 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._core.errors import InvalidArgumentError, TooLargeError, warn
-from .._core.tensors import check_finite, to_working, working_dtype
+from .._core.errors import DimensionMismatchError, InvalidArgumentError, TooLargeError, warn
+from .._core.tensors import as_images, check_finite, to_working, working_dtype
 from .._ops.mixing import DenseLabels
 from .._ops.operation import Spec
 from .._ops.randomness import Source
 from .._ops.running.batch import Batch
+from .._ops.running.inputs import read_input
 from .._ops.running.run import resuming
-from .base import Stage
+from .._ops.steps import sample
+from .arguments import freeze, learnt
+from .base import Stage, parts, sampled
 from .colour.adjust import Clamp
 from .colour.linear import Normalize
 from .containers import Compose
@@ -22,6 +25,7 @@ from .differing_sizes import sizing_stages
 from .geometry.rearrange import Flip
 from .mixing import Mixing
 from .parse import parse
+from .sizes import sizing_stages
 
 
 def snapshot(aug: Any, learning: bool = False) -> Stage:
@@ -39,32 +43,44 @@ def snapshot(aug: Any, learning: bool = False) -> Stage:
             f"aug is {aug!r:.200}. Pass a stage such as Rotate(15), a Compose of several, or None."
         )
     stage = as_stage(aug)
-    functions = [part.fn for part in stage._parts() if isinstance(part, Custom)]
-    for part in stage._parts():
+    functions = [part.fn for part in parts(stage) if isinstance(part, Custom)]
+    for part in parts(stage):
         functions += [*part._forward_hooks.values(), *part._forward_pre_hooks.values()]
     shared: dict[int, Any] = {id(fn): fn for fn in functions if not isinstance(fn, nn.Module)}
     learning = learning and torch.is_grad_enabled()
-    learnt = [each for part in stage._parts() for each in part._learnt()]
-    shared |= {id(each): each for each in [*learnt, *(stage.parameters() if learning else ())]}
+    tensors = [each for part in parts(stage) for each in learnt(part)]
+    shared |= {id(each): each for each in [*tensors, *(stage.parameters() if learning else ())]}
     try:
         twin = copy.deepcopy(stage, shared).train()
     except RecursionError:
         raise TooLargeError("aug is nested too deeply. List its stages side by side.") from None
-    for part in twin._parts() if learnt and not learning else ():
-        part._freeze()
+    for part in parts(twin) if tensors and not learning else ():
+        freeze(part)
     return twin
 
 
 def in_eval(stage: Stage, images: Tensor) -> Tensor:
     """The pipeline in eval mode, as floats and not rounded."""
     begin, source = resuming(Batch(images, seed=0)), Source(len(images), images.device)
-    return to_working(Compose([stage])._sample(begin, Spec.of(images, False), source, None).images)
+    return to_working(
+        sampled(Compose([stage])._in_turn(), Spec.of(images, False), source, begin, None).images
+    )
 
 
 def does_nothing_in_eval(stage: Stage, spec: Spec) -> bool:
     spec = spec._replace(samples=1, training=False)
-    program = stage._program(stage._draw_in_mode(Source(1, spec.device), spec), spec)
+    program = sample(stage._step(spec), Source(1, spec.device))
     return all(isinstance(operation, DenseLabels) for operation in program)
+
+
+def as_batch(stage: Stage, images: Any) -> tuple[Tensor, bool]:
+    """Images of one size as a batch, and whether it was a single one."""
+    given = read_input(as_images(images), stage._mixers)
+    if len(sides := set(given.sides or ())) > 1:
+        raise DimensionMismatchError(
+            f"images holds {len(sides)} sizes. Resize or crop them to one first."
+        )
+    return given.stacked(), given.is_single
 
 
 def batches_of_one_size(stage: Stage, given: Any) -> list[tuple[Stage, Tensor]]:
@@ -103,11 +119,11 @@ def without_mixing(stage: Stage) -> Stage:
 
 
 def calls_functions(stage: Stage) -> bool:
-    return any(isinstance(part, Custom) or part._is_intercepted() for part in stage._parts())
+    return any(isinstance(part, Custom) or part._is_intercepted() for part in parts(stage))
 
 
 def normalises(stage: Stage) -> bool:
-    return any(isinstance(part, Normalize) for part in stage._parts())
+    return any(isinstance(part, Normalize) for part in parts(stage))
 
 
 def is_flip(stage: Stage) -> bool:
@@ -125,7 +141,7 @@ def warn_of_saturation(stage: Stage, dtype: torch.dtype) -> None:
     risky: list[Stage] = []
     for member in stage._in_turn():
         risky = [] if isinstance(member, Clamp) else risky
-        risky += [part for part in member._parts() if not part._keeps_range]
+        risky += [part for part in parts(member) if not part._keeps_range]
     if risky:
         warn(
             f"{risky[0]!r} can leave the range 0 to 1, where uint8 output saturates; the moments "

@@ -1,7 +1,6 @@
 """Rectangles of random area and aspect ratio, as `Erase` and `ResizedCrop` try them."""
 
 import math
-from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -15,7 +14,6 @@ from .._core.tensors import sent
 from .._ops.randomness import Source
 
 TRIES = 10
-Box = list[tuple[int, int]]
 
 
 class Rectangles(NamedTuple):
@@ -44,37 +42,6 @@ class Rectangles(NamedTuple):
             tries, source.cube(2), sides, distribution, is_crop=chance is None
         )
         return boxes if happens is None else boxes * happens
-
-    def one_crop(self, height: int, width: int) -> Box:
-        """`boxes` for one image, from the same random numbers, but in Python's own: calls on tiny
-        tensors would cost more than resizing the image does."""
-        units = plain_units(2 * TRIES + 2)
-        for wide, tall in self.plain_tries(units, height * width):
-            if 0 < tall <= height and 0 < wide <= width:
-                return plainly_placed((tall, wide), (height, width), units[-2:])
-        ratio = min(max(width / height, self.ratio[0]), self.ratio[1])
-        axes = zip((round(width / ratio), round(height * ratio)), (height, width), strict=True)
-        lengths = [(max(min(length, side), 1), side) for length, side in axes]
-        return [((side - length) // 2, (side + length) // 2) for length, side in lengths]
-
-    def plain_tries(self, units: list[float], pixels: int) -> Iterator[tuple[int, int]]:
-        """Each try's sides: the one that the ratio lengthens, and the other."""
-        (smallest, largest), (low, high) = self
-        for at in range(0, 2 * TRIES, 2):
-            area = (units[at] * (largest - smallest) + smallest) * pixels
-            ratio = math.exp(units[at + 1] * math.log(high / low)) * low
-            yield round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
-
-
-def plain_units(count: int) -> list[float]:
-    return torch.rand(count, dtype=torch.float64, device="cpu").tolist() if count else []
-
-
-def plainly_placed(size: Sequence[int], sides: Sequence[int], units: list[float]) -> Box:
-    axes = zip(size, sides, units, strict=True)
-    return [
-        (start := int(unit * (side - length + 1)), start + length) for length, side, unit in axes
-    ]
 
 
 @lru_cache(maxsize=8)

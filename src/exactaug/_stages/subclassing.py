@@ -11,13 +11,13 @@ from .._core.errors import InvalidArgumentError
 from .._core.tensors import Shape
 from .._ops.operation import Program, Spec
 from .._ops.pixelwise import Recolour
-from .base import DrawnStage
+from .base import Stage
 from .geometry.base import Inverse, Warping
 
 Rows = Sequence[Sequence[Tensor | float]]
 
 
-class MatrixStage(DrawnStage):
+class MatrixStage(Stage):
     def laws(self) -> Sequence[Parameter]:
         """Its random parameters: distributions, pairs (low, high), or numbers as radii about 0."""
         return ()
@@ -39,7 +39,7 @@ class MatrixStage(DrawnStage):
             for distribution in self.laws()
         ]
         # The fixed distribution gives the batch's size to a stage that has no others.
-        self._parameter_distributions = (fixed(0), *distributions)
+        self._drawn_from = (fixed(0), *distributions)
 
     def _entries(self, drawn: tuple[Tensor, ...], shape: Shape, size: int) -> Tensor:
         """The matrices (B, size, size + 1). The column of offsets may have been left out."""
@@ -78,8 +78,9 @@ class WarpStage(MatrixStage, Warping):
     """
 
     interpolation = "bilinear"
+    _takes_numbers = False
 
-    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+    def _inverse(self, values: Any, shape: Shape) -> Inverse:
         xx, xy, dx, yx, yy, dy = self._entries(values, shape, 2).flatten(1).unbind(1)
         return Inverse.of(xx, xy, yx, yy)._replace(dx=dx, dy=dy)
 

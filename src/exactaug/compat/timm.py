@@ -21,11 +21,22 @@ from .._core.errors import (
     InvalidImageSizeError,
 )
 from .._core.labels import IGNORE_INDEX, as_labels, check_labels, check_num_classes, check_rows
-from .._core.tensors import check_images, sent, working_dtype
-from .._ops.mixing import ordered_partners
-from ._create_transform import create_transform
+from .._core.tensors import check_images, convert, sent
+from .._ops.control import Branch
+from .._ops.mixing import Mix, Mixer, ordered_partners
+from .._ops.operation import Program
+from .._ops.running.batch import Batch
+from .._ops.running.run import run
+from ._timm.one_image import Transform
+from ._timm.rand_augment import TimmRandAugment
+from ._timm.stages import Fit, MaybeColorJitter
+from ._timm.transform import create_transform
 
 __all__ = ["FastCollateMixup", "Mixup", "create_transform", "mixup_target"]
+_BLEND, _CUT = Mixer("Mixup", 1, None), Mixer("Mixup", 1, 2)
+# Pickles name these by this module.
+for _each in (create_transform, Transform, Fit, MaybeColorJitter, TimmRandAugment):
+    _each.__module__ = __name__
 
 
 def mixup_target(
@@ -123,16 +134,18 @@ class Mixup:
         check_rows("target", as_labels("target", target), count)
         smoothing = (self.label_smoothing, self.multi_label)
         labels = mixup_target(target, self.num_classes, torch.from_numpy(lambdas), *smoothing)
-        weights = torch.from_numpy(np.where(cuts, 1.0, lambdas)).to(working_dtype(images.dtype))
-        mixed = _kernels.mix(
-            images,
-            ordered_partners("flip", count, images.device),
-            sent(weights, images.device) if weights.min() < 1 else None,
-            sent(torch.from_numpy(boxes), images.device) if cuts.any() else None,
-            images.dtype,
-            inplace=not images.requires_grad,
-        )
-        return mixed, labels
+        shape, partners = tuple(images.shape[1:]), ordered_partners("flip", count, images.device)
+
+        def table(values: np.ndarray) -> Tensor:
+            return sent(torch.from_numpy(values), images.device)
+
+        weights, in_place = table(lambdas), not images.requires_grad
+        kinds: list[Program] = [[Mix(shape, _BLEND, partners, weights, None)]] * (not cuts.all())
+        kinds += [[Mix(shape, _CUT, partners, weights, table(boxes))]] if cuts.any() else []
+        program = [Branch(shape, table(cuts.astype(int)), kinds, True)] if kinds[1:] else kinds[0]
+        mixed = run(program, Batch(images, overwrite=in_place), images.dtype).images
+        mixed = convert(mixed, images.dtype)
+        return images.copy_(mixed) if in_place and mixed is not images else mixed, labels
 
     def _draw(self, count: int, images: Tensor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each draw's λ, whether it cuts, and its box (2, 2), which is empty if it does not."""

@@ -18,14 +18,17 @@ from .._core.checks import positive
 from .._core.distributions import symmetric_beta
 from .._core.errors import InvalidArgumentError, InvalidImageSizeError, require
 from .._core.labels import IGNORE_INDEX, check_labels, check_num_classes
-from .._core.tensors import check_images, sent, working_dtype
-from .._ops.mixing import MixDraw, ordered_partners
+from .._core.tensors import check_images, marked, sent, unmarked, working_dtype
+from .._ops.mixing import Mix, MixDraw, Mixer, ordered_partners
+from .._ops.running.batch import Batch
+from .._ops.running.run import run
 
 __all__ = ["CutMix", "MixUp"]
 
 _tv_tensors: Any = require("torchvision.tv_tensors", "backbones")
 _v2: Any = require("torchvision.transforms.v2", "backbones")
 _Box = list[list[int]]
+_BLEND, _CUT = Mixer("MixUp", 1, None), Mixer("CutMix", 1, 2)
 
 
 class _Mixing(_v2.Transform):
@@ -73,17 +76,17 @@ class _Mixing(_v2.Transform):
 
     def _places_of_images(self, leaves: list[Any], labels: Tensor) -> list[int]:
         """Every `Image` and `Video`, or failing those the first plain tensor."""
-        name, marked = type(self).__name__, (_tv_tensors.Image, _tv_tensors.Video)
+        name, kinds = type(self).__name__, (_tv_tensors.Image, _tv_tensors.Video)
         for leaf in leaves:
             if isinstance(leaf, (_tv_tensors.TVTensor, Image.Image)) and not isinstance(
-                leaf, marked
+                leaf, kinds
             ):
                 raise InvalidArgumentError(
                     f"{name} cannot mix a {type(leaf).__name__}. Pass tensors of images or videos; "
                     f"for masks, use exactaug.{name} with masks=."
                 )
         plain = [at for at, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
-        places = [at for at in plain if isinstance(leaves[at], marked)]
+        places = [at for at in plain if isinstance(leaves[at], kinds)]
         places = places or [at for at in plain if leaves[at] is not labels][:1]
         if not places:
             raise InvalidArgumentError(f"{name} found no images in its input. Pass a tensor.")
@@ -142,7 +145,7 @@ def _extent(images: Tensor) -> tuple[int, ...]:
 
 def _for_batch(like: Tensor, own: float, box: _Box | None) -> MixDraw:
     count, device = len(like), like.device
-    return MixDraw(
+    return (
         ordered_partners("roll", count, device),
         torch.full((count,), own, dtype=working_dtype(like.dtype), device=device),
         None if box is None else sent(torch.tensor(box, device="cpu"), device).expand(count, 2, 2),
@@ -150,8 +153,6 @@ def _for_batch(like: Tensor, own: float, box: _Box | None) -> MixDraw:
 
 
 def _mixed(images: Tensor, own: float, box: _Box | None) -> Tensor:
-    is_marked = isinstance(images, _tv_tensors.TVTensor)
-    plain = images.as_subclass(Tensor) if is_marked else images
-    partners, lambdas, boxes = _for_batch(plain, own, box)
-    result = _kernels.mix(plain, partners, lambdas if boxes is None else None, boxes, plain.dtype)
-    return _tv_tensors.wrap(result, like=images) if is_marked else result
+    plain, mixer = unmarked(images), _BLEND if box is None else _CUT
+    mix = Mix(tuple(plain.shape[1:]), mixer, *_for_batch(plain, own, box))
+    return marked(run([mix], Batch(plain), plain.dtype).images, images)

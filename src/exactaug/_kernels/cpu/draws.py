@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from ..._core.labels import Pairing, checked_indices
-from ..._core.tensors import Shape
+from ..._core.tensors import CPU, Shape
 from .host import array, kernel, memory, table
 
 
 def mix_weights(unit: Tensor, alpha: float, p: float, sides: Shape) -> tuple[Tensor, Tensor]:
-    lambdas, boxes = np.empty(len(unit)), np.empty((len(unit), len(sides), 2), np.int64)
+    count = unit.shape[0]
+    lambdas, boxes = np.empty(count), np.empty((count, len(sides), 2), np.int64)
     options = float(alpha), float(p), np.array(sides, np.int64)
     _mix_weights(lambdas, boxes, table(unit, np.float64), *options)
     return torch.from_numpy(lambdas), torch.from_numpy(boxes)
@@ -22,7 +23,7 @@ def mixed_one_hot(
     name: str, indices: Tensor, mix: Pairing, classes: int, smoothing: float, ignored: int
 ) -> Tensor:
     make = torch.empty if smoothing else torch.zeros  # torch clears on all threads
-    dense = make(indices.shape[0], classes, dtype=torch.float32, device="cpu")
+    dense = make(indices.shape[0], classes, dtype=torch.float32, device=CPU)
     tables = array(indices, torch.int64), table(mix[0], np.int64), table(mix[1], np.float64)
     if not _mixed_one_hot(memory(dense, *dense.shape), *tables, float(smoothing), ignored):
         checked_indices(name, indices, classes, ignored)  # names the index that is out of range

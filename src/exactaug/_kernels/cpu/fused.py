@@ -7,7 +7,7 @@ one row, which streams to the output. Every inner loop runs along a row with uns
 is the form that the compiler vectorises.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -19,7 +19,7 @@ from ..._core.tensors import memory_format
 from ..outputs import empty, empty_batch
 from ..pool import on_threads
 from ..recipe import Recipe
-from ..taps import INTERPOLATIONS, PADDING_MODES
+from ..taps import INTERPOLATIONS, PADDING_MODES, Sampling
 from .adjust import adjust
 from .filter_rows import convolved_row, resized_row, tap_count, window_taps
 from .host import inner, kernel, memory, table
@@ -38,29 +38,24 @@ from .warp_rows import (
     shift_table,
 )
 
-_IDENTITY = ((1.0, 0, 0), (0, 1, 0))
+_WHITE = {torch.uint8: 255}
 
 
 def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
-    layout, (count, channels), sampling = memory_format(images), images.shape[:2], recipe.sampling
-    result = empty((count, channels, *sampling.size), dtype, layout)
+    layout, sampling, shape = memory_format(images), recipe.sampling, images.shape
+    count, size = shape[0], shape[1] * sampling.size[0] * sampling.size[1]
+    result = empty((count, shape[1], *sampling.size), dtype, layout)
     is_light = sampling.nearest and recipe.kernels is None and not recipe.adjustments
-    in_parallel(
-        _fuse,
-        count,
-        result.numel() * (2 if is_light else 4),
-        memory(result, count, result.numel() // count),
-        layout != torch.contiguous_format,
-        *_source(images, 0),
-        *_tables(recipe, images, dtype),
-    )
+    target = memory(result, count, size), layout != torch.contiguous_format
+    arguments = (*target, *_source(images, 0), *_tables(recipe, images, dtype))
+    in_parallel(_fuse, count, count * size * (2 if is_light else 4), *arguments)
     return result
 
 
 def fused_each(
     read: Callable[[int], Tensor], like: Tensor, recipe: Recipe, dtype: torch.dtype
 ) -> Tensor:
-    count, tables = len(like), _tables(recipe, like, dtype)
+    count, tables = like.shape[0], tuple(_tables(recipe, like, dtype))
     result = empty_batch((*like.shape[:2], *recipe.sampling.size), dtype)
     target = memory(result, count, result.numel() // count)
 
@@ -78,58 +73,83 @@ def _source(images: Tensor, first: int) -> tuple[Any, ...]:
     return rows, layout != torch.contiguous_format, (first, channels, height, width)
 
 
-def _tables(recipe: Recipe, like: Tensor, dtype: torch.dtype) -> tuple[Any, ...]:
+def _tables(recipe: Recipe, like: Tensor, dtype: torch.dtype) -> Iterable[Any]:
     """The frames are painted in the output's units, so the scales of bytes cost nothing."""
-    (count, channels), sampling, changes = like.shape[:2], recipe.sampling, recipe.adjustments
+    count, channels = like.shape[0], like.shape[1]
     real = np.float64 if like.dtype == torch.float64 else np.float32
-    white_in, white = (255 if each == torch.uint8 else 1 for each in (like.dtype, dtype))
-
-    def rows(values: Tensor | None, kind: type, default: Any, *shape: int) -> np.ndarray:
-        return _filled(default, kind, count, *shape) if values is None else table(values, kind)
-
-    def scaled(values: Tensor | None, default: int, scale: float) -> np.ndarray:
-        if values is None:
-            return _filled(default * scale, real, count, channels)
-        return np.multiply(values.numpy(), scale, dtype=real, order="C")
-
-    def fill(values: tuple[float, ...]) -> np.ndarray:
-        return _filled(tuple(value * white_in for value in values or (0,)), real, channels)
-
-    warps = None
-    if recipe.windows is None:
-        matrices = rows(recipe.matrices, np.float64, _IDENTITY, 2, 3)
-        warps = (matrices, shift_table(recipe.shifts, count, real))
-    columns = changes and (
-        table(changes.codes, np.int64),
-        table(changes.amounts, np.float64),
-        rows(changes.matrices, np.float64, 0, len(changes.kinds), 2, 3),
-    )
-    partners = np.arange(count) if recipe.partners is None else table(recipe.partners, np.int64)
-    return (
-        (*sampling.size, PADDING_MODES.index(sampling.padding)),
-        INTERPOLATIONS.index(sampling.interpolation),
-        None if recipe.windows is None else table(recipe.windows, np.float64),
-        changes is None and recipe.partners is None,
-        None if recipe.kernels is None else table(recipe.kernels, real),
-        warps,
-        fill(sampling.fill),
-        columns,
-        changes and (np.float32(white_in), changes.of_bytes, fill(changes.fill)),
-        scaled(recipe.colours, 1, white / white_in).reshape(count, channels, -1),
-        scaled(recipe.offsets, 0, white),
-        rows(recipe.erased, np.int64, 0, 2, 2),
-        scaled(recipe.fills, 0, white) if recipe.seeds is None else scaled(None, 1, white),
-        rows(recipe.seeds, np.int64, -1),
-        partners,
-        partners if recipe.partners is None else cycle_order(partners)[0],
-        rows(recipe.lambdas, real, 1),
-        rows(recipe.pasted, np.int64, 0, 2, 2),
-    )
+    white_in, white = _WHITE.get(like.dtype, 1), _WHITE.get(dtype, 1)
+    tables = _neutral(recipe.sampling, count, channels, real, white_in, white).copy()
+    if recipe.windows is not None:
+        tables["windows"], tables["warps"] = table(recipe.windows, np.float64), None
+    elif recipe.matrices is not None:
+        shifts = tables["warps"][1] if recipe.shifts is None else table(recipe.shifts, real)
+        tables["warps"] = table(recipe.matrices, np.float64), shifts
+    if recipe.kernels is not None:
+        tables["kernels"] = table(recipe.kernels, real)
+    if (changes := recipe.adjustments) is not None:
+        shape, moves = (count, len(changes.kinds), 2, 3), changes.matrices
+        matrices = np.zeros(shape) if moves is None else table(moves, np.float64)
+        columns = table(changes.codes, np.int64), table(changes.amounts, np.float64), matrices
+        fill = _fill(changes.fill, channels, real, white_in)
+        settings = np.float32(white_in), changes.of_bytes, fill
+        tables.update(columns=columns, settings=settings, streams=False)
+    if recipe.colours is not None:
+        colours = _scaled(recipe.colours, white / white_in, real)
+        tables["colours"] = colours.reshape(count, channels, -1)
+    if recipe.offsets is not None:
+        tables["offsets"] = _scaled(recipe.offsets, white, real)
+    if recipe.erased is not None:
+        tables["erased"] = table(recipe.erased, np.int64)
+    if recipe.seeds is not None:
+        tables["seeds"] = table(recipe.seeds, np.int64)
+    elif recipe.fills is not None:
+        tables["fills"] = _scaled(recipe.fills, white, real)
+    if recipe.partners is not None:
+        partners = table(recipe.partners, np.int64)
+        tables.update(partners=partners, order=cycle_order(partners)[0], streams=False)
+    if recipe.lambdas is not None:
+        tables["weights"] = table(recipe.lambdas, real)
+    if recipe.pasted is not None:
+        tables["pasted"] = table(recipe.pasted, np.int64)
+    return tables.values()
 
 
 @lru_cache(maxsize=64)
-def _filled(value: Any, kind: type, *shape: int) -> np.ndarray:
-    return np.full(shape, value, kind)
+def _neutral(
+    sampling: Sampling, count: int, channels: int, real: type, white_in: int, white: int
+) -> dict[str, Any]:
+    """The arguments of `_fuse`, in order, for a recipe with no parts."""
+    unmoved = np.tile(np.eye(2, 3), (count, 1, 1)), shift_table(None, count, real)
+    no_boxes, in_order = np.zeros((count, 2, 2), np.int64), np.arange(count)
+    return {
+        "sampling": (*sampling.size, PADDING_MODES.index(sampling.padding)),
+        "reach": INTERPOLATIONS.index(sampling.interpolation),
+        "windows": None,
+        "streams": True,
+        "kernels": None,
+        "warps": unmoved,
+        "fill": _fill(sampling.fill, channels, real, white_in),
+        "columns": None,
+        "settings": None,
+        "colours": np.full((count, channels, 1), white / white_in, real),
+        "offsets": np.zeros((count, channels), real),
+        "erased": no_boxes,
+        "fills": np.full((count, channels), white, real),
+        "seeds": np.full(count, -1, np.int64),
+        "partners": in_order,
+        "order": in_order,
+        "weights": np.ones(count, real),
+        "pasted": no_boxes,
+    }
+
+
+def _scaled(values: Tensor, scale: float, real: type) -> np.ndarray:
+    return np.multiply(values.numpy(), scale, dtype=real, order="C")
+
+
+@lru_cache(maxsize=64)
+def _fill(values: tuple[float, ...], channels: int, real: type, white: int) -> np.ndarray:
+    return np.full(channels, [value * white for value in values or (0,)], real)
 
 
 @kernel

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.tensors import memory_format, working_dtype
+from ..._core.tensors import memory_format
 from ..outputs import empty
-from .host import array, inner, kernel, memory, table
+from .host import inner, kernel, memory, table
 from .threads import in_parallel
 from .values import copy_bytes, load, stored_as
 
@@ -23,9 +23,9 @@ def blend(
     images: Tensor, partners: Tensor, lambdas: Tensor, dtype: torch.dtype, may_overwrite: bool
 ) -> Tensor:
     images, result = _source_and_result(images, dtype, may_overwrite)
-    count, size = len(images), images.numel() // len(images)
+    size = images.numel() // (count := images.shape[0])
     links = table(partners, np.int64)
-    weights = array(lambdas, working_dtype(images.dtype))
+    weights = table(lambdas, np.float64 if images.dtype == torch.float64 else np.float32)
     shared = (memory(images, count, size), links, cycle_order(links)[0], weights)
     if result is images:
         in_parallel(_blend_in_place, size, count * size, *shared)
@@ -74,7 +74,7 @@ def blend_or_paste(
     """For contiguous images, which keep their dtype. `partners` need not be a permutation."""
     torch.autograd.graph.increment_version(images)
     (count, channels, height, width), links = images.shape, table(partners, np.int64)
-    weights = array(lambdas, working_dtype(images.dtype))
+    weights = table(lambdas, np.float64 if images.dtype == torch.float64 else np.float32)
     tables = (links, *cycle_order(links), weights, table(boxes, np.int64), height)
     rows = memory(images, count, channels * height, width)
     in_parallel(_mix_in_place, channels * height, images.numel(), rows, *tables)

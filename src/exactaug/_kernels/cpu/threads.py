@@ -20,9 +20,8 @@ _WORK_PER_THREAD = 100_000
 
 def in_parallel(function: Any, items: int, work: int, *arguments: Any) -> None:
     """Run the kernel `function(*arguments, start, stop)` over 0..items."""
-    team = torch.get_num_threads()
-    parts = min(team, items, work // _WORK_PER_THREAD)
-    if parts <= 1:
+    parts = min(items, work // _WORK_PER_THREAD)
+    if parts <= 1 or (parts := min(parts, team := torch.get_num_threads())) == 1:
         function(*arguments, 0, items)
     elif run_on_team := _openmp(os.getpid()):
         # A team of another size than torch's would make OpenMP end and restart threads.

@@ -1,5 +1,7 @@
 """Gathering consecutive operations into one pass over the images."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -17,14 +19,20 @@ from ..pixelwise import FillBox, Recolour
 from ..resampling import Filter, Warp, cropped
 from ..targets.base import choose
 
+Render = Callable[[Recipe, torch.dtype], Tensor]
+
 
 class Pass:
     """Operations that fit the template so far: warps, a resize with crops and flips, or a filter
     and flips; then adjustments; then colours and one box; then one mix. Plain torch takes them one
-    at a time, and so checks these rules."""
+    at a time, and so checks these rules.
 
-    def __init__(self, images: Tensor) -> None:
-        self.images, self.shape = images, tuple(images.shape[1:])
+    With `render`, the images only stand in for sources that it reads itself, one output at a time.
+    Those may differ in size, and no sample can see another's result.
+    """
+
+    def __init__(self, images: Tensor, render: Render | None = None) -> None:
+        self.images, self.shape, self._render = images, tuple(images.shape)[1:], render
         self.recipe: Recipe | None = None
         self._chosen: str | None = None
         self._only_permutes = self._only_moves = self._only_mixes = self._is_open = True
@@ -55,6 +63,8 @@ class Pass:
             longer = self._with_mixes(recipe, operation) if isinstance(operation, Branch) else None
         if longer is None or (self.recipe and not self._fuses(longer)):
             return False
+        if self._render and longer.partners is not None:
+            return False
         self._is_open = longer.partners is None
         self._only_mixes = self.recipe is None and not self._is_open and self._backend == "numba"
         self.recipe, self.shape = longer, operation.result_shape
@@ -69,6 +79,8 @@ class Pass:
         own, sampling = self.images.dtype, recipe.sampling
         is_unchanged = self._only_moves and sampling.nearest and not sampling.fill
         dtype = dtype or (own if is_unchanged else working_dtype(own))
+        if self._render:
+            return self._render(recipe, dtype)
         if may_overwrite and self._only_mixes and dtype == own and recipe.partners is not None:
             # A part that is missing is made neutral: this kernel alone takes any partners.
             count = recipe.partners.shape[0]

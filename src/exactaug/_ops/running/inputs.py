@@ -54,36 +54,45 @@ class Input:
 
     def spec(self, dtype: torch.dtype) -> Spec:
         """Output in float64 is computed in float64."""
-        spec = Spec.of(self.like)
-        return spec._replace(dtype=dtype) if dtype == torch.float64 else spec
+        spec, self._is_double = Spec.of(self.like), dtype == torch.float64
+        return spec._replace(dtype=dtype) if self._is_double else spec
+
+    def _widened(self, images: Tensor) -> Tensor:
+        return convert(images, torch.float64) if self._is_double else images
 
     def stacked(self) -> Tensor:
         return self.like
 
-    def begin(self, program: Program, dtype: Any, spec: Spec, is_replay: bool = False) -> Batch:
+    def run(self, program: Program, dtype: Any, is_replay: bool = False) -> Batch:
         labels, aligned, masks, fill = self.beside[:4]
         if self.is_single and (aligned is not None or masks is not None):
             aligned, masks = map_tensors(lambda each: marked(each[None], each), (aligned, masks))
-        targets = read_planes(aligned, masks, self.like.shape[0], fill)
+        has_planes = aligned is not None or masks is not None
+        targets = read_planes(aligned, masks, self.like.shape[0], fill) if has_planes else ()
         if self.beside.instances is not None:
             sides = [tuple(self.like.shape[2:])] * len(self.like)
             targets += self.beside.instances_in(sides, self.is_single)
         batch = Batch(self.like, None if self.is_single else labels, targets, None, is_replay)
-        return run(program, batch.holding(_widened(self.like, spec)), dtype)
+        return run(program, batch.holding(self._widened(self.like)), dtype)
 
     def outputs(self, batch: Batch, dtype: torch.dtype) -> Any:
         images = hand_back(batch.images, self.like, dtype, may_alias=bool(batch.overwrite))
-        outputs, labels = [images, *[each.value() for each in batch.targets]], self.beside.labels
+        images, labels = (
+            marked(images[0] if self.is_single else images, self.given),
+            self.beside.labels,
+        )
+        if labels is None and not batch.targets:
+            return images
+        others = [each.value() for each in batch.targets]
         if self.is_single:
-            planes = len(outputs) - (self.beside.instances is not None)
-            outputs[:planes] = map_tensors(lambda each: marked(each[0], each), outputs[:planes])
+            planes = len(others) - (self.beside.instances is not None)
+            others[:planes] = map_tensors(lambda each: marked(each[0], each), others[:planes])
             if isinstance(self.beside.instances, Mapping):
-                outputs[-1] = outputs[-1][0]
-        outputs[0] = marked(outputs[0], self.given)
+                others[-1] = others[-1][0]
         if labels is not None:
             is_unmixed = self.is_single or batch.labels is labels
-            outputs.insert(1, map_tensors(Tensor.clone, labels) if is_unmixed else batch.labels)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+            others.insert(0, map_tensors(Tensor.clone, labels) if is_unmixed else batch.labels)
+        return images, *others
 
 
 class ListInput(Input):
@@ -116,8 +125,8 @@ class ListInput(Input):
             row.copy_(image)
         return batch
 
-    def begin(self, program: Program, dtype: Any, spec: Spec, is_replay: bool = False) -> Batch:
-        like = _widened(self.like[:1, :1, :1, :1], spec).expand_as(self.like)
+    def run(self, program: Program, dtype: Any, is_replay: bool = False) -> Batch:
+        like = self._widened(self.like[:1, :1, :1, :1]).expand_as(self.like)
         batch = Batch(like, None if self.is_single else self.beside.labels, (), True, is_replay)
         sides = [each.shape[1:] for each in self.pictures]
         shared = self.beside.instances_in(sides, self.is_single)
@@ -126,7 +135,7 @@ class ListInput(Input):
             return items.run(self.head, program, batch, dtype)
         if program and isinstance(program[0], ResizeWindow):
             return items.run(program[0], program[1:], batch, dtype)
-        batch = batch.holding(_widened(self.stacked(), spec))
+        batch = batch.holding(self._widened(self.stacked()))
         return run(program, batch._replace(targets=items.targets(None)), dtype)
 
     def _targets_of(self, index: int) -> tuple[Target, ...]:
@@ -142,7 +151,11 @@ def read_input(
     """A pipeline that mixes takes a tensor of three axes for a batch."""
     beside = beside or Beside()
     labels = beside.labels
-    if any(map(holds_instances, labels if isinstance(labels, (list, tuple)) else [labels])):
+    if (
+        labels is not None
+        and type(labels) is not Tensor
+        and any(map(holds_instances, labels if isinstance(labels, (list, tuple)) else [labels]))
+    ):
         warn(
             "labels holds dicts with boxes, masks or keypoints, which stay unmoved. "
             "Pass instances=."
@@ -157,7 +170,3 @@ def read_input(
         f"images is of type {type(images).__name__}. Pass a torch.Tensor, batch first, or a list "
         "of tensors, Pillow images, files' bytes or paths."
     )
-
-
-def _widened(images: Tensor, spec: Spec) -> Tensor:
-    return convert(images, spec.dtype) if spec.dtype == torch.float64 else images

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -12,12 +13,13 @@ from ..._core.errors import DimensionMismatchError, EmptyInputError
 from ..._core.pictures.picture import Picture
 from ..._core.tensors import check_images, convert
 from ..._kernels.pool import ahead
+from ..._kernels.recipe import Recipe
 from ..operation import Program
 from ..resampling import ResizeWindow
 from ..targets.base import Target
 from .batch import Batch
 from .fusion import Pass
-from .run import followed, run
+from .run import run
 
 Head = ResizeWindow | Sequence[Program]
 """What brings the images to one size: a resize with a window in each, or a program for each."""
@@ -38,24 +40,21 @@ class Items(NamedTuple):
         """`batch` holds a stand-in for the images."""
         if not isinstance(head, ResizeWindow):
             return run(rest, self._one_by_one(head, batch), dtype)
-        fusing, like, taken = Pass(batch.images), batch.images, 0
-        batch = batch._replace(targets=self.targets(head))
-        for operation in [head, *rest]:
-            operation.check(len(like), fusing.shape, like.device, batch.is_replay)
-            if operation.mixers or not fusing.add(operation):
-                break
-            batch, taken = followed(operation, batch) if taken else batch, taken + 1
-        assert fusing.recipe is not None
-        assert fusing.recipe.windows is not None
-        reductions, windows = self._reduced(fusing.recipe.windows)
-        bottoms = windows[:, 0, 3].long().tolist()
+        like = batch.images
+        fusing = Pass(like, partial(self._rendered, like))
+        head.check(len(like), fusing.shape, like.device, batch.is_replay)
+        fusing.add(head)
+        return run(rest, batch._replace(targets=self.targets(head)), dtype, fusing)
+
+    def _rendered(self, like: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
+        assert recipe.windows is not None
+        reductions, windows = self._reduced(recipe.windows)
+        bottoms = [int(window[0][3]) for window in windows.tolist()]
 
         def read(index: int) -> Tensor:
             return convert(self.pictures[index].read(reductions[index], bottoms[index]), like.dtype)
 
-        rest, recipe = rest[taken - 1 :], fusing.recipe._replace(windows=windows)
-        written = dtype if dtype and not rest else batch.working_dtype
-        return run(rest, batch.holding(_kernels.fused_each(read, like, recipe, written)), dtype)
+        return _kernels.fused_each(read, like, recipe._replace(windows=windows), dtype)
 
     def targets(self, head: ResizeWindow | None) -> tuple[Target, ...]:
         """Each image's targets through its own window, and then joined."""

@@ -12,7 +12,7 @@ from ... import _kernels
 from ..._core.errors import DimensionMismatchError
 from ..._core.labels import map_tensors
 from ..._core.tensors import convert, to_working
-from ..control import Branch, CallFunction, CallLinear, CallModule
+from ..control import Branch, CallFunction, CallLinear, CallModule, mixers_of
 from ..mixing import DenseLabels, Mix
 from ..operation import Operation, Program
 from ..pixelwise import AddNoise, AddPolynomial, DropPixels
@@ -25,9 +25,12 @@ Begin = Callable[[Program, torch.dtype | None], Batch]
 """Runs a program on images that are known to it, and may write the dtype."""
 
 
-def run(program: Program, batch: Batch, dtype: torch.dtype | None = None) -> Batch:
-    """In as few passes as the fused template allows. The last one may write `dtype` directly."""
-    fusing = Pass(batch.images)
+def run(
+    program: Program, batch: Batch, dtype: torch.dtype | None = None, begun: Pass | None = None
+) -> Batch:
+    """In as few passes as the fused template allows, of which the first may be `begun` already.
+    The last one may write `dtype` directly."""
+    fusing = begun or Pass(batch.images)
     for position, operation in enumerate(program):
         _check(operation, fusing, batch.is_replay)
         if not fusing.add(operation):
@@ -39,7 +42,7 @@ def run(program: Program, batch: Batch, dtype: torch.dtype | None = None) -> Bat
                 batch = _ALONE[type(operation)](operation, batch, last_dtype)
                 fusing = Pass(batch.images)
                 continue
-        batch = followed(operation, batch)
+        batch = _followed(operation, batch)
     return batch.holding(fusing.finish(bool(batch.overwrite), dtype))
 
 
@@ -55,7 +58,7 @@ def _check(operation: Operation, fusing: Pass, is_replay: bool) -> None:
             _check(program[0], fusing, is_replay)
 
 
-def followed(operation: Operation, batch: Batch) -> Batch:
+def _followed(operation: Operation, batch: Batch) -> Batch:
     """The batch with its labels and targets, but not its images, through a fusible operation."""
     labels, targets = batch.labels, batch.targets
     if isinstance(operation, Mix):
@@ -63,12 +66,13 @@ def followed(operation: Operation, batch: Batch) -> Batch:
     elif isinstance(operation, Branch):
         labels = _unmixed_labels(operation, batch)
         for chosen, mix in mixes_of(operation):
-            mixed = followed(mix, batch)
+            mixed = _followed(mix, batch)
             labels = map_tensors(partial(choose, chosen), mixed.labels, labels)
             pairs = zip(mixed.targets, targets, strict=True)
             targets = tuple([new.merged(old, chosen, None) for new, old in pairs])
     elif targets:
-        for movement in operation.movements():
+        movements: Any = operation.movements()
+        for movement in movements:
             targets = tuple([target.moved(movement) for target in targets])
     else:
         return batch
@@ -77,7 +81,7 @@ def followed(operation: Operation, batch: Batch) -> Batch:
 
 def _mix(mix: Mix, batch: Batch, dtype: torch.dtype | None) -> Batch:
     # The labels and targets come first: if one is refused, nothing is overwritten yet.
-    batch = followed(mix, batch)
+    batch = _followed(mix, batch)
     inplace = mix.mixer.inplace if batch.overwrite is None else batch.overwrite
     tables = (mix.partners, mix.blend_weights, mix.boxes)
     images = _kernels.mix(batch.images, *tables, dtype or batch.working_dtype, inplace)
@@ -90,7 +94,7 @@ def _dense_labels(operation: DenseLabels, batch: Batch, _: Any) -> Batch:
 
 def _unmixed_labels(operation: Operation, batch: Batch) -> Any:
     """The labels of a sample that is not mixed: dense if any could be."""
-    mixers = operation.mixers
+    mixers = mixers_of([operation])
     return mixers[0].labels(batch.labels, batch.images.shape[0]) if mixers else batch.labels
 
 
@@ -115,7 +119,7 @@ def _branch(branch: Branch, batch: Batch, dtype: torch.dtype | None) -> Batch:
     targets: list[Any] = [None] * len(batch.targets)
     for number, program in enumerate(branch.programs):
         chosen, rows = branch.choice == number, None
-        mixes = any(operation.mixers for operation in program)
+        mixes = bool(mixers_of(program))
         if may_look and chosen.all():
             result = run(program, batch, dtype)
             return result if mixes else result._replace(labels=labels)

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from typing import Any, ClassVar
+from dataclasses import KW_ONLY
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -23,12 +24,13 @@ from ..._core.tensors import Shape, constant
 from ..._kernels.adjustments import Adjustments, Code
 from ..._ops.adjust import Adjust
 from ..._ops.operation import Program, Spec
-from ..base import DrawnStage
+from ..arguments import declared
+from ..base import Stage
 from ..strengths import CHANCE, FACTOR, Strength
 from .linear import grey_or_rgb
 
 
-class Adjusting(DrawnStage):
+class Adjusting(Stage):
     """One code with chance `p`, by an amount from `_distribution`."""
 
     _strengths: ClassVar = {"p": CHANCE}
@@ -36,14 +38,11 @@ class Adjusting(DrawnStage):
     _code: ClassVar[Code]
     p: float
 
-    def __init__(self, p: float = 0.5, **others: Any) -> None:
-        super().__init__(**others, p=p)
-
     def _distribution(self) -> Distribution:
         return fixed(0)
 
     def _configure(self) -> None:
-        self._parameter_distributions = (coin(self._named("p"), self.p), self._distribution())
+        self._drawn_from = (coin(self._named("p"), self.p), self._distribution())
 
     def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
         codes, amounts = (drawn[0].long() * int(self._code))[:, None], drawn[1][:, None]
@@ -60,9 +59,9 @@ class Adjusting(DrawnStage):
         return distribution
 
 
+@declared
 class Switch(Adjusting):
-    def __init__(self, p: float = 0.5) -> None:
-        super().__init__(p)
+    p: float = 0.5
 
 
 class Invert(Switch):
@@ -95,6 +94,7 @@ class AutoContrast(Switch):
     _code = Code.AUTOCONTRAST
 
 
+@declared
 class Solarize(Adjusting):
     """Invert the values from `threshold` up, on the scale 0 to 1. A number fixes it.
 
@@ -102,11 +102,10 @@ class Solarize(Adjusting):
     tensor([[[0.2500, 0.1250]]])
     """
 
-    _code = Code.SOLARIZE
     threshold: Parameter
-
-    def __init__(self, threshold: Parameter, *, p: float = 1.0) -> None:
-        super().__init__(p, threshold=threshold)
+    _: KW_ONLY
+    p: float = 1.0
+    _code = Code.SOLARIZE
 
     def _distribution(self) -> Distribution:
         distribution = as_distribution(self._named("threshold"), self.threshold, None)
@@ -115,6 +114,7 @@ class Solarize(Adjusting):
         )
 
 
+@declared
 class Posterize(Adjusting):
     """Keep each value's first `bits` bits. A number fixes them, and a pair includes both ends.
 
@@ -122,11 +122,10 @@ class Posterize(Adjusting):
     tensor([[[ 64, 192]]], dtype=torch.uint8)
     """
 
-    _code = Code.POSTERIZE
     bits: Parameter
-
-    def __init__(self, bits: Parameter, *, p: float = 1.0) -> None:
-        super().__init__(p, bits=bits)
+    _: KW_ONLY
+    p: float = 1.0
+    _code = Code.POSTERIZE
 
     def _distribution(self) -> Distribution:
         name, bits = self._named("bits"), self.bits
@@ -136,6 +135,7 @@ class Posterize(Adjusting):
         return Integers(*[integer(name, end, 0, 8) for end in ends])
 
 
+@declared
 class Sharpness(Adjusting):
     """Blend with a smoothed copy, clamped: 0 blurs and 2 sharpens. A number is a radius about 1.
 
@@ -143,12 +143,11 @@ class Sharpness(Adjusting):
     torch.Size([8, 3, 32, 32])
     """
 
+    factor: Parameter
+    _: KW_ONLY
+    p: float = 1.0
     _strengths: ClassVar = {"factor": Strength(1, 1), "p": CHANCE}
     _code = Code.SHARPNESS
-    factor: Parameter
-
-    def __init__(self, factor: Parameter, *, p: float = 1.0) -> None:
-        super().__init__(p, factor=factor)
 
     def _distribution(self) -> Distribution:
         distribution = as_distribution(self._named("factor"), self.factor, 1)
@@ -157,6 +156,7 @@ class Sharpness(Adjusting):
         )
 
 
+@declared
 class Gamma(Adjusting):
     """x to the power `gamma`, with negative values taken as 0. A number is a radius about 1.
 
@@ -164,12 +164,11 @@ class Gamma(Adjusting):
     tensor([[[0.2500]]])
     """
 
+    gamma: Parameter
+    _: KW_ONLY
+    p: float = 1.0
     _strengths: ClassVar = {"gamma": FACTOR, "p": CHANCE}
     _code = Code.GAMMA
-    gamma: Parameter
-
-    def __init__(self, gamma: Parameter, *, p: float = 1.0) -> None:
-        super().__init__(p, gamma=gamma)
 
     def _distribution(self) -> Distribution:
         distribution = as_distribution(self._named("gamma"), self.gamma, 1)
@@ -178,23 +177,21 @@ class Gamma(Adjusting):
         )
 
 
-class Clamp(DrawnStage):
+@declared
+class Clamp(Stage):
     """Keep the values between `low` and `high`. It also runs in eval mode.
 
     >>> ea.Clamp()(torch.tensor([[[-1.0, 0.5, 2.0]]]))
     tensor([[[0.0000, 0.5000, 1.0000]]])
     """
 
+    low: float = 0
+    high: float = 1
     _is_random = False
-    low: float
-    high: float
-
-    def __init__(self, low: float = 0, high: float = 1) -> None:
-        super().__init__(low=low, high=high)
 
     def _configure(self) -> None:
         low, high = interval("Clamp's (low, high)", (self.low, self.high))
-        self._parameter_distributions = (Uniform(low, low), Uniform(high, high))
+        self._drawn_from = (Uniform(low, low), Uniform(high, high))
         self._keeps_range = low >= 0 and high <= 1
 
     def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
@@ -211,7 +208,8 @@ _JITTERS = {
 }
 
 
-class ColorJitter(DrawnStage):
+@declared
+class ColorJitter(Stage):
     """torchvision's: the four changes in a random order, each clamped, and the hue turned in HSV.
 
     A number is a radius about 1, cut off at 0, or for `hue` about 0, in turns up to ½.
@@ -220,17 +218,12 @@ class ColorJitter(DrawnStage):
     torch.Size([8, 3, 32, 32])
     """
 
+    brightness: Parameter = 0
+    contrast: Parameter = 0
+    saturation: Parameter = 0
+    hue: Parameter = 0
     _strengths: ClassVar = {**dict.fromkeys(_JITTERS, FACTOR), "hue": Strength(reach=0.5)}
     _keeps_range = True
-
-    def __init__(
-        self,
-        brightness: Parameter = 0,
-        contrast: Parameter = 0,
-        saturation: Parameter = 0,
-        hue: Parameter = 0,
-    ) -> None:
-        super().__init__(brightness=brightness, contrast=contrast, saturation=saturation, hue=hue)
 
     def _configure(self) -> None:
         distributions = {
@@ -240,7 +233,7 @@ class ColorJitter(DrawnStage):
         }
         self._codes = tuple(distributions)
         self._orders = tuple(itertools.chain(*itertools.permutations(range(len(distributions)))))
-        self._parameter_distributions = (
+        self._drawn_from = (
             *distributions.values(),
             Integers(0, math.factorial(len(distributions)) - 1),
         )

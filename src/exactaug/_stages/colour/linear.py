@@ -11,12 +11,14 @@ from torch import Tensor
 from ..._core.checks import is_number, numbers
 from ..._core.distributions import Distribution, Parameter, as_distribution, coin, fixed
 from ..._core.errors import InvalidArgumentError, InvalidImageSizeError, warn
-from ..._core.quadrature import Nodes, two_point
+from ..._core.quadrature import two_point
 from ..._core.tensors import Shape, constant
 from ..._kernels.adjustments import LUMA
 from ..._ops.operation import Program, Spec
 from ..._ops.pixelwise import Recolour
-from ..base import DrawnStage
+from ..._ops.steps import Step
+from ..arguments import declared
+from ..base import Stage
 from ..strengths import CHANCE, FACTOR, Strength
 
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.5959, -0.2746, -0.3213], [0.2115, -0.5227, 0.3112]])
@@ -32,7 +34,7 @@ _CHROMA = _in_rgb([[0, 0, 0], [0, 1, 0], [0, 0, 1]])
 _QUARTER_TURN = _in_rgb([[0, 0, 0], [0, 0, 1], [0, -1, 0]])
 
 
-class Colour(DrawnStage):
+class Colour(Stage):
     """A subclass gives `_recolour`."""
 
     def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
@@ -42,18 +44,16 @@ class Colour(DrawnStage):
         return [self._recolour(drawn[0], spec.shape)]
 
 
+@declared
 class Blend(Colour):
     """A map that is linear in one factor, neutral at 1, so that two nodes integrate it."""
 
-    _strengths: ClassVar = {"factor": FACTOR}
     factor: Parameter
-
-    def __init__(self, factor: Parameter) -> None:
-        super().__init__(factor=factor)
+    _strengths: ClassVar = {"factor": FACTOR}
 
     def _configure(self) -> None:
-        self._parameter_distributions = (as_distribution(self._named("factor"), self.factor, 1),)
-        low, high = self._parameter_distributions[0]._bounds()
+        self._drawn_from = (as_distribution(self._named("factor"), self.factor, 1),)
+        low, high = self._drawn_from[0]._bounds()
         self._keeps_range = low >= 0 and high <= 1
         if low < 0 and is_number(self.factor):
             warn(
@@ -61,8 +61,10 @@ class Blend(Colour):
                 "and a negative one inverts. For ±20% pass 0.2, or pass a pair (low, high)."
             )
 
-    def _exact_nodes(self, distribution: Distribution, position: int, shape: Shape) -> Nodes:
-        return two_point(distribution)
+    def _plan(self, spec: Spec) -> Step:
+        step = super()._plan(spec)
+        step.exact_nodes = lambda factor, position: two_point(factor)
+        return step
 
 
 class Chromatic(Colour):
@@ -75,7 +77,7 @@ class Chromatic(Colour):
         return grey_or_rgb(type(self).__name__, super()._shape(shape))
 
     def _distributions(self, shape: Shape) -> tuple[Distribution, ...]:
-        return self._parameter_distributions if shape[0] == 3 else (fixed(0),)
+        return self._drawn_from if shape[0] == 3 else (fixed(0),)
 
     def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
         is_rgb = shape[0] == 3
@@ -119,6 +121,7 @@ class Saturation(Chromatic, Blend):
         return _towards_luma(1 - value)
 
 
+@declared
 class Grayscale(Chromatic):
     """With chance `p`, put the luma in all three channels.
 
@@ -126,20 +129,18 @@ class Grayscale(Chromatic):
     tensor([0.5870, 0.5870, 0.5870])
     """
 
+    p: float
     _strengths: ClassVar = {"p": CHANCE}
     _keeps_range = True
-    p: float
-
-    def __init__(self, p: float) -> None:
-        super().__init__(p=p)
 
     def _configure(self) -> None:
-        self._parameter_distributions = (coin(self._named("p"), self.p),)
+        self._drawn_from = (coin(self._named("p"), self.p),)
 
     def _rgb_matrix(self, value: Tensor) -> Tensor:
         return _towards_luma(value)
 
 
+@declared
 class Hue(Chromatic):
     """Turn the chroma plane of YIQ; positive goes from red towards yellow, and 1 is a full turn.
 
@@ -147,15 +148,12 @@ class Hue(Chromatic):
     torch.Size([8, 3, 32, 32])
     """
 
-    _strengths: ClassVar = {"turns": Strength(reach=0.5)}
     turns: Parameter
-
-    def __init__(self, turns: Parameter) -> None:
-        super().__init__(turns=turns)
+    _strengths: ClassVar = {"turns": Strength(reach=0.5)}
 
     def _configure(self) -> None:
-        self._parameter_distributions = (as_distribution(self._named("turns"), self.turns),)
-        self._keeps_range = self._parameter_distributions[0]._bounds() == (0, 0)
+        self._drawn_from = (as_distribution(self._named("turns"), self.turns),)
+        self._keeps_range = self._drawn_from[0]._bounds() == (0, 0)
 
     def _rgb_matrix(self, value: Tensor) -> Tensor:
         angle = value[:, None] * (2 * math.pi)
@@ -164,6 +162,7 @@ class Hue(Chromatic):
         return turn.unflatten(1, (3, 3)) + torch.eye(3, dtype=value.dtype, device=value.device)
 
 
+@declared
 class Normalize(Colour):
     """(x − mean) / std, with one number each or one for each channel. uint8 comes out as float32.
 
@@ -171,13 +170,10 @@ class Normalize(Colour):
     tensor([[[-1.,  1.]]])
     """
 
-    _is_random = False
-    _parameter_distributions = (fixed(0),)
     mean: float | Sequence[float]
     std: float | Sequence[float]
-
-    def __init__(self, mean: float | Sequence[float], std: float | Sequence[float]) -> None:
-        super().__init__(mean=mean, std=std)
+    _is_random = False
+    _drawn_from = (fixed(0),)
 
     def _configure(self) -> None:
         means, stds = numbers("Normalize's mean", self.mean), numbers("Normalize's std", self.std)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from enum import IntEnum
 
 import torch
@@ -14,7 +15,8 @@ from ..._kernels.adjustments import Adjustments, Code
 from ..._kernels.taps import INTERPOLATIONS
 from ..._ops.adjust import Adjust
 from ..._ops.operation import Program, Spec
-from ..base import DrawnStage
+from ..arguments import declared
+from ..base import Stage
 from ..geometry.base import Fill, Inverse, pixel_matrices, read_fill
 from .linear import check_channels, grey_or_rgb
 
@@ -61,7 +63,7 @@ _CHANGES = (
 _NEUTRAL = (0,) * 6 + (1,) * 4 + (8, 1, 0, 0)
 
 
-class Policy(DrawnStage):
+class Policy(Stage):
     """torchvision's fourteen operations. Each has three distributions: which, its strength and its
     sign."""
 
@@ -104,6 +106,7 @@ class Policy(DrawnStage):
         return [adjusting(spec, changes[index], amounts, kinds, warp, self._fill)]
 
 
+@declared
 class RandAugment(Policy):
     """torchvision's `RandAugment`: `num_ops` operations in turn, all of one `magnitude`.
 
@@ -111,32 +114,25 @@ class RandAugment(Policy):
     torch.Size([8, 3, 32, 32])
     """
 
-    num_ops: int
-    magnitude: int
-
-    def __init__(
-        self,
-        num_ops: int = 2,
-        magnitude: int = 9,
-        *,
-        num_magnitude_bins: int = 31,
-        interpolation: str = "nearest",
-        fill: Fill = 0,
-    ) -> None:
-        options = {"num_magnitude_bins": num_magnitude_bins, "interpolation": interpolation}
-        super().__init__(num_ops=num_ops, magnitude=magnitude, **options, fill=fill)
+    num_ops: int = 2
+    magnitude: int = 9
+    _: KW_ONLY
+    num_magnitude_bins: int = 31
+    interpolation: str = "nearest"
+    fill: Fill = 0
 
     def _configure(self) -> None:
         super()._configure()
         level = integer(self._named("magnitude"), self.magnitude, 0, self.num_magnitude_bins - 1)
         count = integer(self._named("num_ops"), self.num_ops, 0, MOST_OPERATIONS)
         one = (Integers(0, len(_CHANGES) - 1), fixed(level), Integers(0, 1))
-        self._parameter_distributions = one * count or (fixed(0),) * 3
+        self._drawn_from = one * count or (fixed(0),) * 3
 
     def _strongest(self, shape: Shape) -> tuple[float, ...]:
         return 0.3, 150 / 331 * shape[2], 150 / 331 * shape[1], 30, 0.9, 4
 
 
+@declared
 class TrivialAugment(Policy):
     """torchvision's `TrivialAugmentWide`: one operation, of a random magnitude.
 
@@ -144,17 +140,15 @@ class TrivialAugment(Policy):
     True
     """
 
-    def __init__(
-        self, *, num_magnitude_bins: int = 31, interpolation: str = "nearest", fill: Fill = 0
-    ) -> None:
-        super().__init__(
-            num_magnitude_bins=num_magnitude_bins, interpolation=interpolation, fill=fill
-        )
+    _: KW_ONLY
+    num_magnitude_bins: int = 31
+    interpolation: str = "nearest"
+    fill: Fill = 0
 
     def _configure(self) -> None:
         super()._configure()
         levels = Integers(0, self.num_magnitude_bins - 1)
-        self._parameter_distributions = (Integers(0, len(_CHANGES) - 1), levels, Integers(0, 1))
+        self._drawn_from = (Integers(0, len(_CHANGES) - 1), levels, Integers(0, 1))
 
     def _strongest(self, shape: Shape) -> tuple[float, ...]:
         return 0.99, 32, 32, 135, 0.99, 6

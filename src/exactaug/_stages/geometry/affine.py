@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -15,13 +16,15 @@ from ..._core.tensors import Shape
 from ..._ops.operation import Program, Spec
 from ..._ops.randomness import Source
 from ..._ops.steps import AnyStep, Slide, Step
+from ..arguments import declared
 from ..strengths import DEGREES, FACTOR, PIXELS, SLOPE, Strength
-from .base import Fill, Inverse, Warping
+from .base import Entry, Inverse, Resampled, Warping
 
 _SHARE = Strength(reach=0.5)
 
 
-class Translate(Warping):
+@declared
+class Translate(Resampled, Warping):
     """Shift by `dx` pixels to the right and `dy` down, not rounded.
 
     Without `dy`, it is drawn independently from the distribution of `dx`.
@@ -30,53 +33,45 @@ class Translate(Warping):
     tensor([[[0.0000, 0.5000, 0.5000]]])
     """
 
-    _strengths: ClassVar = {"dx": PIXELS, "dy": PIXELS}
     dx: Parameter
-    dy: Parameter | None
-
-    def __init__(
-        self,
-        dx: Parameter,
-        dy: Parameter | None = None,
-        *,
-        interpolation: str = "bilinear",
-        padding_mode: str = "zeros",
-        fill: Fill = 0,
-    ) -> None:
-        super().__init__(
-            dx=dx, dy=dy, interpolation=interpolation, padding_mode=padding_mode, fill=fill
-        )
+    dy: Parameter | None = None
+    _strengths: ClassVar = {"dx": PIXELS, "dy": PIXELS}
 
     def _configure(self) -> None:
         super()._configure()
         across = as_distribution(self._named("dx"), self.dx)
         down = across if self.dy is None else as_distribution(self._named("dy"), self.dy)
-        self._parameter_distributions = (across, down)
+        self._drawn_from = (across, down)
 
     def _distributions(self, shape: Shape) -> tuple[Distribution, ...]:
-        return _for_axes(self._parameter_distributions, shape, 0)
+        return _for_axes(self._drawn_from, shape, 0)
 
-    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+    def _inverse(self, values: Sequence[Entry], shape: Shape) -> Inverse:
         return Inverse(dx=values[0], dy=values[1])
 
-    def _exact_nodes(self, distribution: Distribution, position: int, shape: Shape) -> Nodes | None:
-        if self.interpolation == "bicubic":
-            return super()._exact_nodes(distribution, position, shape)
-        length = shape[2 - position]
+    def _plan(self, spec: Spec) -> Step:
+        step = super()._plan(spec)
+        step.parts = partial(self._along_each_axis, spec)
+        if self.interpolation != "bicubic":
+            step.exact_nodes = partial(self._exact_nodes, spec.shape)
+        return step
+
+    def _exact_nodes(self, shape: Shape, shift: Distribution, position: int) -> Nodes | None:
+        length, nearest = shape[2 - position], self.interpolation == "nearest"
         periods = {"wrap": length, "reflection": 2 * length, "mirror": 2 * length - 2}
-        nearest = self.interpolation == "nearest"
         return piecewise(
-            distribution, nearest=nearest, reach=length, period=periods.get(self.padding_mode)
+            shift, nearest=nearest, reach=length, period=periods.get(self.padding_mode)
         )
 
-    def _independent_parts(self, spec: Spec) -> list[AnyStep]:
+    def _along_each_axis(self, spec: Spec) -> list[AnyStep]:
         across, down = self._distributions(spec.shape)
         options = {name: getattr(self, name) for name in ("interpolation", "padding_mode", "fill")}
         parts = Translate(across, 0, **options), Translate(0, down, **options)
-        return parts[0]._steps(spec) + parts[1]._steps(spec)
+        return [part._plan(spec) for part in parts]
 
 
-class Rotate(Warping):
+@declared
+class Rotate(Resampled, Warping):
     """Rotate about the centre, counter-clockwise as displayed.
 
     >>> ea.Rotate((90, 90))(torch.tensor([[[1.0, 2.0], [3.0, 4.0]]]))
@@ -84,121 +79,80 @@ class Rotate(Warping):
              [1., 3.]]])
     """
 
-    _strengths: ClassVar = {"degrees": DEGREES}
     degrees: Parameter
-
-    def __init__(
-        self,
-        degrees: Parameter,
-        *,
-        interpolation: str = "bilinear",
-        padding_mode: str = "zeros",
-        fill: Fill = 0,
-    ) -> None:
-        super().__init__(
-            degrees=degrees, interpolation=interpolation, padding_mode=padding_mode, fill=fill
-        )
+    _strengths: ClassVar = {"degrees": DEGREES}
 
     def _configure(self) -> None:
         super()._configure()
-        self._parameter_distributions = (as_distribution(self._named("degrees"), self.degrees),)
+        self._drawn_from = (as_distribution(self._named("degrees"), self.degrees),)
 
     def _distributions(self, shape: Shape) -> tuple[Distribution, ...]:
-        return _for_planes(self._parameter_distributions, shape)
+        return _for_planes(self._drawn_from, shape)
 
-    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+    def _inverse(self, values: Sequence[Entry], shape: Shape) -> Inverse:
         cos, sin = _cos_sin(values[0])
         return Inverse(cos, -sin, sin, cos)
 
 
-class Zoom(Warping):
+@declared
+class Zoom(Resampled, Warping):
     """Zoom about the centre; above 1 enlarges. With `scale_y`, each axis draws its own factor.
 
     >>> ea.Zoom(0.1)(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 32, 32])
     """
 
-    _strengths: ClassVar = {"scale": FACTOR, "scale_y": FACTOR}
     scale: Parameter
-    scale_y: Parameter | None
-
-    def __init__(
-        self,
-        scale: Parameter,
-        scale_y: Parameter | None = None,
-        *,
-        interpolation: str = "bilinear",
-        padding_mode: str = "zeros",
-        fill: Fill = 0,
-    ) -> None:
-        super().__init__(
-            scale=scale,
-            scale_y=scale_y,
-            interpolation=interpolation,
-            padding_mode=padding_mode,
-            fill=fill,
-        )
+    scale_y: Parameter | None = None
+    _strengths: ClassVar = {"scale": FACTOR, "scale_y": FACTOR}
 
     def _configure(self) -> None:
         super()._configure()
-        self._parameter_distributions = (_zoom_distribution(self._named("scale"), self.scale),)
+        self._drawn_from = (_zoom_distribution(self._named("scale"), self.scale),)
         if self.scale_y is not None:
-            self._parameter_distributions += (
-                _zoom_distribution(self._named("scale_y"), self.scale_y),
-            )
+            self._drawn_from += (_zoom_distribution(self._named("scale_y"), self.scale_y),)
 
     def _distributions(self, shape: Shape) -> tuple[Distribution, ...]:
-        distributions = self._parameter_distributions
+        distributions = self._drawn_from
         return distributions if self.scale_y is None else _for_axes(distributions, shape, 1)
 
-    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+    def _inverse(self, values: Sequence[Entry], shape: Shape) -> Inverse:
         return Inverse(xx=1 / values[0], yy=1 / values[-1])
 
 
-class Shear(Warping):
+@declared
+class Shear(Resampled, Warping):
     """Move content at offset (a, b) from the centre, b downwards, to (a + x·b, b + y·a).
 
     >>> ea.Shear(x=0.2)(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 32, 32])
     """
 
+    x: Parameter = 0
+    y: Parameter = 0
     _strengths: ClassVar = {"x": SLOPE, "y": SLOPE}
-    x: Parameter
-    y: Parameter
-
-    def __init__(
-        self,
-        x: Parameter = 0,
-        y: Parameter = 0,
-        *,
-        interpolation: str = "bilinear",
-        padding_mode: str = "zeros",
-        fill: Fill = 0,
-    ) -> None:
-        super().__init__(
-            x=x, y=y, interpolation=interpolation, padding_mode=padding_mode, fill=fill
-        )
 
     def _configure(self) -> None:
         super()._configure()
-        self._parameter_distributions = (
+        self._drawn_from = (
             as_distribution(self._named("x"), self.x),
             as_distribution(self._named("y"), self.y),
         )
-        xs, ys = (distribution._atoms() for distribution in self._parameter_distributions)
+        xs, ys = (distribution._atoms() for distribution in self._drawn_from)
         if xs and ys and any(x * y == 1 for x in xs[0] for y in ys[0]):
             raise InvalidArgumentError(
                 "Shear's x·y can be 1, which flattens the image to a line. Pass smaller slopes."
             )
 
     def _distributions(self, shape: Shape) -> tuple[Distribution, ...]:
-        return _for_planes(self._parameter_distributions, shape)
+        return _for_planes(self._drawn_from, shape)
 
-    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+    def _inverse(self, values: Sequence[Entry], shape: Shape) -> Inverse:
         return Inverse.of(1, values[0], values[1], 1)
 
 
-class Affine(Warping):
+@declared
+class Affine(Resampled, Warping):
     """Shear along x, then zoom, rotate and translate, in one resampling.
 
     `translate_px` is in pixels and `translate_frac` in shares of the side; each axis draws its
@@ -209,6 +163,13 @@ class Affine(Warping):
     torch.Size([8, 3, 32, 32])
     """
 
+    degrees: Parameter = 0
+    _: KW_ONLY
+    translate_px: Parameter = 0
+    translate_frac: Parameter = 0
+    translate_frac_y: Parameter | None = None
+    scale: Parameter = 0
+    shear_slope: Parameter = 0
     _strengths: ClassVar = {
         "degrees": DEGREES,
         "translate_px": PIXELS,
@@ -217,43 +178,12 @@ class Affine(Warping):
         "scale": FACTOR,
         "shear_slope": SLOPE,
     }
-    degrees: Parameter
-    translate_px: Parameter
-    translate_frac: Parameter
-    translate_frac_y: Parameter | None
-    scale: Parameter
-    shear_slope: Parameter
-
-    def __init__(
-        self,
-        degrees: Parameter = 0,
-        *,
-        translate_px: Parameter = 0,
-        translate_frac: Parameter = 0,
-        translate_frac_y: Parameter | None = None,
-        scale: Parameter = 0,
-        shear_slope: Parameter = 0,
-        interpolation: str = "bilinear",
-        padding_mode: str = "zeros",
-        fill: Fill = 0,
-    ) -> None:
-        super().__init__(
-            degrees=degrees,
-            translate_px=translate_px,
-            translate_frac=translate_frac,
-            translate_frac_y=translate_frac_y,
-            scale=scale,
-            shear_slope=shear_slope,
-            interpolation=interpolation,
-            padding_mode=padding_mode,
-            fill=fill,
-        )
 
     def _configure(self) -> None:
         super()._configure()
         names = ("degrees", "shear_slope", "translate_px", "translate_frac")
         down = self.translate_frac_y
-        self._parameter_distributions = (
+        self._drawn_from = (
             *(as_distribution(self._named(name), getattr(self, name)) for name in names),
             as_distribution(
                 self._named("translate_frac_y"), self.translate_frac if down is None else down
@@ -262,33 +192,30 @@ class Affine(Warping):
         )
 
     def _distributions(self, shape: Shape) -> tuple[Distribution, ...]:
-        degrees, slope, pixels, across, down, scale = self._parameter_distributions
+        degrees, slope, pixels, across, down, scale = self._drawn_from
         shifts = _for_axes((pixels, pixels), shape, 0) + _for_axes((across, down), shape, 0)
         return (*_for_planes((degrees, slope), shape), *shifts, scale)
 
-    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+    def _inverse(self, values: Sequence[Entry], shape: Shape) -> Inverse:
         degrees, slope, dx, dy, share_x, share_y, scale = values
         cos, sin = (part / scale for part in _cos_sin(degrees))
         dx, dy = dx + share_x * shape[2], dy + share_y * shape[1]
         return Inverse(cos - slope * sin, -sin - slope * cos, sin, cos, dx, dy)
 
+    def _plan(self, spec: Spec) -> Step:
+        step = super()._plan(spec)
+        step.slides = partial(self._slides, spec)
+        return step
+
     def _slides(self, spec: Spec) -> list[Slide]:
-        distributions, slides = self._distributions(spec.shape), []
-        axes = [
-            _cells(distributions[2 + at], distributions[4 + at], spec.shape[2 - at])
-            for at in (0, 1)
-        ]
+        degrees, slope, dx, dy, share_x, share_y, scale = self._distributions(spec.shape)
+        axes, slides = (_cells(dx, share_x, spec.shape[2]), _cells(dy, share_y, spec.shape[1])), []
         for (p, across, columns), (q, down, rows) in itertools.product(*axes):
-            own = (
-                *distributions[:2],
-                *[each[at] for at in (0, 1) for each in (across, down)],
-                distributions[6],
-            )
+            own = (degrees, slope, across[0], down[0], across[1], down[1], scale)
             draw = partial(Source.values, distributions=own)
             step = Step(spec, draw, partial(self._widened, spec, rows - 1, columns - 1), own)
             slides.append(Slide(p * q, step, (rows, columns)))
-        has_gain = any(slide.places != (1, 1) for slide in slides)
-        return slides if has_gain and not self._is_intercepted() else []
+        return slides if any(slide.places != (1, 1) for slide in slides) else []
 
     def _widened(self, spec: Spec, rows: int, columns: int, drawn: tuple[Tensor, ...]) -> Program:
         warp: Any = self._operations(drawn, spec)[0]
@@ -303,7 +230,7 @@ def _cells(
     distributions in pixels and in shares, and that count. A width that is not whole has two
     counts."""
     distributions = [pixels, shares]
-    moving = [distribution for distribution in distributions if not distribution._is_fixed()]
+    moving = [each for each in distributions if not each._is_fixed()]
     if len(moving) == 1 and type(moving[0]) is Uniform and not moving[0]._given:
         low, high = (a + b * side for a, b in zip(pixels._bounds(), shares._bounds(), strict=True))
         whole, rest = divmod(round(width := high - low, 9), 1)
@@ -317,9 +244,10 @@ def _cells(
     return [(1.0, (pixels, shares), 1)]
 
 
-def _cos_sin(degrees: Tensor) -> tuple[Tensor, Tensor]:
-    radians = degrees * (math.pi / 180)
-    return radians.cos(), radians.sin()
+def _cos_sin(degrees: Entry) -> tuple[Entry, Entry]:
+    if isinstance(degrees, Tensor):
+        return (radians := degrees.deg2rad()).cos(), radians.sin()
+    return math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
 
 
 def _zoom_distribution(name: str, parameter: Parameter) -> Distribution:

@@ -1,19 +1,23 @@
 """What the stages that move pixels share: their matrices and their sizes."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from functools import partial
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
+from ... import _kernels
 from ..._core.checks import is_integer, numbers, option, plain
 from ..._core.distributions import learnt_tensors
 from ..._core.errors import InvalidArgumentError, TooLargeError
-from ..._core.tensors import Shape, constant
+from ..._core.tensors import Shape, constant, rows_of
 from ..._kernels.taps import INTERPOLATIONS, PADDING_MODES, Sampling
 from ..._ops.operation import Program, Spec
 from ..._ops.resampling import Warp
-from ..base import DrawnStage, Stage
+from ..._ops.steps import Step
+from ..arguments import declared
+from ..base import Stage
 from ..colour.linear import check_channels
 
 MAX_PIXELS = 2**28
@@ -35,10 +39,10 @@ class Inverse(NamedTuple):
     dy: Entry = 0.0
 
     @staticmethod
-    def of(xx: Entry, xy: Tensor, yx: Tensor, yy: Entry) -> "Inverse":
+    def of(xx: Entry, xy: Entry, yx: Entry, yy: Entry) -> "Inverse":
         """For the matrix that says where content goes."""
         determinant = xx * yy - xy * yx
-        scale = 1 / torch.where(determinant == 0, 1e-30, determinant)
+        scale = 1 / (determinant + 1e-30 * (determinant == 0))
         return Inverse(yy * scale, -xy * scale, -yx * scale, xx * scale)
 
 
@@ -53,10 +57,8 @@ class Interpolating(Stage):
         option(self._named("interpolation"), self.interpolation, INTERPOLATIONS)
         option(self._named("padding_mode"), self.padding_mode, PADDING_MODES)
         self._fill = read_fill(self._named("fill"), self.fill)
-        learnt = [name for name, each in self._strengths.items() if not each.is_chance]
-        if self.interpolation == "nearest" and learnt_tensors(
-            tuple([getattr(self, n) for n in learnt])
-        ):
+        amounts = [getattr(self, name) for name, it in self._strengths.items() if not it.is_chance]
+        if self.interpolation == "nearest" and learnt_tensors(tuple(amounts)):
             raise InvalidArgumentError(
                 f"{type(self).__name__} has no gradient with nearest interpolation. Use bilinear."
             )
@@ -75,19 +77,38 @@ class Interpolating(Stage):
         return Sampling((height, width), self.interpolation, self.padding_mode, self._fill)
 
 
-class Warping(Interpolating, DrawnStage):
-    """An affine map of the plane, in one resampling. A subclass gives `_inverse`."""
+@declared
+class Resampled(Interpolating):
+    _: KW_ONLY
+    interpolation: str = "bilinear"
+    padding_mode: str = "zeros"
+    fill: Fill = 0
 
-    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+
+class Warping(Interpolating):
+    """An affine map of the plane, in one resampling. A subclass gives `_inverse`, whose values are
+    plain numbers for a lone sample, if it `_takes_numbers`."""
+
+    _takes_numbers = True
+
+    def _inverse(self, values: Sequence[Entry], shape: Shape) -> Inverse:
         raise NotImplementedError
 
     def _reach(self, shape: Shape) -> str:
         return "any"
 
     def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
-        shape, sampling = spec.shape, self._sampling(spec.shape)
-        matrices = pixel_matrices(self._inverse(drawn, shape), shape, sampling.size, drawn[0])
-        return [Warp(shape, matrices, sampling, self._reach(shape))]
+        return self._warp(spec.shape, self._sampling(spec.shape), self._reach(spec.shape), drawn)
+
+    def _plan(self, spec: Spec) -> Step:
+        step, shape = super()._plan(spec), spec.shape
+        step.operations = partial(self._warp, shape, self._sampling(shape), self._reach(shape))
+        return step
+
+    def _warp(self, shape: Shape, sampling: Sampling, reach: str, drawn: Any) -> Program:
+        values = (self._takes_numbers and _kernels.as_numbers(drawn)) or drawn
+        matrices = pixel_matrices(self._inverse(values, shape), shape, sampling.size, drawn[0])
+        return [Warp(shape, matrices, sampling, reach)]
 
 
 def read_fill(name: str, fill: Any) -> tuple[float, ...]:
@@ -99,27 +120,46 @@ def read_fill(name: str, fill: Any) -> tuple[float, ...]:
 
 
 def pixel_matrices(inverse: Inverse, shape: Shape, size: tuple[int, int], like: Tensor) -> Tensor:
-    """(B, 2, 3): from an output pixel's (x, y, 1) to the input position that it shows."""
+    """(B, 2, 3): from an output pixel's (x, y, 1) to the input position that it shows.
+
+    Counted from the centres, a row (a, b, c) reads a·x + b·y − c. The matrix in pixels is affine in
+    those six entries.
+    """
     xx, xy, yx, yy, dx, dy = inverse
-    _, height, width = shape
-    if width == 1:
+    if shape[2] == 1:
         xx, xy, dx = 1.0, 0.0, 0.0
-    if height == 1:
+    if shape[1] == 1:
         yx, yy, dy = 0.0, 1.0, 0.0
-    x, y = dx + (size[1] - 1) / 2, dy + (size[0] - 1) / 2
-    x0, y0 = _less((width - 1) / 2, (xx, x), (xy, y)), _less((height - 1) / 2, (yx, x), (yy, y))
-    entries = [
-        entry if isinstance(entry, Tensor) else constant(entry, like, like.shape[0])
-        for entry in (xx, xy, x0, yx, yy, y0)
-    ]
-    return torch.stack(entries, 1).view(-1, 2, 3)
+    entries = (xx, xy, _dot(xx, dx, xy, dy), yx, yy, _dot(yx, dx, yy, dy))
+    # An operation on a small tensor costs more than its arithmetic, so each entry gets only one.
+    are_known = [isinstance(entry, (int, float)) for entry in entries]
+    known = [entry if is_known else 0 for entry, is_known in zip(entries, are_known, strict=True)]
+    x, y = (size[1] - 1) / 2, (size[0] - 1) / 2
+    halves = (*known[:3], shape[2]), (*known[3:], shape[1])
+    rows = tuple([(a, b, (side - 1) / 2 - a * x - b * y - c) for a, b, c, side in halves])
+    if all(are_known):
+        return rows_of(rows, like)
+    matrices = constant((rows,), like)
+    for place, entry in enumerate(entries):
+        if isinstance(entry, Tensor):
+            row = ((1, 0, -x), (0, 1, -y), (0, 0, -1))[place % 3]
+            effect = (row, (0, 0, 0)) if place < 3 else ((0, 0, 0), row)
+            matrices = matrices.addcmul(constant(effect, like), entry.view(-1, 1, 1))
+    return matrices
 
 
-def _less(start: float, first: tuple[Entry, Entry], second: tuple[Entry, Entry]) -> Entry:
-    """`start` less two products. An operation on a small tensor costs more than its arithmetic,
-    so those with a plain zero are left out."""
-    products = [a * b for a, b in (first, second) if isinstance(a, Tensor) or a]
-    return start - (products[0] + products[1] if products[1:] else products[0])
+def _dot(a: Entry, x: Entry, b: Entry, y: Entry) -> Entry:
+    """a·x + b·y, with no work for a plain 0 or 1."""
+    total: Any = None
+    for factor, value in ((a, x), (b, y)):
+        if not (_is(value, 0) or _is(factor, 0)):
+            term = value if _is(factor, 1) else factor * value
+            total = term if total is None else total + term
+    return 0.0 if total is None else total
+
+
+def _is(entry: Entry, number: int) -> bool:
+    return isinstance(entry, (int, float)) and entry == number
 
 
 def read_size(name: str, size: Any) -> tuple[int, int]:

@@ -1,31 +1,32 @@
 """Warps that do not keep parallel lines: perspective and elastic."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from dataclasses import KW_ONLY
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from ... import _kernels
 from ..._core.checks import current, learnable, number, numbers, probability
 from ..._core.distributions import Distribution, Integers, as_row, coin, fixed
 from ..._core.errors import InvalidArgumentError
 from ..._core.tensors import Shape, constant
-from ..._kernels.recipe import Recipe
-from ..._kernels.taps import Sampling
 from ..._ops.operation import Program, Spec
 from ..._ops.randomness import Source
-from ..._ops.resampling import Warp
-from ..base import DrawnStage, Stage
-from ..filters import MAX_SIGMA, gaussian_kernels
+from ..._ops.resampling import Convolve, Warp
+from ..._ops.running.batch import Batch
+from ..._ops.running.run import run
+from ..arguments import declared, learnt
+from ..corrupt import MAX_SIGMA, gaussian_kernels
 from ..strengths import CHANCE, PIXELS, Strength
-from .base import Fill, Interpolating
+from .base import Fill, Interpolating, Resampled
 
 _IDENTITY = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
 _LARGEST_ALPHA = 1e6
 
 
-class Perspective(Interpolating, DrawnStage):
+@declared
+class Perspective(Interpolating):
     """With chance `p`, move each corner inwards by up to `distortion` times half a side.
 
     The distribution is torchvision's `RandomPerspective`. Signals are left alone.
@@ -34,19 +35,12 @@ class Perspective(Interpolating, DrawnStage):
     torch.Size([8, 3, 32, 32])
     """
 
+    distortion: float = 0.5
+    p: float = 0.5
+    _: KW_ONLY
+    interpolation: str = "bilinear"
+    fill: Fill = 0
     _strengths: ClassVar = {"distortion": Strength(reach=1, has_gradient=False), "p": CHANCE}
-    distortion: float
-    p: float
-
-    def __init__(
-        self,
-        distortion: float = 0.5,
-        p: float = 0.5,
-        *,
-        interpolation: str = "bilinear",
-        fill: Fill = 0,
-    ) -> None:
-        super().__init__(distortion=distortion, p=p, interpolation=interpolation, fill=fill)
 
     def _configure(self) -> None:
         super()._configure()
@@ -95,7 +89,8 @@ def _square_from(corners: Tensor) -> Tensor:
     return adjugate / adjugate.abs().amax((1, 2), keepdim=True).clamp(min=1e-30)
 
 
-class Elastic(Interpolating, Stage):
+@declared
+class Elastic(Resampled):
     """Shift every pixel by smoothed noise: uniform within ±`alpha`/2 pixels, and then blurred.
 
     The distribution is torchvision's `ElasticTransform`. Two numbers for `alpha` are for x and for
@@ -105,21 +100,9 @@ class Elastic(Interpolating, Stage):
     torch.Size([8, 3, 32, 32])
     """
 
+    alpha: float | Sequence[float] | Tensor = 50
+    sigma: float = 5
     _strengths: ClassVar = {"alpha": PIXELS}
-    alpha: Any
-    sigma: float
-
-    def __init__(
-        self,
-        alpha: float | Sequence[float] | Tensor = 50,
-        sigma: float = 5,
-        *,
-        interpolation: str = "bilinear",
-        padding_mode: str = "zeros",
-        fill: Fill = 0,
-    ) -> None:
-        options = {"interpolation": interpolation, "padding_mode": padding_mode, "fill": fill}
-        super().__init__(alpha=alpha, sigma=sigma, **options)
 
     def _configure(self) -> None:
         super()._configure()
@@ -135,14 +118,12 @@ class Elastic(Interpolating, Stage):
         """Noise in 0…1, blurred."""
         noise = source.uniform(2, *spec.shape[1:], dtype=torch.float32)
         kernels = gaussian_kernels(source.repeated(self.sigma), int(8 * self.sigma + 1) // 2)
-        return _kernels.fused(
-            noise, Recipe(Sampling((noise.shape[2], noise.shape[3])), kernels=kernels), noise.dtype
-        )
+        return run([Convolve((2, *spec.shape[1:]), kernels)], Batch(noise)).images
 
     def _operations(self, drawn: Tensor, spec: Spec) -> Program:
         (_, height, width), source = spec.shape, Source(drawn.shape[0], spec.device)
         scale = constant((float(width > 1), float(height > 1)), drawn)
-        is_plain = not self._learnt()
+        is_plain = not learnt(self)
         scale = scale * (constant(self._alphas, drawn) if is_plain else as_row(self._alphas, drawn))
         shifts = torch.addcmul(scale[:, None, None] / -2, drawn, scale[:, None, None])
         unmoved = source.repeated(_IDENTITY[:2])

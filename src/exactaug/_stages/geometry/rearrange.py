@@ -1,7 +1,8 @@
 """Stages that only move pixels: flips, quarter turns and crops."""
 
-import math
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -14,24 +15,23 @@ from ..._core.tensors import Shape
 from ..._kernels.reference.draws import placed
 from ..._ops.operation import Program, Spec
 from ..._ops.randomness import Source
-from ..._ops.steps import AnyStep
-from ..differing_sizes import Framing
+from ..._ops.steps import AnyStep, Step
+from ..arguments import declared
+from ..sizes import Framing
 from ..strengths import CHANCE
-from .base import Fill, Inverse, Warping, output_size, read_size
+from .base import Entry, Fill, Inverse, Warping, output_size, read_size
 
 MAX_PADDING = 2**20
 
 
+@declared
 class Flip(Warping):
+    p: float = 0.5
     _strengths: ClassVar = {"p": CHANCE}
-    p: float
-
-    def __init__(self, p: float = 0.5) -> None:
-        super().__init__(p=p)
 
     def _configure(self) -> None:
         super()._configure()
-        self._parameter_distributions = (coin(self._named("p"), self.p),)
+        self._drawn_from = (coin(self._named("p"), self.p),)
 
     def _reach(self, shape: Shape) -> str:
         return "flip"
@@ -44,7 +44,7 @@ class HorizontalFlip(Flip):
     tensor([[[3., 2., 1.]]])
     """
 
-    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+    def _inverse(self, values: Sequence[Entry], shape: Shape) -> Inverse:
         return Inverse(xx=1 - 2 * values[0])
 
 
@@ -55,10 +55,11 @@ class VerticalFlip(Flip):
     tensor([2., 1.])
     """
 
-    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+    def _inverse(self, values: Sequence[Entry], shape: Shape) -> Inverse:
         return Inverse(yy=1 - 2 * values[0])
 
 
+@declared
 class Rotate90(Warping):
     """Turn a square image by 0, 90, 180 or 270 degrees, with equal chances.
 
@@ -66,10 +67,7 @@ class Rotate90(Warping):
     torch.Size([8, 3, 32, 32])
     """
 
-    _parameter_distributions = (Integers(0, 3),)
-
-    def __init__(self) -> None:
-        super().__init__()
+    _drawn_from = (Integers(0, 3),)
 
     def _reach(self, shape: Shape) -> str:
         return "turn"
@@ -82,9 +80,9 @@ class Rotate90(Warping):
             )
         return shape
 
-    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
-        radians = values[0] * (math.pi / 2)
-        cos, sin = radians.cos().round(), radians.sin().round()
+    def _inverse(self, values: Sequence[Entry], shape: Shape) -> Inverse:
+        turns: Any = values[0]
+        cos, sin = abs(turns - 2) - 1, 1 - abs(turns - 1)
         return Inverse(cos, -sin, sin, cos)
 
 
@@ -97,7 +95,7 @@ class Cropping(Warping):
         super()._configure()
         self._size = read_size(self._named("size"), self.size)
 
-    def _inverse(self, values: tuple[Tensor, ...], shape: Shape) -> Inverse:
+    def _inverse(self, values: Sequence[Entry], shape: Shape) -> Inverse:
         _, height, width = self._shape(shape)
         return Inverse(
             dx=(shape[2] - width) / 2 - values[0], dy=(shape[1] - height) / 2 - values[1]
@@ -113,6 +111,7 @@ class Cropping(Warping):
         return Framing(torch.stack([start, start + sizes], 2), sizes)
 
 
+@declared
 class CenterCrop(Cropping):
     """Cut the central window of `size`, with `fill` around a smaller image. Also in eval mode.
 
@@ -120,10 +119,10 @@ class CenterCrop(Cropping):
     tensor([[[4.]]])
     """
 
+    size: int | Sequence[int]
+    _: KW_ONLY
+    fill: Fill = 0
     _is_random = False
-
-    def __init__(self, size: int | Sequence[int], *, fill: Fill = 0) -> None:
-        super().__init__(size=size, fill=fill)
 
     def _shape(self, shape: Shape) -> Shape:
         return (super()._shape(shape)[0], *output_size(self._named("size"), self.size, shape))
@@ -139,6 +138,7 @@ class CenterCrop(Cropping):
         return "window" if min(self._spare(shape)) >= 0 else "whole"
 
 
+@declared
 class Crop(Cropping):
     """Pad, then cut a window of `size` at a uniform position; in eval mode, at the centre.
 
@@ -148,17 +148,11 @@ class Crop(Cropping):
     torch.Size([8, 3, 24, 24])
     """
 
-    padding: int | Sequence[int]
-
-    def __init__(
-        self,
-        size: int | Sequence[int],
-        padding: int | Sequence[int] = 0,
-        *,
-        padding_mode: str = "zeros",
-        fill: Fill = 0,
-    ) -> None:
-        super().__init__(size=size, padding=padding, padding_mode=padding_mode, fill=fill)
+    size: int | Sequence[int]
+    padding: int | Sequence[int] = 0
+    _: KW_ONLY
+    padding_mode: str = "zeros"
+    fill: Fill = 0
 
     def _configure(self) -> None:
         super()._configure()
@@ -197,13 +191,18 @@ class Crop(Cropping):
         left, top, right, bottom = self._margins(shape)
         return Integers(-left, shape[2] + right - width), Integers(-top, shape[1] + bottom - height)
 
-    def _independent_parts(self, spec: Spec) -> list[AnyStep]:
+    def _plan(self, spec: Spec) -> Step:
+        step = super()._plan(spec)
+        step.parts = partial(self._along_each_axis, spec)
+        return step
+
+    def _along_each_axis(self, spec: Spec) -> list[AnyStep]:
         _, height, width = self._shape(spec.shape)
         left, top, right, bottom = self._margins(spec.shape)
         options: Any = {"padding_mode": self.padding_mode, "fill": self.fill}
         across = Crop((spec.shape[1], width), (left, 0, right, 0), **options)
         down = Crop((height, width), (0, top, 0, bottom), **options)
-        return across._steps(spec) + down._steps(across._output(spec))
+        return [across._plan(spec), down._plan(across._output(spec))]
 
     def _eval_operations(self, spec: Spec) -> Program:
         ranges = [distribution._bounds() for distribution in self._distributions(spec.shape)]

@@ -1,27 +1,27 @@
 """Antialiased resizing, of the whole image or of a random window."""
 
-import math
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from ... import _kernels
 from ..._core.checks import option
 from ..._core.distributions import Uniform, fixed
-from ..._core.tensors import Shape
-from ..._kernels.recipe import Recipe
+from ..._core.tensors import Shape, kept_constant, table_dtype
 from ..._kernels.reference.draws import central_boxes, placed
-from ..._kernels.taps import INTERPOLATIONS, Sampling
+from ..._kernels.taps import INTERPOLATIONS
 from ..._ops.operation import Program, Spec
 from ..._ops.randomness import Source
 from ..._ops.resampling import ResizeWindow
-from ..base import DrawnStage, Stage
-from ..differing_sizes import Framing, whole
+from ..._ops.steps import Step
+from ..arguments import declared
+from ..base import Stage
 from ..rectangles import Rectangles, size_chances, sizes_at
-from .base import MAX_PIXELS, output_size, read_size
+from ..sizes import Framing, whole
+from .base import output_size, read_size
 
 
 class Resizing(Stage):
@@ -34,13 +34,16 @@ class Resizing(Stage):
         self._keeps_range = self.interpolation != "bicubic"
 
     def _resizing(self, boxes: Tensor, spec: Spec) -> Program:
-        _, height, width = self._shape(spec.shape)
-        sizes = Source(boxes.shape[0], spec.device).repeated((height, width))
+        return self._windows(spec, self._shape(spec.shape)[1:], boxes)
+
+    def _windows(self, spec: Spec, size: Any, boxes: Tensor) -> Program:
+        sizes = kept_constant(size, table_dtype(spec.device), spec.device, boxes.shape[0])
         windows = ResizeWindow.windows_for(boxes, sizes)
-        return [ResizeWindow(spec.shape, windows, (height, width), self.interpolation)]
+        return [ResizeWindow(spec.shape, windows, size, self.interpolation)]
 
 
-class Resize(Resizing, DrawnStage):
+@declared
+class Resize(Resizing):
     """Resize to (height, width), antialiased. One number scales the shorter side to it, or a
     signal's length. It also runs in eval mode.
 
@@ -48,11 +51,11 @@ class Resize(Resizing, DrawnStage):
     torch.Size([8, 3, 20, 30])
     """
 
+    size: int | Sequence[int]
+    _: KW_ONLY
+    interpolation: str = "bilinear"
     _is_random = False
-    _parameter_distributions = (fixed(0),)
-
-    def __init__(self, size: int | Sequence[int], *, interpolation: str = "bilinear") -> None:
-        super().__init__(size=size, interpolation=interpolation)
+    _drawn_from = (fixed(0),)
 
     def _size_for(self, height: float, width: float) -> tuple[int, int]:
         if isinstance(self.size, tuple) and len(self.size) == 2:
@@ -75,6 +78,7 @@ class Resize(Resizing, DrawnStage):
         return Framing(whole(sides), sizes, self.interpolation)
 
 
+@declared
 class ResizedCrop(Resizing):
     """Cut a window of random area and aspect ratio, and resize it to `size`, antialiased.
 
@@ -85,18 +89,11 @@ class ResizedCrop(Resizing):
     torch.Size([8, 3, 16, 16])
     """
 
-    scale: tuple[float, float]
-    ratio: tuple[float, float]
-
-    def __init__(
-        self,
-        size: int | Sequence[int],
-        scale: tuple[float, float] = (0.08, 1),
-        ratio: tuple[float, float] = (3 / 4, 4 / 3),
-        *,
-        interpolation: str = "bilinear",
-    ) -> None:
-        super().__init__(size=size, scale=scale, ratio=ratio, interpolation=interpolation)
+    size: int | Sequence[int]
+    scale: tuple[float, float] = (0.08, 1)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+    _: KW_ONLY
+    interpolation: str = "bilinear"
 
     def _configure(self) -> None:
         super()._configure()
@@ -104,18 +101,6 @@ class ResizedCrop(Resizing):
 
     def _shape(self, shape: Shape) -> Shape:
         return (super()._shape(shape)[0], *output_size(self._named("size"), self.size, shape))
-
-    def _alone(self, image: Any) -> Tensor | None:
-        if type(image) is not Tensor or image.ndim != 3 or image.dtype != torch.uint8:
-            return None
-        batch, (channels, height, width) = image[None], image.shape
-        is_picture = channels and min(height, width) > 1 and math.prod(self._size) <= MAX_PIXELS
-        if not (is_picture and self.training and _kernels.fusing_backend(batch) == "numba"):
-            return None
-        axes = zip(self._rectangles.one_crop(height, width), self._size, strict=True)
-        windows = np.array([[(a, (b - a) / side, a, b) for (a, b), side in axes]], np.float64)
-        recipe = Recipe(Sampling(self._size, self.interpolation), torch.from_numpy(windows))
-        return _kernels.fused(batch, recipe, torch.uint8)[0]
 
     def _draw(self, source: Source, spec: Spec) -> Tensor:
         (_, height, width), sides = spec.shape, source.repeated(spec.shape[1:])
@@ -130,8 +115,10 @@ class ResizedCrop(Resizing):
         fallback = central_boxes(sides, *self._rectangles.ratio)
         return torch.where(found[:, None, None], placed(sizes, sides, source.cube(2)), fallback)
 
-    def _operations(self, drawn: Tensor, spec: Spec) -> Program:
-        return self._resizing(drawn, spec)
+    def _plan(self, spec: Spec) -> Step:
+        step = super()._plan(spec)
+        step.operations = partial(self._windows, spec, self._shape(spec.shape)[1:])
+        return step
 
     def _eval_operations(self, spec: Spec) -> Program:
         (_, height, width), size = spec.shape, self._shape(spec.shape)

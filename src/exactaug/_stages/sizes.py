@@ -1,18 +1,16 @@
 """Drawing the stages that bring a list of images to one size."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._core.errors import DimensionMismatchError, ExactAugError
 from .._core.tensors import Shape
+from .._ops import steps
 from .._ops.operation import Operation, Spec
 from .._ops.randomness import Source
 from .._ops.resampling import ResizeWindow, cropped
-
-if TYPE_CHECKING:
-    from .base import Stage
 
 
 class Framing(NamedTuple):
@@ -24,8 +22,8 @@ class Framing(NamedTuple):
 
 
 def bring_to_one_size(
-    pipeline: "Stage", given: Any, source: Source, spec: Spec
-) -> tuple[list["Stage"], Spec]:
+    pipeline: Any, given: Any, source: Source, spec: Spec
+) -> tuple[list[Any], Spec]:
     """Gives the list its head. Returns the stages that are left, and the spec that they see."""
     stages, are_signals = pipeline._in_turn(), given.are_tensors and spec.shape[1] == 1
     sides = torch.tensor(given.sides, dtype=source.dtype, device=spec.device)
@@ -39,13 +37,13 @@ def bring_to_one_size(
         at = spec._replace(shape=each, samples=1)
         program: list[Operation] = []
         for stage in stages[:taken]:
-            program += pipeline._next_program(stage, one, at)
+            program += steps.sample(stage._step(at, pipeline), one)
             at = at.shaped(program[-1].result_shape) if program else at
         given.head.append(program)
     return stages[taken:], spec.shaped(shape)
 
 
-def sizing_stages(stages: list["Stage"], shapes: list[Shape], spec: Spec) -> tuple[int, Shape]:
+def sizing_stages(stages: list[Any], shapes: list[Shape], spec: Spec) -> tuple[int, Shape]:
     """How many stages it takes until the shapes are one, and which that is."""
     reached, taken = {shape: shape for shape in shapes}, 0
     while len(ends := sorted(set(reached.values()))) > 1:
@@ -65,7 +63,7 @@ def sizing_stages(stages: list["Stage"], shapes: list[Shape], spec: Spec) -> tup
 
 
 def _as_one_resize(
-    stages: list["Stage"], sides: Tensor, source: Source, spec: Spec
+    stages: list[Any], sides: Tensor, source: Source, spec: Spec
 ) -> tuple[ResizeWindow, int] | None:
     """A resize, a crop, or the one and then the other, is drawn for all the images at once."""
     windows, interpolation = ResizeWindow.windows_for(whole(sides), sides), None

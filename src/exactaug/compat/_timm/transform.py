@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .._core.checks import (
+from ..._core.checks import (
     integer,
     interval,
     is_number,
@@ -14,21 +14,19 @@ from .._core.checks import (
     positive,
     probability,
 )
-from .._core.errors import InvalidArgumentError
-from .._kernels.taps import INTERPOLATIONS
-from .._stages.base import Stage
-from .._stages.colour.adjust import Clamp, ColorJitter
-from .._stages.colour.linear import Grayscale, Normalize
-from .._stages.containers import Compose
-from .._stages.erase import Erase
-from .._stages.filters import GaussianBlur
-from .._stages.geometry.base import read_size
-from .._stages.geometry.rearrange import CenterCrop, HorizontalFlip, VerticalFlip
-from .._stages.geometry.resize import Resize, ResizedCrop
-from ._choices import Either, MaybeColorJitter
-from ._fitting import Fit
-from ._one_image import Transform
-from ._rand_augment import read_policy
+from ..._core.errors import InvalidArgumentError
+from ..._kernels.taps import INTERPOLATIONS
+from ..._stages.base import Stage
+from ..._stages.colour.adjust import Clamp, ColorJitter
+from ..._stages.colour.linear import Grayscale, Normalize
+from ..._stages.containers import Compose, OneOf
+from ..._stages.corrupt import Erase, GaussianBlur
+from ..._stages.geometry.base import read_size
+from ..._stages.geometry.rearrange import CenterCrop, HorizontalFlip, VerticalFlip
+from ..._stages.geometry.resize import Resize, ResizedCrop
+from .one_image import Transform
+from .rand_augment import read_policy
+from .stages import Fit, MaybeColorJitter
 
 Size = tuple[int, int]
 _MOST_ERASURES = 16
@@ -136,7 +134,7 @@ def _saturation(interpolation: str) -> list[Stage]:
 
 def _sometimes(chance: float, *stages: Stage) -> Stage:
     """With `chance`, one of the stages."""
-    return Either([*stages, Compose([])], [*[chance / len(stages)] * len(stages), 1 - chance])
+    return OneOf([*stages, Compose([])], [*[chance / len(stages)] * len(stages), 1 - chance])
 
 
 def _central_crop(
@@ -159,7 +157,7 @@ def _random_crop(size: Size, scale: Any, ratio: Any, interpolation: str) -> Stag
     scale = interval("scale", plain(scale) or (0.08, 1))
     ratio = interval("ratio", plain(ratio) or (3 / 4, 4 / 3))
     if interpolation == "random":
-        return Either([_random_crop(size, scale, ratio, each) for each in ("bilinear", "bicubic")])
+        return OneOf([_random_crop(size, scale, ratio, each) for each in ("bilinear", "bicubic")])
     return ResizedCrop(size, scale, ratio, interpolation=interpolation)
 
 

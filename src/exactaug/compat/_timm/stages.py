@@ -1,20 +1,25 @@
-"""The resizes of timm's evaluation that `Resize` lacks."""
+"""The stages of timm's pipelines that the catalogue lacks."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._core.checks import integer, option
-from .._core.errors import InvalidImageSizeError
-from .._core.tensors import Shape
-from .._ops.operation import Program, Spec
-from .._ops.randomness import Source
-from .._stages.base import DrawnStage
-from .._stages.differing_sizes import Framing
-from .._stages.geometry.resize import Resize
+from ..._core.checks import integer, option
+from ..._core.distributions import coin
+from ..._core.errors import InvalidImageSizeError
+from ..._core.tensors import Shape
+from ..._ops.operation import Program, Spec
+from ..._ops.randomness import Source
+from ..._stages.arguments import declared
+from ..._stages.colour.adjust import ColorJitter
+from ..._stages.geometry.resize import Resize
+from ..._stages.sizes import Framing
 
 
+@declared
 class Fit(Resize):
     """Drop `trim` pixels on every side, and resize the rest.
 
@@ -22,18 +27,11 @@ class Fit(Resize):
     result just covers `size` ("cover") or just lies inside it ("inside").
     """
 
-    rule: str
-    trim: int
-
-    def __init__(
-        self,
-        size: int | Sequence[int],
-        *,
-        rule: str = "resize",
-        trim: int = 0,
-        interpolation: str = "bilinear",
-    ) -> None:
-        DrawnStage.__init__(self, size=size, rule=rule, trim=trim, interpolation=interpolation)
+    size: int | Sequence[int]
+    _: KW_ONLY
+    rule: str = "resize"
+    trim: int = 0
+    interpolation: str = "bilinear"
 
     def _configure(self) -> None:
         super()._configure()
@@ -65,3 +63,20 @@ class Fit(Resize):
 
     def _framing(self, source: Source, sides: Tensor, spec: Spec) -> Framing:
         return super()._framing(source, sides, spec)._replace(boxes=self._kept(sides))
+
+
+@declared
+class MaybeColorJitter(ColorJitter):
+    """`ColorJitter` with chance `p`."""
+
+    _: KW_ONLY
+    p: float = 1.0
+
+    def _configure(self) -> None:
+        super()._configure()
+        self._drawn_from += (coin(self._named("p"), self.p),)
+
+    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
+        jitter: Any = super()._operations(drawn[:-1], spec)[0]
+        jitter.table = jitter.table._replace(codes=jitter.table.codes * drawn[-1].long()[:, None])
+        return [jitter]

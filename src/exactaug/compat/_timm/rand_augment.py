@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY
 from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
@@ -10,17 +11,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._core.checks import flag, integer, number, option, positive, probability
-from .._core.distributions import Choice, Distribution, Normal, Uniform
-from .._core.errors import InvalidArgumentError
-from .._core.tensors import Shape, constant
-from .._kernels.adjustments import Code
-from .._kernels.taps import INTERPOLATIONS
-from .._ops.operation import Program, Spec
-from .._stages.base import DrawnStage
-from .._stages.colour.linear import check_channels, grey_or_rgb
-from .._stages.colour.policies import MOST_OPERATIONS, Move, adjusting
-from .._stages.geometry.base import Fill, read_fill
+from ..._core.checks import flag, integer, number, option, positive, probability
+from ..._core.distributions import Choice, Distribution, Normal, Uniform
+from ..._core.errors import InvalidArgumentError
+from ..._core.tensors import Shape, constant
+from ..._kernels.adjustments import Code
+from ..._kernels.taps import INTERPOLATIONS
+from ..._ops.operation import Program, Spec
+from ..._stages.arguments import declared
+from ..._stages.base import Stage
+from ..._stages.colour.linear import check_channels, grey_or_rgb
+from ..._stages.colour.policies import MOST_OPERATIONS, Move, adjusting
+from ..._stages.geometry.base import Fill, read_fill
 
 _FULL_MAGNITUDE = 10
 # A larger standard deviation asks for a uniform magnitude.
@@ -82,41 +84,20 @@ def _table(increasing: bool, interpolation: str, sides: Shape) -> tuple[float, .
     return tuple(map(float, chain(*_rows(increasing, interpolation, sides))))
 
 
-class TimmRandAugment(DrawnStage):
+@declared
+class TimmRandAugment(Stage):
     """`num_ops` operations in turn, each with chance `p` and a magnitude of its own."""
 
+    _: KW_ONLY
+    magnitude: float = _FULL_MAGNITUDE
+    num_ops: int = 2
+    p: float = 0.5
+    magnitude_std: float = 0
+    magnitude_max: float = _FULL_MAGNITUDE
+    increasing: bool = False
+    interpolation: str = "random"
+    fill: Fill = 0
     _keeps_range = True
-    magnitude: float
-    num_ops: int
-    p: float
-    magnitude_std: float
-    magnitude_max: float
-    increasing: bool
-    interpolation: str
-    fill: Fill
-
-    def __init__(
-        self,
-        *,
-        magnitude: float = _FULL_MAGNITUDE,
-        num_ops: int = 2,
-        p: float = 0.5,
-        magnitude_std: float = 0,
-        magnitude_max: float = _FULL_MAGNITUDE,
-        increasing: bool = False,
-        interpolation: str = "random",
-        fill: Fill = 0,
-    ) -> None:
-        super().__init__(
-            magnitude=magnitude,
-            num_ops=num_ops,
-            p=p,
-            magnitude_std=magnitude_std,
-            magnitude_max=magnitude_max,
-            increasing=increasing,
-            interpolation=interpolation,
-            fill=fill,
-        )
 
     def _configure(self) -> None:
         count = integer(self._named("num_ops"), self.num_ops, 0, MOST_OPERATIONS)
@@ -128,7 +109,7 @@ class TimmRandAugment(DrawnStage):
         operations = list(_operations(increasing, interpolation, (1, 1)))
         shares = [chance / len(operations) / len(each) for each in operations for _ in each]
         row = Choice(range(len(shares) + 1), [1 - chance, *shares])
-        self._parameter_distributions = (row, self._magnitude_distribution()) * max(count, 1)
+        self._drawn_from = (row, self._magnitude_distribution()) * max(count, 1)
         self._kinds = (*[each[0].change for each in operations], *_WARPS[interpolation])
 
     def _magnitude_distribution(self) -> Distribution:

@@ -1,0 +1,205 @@
+"""Stages that spoil pixels where they lie: blur, noise, a baseline, dropout and erasing."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from .._core.checks import integer, numbers, option, probability
+from .._core.distributions import Distribution, Normal, Parameter, as_distribution, coin, fixed
+from .._core.errors import InvalidArgumentError
+from .._core.quadrature import two_point
+from .._core.tensors import Shape
+from .._kernels.reference.draws import placed
+from .._ops.operation import Program, Spec
+from .._ops.pixelwise import AddNoise, AddPolynomial, DropPixels, FillBox
+from .._ops.randomness import Source
+from .._ops.resampling import Convolve
+from .._ops.steps import Step
+from .arguments import declared
+from .base import Stage
+from .colour.linear import check_channels
+from .rectangles import Rectangles, size_chances, sizes_at
+from .strengths import CHANCE, Strength
+
+MAX_SIGMA, MAX_DEGREE = 100, 64
+
+
+@declared
+class GaussianBlur(Stage):
+    """Blur with a Gaussian kernel of radius ⌈3σ⌉ for the distribution's largest σ. Borders are
+    mirrored.
+
+    A number is a fixed `sigma`. Masks and aligned tensors are not blurred.
+
+    >>> ea.GaussianBlur((0.1, 2.0))(torch.rand(8, 3, 32, 32)).shape
+    torch.Size([8, 3, 32, 32])
+    """
+
+    sigma: Parameter
+    _strengths: ClassVar = {"sigma": Strength(reach=MAX_SIGMA, in_pixels=True)}
+    _keeps_range = True
+
+    def _configure(self) -> None:
+        distribution = as_distribution(self._named("sigma"), self.sigma, None)
+        low, high = distribution._bounds()
+        if low < 0 or high > MAX_SIGMA:
+            raise InvalidArgumentError(
+                f"GaussianBlur's sigma is {self.sigma!r}. Keep it between 0 and {MAX_SIGMA}."
+            )
+        self._drawn_from = (distribution,)
+
+    def _distributions(self, shape: Shape) -> tuple[Distribution, ...]:
+        return self._drawn_from if shape[1] * shape[2] > 1 else (fixed(0),)
+
+    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
+        radius = math.ceil(3 * min(max(self._drawn_from[0]._bounds()[1], 0), MAX_SIGMA))
+        return [Convolve(spec.shape, gaussian_kernels(drawn[0], radius))]
+
+
+def gaussian_kernels(sigmas: Tensor, radius: int) -> Tensor:
+    offsets = torch.arange(-radius, radius + 1, device=sigmas.device)
+    return torch.softmax(-0.5 * (offsets / sigmas[:, None].clamp(min=1e-6)) ** 2, 1)
+
+
+@declared
+class GaussianNoise(Stage):
+    """Add independent normal noise to every value. A number is a fixed `sigma`.
+
+    >>> noisy = ea.GaussianNoise(0.1)(torch.zeros(1, 3, 256, 256))
+    >>> round(float(noisy.std()), 2)
+    0.1
+    """
+
+    sigma: Parameter
+    _strengths: ClassVar = {"sigma": Strength()}
+
+    def _configure(self) -> None:
+        self._sigmas = sigmas = as_distribution(self._named("sigma"), self.sigma, None)
+        # The tail of a normal distribution below 0 does no harm: the noise is symmetric.
+        if (sigmas.mean if isinstance(sigmas, Normal) else sigmas._bounds()[0]) < 0:
+            raise InvalidArgumentError(
+                f"GaussianNoise's sigma is {self.sigma!r}. Pass values of at least 0."
+            )
+        self._keeps_range = sigmas._bounds() == (0, 0)
+
+    def _draw(self, source: Source, spec: Spec) -> tuple[Tensor, Tensor]:
+        return source.values((self._sigmas,))[0], source.normal(*spec.shape)
+
+    def _operations(self, drawn: tuple[Tensor, Tensor], spec: Spec) -> Program:
+        return [AddNoise(spec.shape, *drawn, self._sigmas)]
+
+
+@declared
+class Baseline(Stage):
+    """Add Σₖ aₖ·uᵏ for k up to `degree`, where u runs from −1 to 1 along the last axis.
+
+    Each aₖ is drawn independently from `amount`, once for all channels and rows.
+
+    >>> ea.Baseline((1, 1), degree=1)(torch.zeros(1, 1, 3))
+    tensor([[[0., 1., 2.]]])
+    """
+
+    amount: Parameter
+    degree: int = 0
+    _strengths: ClassVar = {"amount": Strength()}
+
+    def _configure(self) -> None:
+        distribution = as_distribution(self._named("amount"), self.amount)
+        degree = integer(self._named("degree"), self.degree, 0, MAX_DEGREE)
+        self._drawn_from = (distribution,) * (degree + 1)
+        self._keeps_range = distribution._bounds() == (0, 0)
+
+    def _plan(self, spec: Spec) -> Step:
+        step = super()._plan(spec)
+        step.exact_nodes = lambda amount, position: two_point(amount)
+        return step
+
+    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
+        return [AddPolynomial(spec.shape, torch.stack(drawn, 1), self._drawn_from[0])]
+
+
+@declared
+class PixelDropout(Stage):
+    """Zero each pixel with chance `p`, all channels together, with no rescaling.
+
+    >>> ea.PixelDropout(0.5)(torch.ones(1, 3, 32, 32)).sum(1).unique()
+    tensor([0., 3.])
+    """
+
+    p: float
+    _strengths: ClassVar = {"p": Strength(reach=0.9, has_gradient=False)}
+    _keeps_range = True
+
+    def _configure(self) -> None:
+        probability(self._named("p"), self.p)
+
+    def _draw(self, source: Source, spec: Spec) -> Tensor:
+        return source.uniform(1, *spec.shape[1:], dtype=torch.float32) < self.p
+
+    def _operations(self, drawn: Tensor, spec: Spec) -> Program:
+        return [DropPixels(spec.shape, drawn, self.p)]
+
+
+@declared
+class Erase(Stage):
+    """With chance `p`, fill a rectangle with `value`.
+
+    That is one intensity, one for each channel, or "random" for standard normal values.
+
+    The distribution is torchvision's `RandomErasing`: up to ten tries at an area within `scale` of
+    the image's and a height over width within `ratio`. A rectangle must be smaller than the image
+    on both axes, so a signal is never erased. Masks and aligned tensors are left whole.
+
+    >>> erased = ea.Erase(1.0, scale=(0.25, 0.25), ratio=(1, 1))(torch.ones(1, 8, 8))
+    >>> int(erased.sum())
+    48
+    """
+
+    p: float = 0.5
+    scale: tuple[float, float] = (0.02, 0.33)
+    ratio: tuple[float, float] = (0.3, 3.3)
+    value: float | Sequence[float] | str = 0
+    _strengths: ClassVar = {"p": CHANCE._replace(has_gradient=False)}
+
+    def _configure(self) -> None:
+        probability(self._named("p"), self.p)
+        self._rectangles = Rectangles.read("Erase", self.scale, self.ratio)
+        probability("The upper end of Erase's scale", self._rectangles.scale[1])
+        is_random = isinstance(self.value, str) and option(
+            self._named("value"), self.value, ["random"]
+        )
+        self._values = (0,) if is_random else numbers(self._named("value"), self.value)
+        self._keeps_range = not is_random and min(self._values) >= 0 and max(self._values) <= 1
+
+    def _shape(self, shape: Shape) -> Shape:
+        check_channels("Erase", len(self._values), super()._shape(shape))
+        return shape
+
+    def _draw(self, source: Source, spec: Spec) -> Tensor | tuple[Tensor, Tensor]:
+        sides = source.repeated(spec.shape[1:])
+        if source.has_points:
+            (happens,) = source.values([coin(self._named("p"), self.p)])
+            sizes, _ = sizes_at(self._size_chances(*spec.shape[1:], p=1), source.cube(2))
+            boxes = placed(sizes * happens[:, None], sides, source.cube(2))
+        else:
+            boxes = self._rectangles.boxes(source, sides, self.p)
+        return (boxes, source.seeds()) if self.value == "random" else boxes
+
+    def _size_chances(self, height: int, width: int, *, p: float) -> Tensor:
+        """The chance (H, W) that a rectangle of each height and width is erased."""
+        return p * size_chances(self._rectangles, height * width, 0, (height, width))
+
+    def _operations(self, drawn: Tensor | tuple[Tensor, Tensor], spec: Spec) -> Program:
+        boxes, seeds = drawn if isinstance(drawn, tuple) else (drawn, None)
+        return [
+            FillBox(
+                spec.shape,
+                boxes,
+                self._values,
+                lambda: self._size_chances(*spec.shape[1:], p=self.p),
+                seeds,
+            )
+        ]

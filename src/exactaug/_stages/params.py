@@ -1,0 +1,53 @@
+"""A draw that is kept for a replay."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .._core.errors import DimensionMismatchError, InvalidArgumentError
+from .._core.labels import map_tensors
+from .._core.tensors import Shape
+from .._ops.operation import Spec
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Params:
+    """One draw of a stage for one batch, from its `draw`. Opaque: pass it back as `params=`."""
+
+    _drawn: Any
+    _outline: str
+    _count: int
+    _shape: Shape
+    _drawn_for: list[Shape] | None = None
+
+    def __repr__(self) -> str:
+        return f"<a draw of {self._outline} for {self._count} samples of shape {self._shape}>"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Format 2 had a choice of its own for `create_transform`.
+        names = ["OneOf" if name == "Either" else name for name in state["_outline"].split()]
+        vars(self).update(state, _outline=" ".join(names))
+
+
+def check_fit(params: Any, outline: str, spec: Spec, is_for_list: bool) -> None:
+    """A list of differing sizes has a seed for its draw."""
+    if not isinstance(params, Params) or params._outline != outline:
+        raise InvalidArgumentError(
+            f"params is {params!r}. Pass the result of this {outline.split()[0]}'s draw()."
+        )
+    given = (params._count, params._shape[1:], isinstance(params._drawn, int))
+    if given != (spec.samples, spec.shape[1:], is_for_list):
+        raise _misfit(params, spec)
+
+
+def unpack(params: Params, spec: Spec, sides: list[Shape]) -> Any:
+    """The draw, on the spec's device, if it was made for these `sides`."""
+    if params._drawn_for and params._drawn_for != sides:
+        raise _misfit(params, spec)
+    return map_tensors(lambda tensor: tensor.to(spec.device), params._drawn)
+
+
+def _misfit(params: Params, spec: Spec) -> DimensionMismatchError:
+    return DimensionMismatchError(
+        f"params is {params!r} but images has shape {(spec.samples, *spec.shape)}, or a "
+        "stage's size has changed since. Draw again for this batch."
+    )

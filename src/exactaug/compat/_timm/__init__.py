@@ -1,0 +1,1 @@
+"""What timm's `create_transform` is made of."""
