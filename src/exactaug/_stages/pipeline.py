@@ -21,7 +21,6 @@ from .colour.adjust import Clamp
 from .colour.linear import Normalize
 from .containers import Compose
 from .custom import Custom, as_stage
-from .differing_sizes import sizing_stages
 from .geometry.rearrange import Flip
 from .mixing import Mixing
 from .parse import parse
