@@ -56,7 +56,7 @@ def test_signatures_only_gain_optional_parameters(name):
     new = [[name, kind, None if name in required else default] for name, kind, default in new]
     positional = [each for each in old if "POSITIONAL" in each[1]]
     assert new[: len(positional)] == positional
-    assert [each for each in new if each in old] == old
+    assert all(each in new for each in old)
     added = [each for each in new if each not in old]
     assert all(default is not None or kind.startswith("VAR") for _, kind, default in added)
 

@@ -289,7 +289,7 @@ def test_the_shortcut_for_one_image_gives_what_the_stages_give(options, monkeypa
     plain, images = ea.Compose(list(transform)), [photo(31, 45), photo(40, 27)] * 100
     torch.manual_seed(0)
     expected = [plain(image) for image in images]
-    monkeypatch.setattr(type(transform), "_sample", None)
+    monkeypatch.setattr(type(transform), "_in_turn", None)
     torch.manual_seed(0)
     found, expected = torch.stack([transform(image) for image in images]), torch.stack(expected)
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
