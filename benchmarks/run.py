@@ -7,14 +7,14 @@ import integration
 import networks
 import photograph_moments
 import photographs
-import pipeline_accuracy
+import recipe_accuracy
 import sampling
 import torch
 
 if __name__ == "__main__":
     for benchmark in (
         photographs,
-        pipeline_accuracy,
+        recipe_accuracy,
         detection,
         sampling,
         photograph_moments,

@@ -133,7 +133,7 @@ print(*(after - before for before, after in zip(clock, clock[1:])))
     names = [
         "`import exactaug` after torch",
         "First `mixup`",
-        "Then the first recipe",
+        "Then the first pipeline",
     ]
     rows = [
         [name, f"{first:.2f} s", f"{later:.2f} s"]
