@@ -10,7 +10,7 @@ from torch.nn.functional import one_hot
 from torch.testing import assert_close
 
 import exactaug as ea
-from exactaug._moments.pooled.reading import folds_of
+from exactaug._linear.holdout import folds_of
 
 IMAGES, LABELS = digits(200)
 ONE_HOT = one_hot(LABELS).double()

@@ -8,7 +8,7 @@ from support import random_images, relative_error, seeded
 from torch.nn.functional import one_hot
 
 import exactaug as ea
-from exactaug._moments.pooled.reading import folds_of
+from exactaug._linear.holdout import folds_of
 
 
 def smooth(count, shape, seed=0):

@@ -22,12 +22,13 @@ from .._moments.planner import (
 from .._moments.pooled.collect import FoldSums, ViewSource, feeding, merged
 from .._moments.pooled.pool import DensePool, pool_views
 from .._moments.pooled.ranks import Totals
-from .._moments.pooled.reading import FOLDS, Block, Census, Reading, hashes
+from .._moments.pooled.reading import FOLDS, Block, Census, Reading
 from .._moments.refine import Accuracy
 from .._moments.summary import Summary, on_both_sides
 from .._stages.base import Stage
 from .._stages.pipeline import does_nothing_in_eval, in_eval
 from .features.base import Features
+from .holdout import hashes
 from .problem import LARGEST_DECOMPOSED, InputRows, Problem
 from .ridge import Solution
 

@@ -1,7 +1,7 @@
 """`fit_linear`: least squares on infinitely many augmented samples."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -15,20 +15,21 @@ from .._core.errors import (
     InvalidArgumentError,
     warn,
 )
-from .._core.tensors import check_finite, full_precision, to_working
-from .._moments.pooled.reading import FOLDS, Reading, folds_of
+from .._core.tensors import as_images, check_finite, full_precision
+from .._moments.pooled.reading import Reading
 from .._moments.refine import Accuracy
 from .._networks.backbone import warn_of_normalising_twice
 from .._stages.base import Stage
 from .._stages.pipeline import in_eval, snapshot, warn_of_saturation
-from .calibration import FACTORS, are_classes, log_losses
-from .designs import FitOptions, design_for
+from .designs import Design, FitOptions, design_for
 from .features.base import Features
 from .features.patches import FILTER_SAMPLES, MOST_VIEWS_IN_ALL, Patches
+from .holdout import folds_of
 from .model import LinearModel
-from .problem import InputRows, Problem
-from .ridge import Solution, path, solution, solve
-from .samples import Progress, Samples
+from .problem import InputRows
+from .ridge import solve
+from .samples import Progress, Samples, are_classes, as_pair
+from .selection import Selection, probability_factor, select
 
 _SAMPLES_TO_CALIBRATE = 600
 
@@ -67,6 +68,11 @@ def fit_linear(
     timm backbone; it sees each image at most `views` times. `sample_weight` counts as frequencies.
     With a `process_group`, each rank passes its shard and all get the same model.
 
+    With `keep_held_out`, `model.held_out_scores` (N, K) has each training sample's scores from the
+    fit that left its fold out, or else those of `validation`. A `baseline_cv_error` that is known
+    from another fit is not cross-validated again. `progress(step, done, total)` is called as the
+    samples pass, with a total of 0 if that is not known.
+
     >>> images, labels = torch.rand(200, 1, 8, 8), torch.arange(200) % 10
     >>> model = ea.fit_linear(ea.Translate(1), images, labels, ridge=1.0)
     >>> model.weight.shape, model.predict(images).shape
@@ -83,6 +89,18 @@ def fit_linear(
         integer("views", views, 1),
         accuracy,
     )
+    in_folds = penalty is None and validation is None
+    images = as_images(images)
+    is_sized = isinstance(images, Samples) or (isinstance(images, Tensor) and images.ndim)
+    count = len(images) if is_sized else 0
+    if flag("keep_held_out", keep_held_out) and validation is None and not (in_folds and count):
+        raise InvalidArgumentError(
+            'keep_held_out needs validation=, or else ridge="auto" and images in one tensor.'
+        )
+    if baseline_cv_error is not None:
+        number("baseline_cv_error", baseline_cv_error, 0)
+    report = progress or (lambda step, done, total: None)
+    report("Fitting", 0, count)
     reading = Reading(
         stage,
         images,
@@ -91,208 +109,107 @@ def fit_linear(
         num_classes=num_classes,
         mix_batch_size=mix_batch_size,
         process_group=process_group,
-        in_folds=penalty is None and validation is None,
+        folds=folds_of if in_folds else None,
+        progress=lambda done: report("Fitting", done, count),
         needs_targets=True,
         is_shuffled=isinstance(images, Samples),
     )
     warn_of_saturation(stage, reading.example.dtype)
-    fit = Fit(
-        stage, reading, options, validation, len(images) if isinstance(images, Samples) else 0
+    if options.features and options.features.name:
+        warn_of_normalising_twice(stage)
+    if options.features and (patches := options.features.patches):
+        most_views = max(2, MOST_VIEWS_IN_ALL // (1 if reading.ranks else count or 1))
+        filtered = Features(_with_filters(patches, stage, reading))
+        options = options._replace(features=filtered, views=min(options.views, most_views))
+    held = (
+        None if validation is None else Reading(snapshot(None), *as_pair("validation", validation))
     )
-    accuracy.warn_if_missed(fit.design.error)
+    if held and held.first and held.first[1] is not None:
+        reading.reader.survey(held.first[1])  # it may hold a class that the training data lacks
+
+    design = design_for(stage, reading, options)
+    accuracy.warn_if_missed(design.error)
+    fit = RidgeFit(design, _rows_of(design, held) if held else None)
     model = fit.model(baseline_cv_error)
-    model.moments_error = fit.design.error
-    if keep_held_out and validation is not None:
-        model.held_out_scores = model.predict(validation[0])
-    elif keep_held_out:
-        model.held_out_scores = _fold_scores(fit, images)
-    if fit.is_no_better_than_a_constant:
+    if keep_held_out:
+        model.held_out_scores = fit.held_out_scores(images, report)
+    if fit.chosen and fit.chosen.is_no_better_than_a_constant:
         warn(
             f"On held-out samples this model's squared error is {model.cv_error:.3g}, and that of "
-            f"always giving the mean is {fit.constant_error:.3g}: it has learnt little or nothing. "
-            "Add samples, or try other features or another augmentation."
+            f"always giving the mean is {fit.chosen.constant_error:.3g}: it has learnt little or "
+            "nothing. Add samples, or try other features or another augmentation."
         )
     return model
 
 
-def _fold_scores(fit: "Fit", images: Any) -> Tensor:
-    parts, start = [], 0
-    for part in images.split(256) if isinstance(images, Tensor) else (x for x, _ in images):
-        inputs = fit.design.unaugmented(to_working(part)).double()
-        folds, scores = (
-            folds_of(start, len(part)),
-            inputs.new_zeros(len(part), fit.reading.reader.width),
-        )
-        for fold, (weight, bias) in fit.fold_solutions.items():
-            scores[folds == fold] = inputs[folds == fold] @ weight.T + bias
-        parts.append(scores)
-        start += len(part)
-    return torch.cat(parts)
+class RidgeFit:
+    """The ridge path of a design, on its folds or on `validation`, and the model at its best."""
 
+    def __init__(self, design: Design, validation: InputRows | None = None) -> None:
+        self.design, self.validation, self.problem = design, validation, design.augmented()
+        self.chosen: Selection | None = None
+        if design.reading.in_folds or validation:
+            ridges, fixed = design.candidates(self.problem), design.options.ridge
+            ridges = ridges if fixed is None else ridges[:1].clamp(min=fixed)
+            self.chosen = select(design, design.augmented, ridges, validation)
 
-class Fit:
-    """The data, read once, and what is chosen on its folds or on `validation`.
-
-    `count` is the number of samples in a stream, if that is known.
-    """
-
-    def __init__(
-        self,
-        stage: Stage,
-        reading: Reading,
-        options: FitOptions,
-        validation: Any = None,
-        count: int = 0,
-    ) -> None:
-        if options.features and options.features.name:
-            warn_of_normalising_twice(stage)
-        if options.features and (patches := options.features.patches):
-            count = count or reading.can_repeat * len(reading.example)
-            views = min(options.views, max(2, MOST_VIEWS_IN_ALL // max(count, 1)))
-            options = options._replace(
-                features=Features(_with_filters(patches, stage, reading)), views=views
-            )
-        self.stage, self.reading, self.options = stage, reading, options
-        held = None if validation is None else _read_validation(validation, reading)
-        self.design = design_for(stage, reading, options)
-        self.problem = self.design.augmented()
-        self._validation = held and self._rows_of(held)
-        self.fold_solutions: dict[int, Solution] = {}
-        """For each fold, the fit to the other folds at the model's ridge."""
-        self.constant_error: float | None = None
-        self.is_no_better_than_a_constant = False
+    @cached_property
+    def _held_out(self) -> InputRows:
+        return self.validation or self.design.sample()
 
     def model(self, baseline_error: float | None = None) -> LinearModel:
-        """A `baseline_error` that is known already is not cross-validated again."""
-        design, ridge, error = self.design, self.options.ridge, None
-        calibration: Any = self._calibrating_later()
-        if self.reading.in_folds or self._validation:
-            ridges = design.candidates(self.problem)
-            ridges = ridges if ridge is None else ridges[:1].clamp(min=ridge)
-            errors, solutions = self._errors(design.augmented, ridges)
-            best, error = int(errors.argmin()), float(errors.min())
-            if ridge is None and not self.reading.steps:
-                baseline_error = error
-            elif ridge is None and baseline_error is None:
-                baseline_error = float(
-                    self._errors(design.plain, design.candidates(design.plain()))[0].min()
-                )
-            ridge = float(ridges[best]) if ridge is None else ridge
-            calibration = self._assess({fold: at(best) for fold, at in solutions.items()}, error)
-        assert ridge is not None
+        design, chosen, (ridge, _, features, *_) = self.design, self.chosen, self.design.options
+        if chosen and ridge is None and not design.reading.steps:
+            baseline_error = chosen.error
+        elif ridge is None and baseline_error is None:
+            ridges = design.candidates(design.plain())
+            baseline_error = select(design, design.plain, ridges, self.validation).error
+        ridge = chosen.ridge if chosen and ridge is None else ridge or 0
         model = LinearModel(
             *design.restored(solve(self.problem, ridge)),
             ridge=ridge,
-            aug=self.stage,
-            features=self.options.features,
-            input_shape=self.reading.spec.shape,
+            aug=design.stage,
+            features=features,
+            input_shape=design.reading.spec.shape,
         )
-        model.cv_error, model.baseline_cv_error, model.views = error, baseline_error, design.views
+        model.cv_error, model.baseline_cv_error = chosen.error if chosen else None, baseline_error
+        model.views, model.moments_error = design.views, design.error
         kept = design.reservoir.rows
-        model.is_classifier = self.reading.reader.kind == "indices" or bool(
-            kept and are_classes(kept[1])
-        )
-        model._factor = calibration if model.is_classifier else None
+        has_classes = bool(kept) and are_classes(kept[1])
+        model.is_classifier = design.reading.reader.kind == "indices" or has_classes
+        if chosen:  # on every rank, whatever its own shard holds
+            factor = probability_factor(design, chosen, self._held_out if has_classes else None)
+            model._factor = factor if model.is_classifier else None
+        elif model.is_classifier and not design.reading.ranks:
+            total = design.census.weight()
+            model._factor = partial(_calibrated, design.stage, design.options, total, *kept[:3])
         return model
 
-    def _errors(
-        self, train: Callable[[int | None], Problem], ridges: Tensor
-    ) -> tuple[Tensor, dict[int | None, Callable[[int], Solution]]]:
-        """The held-out error for each penalty, and for each split the solution at one of them."""
-        reading = self.reading
-        solutions: dict[int | None, Callable[[int], Solution]] = {}
-        total, constant, weight = torch.zeros_like(ridges), 0.0, 0.0
-        for fold in [None] if self._validation else self._folds():
-            if self._validation:
-                count = float(self._validation.weights.sum())
-                held_out = self._validation.problem(count, self.options.intercept)
-            else:
-                count = self.design.census.weights[fold or 0]
-                held_out = self.design.held_out(fold or 0)
-            found = path(problem := train(fold), held_out, ridges)
-            means = problem._replace(xx=problem.yy)  # without the large part, which is let go
-            solutions[fold] = partial(
-                lambda means, at, index: solution(means, at(index)), means, found.weight
-            )
-            del problem
-            missed = held_out.yy + (held_out.y_mean - means.y_mean).square().sum()
-            total, weight = total + count * found.errors, weight + count
-            constant += count * float(missed) / len(means.y_mean)
-        if reading.ranks and self._validation:  # each rank may hold its own part of that
-            *sums, constant, weight = reading.ranks.add([*total.tolist(), constant, weight])
-            total = total.new_tensor(sums)
-        self.constant_error, self._held_out_weight = constant / weight, weight
-        return total / weight, solutions
+    def held_out_scores(self, images: Tensor | Samples, progress: Progress) -> Tensor:
+        """From the rows that the pass kept if those are all, and else from a second pass."""
+        design, chosen, rows = self.design, self.chosen, self._held_out
+        assert chosen is not None
+        if self.validation or len(rows.inputs) == len(images):
+            return chosen.scores(rows.inputs, rows.folds)
+        again = Reading(snapshot(None), images, None, folds=folds_of)
+        again.progress = lambda done: progress("Scoring", done, len(images))
+        parts = ((design.unaugmented(each.images), each.folds) for each in again.blocks())
+        return torch.cat([chosen.scores(design.reduced(inputs), folds) for inputs, folds in parts])
 
-    def _folds(self) -> list[int | None]:
-        folds: list[int | None] = [
-            fold for fold in range(FOLDS) if self.design.census.weights[fold]
-        ]
-        if len(folds) < 2:
-            raise InvalidArgumentError(
-                'ridge="auto" has too few samples to hold any out. Pass a number for ridge.'
-            )
-        return folds
 
-    def _assess(self, solutions: dict[int | None, Solution], error: float) -> float:
-        restored = self.design.restored
-        self.fold_solutions = {f: restored(each) for f, each in solutions.items() if f is not None}
-        # The best of many penalties beats the constant by a little even on noise.
-        chance = min(0.1, max(0.01, 3 / self._held_out_weight))
-        self.is_no_better_than_a_constant = error >= (1 - chance) * (self.constant_error or 0) > 0
-
-        losses = torch.zeros_like(FACTORS)
-        if self.design.reservoir.rows and are_classes(self.design.reservoir.rows[1]):
-            rows = self._validation or self.design.sample()
-            scores = rows.targets.new_zeros(len(rows.targets), self.reading.reader.width)
-            for fold, (weight, bias) in solutions.items():
-                own = slice(None) if fold is None else rows.folds == 1 << fold
-                scores[own] = rows.inputs[own].double() @ weight.T + bias
-            targets = torch.nn.functional.pad(
-                rows.targets, (0, scores.shape[1] - rows.targets.shape[1])
-            )
-            losses = log_losses(scores, targets, rows.weights)
-        if self.reading.ranks:
-            losses = losses.new_tensor(self.reading.ranks.add(losses.tolist()))
-        return float(FACTORS[losses.argmin()])
-
-    def _calibrating_later(self) -> Callable[[], float | None] | None:
-        """With a fixed ridge there are no folds. They are made when probabilities are first wanted,
-        of a sample of the data, so that a fit that needs none does not pay for them."""
-        if self.reading.ranks or self.options.ridge is None:
-            return None
-        (images, targets, weights, _), total = (
-            self.design.reservoir.rows,
-            self.design.census.weight(),
+def _rows_of(design: Design, validation: Reading) -> InputRows:
+    example = design.reading.example
+    parts = [design.unaugmented(each.images.to(example.device)) for each in validation.blocks()]
+    inputs, size = torch.cat(parts), design.unaugmented(example[:1]).shape[1]
+    if inputs.shape[1] != size:
+        raise DimensionMismatchError(
+            f"validation gives the model {inputs.shape[1]:,} values for each sample, and the "
+            f"training images {size:,}. Pass images of the same shape."
         )
-        return partial(_calibrated, self.stage, self.options, images, targets, weights, total)
-
-    def _rows_of(self, validation: Reading) -> InputRows:
-        blocks, design = list(validation.blocks()), self.design
-        inputs = torch.cat(
-            [design.unaugmented(each.images.to(self.problem.xy.device)) for each in blocks]
-        )
-        if inputs.shape[1] != (size := design.unaugmented(self.reading.example[:1]).shape[1]):
-            raise DimensionMismatchError(
-                f"validation gives the model {inputs.shape[1]:,} values for each sample, and the "
-                f"training images {size:,}. Pass images of the same shape."
-            )
-        given = validation.first and validation.first[1]
-        assert given is not None
-        targets = self.reading.reader.dense(given).to(inputs.device)
-        return InputRows(
-            design.reduced(inputs).double(), targets, targets.new_ones(len(targets)), given
-        )
-
-
-def _read_validation(validation: Any, reading: Reading) -> Reading:
-    if not isinstance(validation, (tuple, list)) or len(validation) != 2 or validation[1] is None:
-        raise InvalidArgumentError("validation must be a pair (images, targets).")
-    held = Reading(snapshot(None), *validation)
-    assert held.first is not None
-    assert held.first[1] is not None
-    reading.reader.survey(held.first[1])  # it may hold a class that the training data lacks
-    return held
+    given = validation.first and validation.first[1]
+    assert given is not None
+    targets = design.reading.reader.dense(given).to(inputs.device)
+    return InputRows(design.reduced(inputs).double(), targets, targets.new_ones(len(given)), given)
 
 
 def _with_filters(patches: Patches, stage: Stage, reading: Reading) -> Patches:
@@ -314,11 +231,13 @@ def _with_filters(patches: Patches, stage: Stage, reading: Reading) -> Patches:
 def _calibrated(
     stage: Stage,
     options: FitOptions,
+    total: float,
     images: Tensor,
     targets: Tensor,
     weights: Tensor,
-    total: float,
 ) -> float | None:
+    """With a fixed ridge there are no folds. They are made when probabilities are first wanted, of
+    a sample of the data, so that a fit that needs none does not pay for them."""
     # Equal samples become one, in sorted order: they cannot then vouch for one another across the
     # folds, and a weight counts as repeats do.
     rows = torch.cat([images.flatten(1).double(), targets], 1)[weights > 0]
@@ -332,7 +251,7 @@ def _calibrated(
         accuracy=options.accuracy._replace(max_nodes=min(32, options.accuracy.max_nodes)),
     )
     try:
-        reading = Reading(stage, images, targets, weights=weights, in_folds=True)
-        return Fit(stage, reading, options).model()._probability_factor()
+        reading = Reading(stage, images, targets, weights=weights, folds=folds_of)
+        return RidgeFit(design_for(stage, reading, options)).model()._probability_factor()
     except ExactAugError:  # too few samples, or too little memory for folds
         return None

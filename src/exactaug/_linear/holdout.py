@@ -1,16 +1,33 @@
-"""Who is held out, and the orders that keep the classes in proportion.
+"""Who is held out: the folds, the test of a search, and orders that keep the classes in proportion.
 
-Each function takes rows, and the class of every row or None, and gives rows.
+`classes` is always the class of every row of the data, or None.
 """
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from .._moments.pooled.reading import FOLDS
 from .._ops.randomness import private_generator
 
 MOST_SEARCHED = 300
 MOST_ASSESSED = 2000
 _FEWEST_HELD_OUT, _MOST_HELD_OUT = 5, 2000
+
+
+def folds_of(start: int, count: int) -> Tensor:
+    """Each run of five rows is dealt out to the five folds, in an order that a hash of its place
+    shuffles. Sorted classes are thus spread evenly, and interleaved ones do not line up."""
+    rows = hashes(start - start % FOLDS, -(-(start + count) // FOLDS) * FOLDS)
+    order = rows.reshape(-1, FOLDS).argsort(1).flatten()
+    return torch.from_numpy(order[start % FOLDS :][:count])
+
+
+def hashes(start: int, stop: int) -> np.ndarray:
+    rows = np.arange(start, stop, dtype=np.uint64)
+    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        rows = (rows ^ (rows >> np.uint64(29))) * np.uint64(multiplier)
+    return rows
 
 
 def shuffled(count: int, classes: np.ndarray | None, limit: int | None) -> np.ndarray:

@@ -26,7 +26,7 @@ class Solution(NamedTuple):
     bias: Tensor
 
 
-class Path(NamedTuple):
+class RidgePath(NamedTuple):
     """The held-out mean squared error for each penalty, and the weights (D, K) for one of them."""
 
     errors: Tensor
@@ -133,7 +133,7 @@ def _rough_inverse(matrix: Tensor, share: float) -> Map | None:
     return None if failed else inverse
 
 
-def path(train: Problem, held_out: Problem, ridges: Tensor) -> Path:
+def path(train: Problem, held_out: Problem, ridges: Tensor) -> RidgePath:
     """One decomposition of the training covariance serves all the penalties."""
     size, targets = train.xy.shape
     if size > LARGEST_DECOMPOSED:
@@ -143,7 +143,7 @@ def path(train: Problem, held_out: Problem, ridges: Tensor) -> Path:
     return _path_by_eigenvectors(train, held_out, ridges)
 
 
-def _path_by_products(train: Problem, held_out: Problem, ridges: Tensor) -> Path:
+def _path_by_products(train: Problem, held_out: Problem, ridges: Tensor) -> RidgePath:
     before, held = torch.zeros_like(ridges), train.xy[:, :0]
     # Errors near zero would otherwise never settle, since they are left over from a cancellation.
     rounding = _precision(train) * held_out.yy / train.xy.shape[1]
@@ -157,10 +157,10 @@ def _path_by_products(train: Problem, held_out: Problem, ridges: Tensor) -> Path
         if ((errors - before).abs() <= _SETTLED * errors + rounding)[near].all():
             break
         before = errors
-    return Path(errors, lambda index: basis @ weight(index))
+    return RidgePath(errors, lambda index: basis @ weight(index))
 
 
-def _path_by_tridiagonal(train: Problem, held_out: Problem, ridges: Tensor) -> Path:
+def _path_by_tridiagonal(train: Problem, held_out: Problem, ridges: Tensor) -> RidgePath:
     """With xx = Q·T·Qᵀ a penalty shifts T's diagonal. That takes a third of the time of finding
     eigenvectors, but forms the weights for every penalty, so it suits few targets."""
     from scipy.linalg import lapack, solve_banded
@@ -185,10 +185,10 @@ def _path_by_tridiagonal(train: Problem, held_out: Problem, ridges: Tensor) -> P
     variance = held_out.yy - explained.sum(0).view(-1, targets).sum(1)
     drift = ((held_out.x_mean - train.x_mean) @ weights).view(-1, targets)
     errors = _mean_error(variance, held_out.y_mean - train.y_mean - drift)
-    return Path(errors, weights.split(targets, 1).__getitem__)
+    return RidgePath(errors, weights.split(targets, 1).__getitem__)
 
 
-def _path_by_eigenvectors(train: Problem, held_out: Problem, ridges: Tensor) -> Path:
+def _path_by_eigenvectors(train: Problem, held_out: Problem, ridges: Tensor) -> RidgePath:
     """In the eigenvectors of xx, a penalty only rescales the coefficients."""
     values, vectors = torch.linalg.eigh(train.xx)
     gains = 1 / (values.clamp(min=0) + ridges[:, None] / train.samples)
@@ -197,7 +197,7 @@ def _path_by_eigenvectors(train: Problem, held_out: Problem, ridges: Tensor) -> 
     explained = 2 * gains @ (fitted * actual).sum(1) - ((gains @ spread) * gains).sum(1)
     drift = (gains * ((held_out.x_mean - train.x_mean) @ vectors)) @ fitted
     errors = _mean_error(held_out.yy - explained, held_out.y_mean - train.y_mean - drift)
-    return Path(errors, lambda index: vectors @ (gains[index, :, None] * fitted))
+    return RidgePath(errors, lambda index: vectors @ (gains[index, :, None] * fitted))
 
 
 def _mean_error(variance: Tensor, bias: Tensor) -> Tensor:

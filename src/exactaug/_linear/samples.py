@@ -12,7 +12,6 @@ from torch import Tensor
 from .._core.errors import InvalidArgumentError
 from .._core.labels import are_indices, as_labels, check_labels
 from .._core.tensors import Shape, as_images, check_finite, check_images, on_host
-from .calibration import are_classes
 
 UNKNOWN = -1
 """The class of a sample without a label. In a regression, its value is NaN."""
@@ -123,6 +122,14 @@ class TensorSamples(Samples):
         """Tensors, since a fit can refine its integrals over them, and over a stream cannot."""
         is_all = np.array_equal(self.order, np.arange(len(self._images)))
         return (self._images, self.targets) if is_all else self.whole()
+
+
+def are_classes(targets: Tensor) -> bool:
+    """Whether dense targets (N, K) are distributions over classes, or signs of membership."""
+    is_signs = (targets.abs() == 1).all()
+    sums = targets.sum(1)
+    is_shares = (targets >= 0).all() and ((sums - 1).abs().minimum(sums) < 1e-4).all()
+    return targets.shape[1] > 1 and bool(is_signs or is_shares)
 
 
 def as_pair(name: str, pair: Any) -> tuple[Any, Any]:

@@ -20,7 +20,7 @@ _CLUSTERING_ROUNDS = 8
 _FLAT = 0.5
 # Weaker responses are rounding errors in flat data, which must not be scaled up to 1.
 _LEAST_RESPONSE = 0.05
-State = dict[str, Tensor]
+Buffers = dict[str, Tensor]
 
 # Keeps the slope of the square root finite where nothing responds.
 _UNDER_ROOT = 1e-4
@@ -95,21 +95,21 @@ class PatchMap:
         """Those of the tensors that `learnt` gives."""
         return {"principal": (self.kept, self.channels)} if self.kept < self.channels else {}
 
-    def learnt(self, samples: Tensor) -> State:
+    def learnt(self, samples: Tensor) -> Buffers:
         if self.kept == self.channels:
             return {}
         values = samples.movedim(1, 0).flatten(1).double()
         vectors = torch.linalg.eigh(values @ values.T).eigenvectors[:, -self.kept :]
         return {"principal": (vectors.T * math.sqrt(self.kept / self.channels)).float()}
 
-    def __call__(self, samples: Tensor, state: State) -> Tensor:
+    def __call__(self, samples: Tensor, state: Buffers) -> Tensor:
         raise NotImplementedError
 
     def shrunk(self, samples: Tensor) -> Tensor:
         is_small = samples.shape[2:] == self.size
         return samples if is_small else adaptive_avg_pool2d(samples, self.size)
 
-    def _principal(self, samples: Tensor, state: State) -> Tensor:
+    def _principal(self, samples: Tensor, state: Buffers) -> Tensor:
         if self.kept == self.channels:
             return samples
         return torch.einsum("kc,bchw->bkhw", state["principal"], samples)
@@ -134,7 +134,7 @@ class ImageMap(PatchMap):
         second = _filter_shapes("second", self.counts[1], self.passed_on * self._SIDES[1] ** 2)
         return super().shapes() | first | second
 
-    def learnt(self, samples: Tensor) -> State:
+    def learnt(self, samples: Tensor) -> Buffers:
         state = super().learnt(samples)
         samples = self._principal(samples, state)
         patches = _some_patches(samples, self._SIDES[0])
@@ -144,7 +144,7 @@ class ImageMap(PatchMap):
         second = learn(patches, self.counts[1], damping=1, least_floor=1e-4, is_signed=False)
         return state | _named("first", first) | _named("second", second)
 
-    def __call__(self, samples: Tensor, state: State) -> Tensor:
+    def __call__(self, samples: Tensor, state: Buffers) -> Tensor:
         samples = self._principal(samples, state)
         first = self._first(samples, _filters("first", state))
         second = _responses(self._magnitudes(first), _filters("second", state), self._SIDES[1])
@@ -189,7 +189,7 @@ class SignalMap(PatchMap):
         stacked = {name: (self._DILATIONS, *shape) for name, shape in each.items()}
         return super().shapes() | stacked | {"gains": (2,)}
 
-    def learnt(self, samples: Tensor) -> State:
+    def learnt(self, samples: Tensor) -> Buffers:
         state = super().learnt(samples)
         signals = self._principal(samples, state)[:, :, 0]
         rows, points = places(2000, len(signals), self.size[1])
@@ -211,11 +211,11 @@ class SignalMap(PatchMap):
         ]
         return state | {"gains": samples.new_tensor(gains)}
 
-    def __call__(self, samples: Tensor, state: State) -> Tensor:
+    def __call__(self, samples: Tensor, state: Buffers) -> Tensor:
         responses, signal = self._parts(samples, state)
         return torch.cat([responses * state["gains"][0], signal * state["gains"][1]], 1)
 
-    def _parts(self, samples: Tensor, state: State) -> tuple[Tensor, Tensor]:
+    def _parts(self, samples: Tensor, state: Buffers) -> tuple[Tensor, Tensor]:
         weight, _, floor = _filters("dilated", state)
         taps = self._taps(samples.device)
         patches = self._principal(samples, state).flatten(0, 2).index_select(1, taps.flatten())
@@ -243,11 +243,11 @@ class SignalMap(PatchMap):
         return (points.new_tensor(offsets)[:, :, None] + points).clamp(0, length - 1)
 
 
-def _named(name: str, filters: Filters) -> State:
+def _named(name: str, filters: Filters) -> Buffers:
     return {f"{name}_{field}": tensor for field, tensor in filters._asdict().items()}
 
 
-def _filters(name: str, state: State) -> Filters:
+def _filters(name: str, state: Buffers) -> Filters:
     return Filters(*(state[f"{name}_{field}"] for field in Filters._fields))
 
 

@@ -68,7 +68,8 @@ class Reading:
     """A tensor with its targets, which can be read again, or an iterable of batches, read once.
 
     `first` is this rank's first batch, if it has one. `example` is its images, or else a blank
-    sample like those of the other ranks.
+    sample like those of the other ranks. `folds` gives the fold of each of so many rows from a
+    given one on, and `progress` is told how many rows a pass has finished.
     """
 
     def __init__(
@@ -81,11 +82,13 @@ class Reading:
         num_classes: int | None = None,
         mix_batch_size: int | None = None,
         process_group: Any = None,
-        in_folds: bool = False,
+        folds: Callable[[int, int], Tensor] | None = None,
+        progress: Callable[[int], None] = lambda done: None,
         needs_targets: bool = False,
         is_shuffled: bool = False,
     ) -> None:
-        self.pairings, self.in_folds = {mixer.pairing for mixer in stage._mixers()}, in_folds
+        self.pairings = {mixer.pairing for mixer in stage._mixers()}
+        self._folds, self.in_folds, self.progress = folds, folds is not None, progress
         self.mix_batch_size, self._is_shuffled = mix_batch_size, is_shuffled
         self.has_fixed_partners = not mix_batch_size and bool(self.pairings & {*ORDERED_PAIRINGS})
         self.ranks = Ranks(process_group)
@@ -190,9 +193,9 @@ class Reading:
                 )
             none = torch.zeros(count, 0, dtype=torch.float64, device=device)
             targets = none if given is None else self.reader.dense(given, start)
-            folds = 1 << folds_of(start, count) * self.in_folds
+            folds = 1 << self._folds(start, count) if self._folds else torch.ones(count).long()
             yield Block(images, targets, weights, folds.to(device), start)
-            start += count
+            self.progress(start := start + count)
         self._check_weight_count(self.weights is None or len(self.weights) == start)
 
     def _check_weight_count(self, agrees: bool) -> None:
@@ -235,21 +238,6 @@ class Reading:
     def views_at(self, level: int, accuracy: Accuracy) -> int:
         """Views of each image at a level of refinement: with many images, fewer do."""
         return level // min(accuracy.levels()[0], 1 << (len(self.example) // 256).bit_length())
-
-
-def folds_of(start: int, count: int) -> Tensor:
-    """Each run of five rows is dealt out to the five folds, in an order that a hash of its place
-    shuffles. Sorted classes are thus spread evenly, and interleaved ones do not line up."""
-    rows = hashes(start - start % FOLDS, -(-(start + count) // FOLDS) * FOLDS)
-    order = rows.reshape(-1, FOLDS).argsort(1).flatten()
-    return torch.from_numpy(order[start % FOLDS :][:count])
-
-
-def hashes(start: int, stop: int) -> np.ndarray:
-    rows = np.arange(start, stop, dtype=np.uint64)
-    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-        rows = (rows ^ (rows >> np.uint64(29))) * np.uint64(multiplier)
-    return rows
 
 
 def rows_for(example: Tensor) -> int:
