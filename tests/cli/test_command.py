@@ -34,9 +34,9 @@ def table(path):
         return list(csv.DictReader(file))
 
 
-def test_fit_picks_the_best_policy_and_predict_agrees_with_it(run, folder, tmp_path):
-    policies = ("--augment", "Translate(0.5)", "--augment", "Rotate90(), Translate(5)")
-    printed = run("fit", folder, *policies, "--out", "model.safetensors", "--json", "fit.json")
+def test_fit_picks_the_best_pipeline_and_predict_agrees_with_it(run, folder, tmp_path):
+    pipelines = ("--augment", "Translate(0.5)", "--augment", "Rotate90(), Translate(5)")
+    printed = run("fit", folder, *pipelines, "--out", "model.safetensors", "--json", "fit.json")
     figures = json.loads((tmp_path / "fit.json").read_text(encoding="utf-8"))
     assert (figures["train_count"], figures["classes"]) == (
         len([*folder.glob("train/*/*")]),
@@ -178,8 +178,8 @@ def test_normalising_in_front_of_a_backbone_warns(resnet_folder):
 
 def test_the_report_in_a_browser(run, folder, tmp_path):
     run("fit", folder, "--out", "model")
-    policies = ("--augment", "Rotate(15), CutMix(alpha=1)", "--augment", "Translate(1)")
-    printed = run("report", folder, *policies, "--model", "model", "--json", "report.json")
+    pipelines = ("--augment", "Rotate(15), CutMix(alpha=1)", "--augment", "Translate(1)")
+    printed = run("report", folder, *pipelines, "--model", "model", "--json", "report.json")
     figures = json.loads((tmp_path / "report.json").read_text(encoding="utf-8"))
     moments = figures["policies"][1]["moments"]
     predicted = moments["one_draw_error"] / np.sqrt(moments["sample_counts"])

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from sklearn.linear_model import Ridge
 
 import exactaug as ea
@@ -137,3 +138,21 @@ def test_the_time_left_ignores_a_pause(monkeypatch, capsys):
             now[0] += seconds
             bar("Searching", done, 33)
     assert capsys.readouterr().err.endswith("Searching: 3 of 33, about 5 min left\n")
+
+
+def test_stages_with_no_strength_stay_in_the_baseline(run):
+    np.savez("data.npz", *bars(40, 0))
+    printed = run("tune", "data.npz", "--space", "Normalize(0, 2), VerticalFlip()", *FLIPS[2:])
+    assert "Use Compose([Normalize(0, 2)]), or try another --space." in printed
+
+
+def test_it_goes_on_without_broken_pictures_and_warns_of_nothing(run, capsys):
+    for row, (image, label) in enumerate(zip(*bars(40, 0), strict=True)):
+        Path(f"data/{label}").mkdir(parents=True, exist_ok=True)
+        pixels = Image.fromarray((100 * image + 80).clip(0, 255).astype("u1")).resize((16, 16))
+        pixels.save(path := Path(f"data/{label}/{row}.png"))
+        path.write_bytes(path.read_bytes()[: 70 if row % 7 == 0 else None])
+    options = ["--space", "Brightness(0.5), HorizontalFlip()", *FLIPS[2:], "--json", "tune.json"]
+    assert main(["tune", "data", *options, "--skip-broken"]) == 0
+    assert "warning" not in capsys.readouterr().err
+    assert (figures()["train_count"], len(figures()["skipped"])) == (34, 6)

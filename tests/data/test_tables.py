@@ -165,11 +165,11 @@ def test_classes_in_a_table_and_their_mistakes(run):
     assert json.loads(Path("report.json").read_text())["features"] == "patches"
 
 
-@pytest.mark.parametrize("policy", ["GaussianNoise(0.1)", "Translate(1), Normalize(1, 2)"])
-def test_the_test_figure_on_features_is_what_predict_gets(run, policy):
+@pytest.mark.parametrize("pipeline", ["GaussianNoise(0.1)", "Translate(1), Normalize(1, 2)"])
+def test_the_test_figure_on_features_is_what_predict_gets(run, pipeline):
     spectra(12).to_csv("train.csv")
     spectra(8, seed=1).to_csv("test.csv")
-    options = ("--features", "patches", "--views", 3, "--augment", policy, "--json", "fit.json")
+    options = ("--features", "patches", "--views", 3, "--augment", pipeline, "--json", "fit.json")
     run("fit", ".", "--target", "Sugar", *options)
     run("predict", "model.safetensors", "test.csv")
     rows, figures = pd.read_csv("predictions.csv"), json.loads(Path("fit.json").read_text())

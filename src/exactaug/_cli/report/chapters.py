@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -67,9 +68,10 @@ class Portrait(NamedTuple):
 
 
 def portray(stage: Stage, images: Tensor) -> Portrait:
-    found = moments(stage, images, max_bytes=2**30, **_ACCURACY)
+    integrate = partial(moments, stage, max_bytes=2**30, **_ACCURACY)
+    found = integrate(images)
     # Covariances cost most, but an image that is mixed needs all its partners.
-    shown = found if stage._mixers() else moments(stage, images[:SHOWN], **_ACCURACY)
+    shown = found if stage._mixers() else integrate(images[:SHOWN])
     mean, size = found.mean.double(), found.mean[0].numel()
     values, vectors = shown.eigen(min(_EIGENVALUES if size <= 2**14 else 8, size))
     spread, length = (each.flatten(1).sum(1) for each in (found.variance.double(), mean**2))
