@@ -14,6 +14,7 @@ from support import RESNET, digits, shared
 
 import exactaug as ea
 from exactaug._cli.commands import main
+from exactaug._linear.holdout import shuffled
 
 CLASSES = ["<b>zero", "=1+1", "two é"]
 
@@ -174,6 +175,17 @@ def test_a_backbone_and_a_network_on_photographs(run, tmp_path, resnet_folder):
 def test_normalising_in_front_of_a_backbone_warns(resnet_folder):
     with pytest.warns(UserWarning, match="leave Normalize out"):
         ea.fit_linear("Normalize(0.5, 0.25)", *digits(10), features=resnet_folder, ridge=1)
+
+
+def test_the_reports_eigenvalues_are_those_of_the_first_images_among_all_their_partners(run):
+    images = digits(9)[0]
+    np.save("x.npy", images.numpy())
+    run("report", "x.npy", "--augment", "MixUp()", "--json", "report.json")
+    with open("report.json", encoding="utf-8") as file:
+        shown = json.load(file)["policies"][0]["moments"]["eigenvalues"]
+    found = ea.moments("MixUp()", images[shuffled(9, None, None)])
+    assert np.allclose(shown, found.eigen(32)[0][:4])
+    assert [len(part) for part in found.eigen(2, first=3)] == [3, 3]
 
 
 def test_the_report_in_a_browser(run, folder, tmp_path):

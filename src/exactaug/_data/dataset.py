@@ -71,7 +71,8 @@ class Request(NamedTuple):
 
 
 class Split(Samples):
-    """Samples with `names`. `identifiers` are from a table's own column."""
+    """Samples with `names`. `identifiers` are from a table's own column, and `value_range` is what
+    picture files are read as 0 to 1 from."""
 
     identifiers: list[str] | None = None
     value_range: list[float] | None = None

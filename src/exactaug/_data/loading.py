@@ -100,9 +100,8 @@ def add_validation(dataset: Dataset, path: Path, request: Request) -> None:
         raise InvalidFileError(
             f"{path} has classes that the training data lacks: {listed(strange)}."
         )
-    split.order = np.flatnonzero(
-        np.isfinite(labels) if split.classes is None else labels != UNKNOWN
-    )
+    is_known = np.isfinite(labels) if split.classes is None else labels != UNKNOWN
+    split.order = np.flatnonzero(is_known)
     if not len(split):
         raise InvalidFileError(f"No sample of {path} has a label, so it cannot validate.")
     if unlabelled := len(labels) - len(split.order):

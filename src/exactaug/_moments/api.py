@@ -105,18 +105,18 @@ class Moments:
 
     @full_precision
     @torch.no_grad()
-    def eigen(self, k: int) -> tuple[Tensor, Tensor]:
+    def eigen(self, k: int, *, first: int | None = None) -> tuple[Tensor, Tensor]:
         """The `k` largest eigenvalues (B, k) and their unit vectors (B, k, C, H, W).
 
-        Each vector's largest entry is positive. They carry no gradients.
+        Each vector's largest entry is positive. They carry no gradients. With `first`, only that
+        many images are solved for.
         """
         k = integer("k", k, 1, self._size)
-        check_memory(
-            f"eigen({k})", self._count * k * self._size * 24, self._max_bytes, "Ask for fewer."
-        )
+        count = self._count if first is None else min(integer("first", first, 1), self._count)
+        check_memory(f"eigen({k})", count * k * self._size * 24, self._max_bytes, "Ask for fewer.")
         # Solving far below the error of the covariance itself would be wasted.
-        pairs = [each.eigen(k, each.error / 100) for _, each in self._pieces()]
-        values, vectors = (torch.cat(part).to(self._dtype) for part in zip(*pairs, strict=True))
+        pairs = [each.eigen(k, each.error / 100) for at, each in self._pieces() if at.start < count]
+        values, vectors = (torch.cat(p)[:count].to(self._dtype) for p in zip(*pairs, strict=True))
         vectors = vectors * vectors.gather(2, vectors.abs().argmax(2, keepdim=True)).sign()
         vectors = vectors.unflatten(2, self._shape)
         return (values, vectors) if self._batched else (values[0], vectors[0])

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +25,7 @@ SHOWN = 4
 _DRAWS_SHOWN, _EIGENVALUES, _VALUES_AT_ONCE = 6, 32, 2**22
 # Pictures need less than a fit does.
 _ACCURACY: dict[str, Any] = {"rtol": 1e-2, "max_nodes": 1024}
+_MOMENTS = _ACCURACY | {"max_bytes": 2**30}
 
 
 class Portrait(NamedTuple):
@@ -68,19 +68,18 @@ class Portrait(NamedTuple):
 
 
 def portray(stage: Stage, images: Tensor) -> Portrait:
-    integrate = partial(moments, stage, max_bytes=2**30, **_ACCURACY)
-    found = integrate(images)
+    found = moments(stage, images, **_MOMENTS)
     # Covariances cost most, but an image that is mixed needs all its partners.
-    shown = found if stage._mixers() else integrate(images[:SHOWN])
+    shown = found if stage._mixers() else moments(stage, images[:SHOWN], **_MOMENTS)
     mean, size = found.mean.double(), found.mean[0].numel()
-    values, vectors = shown.eigen(min(_EIGENVALUES if size <= 2**14 else 8, size))
+    values, vectors = shown.eigen(min(_EIGENVALUES if size <= 2**14 else 8, size), first=SHOWN)
     spread, length = (each.flatten(1).sum(1) for each in (found.variance.double(), mean**2))
     counts = [4**power for power in range(6 if mean.numel() <= 2**18 else 4)]
     return Portrait(
         images,
         found,
-        values[:SHOWN],
-        vectors[:SHOWN],
+        values,
+        vectors,
         shown.error,
         draws_for(spread, length, 0.01),
         counts,

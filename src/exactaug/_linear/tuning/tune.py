@@ -103,15 +103,12 @@ def tune(
     for each in filter(None, (train, validation, test)):
         reader.survey(torch.from_numpy(each.labels))  # of every row, so that no class is lost
 
-    chooser = validation or train
-    seen, unseen = kept_from_search(
-        chooser.rows, chooser.classes, 0 if test else share, not validation
-    )
-    fitted = train.only(
-        (fair_order(train.rows, train.classes) if validation else seen)[:MOST_ASSESSED]
-    )
+    chooser, share = validation or train, 0 if test else share
+    seen, unseen = kept_from_search(chooser.rows, chooser.classes, share, not validation)
+    rows = fair_order(train.rows, train.classes) if validation else seen
+    fitted = train.only(rows[:MOST_ASSESSED])
     choosing = validation and validation.only(seen)
-    if share and not test and not len(unseen):
+    if share and not len(unseen):
         notes.append("There are too few samples to hold any out of the search, so none tests it.")
 
     progress("Searching", 0, 0)
