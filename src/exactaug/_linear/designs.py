@@ -12,13 +12,7 @@ from torch.nn.functional import pad
 
 from .._core.errors import InvalidArgumentError, check_memory
 from .._core.tensors import convert
-from .._moments.planner import (
-    LARGEST_DENSE,
-    Plan,
-    is_past_dense_fits,
-    most_samples_for_rows,
-    plan_rows,
-)
+from .._moments.planner import LARGEST_DENSE, Plan
 from .._moments.pooled.collect import FoldSums, ViewSource, feeding, merged
 from .._moments.pooled.pool import DensePool, pool_views
 from .._moments.pooled.ranks import Totals
@@ -130,8 +124,10 @@ class MomentDesign(Design):
     def __init__(self, stage: Stage, reading: Reading, options: FitOptions, budget: int) -> None:
         super().__init__(stage, reading, options)
         features, accuracy = options.features, options.accuracy
-        accuracy = accuracy._replace(max_nodes=budget) if features else accuracy
-        plan = reading.plan(accuracy, needs_matrix=True, has_features=bool(features))
+        if features:
+            plan = reading.planner(accuracy).features(budget)
+        else:
+            plan = reading.plan(accuracy, needs_matrix=True)
         # Where the chain serves every stage, held-out images follow from the data's own moments.
         self._sums_plain = _wants_plain(reading, options) and bool(plan.head.steps)
         rough = options.may_be_rough and not plan.is_exact
@@ -334,8 +330,8 @@ def design_for(stage: Stage, reading: Reading, options: FitOptions) -> Design:
     if reading.ranks:
         return MomentDesign(stage, reading, options, budget)
     if options.features:
-        plan = reading.plan(accuracy, has_features=True)
-        views = plan.head.exact_count(budget) or budget
+        plan = reading.planner(accuracy).features(budget)
+        views = plan.head_count or budget
         patches = options.features.patches
         is_wide = (
             patches and patches(in_eval(stage, reading.example[:1])).shape[1] > LARGEST_DECOMPOSED
@@ -351,10 +347,10 @@ def design_for(stage: Stage, reading: Reading, options: FitOptions) -> Design:
 
 
 def _pixel_rows(stage: Stage, reading: Reading, options: FitOptions) -> RowDesign | None:
-    problem, accuracy = (reading.steps, reading.spec, reading.reader.width), options.accuracy
-    most = most_samples_for_rows(*problem, accuracy)
+    planner, accuracy = reading.planner(options.accuracy), options.accuracy
+    most = planner.most_rows()
     count = reading.peek(most)[1] if most else None
-    if not count or not (plan := plan_rows(*problem, count, accuracy)):
+    if not count or not (plan := planner.rows(count)):
         return None
     reading.hold(accuracy.max_bytes)
     if plan.head_count:
@@ -367,7 +363,7 @@ def _pixel_rows(stage: Stage, reading: Reading, options: FitOptions) -> RowDesig
         return latest[0].blocks
 
     error = pool_views(reading, plan, kept).error
-    if error > accuracy.rtol and not is_past_dense_fits(*problem, accuracy):
+    if error > accuracy.rtol and not planner.is_past_dense_fits():
         return None
     design = RowDesign(stage, latest[0])
     design.error = error

@@ -17,18 +17,18 @@ from .._core.errors import (
     check_memory,
 )
 from .._core.labels import as_labels, check_rows
-from .._core.tensors import Shape, as_images, full_precision, working_dtype
-from .._ops.operation import Spec
-from .._ops.randomness import Generator, draw_seed
+from .._core.tensors import as_images, full_precision, working_dtype
+from .._ops.randomness import Generator
 from .._ops.running.inputs import read_input
 from .._ops.steps import shape_after
 from .._stages.pipeline import batches_of_one_size, snapshot, warn_of_saturation
 from .estimates import Estimate
 from .per_image import PerImage, held, with_rows
+from .planner import Plan
 from .pooled.pool import DensePool, pool_views
 from .pooled.reading import Reading
 from .refine import MOST_NODES, prepare
-from .views.views import Views
+from .views.views import Sitting, Views, joined, seed_for
 
 
 class Moments:
@@ -48,22 +48,18 @@ class Moments:
     def __init__(
         self,
         pieces: list[Estimate],
-        shape: Shape,
+        plans: list[Plan],
         dtype: torch.dtype,
-        *,
-        exact: bool,
         batched: bool,
-        max_bytes: int,
-        explanation: str,
         covariances: Callable[[], list[Estimate]] | None = None,
-        warn: Callable[[float], None] = lambda error: None,
     ) -> None:
-        self._shape, self._dtype = shape, dtype
-        self._size, self._count = math.prod(shape), sum(len(piece.mean) for piece in pieces)
-        self._batched, self._max_bytes = batched, max_bytes
-        self._covariances, self._warn = cache(covariances or (lambda: pieces)), cache(warn)
-        self.exact: bool = exact
-        self.explanation: str = explanation
+        self._shape, self._dtype = shape_after(plans[0].tail, plans[0].head.shape), dtype
+        self._size, self._count = math.prod(self._shape), sum(len(each.mean) for each in pieces)
+        self._batched, self._max_bytes = batched, plans[0].accuracy.max_bytes
+        self._covariances = cache(covariances or (lambda: pieces))
+        self._warn = cache(plans[0].accuracy.warn_if_missed)
+        self.exact: bool = all(plan.is_exact for plan in plans)
+        self.explanation: str = " ".join(dict.fromkeys(map(str, plans)))
         self.mean_error: float = max(piece.mean_error for piece in pieces)
         self.variance_error: float = max(piece.variance_error for piece in pieces)
         self.mean: Tensor = self._as_images([piece.mean for piece in pieces])
@@ -169,17 +165,9 @@ def moments(
         with torch.set_grad_enabled(has_gradients):
             return held(piece for engine in engines for piece in engine.pieces())
 
-    result = Moments(
-        [piece for engine in marginals for piece in engine.pieces()] or covariances(),
-        engines[0].shape,
-        working_dtype(given.like.dtype),
-        exact=all(engine.plan.is_exact for engine in engines),
-        batched=not given.is_single,
-        max_bytes=accuracy.max_bytes,
-        explanation=" ".join(dict.fromkeys(str(each.plan) for each in (*marginals, *engines))),
-        covariances=covariances if marginals else None,
-        warn=accuracy.warn_if_missed,
-    )
+    pieces = [piece for engine in marginals for piece in engine.pieces()] or covariances()
+    plans, dtype = [each.plan for each in (*marginals, *engines)], working_dtype(given.like.dtype)
+    result = Moments(pieces, plans, dtype, not given.is_single, covariances if marginals else None)
     accuracy.warn_if_missed(result.variance_error, "The variance")
     return result
 
@@ -193,8 +181,9 @@ class PooledMoments(Moments):
         cross_covariance: (D, K), or None.
     """
 
-    def __init__(self, piece: Estimate, shape: Shape, **options: Any) -> None:
-        super().__init__([piece], shape, torch.float64, batched=False, **options)
+    def __init__(self, piece: Estimate, plan: Plan) -> None:
+        super().__init__([piece], [plan], torch.float64, batched=False)
+        self._warn(self.error)
         self.target_mean: Tensor | None = None
         self.target_covariance: Tensor | None = None
         self.cross_covariance: Tensor | None = None
@@ -241,14 +230,8 @@ def pooled_moments(
     warn_of_saturation(stage, reading.example.dtype)
     plan = reading.plan(accuracy, needs_matrix=bool(reading.ranks))
     if plan.is_dense:
-        estimate = DensePool(reading, plan, rough=accuracy.rtol >= 1e-5).estimate
-    else:
-        estimate = pool_views(reading, plan)
-    accuracy.warn_if_missed(estimate.error)
-    shape, limit = shape_after(reading.steps, reading.spec.shape), accuracy.max_bytes
-    return PooledMoments(
-        estimate, shape, exact=plan.is_exact, max_bytes=limit, explanation=str(plan)
-    )
+        return PooledMoments(DensePool(reading, plan, rough=accuracy.rtol >= 1e-5).estimate, plan)
+    return PooledMoments(pool_views(reading, plan), plan)
 
 
 @dataclass(frozen=True, eq=False)
@@ -290,18 +273,13 @@ def views(
     batch, is_single = stage._as_batch(images)
     if labels is not None:
         check_rows("labels", labels := as_labels("labels", labels).to(batch.device), len(batch))
-    maker = Views(stage._steps(spec := Spec.of(batch)), spec, feeds_linear=False)
+    maker = Views.of(stage, batch)
     method = option("method", method, ("quadrature", "sobol", "random"))
     size = (maker.count(count) if method == "quadrature" else count) * len(batch) * maker.size
-    limit = int(number("max_bytes", max_bytes, 0))
-    check_memory("The views", 2 * size * spec.dtype.itemsize, limit, "Ask for fewer.")
-    seed = 0 if method == "quadrature" else draw_seed(generator)
-    tiles = [make() for make in maker.by(method, batch, labels, count, maker.at_once(), seed, True)]
-
-    def stacked(parts: list[Tensor]) -> Tensor:
-        joined = torch.cat([part.unflatten(0, (len(batch), -1)).transpose(0, 1) for part in parts])
-        return joined[:, 0] if is_single else joined
-
-    weights = torch.cat([tile.weights for tile in tiles]).to(spec.dtype)
-    labels = None if labels is None else stacked([tile.labels for tile in tiles])
-    return WeightedViews(stacked([tile.images for tile in tiles]), weights, labels)
+    limit, dtype = int(number("max_bytes", max_bytes, 0)), maker.spec.dtype
+    check_memory("The views", 2 * size * dtype.itemsize, limit, "Ask for fewer.")
+    sitting = Sitting(batch, labels, count, seed=seed_for(method, generator))
+    found, mixed, weights = joined((make() for make in maker.by(method, sitting, True)), axis=0)
+    if is_single:
+        found, mixed = found[:, 0], None if mixed is None else mixed[:, 0]
+    return WeightedViews(found, weights.to(dtype), mixed)

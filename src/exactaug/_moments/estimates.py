@@ -1,16 +1,17 @@
-"""Moments at one level of refinement, held as a dense matrix or as weighted views."""
+"""Moments at one level of refinement, as a dense matrix or weighted views, and their eigenpairs."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial, reduce
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .._core.errors import AccuracyWarning, warn
 from .._core.quadrature import root
 from .._ops.randomness import private_generator
-from .eigen import Eigenpairs, leading_of_factor, leading_of_matrix, leading_of_product
 from .rules.noise import NoiseTail
 from .summary import Summary, Sums
 
@@ -18,7 +19,10 @@ HELD_BYTES = 2**30
 SKETCH = 32
 _SMALL = 1024
 _COLUMNS_AT_ONCE = 4096
+_MOST_PRODUCTS, _MOST_BLOCKS = 100, 6
 
+Eigenpairs = tuple[Tensor, Tensor]
+"""Values (G, k), largest first, and orthonormal vectors (G, k, D)."""
 Tiles = Callable[[], Iterable[tuple[Tensor, Tensor]]]
 """Makes the same views (G, n, Z) and their weights (n,) each time it is called."""
 
@@ -51,7 +55,7 @@ class Estimate:
 
     def product(self, vectors: Tensor) -> Tensor:
         """Σ·v for (G, k, Z) vectors, or for (1, k, Z) that all groups share."""
-        raise NotImplementedError
+        return vectors.double() @ self.matrix()
 
     def matrix(self) -> Tensor:
         raise NotImplementedError
@@ -65,14 +69,14 @@ class Estimate:
         return self.matrix()[..., self.size :].clone()
 
     def eigen(self, count: int, tolerance: float) -> Eigenpairs:
-        return leading_of_matrix(self.matrix()[:, : self.size, : self.size], count)
+        return _leading_of_matrix(self.matrix()[:, : self.size, : self.size], count)
 
     def largest(self, tolerance: float) -> Tensor:
         """The greatest eigenvalue (G, 1). Its error goes as the square of the vector's."""
         if self.size <= 128 or not tolerance:
             return self.eigen(1, 0)[0]
         like = self.mean[:, : self.size]
-        return leading_of_product(self.pixel_product, like, 1, tolerance**0.5 / 10)[0]
+        return _leading_of_product(self.pixel_product, like, 1, tolerance**0.5 / 10)[0]
 
     def pixel_product(self, vectors: Tensor) -> Tensor:
         return self.product(self._padded(vectors))[..., : self.size]
@@ -102,9 +106,6 @@ class DenseEstimate(Estimate):
 
     def matrix(self) -> Tensor:
         return self._make().covariance if self._held is None else self._held
-
-    def product(self, vectors: Tensor) -> Tensor:
-        return vectors.double() @ self.matrix()
 
 
 class ViewsEstimate(Estimate):
@@ -197,12 +198,12 @@ class ViewsEstimate(Estimate):
         is_even = self._blocks is None and self._patterns is None and noise.min() == noise.max()
         views = sum(len(weights) for _, weights in self._held or [])
         if 0 < views <= min(self.size, 2 * _SMALL) and is_even:
-            values, vectors = leading_of_factor(self._held_columns, count)
+            values, vectors = _leading_of_factor(self._held_columns, count)
             return values + noise[0], vectors
         if self.size <= max(_SMALL, 8 * count):
             return super().eigen(count, tolerance)
         tolerance = max(tolerance, 1e-10 if self.dtype == torch.float64 else 1e-5)
-        return leading_of_product(self.pixel_product, self.mean[:, : self.size], count, tolerance)
+        return _leading_of_product(self.pixel_product, self.mean[:, : self.size], count, tolerance)
 
     def _held_columns(self) -> Iterator[Tensor]:
         """The pixels' part of F, a few columns at a time: whole, it would double what is held."""
@@ -219,3 +220,59 @@ def _products(size: int, centred: Tensor, weights: Tensor) -> list[Tensor]:
     left, right = probed.chunk(2, -1)
     sketch = (left * weights.detach()[:, None]).mT @ right
     return [weights @ centred, weights @ centred.square(), sketch]
+
+
+def _leading_of_matrix(matrices: Tensor, count: int) -> Eigenpairs:
+    size = matrices.shape[1]
+    if not matrices.is_cpu or size <= 128:
+        values, vectors = (part[..., -count:] for part in torch.linalg.eigh(matrices))
+    else:
+        from scipy.linalg import eigh
+
+        wanted = (size - count, size - 1)
+        pairs = [eigh(m, subset_by_index=wanted, driver="evx") for m in matrices.detach().numpy()]
+        values, vectors = (torch.from_numpy(np.stack(part)) for part in zip(*pairs, strict=True))
+    return values.flip(1).clamp(min=0), vectors.flip(2).mT
+
+
+def _leading_of_factor(columns: Callable[[], Iterable[Tensor]], count: int) -> Eigenpairs:
+    """Of FᵀF, through the small matrix F Fᵀ. F comes a few `columns` at a time."""
+    gram = reduce(Tensor.add_, ((part @ part.mT).double() for part in columns()))
+    values, mixes = (part.flip(-1)[..., :count] for part in torch.linalg.eigh(gram))
+    missing = count - values.shape[1]
+    vectors = torch.cat([part.mT @ mixes.to(part.dtype) for part in columns()], 1)
+    vectors = pad(vectors.double(), (0, missing))
+    # QR normalises them, and completes the set where the covariance has a lower rank.
+    return pad(values.clamp(min=0), (0, missing)), torch.linalg.qr(vectors).Q.mT
+
+
+def _leading_of_product(
+    product: Callable[[Tensor], Tensor], like: Tensor, count: int, tolerance: float
+) -> Eigenpairs:
+    """Block Krylov iteration with restarts, for all groups of `like` (G, D) at once.
+
+    A product may have to make every view anew, so it is the number of products that counts; SciPy's
+    solvers take one group and need several times as many.
+    """
+    block = count + 8
+    start = torch.randn(block, like.shape[1], generator=private_generator(0), device="cpu")
+    fresh = torch.linalg.qr(start.to(like).T).Q.T.expand(len(like), -1, -1)
+    basis = images = like.new_zeros(len(like), 0, like.shape[1])
+    for _ in range(_MOST_PRODUCTS):
+        basis, images = torch.cat([basis, fresh], 1), torch.cat([images, product(fresh)], 1)
+        projected = basis @ images.mT
+        values, mixes = (part.flip(-1) for part in torch.linalg.eigh(projected + projected.mT))
+        values, best = values[:, :block] / 2, mixes[..., :block].mT
+        residuals = best @ images - values[..., None] * (best @ basis)
+        if (residuals[:, :count].norm(dim=2) <= tolerance * values[:, :1].abs()).all():
+            break
+        if basis.shape[1] >= _MOST_BLOCKS * block:
+            kept = mixes[..., : 2 * block].mT
+            basis, images, best = kept @ basis, kept @ images, best @ kept.mT
+        fresh = torch.linalg.qr(torch.cat([basis, residuals], 1).mT).Q[..., -block:].mT
+    else:
+        warn(
+            "The eigenvectors did not settle: the leading eigenvalues lie too close together.",
+            AccuracyWarning,
+        )
+    return values[:, :count].clamp(min=0), best[:, :count] @ basis[:, : best.shape[2]]

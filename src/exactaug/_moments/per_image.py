@@ -16,13 +16,13 @@ from .._ops.operation import Spec
 from .._ops.steps import mixers, shape_after
 from .._stages.base import Stage
 from .estimates import HELD_BYTES, DenseEstimate, Estimate, Spread, ViewsEstimate
-from .planner import plan_each_image, plan_marginals
+from .planner import Planner
 from .refine import Accuracy, refine
 from .rules.local import Local, Need, combined, of_views
 from .rules.partners import Order, Partner, State, with_partners
 from .summary import Summary, add_outer, merge, mixture
 from .targets import TargetReader
-from .views.views import VALUES_AT_ONCE, SlidViews, Views, window_means
+from .views.views import VALUES_AT_ONCE, Sitting, SlidViews, Views, window_means
 
 _FIRST_FOR_SLIDES = 64
 # Tiles of this size stay in the processor's cache while their products are summed.
@@ -41,16 +41,17 @@ class PerImage:
         num_classes: int | None = None,
     ) -> None:
         self.images = on_host(images)
-        self.steps = steps = stage._steps(spec := Spec.of(self.images))
+        steps = stage._steps(spec := Spec.of(self.images))
         self.shape = shape_after(steps, spec.shape)
         self.size = math.prod(self.shape)
         self.reader = TargetReader(mixers(steps), num_classes)
         self.targets = None if targets is None else self.reader.dense(on_host(targets))
-        self.plan = plan_each_image(steps, spec, self.reader.width, accuracy)
+        self._planner = Planner(steps, spec, accuracy, self.reader.width)
+        self.plan = self._planner.each_image()
 
     def marginals(self) -> "PerImage | None":
         """The engine for the mean and variance, if they are better had with no covariance."""
-        if not (plan := plan_marginals(self.plan, self.steps, Spec.of(self.images))):
+        if not (plan := self._planner.marginals(self.plan)):
             return None
         (twin := copy.copy(self)).plan = plan
         return twin
@@ -128,9 +129,8 @@ class PerImage:
 
     def _tiles(self, views: Views, rows: Tensor, budget: int) -> Iterator[tuple[Tensor, Tensor]]:
         targets = None if self.targets is None else self.reader.for_mixing(self.targets[rows])
-        for make in views.quadrature(self.images[rows], targets, budget, views.at_once()):
-            tile = make()
-            yield tile.joined(), tile.weights
+        sitting = Sitting(self.images[rows], targets, budget)
+        return (make().as_rows() for make in views.quadrature(sitting))
 
     def _slid(self, slide: SlidViews, rows: Tensor, budget: int) -> Any:
         """Nothing has mixed yet, so the targets are certain."""
@@ -167,8 +167,8 @@ def _local_moments(views: Views, images: Tensor, budget: int, need: Need) -> Loc
         return need.certain(convert(images, torch.float64))
     band = (2 * need.rows + 1) * (2 * need.columns + 1)
     at_once = max(views.at_once(_VALUES_IN_A_TILE // band), 8 // band)
-    tiles = (make() for make in views.quadrature(images, None, budget, at_once))
-    return of_views(((t.images.unflatten(0, (len(images), -1)), t.weights) for t in tiles), need)
+    tiles = (make() for make in views.quadrature(Sitting(images, None, budget, at_once)))
+    return of_views(((tile.values, tile.weights) for tile in tiles), need)
 
 
 def held(pieces: Iterable[Estimate]) -> list[Estimate]:

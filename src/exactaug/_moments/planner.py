@@ -8,10 +8,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import torch
 
-from .._core.tensors import Shape
 from .._ops.operation import Spec
 from .._ops.steps import Fork, Step, Steps, is_affine, mixers, shape_after, shares_draws, walk
 from .refine import Accuracy
@@ -89,141 +89,142 @@ class Plan:
         return f"Of the stages, {' and '.join(engines) or 'none is left'}: {self.reason}."
 
 
-def _by_views(steps: Steps, spec: Spec, accuracy: Accuracy, reason: str, noise: NoiseTail) -> Plan:
-    return Plan(Views(steps, spec), [], accuracy, reason, is_dense=False, noise=noise)
+class Planner:
+    """For `steps` on inputs of one `spec`, whose moments take in this many `targets`."""
 
+    def __init__(self, steps: Steps, spec: Spec, accuracy: Accuracy, targets: int = 0) -> None:
+        self.steps, self.spec, self.accuracy, self.targets = steps, spec, accuracy, targets
+        shapes = [spec.shape, shape_after(steps, spec.shape), *(e.spec.shape for e in walk(steps))]
+        self.size = max(map(math.prod, shapes))
+        self._has_planes = all(len(shape) == 3 for shape in shapes)
 
-def plan_marginals(covariance: Plan, steps: Steps, spec: Spec) -> Plan | None:
-    """None where the mean and variance had better come with the `covariance`."""
-    if any(len(shape) != 3 for shape in _shapes(steps, spec)):
-        return None
-    tails, accuracy = [Tail(Need())], covariance.accuracy
-    for step in reversed(steps):
-        tail = through([step], tails[-1])
-        if tail is None or 8 * _COPIES_OF_LOCAL * tail.values > accuracy.max_bytes:
-            break
-        tails.append(tail)
-    # Partners must be independent of their sample when they reach the tail.
-    head = steps[: len(steps) + 1 - len(tails)]
-    while tails[-1].need.partners and (mixers(head) or shares_draws(head)):
-        tails.pop()
-        head = steps[: len(steps) + 1 - len(tails)]
-    rest, slides = steps[len(head) :], [] if tails[-1].need.means else slides_of(head, spec)
-    plan = Plan(Views(head, spec), rest, accuracy, "", False, slides=slides, local=tails[-1])
-    is_exact, size = covariance.is_exact, largest_size(steps, spec)
-    if plan.is_exact and (is_exact or size > _SMALL):
-        return plan if covariance.tail or size > _SMALL else None
-    # Along one parameter the covariance settles with the variance, and would repeat its views.
-    if not (rest or slides) and plan.head.grid and plan.head.grid.open_axes == 1:
-        return None
-    is_longer = covariance.is_dense and len(head) > len(covariance.head.steps)
-    is_no_worse = not is_exact and not is_longer
-    return plan if is_no_worse and size > (_SMALL if slides else _COSTLY) else None
+    def each_image(self) -> Plan:
+        steps, (quiet, noise) = self.steps, split_noise(self.steps)
+        if obstacle := self._obstacle_to_dense():
+            return self._by_views(quiet, obstacle, noise)
+        cut, reason = self._cut_for_one_image(steps)
+        for end in range(max(_chain_start(steps)[0], 1), min(cut + 1, len(steps)) + 1):
+            slides = slides_of(steps[:end], self.spec)
+            fits = slides and max(each.views.size for each in slides) <= _LARGEST_FOR_SLIDES
+            if fits and not (mixers(steps) and shares_draws(steps[:end])):
+                return self._cut_at(end, "a warp has many parameters", slides=slides)
+        if cut == len(steps) or self._cut_for_one_image(quiet)[0] == len(quiet):
+            return self._by_views(quiet, "views are few enough" if steps[cut:] else reason, noise)
+        return self._cut_at(cut, reason, is_precise=is_affine(steps[:cut]))
 
+    def marginals(self, covariance: Plan) -> Plan | None:
+        """None where the mean and variance had better come with the `covariance`."""
+        if not self._has_planes:
+            return None
+        steps, size, tails = self.steps, self.size, [Tail(Need())]
+        for step in reversed(steps):
+            tail = through([step], tails[-1])
+            if tail is None or 8 * _COPIES_OF_LOCAL * tail.values > self.accuracy.max_bytes:
+                break
+            tails.append(tail)
+        cut, tail = len(steps) + 1 - len(tails), tails.pop()
+        # Partners must be independent of their sample when they reach the tail.
+        while tail.need.partners and (mixers(steps[:cut]) or shares_draws(steps[:cut])):
+            cut, tail = cut + 1, tails.pop()
+        slides = [] if tail.need.means else slides_of(steps[:cut], self.spec)
+        plan = self._cut_at(cut, "", is_dense=False, slides=slides, local=tail)
+        if plan.is_exact and (covariance.is_exact or size > _SMALL):
+            return plan if covariance.tail or size > _SMALL else None
+        # Along one parameter the covariance settles with the variance, and would repeat its views.
+        if not (plan.tail or slides) and plan.head.grid and plan.head.grid.open_axes == 1:
+            return None
+        is_worse = covariance.is_exact or (covariance.is_dense and cut > len(covariance.head.steps))
+        return plan if not is_worse and size > (_SMALL if slides else _COSTLY) else None
 
-def plan_each_image(steps: Steps, spec: Spec, targets: int, accuracy: Accuracy) -> Plan:
-    quiet, noise = split_noise(steps)
-    if obstacle := _obstacle_to_dense(steps, spec, targets, accuracy):
-        return _by_views(quiet, spec, accuracy, obstacle, noise)
-    size = largest_size(steps, spec)
-    cut, reason = _cut_for_one_image(steps, size, accuracy)
-    for end in range(max(_chain_start(steps)[0], 1), min(cut + 1, len(steps)) + 1):
-        slides = slides_of(steps[:end], spec)
-        fits = slides and max(each.views.size for each in slides) <= _LARGEST_FOR_SLIDES
-        if fits and not (mixers(steps) and shares_draws(steps[:end])):
-            head, reason = Views(steps[:end], spec), "a warp has many parameters"
-            return Plan(head, steps[end:], accuracy, reason, slides=slides)
-    if cut == len(steps) or _cut_for_one_image(quiet, size, accuracy)[0] == len(quiet):
-        reason = reason if cut == len(steps) else "views are few enough"
-        return _by_views(quiet, spec, accuracy, reason, noise)
-    precise = spec._replace(dtype=torch.float64) if is_affine(steps[:cut]) else spec
-    return Plan(Views(steps[:cut], precise), steps[cut:], accuracy, reason)
+    def pooled(self, has_fixed_partners: bool, needs_matrix: bool = False) -> Plan:
+        """Fits and merges across ranks need the matrix, whatever its size."""
+        if not needs_matrix and (obstacle := self._obstacle_to_dense()):
+            quiet, noise = split_noise(self.steps)
+            is_exact = Views(quiet, self.spec).exact_count(self.accuracy.max_nodes)
+            return self._by_views(quiet, obstacle, noise, bool(is_exact))
+        cut, reason = _chain_start(self.steps)
+        if cut and has_fixed_partners:
+            cut, reason = len(self.steps), "fixed partners follow a stage that is not affine"
+        return self._cut_at(cut, reason)
 
+    def features(self, views: int) -> Plan:
+        head = Views(self.steps, self.spec, feeds_linear=False)
+        return Plan(head, [], self.accuracy._replace(max_nodes=views), "the features need views")
 
-def plan_pooled(
-    steps: Steps,
-    spec: Spec,
-    targets: int,
-    accuracy: Accuracy,
-    *,
-    needs_matrix: bool = False,
-    has_fixed_partners: bool = False,
-    has_features: bool = False,
-) -> Plan:
-    """Fits and merges across ranks need the matrix, whatever its size."""
-    if has_features:
-        return Plan(Views(steps, spec, feeds_linear=False), [], accuracy, "the features need views")
-    obstacle = _obstacle_to_dense(steps, spec, targets, accuracy)
-    if obstacle and not needs_matrix:
-        quiet, noise = split_noise(steps)
-        if Views(quiet, spec).exact_count(accuracy.max_nodes):
-            spec = spec._replace(dtype=torch.float64)
-        return _by_views(quiet, spec, accuracy, obstacle, noise)
-    cut, reason = _chain_start(steps)
-    if cut and has_fixed_partners:
-        cut, reason = len(steps), "fixed partners follow a stage that is not affine"
-    return Plan(Views(steps[:cut], spec), steps[cut:], accuracy, reason)
+    def most_rows(self) -> int:
+        """With more views than this, or if it is 0, a fit on pixels takes a dense covariance."""
+        rows = self.accuracy.max_bytes // (8 * self.size * _COPIES_OF_ROWS)
+        if self.is_past_dense_fits():
+            return rows
+        return min(rows, 2 * self.size) * (self.size > _SMALLEST_FOR_ROWS)
 
+    def rows(self, samples: int) -> Plan | None:
+        """For a fit on pixels that keeps its views. None where a dense covariance is better."""
+        steps, (quiet, noise) = self.steps, split_noise(self.steps)
+        quiet, noise = (steps, NoiseTail()) if noise.dropout else (quiet, noise)
+        nodes = min(self.accuracy.max_nodes, self.most_rows() // samples)
+        plan = self._by_views(quiet, "there are few views", noise, is_affine(quiet))
+        plan.accuracy = plan.accuracy._replace(max_nodes=nodes)
+        if plan.head_count:
+            return plan
+        is_chain_exact = not _chain_start(steps)[0] and Chain(steps, self.spec.shape, 1).is_exact
+        is_worse = not self.is_past_dense_fits() and (plan.head.mixes or is_chain_exact)
+        return None if nodes < 4 or is_worse else plan
 
-def most_samples_for_rows(steps: Steps, spec: Spec, targets: int, accuracy: Accuracy) -> int:
-    """With more views than this, or if it is 0, a fit on pixels takes a dense covariance."""
-    size = largest_size(steps, spec)
-    rows = accuracy.max_bytes // (8 * size * _COPIES_OF_ROWS)
-    if is_past_dense_fits(steps, spec, targets, accuracy):
-        return rows
-    return min(rows, 2 * size) * (size > _SMALLEST_FOR_ROWS)
+    def is_past_dense_fits(self) -> bool:
+        return self.dense_bytes(_COPIES_IN_A_FIT) > self.accuracy.max_bytes
 
+    def has_rules_throughout(self) -> bool:
+        """Whether the moments are had with no sampling, which at a fixed seed would be biased."""
+        return not _chain_start(self.steps)[0] and not self._obstacle_to_dense()
 
-def is_past_dense_fits(steps: Steps, spec: Spec, targets: int, accuracy: Accuracy) -> bool:
-    return dense_bytes(steps, spec, targets, _COPIES_IN_A_FIT) > accuracy.max_bytes
+    def dense_bytes(self, extra_copies: int = 0) -> int:
+        """The memory of the chain's largest covariance, in as many copies as it holds at once."""
+        copies = (12 if mixers(self.steps) else 5) + extra_copies
+        return 8 * (self.size + self.targets) ** 2 * copies
 
+    def _obstacle_to_dense(self) -> str | None:
+        if self.size > LARGEST_DENSE:
+            return f"{self.size:,} values are past the {LARGEST_DENSE:,} of a dense covariance"
+        fits = self.dense_bytes() <= self.accuracy.max_bytes
+        return None if fits else "a dense covariance would pass max_bytes"
 
-def plan_rows(
-    steps: Steps, spec: Spec, targets: int, samples: int, accuracy: Accuracy
-) -> Plan | None:
-    """For a fit on pixels that keeps its views as rows. None where a dense covariance is better."""
-    quiet, noise = split_noise(steps)
-    quiet, noise = (steps, NoiseTail()) if noise.dropout else (quiet, noise)
-    precise = spec._replace(dtype=torch.float64) if is_affine(quiet) else spec
-    nodes = most_samples_for_rows(steps, spec, targets, accuracy) // samples
-    limited = accuracy._replace(max_nodes=min(accuracy.max_nodes, nodes))
-    plan = _by_views(quiet, precise, limited, "there are few views beside their values", noise)
-    if plan.head_count:
-        return plan
-    is_chain_exact = not _chain_start(steps)[0] and Chain(steps, spec.shape, 1).is_exact
-    is_forced = is_past_dense_fits(steps, spec, targets, accuracy)
-    is_worse = not is_forced and (plan.head.mixes or is_chain_exact)
-    return None if limited.max_nodes < 4 or is_worse else plan
+    def _views(self, steps: Steps, is_precise: bool) -> Views:
+        return Views(steps, self.spec._replace(dtype=torch.float64) if is_precise else self.spec)
 
+    def _cut_at(self, cut: int, reason: str, is_precise: bool = False, **more: Any) -> Plan:
+        head = self._views(self.steps[:cut], is_precise)
+        return Plan(head, self.steps[cut:], self.accuracy, reason, **more)
 
-def has_rules_throughout(steps: Steps, spec: Spec, accuracy: Accuracy) -> bool:
-    """Whether the moments are had with no sampling, which at a fixed seed would be biased."""
-    return not _chain_start(steps)[0] and not _obstacle_to_dense(steps, spec, 0, accuracy)
+    def _by_views(self, steps: Steps, why: str, noise: NoiseTail, is_precise: bool = False) -> Plan:
+        return Plan(self._views(steps, is_precise), [], self.accuracy, why, False, noise)
+
+    def _cut_for_one_image(self, steps: Steps) -> tuple[int, str]:
+        """Views go as far as they must, and on while their product rule stays small."""
+        size, accuracy = self.size, self.accuracy
+        sampled = [at + 1 for at, step in enumerate(steps) if _is_sampled(step, accuracy)]
+        start, reason = _chain_start(steps, max(sampled, default=0) * (size > _LARGEST_TO_SAMPLE))
+        cut, most = start, min(_MOST_HEAD_VIEWS, accuracy.max_nodes)
+        while cut < len(steps) and not (mixers(steps) and shares_draws([steps[cut]])):
+            grid, step = find_grid(steps[: cut + 1]), steps[cut]
+            if cut + 1 in sampled and (size > _SMALL or not cut):
+                suits = True
+            elif grid and not grid.open_axes:
+                suits = grid.exact_count <= most
+            elif cut == 0 and not mixers([step]):  # the chain would use the same nodes
+                suits = (
+                    not isinstance(step, Fork) and not Chain([step], step.spec.shape, 1).is_exact
+                )
+            else:
+                suits = grid is not None and grid.open_axes == 1 and 128 * grid.exact_count <= most
+            if not suits:
+                break
+            cut += 1
+        return cut, reason if cut == start else "views go on while they are few enough"
 
 
 def pooling_pays(each: Plan, pooled: Plan, images: int) -> bool:
     return pooled.is_dense and images > (_POOL_PAST_CHAINS if each.tail else _POOL_PAST_VIEWS)
-
-
-def _shapes(steps: Steps, spec: Spec) -> list[Shape]:
-    return [spec.shape, shape_after(steps, spec.shape), *(e.spec.shape for e in walk(steps))]
-
-
-def largest_size(steps: Steps, spec: Spec) -> int:
-    return max(map(math.prod, _shapes(steps, spec)))
-
-
-def dense_bytes(steps: Steps, spec: Spec, targets: int, extra_copies: int = 0) -> int:
-    """The memory of the chain's largest covariance, in as many copies as it holds at once."""
-    copies = (12 if mixers(steps) else 5) + extra_copies
-    return 8 * (largest_size(steps, spec) + targets) ** 2 * copies
-
-
-def _obstacle_to_dense(steps: Steps, spec: Spec, targets: int, accuracy: Accuracy) -> str | None:
-    if (size := largest_size(steps, spec)) > LARGEST_DENSE:
-        return f"{size:,} values are past the {LARGEST_DENSE:,} of a dense covariance"
-    fits = dense_bytes(steps, spec, targets) <= accuracy.max_bytes
-    return None if fits else "a dense covariance would pass max_bytes"
 
 
 def _chain_start(steps: Steps, earliest: int = 0) -> tuple[int, str]:
@@ -252,24 +253,3 @@ def _is_sampled(step: Step | Fork, accuracy: Accuracy) -> bool:
     grid = find_grid([step])
     has_rule = grid is not None and grid.serves(accuracy.max_nodes)
     return not has_rule and not Chain([step], step.spec.shape, 1).is_exact
-
-
-def _cut_for_one_image(steps: Steps, size: int, accuracy: Accuracy) -> tuple[int, str]:
-    """Views go as far as they must, and on while their product rule stays small."""
-    sampled = [at + 1 for at, step in enumerate(steps) if _is_sampled(step, accuracy)]
-    start, reason = _chain_start(steps, max(sampled, default=0) * (size > _LARGEST_TO_SAMPLE))
-    cut, most = start, min(_MOST_HEAD_VIEWS, accuracy.max_nodes)
-    while cut < len(steps) and not (mixers(steps) and shares_draws([steps[cut]])):
-        grid, step = find_grid(steps[: cut + 1]), steps[cut]
-        if cut + 1 in sampled and (size > _SMALL or not cut):
-            suits = True
-        elif grid and not grid.open_axes:
-            suits = grid.exact_count <= most
-        elif cut == 0 and not mixers([step]):  # the chain would use the same nodes
-            suits = not isinstance(step, Fork) and not Chain([step], step.spec.shape, 1).is_exact
-        else:
-            suits = grid is not None and grid.open_axes == 1 and 128 * grid.exact_count <= most
-        if not suits:
-            break
-        cut += 1
-    return cut, reason if cut == start else "views go on while they are few enough"

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .._core.checks import integer
+from .._core.labels import map_tensors
 from .._core.tensors import sent
 from .._moments.refine import MOST_NODES
-from .._moments.views.views import Maker, Tile, Views
-from .._ops.operation import Spec
-from .._ops.randomness import Generator, draw_seed, private_generator
+from .._moments.views.views import Maker, Sitting, Tile, Views, joined
+from .._ops.randomness import private_generator
 from .._stages.base import Stage
 from .._stages.pipeline import snapshot
 from .calling import Model, Passes, call, check_model, in_eval_mode, uses_batch_statistics
@@ -22,14 +22,6 @@ _ROWS_AT_ONCE = 4096
 
 Measure = Callable[[Tensor, Any], Tensor]
 """From the outputs and the labels of some views to a row of values for each."""
-
-
-class Seen(NamedTuple):
-    """Outputs (B, V, ...), their labels or None, and the views' weights (V,)."""
-
-    outputs: Tensor
-    labels: Tensor | None
-    weights: Tensor
 
 
 class Averaging:
@@ -43,20 +35,14 @@ class Averaging:
     ) -> None:
         size = None if chunk_size is None else integer("chunk_size", chunk_size, 1)
         self.images, self.count = images, integer("views", views, 1, MOST_NODES)
-        self.views = Views(stage._steps(spec := Spec.of(images)), spec, feeds_linear=False)
+        self.views = Views.of(stage, images)
         self._passes = Passes(model, images)
         self._rows = size or min(self.views.at_once(_VALUES_AT_ONCE), _ROWS_AT_ONCE)
         # Partners and batch statistics come from the whole batch.
         self._is_together = self.views.mixes or (not size and uses_batch_statistics(model))
 
     def mean(
-        self,
-        measure: Measure,
-        labels: Any = None,
-        method: str = "quadrature",
-        seed: int = 0,
-        *,
-        whole: bool = False,
+        self, measure: Measure, labels: Any, method: str, seed: int = 0, whole: bool = False
     ) -> Tensor:
         """The weighted mean (B, ...) of `measure` over each image's views. With `whole` it gets one
         view of the whole batch at a time, and draws that are independent between the samples."""
@@ -69,7 +55,7 @@ class Averaging:
         for start in range(0, count, step):
             part = slice(start, start + step)
             given = self.images[part], None if labels is None else labels[part]
-            makers = self.views.by(method, *given, self.count, rows, seed + start, whole)
+            makers = self.views.by(method, Sitting(*given, self.count, rows, seed + start), whole)
             means.append(reduce(torch.add, (self._passes(partial(total, m)) for m in makers)))
         return torch.cat(means)
 
@@ -85,7 +71,7 @@ class Averaging:
                 return _total(measure, _shuffled(joined([first, *parts])), whole=True)
         return self.mean(measure, labels, method.replace("quadrature", "sobol"), seed, whole=True)
 
-    def each(self, labels: Any, method: str, seed: int) -> Iterator[Seen]:
+    def each(self, labels: Any, method: str, seed: int) -> Iterator[Tile]:
         """A few views of the whole batch at a time."""
         made: list[Any] = []
 
@@ -93,46 +79,32 @@ class Averaging:
             found, *made[:] = self._seen(make(), model)
             return found
 
-        for make in self.views.by(method, self.images, labels, self.count, self._rows, seed, True):
-            yield Seen(self._passes(partial(outputs, make)), *made)
+        sitting = Sitting(self.images, labels, self.count, self._rows, seed)
+        for make in self.views.by(method, sitting, apart=True):
+            yield Tile(self._passes(partial(outputs, make)), *made)
 
-    def _seen(self, tile: Tile, model: Model) -> Seen:
-        passes, by_image = Passes(model, self.images), (-1, len(tile.weights))
-        chunks = tile.images.split(max(self._rows, len(self.images) * self._is_together))
-        parts = [passes(partial(call, images=chunk)) for chunk in chunks]
-        outputs = torch.cat(parts) if parts[1:] else parts[0]
-        labels = None if tile.labels is None else tile.labels.unflatten(0, by_image)
-        return Seen(outputs.unflatten(0, by_image), labels, tile.weights)
-
-
-def seed_for(method: str, generator: Generator) -> int:
-    return 0 if method == "quadrature" else draw_seed(generator)
+    def _seen(self, tile: Tile, model: Model) -> Tile:
+        passes, step = Passes(model, self.images), len(self.images) * self._is_together
+        chunks = tile.values.flatten(0, 1).split(max(self._rows, step))
+        outputs = torch.cat([passes(partial(call, images=chunk)) for chunk in chunks])
+        return tile._replace(values=outputs.unflatten(0, tile.values.shape[:2]))
 
 
-def joined(parts: list[Seen]) -> Seen:
-    outputs, labels, weights = zip(*parts, strict=True)
-    every = None if labels[0] is None else torch.cat(labels, 1)
-    return Seen(torch.cat(outputs, 1), every, torch.cat(weights))
-
-
-def _shuffled(seen: Seen) -> Seen:
+def _shuffled(seen: Tile) -> Tile:
     outputs, labels, weights = seen
     order = torch.rand(outputs.shape[:2], generator=private_generator(0), device="cpu").argsort(1)
     at = torch.arange(len(outputs), device=outputs.device)[:, None], sent(order, outputs.device)
-    return Seen(outputs[at], None if labels is None else labels[at], weights[at[1]])
+    return Tile(outputs[at], None if labels is None else labels[at], weights[at[1]])
 
 
-def _measured(measure: Measure, seen: Seen, views: slice) -> Tensor:
+def _measured(measure: Measure, seen: Tile, views: slice) -> Tensor:
     """(B, ..., V), from one call of `measure`."""
-    outputs, labels = (
-        None if each is None else each[:, views].flatten(0, 1).contiguous() for each in seen[:2]
-    )
-    assert outputs is not None
-    return measure(outputs, labels).unflatten(0, (len(seen.outputs), -1)).movedim(1, -1)
+    outputs, labels = map_tensors(lambda each: each[:, views].flatten(0, 1).contiguous(), seen[:2])
+    return measure(outputs, labels).unflatten(0, (len(seen.values), -1)).movedim(1, -1)
 
 
-def _total(measure: Measure, seen: Seen, whole: bool) -> Tensor:
-    count = seen.outputs.shape[1]
+def _total(measure: Measure, seen: Tile, whole: bool) -> Tensor:
+    count = seen.values.shape[1]
     step = 1 if whole else count
     parts = [_measured(measure, seen, slice(at, at + step)) for at in range(0, count, step)]
     values = torch.cat(parts, -1) if whole else parts[0]
@@ -140,9 +112,9 @@ def _total(measure: Measure, seen: Seen, whole: bool) -> Tensor:
 
 
 @torch.no_grad()
-def _couples(measure: Measure, seen: Seen) -> bool:
+def _couples(measure: Measure, seen: Tile) -> bool:
     """Whether a sample's loss moves with the outputs of the others."""
-    outputs, before = seen.outputs[:, :1], _measured(measure, seen, slice(1))
+    outputs, before = seen.values[:, :1], _measured(measure, seen, slice(1))
     is_odd = torch.arange(len(outputs), device=outputs.device) % 2 == 1
     # Between their own values and their neighbours', which stays in the loss's domain.
     rolled = outputs.roll(1, 0)
@@ -150,7 +122,7 @@ def _couples(measure: Measure, seen: Seen) -> bool:
     others = torch.where(others == outputs, outputs * 0.9, others)
     for moved in (is_odd, ~is_odd):
         changed = torch.where(moved.view(-1, *[1] * (outputs.ndim - 1)), others, outputs)
-        after = _measured(measure, seen._replace(outputs=changed), slice(1))
+        after = _measured(measure, seen._replace(values=changed), slice(1))
         if not torch.allclose(after[~moved], before[~moved], 1e-5, 1e-7, equal_nan=True):
             return True
     return False
@@ -179,7 +151,6 @@ def expected_output(
         check_model(activation, "activation")
     batch, single = (stage := snapshot(aug, learning=True))._as_batch(images)
     averaging = Averaging(in_eval_mode(model), stage, batch, views, chunk_size)
-    means = averaging.mean(
-        lambda outputs, _: outputs if activation is None else activation(outputs)
-    )
+    measure = nn.Identity() if activation is None else activation
+    means = averaging.mean(lambda outputs, _: measure(outputs), None, "quadrature")
     return means[0] if single else means

@@ -10,12 +10,13 @@ from .._core.checks import option
 from .._core.errors import DimensionMismatchError, InvalidArgumentError
 from .._core.modes import evaluating
 from .._core.tensors import as_images, check_images
-from .._moments.planner import has_rules_throughout
+from .._moments.planner import Planner
 from .._moments.refine import prepare
+from .._moments.views.views import Tile, joined, seed_for
 from .._ops.randomness import Generator, draw_seed
 from .._stages.base import Stage
 from .._stages.pipeline import in_eval
-from .averaging import Averaging, Seen, joined, seed_for
+from .averaging import Averaging
 from .calling import Model, buffers_restored, call, check_model, unwrapped
 from .exact_loss import exact_losses, linear_layers, output_variances
 from .losses import Loss, LossLike, check_finite_losses
@@ -76,11 +77,8 @@ def expected_loss(
             f"Sequential of Flatten and Linear), but got loss={loss!r} and a "
             f'{type(model).__name__}. Use method="quadrature" or "sobol".'
         )
-    if (
-        layers
-        and method == "auto"
-        and has_rules_throughout(pipeline.steps, pipeline.spec, accuracy)
-    ):
+    planner = Planner(pipeline.steps, pipeline.spec, accuracy)
+    if layers and method == "auto" and planner.has_rules_throughout():
         method = "exact"
     if method in ("exact", "taylor"):
         zero = _through_wrapper(model, stage, images)
@@ -139,18 +137,18 @@ def expected_pair_loss(
     averaging = Averaging(model, stage, images, views, chunk_size)
     pipeline, may_integrate = averaging.views, is_auto and not callable(loss)
     layers = linear_layers(unwrapped(model), pipeline.size) if may_integrate else None
-    is_ruled = layers and has_rules_throughout(pipeline.steps, pipeline.spec, accuracy)
+    is_ruled = layers and Planner(pipeline.steps, pipeline.spec, accuracy).has_rules_throughout()
     with buffers_restored(model, always=False):
         if layers and (is_ruled or pipeline.exact_count(accuracy.max_nodes)):
             losses = 2 * output_variances(layers, stage, images, accuracy)
             losses = losses + _through_wrapper(model, stage, images)
         elif may_integrate and pipeline.exact_count(averaging.count):
-            losses = 2 * _mean_and_spread(joined([*averaging.each(None, "quadrature", 0)]))[1]
+            losses = 2 * _mean_and_spread(joined(averaging.each(None, "quadrature", 0)))[1]
         else:
             method, seed = "sobol" if is_auto else method, draw_seed(generator)
-            first, second = (joined([*averaging.each(None, method, seed + n)]) for n in (0, 1))
+            first, second = (joined(averaging.each(None, method, seed + n)) for n in (0, 1))
             if callable(loss):
-                pairs = zip(first.outputs.unbind(1), second.outputs.unbind(1), strict=True)
+                pairs = zip(first.values.unbind(1), second.values.unbind(1), strict=True)
                 losses = torch.stack([_of_pair(loss, *pair) for pair in pairs]).mean(0)
             else:  # over every pair of a view from each side
                 (a, of_a), (b, of_b) = map(_mean_and_spread, (first, second))
@@ -159,7 +157,7 @@ def expected_pair_loss(
     return losses.mean()
 
 
-def _mean_and_spread(seen: Seen) -> tuple[Tensor, Tensor]:
+def _mean_and_spread(seen: Tile) -> tuple[Tensor, Tensor]:
     outputs, _, weights = seen
     rows, weights = outputs.reshape(*outputs.shape[:2], -1), weights.to(outputs.dtype)
     mean = (rows * weights[:, None]).sum(1)

@@ -161,7 +161,7 @@ def _loss_moments(averaging: Averaging, loss: Loss) -> tuple[Tensor, Tensor]:
         losses = on_host(loss.of_each(outputs, labels)).double()
         return torch.stack([losses, losses.square()], 1)
 
-    mean, square = averaging.mean(powers, loss.for_sampler()).unbind(1)
+    mean, square = averaging.mean(powers, loss.for_sampler(), "quadrature").unbind(1)
     check_finite_losses(mean)
     return mean, (square - mean.square()).clamp(min=0)
 

@@ -11,8 +11,7 @@ from torch.nn.functional import pad
 
 from ..._core.errors import InvalidImageSizeError
 from ..._core.tensors import convert, to_working
-from ..._moments.views.views import Views
-from ..._ops.operation import Spec
+from ..._moments.views.views import Sitting, Views
 from ..._stages.base import Stage
 from ..._stages.geometry.resize import Resize
 from ..._stages.pipeline import has_own_sizes, in_eval
@@ -213,11 +212,9 @@ class Objective:
         (images, targets), scored = self.data, self.validation or self.data
         if self._plain is None:  # no strength changes what a pipeline does in eval mode
             self._plain = self.features(in_eval(stage, scored.images))
-        views = Views(stage._steps(spec := Spec.of(images)), spec, feeds_linear=False)
-        tiles = [make() for make in views.sobol(images, None, self.views, views.at_once(), 0)]
-        rows = torch.cat(
-            [self.features(t.images).unflatten(0, (len(images), -1)) for t in tiles], 1
-        )
+        makers = Views.of(stage, images).sobol(Sitting(images, None, self.views))
+        parts = [self.features(make().values.flatten(0, 1)) for make in makers]
+        rows = torch.cat([part.unflatten(0, (len(images), -1)) for part in parts], 1)
         scores = held_out_scores(rows, targets, self._plain, leaves_out=self.validation is None)
         wanted = scored.targets
         if self.are_classes:  # where the scores' size is of no account, so it gets its best value

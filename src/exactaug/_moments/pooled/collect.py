@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..._ops.randomness import hashed_seed, private_generator
 from ..summary import Gram, Summary, mixture
-from ..views.views import Views
+from ..views.views import Sitting, Views
 from .ranks import Totals
 from .reading import FOLDS, Block, Reading, Sink
 
@@ -49,22 +49,22 @@ class ViewSource(NamedTuple):
                 labels = [(folds >> fold & 1).double() for fold in range(FOLDS)]
                 labels += [self.reading.reader.for_mixing(targets)] if targets.shape[1] else []
             own = block.frequencies[rows] * counted * (budget / self.budget)
-            for make in head.spread_out(block.images[rows], labels, budget, seed):
+            for make in head.spread_out(Sitting(block.images[rows], labels, budget, seed=seed)):
                 images, mixed, weights = make()
                 seen, sets = (each.repeat_interleave(len(weights), 0) for each in (targets, folds))
                 if head.mixes:
                     seen = mixed[FOLDS].reshape(len(rows), -1) if targets.shape[1] else seen
                     for fold in range(FOLDS):
-                        sets |= (mixed[fold] > 0).long() << fold
-                yield Block(images, seen, (own[:, None] * weights).flatten(), sets)
+                        sets |= (mixed[fold][:, 0] > 0).long() << fold
+                yield Block(images.flatten(0, 1), seen, (own[:, None] * weights).flatten(), sets)
 
     def means(self, block: Block) -> Iterator[Block]:
         """Each image's mean over its views, which a later mixing stage needs."""
         means: list[Tensor] = []
         for images in block.images.split(max(1, self.head.at_once() // self.budget)):
-            seed = hashed_seed(block.start, len(means))
-            tiles = (make() for make in self.head.spread_out(images, None, self.budget, seed))
-            means.append(torch.as_tensor(sum(t.weights @ t.joined().double() for t in tiles)))
+            sitting = Sitting(images, None, self.budget, seed=hashed_seed(block.start, len(means)))
+            tiles = (make().as_rows() for make in self.head.spread_out(sitting))
+            means.append(torch.as_tensor(sum(weights @ rows.double() for rows, weights in tiles)))
         yield block._replace(images=torch.cat(means))
 
     def _batches(self, block: Block) -> Iterator[tuple[Tensor, Tensor, int, int]]:

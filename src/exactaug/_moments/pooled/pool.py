@@ -10,7 +10,7 @@ from ..._core.errors import InvalidArgumentError, check_memory
 from ..._core.tensors import convert
 from ..._ops.steps import mixers
 from ..estimates import DenseEstimate, Estimate, ViewsEstimate
-from ..planner import Plan, dense_bytes, largest_size
+from ..planner import Plan
 from ..refine import admit_change, refine
 from ..rules.partners import Order, Partner, State, with_partners
 from ..summary import Gram, Summary, mixture
@@ -46,7 +46,7 @@ class DensePool:
         self._chain, self._views = lru_cache(2)(plan.chain), plan.head_count or views
         self._rough = rough and not plan.is_exact
         self._refines_head = not plan.head_count and reading.can_repeat and not features
-        self._sums: dict[int, tuple[Totals, Totals]] = {}
+        self._sums: dict[int, list[Totals]] = {}
         """For each number of views: the totals of the views, and of each image's mean."""
 
         is_settled = plan.tail_is_exact and not self._refines_head
@@ -100,19 +100,16 @@ class DensePool:
             if head.steps and mixers(self.plan.tail):
                 sinks.append(feeding(means.add, source.means))
         self.census, self._also = reading.collect([*sinks, *self._also], head.mixes), ()
-        self._sums = {
-            each: (views.totals(), means.totals()) for each, (views, means) in sums.items()
-        }
+        self._sums = {each: [part.totals() for part in pair] for each, pair in sums.items()}
 
     def _check_memory(self) -> None:
         if self._features:
             return
-        reading = self.reading
-        steps, spec, width = reading.steps, reading.spec, reading.reader.width
+        reading, planner = self.reading, self.reading.planner(self.plan.accuracy)
         copies = FOLDS * reading.in_folds + 8 * reading.has_fixed_partners
         check_memory(
-            f"A dense covariance of {largest_size(steps, spec) + width:,} values, with copies,",
-            dense_bytes(steps, spec, width, copies),
+            f"A dense covariance of {planner.size + planner.targets:,} values, with copies,",
+            planner.dense_bytes(copies),
             self.plan.accuracy.max_bytes,
             "Use smaller images, or features=, or raise max_bytes.",
         )
@@ -180,11 +177,10 @@ def pool_views(
             rows = torch.cat([pixels, block.targets.to(pixels.dtype)], 1)
             yield rows[None], block.frequencies / total
 
-    return refine(
-        lambda level: ViewsEstimate(partial(tiles, level), size, plan.noise),
-        accuracy,
-        is_exact=plan.is_exact,
-        doubt=lambda level: plan.doubt(
-            reading.views_at(level, accuracy), max(len(reading.example), 2)
-        ),
-    )
+    def make(level: int) -> Estimate:
+        return ViewsEstimate(partial(tiles, level), size, plan.noise)
+
+    def doubt(level: int) -> float:
+        return plan.doubt(reading.views_at(level, accuracy), max(len(reading.example), 2))
+
+    return refine(make, accuracy, is_exact=plan.is_exact, doubt=doubt)

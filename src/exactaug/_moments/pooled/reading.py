@@ -21,7 +21,7 @@ from ..._core.labels import are_indices, as_labels, check_rows
 from ..._core.tensors import as_images, check_finite, check_images, on_host
 from ..._ops.operation import Spec
 from ..._stages.base import Stage
-from ..planner import Plan, plan_pooled
+from ..planner import Plan, Planner
 from ..refine import Accuracy
 from ..rules.partners import ORDERED_PAIRINGS
 from ..targets import TargetReader
@@ -98,13 +98,12 @@ class Reading:
             self.reader = TargetReader(stage._mixers(), num_classes)
             self.weights = None if weights is None else _read_weights(weights)
             self.in_memory = isinstance(images := as_images(images), Tensor)
-            self._batches = filter(None, map(_read_batch, _batches_of(images, targets)))
+            self._batches = _alike(filter(None, map(_read_batch, _batches_of(images, targets))))
             self.first = next(self._batches, None)
             if needs_targets and self.first and self.first[1] is None:
                 raise InvalidArgumentError(
                     "targets is missing. Pass it, or an iterable of (images, targets) batches."
                 )
-        self._ahead: list[Pair] = []
         self._take_example()
         self.spec = Spec.of(self.example)
         self.steps = stage._steps(self.spec)
@@ -125,37 +124,33 @@ class Reading:
     def can_repeat(self) -> bool:
         return self.in_memory and not self.ranks
 
-    def plan(self, accuracy: Accuracy, **needs: bool) -> Plan:
-        needs["has_fixed_partners"] = self.has_fixed_partners
-        return plan_pooled(self.steps, self.spec, self.reader.width, accuracy, **needs)
+    def planner(self, accuracy: Accuracy) -> Planner:
+        return Planner(self.steps, self.spec, accuracy, self.reader.width)
+
+    def plan(self, accuracy: Accuracy, needs_matrix: bool = False) -> Plan:
+        return self.planner(accuracy).pooled(self.has_fixed_partners, needs_matrix)
 
     def peek(self, rows: int) -> tuple[Tensor, int | None]:
         """The first `rows` images, and the number of all if there are no more than that."""
-        if self.in_memory or not self.first:
-            return self.example[:rows], len(self.example)
-        self.first = _copied(self.first)
-        while (seen := sum(len(each[0]) for each in (self.first, *self._ahead))) <= rows:
-            if (batch := next(self._batches, None)) is None:
-                break
-            _check_alike(batch, self.first)
-            self._ahead.append(_copied(batch))
-        images = torch.cat([self.first[0][:rows], *[each[0] for each in self._ahead]])
-        return images[:rows], seen if seen <= rows else None
+        if self.first and not self.in_memory and (count := len(self.example)) <= rows:
+            pieces = [_copied(self.first)]
+            while count <= rows and (batch := next(self._batches, None)):
+                pieces.append(_copied(batch))
+                count += len(batch[0])
+            self.example, _ = self.first = _joined(pieces)
+        count = len(self.example)
+        return self.example[:rows], count if self.in_memory or count <= rows else None
 
     def hold(self, max_bytes: int) -> None:
         """Read a stream into memory."""
-        if self.in_memory:
-            return
-        pieces, used = [], 0
-        for piece in self._cut(rows_for(self.example)):
-            pieces.append(_copied(piece))
-            if (used := used + 2 * piece[0].nbytes) > max_bytes:
-                raise TooLargeError(
-                    "These samples are too large for a dense covariance, so the batches must be "
-                    "kept, and they pass max_bytes. Use fewer or smaller images."
-                )
-        self.first, self.in_memory = _joined(pieces), True
-        self._take_example()
+        if self.peek(max_bytes // (2 * self.example[0].nbytes))[1] is None:
+            raise TooLargeError(
+                "These samples are too large for a dense covariance, so the batches must be "
+                "kept, and they pass max_bytes. Use fewer or smaller images."
+            )
+        if not self.in_memory:
+            self.in_memory = True
+            self._take_example()
 
     def collect(self, sinks: Sequence[Sink], mixes: bool = False) -> Census:
         """The one pass over the data: each block goes to each of the `sinks` in turn."""
@@ -206,13 +201,9 @@ class Reading:
             )
 
     def _cut(self, rows: int) -> Iterator[Pair]:
-        if self.first is None:
-            return
         pending: list[Pair] = []
         waiting = 0
-        ahead = (self._ahead.pop(0) for _ in range(len(self._ahead)))
-        for images, targets in itertools.chain([self.first], ahead, self._batches):
-            _check_alike((images, targets), self.first)
+        for images, targets in itertools.chain(filter(None, [self.first]), self._batches):
             start = 0
             while start < len(images):
                 stop = min(start + rows - waiting, len(images))
@@ -286,7 +277,7 @@ def _read_batch(batch: Any) -> Pair | None:
     return images, targets
 
 
-def _check_alike(batch: Pair, first: Pair) -> None:
+def _alike(batches: Iterable[Pair]) -> Iterator[Pair]:
     def describe(images: Tensor, targets: Tensor | None) -> str:
         samples = f"{images.dtype} samples of shape {tuple(images.shape[1:])}"
         if targets is None:
@@ -294,11 +285,14 @@ def _check_alike(batch: Pair, first: Pair) -> None:
         kind = f"targets of shape {tuple(targets.shape[1:])}"
         return f"{samples} with {'class indices' if are_indices(targets) else kind}"
 
-    if describe(*batch) != describe(*first):
-        raise DimensionMismatchError(
-            f"The first batch has {describe(*first)}, and a later one {describe(*batch)}. "
-            "Keep the batches alike."
-        )
+    first = None
+    for batch in batches:
+        first = first or describe(*batch)
+        if (later := describe(*batch)) != first:
+            raise DimensionMismatchError(
+                f"The first batch has {first}, and a later one {later}. Keep the batches alike."
+            )
+        yield batch
 
 
 def _joined(pieces: Sequence[Pair]) -> Pair:

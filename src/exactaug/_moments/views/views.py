@@ -1,7 +1,7 @@
 """Views: weighted copies of each image under the whole pipeline. Memory is O(D) a view."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -13,8 +13,10 @@ from ..._core.quadrature import Nodes
 from ..._core.tensors import convert, sent
 from ..._ops.operation import Program, Spec
 from ..._ops.randomness import (
+    Generator,
     Source,
     digital_shifts,
+    draw_seed,
     hashed_seed,
     private_generator,
     sobol_points,
@@ -23,6 +25,7 @@ from ..._ops.randomness import (
 from ..._ops.running.batch import Batch
 from ..._ops.running.run import run
 from ..._ops.steps import Step, Steps, mixers, sample, shape_after
+from ..._stages.base import Stage
 from .cube import MOST_AXES, MOST_POINTS, Cube, doubt, smooth_design
 from .nodes import Route, find_grid
 
@@ -30,20 +33,44 @@ VALUES_AT_ONCE = 2**22
 _FEWEST_WEIGHED_IN_A_POOL, _LEAST_SIZE_TO_MERGE = 32, 1024
 
 
-class Tile(NamedTuple):
-    """n views of each of g images: `images` is (g·n, ...), an image's views together, and `labels`
-    matches. The `weights` (n,) of all of an image's tiles add up to 1."""
+class Sitting(NamedTuple):
+    """At most `views` views of each of the `images`, in tiles of about `rows` of them."""
 
     images: Tensor
     labels: Any
+    views: int
+    rows: int | None = None
+    seed: int = 0
+
+
+class Tile(NamedTuple):
+    """n views of each of g images, or what a network makes of them: `values` is (g, n, ...), and
+    `labels` matches. The `weights` (n,) of all of an image's tiles add up to 1."""
+
+    values: Tensor
+    labels: Any
     weights: Tensor
 
-    def joined(self) -> Tensor:
-        """(g, n, Z): the flattened views, followed by their dense labels if there are any."""
-        rows = self.images.flatten(1)
+    def as_rows(self) -> tuple[Tensor, Tensor]:
+        """The flattened views (g, n, Z), followed by their dense labels if any, and the weights."""
+        rows = self.values.flatten(2)
         if self.labels is not None:
-            rows = torch.cat([rows, self.labels.reshape(len(rows), -1).to(rows.dtype)], 1)
-        return rows.unflatten(0, (-1, len(self.weights)))
+            rows = torch.cat([rows, self.labels.reshape(*rows.shape[:2], -1).to(rows.dtype)], 2)
+        return rows, self.weights
+
+
+def joined(tiles: Iterable[Tile], axis: int = 1) -> Tile:
+    """With the views along `axis`."""
+
+    def stacked(*parts: Tensor) -> Tensor:
+        return torch.cat([part.movedim(1, axis) for part in parts], axis)
+
+    values, labels, weights = zip(*tiles, strict=True)
+    return Tile(stacked(*values), map_tensors(stacked, *labels), torch.cat(weights))
+
+
+def seed_for(method: str, generator: Generator) -> int:
+    return 0 if method == "quadrature" else draw_seed(generator)
 
 
 Maker = Callable[[], Tile]
@@ -61,6 +88,11 @@ class Views:
         self.grid = find_grid(steps, feeds_linear)
         self.mixes, self._feeds_linear = bool(mixers(steps)), feeds_linear
         self._nodes: dict[int, list[tuple[Route, Nodes]]] = {}
+
+    @staticmethod
+    def of(stage: Stage, images: Tensor) -> "Views":
+        """For any function of the views."""
+        return Views(stage._steps(spec := Spec.of(images)), spec, feeds_linear=False)
 
     def exact_count(self, most: int) -> int | None:
         """The number of views that leaves no error, if there is one up to `most`."""
@@ -89,61 +121,42 @@ class Views:
     def at_once(self, values: int = VALUES_AT_ONCE) -> int:
         return max(1, values // max(self.size, math.prod(self.spec.shape)))
 
-    def by(
-        self,
-        method: str,
-        images: Tensor,
-        labels: Any,
-        count: int,
-        rows: int,
-        seed: int,
-        apart: bool,
-    ) -> Iterator[Maker]:
+    def by(self, method: str, sitting: Sitting, apart: bool) -> Iterator[Maker]:
         """`apart` is for work that lets the images of one view meet."""
         if method == "sobol":
-            return self.sobol(images, labels, count, rows, seed, shuffle=apart)
-        if method == "random":
-            return self.random(images, labels, count, rows, seed)
-        return self.quadrature(images, labels, count, rows)
+            return self.sobol(sitting, shuffle=apart)
+        return self._drawing(sitting) if method == "random" else self.quadrature(sitting)
 
-    def quadrature(self, images: Tensor, labels: Any, budget: int, rows: int) -> Iterator[Maker]:
-        """At most `budget` deterministic views of each image, in tiles of about `rows` views."""
-        grid = self.grid
+    def quadrature(self, sitting: Sitting) -> Iterator[Maker]:
+        """Deterministic views, whatever the seed."""
+        grid, budget = self.grid, sitting.views
         if grid and (grid.serves(budget) or grid.exact_count == grid.open_axes == 1):
-            return self._on_grid(images, labels, budget, rows)
+            return self._on_grid(sitting)
         is_smooth = grid and grid.exact_count == 1 and 0 < self._cube.columns <= MOST_AXES
         if is_smooth and not self._feeds_linear and budget <= MOST_POINTS:
-            points = smooth_design(budget, self._cube.columns).expand(len(images), -1, -1)
-            return self._drawing(images, labels, budget, rows, 0, lambda span: points[:, span])
-        return self.sobol(images, labels, budget, rows, budget, shift=self.mixes, weigh=True)
+            points = smooth_design(budget, self._cube.columns).expand(len(sitting.images), -1, -1)
+            return self._drawing(sitting._replace(seed=0), lambda span: points[:, span])
+        return self.sobol(sitting._replace(seed=budget), shift=self.mixes, weigh=True)
 
-    def spread_out(self, images: Tensor, labels: Any, budget: int, seed: int) -> Iterator[Maker]:
+    def spread_out(self, sitting: Sitting) -> Iterator[Maker]:
         """Like `quadrature`, for views that are pooled: Sobol points differ from image to image,
         so that their errors cancel."""
-        if self.grid and self.grid.serves(budget):
-            return self._on_grid(images, labels, budget, self.at_once())
-        weigh = budget >= _FEWEST_WEIGHED_IN_A_POOL
-        return self.sobol(images, labels, budget, self.at_once(), seed, weigh=weigh)
+        if self.grid and self.grid.serves(sitting.views):
+            return self._on_grid(sitting)
+        return self.sobol(sitting, weigh=sitting.views >= _FEWEST_WEIGHED_IN_A_POOL)
 
     def sobol(
-        self,
-        images: Tensor,
-        labels: Any,
-        count: int,
-        rows: int,
-        seed: int,
-        *,
-        shift: bool = True,
-        weigh: bool = False,
-        shuffle: bool = False,
+        self, sitting: Sitting, *, shift: bool = True, weigh: bool = False, shuffle: bool = False
     ) -> Iterator[Maker]:
         """With `shift`, each image gets its own uniform copy of the points, which is unbiased. With
         `shuffle` it takes them in its own order too, or two images would meet in the same way in
         every view. `weigh` gives all the same, weighted discrete choices, unless they mix."""
-        columns, generator = self._cube.columns, private_generator(seed)
+        images, count, columns = len(sitting.images), sitting.views, self._cube.columns
         points = sobol_points(count, columns, seed=count)
-        source = Source(len(images) if shift else 1, torch.device("cpu"), generator)
-        shifts = digital_shifts(source, columns).expand(len(images), -1)[:, None]
+        source = Source(
+            images if shift else 1, torch.device("cpu"), private_generator(sitting.seed)
+        )
+        shifts = digital_shifts(source, columns).expand(images, -1)[:, None]
         orders = source.uniform(count).argsort(1) if shuffle or self.mixes else None
         moved, weights = self._cube.weighed(points) if weigh and orders is None else ({}, None)
 
@@ -153,33 +166,26 @@ class Views:
                 found[..., column] = values[span]
             return found
 
-        return self._drawing(images, labels, count, rows, seed, unit, weights, moved)
-
-    def random(
-        self, images: Tensor, labels: Any, count: int, rows: int, seed: int
-    ) -> Iterator[Maker]:
-        return self._drawing(images, labels, count, rows, seed, lambda _: None)
+        return self._drawing(sitting, unit, weights, moved)
 
     @cached_property
     def _cube(self) -> Cube:
         return Cube.of(self.steps, self.spec.device)
 
-    def _spans(self, images: int, count: int, rows: int) -> list[slice]:
+    def _spans(self, sitting: Sitting, count: int) -> list[slice]:
         # Partners come from the batch, so with mixing a batch is one view of every image.
-        step = 1 if self.mixes else max(1, rows // images)
+        step = 1 if self.mixes else max(1, (sitting.rows or self.at_once()) // len(sitting.images))
         return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
     def _drawing(
         self,
-        images: Tensor,
-        labels: Any,
-        total: int,
-        rows: int,
-        seed: int,
-        points: Callable[[slice], Tensor | None],
+        sitting: Sitting,
+        points: Callable[[slice], Tensor | None] = lambda span: None,
         weights: Tensor | None = None,
         weighed: Collection[int] = (),
     ) -> Iterator[Maker]:
+        images, _, total, _, seed = sitting
+
         def make(span: slice) -> Tile:
             count, device, unit = span.stop - span.start, images.device, points(span)
             source = Source(
@@ -193,9 +199,9 @@ class Views:
             )
             own = torch.full((count,), 1 / total, dtype=source.dtype, device=device)
             own = own if weights is None else sent(weights[span], device)
-            return self._tile(sample(self.steps, source), images, labels, own, (seed, span.stop))
+            return self._tile(sample(self.steps, source), sitting, own, (seed, span.stop))
 
-        return (partial(make, span) for span in self._spans(len(images), total, rows))
+        return (partial(make, span) for span in self._spans(sitting, total))
 
     def _nodes_for(self, budget: int) -> list[tuple[Route, Nodes]]:
         assert self.grid is not None
@@ -207,21 +213,18 @@ class Views:
             self._nodes[budget] = found
         return self._nodes[budget]
 
-    def _on_grid(self, images: Tensor, labels: Any, budget: int, rows: int) -> Iterator[Maker]:
-        for route, nodes in self._nodes_for(budget):
-            for span in self._spans(len(images), len(nodes.weights), rows):
-                yield partial(self._at_nodes, images, labels, route, nodes, span)
+    def _on_grid(self, sitting: Sitting) -> Iterator[Maker]:
+        def make(route: Route, nodes: Nodes, span: slice) -> Tile:
+            values, weights = (sent(part[span], sitting.images.device) for part in nodes)
+            program = route.program(values.repeat(len(sitting.images), 1))
+            return self._tile(program, sitting, weights, (0, span.stop))
 
-    def _at_nodes(
-        self, images: Tensor, labels: Any, route: Route, nodes: Nodes, span: slice
-    ) -> Tile:
-        values, weights = (sent(part[span], images.device) for part in nodes)
-        program = route.program(values.repeat(len(images), 1))
-        return self._tile(program, images, labels, weights, (0, span.stop))
+        for route, nodes in self._nodes_for(sitting.views):
+            for span in self._spans(sitting, len(nodes.weights)):
+                yield partial(make, route, nodes, span)
 
-    def _tile(
-        self, program: Program, images: Tensor, labels: Any, weights: Tensor, keys: tuple[int, int]
-    ) -> Tile:
+    def _tile(self, program: Program, sitting: Sitting, weights: Tensor, keys: tuple) -> Tile:
+        images, labels = sitting[:2]
         batch = Batch(images, labels, seed=hashed_seed(*keys, 1))
         batch, count = batch.holding(convert(images, self.spec.dtype)), len(weights)
         if count > 1:
@@ -229,7 +232,8 @@ class Views:
             copies = batch.images[:, None].expand(-1, count, *images.shape[1:]).flatten(0, 1)
             batch = Batch(copies, labels, seed=batch.seed)
         batch = run(program, batch)
-        return Tile(batch.images, batch.labels, weights)
+        by_image = partial(map_tensors, lambda rows: rows.unflatten(0, (-1, count)))
+        return Tile(by_image(batch.images), by_image(batch.labels), weights)
 
 
 class SlidViews(NamedTuple):
