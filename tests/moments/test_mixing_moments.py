@@ -23,13 +23,13 @@ def partner_chances(pairing, row, count, batch_size=None):
 
 
 def enumerate_rows(images, targets, before, weights, pairing, batch_size=None):
-    laws = [
+    distributions = [
         [(chance, (outcome, target)) for chance, outcome in before(image)]
         for image, target in zip(images.numpy(), targets, strict=True)
     ]
-    for row, own in enumerate(laws):
-        chances = partner_chances(pairing, row, len(laws), batch_size)
-        partners = [(p, None if i == row else laws[i]) for i, p in enumerate(chances) if p]
+    for row, own in enumerate(distributions):
+        chances = partner_chances(pairing, row, len(distributions), batch_size)
+        partners = [(p, None if i == row else distributions[i]) for i, p in enumerate(chances) if p]
         yield oracles.mixed_outcomes(own, partners, weights)
 
 
@@ -112,3 +112,13 @@ def test_two_mixings_in_a_row_are_sampled_and_say_so():
     assert not found.exact
     samples = torch.stack([aug(images)[0].flatten() for _ in range(2000)])
     assert_samples_match(samples, found.mean[0], covariance, found.error)
+
+
+@pytest.mark.parametrize("targets", [LABELS, torch.eye(3)[LABELS]])
+def test_a_streams_labels_are_smoothed_as_a_tensors_are(targets):
+    aug, images = ea.MixUp(label_smoothing=0.3, num_classes=3), random_images(5, SHAPE)
+    streamed = ea.pooled_moments(aug, zip(images.split(2), targets.split(2), strict=True))
+    for found, held in zip(
+        joint(streamed), joint(ea.pooled_moments(aug, images, targets)), strict=True
+    ):
+        assert relative_error(found, held) < 1e-12

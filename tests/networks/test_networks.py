@@ -126,12 +126,14 @@ def test_the_taylor_form_adds_half_the_curvature(linear):
     assert abs(found - expected) < abs(at_mean - expected) / 20
 
 
-@pytest.mark.parametrize("laws", [[(0, 1)] * 3, [(0, 1)] * 5])
-def test_few_quadrature_views_integrate_a_smooth_function_of_several_parameters(laws):
-    aug = ea.Parametric(lambda x, *values: x * sum(values)[:, None, None, None].div(2).exp(), *laws)
+@pytest.mark.parametrize("distributions", [[(0, 1)] * 3, [(0, 1)] * 5])
+def test_few_quadrature_views_integrate_a_smooth_function_of_several_parameters(distributions):
+    aug = ea.Parametric(
+        lambda x, *values: x * sum(values)[:, None, None, None].div(2).exp(), *distributions
+    )
     found = ea.expected_output(nn.Flatten(), aug, torch.ones(1, 1, 1, 1), views=16)
     # Sixteen random views would be off by 6% or more.
-    assert float(found) == pytest.approx((2 * np.expm1(0.5)) ** len(laws), rel=2e-3)
+    assert float(found) == pytest.approx((2 * np.expm1(0.5)) ** len(distributions), rel=2e-3)
 
 
 def test_expected_output(network):

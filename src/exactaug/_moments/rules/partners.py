@@ -85,9 +85,10 @@ def with_partners(
     for pairing, own in shares.items():
         if order and pairing in ORDERED_PAIRINGS:
             others = ordered_partners(pairing, order.count, order.rows.device)[order.rows]
-            partners[pairing] = order.partner(others)
-            # Rows that are pooled into one group all have a partner, or all lack one.
-            own[pairing] = (others != order.rows)[: len(state.own.mean)]
+            if (has_partner := others != order.rows).any():
+                partners[pairing] = order.partner(others)
+                # Rows that are pooled into one group all have a partner, or all lack one.
+                own[pairing] = has_partner[: len(state.own.mean)]
         elif population > 1 and size > 1:
             odd = size % 2 / size if batch_size else 0
             each = (1 - {"permutation": 1 / size, "flip": odd}.get(pairing, 0)) / (population - 1)
