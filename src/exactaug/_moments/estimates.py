@@ -99,7 +99,7 @@ class Spread(Estimate):
 class DenseEstimate(Estimate):
     def __init__(self, make: Callable[[], Summary], size: int) -> None:
         summary, self._make, self.size = make(), make, size
-        self.mean, self.variance = summary.mean, summary.variance.clamp(min=0)
+        self.mean, self.variance = summary.mean, summary.covariance.diagonal(0, 1, 2).clamp(min=0)
         self._held, self.held_bytes = summary.covariance, summary.covariance.nbytes
         left, right = _probes(size, torch.float64, self.mean.device).chunk(2, 1)
         self.sketch = left.T @ (summary.covariance.detach()[:, :size, :size] @ right)

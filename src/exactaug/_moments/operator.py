@@ -150,7 +150,7 @@ class Builder:
         elif isinstance(rule, FunctionRule):
             self.check(rule.size**2)
             matrix = rule.linear(torch.eye(rule.size, dtype=torch.float64, device="cpu")).T.numpy()
-        elif isinstance(rule, ColourRule) and not rule.is_pointwise:
+        elif isinstance(rule, ColourRule) and not rule.mean_map.is_diagonal:
             colours, of_means = rule.mean_map.matrix, rule.mean_map.of_means
             colours = colours[0] if colours.ndim == 3 else colours[0].diag()
             matrix = self.sparse.kron(colours.numpy(), self.sparse.eye_array(pixels))

@@ -15,42 +15,20 @@ _PANEL = 192
 
 
 class Summary(NamedTuple):
-    """Moments of G random vectors z = (pixels, targets) of length Z, in float64.
-
-    `mean` is (G, Z). `covariance` is (G, Z, Z), or (G, Z) when only its diagonal is carried.
-    """
+    """Mean (G, Z) and covariance (G, Z, Z) of G random vectors (pixels, targets), in float64."""
 
     mean: Tensor
     covariance: Tensor
 
-    @property
-    def is_dense(self) -> bool:
-        return self.covariance.ndim == 3
-
-    @property
-    def variance(self) -> Tensor:
-        return self.covariance.diagonal(dim1=1, dim2=2) if self.is_dense else self.covariance
-
-    def first(self, size: int) -> "Summary":
-        """The moments of the first `size` coordinates."""
-        block = self.covariance[:, :size, :size] if self.is_dense else self.covariance[:, :size]
-        return Summary(self.mean[:, :size], block)
-
 
 def add_outer(covariance: Tensor, left: Tensor, right: Tensor, weight: Real = 1) -> Tensor:
-    """covariance + weight·left·rightᵀ, in the covariance's form."""
-    if covariance.ndim == 3:
-        left, right = left[:, :, None], right[:, None]
-    return covariance.addcmul(left * weight, right)
-
-
-def transposed(covariance: Tensor) -> Tensor:
-    return covariance.mT if covariance.ndim == 3 else covariance
+    """covariance + weight·left·rightᵀ."""
+    return covariance.addcmul(left[:, :, None] * weight, right[:, None])
 
 
 def on_both_sides(linear: Callable[[Tensor], Tensor], covariance: Tensor) -> Tensor:
-    """M·S·Mᵀ, where `linear` applies M to the last axis. A diagonal S needs a diagonal M."""
-    return transposed(linear(transposed(linear(covariance))))
+    """M·S·Mᵀ, where `linear` applies M to the last axis."""
+    return linear(linear(covariance).mT).mT
 
 
 def mixture(parts: Iterable[tuple[Real, Summary]]) -> Summary:
@@ -75,8 +53,6 @@ def merge(shares: Tensor, means: Tensor, within: Tensor) -> Summary:
     """The mixture of n parts with `means` (G, n, Z), whose mean covariance `within` is used up.
     Their spread is taken about the common mean, so that nothing large cancels."""
     offsets = means - (mean := shares @ means)[:, None]
-    if within.ndim == 2:
-        return Summary(mean, within.add_(shares @ offsets.square()))
     return Summary(mean, within.baddbmm_(offsets.mT * shares, offsets))
 
 

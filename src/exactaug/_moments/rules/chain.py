@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..._core.tensors import Shape, per_sample
 from ..._ops.steps import AnyStep, Fork, Steps, in_parts, mixers, shares_draws
-from ..summary import Summary, add_outer, mixture, on_both_sides, transposed
+from ..summary import Summary, add_outer, mixture, on_both_sides
 from ..views.nodes import weighted_draws
 from .dense import AdditiveRule, MaskRule, Rule, rule_at_draws
 from .forms import Additive, Blend, Maps, Mask, form_of
@@ -23,7 +23,6 @@ class Chain:
         self.is_exact, self.size = True, math.prod(shape)
         self.rules = [self._rule(part, nodes) for part in in_parts(steps)]
         self.mixes, self.shares_draws = bool(mixers(steps)), shares_draws(steps)
-        self.is_pointwise: bool = all(rule.is_pointwise for rule in self.rules)
 
     def _rule(self, step: AnyStep, nodes: int) -> Rule:
         shape = step.spec.shape
@@ -62,7 +61,6 @@ class ForkRule(Rule):
         super().__init__(fork.spec.shape)
         self.chains = [(p, Chain(branch, self.shape, nodes)) for p, branch in fork.possible]
         self.per_sample, self.mixes = fork.per_sample, bool(mixers([fork]))
-        self.is_pointwise = self.per_sample and all(each.is_pointwise for _, each in self.chains)
 
     def linear(self, rows: Tensor) -> Tensor:
         return reduce(torch.add, (chance * chain.linear(rows) for chance, chain in self.chains))
@@ -150,7 +148,7 @@ class BlendRule(Rule):
         half = (gap.mul_(0.5).sub_(lean) * second_weight).add_(own.covariance, alpha=0.5)
         half = half.add_(lean * mean_weight)
         moved = shift * mean_weight
-        covariance = add_outer(half + transposed(half), moved, moved, -1)
+        covariance = add_outer(half + half.mT, moved, moved, -1)
         return Summary(own.mean + moved, covariance)
 
     def _smooth(self, mixed: Summary, target_kind: str | None) -> Summary:

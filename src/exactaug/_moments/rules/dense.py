@@ -32,9 +32,8 @@ _MOST_JOINT_TAPS = 16
 
 
 class Rule:
-    """`is_pointwise` says that M is diagonal, so that variances can be carried by themselves."""
+    """A subclass gives the `offset` E[c], `linear` and `covariance`, all for the pixels alone."""
 
-    is_pointwise = False
     offset: Tensor | float = 0.0
 
     def __init__(self, shape: Shape) -> None:
@@ -57,7 +56,8 @@ class Rule:
         return state.mapped(self._carried, lambda cross: on_both_sides(self.with_targets, cross))
 
     def _carried(self, before: Summary) -> Summary:
-        pixels, size = before.first(self.size), self.size
+        size = self.size
+        pixels = Summary(before.mean[:, :size], before.covariance[:, :size, :size])
         mean, covariance = self.linear(pixels.mean) + self.offset, self.covariance(pixels)
         if size == before.mean.shape[1]:
             return Summary(mean, covariance)
@@ -150,7 +150,6 @@ class ColourRule(Rule):
 
     def __init__(self, maps: Recolour, weights: Tensor) -> None:
         super().__init__(maps.shape)
-        self.is_pointwise = maps.is_diagonal
         parts = [part for part, _ in maps.rows() if part is not None]
         table = torch.cat([part.flatten(1) for part in parts], 1)
         mean = weights @ table
@@ -192,8 +191,6 @@ def _recoloured(colours: Recolour, rows: Tensor) -> Tensor:
 
 
 class AdditiveRule(Rule):
-    is_pointwise = True
-
     def __init__(self, shape: Shape, form: Additive) -> None:
         super().__init__(shape)
         self.white, self.factor = form.white, form.patterns
@@ -202,12 +199,11 @@ class AdditiveRule(Rule):
             self.offset = torch.as_tensor(form.level).repeat(shape[0] * shape[1])
 
     def covariance(self, pixels: Summary) -> Tensor:
-        if (factor := self.factor) is not None:
-            added = factor.T @ factor if pixels.is_dense else factor.square().sum(0)
-            return pixels.covariance + added
-        total = Summary(pixels.mean, pixels.covariance.clone())
-        total.variance.add_(self.white)
-        return total.covariance
+        if self.factor is not None:
+            return pixels.covariance + self.factor.T @ self.factor
+        total = pixels.covariance.clone()
+        total.diagonal(dim1=1, dim2=2).add_(self.white)
+        return total
 
 
 class MaskRule(Rule):
@@ -216,8 +212,6 @@ class MaskRule(Rule):
     With k = 1 − m and d = fill − μ, the covariance is Σ ⊙ E[k kᵀ] + Cov(m) ⊙ d dᵀ. A fill that
     `is_noise` adds E m to its diagonal.
     """
-
-    is_pointwise = True
 
     def __init__(self, shape: Shape, form: Mask, device: torch.device) -> None:
         super().__init__(shape)
@@ -237,11 +231,8 @@ class MaskRule(Rule):
         return rows * self.kept
 
     def covariance(self, pixels: Summary) -> Tensor:
-        gap = self.fill - pixels.mean
-        if not pixels.is_dense:
-            return self.kept * (pixels.covariance + (1 - self.kept) * gap.square()) + self._noise
         both_kept, mask_covariance = self._pair_moments
-        gap = gap.unflatten(1, (self.shape[0], -1))
+        gap = (self.fill - pixels.mean).unflatten(1, (self.shape[0], -1))
         total = pixels.covariance.reshape(*gap.shape, *gap.shape[1:]) * both_kept
         total = total.addcmul_(gap[..., None, None] * mask_covariance, gap[:, None, None])
         total = total.reshape(pixels.covariance.shape)

@@ -1,6 +1,7 @@
 """Noise, dropout and baselines near the end of a pipeline. They have so many draws that views could
 only sample them, so their covariance is added in closed form."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,11 +11,10 @@ from torch import Tensor
 from ..._core.distributions import fixed
 from ..._ops.pixelwise import AddNoise, FillBox, Recolour
 from ..._ops.resampling import Warp
-from ..._ops.steps import AnyStep, Fork, Step, Steps, holds, is_affine, mixers
-from ..summary import Summary
+from ..._ops.steps import AnyStep, Fork, Step, Steps, holds, in_parts
+from ..views.nodes import weighted_draws
 from .chain import Chain
-from .forms import Additive, AtMean, Mask, form_of
-from .partners import State
+from .forms import Additive, AtMean, Maps, Mask, form_of
 
 # The blocks take as much memory as 2·C views.
 _MOST_CHANNELS = 64
@@ -56,8 +56,11 @@ def split_noise(steps: Steps) -> tuple[Steps, NoiseTail]:
             patterns = form.patterns.repeat(1, shape[0] * shape[1])
             tail = NoiseTail(variance, patterns=Chain(after, shape, nodes=1).linear(patterns))
         case Mask() if form.chance is not None and form.chance < 1 and shape[0] <= _MOST_CHANNELS:
-            fill = _from_nothing(after, last).mean.view(shape[0], -1)[:, :1]
-            tail = NoiseTail(variance, Dropout(form.chance / (1 - form.chance), fill))
+            fill = torch.zeros(1, math.prod(shape), dtype=torch.float64, device=last.spec.device)
+            for rule in Chain(after, shape, nodes=1).rules:
+                fill = rule.linear(fill) + rule.offset
+            odds = form.chance / (1 - form.chance)
+            tail = NoiseTail(variance, Dropout(odds, fill.view(shape[0], -1)[:, :1]))
         case _:
             return quiet, NoiseTail(variance)
     means = [_fixed_step(last, form.at_mean)] if form.at_mean else []
@@ -80,22 +83,38 @@ def _split_white(steps: Steps) -> tuple[Steps, Tensor | None]:
     """The steps without the noise that only pointwise ones follow, and the variance it adds."""
     for start, first in enumerate(steps):
         tail = steps[start:]
-        if not holds([first], AddNoise) or not is_affine(tail) or mixers(tail):
+        if not holds([first], AddNoise):
             continue
         if not holds(tail, FillBox):
             # The noise is then as strong at every pixel, so their order is of no account.
             tail = [e for e in tail if not (isinstance(e.operation, Warp) and e.operation.permutes)]
-        if Chain(tail, first.spec.shape, nodes=1).is_pointwise:
-            loud, quiet = (_from_nothing(each, first).variance for each in (tail, _silenced(tail)))
-            return [*steps[:start], *_silenced(steps[start:])], (loud - quiet)[0].clamp(min=0)
+        silent = torch.zeros(first.spec.shape, dtype=torch.float64, device=first.spec.device)
+        if (variance := _white_variance(tail, silent)) is not None:
+            return [*steps[:start], *_silenced(steps[start:])], variance.flatten()
     return steps, None
 
 
-def _from_nothing(steps: Steps, first: AnyStep) -> Summary:
-    """The mean and variance that pointwise steps make of a black image."""
-    chain = Chain(steps, first.spec.shape, nodes=1)
-    zeros = torch.zeros(1, chain.size, dtype=torch.float64, device=first.spec.device)
-    return chain.carry(State(Summary(zeros, zeros))).own
+def _white_variance(steps: Steps, variance: Tensor) -> Tensor | None:
+    """The variance (C, H, W) of the white noise after `steps`, unless they spread it about."""
+    for step in in_parts(steps):
+        match form := form_of(step):
+            case Additive():
+                variance = variance + form.white
+            case Mask():
+                variance = variance * (1 - form.neighbours(0, 0)[0, 0].to(variance))
+            case Maps(example=Recolour(is_diagonal=True)):
+                (gains,), weights, is_exact = weighted_draws(form.step, 1)
+                if not (is_exact and isinstance(gains, Recolour)):
+                    return None
+                variance = variance * (weights @ gains.matrix.square())[:, None, None]
+            case None if isinstance(step, Fork) and step.per_sample:
+                ends = [(p, _white_variance(branch, variance)) for p, branch in step.possible]
+                if len(parts := [p * end for p, end in ends if end is not None]) < len(ends):
+                    return None
+                variance = torch.stack(parts).sum(0)
+            case _:
+                return None
+    return variance
 
 
 def _silenced(steps: Steps) -> list[AnyStep]:
