@@ -111,3 +111,18 @@ def test_pooled_moments_of_large_images():
     model = ea.fit_linear(ea.HorizontalFlip(), images, torch.arange(3), ridge=50)
     expected = Ridge(100).fit(rows, targets).coef_  # each image is there twice
     assert relative_error(model.weight, expected) < 1e-9
+
+
+class Gain(ea.ColourStage):
+    def laws(self):
+        return [(0, 2)]
+
+    def matrix(self, shape, gain):
+        return [[gain, 0]]
+
+
+@pytest.mark.filterwarnings("ignore::exactaug.AccuracyWarning")
+def test_noise_is_scaled_by_a_gain_that_has_no_exact_nodes():
+    aug, signal = ea.Compose([ea.GaussianNoise(1), Gain()]), torch.zeros(1, 1, 1, 9000)
+    found = ea.pooled_moments(aug, signal, max_nodes=256)
+    assert float(found.variance.mean()) == pytest.approx(4 / 3, rel=0.01)

@@ -16,7 +16,7 @@ from .._ops.operation import Spec
 from .._ops.steps import Fork, Step, Steps, is_affine, mixers, shape_after, shares_draws, walk
 from .refine import Accuracy
 from .rules.chain import Chain
-from .rules.forms import Blend, form_of
+from .rules.forms import Blending, form_of
 from .rules.local import Need
 from .rules.local_rules import Tail, through
 from .rules.noise import NoiseTail, split_noise
@@ -243,7 +243,7 @@ def _chain_start(steps: Steps, earliest: int = 0) -> tuple[int, str]:
 def _mixings_in_a_row(steps: Steps) -> int:
     forks = [step for step in steps if isinstance(step, Fork)]
     inside = sum(max(map(_mixings_in_a_row, fork.branches)) for fork in forks)
-    return inside + sum(isinstance(form_of(step), Blend) for step in steps)
+    return inside + sum(isinstance(form_of(step), Blending) for step in steps)
 
 
 def _is_sampled(step: Step | Fork, accuracy: Accuracy) -> bool:

@@ -11,7 +11,7 @@ from ..._ops.steps import AnyStep, Fork, Steps, in_parts, mixers, shares_draws
 from ..summary import Summary, add_outer, mixture, on_both_sides
 from ..views.nodes import weighted_draws
 from .dense import AdditiveRule, MaskRule, Rule, rule_at_draws
-from .forms import Additive, Blend, Maps, Mask, form_of
+from .forms import Additive, Blending, Maps, Mask, form_of
 from .partners import Partner, State, forked
 
 
@@ -31,8 +31,8 @@ class Chain:
                 return AdditiveRule(shape, form)
             case Mask():
                 return MaskRule(shape, form, step.spec.device)
-            case Blend():
-                return BlendRule(form)
+            case Blending():
+                return BlendingRule(form)
             case Maps():
                 (operation,), weights, is_exact = weighted_draws(form.step, nodes)
                 self.is_exact &= is_exact
@@ -102,13 +102,13 @@ class ForkRule(Rule):
         return reduce(torch.add, terms) if terms else None
 
 
-class BlendRule(Rule):
+class BlendingRule(Rule):
     """With A = Cov z, X = Cov(z, z′), d = z′ − z and K = E[m mᵀ]:
 
     Cov t = A + (X − A)·diag(E m) + its transpose + K ⊙ E[d dᵀ] − (E m ⊙ E d)(E m ⊙ E d)ᵀ
     """
 
-    def __init__(self, form: Blend) -> None:
+    def __init__(self, form: Blending) -> None:
         super().__init__(form.shape)
         self.form, self.mixer = form, form.mixer
 

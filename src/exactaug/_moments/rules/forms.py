@@ -55,7 +55,7 @@ class Maps(NamedTuple):
     example: Operation
 
 
-class Blend(NamedTuple):
+class Blending(NamedTuple):
     """t = z + m ⊙ (z′ − z), where m is the weight of the partner z′ in each pixel and target."""
 
     mixer: Mixer
@@ -78,14 +78,14 @@ class Blend(NamedTuple):
         return chance / 2, chance * (mixer.alpha + 1) / (4 * mixer.alpha + 2)
 
 
-def form_of(step: AnyStep) -> Additive | Mask | Maps | Blend | None:
+def form_of(step: AnyStep) -> Additive | Mask | Maps | Blending | None:
     """None for a fork, and for what is not one affine operation."""
     operation = step.operation
     if not isinstance(step, Step) or operation is None or not operation.is_affine:
         return None
     match operation:
         case Mix():
-            return Blend(operation.mixer, operation.shape)
+            return Blending(operation.mixer, operation.shape)
         case AddNoise():
             mean, variance = mean_and_variance(operation.distribution)
             return Additive(white=mean**2 + variance)

@@ -18,7 +18,7 @@ from ..._ops.resampling import Warp
 from ..._ops.steps import AnyStep, Fork, Step, Steps, in_parts
 from ..views.nodes import weighted_draws
 from .dense import ColourRule
-from .forms import Additive, Blend, Maps, Mask, form_of
+from .forms import Additive, Blending, Maps, Mask, form_of
 from .local import Local, Need, combined, white
 from .partners import State, forked
 
@@ -63,7 +63,7 @@ def _rule(step: AnyStep, after: Need) -> Tail | None:
             is_boxed = form.chance is None and 1 not in shape[1:]
             is_long = is_boxed and max(shape[1:]) > _LONGEST_SIDE
             return None if is_long else _of_each(after, partial(_masked, form, shape))
-        case Blend() if not after.partners:
+        case Blending() if not after.partners:
             return _blend(form, after)
         case Maps(example=Recolour() as example):
             return _colours(form.step, example, after)
@@ -112,7 +112,7 @@ def _masked(form: Mask, shape: Shape, local: Local) -> Local:
     return local.blended(other, both[:, need.rows, need.columns, None], both)
 
 
-def _blend(form: Blend, after: Need) -> Tail | None:
+def _blend(form: Blending, after: Need) -> Tail | None:
     mixer, axes = form.mixer, form.mixer.spatial_dims
     if axes and (axes > 2 or after.means or max(form.shape[1:]) > _LONGEST_SIDE):
         return None
