@@ -3,9 +3,12 @@
 import ast
 import shutil
 import sys
+from collections import Counter
+from graphlib import TopologicalSorter
 
 from support import ROOT, run_python
 
+import exactaug as ea
 from exactaug._cli.commands import main
 
 LAYERS = [
@@ -14,14 +17,47 @@ LAYERS = [
 ]
 
 
-def test_imports_point_one_way():
-    package = ROOT / "src" / "exactaug"
-    for path in package.rglob("*.py"):
-        parts = path.relative_to(package).with_suffix("").parts
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
-                imported = (node.module or node.names[0].name).partition(".")[0]
-                assert LAYERS.index(imported) < LAYERS.index(parts[0]), path
+PACKAGE = ROOT / "src" / "exactaug"
+TREES = {
+    path.relative_to(PACKAGE).with_suffix("").parts: ast.parse(path.read_text("utf-8"))
+    for path in PACKAGE.rglob("*.py")
+}
+
+
+def imports_of(module):
+    """The package's own modules that it imports anywhere, for type checks and in functions too."""
+    found = set()
+    for node in ast.walk(TREES[module]):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            base = (*module[: -node.level], *filter(None, (node.module or "").split(".")))
+            for alias in node.names:
+                options = [(*base, alias.name), (*base, alias.name, "__init__"), base]
+                found.add(next((each for each in options if each in TREES), (*base, "__init__")))
+    return found
+
+
+def test_imports_point_down_the_rooms_and_make_no_circle():
+    graph = {module: imports_of(module) for module in TREES}
+    for module, imported in graph.items():
+        assert all(LAYERS.index(each[0]) <= LAYERS.index(module[0]) for each in imported), module
+    assert set(TopologicalSorter(graph).static_order()) == set(TREES)
+
+
+def test_no_class_name_means_two_things():
+    names = Counter(
+        node.name
+        for module, tree in TREES.items()
+        for node in tree.body
+        if isinstance(node, ast.ClassDef) and module != ("compat", "torchvision")
+    )
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_only_a_checked_operation_reaches_the_kernels_of_images():
+    kernels = {"fused", "fused_each", "mix", "move_masks", "add_noise"}
+    for module, tree in TREES.items():
+        used = {ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+        assert module[0] == "_ops" or not used & {f"_kernels.{each}" for each in kernels}, module
 
 
 def test_a_missing_extra_is_named(monkeypatch, capsys):
@@ -53,16 +89,11 @@ def test_the_wheel_writes_a_report_outside_the_checkout(tmp_path, monkeypatch):
 
 
 def test_only_the_stages_test_a_stages_type():
-    package = ROOT / "src" / "exactaug"
-
-    def nodes(paths):
-        return [node for path in paths for node in ast.walk(ast.parse(path.read_text("utf-8")))]
-
-    kinds = {
-        each.name
-        for each in nodes(package.glob("_stages/**/*.py"))
-        if isinstance(each, ast.ClassDef)
-    }
-    for node in nodes(path for path in package.rglob("*.py") if "_stages" not in path.parts):
-        if isinstance(node, ast.Call) and ast.unparse(node.func) in ("isinstance", "issubclass"):
-            assert not kinds & {getattr(each, "id", None) for each in ast.walk(node.args[1])}
+    kinds = {name for name in ea.__all__ if hasattr(getattr(ea, name), "draw")}
+    for module, tree in TREES.items():
+        for node in ast.walk(tree) if module[0] != "_stages" else ():
+            if isinstance(node, ast.Call) and ast.unparse(node.func) in (
+                "isinstance",
+                "issubclass",
+            ):
+                assert not kinds & {getattr(each, "id", None) for each in ast.walk(node.args[1])}

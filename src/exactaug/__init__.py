@@ -52,7 +52,7 @@ from ._stages.colour.linear import Brightness, Contrast, Grayscale, Hue, Normali
 from ._stages.colour.policies import RandAugment, TrivialAugment
 from ._stages.containers import Compose, Maybe, OneOf
 from ._stages.corrupt import Baseline, Erase, GaussianBlur, GaussianNoise, PixelDropout
-from ._stages.custom import Function, Parametric
+from ._stages.custom import ColourStage, Function, Parametric, WarpStage
 from ._stages.geometry.affine import Affine, Rotate, Shear, Translate, Zoom
 from ._stages.geometry.bend import Elastic, Perspective
 from ._stages.geometry.rearrange import CenterCrop, Crop, HorizontalFlip, Rotate90, VerticalFlip
@@ -60,7 +60,6 @@ from ._stages.geometry.resize import Resize, ResizedCrop
 from ._stages.mixing import CutMix, MixOutput, MixUp, cutmix, mixup
 from ._stages.params import Params
 from ._stages.parse import parse
-from ._stages.subclassing import ColourStage, WarpStage
 
 __version__ = "0.1.0"
 

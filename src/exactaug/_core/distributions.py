@@ -58,9 +58,8 @@ class Distribution(ABC):
 
     def _is_random(self) -> bool:
         """A single value is not, even if it is learnt."""
-        return (
-            len(found[0]) > 1 if self._given and (found := self._atoms()) else not self._is_fixed()
-        )
+        atoms = self._given and self._atoms()
+        return len(atoms[0]) > 1 if atoms else not self._is_fixed()
 
     def _atoms(self) -> tuple[Sequence[Any], Sequence[Any]] | None:
         """The values and their chances, if they are finitely many."""
@@ -173,7 +172,8 @@ class Normal(Distribution):
         return self._scaled(torch.erfinv(2 * unit.clamp(margin, 1 - margin) - 1) * math.sqrt(2))
 
     def _bounds(self) -> tuple[float, float]:
-        return (-math.inf, math.inf) if current(self.std) else (current(self.mean),) * 2
+        mean, std = current(self._given) or (self.mean, self.std)
+        return (-math.inf, math.inf) if std else (mean, mean)
 
     def _panels(self, count: int) -> Tensor:
         # Equal shares of a wider normal: a kink costs the cube of its panel's width times the
@@ -243,7 +243,7 @@ class Choice(Distribution):
         return values[torch.bucketize(unit.contiguous(), shares.cumsum(0)[:-1], right=True)]
 
     def _bounds(self) -> tuple[float, float]:
-        possible = current(tuple(self._atoms()[0]))
+        possible = current(tuple(self._atoms()[0])) if self._given else self._possible
         return min(possible), max(possible)
 
     def _atoms(self) -> tuple[Sequence[Any], Sequence[Any]]:

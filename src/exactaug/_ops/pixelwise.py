@@ -1,4 +1,4 @@
-"""Operations that leave every pixel where it is: colour maps, masks and additions."""
+"""Operations on the values of pixels: colour maps, adjustments, masks and additions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,10 @@ from torch import Tensor
 
 from .._core.distributions import Distribution
 from .._core.tensors import Shape
+from .._kernels.adjustments import WARPS, Adjustments
+from .._kernels.taps import INTERPOLATIONS, Sampling
 from .operation import Operation, are_inside
+from .resampling import Resampling, Warp
 
 
 @dataclass(eq=False)
@@ -94,3 +97,27 @@ class AddPolynomial(Operation):
         like, end = self.amounts, int(self.shape[2] > 1)
         position = torch.linspace(-end, end, self.shape[2], dtype=like.dtype, device=like.device)
         return position ** torch.arange(like.shape[1], device=like.device)[:, None]
+
+
+@dataclass(eq=False)
+class Adjust(Operation):
+    """Changes that are not affine, by code: tables, clamps and statistics of the image."""
+
+    table: Adjustments
+    is_affine = False
+
+    def rows(self) -> list[tuple[Tensor | None, Shape]]:
+        table, columns = self.table, (len(self.table.kinds),)
+        return [
+            (table.codes, columns),
+            (table.amounts, columns),
+            (table.matrices, (*columns, 2, 3)),
+        ]
+
+    def movements(self) -> list[Resampling]:
+        warps: list[Resampling] = []
+        for column, kinds in enumerate(self.table.kinds):
+            if self.table.matrices is not None and (codes := [k for k in kinds if k in WARPS]):
+                sampling = Sampling((self.shape[1], self.shape[2]), INTERPOLATIONS[min(codes) - 1])
+                warps.append(Warp(self.shape, self.table.matrices[:, column], sampling))
+        return warps

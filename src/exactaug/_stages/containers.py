@@ -16,9 +16,9 @@ from .._ops.mixing import DenseLabels
 from .._ops.operation import Program, Spec
 from .._ops.randomness import Source
 from .._ops.steps import Fork, Step, Tree
+from .arguments import CHANCE
 from .base import Stage
 from .custom import as_stage
-from .strengths import CHANCE
 
 StageLike = Stage | Callable[[Tensor], Tensor]
 

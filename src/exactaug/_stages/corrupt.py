@@ -18,11 +18,10 @@ from .._ops.pixelwise import AddNoise, AddPolynomial, DropPixels, FillBox
 from .._ops.randomness import Source
 from .._ops.resampling import Convolve
 from .._ops.steps import Step
-from .arguments import declared
+from .arguments import CHANCE, Strength, declared
 from .base import Stage
 from .colour.linear import check_channels
 from .rectangles import Rectangles, size_chances, sizes_at
-from .strengths import CHANCE, Strength
 
 MAX_SIGMA, MAX_DEGREE = 100, 64
 

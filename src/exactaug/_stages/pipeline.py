@@ -131,7 +131,7 @@ def is_flip(stage: Stage) -> bool:
 
 def has_own_sizes(stage: Stage) -> bool:
     """Whether it crops or resizes to a size in pixels, which would not suit other images."""
-    return any(hasattr(part, "size") for part in stage._parts())
+    return any(hasattr(part, "size") for part in parts(stage))
 
 
 def warn_of_saturation(stage: Stage, dtype: torch.dtype) -> None:

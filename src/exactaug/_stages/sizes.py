@@ -65,11 +65,12 @@ def sizing_stages(stages: list[Any], shapes: list[Shape], spec: Spec) -> tuple[i
 def _as_one_resize(
     stages: list[Any], sides: Tensor, source: Source, spec: Spec
 ) -> tuple[ResizeWindow, int] | None:
-    """A resize, a crop, or the one and then the other, is drawn for all the images at once."""
+    """A resize, crops, or the one and then the others, are drawn for all the images at once. Their
+    sizes may differ in between."""
     windows, interpolation = ResizeWindow.windows_for(whole(sides), sides), None
-    for taken, stage in enumerate(stages[:2], 1):
+    for taken, stage in enumerate(stages, 1):
         framing = None if stage._is_intercepted() else stage._framing(source, sides, spec)
-        if framing is None or (framing.interpolation and interpolation):
+        if framing is None or (framing.interpolation and taken > 1):
             break
         if framing.interpolation:
             windows = ResizeWindow.windows_for(framing.boxes, framing.sizes)
@@ -78,9 +79,8 @@ def _as_one_resize(
         sides, interpolation = framing.sizes, interpolation or framing.interpolation
         if (sides == sides[0]).all():
             height, width = map(int, sides[0].tolist())
-            return ResizeWindow(
-                spec.shape, windows, (height, width), interpolation or "nearest"
-            ), taken
+            head = ResizeWindow(spec.shape, windows, (height, width), interpolation or "nearest")
+            return head, taken
     return None
 
 

@@ -7,11 +7,11 @@ from torch import Tensor
 
 from ..._core.errors import InvalidArgumentError
 from ..._core.tensors import to_working
+from ..._stages.arguments import Strength
 from ..._stages.base import Stage
 from ..._stages.containers import Compose
 from ..._stages.parse import parse
 from ..._stages.pipeline import is_flip, snapshot
-from ..._stages.strengths import Strength
 
 # A strength that is off keeps a trace of itself, and so its place among the random numbers: every
 # candidate is then scored on the same draws.

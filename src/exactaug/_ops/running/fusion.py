@@ -11,11 +11,10 @@ from ..._core.tensors import channel_means, kept_constant, working_dtype
 from ..._kernels.adjustments import Adjustments
 from ..._kernels.recipe import Recipe
 from ..._kernels.taps import Sampling
-from ..adjust import Adjust
 from ..control import Branch
 from ..mixing import Mix
 from ..operation import Operation
-from ..pixelwise import FillBox, Recolour
+from ..pixelwise import Adjust, FillBox, Recolour
 from ..resampling import Filter, Warp, cropped
 from ..targets.base import choose
 

@@ -45,7 +45,7 @@ class Input:
 
     def __init__(self, images: Any, beside: Beside, is_single: bool) -> None:
         self.given, self.beside, self.is_single = images, beside, is_single
-        self.like = unmarked(images)[None] if is_single else unmarked(images)
+        self.like = unmarked(images).unsqueeze(0) if is_single else unmarked(images)
         check_images(self.like)
         if beside.labels is not None and self.like.ndim >= 4:
             refuse_masks(beside.labels, tuple(images.shape))
@@ -78,7 +78,7 @@ class Input:
     def outputs(self, batch: Batch, dtype: torch.dtype) -> Any:
         images = hand_back(batch.images, self.like, dtype, may_alias=bool(batch.overwrite))
         images, labels = (
-            marked(images[0] if self.is_single else images, self.given),
+            marked(images.squeeze(0) if self.is_single else images, self.given),
             self.beside.labels,
         )
         if labels is None and not batch.targets:

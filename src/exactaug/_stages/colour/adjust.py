@@ -22,11 +22,10 @@ from ..._core.distributions import (
 from ..._core.errors import InvalidArgumentError
 from ..._core.tensors import Shape, constant
 from ..._kernels.adjustments import Adjustments, Code
-from ..._ops.adjust import Adjust
 from ..._ops.operation import Program, Spec
-from ..arguments import declared
+from ..._ops.pixelwise import Adjust
+from ..arguments import CHANCE, FACTOR, Strength, declared
 from ..base import Stage
-from ..strengths import CHANCE, FACTOR, Strength
 from .linear import grey_or_rgb
 
 

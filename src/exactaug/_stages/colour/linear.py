@@ -17,9 +17,8 @@ from ..._kernels.adjustments import LUMA
 from ..._ops.operation import Program, Spec
 from ..._ops.pixelwise import Recolour
 from ..._ops.steps import Step
-from ..arguments import declared
+from ..arguments import CHANCE, FACTOR, Strength, declared
 from ..base import Stage
-from ..strengths import CHANCE, FACTOR, Strength
 
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.5959, -0.2746, -0.3213], [0.2115, -0.5227, 0.3112]])
 
@@ -45,7 +44,7 @@ class Colour(Stage):
 
 
 @declared
-class Blend(Colour):
+class Factor(Colour):
     """A map that is linear in one factor, neutral at 1, so that two nodes integrate it."""
 
     factor: Parameter
@@ -86,7 +85,7 @@ class Chromatic(Colour):
         )
 
 
-class Brightness(Blend):
+class Brightness(Factor):
     """Multiply by a factor. A number is a radius about 1.
 
     >>> ea.Brightness((2, 2))(torch.tensor([[[0.25, 1.0]]]))
@@ -97,7 +96,7 @@ class Brightness(Blend):
         return Recolour(shape, value[:, None].expand(-1, shape[0]))
 
 
-class Contrast(Blend):
+class Contrast(Factor):
     """f·x + (1−f)·m, where m is the image's mean luma, or its plain mean unless it is RGB.
 
     >>> ea.Contrast((0.5, 0.5))(torch.tensor([[[0.0, 1.0]]]))
@@ -110,7 +109,7 @@ class Contrast(Blend):
         return Recolour(shape, factor, (1 - factor) * shares)
 
 
-class Saturation(Chromatic, Blend):
+class Saturation(Chromatic, Factor):
     """f·x + (1−f)·(the pixel's luma).
 
     >>> ea.Saturation(0.4)(torch.rand(8, 3, 32, 32)).shape

@@ -13,8 +13,8 @@ from ..._core.distributions import Integers, fixed
 from ..._core.tensors import Shape, constant
 from ..._kernels.adjustments import Adjustments, Code
 from ..._kernels.taps import INTERPOLATIONS
-from ..._ops.adjust import Adjust
 from ..._ops.operation import Program, Spec
+from ..._ops.pixelwise import Adjust
 from ..arguments import declared
 from ..base import Stage
 from ..geometry.base import Fill, Inverse, pixel_matrices, read_fill
@@ -63,14 +63,16 @@ _CHANGES = (
 _NEUTRAL = (0,) * 6 + (1,) * 4 + (8, 1, 0, 0)
 
 
+@declared
 class Policy(Stage):
     """torchvision's fourteen operations. Each has three distributions: which, its strength and its
     sign."""
 
+    _: KW_ONLY
+    num_magnitude_bins: int = 31
+    interpolation: str = "nearest"
+    fill: Fill = 0
     _keeps_range = True
-    num_magnitude_bins: int
-    interpolation: str
-    fill: Fill
 
     def _strongest(self, shape: Shape) -> tuple[float, ...]:
         """Shear, shift across, shift down, turn, change of colour, and bits lost."""
@@ -116,10 +118,6 @@ class RandAugment(Policy):
 
     num_ops: int = 2
     magnitude: int = 9
-    _: KW_ONLY
-    num_magnitude_bins: int = 31
-    interpolation: str = "nearest"
-    fill: Fill = 0
 
     def _configure(self) -> None:
         super()._configure()
@@ -132,18 +130,12 @@ class RandAugment(Policy):
         return 0.3, 150 / 331 * shape[2], 150 / 331 * shape[1], 30, 0.9, 4
 
 
-@declared
 class TrivialAugment(Policy):
     """torchvision's `TrivialAugmentWide`: one operation, of a random magnitude.
 
     >>> ea.moments(ea.TrivialAugment(), torch.rand(1, 3, 32, 32)).exact
     True
     """
-
-    _: KW_ONLY
-    num_magnitude_bins: int = 31
-    interpolation: str = "nearest"
-    fill: Fill = 0
 
     def _configure(self) -> None:
         super()._configure()

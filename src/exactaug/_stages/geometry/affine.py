@@ -16,8 +16,7 @@ from ..._core.tensors import Shape
 from ..._ops.operation import Program, Spec
 from ..._ops.randomness import Source
 from ..._ops.steps import AnyStep, Slide, Step
-from ..arguments import declared
-from ..strengths import DEGREES, FACTOR, PIXELS, SLOPE, Strength
+from ..arguments import DEGREES, FACTOR, PIXELS, SLOPE, Strength, declared
 from .base import Entry, Inverse, Resampled, Warping
 
 _SHARE = Strength(reach=0.5)

@@ -16,9 +16,8 @@ from ..._ops.randomness import Source
 from ..._ops.resampling import Convolve, Warp
 from ..._ops.running.batch import Batch
 from ..._ops.running.run import run
-from ..arguments import declared, learnt
+from ..arguments import CHANCE, PIXELS, Strength, declared, learnt
 from ..corrupt import MAX_SIGMA, gaussian_kernels
-from ..strengths import CHANCE, PIXELS, Strength
 from .base import Fill, Interpolating, Resampled
 
 _IDENTITY = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))

@@ -16,9 +16,8 @@ from ..._kernels.reference.draws import placed
 from ..._ops.operation import Program, Spec
 from ..._ops.randomness import Source
 from ..._ops.steps import AnyStep, Step
-from ..arguments import declared
+from ..arguments import CHANCE, declared
 from ..sizes import Framing
-from ..strengths import CHANCE
 from .base import Entry, Fill, Inverse, Warping, output_size, read_size
 
 MAX_PADDING = 2**20

@@ -20,9 +20,8 @@ from ..._core.distributions import Choice, Integers, Normal, Uniform
 from ..._core.pictures.picture import Picture
 from ..._core.tensors import convert
 from ..._kernels.adjustments import Adjustments, Code
-from ..._ops.adjust import Adjust
 from ..._ops.operation import Operation, Spec
-from ..._ops.pixelwise import Recolour
+from ..._ops.pixelwise import Adjust, Recolour
 from ..._ops.resampling import ResizeWindow
 from ..._ops.running.batch import Batch
 from ..._ops.running.lists import Items, stand_in
