@@ -46,11 +46,15 @@ def mixing_table() -> str:
         ("CutMix", 128, 224, 3, 5),
         ("MixUp", 512, 32, 1.2, 2),
         ("CutMix", 512, 32, 1.2, 2),
+        ("MixUp", 128, 32, 1, 1),
+        ("CutMix", 128, 32, 1, 1),
+        ("MixUp", 32, 32, 0, 1),
+        ("CutMix", 32, 32, 0, 1),
     ]:
         images, labels = batch(count, side, torch.float32)
         ours = partial(getattr(ea, kind.lower()), images, labels, num_classes=CLASSES)
         times = race({"exactaug": ours, **peers.mixing(kind, images, labels), "copy": images.clone})
-        outcome = against(f"{kind} at {side}", times, ("timm", "torchvision"), must, aim)
+        outcome = against(f"{kind}, {count} at {side}", times, ("timm", "torchvision"), must, aim)
         rows.append([f"{kind}, {count}×3×{side}×{side}", *times.values(), outcome])
     return table(["float32", *times, "Speed-up"], rows)
 

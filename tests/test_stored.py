@@ -1,48 +1,102 @@
-"""What a release stored opens whole."""
+"""What a release stored opens whole, and what is stored now names only public classes."""
 
+import io
 import json
 import pickle
 import zipfile
+from functools import cache
 
 import numpy as np
 import pytest
-from support import ROOT, relative_error
-from support.released import leaves
-from support.stored import MODEL_FILES, OBJECTS
+import torch
+from support import ROOT, run_python
+from support.stored import DATA, MODEL_FILES, SETTINGS, leaves
 
 import exactaug as ea
 
-FOLDER = ROOT / "tests" / "fixtures" / "cb743b1"
-with np.load(FOLDER / "results.npz") as file:
-    ARRAYS = dict(file)
-INDEX = json.loads(ARRAYS.pop("index").item())
-with zipfile.ZipFile(FOLDER / "pickles.zip") as file:
-    PICKLES = {name: file.read(name) for name in file.namelist()}
+FIXTURES, RELEASES = ROOT / "tests" / "fixtures", ("c01007a", "cb743b1")
+PICKLES = {}
+for release in RELEASES:
+    with zipfile.ZipFile(FIXTURES / release / "pickles.zip") as file:
+        PICKLES |= {(release, name): file.read(name) for name in file.namelist()}
+# scikit-learn warns of a pickle from any other version of itself.
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
 
-def assert_as_released(name, result):
+@cache
+def records(release):
+    with np.load(FIXTURES / release / "results.npz") as file:
+        arrays = dict(file)
+    return json.loads(arrays.pop("index").item()), arrays
+
+
+def assert_alike(result, names, numbers):
     found = list(leaves(result))
-    assert [what for what, _, _ in found] == [what for what, _ in INDEX[name]]
-    recorded = np.split(ARRAYS[name], np.cumsum([len(numbers) for _, numbers, _ in found])[:-1])
-    for (what, numbers, error), (_, stated), old in zip(found, INDEX[name], recorded, strict=True):
-        if stated:
-            assert relative_error(numbers, old) <= stated + error, what
-        else:
-            # A byte on a tie may round either way.
-            close = 2e-6 if "float32" in what else 1 if "uint8" in what else 1e-10
-            scale = 1 if "int" in what else np.abs(old).max(initial=1)
-            np.testing.assert_allclose(numbers, old, rtol=0, atol=close * scale, err_msg=what)
-            assert "uint8" not in what or (numbers != old).mean() <= 0.02, what
+    assert [what for what, _ in found] == names
+    recorded = np.split(numbers, np.cumsum([len(values) for _, values in found])[:-1])
+    for (what, values), old in zip(found, recorded, strict=True):
+        # A byte on a tie may round either way.
+        close = 2e-6 if "float32" in what else 1 if "uint8" in what else 1e-10
+        scale = 1 if "int" in what else np.abs(old).max(initial=1)
+        np.testing.assert_allclose(values, old, rtol=0, atol=close * scale, err_msg=what)
+        assert "uint8" not in what or (values != old).mean() <= 0.02, what
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("name", OBJECTS)
-def test_old_pickles_work_and_pickle_again(name):
-    loaded = pickle.loads(PICKLES[name])
-    for each in (pickle.loads(pickle.dumps(loaded)), loaded):
-        assert_as_released(name, OBJECTS[name][1](each))
+@torch.no_grad()
+def assert_whole(release, name, loaded):
+    make, use = (SETTINGS | DATA | MODEL_FILES)[name]
+    if name in SETTINGS:
+        names, numbers = zip(*leaves(use(make())), strict=True)
+        assert_alike(use(loaded), list(names), np.concatenate(numbers))
+    else:
+        assert_alike(use(loaded), *(each[name] for each in records(release)))
+
+
+class PublicOnly(pickle.Unpickler):
+    def find_class(self, module, name):
+        assert not (module.startswith("exactaug") and "._" in module), (module, name)
+        return super().find_class(module, name)
+
+
+@pytest.mark.parametrize(("release", "name"), PICKLES)
+def test_old_pickles_open_whole_and_pickle_again_by_public_names(release, name):
+    loaded = pickle.loads(PICKLES[release, name])
+    again = PublicOnly(io.BytesIO(pickle.dumps(loaded))).load()
+    for each in (again, loaded):
+        assert_whole(release, name, each)
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_a_stage_that_was_used_pickles_nothing_that_it_derived(name):
+    make, use = SETTINGS[name]
+    with torch.no_grad():
+        use(made := make())
+    assert type(PublicOnly(io.BytesIO(pickle.dumps(made))).load()) is type(made)
 
 
 @pytest.mark.parametrize("name", MODEL_FILES)
-def test_model_files(name):
-    assert_as_released(name, MODEL_FILES[name][1](ea.LinearModel.load(FOLDER / name)))
+def test_model_files_of_format_2(name):
+    assert_whole("cb743b1", name, ea.LinearModel.load(FIXTURES / "cb743b1" / name))
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_saved_mix_output_loads_with_weights_only(release, tmp_path):
+    loaded = torch.load(FIXTURES / release / "mix_output.pt", weights_only=True)
+    torch.save(loaded, tmp_path / "again.pt")
+    for each in (loaded, torch.load(tmp_path / "again.pt", weights_only=True)):
+        assert_whole(release, "MixOutput", each)
+
+
+FRESH = """
+import pickle, sys, zipfile
+assert "exactaug" not in sys.modules
+with zipfile.ZipFile(sys.argv[1]) as file:
+    print(len([pickle.loads(file.read(name)) for name in reversed(file.namelist())]))
+"""
+
+
+def test_old_pickles_open_in_an_interpreter_that_has_not_imported_exactaug():
+    found = run_python(
+        "-c", FRESH, FIXTURES / "cb743b1/pickles.zip", PYTHONPATH=str(ROOT / "tests")
+    )
+    assert int(found) == sum(release == "cb743b1" for release, _ in PICKLES)

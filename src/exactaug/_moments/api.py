@@ -21,7 +21,7 @@ from .._core.tensors import as_images, full_precision, working_dtype
 from .._ops.randomness import Generator
 from .._ops.running.inputs import read_input
 from .._ops.steps import shape_after
-from .._stages.pipeline import batches_of_one_size, snapshot, warn_of_saturation
+from .._stages.pipeline import as_batch, batches_of_one_size, snapshot, warn_of_saturation
 from .estimates import Estimate
 from .per_image import PerImage, held, with_rows
 from .planner import Plan
@@ -270,7 +270,7 @@ def views(
     (torch.Size([2, 8, 3, 32, 32]), tensor([0.7500, 0.2500]))
     """
     stage, count = snapshot(aug, learning=True), integer("count", count, 1, MOST_NODES)
-    batch, is_single = stage._as_batch(images)
+    batch, is_single = as_batch(stage, images)
     if labels is not None:
         check_rows("labels", labels := as_labels("labels", labels).to(batch.device), len(batch))
     maker = Views.of(stage, batch)

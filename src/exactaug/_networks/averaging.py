@@ -14,7 +14,7 @@ from .._moments.refine import MOST_NODES
 from .._moments.views.views import Maker, Sitting, Tile, Views, joined
 from .._ops.randomness import private_generator
 from .._stages.base import Stage
-from .._stages.pipeline import snapshot
+from .._stages.pipeline import as_batch, snapshot
 from .calling import Model, Passes, call, check_model, in_eval_mode, uses_batch_statistics
 
 _VALUES_AT_ONCE = 2**21
@@ -149,7 +149,7 @@ def expected_output(
     check_model(model)
     if activation is not None:
         check_model(activation, "activation")
-    batch, single = (stage := snapshot(aug, learning=True))._as_batch(images)
+    batch, single = as_batch(stage := snapshot(aug, learning=True), images)
     averaging = Averaging(in_eval_mode(model), stage, batch, views, chunk_size)
     measure = nn.Identity() if activation is None else activation
     means = averaging.mean(lambda outputs, _: measure(outputs), None, "quadrature")

@@ -19,6 +19,7 @@ from .._core.tensors import (
 from .._moments.estimates import Estimate
 from .._moments.per_image import PerImage, with_rows
 from .._moments.refine import prepare
+from .._stages.pipeline import as_batch
 from .averaging import Averaging
 from .calling import Model, check_model, in_eval_mode
 from .losses import Loss, LossLike, check_finite_losses
@@ -124,7 +125,7 @@ def samples_needed(
     tensor([16, 16])
     """
     (stage, accuracy), rtol = prepare(aug, 1e-3, max_nodes, learning=False), positive("rtol", rtol)
-    batch, single = stage._as_batch(images)
+    batch, single = as_batch(stage, images)
     batch = _checked(batch)
     if model is None:
         engine = PerImage(stage, batch, None, accuracy)

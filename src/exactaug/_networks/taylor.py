@@ -13,7 +13,7 @@ from .._moments.estimates import Estimate, ViewsEstimate
 from .._moments.per_image import PerImage, with_rows
 from .._moments.refine import Accuracy, prepare
 from .._stages.base import Stage
-from .._stages.pipeline import in_eval
+from .._stages.pipeline import as_batch, in_eval
 from .calling import Model, check_model, in_eval_mode
 from .losses import Loss
 
@@ -52,7 +52,7 @@ def tangent_penalty(
     """
     check_model(model)
     stage, accuracy = prepare(aug, rtol, max_nodes, learning=True)
-    batch, single = stage._as_batch(images)
+    batch, single = as_batch(stage, images)
     parts = linearise(model, stage, batch, None, at, accuracy)
     penalties = torch.cat([(part.left * part.right).sum((1, 2)) for part in parts])
     return penalties[0] if single else penalties

@@ -52,9 +52,6 @@ class Step:
         """Its example, if that is a single one."""
         return self.example[0] if len(self.example) == 1 else None
 
-    def sample(self, source: Source) -> Program:
-        return sample(self, source)
-
 
 class Slide(NamedTuple):
     """With `chance`, a window of what `step` gives, at one of `places` (down, across) that are
@@ -84,8 +81,6 @@ class Fork:
         return [(p, self.branches[int(n)]) for n, p in zip(numbers, chances, strict=True)]
 
     def draw(self, source: Source) -> tuple[Any, ...]:
-        if not self.choice._is_random() and not source.has_points:
-            source.uniform()
         (choice,) = source.values([self.choice], per_sample=self.per_sample)
         return choice, draw(self.branches, source)
 
@@ -99,9 +94,6 @@ class Fork:
         if is_lone and not any(map(mixers_of, programs)):
             return programs[int(choice)]
         return [Branch(self.spec.shape, choice, programs, self.per_sample)]
-
-    def sample(self, source: Source) -> Program:
-        return sample(self, source)
 
 
 AnyStep = Step | Fork

@@ -67,7 +67,8 @@ DEGREES = Strength(reach=180)
 
 _Kind = TypeVar("_Kind", bound=type)
 # What pickles of formats 1 and 2 hold beside the arguments, and `_configure` does not set again.
-_OBSOLETE = ("_format", "_parameter_laws", "_law")
+# A user's subclass may have the plainer names for attributes of its own.
+_OBSOLETE, _OBSOLETE_IN_OURS = ("_format", "_parameter_laws"), ("_law", "_frames", "_chances")
 
 
 class Configurable(nn.Module):
@@ -125,7 +126,8 @@ class Configurable(nn.Module):
         return {name: v for name, v in super().__getstate__().items() if name not in self._derived}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({name: v for name, v in state.items() if name not in _OBSOLETE})
+        obsolete = _OBSOLETE + _OBSOLETE_IN_OURS * is_ours(type(self))
+        super().__setstate__({name: v for name, v in state.items() if name not in obsolete})
         vars(self).update({n: v for n, v in self._parameters.items() if n in self._argument_names})
         ours = next(each for each in type(self).__mro__ if is_ours(each))
         for name, each in inspect.signature(ours).parameters.items():

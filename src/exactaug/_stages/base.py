@@ -171,14 +171,6 @@ class Stage(Configurable):
         """The stages that it runs one after another: for all but a `Compose`, itself."""
         return [self]
 
-    def _parts(self) -> list["Stage"]:
-        return parts(self)
-
-    def _as_batch(self, images: Any) -> tuple[Tensor, bool]:
-        from .pipeline import as_batch
-
-        return as_batch(self, images)
-
     def _members(self) -> list["Stage"]:
         return []
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..._core.errors import InvalidArgumentError
 from ..._core.tensors import to_working
 from ..._stages.arguments import Strength
-from ..._stages.base import Stage
+from ..._stages.base import Stage, parts
 from ..._stages.containers import Compose
 from ..._stages.parse import parse
 from ..._stages.pipeline import is_flip, snapshot
@@ -47,7 +47,7 @@ class Space:
                 "a time, and mixing would bring that back. Add them to the pipeline that it finds."
             )
         self.parameters = []
-        for place, part in enumerate(self.pipeline._parts()):
+        for place, part in enumerate(parts(self.pipeline)):
             for argument, strength in part._strengths.items():
                 if strength.of(value := getattr(part, argument)):
                     fields = place, argument, part._named(argument), value, strength, is_flip(part)
@@ -73,11 +73,11 @@ class Space:
     def for_search(self, factors: list[float], shrink: float) -> Stage:
         """For images `shrink` times the size of the user's."""
         pipeline = copy.deepcopy(self.pipeline)
-        parts = pipeline._parts()
+        stages = parts(pipeline)
         for parameter, factor in zip(self.parameters, factors, strict=True):
             factor = max(factor, _TRACE) * (shrink if parameter.strength.in_pixels else 1)
             setattr(
-                parts[parameter.place],
+                stages[parameter.place],
                 parameter.argument,
                 parameter.strength.scaled(parameter.value, factor),
             )
@@ -86,19 +86,19 @@ class Space:
     def for_user(self, factors: list[float]) -> Stage:
         """With short numbers, and without the stages that are off."""
         pipeline = copy.deepcopy(self.pipeline)
-        parts, off = pipeline._parts(), set()
+        stages, off = parts(pipeline), set()
         for parameter, factor in zip(self.parameters, factors, strict=True):
             value = parameter.strength.scaled(parameter.value, factor, digits=2) if factor else 0
-            setattr(parts[parameter.place], parameter.argument, value)
+            setattr(stages[parameter.place], parameter.argument, value)
         for parameter in self.parameters:
-            part, other = parts[parameter.place], parameter.strength.defaults_to
+            part, other = stages[parameter.place], parameter.strength.defaults_to
             if other and getattr(part, other) == getattr(part, parameter.argument):
                 setattr(part, parameter.argument, None)
         for own in self.stages:
             chances = [n for n in own if self.parameters[n].strength.is_chance]
             amounts = [factors[n] for n in own if n not in chances]
             if not all(factors[n] for n in chances) or (amounts and not any(amounts)):
-                off.add(parts[self.parameters[own[0]].place])
+                off.add(stages[self.parameters[own[0]].place])
         return Compose([stage for stage in pipeline if stage not in off])
 
 

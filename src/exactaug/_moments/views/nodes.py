@@ -11,7 +11,7 @@ from ..._core.distributions import Distribution
 from ..._core.quadrature import Nodes, atoms, gauss, product
 from ..._ops.operation import Program
 from ..._ops.randomness import Source, private_generator, sobol_points, to_unit
-from ..._ops.steps import Fork, Step, Steps, is_affine
+from ..._ops.steps import Fork, Step, Steps, is_affine, sample
 from .cube import Cube
 
 # A product of Gauss rules beats Sobol points up to two continuous parameters.
@@ -125,7 +125,7 @@ def weighted_draws(step: Step, budget: int) -> tuple[Program, Tensor, bool]:
     for column, values in moved.items():
         points[:, column] = values
     source = Source(budget, device, private_generator(budget), points=points, weighed=moved)
-    return step.sample(source), weights.to(device), False
+    return sample(step, source), weights.to(device), False
 
 
 def _is_small(grid: Grid) -> bool:
