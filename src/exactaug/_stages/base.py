@@ -20,6 +20,7 @@ from .._ops.running.batch import Batch
 from .._ops.running.inputs import Beside, read_input
 from .._ops.running.run import Begin, resuming
 from .._ops.steps import AnyStep, Step, Tree
+from .._ops.targets.options import XYXY, Options
 from .arguments import Configurable
 from .params import Params, check_fit, unpack
 from .sizes import Framing, bring_to_one_size
@@ -52,6 +53,9 @@ class Stage(Configurable):
         instances: Any = None,
         min_visibility: float = 0.0,
         flip_pairs: Sequence[Sequence[int]] = (),
+        box_format: str = XYXY,
+        min_size: float = 1,
+        orientation: str | None = None,
         reduced_decoding: bool = False,
     ) -> Any:
         """Augment a batch. Returns the images, or a tuple of those of `images`, `labels`,
@@ -69,8 +73,10 @@ class Stage(Configurable):
         "keypoints". An instance goes when nothing of its box is left, or less than
         `min_visibility`. A mirror image swaps the keypoints in `flip_pairs`.
         """
-        beside = Beside(labels, aligned, masks, mask_fill, instances, min_visibility, flip_pairs)
-        given = read_input(images, self._mixers, beside, reduced_decoding)
+        of_instances = min_visibility, flip_pairs, box_format, min_size
+        options = Options(mask_fill, *of_instances, orientation, reduced_decoding)
+        beside = Beside(labels, aligned, masks, instances, options)
+        given = read_input(images, self._mixers, beside)
         dtype = self._dtype(given.like.dtype)
         spec = given.spec(dtype)
         if given.sides is not None:

@@ -16,6 +16,7 @@ from ..resampling import ResizeWindow
 from ..targets.annotations import holds_instances
 from ..targets.base import Target
 from ..targets.instances import read_instances
+from ..targets.options import Options
 from ..targets.planes import item_of, read_planes
 from .batch import Batch
 from .lists import Head, Items, read_pictures, stand_in
@@ -28,13 +29,11 @@ class Beside(NamedTuple):
     labels: Any = None
     aligned: Any = None
     masks: Any = None
-    mask_fill: float = 0
     instances: Any = None
-    min_visibility: float = 0
-    flip_pairs: Any = ()
+    options: Options = Options()
 
     def instances_in(self, sides: list[Shape], is_single: bool) -> tuple[Target, ...]:
-        return read_instances(self.instances, sides, is_single, *self[-2:])
+        return read_instances(self.instances, sides, is_single, self.options)
 
 
 class Input:
@@ -64,7 +63,7 @@ class Input:
         return self.like
 
     def run(self, program: Program, dtype: Any, is_replay: bool = False) -> Batch:
-        labels, aligned, masks, fill = self.beside[:4]
+        (labels, aligned, masks), fill = self.beside[:3], self.beside.options.mask_fill
         if self.is_single and (aligned is not None or masks is not None):
             aligned, masks = map_tensors(lambda each: marked(each[None], each), (aligned, masks))
         has_planes = aligned is not None or masks is not None
@@ -98,11 +97,11 @@ class Input:
 class ListInput(Input):
     """Tensors, Pillow images, bytes and paths, or one of the last three."""
 
-    def __init__(self, images: Any, beside: Beside, is_single: bool, may_reduce: bool) -> None:
+    def __init__(self, images: Any, beside: Beside, is_single: bool) -> None:
         if is_single:
             aligned, masks = (None if each is None else [each] for each in beside[1:3])
             images, beside = [images], beside._replace(aligned=aligned, masks=masks)
-        self.pictures, self.may_reduce = read_pictures(images), may_reduce
+        self.pictures = read_pictures(images)
         self.given, self.beside, self.is_single = images[0], beside, is_single
         self.like, sides = stand_in(self.pictures), [each.shape[1:] for each in self.pictures]
         self.are_tensors = all(isinstance(each, Tensor) for each in images)
@@ -130,7 +129,7 @@ class ListInput(Input):
         batch = Batch(like, None if self.is_single else self.beside.labels, (), True, is_replay)
         sides = [each.shape[1:] for each in self.pictures]
         shared = self.beside.instances_in(sides, self.is_single)
-        items = Items(self.pictures, self._targets_of, shared, self.may_reduce)
+        items = Items(self.pictures, self._targets_of, shared, self.beside.options.reduced_decoding)
         if self.head is not None:
             return items.run(self.head, program, batch, dtype)
         if program and isinstance(program[0], ResizeWindow):
@@ -139,15 +138,13 @@ class ListInput(Input):
         return run(program, batch._replace(targets=items.targets(None)), dtype)
 
     def _targets_of(self, index: int) -> tuple[Target, ...]:
-        aligned, masks, fill = self.beside[1:4]
+        (aligned, masks), fill = self.beside[1:3], self.beside.options.mask_fill
         nests = (("aligned", aligned), ("masks", masks))
         aligned, masks = (item_of(name, nest, index, len(self.pictures)) for name, nest in nests)
         return read_planes(aligned, masks, 1, fill)
 
 
-def read_input(
-    images: Any, mixes: Callable[[], Any], beside: Beside | None = None, may_reduce: bool = False
-) -> Input:
+def read_input(images: Any, mixes: Callable[[], Any], beside: Beside | None = None) -> Input:
     """A pipeline that mixes takes a tensor of three axes for a batch."""
     beside = beside or Beside()
     labels = beside.labels
@@ -165,7 +162,7 @@ def read_input(
     if is_picture(images) and mixes():
         raise InvalidImageSizeError("A pipeline that mixes takes no single image. Pass a list.")
     if is_picture(images) or isinstance(images, (list, tuple)):
-        return ListInput(images, beside, is_picture(images), may_reduce)
+        return ListInput(images, beside, is_picture(images))
     raise InvalidArgumentError(
         f"images is of type {type(images).__name__}. Pass a torch.Tensor, batch first, or a list "
         "of tensors, Pillow images, files' bytes or paths."

@@ -16,6 +16,7 @@ from ..mixing import Mix
 from ..resampling import Resampling, Warp
 from .annotations import Annotation
 from .base import Target
+from .options import Options
 from .outlines import NOTHING, Motion, Outlines, are_inside
 from .planes import Planes
 
@@ -245,14 +246,22 @@ class Instances(Target):
 
 
 def read_instances(
-    given: Any, sides: list[Shape], is_single: bool, *options: Any
+    given: Any,
+    sides: list[Shape],
+    is_single: bool,
+    options: Options,
+    turns: list[int] | None = None,
 ) -> tuple[Target, ...]:
     if given is None:
         return ()
     if any(len(each) != 2 for each in sides):
         raise DimensionMismatchError("instances go with images (C, H, W), and these are not.")
     is_bare = is_single and isinstance(given, Mapping)
-    return (Instances.read([given] if is_bare else given, sides, *options),)
+    return (
+        Instances.read(
+            [given] if is_bare else given, sides, options.min_visibility, options.flip_pairs
+        ),
+    )
 
 
 def _keypoints_of(annotations: list[Annotation]) -> np.ndarray:

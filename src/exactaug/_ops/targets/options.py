@@ -1,0 +1,21 @@
+"""The options of a call that say how its samples are read, and what becomes of their targets."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Unstated(str):
+    """A default that can be told from the same word given on purpose."""
+
+
+XYXY = Unstated("xyxy")
+
+
+class Options(NamedTuple):
+    mask_fill: float = 0
+    min_visibility: float = 0.0
+    flip_pairs: Sequence[Sequence[int]] = ()
+    box_format: str = XYXY
+    min_size: float = 1
+    orientation: str | None = None
+    reduced_decoding: bool = False
