@@ -305,7 +305,7 @@ def test_a_function_must_say_that_it_moves_nothing():
             r"\[1\]\['boxes'\] has reversed corners in row 1",
         ),
         ({"boxes": boxes((5, 5, torch.nan, 9))}, r"\[1\]\['boxes'\] holds NaN"),
-        ({"keypoints": torch.full((1, 2, 2), torch.nan)}, r"\[1\]\['keypoints'\] holds NaN"),
+        ({"keypoints": torch.full((1, 2, 2), torch.inf)}, r"\[1\]\['keypoints'\] holds inf"),
         ({"boxes": boxes((5, 5, 9, 9)), "labels": torch.ones(2)}, r"\[1\]\['labels'\] has 2 rows"),
         ({"boxes": torch.ones(4)}, r"\[1\]\['boxes'\] has shape \(4,\)"),
         ({"boxes": [[1, 2, 3, 4], [1]]}, r"\[1\]\['boxes'\] is no tensor"),
@@ -336,11 +336,11 @@ def test_other_mistakes_are_named():
     tagged = tv_tensors.BoundingBoxes([1, 1, 2, 2], format="XYXY", canvas_size=SIDES)
     with pytest.raises(ea.DimensionMismatchError, match="instances="):
         FLIP(images, [tagged, tagged])
-    with pytest.warns(UserWarning, match="pixels are expected"):
+    with pytest.raises(ea.InvalidArgumentError, match="box_format"):
         FLIP(images, instances=[{"boxes": boxes((0.1, 0.2, 0.5, 0.9))}, {}])
     with pytest.warns(UserWarning, match="Pass instances="):
         FLIP(images, points)
-    with pytest.warns(UserWarning, match="copies of objects"):
+    with pytest.raises(ea.InvalidArgumentError, match="copies of objects"):
         ea.Rotate(9, padding_mode="reflection")(images, instances=points)
 
 

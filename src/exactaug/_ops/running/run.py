@@ -18,6 +18,7 @@ from ..operation import Operation, Program
 from ..pixelwise import AddNoise, AddPolynomial, DropPixels
 from ..seeding import seeded
 from ..targets.base import choose, merge
+from ..targets.instances import Instances, refuse_copies
 from .batch import Batch
 from .fusion import Pass, mixes_of
 
@@ -112,6 +113,8 @@ def _drop_pixels(dropout: DropPixels, batch: Batch, _: Any) -> Batch:
 
 
 def _branch(branch: Branch, batch: Batch, dtype: torch.dtype | None) -> Batch:
+    if any(isinstance(target, Instances) for target in batch.targets):
+        refuse_copies(branch)
     # Looking at the choices would stall an accelerator, so there each branch sees every sample.
     may_look = branch.choice.is_cpu and not torch.compiler.is_compiling()
     shared, labels = batch._replace(overwrite=False), _unmixed_labels(branch, batch)

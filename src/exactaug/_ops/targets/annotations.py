@@ -1,27 +1,24 @@
-"""One image's dict of instances: checked on the way in, and rebuilt in the user's own types."""
+"""The keys of a batch's dicts: which mark places, which have a row for each instance, and in which
+group. That is decided once for all the dicts, so a coincidence in one of them misleads nothing."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from ..._core.errors import DimensionMismatchError, InvalidArgumentError, warn
-from ..._core.tensors import Shape, as_images, is_marked, marked, unmarked
+from ..._core.errors import DimensionMismatchError, InvalidArgumentError
+from ..._core.tensors import Shape, is_marked
+from .looks import looks_placed, torchvision_type
 
 GEOMETRY = ("boxes", "masks", "keypoints")
-_SHAPES = {"boxes": "(n, 4)", "masks": "(n, H, W)", "keypoints": "(n, K, 2) or (n, K, 3)"}
+_OTHER_BOXES = ("bbox", "bboxes")
+_TYPES = {"BoundingBoxes": "boxes", "Mask": "masks", "KeyPoints": "keypoints"}
 # These describe the image, though they have as many rows as one or two instances.
-_OF_THE_IMAGE = ("image_id", "orig_size")
-# Corners = a format's four numbers times this.
-_TO_CORNERS = {
-    "XYXY": np.eye(4),
-    "XYWH": np.array([[1, 0, 1, 0], [0, 1, 0, 1], [0, 0, 1, 0], [0, 0, 0, 1.0]]),
-    "CXCYWH": np.array([[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]]),
-}
-_FROM_CORNERS = {name: np.linalg.inv(matrix) for name, matrix in _TO_CORNERS.items()}
-_LEAST_LARGE_SIDE = 16
+_OF_THE_IMAGE = ("image_id", "size", "orig_size")
+
+Path = tuple[Any, ...]
+"""The keys that lead to a value through nested dicts."""
 
 
 def holds_instances(value: Any) -> bool:
@@ -29,144 +26,151 @@ def holds_instances(value: Any) -> bool:
 
 
 class Annotation:
-    """`columns` are its values with a row for each of its `count` instances. `boxes` (n, 2, 2) and
-    `keypoints` (n, K, 3) are None where it has none."""
+    """One image's dict. `sides` are those of the pixels that it marks."""
 
-    def __init__(self, given: Any, name: str, sides: Shape) -> None:
+    def __init__(self, given: Any, index: int, sides: Shape) -> None:
         if not isinstance(given, Mapping):
             raise InvalidArgumentError(
-                f"{name} is of type {type(given).__name__}. Pass a dict, with any of the keys "
-                '"boxes", "labels", "masks" and "keypoints".'
+                f"instances[{index}] is of type {type(given).__name__}. Pass a dict, with any of "
+                'the keys "boxes", "labels", "masks" and "keypoints".'
             )
-        self.given, self.name, self.sides = given, name, sides
-        known = [key for key in (*GEOMETRY, "labels") if given.get(key) is not None]
-        self.columns: dict[Any, Any] = {key: self._column(key) for key in known}
-        self.count = len(self.columns[known[0]]) if known else 0
-        for key in known:
-            if len(self.columns[key]) != self.count:
-                raise DimensionMismatchError(
-                    f"{name}[{key!r}] has {len(self.columns[key])} rows, but {known[0]!r} has "
-                    f"{self.count}. Give each a row for each instance."
-                )
-        for key, value in given.items():
-            has_rows = isinstance(value, (Tensor, np.ndarray)) and value.shape[:1] == (self.count,)
-            if has_rows and key not in known and key not in _OF_THE_IMAGE:
-                self.columns[key] = value
-        self.boxes = self._corners() if "boxes" in known else None
-        self.keypoints = self._points() if "keypoints" in known and self.count else None
+        self.given, self.index, self.sides = given, index, sides
+        self.values: dict[Path, Any] = {}
+        self._gather(given, ())
 
-    def _column(self, key: str) -> Any:
-        value, name = self.given[key], f"{self.name}[{key!r}]"
-        if key == "labels" and isinstance(value, (list, tuple, np.ndarray)) and np.ndim(value):
-            return value
-        try:
-            value = (
-                value
-                if isinstance(value, Tensor)
-                else torch.as_tensor(as_images(np.asarray(value)))
-            )
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise InvalidArgumentError(f"{name} is no tensor of numbers: {error}") from None
-        shape, canvas = tuple(value.shape), getattr(value, "canvas_size", self.sides)
-        if shape == (0,) and key in GEOMETRY:
-            return value.reshape(0, *{"boxes": (4,), "masks": self.sides, "keypoints": (0, 3)}[key])
-        fits = {
-            "boxes": shape[1:] == (4,),
-            "masks": shape[1:] == self.sides or shape[:1] == (0,),
-            "keypoints": shape[2:] in ((2,), (3,)),
-        }
-        if not fits.get(key, bool(shape)):
-            raise DimensionMismatchError(
-                f"{name} has shape {shape}. Pass {_SHAPES.get(key, '(n, …)')}, for an image of "
-                f"{self.sides}."
-            )
-        if tuple(canvas) != self.sides:
-            raise DimensionMismatchError(
-                f"{name} has the canvas {canvas}, but the image is {self.sides}."
-            )
-        return value
+    def _gather(self, nest: Mapping[Any, Any], path: Path) -> None:
+        for key, value in nest.items():
+            # COCO's run lengths are one value.
+            if (
+                isinstance(value, Mapping)
+                and key not in GEOMETRY
+                and not {"counts", "size"} <= value.keys()
+            ):
+                self._gather(value, (*path, key))
+            elif value is not None:
+                self.values[*path, key] = value
 
-    def _numbers(self, key: str) -> np.ndarray:
-        values: Any = unmarked(self.columns[key])
-        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
-        if not np.isfinite(values).all():
-            row = np.argwhere(~np.isfinite(values))[0, 0]
-            raise InvalidArgumentError(f"{self.name}[{key!r}] holds NaN or infinity in row {row}.")
-        return values.astype(np.float64)
+    def name(self, path: Path) -> str:
+        return f"instances[{self.index}]" + "".join(f"[{key!r}]" for key in path)
 
-    def _format(self) -> str:
-        name = getattr(getattr(self.columns["boxes"], "format", None), "name", "XYXY")
-        if name not in _TO_CORNERS:
-            raise InvalidArgumentError(f"{self.name}['boxes'] is {name}. Pass upright boxes.")
-        return name
 
-    def _corners(self) -> np.ndarray:
-        corners = (self._numbers("boxes") @ _TO_CORNERS[self._format()]).reshape(-1, 2, 2)
-        if (is_reversed := corners[:, 1] < corners[:, 0]).any():
-            row = np.argwhere(is_reversed)[0, 0]
-            raise InvalidArgumentError(
-                f"{self.name}['boxes'] has reversed corners in row {row}: "
-                f"{corners[row].ravel().tolist()}. Pass x₁ y₁ x₂ y₂, with x₁ ≤ x₂ and y₁ ≤ y₂."
-            )
-        is_small = corners.size and corners.max() <= 1.001 and min(self.sides) >= _LEAST_LARGE_SIDE
-        if is_small and self.columns["boxes"].is_floating_point():
-            warn(
-                "An image's boxes all lie within 0…1, but pixels are expected. "
-                "Multiply them by its width and height."
-            )
-        return corners
+class Group(NamedTuple):
+    """The values that share their rows. `sets` has the kind of each that marks places."""
 
-    def _points(self) -> np.ndarray:
-        points = self._numbers("keypoints")
-        return points if points.shape[2] == 3 else np.dstack([points, np.ones(points.shape[:2])])
+    sets: dict[Path, str]
+    fields: list[Path]
 
-    def rebuilt(
-        self, geometry: dict[str, Any], sources: list[tuple["Annotation", list[int]]], sides: Shape
-    ) -> dict[Any, Any]:
-        """With the moved `geometry`, whose instances are these rows of these annotations."""
-        likes = {key: value for source, _ in sources for key, value in source.columns.items()}
-        result = {**self.given}
-        for key, like in {**likes, **self.columns}.items():
-            if lacking := [source.name for source, _ in sources if key not in source.columns]:
-                if (
-                    key in self.given
-                    and key not in (*GEOMETRY, "labels")
-                    and key not in self.columns
-                ):
-                    continue
-                raise DimensionMismatchError(
-                    f"{lacking[0]} has no {key!r} for its instances, but is mixed with an image "
-                    "that has. Give all the dicts the same keys."
-                )
-            like = like if len(like) else likes.get(key, like)
-            if key in GEOMETRY:
-                owner = self if like is self.columns.get(key) else next(s for s, _ in sources)
-                result[key] = owner._written(key, geometry[key], sides)
-            else:
-                result[key] = _rows_of([(s.columns[key], rows) for s, rows in sources], like)
-        return result
+    @property
+    def boxes(self) -> Path:
+        """Those that decide who stays, or the empty path."""
+        return next((path for path, kind in self.sets.items() if kind == "boxes"), ())
 
-    def _written(self, key: str, values: Any, sides: Shape) -> Tensor:
-        like = self.columns[key]
-        if key == "masks":
-            return marked(
-                torch.stack(values) if values else unmarked(like).new_zeros(0, *sides), like
-            )
-        if key == "boxes":
-            values = values.reshape(-1, 4) @ _FROM_CORNERS[self._format()]
+    @property
+    def masks(self) -> Path | None:
+        """Those that the boxes are drawn around."""
+        paths = [path for path, kind in self.sets.items() if kind == "masks"]
+        return next((path for path in paths if path[-1] == "masks" or not self.boxes), None)
+
+    def count(self, annotation: Annotation) -> int:
+        for path in (*self.sets, *[each for each in self.fields if each[-1] == "labels"]):
+            if (value := annotation.values.get(path)) is not None:
+                return _length(value) or 0
+        return 0
+
+
+def groups_of(annotations: list[Annotation], has_format: bool) -> list[Group]:
+    holders: dict[Path, list[Annotation]] = {}
+    for each in annotations:
+        for path in each.values:
+            holders.setdefault(path, []).append(each)
+    kinds = {path: _kind(path, holders, has_format) for path in holders}
+    sets = {path: kind for path, kind in kinds.items() if kind}
+    scopes: dict[Path, list[Group]] = {} if sets else {(): [Group({}, [])]}
+    # The usual keys come first, and so lead their group.
+    ranks = {key: at for at, key in enumerate(("boxes", *_OTHER_BOXES, *GEOMETRY[1:]))}
+    for path in sorted(sets, key=lambda path: ranks.get(path[-1], len(ranks))):
+        groups = scopes.setdefault(path[:-1], [])
+        is_typed = all(is_marked(each.values[path]) for each in holders[path])
+        group = _fitting(groups, path, holders[path], not is_typed, is_set=True)
+        if group is None:
+            groups.append(group := Group({}, []))
+        group.sets[path] = sets[path]
+    for path in sorted(holders, key=lambda path: path[-1] != "labels"):
+        scope = next((path[:n] for n in reversed(range(len(path))) if path[:n] in scopes), None)
+        if path in sets or scope is None or _is_of_the_image(path, holders[path]):
+            continue
+        are_labels = path == (*scope, "labels")
+        must = are_labels and any(each[-1] in ranks for each in scopes[scope][0].sets)
+        if group := _fitting(scopes[scope], path, holders[path], must, are_labels):
+            group.fields.append(path)
+    return [group for groups in scopes.values() for group in groups]
+
+
+def _length(value: Any) -> int | None:
+    if isinstance(value, (Tensor, np.ndarray)):
+        return value.shape[0] if value.ndim else None
+    return len(value) if isinstance(value, (list, tuple)) else None
+
+
+def _fitting(
+    groups: list[Group], path: Path, holders: list[Annotation], must: bool, is_set: bool
+) -> Group | None:
+    """The first group with the value's rows. A set counts for itself where a dict has no other."""
+    errors = []
+    for group in groups:
+        for each in holders:
+            rows, lead = _length(each.values[path]), [p for p in group.sets if p in each.values]
+            if rows is None or (rows != group.count(each) and (lead or not is_set)):
+                if must and lead and rows is not None:
+                    errors.append(
+                        f"{each.name(path)} has {rows} rows, but {lead[0][-1]!r} has "
+                        f"{group.count(each)}. Give each a row for each instance."
+                    )
+                break
         else:
-            values = values[..., : like.shape[2]] if len(values) else np.zeros((0, *like.shape[1:]))
-        dtype = like.dtype if like.is_floating_point() else torch.float32
-        result = torch.from_numpy(values).to(like.device, dtype, copy=True)
-        if is_marked(like):
-            vars(result := marked(result, like)).update(vars(like), canvas_size=tuple(sides))
-        return result
+            return group
+    if errors:
+        raise DimensionMismatchError(errors[0])
+    return None
 
 
-def _rows_of(parts: Sequence[tuple[Any, list[int]]], like: Any) -> Any:
-    if isinstance(like, (list, tuple)):
-        return [values[row] for values, rows in parts for row in rows]
-    taken = [values if rows == [*range(len(values))] else values[rows] for values, rows in parts]
-    if isinstance(like, np.ndarray):
-        return np.concatenate(taken or [like[:0]])
-    return torch.cat([torch.as_tensor(each) for each in taken or [like[:0]]])
+def _is_of_the_image(path: Path, holders: list[Annotation]) -> bool:
+    def has_sides(each: Annotation) -> bool:
+        value = each.values[path]
+        numbers = value.tolist() if hasattr(value, "tolist") else value
+        return _length(value) in (2, 3) and all(side in numbers for side in each.sides)
+
+    is_size = str(path[-1]).endswith(("size", "shape"))
+    return path[-1] in _OF_THE_IMAGE or (is_size and all(map(has_sides, holders)))
+
+
+def _typed(value: Any) -> str | None:
+    return _TYPES.get(torchvision_type(value) or "")
+
+
+def _kind(path: Path, holders: dict[Path, list[Annotation]], has_format: bool) -> str | None:
+    """What the value marks, if anything. One that only seems to is refused."""
+    key, values = path[-1], [each.values[path] for each in holders[path]]
+    if typed := next(filter(None, map(_typed, values)), None) or (key in GEOMETRY and key):
+        return typed
+    if key in _OTHER_BOXES and (*path[:-1], "boxes") not in holders:
+        if not has_format:
+            raise InvalidArgumentError(
+                f"{holders[path][0].name(path)} holds boxes of an unknown format. Say which with "
+                'box_format: "xywh" for COCO\'s, "xyxy" for corners, or "cxcywhn" for YOLO\'s.'
+            )
+        return "boxes"
+    if any(str(each).startswith("orig_") for each in path):
+        return None
+    for each, value in zip(holders[path], values, strict=True):
+        items = value if isinstance(value, (list, tuple)) else ()
+        items = () if items and isinstance(items[0], (int, float, str)) else items
+        look = next(filter(None, map(_typed, items)), None) or looks_placed(key, value, each.sides)
+        if look or any(map(holds_instances, items)):
+            raise InvalidArgumentError(
+                f"{each.name(path)} looks like {look or 'instances'}, and would stay behind. Pass "
+                'it as one tensor under "boxes", "keypoints" or "masks", or as torchvision\'s '
+                "BoundingBoxes, KeyPoints or Mask under any key. If it is not to move, leave it "
+                'out, or begin its key with "orig_".'
+            )
+    return None

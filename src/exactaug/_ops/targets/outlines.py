@@ -1,89 +1,15 @@
-"""The geometry of instances: points and polygons through a warp, and what is left of them.
+"""What is left of boxes, as polygons that go through warps, crops and pastes."""
 
-It is NumPy's work, in float64, since the arrays are tiny. Pixel (i, j) covers [j, j+1) × [i, i+1).
-"""
-
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..resampling import Warp
+from .motion import Motion
 
-_NEWTON_STEPS, _MOST_POINTS, _EYE = 20, 1024, np.eye(2)
+_SPACING, _MOST_POINTS, _BANDS = 4, 1024, 48
 # A piece with less of its box than this is round-off.
 NOTHING = 1e-9
-
-
-class Motion:
-    """Where a warp takes the points of each sample."""
-
-    def __init__(self, warp: Warp) -> None:
-        matrices = warp.matrices.detach().cpu().numpy()
-        backwards = np.tile(np.eye(3), (len(matrices), 1, 1))
-        backwards[:, : matrices.shape[1]] = matrices
-        # The adjugate, which is the inverse up to a factor, and exists for any matrix.
-        self._forwards = np.cross(backwards[:, [1, 2, 0]], backwards[:, [2, 0, 1]]).swapaxes(1, 2)
-        self._shifts = None if warp.shifts is None else warp.shifts.detach().cpu().numpy()
-        self.canvas = np.array([[0, 0], warp.sampling.size[::-1]], float)
-        self.bends = self._shifts is not None
-        depths = backwards[:, 2] @ [*self.canvas[1] / 2, 1]
-        self.mirrors = np.linalg.det(backwards) * depths < 0
-        is_zero = (
-            np.abs(backwards) <= 1e-12 * np.abs(backwards[:, :2, :2]).max((1, 2))[:, None, None]
-        )
-        is_upright = (is_zero[:, 0, 1] & is_zero[:, 1, 0]) | (is_zero[:, 0, 0] & is_zero[:, 1, 1])
-        self.keeps_rectangles = is_upright & is_zero[:, 2, :2].all(1) & (not self.bends)
-
-    def __call__(self, points: np.ndarray, samples: np.ndarray) -> np.ndarray:
-        """`points` (N, …, 2) lie in the images `samples` (N,)."""
-        flat = points.reshape(len(points), np.prod(points.shape[1:-1], dtype=int), 2) - 0.5
-        matrices = self._forwards[samples]
-        moved = flat @ matrices[:, :, :2].swapaxes(1, 2) + matrices[:, None, :, 2]
-        moved = moved[..., :2] / np.where(moved[..., 2:] == 0, 1e-30, moved[..., 2:])
-        return (self._unshifted(moved, samples) if self.bends else moved).reshape(
-            points.shape
-        ) + 0.5
-
-    def _unshifted(self, wanted: np.ndarray, samples: np.ndarray) -> np.ndarray:
-        """The output positions p with p + shift(p) = wanted, by Newton's method. Where the field
-        folds, there are several, and short steps find a near one."""
-        found = wanted.copy()
-        for _ in range(_NEWTON_STEPS):
-            shift, along_x, along_y = self._shift_at(found, samples)
-            miss = found + shift - wanted
-            if np.abs(miss).max(initial=0) < 0.01:
-                break
-            (xx, yx), (xy, yy) = (
-                np.moveaxis(along_x + _EYE[0], -1, 0),
-                np.moveaxis(along_y + _EYE[1], -1, 0),
-            )
-            determinant = (xx * yy - xy * yx)[..., None]
-            step = np.stack(
-                [yy * miss[..., 0] - xy * miss[..., 1], xx * miss[..., 1] - yx * miss[..., 0]], -1
-            )
-            step = np.where(determinant > 0.1, step / np.maximum(determinant, 0.1), miss / 2)
-            found -= step
-        return found
-
-    def _shift_at(self, points: np.ndarray, samples: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The interpolated shift, and its slopes along x and y."""
-        assert self._shifts is not None
-        last = self.canvas[1].astype(int) - 1
-        inside = points.clip(0, last)
-        low = inside.astype(int)
-        high, share = np.minimum(low + 1, last), inside - low
-        (first, second), (third, fourth) = (
-            [self._shifts[samples[:, None], :, y[..., 1], x[..., 0]] for x in (low, high)]
-            for y in (low, high)
-        )
-        across, down, is_inside = share[..., :1], share[..., 1:], inside == points
-        upper, lower = first + across * (second - first), third + across * (fourth - third)
-        slope = (second - first) * (1 - down) + (fourth - third) * down
-        return (
-            upper + down * (lower - upper),
-            slope * is_inside[..., :1],
-            (lower - upper) * is_inside[..., 1:],
-        )
 
 
 class Outlines(NamedTuple):
@@ -102,23 +28,18 @@ class Outlines(NamedTuple):
 
     @staticmethod
     def of(boxes: np.ndarray, canvases: np.ndarray) -> "Outlines":
-        """From (N, 2, 2) corners each."""
-        boxes = boxes.clip(canvases[:, :1], canvases[:, 1:])
+        """From (N, 2, 2) corners each, the boxes being inside. One of no area has no share."""
         polygons = boxes.reshape(-1, 4)[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
-        return Outlines(polygons[:, None], canvases[:, None], np.ones((len(boxes), 1)))
+        shares = np.where((boxes[:, 1] > boxes[:, 0]).all(1, keepdims=True), 1.0, 0)
+        return Outlines(polygons[:, None], canvases[:, None], shares)
 
-    @staticmethod
-    def joined(parts: list["Outlines"]) -> "Outlines":
-        pieces, points = np.max([part.polygons.shape[1:3] for part in parts], 0)
+    def joined(self, others: Sequence["Outlines"]) -> "Outlines":
+        pieces, points = np.max([part.polygons.shape[1:3] for part in (self, *others)], 0)
         padded = []
-        for polygons, windows, shares in parts:
-            at, has = (
-                np.arange(pieces).clip(max=shares.shape[1] - 1),
-                np.arange(pieces) < shares.shape[1],
-            )
-            padded.append(
-                (_lengthened(polygons[:, at], points), windows[:, at], shares[:, at] * has)
-            )
+        for polygons, windows, shares in (self, *others):
+            at = np.arange(pieces).clip(max=shares.shape[1] - 1)
+            shares = shares[:, at] * (at == np.arange(pieces))
+            padded.append((_lengthened(polygons[:, at], points), windows[:, at], shares))
         return Outlines(*map(np.concatenate, zip(*padded, strict=True)))
 
     def taken(self, rows: np.ndarray) -> "Outlines":
@@ -126,20 +47,22 @@ class Outlines(NamedTuple):
 
     def moved(self, motion: Motion, samples: np.ndarray) -> "Outlines":
         turns = ~motion.keeps_rectangles[samples]
-        polygons, _, shares = self._cut(turns[:, None])
-        polygons = _subdivided(polygons) if motion.bends else polygons
-        corners = self.windows if turns.all() else motion(self.windows, samples)
+        polygons, _, shares = self._cut(turns[:, None]) if turns.any() else self
+        corners = self.windows if turns.all() else motion.projected(self.windows, samples)
         is_open = (self.windows[:, :, 0] < self.windows[:, :, 1]).all(2)
         windows = np.where(turns[:, None, None, None], motion.canvas, np.sort(corners, 2))
-        return Outlines(
-            motion(polygons, samples), _overlap(windows, motion.canvas), shares * is_open
-        )
+        if motion.bends and len(samples):
+            flat = polygons.reshape(-1, *polygons.shape[2:])
+            flat = _bent(flat, motion, samples.repeat(shares.shape[1]))
+            polygons = flat.reshape(*shares.shape, -1, 2)
+        else:
+            polygons = motion.projected(polygons, samples)
+        return Outlines(polygons, _overlap(windows, motion.canvas), shares * is_open)
 
-    def inside(self, boxes: np.ndarray) -> "Outlines":
-        return self._replace(windows=_overlap(self.windows, boxes[:, None]))
-
-    def outside(self, boxes: np.ndarray) -> "Outlines":
-        """In four pieces: to the left and right of the box, and above and below it."""
+    def pasted(self, boxes: np.ndarray, is_source: bool) -> "Outlines":
+        """What is inside the boxes, or else beside, above and below them, in four pieces."""
+        if is_source:
+            return self._replace(windows=_overlap(self.windows, boxes[:, None]))
         (left, top), (right, bottom), far = *np.moveaxis(boxes, 0, 2), np.full(len(boxes), np.inf)
         sides = [
             [[-far, -far], [left, far]],
@@ -152,19 +75,18 @@ class Outlines(NamedTuple):
         parts = Outlines(
             self.polygons.repeat(4, 1), windows.reshape(-1, count, 2, 2), self.shares.repeat(4, 1)
         )
-        is_left = parts.visible() > NOTHING
+        is_left = parts._cut(np.True_).shares > NOTHING
         order = np.argsort(~is_left, 1, kind="stable")[:, : is_left.sum(1).max(initial=1)]
         return Outlines(*(part[np.arange(len(order))[:, None], order] for part in parts))
 
-    def visible(self) -> np.ndarray:
-        """(N, Q), the share of its box that each piece shows."""
-        return self._cut(np.True_).shares
-
-    def hulls(self, is_left: np.ndarray) -> np.ndarray:
-        """(N, 2, 2), around the pieces that are left."""
-        hulls = _overlap(_hulls(self.polygons), self.windows)
+    def measured(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The hull (N, 2, 2) of what is left, which share of its box that is, and its area."""
+        polygons, _, shares = self._cut(np.True_)
+        hulls, is_left = _overlap(_hulls(self.polygons), self.windows), np.greater(shares, NOTHING)
         low = np.where(is_left[..., None], hulls[:, :, 0], np.inf).min(1)
-        return np.stack([low, np.where(is_left[..., None], hulls[:, :, 1], -np.inf).max(1)], 1)
+        high = np.where(is_left[..., None], hulls[:, :, 1], -np.inf).max(1)
+        hulls = np.nan_to_num(np.stack([low, high], 1), posinf=0, neginf=0)
+        return hulls, shares.sum(1), (_areas(polygons) * is_left).sum(1)
 
     def _cut(self, chosen: np.ndarray | np.bool_) -> "Outlines":
         """With the `chosen` polygons cut to their windows."""
@@ -185,14 +107,10 @@ class Outlines(NamedTuple):
         return Outlines(polygons, self.windows, shares)
 
 
-def are_inside(points: np.ndarray, boxes: np.ndarray, margin: float) -> np.ndarray:
-    """`points` (N, K, 2) and `boxes` (N, 2, 2), or one box."""
-    low, high = boxes[..., :1, :] - margin, boxes[..., 1:, :] + margin
-    return ((points >= low) & (points < high)).all(2)
-
-
 def _hulls(polygons: np.ndarray) -> np.ndarray:
-    return np.stack([polygons.min(-2), polygons.max(-2)], -2)
+    # NumPy reduces the first axis of a contiguous array much faster than one in the middle.
+    points = np.ascontiguousarray(np.moveaxis(polygons, -2, 0))
+    return np.stack([points.min(0), points.max(0)], -2)
 
 
 def _overlap(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -200,8 +118,8 @@ def _overlap(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def _areas(polygons: np.ndarray) -> np.ndarray:
-    x, y = np.moveaxis(polygons - polygons[:, :1], 2, 0)
-    return np.abs((x[:, :-1] * y[:, 1:] - x[:, 1:] * y[:, :-1]).sum(1)) / 2
+    x, y = (polygons[..., axis] - polygons[..., :1, axis] for axis in (0, 1))
+    return np.abs((x[..., :-1] * y[..., 1:] - x[..., 1:] * y[..., :-1]).sum(-1)) / 2
 
 
 def _lengthened(polygons: np.ndarray, points: int) -> np.ndarray:
@@ -226,10 +144,45 @@ def _above_zero(polygons: np.ndarray, heights: np.ndarray) -> np.ndarray:
     return points[rows, order[rows, np.minimum(np.arange(counts.max()), counts - 1)]]
 
 
-def _subdivided(polygons: np.ndarray) -> np.ndarray:
-    """With a point about every third pixel, so that the edges can bend."""
-    edges = np.roll(polygons, -1, 2) - polygons
-    count, pieces, points, _ = polygons.shape
-    parts = int(np.clip(np.abs(edges).max(initial=0) / 3, 1, max(1, _MOST_POINTS // points)))
-    steps = edges[:, :, :, None] * (np.arange(parts) / parts)[:, None]
-    return (polygons[:, :, :, None] + steps).reshape(count, pieces, points * parts, 2)
+def _bent(polygons: np.ndarray, motion: Motion, samples: np.ndarray) -> np.ndarray:
+    """Polygons (M, P, 2) through a field of shifts. Points along the edges follow a gentle one.
+    Where it folds, and for a polygon that would need far more points than the rest, pixels tell."""
+    edges = np.roll(polygons, -1, 1) - polygons
+    needs = np.abs(edges).max((1, 2)) / _SPACING
+    parts = max(1, int(min(needs.max(), 2 * needs.mean(), _MOST_POINTS / edges.shape[1])))
+    is_traced = motion.folds[samples] | (needs > 1.5 * parts)
+    steps = edges[~is_traced, :, None] * (np.arange(parts) / parts)[:, None]
+    points = (polygons[~is_traced, :, None] + steps).reshape(-1, parts * edges.shape[1], 2)
+    length = max(points.shape[1], (2 * _BANDS + 4) * is_traced.any())
+    bent = np.empty((len(polygons), length, 2))
+    bent[~is_traced] = _lengthened(motion(points, samples[~is_traced])[0], length)
+    for at in np.flatnonzero(is_traced):
+        bent[at] = _lengthened(_traced(polygons[at], motion, samples[at : at + 1]), length)
+    return bent
+
+
+def _traced(polygon: np.ndarray, motion: Motion, sample: np.ndarray) -> np.ndarray:
+    """A polygon around the pixels that show this one."""
+    start = motion.projected(polygon[None], sample)[0]
+    (x1, y1), (x2, y2) = hull = _hulls(start)
+    x, y, first = motion.sources(hull, sample[0])
+    # The polygon is taken as one span on each of these levels.
+    count, end = int(min(2 * (y2 - y1), 4096)) + 1, np.roll(start, -1, 0)
+    levels = y1 + (np.arange(count)[:, None] + 0.5) * (y2 - y1) / count
+    crosses = (start[:, 1] <= levels) != (end[:, 1] <= levels)
+    along = (levels - start[:, 1]) / np.where(crosses, end[:, 1] - start[:, 1], 1)
+    cuts = start[:, 0] + along * (end[:, 0] - start[:, 0])
+    low, high = np.where(crosses, cuts, x2).min(1), np.where(crosses, cuts, x1).max(1)
+    level = ((y - y1) * (count / max(y2 - y1, NOTHING))).clip(0, count - 1).astype(int)
+    shows = (y >= y1) & (y < y2) & (x >= low[level]) & (x < high[level])
+    if not len(rows := np.flatnonzero(shows.any(1))):
+        # It fell between the pixels, or off the canvas.
+        return start - hull.mean(0) + motion(_hulls(polygon).mean(0)[None, None], sample)[0][0]
+    lefts, rights = shows[rows].argmax(1), shows.shape[1] - shows[rows, ::-1].argmax(1)
+    bands = np.arange(len(rows) + -len(rows) % _BANDS).clip(max=len(rows) - 1).reshape(_BANDS, -1)
+    sides = []
+    for edge, sign in ((lefts, -1), (rights, 1)):
+        at = bands[np.arange(_BANDS), (sign * edge)[bands].argmax(1)]
+        heights = [rows[0], *rows[at] + 0.5, rows[-1] + 1]
+        sides.append(np.array([edge[[0, *at, -1]], heights]).T[::sign])
+    return np.concatenate(sides) + first
