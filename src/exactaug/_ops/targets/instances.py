@@ -19,7 +19,7 @@ from .base import Target
 from .motion import Motion
 from .options import Options, Unstated
 from .reading import TO_CORNERS, Confirmed, Reader, mirror_orders, read_set
-from .table import Table
+from .table import InstanceTable
 from .writing import copied, write
 
 _FORMATS = tuple(name + end for end in ("", "n") for name in TO_CORNERS)
@@ -35,7 +35,7 @@ class Instances(Target):
     sides: Sequence[Shape]
     options: Options
     groups: list[Group]
-    tables: list[Table]
+    tables: list[InstanceTable]
 
     @classmethod
     def read(
@@ -85,7 +85,7 @@ class Instances(Target):
             boxes[:, :, :axes] = operation.boxes.cpu().numpy()[:, ::-1].swapaxes(1, 2)
             boxes *= is_mixed[:, None, None]
 
-        def mix(table: Table) -> Table:
+        def mix(table: InstanceTable) -> InstanceTable:
             theirs = table.of_images(partners[is_mixed], np.flatnonzero(is_mixed))
             if operation.boxes is not None:
                 return table.pasted(boxes, False).joined([theirs.pasted(boxes, True)])
@@ -126,11 +126,11 @@ class Instances(Target):
                 old.taken(np.flatnonzero(~is_chosen[old.samples])).joined([new])
                 for old, new in zip(self._tables_of(others), tables, strict=True)
             ]
-        for place, image in zip(places, images, strict=True):
+        for place, image in zip(places.tolist(), images.tolist(), strict=True):
             own[place], sides[place] = self.own[image], self.sides[image]
         return replace(self, own=own, sides=sides, tables=tables)
 
-    def _tables_of(self, other: Self) -> list[Table]:
+    def _tables_of(self, other: Self) -> list[InstanceTable]:
         if other.groups != self.groups:
             raise DimensionMismatchError(
                 "A hook added boxes, masks or keypoints to some images' dicts. Add them to all."

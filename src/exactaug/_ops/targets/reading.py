@@ -12,7 +12,7 @@ from ..._core.tensors import as_images, is_marked, unmarked
 from .annotations import Annotation, Group, Path
 from .motion import are_inside
 from .outlines import Outlines
-from .table import MARGIN, Masks, Points, Table, pixels_of
+from .table import MARGIN, InstanceTable, Masks, Points, pixels_of
 
 # Corners = a format's four numbers times this.
 TO_CORNERS = {
@@ -50,7 +50,7 @@ class Reader:
         self.sizes = np.where(self.turns[:, :1], self.stored[:, ::-1], self.stored)
         self.canvases = np.stack([0 * self.sizes, self.sizes], 1)
 
-    def table(self, box_format: str, orders: dict[Path, np.ndarray]) -> Table:
+    def table(self, box_format: str, orders: dict[Path, np.ndarray]) -> InstanceTable:
         sets, masks = self.group.sets, self.group.masks
         columns: dict[Any, Any] = {p: self._masks(p) for p in sets if sets[p] == "masks"}
         for path in (p for p in sets if sets[p] == "keypoints"):
@@ -67,7 +67,7 @@ class Reader:
             columns[path] = Outlines.of(
                 np.where(np.isnan(boxes), self.canvases, boxes), self.canvases
             )
-        return Table(self.samples, np.stack([self.samples, self.rows], 1), sides, columns)
+        return InstanceTable(self.samples, np.stack([self.samples, self.rows], 1), sides, columns)
 
     def _parts(self, path: Path) -> list[tuple[Tensor, slice]]:
         parts = zip(self.annotations, self.counts, self.stops, strict=True)

@@ -116,7 +116,7 @@ def _push(before: Tensor, after: Tensor, motion: Motion, sample: int) -> None:
         after.view(bits)[rows, columns] = before.view(bits)[y[shows], x[shows]]
 
 
-class Table(NamedTuple):
+class InstanceTable(NamedTuple):
     """A row lies in the image `samples`, and its `origins` number a dict and a row of that. `sides`
     (N, 2) are its box's at the start, or the image's negated if it has no box. No row goes before
     the end."""
@@ -126,29 +126,29 @@ class Table(NamedTuple):
     sides: np.ndarray
     columns: dict[Any, Any]
 
-    def moved(self, motion: Motion) -> "Table":
+    def moved(self, motion: Motion) -> "InstanceTable":
         columns = {path: each.moved(motion, self.samples) for path, each in self.columns.items()}
         return self._replace(columns=columns)
 
-    def pasted(self, boxes: np.ndarray, is_source: bool) -> "Table":
+    def pasted(self, boxes: np.ndarray, is_source: bool) -> "InstanceTable":
         """What shows of the image that gives each sample's box, or of the one that gets it."""
         boxes = boxes[self.samples]
         return self._replace(
             columns={p: c.pasted(boxes, is_source) for p, c in self.columns.items()}
         )
 
-    def taken(self, rows: np.ndarray) -> "Table":
+    def taken(self, rows: np.ndarray) -> "InstanceTable":
         columns = {path: each.taken(rows) for path, each in self.columns.items()}
-        return Table(self.samples[rows], self.origins[rows], self.sides[rows], columns)
+        return InstanceTable(self.samples[rows], self.origins[rows], self.sides[rows], columns)
 
-    def of_images(self, images: np.ndarray, places: np.ndarray) -> "Table":
+    def of_images(self, images: np.ndarray, places: np.ndarray) -> "InstanceTable":
         """The instances of `images`, put into the images `places`."""
         which, rows = np.nonzero(images[:, None] == self.samples)
         return self.taken(rows)._replace(samples=places[which])
 
-    def joined(self, others: Sequence["Table"]) -> "Table":
+    def joined(self, others: Sequence["InstanceTable"]) -> "InstanceTable":
         samples, origins, sides = (
             np.concatenate([t[at] for t in (self, *others)]) for at in range(3)
         )
         columns = {p: c.joined([t.columns[p] for t in others]) for p, c in self.columns.items()}
-        return Table(samples, origins, sides, columns)
+        return InstanceTable(samples, origins, sides, columns)

@@ -14,7 +14,7 @@ from .annotations import Annotation, Group
 from .options import Options
 from .outlines import NOTHING
 from .reading import TO_CORNERS, format_of
-from .table import MARGIN, Table, pixels_of
+from .table import MARGIN, InstanceTable, pixels_of
 
 _FROM_CORNERS = {name: np.linalg.inv(matrix) for name, matrix in TO_CORNERS.items()}
 # Matrices in float32 keep an area no better than this.
@@ -26,7 +26,7 @@ def copied(nest: Mapping[Any, Any]) -> dict[Any, Any]:
 
 
 def _settled(
-    group: Group, table: Table, sizes: np.ndarray, options: Options
+    group: Group, table: InstanceTable, sizes: np.ndarray, options: Options
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The boxes, who stays, and the factor on each area."""
     boxes, shares, areas = table.columns[group.boxes].measured()
@@ -58,7 +58,7 @@ def _settled(
 def write(
     results: list[dict[Any, Any]],
     group: Group,
-    table: Table,
+    table: InstanceTable,
     annotations: list[Annotation],
     own: list[int],
     sides: Sequence[Shape],
