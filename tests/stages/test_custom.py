@@ -1,5 +1,8 @@
 """The user's own functions in a pipeline."""
 
+import random
+import warnings
+
 import numpy as np
 import pytest
 import torch
@@ -65,3 +68,34 @@ def test_a_function_that_drops_rows_is_named():
 
     with pytest.raises(ea.DimensionMismatchError, match="first_only has 1 rows"):
         ea.Compose([first_only])(IMAGES)
+
+
+OWN_GENERATOR = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + torch.randn_like(x),
+        lambda x: x * np.random.uniform(0.5, 1.5),
+        lambda x: x.flip(-1) if random.random() < 0.1 else x,
+        lambda x: x + OWN_GENERATOR.normal(),
+    ],
+)
+def test_predict_leaves_out_a_random_function_and_runs_the_others(function):
+    images = random_images(20, (1, 3, 4))
+    aug = ea.Compose([function, lambda x: x + torch.rand((), generator=seeded())])
+    with warnings.catch_warnings(action="ignore", category=ea.AccuracyWarning):
+        model = ea.fit_linear(aug, images, torch.arange(20) % 2, ridge=1.0, max_nodes=16)
+    for _ in range(20):
+        assert_close(model.predict(images), model(aug[1](images)))
+
+
+def test_a_random_function_that_changes_the_size_cannot_predict():
+    def crop(images):
+        return images.narrow(-1, random.randrange(3), 2)
+
+    model = ea.fit_linear(ea.Crop((3, 2)), IMAGES, torch.arange(3) % 2, ridge=1.0)
+    model._pipeline = (ea.Compose([crop]),)
+    with pytest.raises(ea.InvalidArgumentError, match="crop is random and changes the size"):
+        model.predict(IMAGES)

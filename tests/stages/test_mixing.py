@@ -195,8 +195,9 @@ def test_one_draw_for_the_batch_and_none_at_all(mix):
     assert len(mix(images, None, per_sample=False).lambdas.unique()) == 1
     for alpha in (0, -1):
         assert torch.equal(mix(images, None, alpha).images, images)
-    with pytest.warns(UserWarning, match="nothing is mixed"):
-        assert torch.equal(mix(images, None, math.nan).images, images)
+    for alpha in (math.nan, math.inf):
+        with pytest.raises(ea.InvalidArgumentError, match="finite"):
+            mix(images, None, alpha)
 
 
 def test_eval_mode_only_makes_labels_dense():

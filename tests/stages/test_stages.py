@@ -96,11 +96,6 @@ def test_a_mask_in_the_place_of_labels_is_refused(shape):
             ea.HorizontalFlip()(images, mask)
 
 
-def test_a_radius_that_reaches_negative_factors_warns():
-    with pytest.warns(UserWarning, match="from -19 to 21"):
-        ea.Brightness(20)
-
-
 def test_masks_are_never_blended_or_recoloured():
     masks = torch.zeros(8, 40, 40, dtype=torch.uint8)
     masks[:, 10:30, 5:20] = 200
@@ -147,3 +142,24 @@ def test_a_lone_images_resized_crop_is_that_of_a_batch_of_one(ratio):
     for seed in range(50):
         torch.manual_seed(seed)
         assert torch.equal(aug(image[0]), aug(image, None, seeded(seed))[0])
+
+
+def test_a_compose_is_indexed_as_a_list():
+    aug = ea.parse("Rotate(5), HorizontalFlip(), Normalize(0, 2)").eval()
+    head = aug[:-1]
+    assert (type(head), len(head), head.training) == (ea.Compose, 2, False)
+    assert head[0] is aug[0]
+    assert aug[:0]
+    aug[0], aug[1:2] = ea.Invert(1), [torch.sqrt, ea.Invert(1)]
+    del aug[-1]
+    assert repr(aug) == "Compose([Invert(p=1), sqrt, Invert(p=1)])"
+    assert aug(torch.full((1, 1, 1), 0.25)).item() == 0.5
+
+
+def test_a_draw_prints_its_values():
+    aug = ea.parse("Brightness((2, 2)), Maybe(Rotate((7, 7)), 1.0)")
+    assert repr(aug.draw(torch.zeros(5, 1, 4, 4))).splitlines()[1:] == [
+        "  Brightness: [2, 2, 2, 2, …]",
+        "  Maybe's branch: [0, 0, 0, 0, …]",
+        "    Rotate: [7, 7, 7, 7, …]",
+    ]

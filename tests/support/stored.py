@@ -168,7 +168,7 @@ def draw(make):
 
 
 def use_draw(make, params):
-    return repr(params), make()(IMAGES, LABELS, params=params)
+    return repr(params).splitlines()[0], make()(IMAGES, LABELS, params=params)
 
 
 def use_distribution(text, factors):

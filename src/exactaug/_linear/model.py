@@ -163,7 +163,9 @@ class LinearModel(nn.Module):
         inputs = self._features(images) if self._features else images
         fitted = None
         if self.input_shape and not self._features:
-            fitted = self._pipeline[0]._output(Spec.of(images).shaped(self.input_shape)).shape
+            fitted = (
+                self._pipeline[0]._output(Spec.of(images, False).shaped(self.input_shape)).shape
+            )
         if inputs[0].numel() != self.weight.shape[1] or (
             fitted and len(shape) > 1 and shape != fitted
         ):

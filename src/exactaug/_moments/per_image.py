@@ -41,7 +41,7 @@ class PerImage:
         num_classes: int | None = None,
     ) -> None:
         self.images = on_host(images)
-        steps = stage._steps(spec := Spec.of(self.images))
+        steps, spec = stage._steps_for(self.images), Spec.of(self.images)
         self.shape = shape_after(steps, spec.shape)
         self.size = math.prod(self.shape)
         self.reader = TargetReader(mixers(steps), num_classes)

@@ -1,7 +1,6 @@
 """The mixer of MixUp and CutMix: drawing partners, weights and boxes, and what they mean."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +20,7 @@ from .._core.labels import (
     map_heads,
 )
 from .._core.tensors import Shape
-from .operation import Operation, are_inside
+from .operation import Operation, are_inside, is_channels_last
 from .randomness import Source
 
 PAIRINGS = ("permutation", "derangement", "roll", "flip")
@@ -48,11 +47,10 @@ class Mixer:
         inplace: bool = False,
     ) -> None:
         alpha = plain(alpha)
-        if not is_number(alpha):
-            raise InvalidArgumentError(f"{name}'s alpha is {alpha!r}. Pass a number.")
-        if not -math.inf < alpha < math.inf:
-            warnings.warn(f"{name}'s alpha is {alpha}, so nothing is mixed.", stacklevel=3)
-            alpha = 0.0
+        if not is_number(alpha) or not alpha < math.inf:
+            raise InvalidArgumentError(
+                f"{name}'s alpha is {alpha!r}. Pass a finite number, or 0 for no mixing."
+            )
         check_num_classes(num_classes)
         self.name, self.alpha, self.num_classes = name, max(alpha, 0.0), num_classes
         self.spatial_dims = spatial_dims
@@ -69,6 +67,11 @@ class Mixer:
                 f"{self.name} cuts the last {self.spatial_dims} axes but each sample has shape "
                 f"{shape}. Pass a batch such as (B, C, H, W), or spatial_dims={len(shape)}."
             )
+
+    def misreads(self, count: int, shape: Shape) -> bool:
+        """Whether its box would cut the channels of a batch, or of one image taken for a batch."""
+        whole = (count, *shape) if len(shape) == self.spatial_dims == 2 else shape
+        return self.spatial_dims is not None and is_channels_last(whole)
 
     def draw(self, source: Source, shape: Shape) -> MixDraw:
         sides = shape[len(shape) - (self.spatial_dims or 0) :]

@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from .._core.errors import DimensionMismatchError
+from .._core.errors import DimensionMismatchError, InvalidImageSizeError
 from .._core.labels import map_tensors
 from .._core.tensors import CPU, Shape, working_dtype
 
 
 class Spec(NamedTuple):
     """What is known of a batch before its pixels. `dtype` is the working one. `training` is the
-    mode for every stage, or None for each one's own. `of_bytes` says that it began as uint8."""
+    mode for every stage, or None for each one's own. `of_bytes` says that it began as uint8.
+    `notes` tell the pipeline's functions what scale reaches them, and who needs 0…1 of them."""
 
     shape: Shape
     dtype: torch.dtype
@@ -22,6 +23,7 @@ class Spec(NamedTuple):
     samples: int = 1
     training: bool | None = None
     of_bytes: bool = False
+    notes: tuple[Any, ...] = ()
 
     @staticmethod
     def of(images: Tensor, training: bool | None = None) -> "Spec":
@@ -82,6 +84,21 @@ class Operation:
 
 
 Program = Sequence[Operation]
+
+
+def is_channels_last(shape: Shape) -> bool:
+    """Whether it is plainly (H, W, C). Feature maps and signals may well end in 1 or 4."""
+    if len(shape) < 3 or shape[0] <= 4:
+        return False
+    least, most = sorted(shape[-3:-1])
+    return least > 4 if shape[-1] == 3 else shape[-1] in (1, 4) and 16 <= least >= most / 4
+
+
+def channels_last_error(owner: str, shape: Shape) -> InvalidImageSizeError:
+    return InvalidImageSizeError(
+        f"{owner} got images of shape {shape}, which look channels last. Tensors have their "
+        "channels first: pass images.movedim(-1, -3), which copies nothing."
+    )
 
 
 def are_inside(boxes: Tensor, shape: Shape) -> bool:

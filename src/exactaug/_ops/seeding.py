@@ -9,10 +9,12 @@ from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mod
 
 
 class seeded(TorchDispatchMode):
-    """In this thread, torch's random operations draw as they would after `manual_seed(seed)`."""
+    """In this thread, torch's random operations draw as they would after `manual_seed(seed)`.
+    `has_drawn` says whether there was one."""
 
     def __init__(self, seed: int) -> None:
         super().__init__()
+        self.has_drawn = False
         self._generator = cache(lambda device: torch.Generator(device).manual_seed(seed))
 
     # The base class would also set flags of the whole process, which threads can leave set.
@@ -32,11 +34,13 @@ class seeded(TorchDispatchMode):
             kept = torch.empty_like(args[0]).bernoulli_(1 - args[1], generator=self._for(args, {}))
             return args[0] * kept / ((1 - args[1]) or 1), kept.bool()
         is_given = any(isinstance(each, torch.Generator) for each in (*args, *kwargs.values()))
+        self.has_drawn |= is_given
         if is_given or not _takes_generator(func):
             return func(*args, **kwargs)
         return func.overloadpacket(*args, **{**kwargs, "generator": self._for(args, kwargs)})
 
     def _for(self, args: Any, kwargs: Any) -> torch.Generator:
+        self.has_drawn = True
         devices = (each.device for each in args if isinstance(each, Tensor))
         device = kwargs.get("device") or next(devices, torch.device("cpu"))
         return self._generator(torch.empty(0, device=device).device)

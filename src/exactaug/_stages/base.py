@@ -14,7 +14,7 @@ from .._core.tensors import Shape, check_images, is_recording
 from .._ops import steps
 from .._ops.control import CallModule
 from .._ops.mixing import Mixer
-from .._ops.operation import Operation, Program, Spec
+from .._ops.operation import Operation, Program, Spec, channels_last_error, is_channels_last
 from .._ops.randomness import Generator, Source, draw_seed, private_generator
 from .._ops.running.batch import Batch
 from .._ops.running.inputs import Beside, read_input
@@ -23,6 +23,7 @@ from .._ops.steps import AnyStep, Step, Tree
 from .._ops.targets.options import XYXY, Options
 from .arguments import Configurable
 from .params import Params, check_fit, unpack
+from .ranges import UNIT, UNKNOWN, Note, Scaling, checked
 from .sizes import Framing, bring_to_one_size
 
 _MOST_KEPT_STEPS = 64
@@ -38,6 +39,8 @@ class Stage(Configurable):
 
     _is_random = True
     _keeps_range = False
+    _needs_unit = False  # whether it takes the values to lie in 0…1
+    _is_pointwise = False  # whether it treats all axes alike
     _drawn_from: tuple[Distribution, ...] = ()
 
     def forward(
@@ -78,7 +81,7 @@ class Stage(Configurable):
         beside = Beside(labels, aligned, masks, instances, options)
         given = read_input(images, self._mixers, beside)
         dtype = self._dtype(given.like.dtype)
-        spec = given.spec(dtype)
+        spec = checked(self, given.spec(dtype), given.some, dtype)
         if given.sides is not None:
             if params is not None:
                 check_fit(params, outline(self), spec, is_for_list=True)
@@ -99,7 +102,8 @@ class Stage(Configurable):
             return Params(draw_seed(generator), outline(self), spec.samples, spec.shape, sides)
         tree = self._own_step(spec)
         drawn = steps.draw(tree, Source.like(given.like, generator))
-        return Params(drawn, outline(self), spec.samples, spec.shape, steps.sides_drawn_for(tree))
+        made_for = spec.samples, spec.shape, steps.sides_drawn_for(tree)
+        return Params(drawn, outline(self), *made_for, self._by_stage(drawn))
 
     # The hooks.
 
@@ -116,6 +120,22 @@ class Stage(Configurable):
     def _dtype(self, dtype: torch.dtype) -> torch.dtype:
         """The output's dtype."""
         return dtype
+
+    def _is_misread(self, spec: Spec) -> bool:
+        """Whether it would take a channels-last image's axes for others."""
+        return not self._is_pointwise and is_channels_last(spec.shape)
+
+    def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
+        """What its output's scale may be. It adds to `notes` what it needs of its input's."""
+        if self._needs_unit and (scale.maps or scale.origin != UNIT) and self._is_training(spec):
+            notes.append(Note(type(self).__name__, scale))
+        if self._is_intercepted():
+            return [scale.begun(UNKNOWN)]
+        is_noisy = self._is_random and not self._keeps_range
+        return [Scaling(*scale[:2], True, scale.maps) if is_noisy else scale]
+
+    def _by_stage(self, drawn: Any) -> list[tuple[str, Any]]:
+        return [(type(self).__name__, drawn)]
 
     def _distributions(self, shape: Shape) -> tuple[Distribution, ...]:
         return self._drawn_from
@@ -136,6 +156,9 @@ class Stage(Configurable):
     def _plan(self, spec: Spec) -> Step:
         """Its step in training mode. A subclass may add what integration can use, or work out
         beforehand what depends on the spec alone."""
+        # `predict` is spared, since a stored model may have been fitted on such images.
+        if spec.training is not False and self._is_misread(spec):
+            raise channels_last_error(type(self).__name__, spec.shape)
         result = spec.shaped(self._shape(spec.shape))
         operations = partial(self._operations, spec=spec)
         if type(self)._draw is not Stage._draw:
@@ -169,6 +192,10 @@ class Stage(Configurable):
 
     def _steps(self, spec: Spec) -> list[AnyStep]:
         return steps.flat(self._step(spec))
+
+    def _steps_for(self, images: Tensor) -> list[AnyStep]:
+        """Its steps, once it is known that they suit these values."""
+        return self._steps(checked(self, Spec.of(images), lambda: images))
 
     def _output(self, spec: Spec) -> Spec:
         return steps.output(self._own_step(spec), spec)

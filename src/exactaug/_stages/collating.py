@@ -13,7 +13,7 @@ from .._core.pictures.picture import Picture
 from .._ops.randomness import Generator
 from .._ops.targets.annotations import holds_instances
 from .base import Stage
-from .custom import as_stage
+from .containers import as_stage
 from .parse import parse
 
 

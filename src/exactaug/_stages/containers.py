@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, overload
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,9 @@ from .._ops.randomness import Source
 from .._ops.steps import Fork, Step, Tree
 from .arguments import CHANCE
 from .base import Stage
-from .custom import as_stage
+from .custom import Function
+from .foreign import adopted
+from .ranges import UNKNOWN, Note, Scaling
 
 StageLike = Stage | Callable[[Tensor], Tensor]
 
@@ -40,7 +42,8 @@ class Container(Stage):
 class Compose(Container):
     """The stages one after another, rounded once at the end. `dtype` sets the output's.
 
-    Any other function of a batch may stand among them; it gets float images.
+    Any other function of a batch may stand among them; it gets float images. So may a transform of
+    torchvision, or one of albumentations that moves no pixels. It is indexed as a list is.
 
     >>> aug = ea.Compose([ea.Rotate(15), ea.CutMix(num_classes=10)], dtype=torch.bfloat16)
     >>> images, labels = aug(torch.zeros(8, 3, 32, 32, dtype=torch.uint8), torch.arange(8))
@@ -62,8 +65,49 @@ class Compose(Container):
     def __iter__(self) -> Iterator[Stage]:
         return iter(self._members())
 
-    def __getitem__(self, index: int) -> Stage:
-        return self._members()[index]
+    def __len__(self) -> int:
+        return len(self.stages)
+
+    def __bool__(self) -> bool:
+        return True  # an empty one is still a stage
+
+    @overload
+    def __getitem__(self, index: int) -> Stage: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Compose": ...
+    def __getitem__(self, index: int | slice) -> Stage:
+        if not isinstance(index, slice):
+            return self._members()[index]
+        part = Compose(self._members()[index], self.dtype)
+        part.training = part.stages.training = self.training
+        return part
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        is_slice, members = isinstance(index, slice), self._members()
+        added: Any = _stage_list("Compose", value if is_slice else [value])
+        members[index] = added if is_slice else added[0]
+        if not self.training:
+            added.eval()
+        del self.stages[:]
+        self.stages.extend(members)
+
+    def __delitem__(self, index: int | slice) -> None:
+        del self.stages[index]
+
+    def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
+        scales = [scale]
+        for member in self._members():
+            if len(scales) == 1:
+                scales = member._scales(scales[0], notes, spec)
+            else:
+                scales = _distinct([member._scales(each, notes, spec) for each in scales])
+        if self.dtype is not None:
+            scales = [each._replace(are_bytes=self.dtype == torch.uint8) for each in scales]
+        return [scale.begun(UNKNOWN)] if self._is_intercepted() else scales
+
+    def _by_stage(self, drawn: Any) -> list[tuple[str, Any]]:
+        pairs = zip(self._members(), drawn, strict=True)
+        return [row for member, own in pairs for row in member._by_stage(own)]
 
     def _dtype(self, dtype: torch.dtype) -> torch.dtype:
         for stage in self._members():
@@ -122,6 +166,17 @@ class Branching(Container):
         return Step(
             spec, lambda source: None, fork.operations, None, lambda: results[0], sides=sides
         )
+
+    def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
+        ends = [member._scales(scale, notes, spec) for member in self._members()]
+        return _distinct(ends if self._is_training(spec) else [[scale]])
+
+    def _by_stage(self, drawn: Any) -> list[tuple[str, Any]]:
+        if drawn is None:
+            return super()._by_stage(None)
+        pairs = zip(self._members(), drawn[1], strict=True)
+        rows = [(f"  {name}", it) for member, own in pairs for name, it in member._by_stage(own)]
+        return [(f"{type(self).__name__}'s branch", drawn[0]), *rows]
 
     def _in_eval(self, spec: Spec, resizing: list[Tree]) -> Program:
         program = [DenseLabels(spec.shape, mixer) for mixer in self._mixers()[:1]]
@@ -190,6 +245,17 @@ class Maybe(Branching):
 
     def _members(self) -> list[Stage]:
         return [self.stage, self._nothing]
+
+
+def as_stage(stage: Any) -> Stage:
+    if isinstance(stage, Stage):
+        return stage
+    return adopted(stage, Compose, Maybe, OneOf) or Function(stage)
+
+
+def _distinct(groups: list[list[Scaling]]) -> list[Scaling]:
+    scales = [scale for group in groups for scale in group]
+    return [scale for place, scale in enumerate(scales) if scale not in scales[:place]]
 
 
 def _stage_list(owner: str, stages: Iterable[StageLike]) -> nn.ModuleList:

@@ -74,6 +74,7 @@ class GaussianNoise(Stage):
 
     sigma: Parameter
     _strengths: ClassVar = {"sigma": Strength()}
+    _is_pointwise = True
 
     def _configure(self) -> None:
         self._sigmas = sigmas = as_distribution(self._named("sigma"), self.sigma, None)

@@ -1,11 +1,13 @@
 """The user's own stages: functions, and the base classes of warps and colour maps."""
 
 import copy
+import random
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import KW_ONLY
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -23,8 +25,10 @@ from .._ops.steps import Step
 from .arguments import declared
 from .base import Stage, check_result
 from .geometry.base import Inverse, Warping
+from .ranges import UNKNOWN, Note, Scaling, far_ends, may_look, refuse_far
 
 _TRIALS = 6
+_REPEATS_AFTER_A_DRAW = 200
 
 
 class Custom(Stage):
@@ -47,6 +51,20 @@ class Custom(Stage):
     def _shape(self, shape: Shape) -> Shape:
         return shape
 
+    def _is_misread(self, spec: Spec) -> bool:
+        return False
+
+    def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
+        if torch.compiler.is_compiling():
+            return [scale.begun(UNKNOWN)]
+        if self._is_random and not self._is_training(spec):
+            return [scale]
+        notes.append(Note("", scale, id(self.fn)))
+        return [scale.begun(id(self.fn))]
+
+    def _arriving(self, spec: Spec) -> Scaling | None:
+        return next((note.scale for note in spec.notes if note.id == id(self.fn)), None)
+
     def _plan(self, spec: Spec) -> Step:
         step = super()._plan(spec)
         if self._is_training(spec) or not self._is_random:
@@ -60,11 +78,14 @@ class Custom(Stage):
             fn = copy.deepcopy(self.fn) if isinstance(self.fn, nn.Module) else self.fn
             grey = torch.full((2, *spec.shape), 0.5, dtype=spec.dtype, device=spec.device)
             with torch.no_grad(), seeded(0):
-                shape = tuple(self._result(fn, grey, self._trial_values(grey)).shape[1:])
+                shape = tuple(self._result(fn, grey, self._trial_values(grey), spec).shape[1:])
         return spec.shaped(shape)
 
-    def _result(self, fn: Callable[..., Tensor], images: Tensor, values: Any) -> Tensor:
-        result = fn(images, *[value.to(images.dtype) for value in values])
+    def _applied(self, fn: Any, images: Tensor, values: Any, spec: Spec) -> Any:
+        return fn(images, *[value.to(images.dtype) for value in values])
+
+    def _result(self, fn: Any, images: Tensor, values: Any, spec: Spec) -> Tensor:
+        result = self._applied(fn, images, values, spec)
         check_result(self._text_of("fn"), result, images)
         if not torch.compiler.is_compiling():
             # Past `__setattr__`, which would forget the steps.
@@ -73,10 +94,18 @@ class Custom(Stage):
 
     def _calling(self, spec: Spec, values: Any, seeds: Tensor | None = None) -> Program:
         def call(images: Tensor, values: Any) -> Tensor:
+            # It is not to blame for what the pipeline's noise had done before.
+            is_noisy = needs and needs[0].scale.are_noisy and may_look(self, spec, what)
+            is_excused = is_noisy and far_ends(images)
             with evaluating(self.fn) if spec.training is False else nullcontext():
-                return self._result(self.fn, images, values)
+                result = self._result(self.fn, images, values, spec)
+            if needs:
+                refuse_far(self, spec, [] if is_excused else needs, lambda: result, what)
+            return result
 
         name = self._text_of("fn")
+        what = f"the result of {name}"
+        needs = [n for n in spec.notes if n.id is None and n.scale.origin == id(self.fn)]
         return [
             CallFunction(
                 spec.shape, call, values, lambda: self._tried(spec).shape, name, self.moves, seeds
@@ -153,9 +182,9 @@ class Parametric(Custom):
         first, second = 3 * source.normal(*spec.shape), source.normal(*spec.shape)
         values = source.values(self._drawn_from)
         with seeded(0):
-            ends = [self._result(self.fn, each.clone(), values) for each in (first, second)]
+            ends = [self._result(self.fn, each.clone(), values, spec) for each in (first, second)]
             rolled = [each.roll(1, 0) for each in (first.lerp(second, 0.3), *values)]
-            gap = self._result(self.fn, rolled[0], rolled[1:]).roll(-1, 0) - ends[0].lerp(
+            gap = self._result(self.fn, rolled[0], rolled[1:], spec).roll(-1, 0) - ends[0].lerp(
                 ends[1], 0.3
             )
         if not gap.norm() <= 1e-5 * ends[0].norm():
@@ -175,8 +204,8 @@ class Function(Custom):
     """What any other callable in a pipeline becomes. It gets float images, also in eval mode.
 
     Its draw is a seed for torch's random operations, so a random function obeys `generator=` and
-    can be replayed. `moves=False` says that it leaves every pixel in its place, so that masks and
-    instances may pass it.
+    can be replayed. A model's `predict` leaves a random one out. `moves=False` says that it
+    leaves every pixel in its place, so that masks and instances may pass it.
 
     >>> ea.Function(torch.sqrt, moves=False)
     Function(sqrt, moves=False)
@@ -186,6 +215,35 @@ class Function(Custom):
     _: KW_ONLY
     moves: bool = True
     _is_random = False
+    _repeats = 48
+
+    def _configure(self) -> None:
+        super()._configure()
+        self._outcomes: dict[Shape, tuple[bool, bool]] = {}
+
+    def _varies(self, spec: Spec) -> bool:
+        """Whether equal images give unequal results, whatever generator is behind that."""
+        if spec.shape not in self._outcomes:
+            self._outcomes[spec.shape] = self._repeated(spec)
+        return self._outcomes[spec.shape][0]
+
+    @torch.no_grad()
+    def _repeated(self, spec: Spec) -> tuple[bool, bool]:
+        """Whether its results vary, and whether they have another shape. One that is seen to draw
+        is tried for longer, since it may act only rarely. A network is slow, and tried least."""
+        images = Source(2, spec.device, private_generator(0)).uniform(*spec.shape, dtype=spec.dtype)
+        is_network = isinstance(self.fn, nn.Module) and any(True for _ in self.fn.parameters())
+        mode, before = seeded(0), _global_states()
+        with evaluating(self.fn), mode:
+            first = self._result(self.fn, images.clone(), (), spec).clone()
+            has_drawn = mode.has_drawn or _global_states() != before
+            for _ in range(
+                _REPEATS_AFTER_A_DRAW if has_drawn else 1 if is_network else self._repeats
+            ):
+                other = self._result(self.fn, images.clone(), (), spec)
+                if other.shape != first.shape or not other.allclose(first, 1e-4, 1e-6, True):
+                    return True, not first.shape == other.shape == images.shape
+        return False, first.shape != images.shape
 
     def _draw(self, source: Source, spec: Spec) -> Any:
         if torch.compiler.is_compiling() or not self._is_training(spec):
@@ -193,6 +251,13 @@ class Function(Custom):
         return source.seeds()
 
     def _operations(self, drawn: Any, spec: Spec) -> Program:
+        if spec.training is False and self._varies(spec):
+            if self._outcomes[spec.shape][1]:
+                raise InvalidArgumentError(
+                    f"{self._text_of('fn')} is random and changes the size, so a prediction can "
+                    "neither run it nor leave it out. Use Crop or ResizedCrop."
+                )
+            return []
         return self._calling(spec, (), drawn if isinstance(drawn, Tensor) else None)
 
     def __repr__(self) -> str:
@@ -200,8 +265,9 @@ class Function(Custom):
         return name if self.moves else f"Function({name}, moves=False)"
 
 
-def as_stage(stage: Any) -> Stage:
-    return stage if isinstance(stage, Stage) else Function(stage)
+def _global_states() -> tuple[Any, ...]:
+    state: Any = np.random.get_state()
+    return random.getstate(), state[1].tobytes(), *state[2:]
 
 
 Rows = Sequence[Sequence[Tensor | float]]
@@ -280,6 +346,9 @@ class ColourStage(MatrixStage):
 
     `matrix` has a row for each output channel: a weight for each input channel, then an offset.
     """
+
+    def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
+        return [scale.begun(UNKNOWN)._replace(are_noisy=True)]
 
     def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
         entries = self._entries(drawn, spec.shape, spec.shape[0])

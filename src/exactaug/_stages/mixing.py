@@ -9,7 +9,7 @@ from .._core.checks import integer
 from .._core.labels import IGNORE_INDEX, NumClasses, map_tensors
 from .._core.tensors import Shape, check_images, hand_back, marked, unmarked, working_dtype
 from .._ops.mixing import DenseLabels, Mix, MixDraw, Mixer
-from .._ops.operation import Program, Spec
+from .._ops.operation import Program, Spec, channels_last_error
 from .._ops.randomness import Generator, Source
 from .._ops.running.batch import Batch
 from .._ops.running.run import run
@@ -103,6 +103,8 @@ def _mix(
     count, shape = images.shape[0], tuple(images.shape[1:])
     batch = Batch(images, labels, read_planes(aligned, masks, count), None)
     mixer.check(shape)
+    if mixer.misreads(count, shape):
+        raise channels_last_error(mixer.name, tuple(images.shape))
     partners, lambdas, boxes = mixer.draw(Source(count, images.device, generator), shape)
     batch = run([Mix(shape, mixer, partners, lambdas, boxes)], batch, images.dtype)
     values = [target.value() for target in batch.targets]
@@ -143,6 +145,9 @@ class Mixing(Stage):
     def _shape(self, shape: Shape) -> Shape:
         self._mixer.check(shape)
         return shape
+
+    def _is_misread(self, spec: Spec) -> bool:
+        return self._mixer.misreads(spec.samples, spec.shape)
 
     def _draw(self, source: Source, spec: Spec) -> MixDraw:
         return self._mixer.draw(source, spec.shape)

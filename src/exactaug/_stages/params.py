@@ -3,23 +3,35 @@
 from dataclasses import dataclass
 from typing import Any
 
+from torch import Tensor
+
 from .._core.errors import DimensionMismatchError, InvalidArgumentError
 from .._core.labels import map_tensors
 from .._core.tensors import Shape
 from .._ops.operation import Spec
 
+_SHOWN = 4
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Params:
-    """One draw of a stage for one batch, from its `draw`. Opaque: pass it back as `params=`."""
+    """One draw of a stage for one batch, from its `draw`. Pass it back as `params=`.
+
+    It prints its first values, stage by stage.
+    """
 
     _drawn: Any
     _outline: str
     _count: int
     _shape: Shape
     _drawn_for: list[Shape] | None = None
+    _by_stage: list[tuple[str, Any]] | None = None
 
     def __repr__(self) -> str:
+        rows = self._by_stage or [("seed" if isinstance(self._drawn, int) else "all", self._drawn)]
+        return "\n".join([self._title(), *[f"  {name}: {_brief(it)}" for name, it in rows]])
+
+    def _title(self) -> str:
         return f"<a draw of {self._outline} for {self._count} samples of shape {self._shape}>"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -28,11 +40,22 @@ class Params:
         vars(self).update(state, _outline=" ".join(names))
 
 
+def _brief(drawn: Any) -> str:
+    if isinstance(drawn, (tuple, list)):
+        return ", ".join([_brief(each) for each in drawn if each is not None]) or "nothing"
+    if not isinstance(drawn, Tensor):
+        return "nothing" if drawn is None else str(drawn)
+    values = drawn.detach().flatten()
+    shown = [f"{value:.4g}" for value in values[:_SHOWN].tolist()] + ["…"] * (len(values) > _SHOWN)
+    return f"[{', '.join(shown)}]" + f" of shape {tuple(drawn.shape)}" * (drawn.ndim > 1)
+
+
 def check_fit(params: Any, outline: str, spec: Spec, is_for_list: bool) -> None:
     """A list of differing sizes has a seed for its draw."""
     if not isinstance(params, Params) or params._outline != outline:
+        shown = params._title() if isinstance(params, Params) else repr(params)
         raise InvalidArgumentError(
-            f"params is {params!r}. Pass the result of this {outline.split()[0]}'s draw()."
+            f"params is {shown}. Pass the result of this {outline.split()[0]}'s draw()."
         )
     given = (params._count, params._shape[1:], isinstance(params._drawn, int))
     if given != (spec.samples, spec.shape[1:], is_for_list):
@@ -48,6 +71,6 @@ def unpack(params: Params, spec: Spec, sides: list[Shape]) -> Any:
 
 def _misfit(params: Params, spec: Spec) -> DimensionMismatchError:
     return DimensionMismatchError(
-        f"params is {params!r} but images has shape {(spec.samples, *spec.shape)}, or a "
+        f"params is {params._title()} but images has shape {(spec.samples, *spec.shape)}, or a "
         "stage's size has changed since. Draw again for this batch."
     )

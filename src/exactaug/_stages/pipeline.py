@@ -19,11 +19,12 @@ from .arguments import freeze, learnt
 from .base import Stage, parts, sampled
 from .colour.adjust import Clamp
 from .colour.linear import Normalize
-from .containers import Compose
-from .custom import Custom, as_stage
+from .containers import Compose, as_stage
+from .custom import Custom
 from .geometry.rearrange import Flip
 from .mixing import Mixing
 from .parse import parse
+from .ranges import checked
 from .sizes import sizing_stages
 
 
@@ -61,9 +62,9 @@ def snapshot(aug: Any, learning: bool = False) -> Stage:
 def in_eval(stage: Stage, images: Tensor) -> Tensor:
     """The pipeline in eval mode, as floats and not rounded."""
     begin, source = resuming(Batch(images, seed=0)), Source(len(images), images.device)
-    return to_working(
-        sampled(Compose([stage])._in_turn(), Spec.of(images, False), source, begin, None).images
-    )
+    # No values are looked at: a fit also sends rows through here that are not images.
+    spec = checked(stage, Spec.of(images, False), lambda: images[:0])
+    return to_working(sampled(Compose([stage])._in_turn(), spec, source, begin, None).images)
 
 
 def does_nothing_in_eval(stage: Stage, spec: Spec) -> bool:
@@ -109,7 +110,10 @@ def batches_of_one_size(stage: Stage, given: Any) -> list[tuple[Stage, Tensor]]:
 
 
 def without_mixing(stage: Stage) -> Stage:
+    """A model's pipeline for predicting, on whatever scale the model was fitted."""
     stripped = Compose([snapshot(stage)])
+    for part in parts(stripped):
+        part._needs_unit = False
     for module in list(stripped.modules()):
         for name, child in list(module._modules.items()):
             if isinstance(child, Mixing):

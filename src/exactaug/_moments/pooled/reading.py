@@ -106,7 +106,7 @@ class Reading:
                 )
         self._take_example()
         self.spec = Spec.of(self.example)
-        self.steps = stage._steps(self.spec)
+        self.steps = stage._steps_for(self.example)
 
     def _take_example(self) -> None:
         images, targets = self.first or (None, None)

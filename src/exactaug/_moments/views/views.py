@@ -92,7 +92,7 @@ class Views:
     @staticmethod
     def of(stage: Stage, images: Tensor) -> "Views":
         """For any function of the views."""
-        return Views(stage._steps(spec := Spec.of(images)), spec, feeds_linear=False)
+        return Views(stage._steps_for(images), Spec.of(images), feeds_linear=False)
 
     def exact_count(self, most: int) -> int | None:
         """The number of views that leaves no error, if there is one up to `most`."""

@@ -62,6 +62,10 @@ class Input:
     def stacked(self) -> Tensor:
         return self.like
 
+    def some(self) -> Tensor:
+        """A batch of some of the images, for a look at their values."""
+        return self.like
+
     def run(self, program: Program, dtype: Any, is_replay: bool = False) -> Batch:
         (labels, aligned, masks), fill = self.beside[:3], self.beside.options.mask_fill
         if self.is_single and (aligned is not None or masks is not None):
@@ -114,6 +118,9 @@ class ListInput(Input):
             refuse_masks(label, first)
         if not is_single:
             check_label_rows(labels, len(images))
+
+    def some(self) -> Tensor:
+        return self.pictures[0].read()[None]
 
     def stacked(self) -> Tensor:
         if self.are_tensors:

@@ -26,6 +26,7 @@ from ..._ops.operation import Program, Spec
 from ..._ops.pixelwise import Adjust
 from ..arguments import CHANCE, FACTOR, Strength, declared
 from ..base import Stage
+from ..ranges import UNIT, UNKNOWN, Note, Scaling
 from .linear import grey_or_rgb
 
 
@@ -33,12 +34,16 @@ class Adjusting(Stage):
     """One code with chance `p`, by an amount from `_distribution`."""
 
     _strengths: ClassVar = {"p": CHANCE}
-    _keeps_range = True
+    _keeps_range = _needs_unit = True
     _code: ClassVar[Code]
     p: float
 
     def _distribution(self) -> Distribution:
         return fixed(0)
+
+    def _is_misread(self, spec: Spec) -> bool:
+        is_spatial = self._code in (Code.EQUALIZE, Code.AUTOCONTRAST, Code.SHARPNESS)
+        return is_spatial and super()._is_misread(spec)
 
     def _configure(self) -> None:
         self._drawn_from = (coin(self._named("p"), self.p), self._distribution())
@@ -187,11 +192,17 @@ class Clamp(Stage):
     low: float = 0
     high: float = 1
     _is_random = False
+    _is_pointwise = True
 
     def _configure(self) -> None:
         low, high = interval("Clamp's (low, high)", (self.low, self.high))
         self._drawn_from = (Uniform(low, low), Uniform(high, high))
         self._keeps_range = low >= 0 and high <= 1
+
+    def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
+        if self._keeps_range:
+            return [Scaling(UNIT, scale.are_bytes)]
+        return [scale if scale.origin == UNIT else scale._replace(origin=UNKNOWN)]
 
     def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
         amounts, kinds = torch.stack(drawn, 1), ((Code.AT_LEAST,), (Code.AT_MOST,))
@@ -222,7 +233,7 @@ class ColorJitter(Stage):
     saturation: Parameter = 0
     hue: Parameter = 0
     _strengths: ClassVar = {**dict.fromkeys(_JITTERS, FACTOR), "hue": Strength(reach=0.5)}
-    _keeps_range = True
+    _keeps_range = _needs_unit = True
 
     def _configure(self) -> None:
         distributions = {

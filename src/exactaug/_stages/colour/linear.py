@@ -2,15 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.checks import is_number, numbers
-from ..._core.distributions import Distribution, Parameter, as_distribution, coin, fixed
-from ..._core.errors import InvalidArgumentError, InvalidImageSizeError, warn
+from ..._core.checks import is_learnt, is_number, numbers
+from ..._core.distributions import (
+    Around,
+    Distribution,
+    Parameter,
+    Uniform,
+    as_distribution,
+    coin,
+    fixed,
+)
+from ..._core.errors import InvalidArgumentError, InvalidImageSizeError
 from ..._core.quadrature import two_point
 from ..._core.tensors import Shape, constant
 from ..._kernels.adjustments import LUMA
@@ -19,6 +27,7 @@ from ..._ops.pixelwise import Recolour
 from ..._ops.steps import Step
 from ..arguments import CHANCE, FACTOR, Strength, declared
 from ..base import Stage
+from ..ranges import UNKNOWN, Note, Scaling
 
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.5959, -0.2746, -0.3213], [0.2115, -0.5227, 0.3112]])
 
@@ -51,14 +60,15 @@ class Factor(Colour):
     _strengths: ClassVar = {"factor": FACTOR}
 
     def _configure(self) -> None:
-        self._drawn_from = (as_distribution(self._named("factor"), self.factor, 1),)
-        low, high = self._drawn_from[0]._bounds()
+        factor: Any = self.factor
+        distribution = as_distribution(self._named("factor"), factor, 1)
+        # A radius stops at 0, since a negative factor inverts.
+        if is_learnt(factor):
+            distribution = Around(factor, 1, 0)
+        elif is_number(factor) and factor > 1:
+            distribution = Uniform(0, 1 + factor)
+        self._drawn_from, (low, high) = (distribution,), distribution._bounds()
         self._keeps_range = low >= 0 and high <= 1
-        if low < 0 and is_number(self.factor):
-            warn(
-                f"{self._named('factor')} is a radius about 1, so runs from {low:g} to {high:g}, "
-                "and a negative one inverts. For ±20% pass 0.2, or pass a pair (low, high)."
-            )
 
     def _plan(self, spec: Spec) -> Step:
         step = super()._plan(spec)
@@ -86,11 +96,17 @@ class Chromatic(Colour):
 
 
 class Brightness(Factor):
-    """Multiply by a factor. A number is a radius about 1.
+    """Multiply by a factor. A number is a radius about 1, cut off at 0.
 
     >>> ea.Brightness((2, 2))(torch.tensor([[[0.25, 1.0]]]))
     tensor([[[0.5000, 2.0000]]])
     """
+
+    _is_pointwise = True
+
+    def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
+        shrinks = self._keeps_range and self._drawn_from[0]._bounds()[1] < 0.5
+        return [scale.begun(UNKNOWN)] if shrinks else super()._scales(scale, notes, spec)
 
     def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
         return Recolour(shape, value[:, None].expand(-1, shape[0]))
@@ -186,10 +202,21 @@ class Normalize(Colour):
         means, stds = means * (count // len(means)), stds * (count // len(stds))
         self._gains = tuple(1 / std for std in stds)
         self._offsets = tuple(-mean / std for mean, std in zip(means, stds, strict=True))
+        self._maps = tuple(zip(self._gains, self._offsets, strict=True))
 
     def _shape(self, shape: Shape) -> Shape:
         check_channels("Normalize", len(self._gains), super()._shape(shape))
         return shape
+
+    def _is_misread(self, spec: Spec) -> bool:
+        return len(self._gains) > 1 and super()._is_misread(spec)
+
+    def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
+        if self._needs_unit:  # in eval mode too
+            notes.append(Note("Normalize", scale))
+        if not scale.maps:
+            return [Scaling(scale.origin, False, scale.are_noisy, self._maps)]
+        return [scale.then(self._maps)]
 
     def _dtype(self, dtype: torch.dtype) -> torch.dtype:
         return torch.float32 if dtype == torch.uint8 else dtype

@@ -72,7 +72,7 @@ class Policy(Stage):
     num_magnitude_bins: int = 31
     interpolation: str = "nearest"
     fill: Fill = 0
-    _keeps_range = True
+    _keeps_range = _needs_unit = True
 
     def _strongest(self, shape: Shape) -> tuple[float, ...]:
         """Shear, shift across, shift down, turn, change of colour, and bits lost."""

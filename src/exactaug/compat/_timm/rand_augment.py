@@ -97,7 +97,7 @@ class TimmRandAugment(Stage):
     increasing: bool = False
     interpolation: str = "random"
     fill: Fill = 0
-    _keeps_range = True
+    _keeps_range = _needs_unit = True
 
     def _configure(self) -> None:
         count = integer(self._named("num_ops"), self.num_ops, 0, MOST_OPERATIONS)
