@@ -160,7 +160,9 @@ def use_stage(change, aug):
     for mode in (True, False):
         found[f"train({mode})"] = aug.train(mode)(IMAGES, LABELS, seeded())
     exec(f"aug.{change}", {"aug": aug, "torch": torch})
-    return found | {"changed": (repr(aug), aug.train()(BYTES, generator=seeded(1)))}
+    # The linear function's results lie too far outside 0…1 for uint8.
+    given = IMAGES if getattr(aug, "linear", False) else BYTES
+    return found | {"changed": (repr(aug), aug.train()(given, generator=seeded(1)))}
 
 
 def draw(make):

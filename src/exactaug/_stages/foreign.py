@@ -188,6 +188,8 @@ class Foreign(Function):
 
     def _is_named_random(self) -> bool:
         name, chance = _name(self.fn), getattr(self.fn, "p", 1)
+        if name == "RandomShortestSize":
+            return len(self.fn.min_size) > 1
         return name.startswith("Random") or name in _POLICIES or chance != 1
 
     def _is_off(self, spec: Spec) -> bool:
@@ -195,12 +197,15 @@ class Foreign(Function):
 
     def _stand_in(self) -> Stage | None:
         """Our crop, which in eval mode gives the same size."""
-        if _is_a(self.fn, "RandomResizedCrop"):
-            return ResizedCrop(tuple(self.fn.size), tuple(self.fn.scale), tuple(self.fn.ratio))
-        return CenterCrop(tuple(self.fn.size)) if _is_a(self.fn, "RandomCrop") else None
+        for leaf in _leaves(self.fn):
+            if _is_a(leaf, "RandomResizedCrop"):
+                return ResizedCrop(tuple(leaf.size), tuple(leaf.scale), tuple(leaf.ratio))
+            if _is_a(leaf, "RandomCrop"):
+                return CenterCrop(tuple(leaf.size))
+        return None
 
     def _tried(self, spec: Spec) -> Spec:
-        if _name(self.fn) in ("RandomCrop", "RandomResizedCrop"):
+        if _name(self.fn) in ("RandomCrop", "RandomResizedCrop"):  # which spares a trial
             return spec.shaped((spec.shape[0], *self.fn.size))
         is_idle = self._is_off(spec) and not self._stand_in()
         return spec if is_idle else super()._tried(spec)
