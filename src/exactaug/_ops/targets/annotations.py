@@ -106,6 +106,13 @@ def groups_of(annotations: list[Annotation], has_format: bool) -> list[Group]:
     return [group for groups in scopes.values() for group in groups]
 
 
+def alike(annotations: list[Annotation], path: Path) -> list[Tensor] | None:
+    """Every dict's value, if they are plain tensors that can be worked on as one."""
+    values: list[Any] = [each.values.get(path) for each in annotations]
+    forms = {type(v) is Tensor and (v.dtype, v.device, v.shape[1:]) for v in values}
+    return values if len(forms) == 1 and all(forms) else None
+
+
 def _length(value: Any) -> int | None:
     if isinstance(value, (Tensor, np.ndarray)):
         return value.shape[0] if value.ndim else None
@@ -145,7 +152,7 @@ def _is_of_the_image(path: Path, holders: list[Annotation]) -> bool:
 
 
 def _typed(value: Any) -> str | None:
-    return _TYPES.get(torchvision_type(value) or "")
+    return None if type(value) is Tensor else _TYPES.get(torchvision_type(value) or "")
 
 
 def _kind(path: Path, holders: dict[Path, list[Annotation]], has_format: bool) -> str | None:
@@ -163,6 +170,8 @@ def _kind(path: Path, holders: dict[Path, list[Annotation]], has_format: bool) -
     if any(str(each).startswith("orig_") for each in path):
         return None
     for each, value in zip(holders[path], values, strict=True):
+        if key == "labels" and getattr(value, "ndim", None) == 1:
+            continue
         items = value if isinstance(value, (list, tuple)) else ()
         items = () if items and isinstance(items[0], (int, float, str)) else items
         look = next(filter(None, map(_typed, items)), None) or looks_placed(key, value, each.sides)

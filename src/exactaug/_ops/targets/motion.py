@@ -12,6 +12,9 @@ from ..resampling import Warp
 _NEWTON_STEPS, _STARTS, _CLOSE, _PROBES = 12, 4, 0.02, 24
 # A field folds where a slope reaches 1, which is five deviations of this.
 _STEEP = 0.2
+_ROWS, _COLUMNS = np.array([[1, 2, 1, 2], [1, 2, 2, 1]])[..., None, None]
+_COFACTORS = 3 * ((np.arange(3) + _ROWS) % 3) + (np.arange(3)[:, None] + _COLUMNS) % 3
+_HALF_ON, _HALF_BACK = (np.array([[1, 0, by], [0, 1, by], [0, 0, 1]]) for by in (0.5, -0.5))
 
 
 class Motion:
@@ -22,16 +25,20 @@ class Motion:
         backwards = np.zeros((len(matrices), 3, 3))
         backwards[:, 2, 2], backwards[:, : matrices.shape[1]] = 1, matrices
         # The adjugate, which is the inverse up to a factor, and exists for any matrix.
-        one, two = backwards[:, [1, 2, 0]], backwards[:, [2, 0, 1]]
-        self._forwards = one[..., [1, 2, 0]] * two[..., [2, 0, 1]]
-        self._forwards -= one[..., [2, 0, 1]] * two[..., [1, 2, 0]]
+        entries = backwards.reshape(-1, 9)[:, _COFACTORS]
+        forwards = entries[:, 0] * entries[:, 1] - entries[:, 2] * entries[:, 3]
+        determinants = (backwards[:, 0] * forwards[..., 0]).sum(1)
+        # The matrices number the pixels' centres.
+        forwards = _HALF_ON @ forwards @ _HALF_BACK
+        is_affine = matrices.shape[1] == 2 and determinants.all()
+        self._forwards = forwards[:, :2] / determinants[:, None, None] if is_affine else forwards
         self.warp, self.bends = warp, warp.shifts is not None
         if warp.shifts is not None:
             self._shifts = np.ascontiguousarray(warp.shifts.numpy(force=True))
             self._reach = cache(lambda at, all=self._shifts: np.abs(all[at]).max() + 1)
         self.canvas = np.array([[0, 0], warp.sampling.size[::-1]], float)
         depths = backwards[:, 2] @ [*self.canvas[1] / 2, 1]
-        self.mirrors = (backwards[:, 0] * self._forwards[:, 0]).sum(1) * depths < 0
+        self.mirrors = determinants * depths < 0
         sizes = np.abs(backwards)
         is_zero = sizes <= 1e-12 * sizes[:, :2, :2].max((1, 2))[:, None, None]
         is_upright = (is_zero[:, 0, 1] & is_zero[:, 1, 0]) | (is_zero[:, 0, 0] & is_zero[:, 1, 1])
@@ -39,10 +46,11 @@ class Motion:
 
     def projected(self, points: np.ndarray, samples: np.ndarray) -> np.ndarray:
         """`points` (N, …, 2), which lie in the images `samples` (N,), through the matrices only."""
-        flat = points.reshape(len(points), -1 if len(points) else 0, 2) - 0.5
+        flat = points.reshape(len(points), -1 if len(points) else 0, 2).swapaxes(1, 2)
         matrices = self._forwards[samples]
-        moved = matrices[:, :2].swapaxes(1, 2) @ flat.swapaxes(1, 2) + matrices[:, 2, :, None]
-        moved = moved[:, :2] / np.where(moved[:, 2:] == 0, 1e-30, moved[:, 2:]) + 0.5
+        moved = matrices[..., :2] @ flat + matrices[..., 2:]
+        if moved.shape[1] == 3:
+            moved = moved[:, :2] / np.where(moved[:, 2:] == 0, 1e-30, moved[:, 2:])
         return moved.swapaxes(1, 2).reshape(points.shape)
 
     def __call__(self, points: np.ndarray, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -81,12 +81,21 @@ class Outlines(NamedTuple):
 
     def measured(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The hull (N, 2, 2) of what is left, which share of its box that is, and its area."""
-        polygons, _, shares = self._cut(np.True_)
-        hulls, is_left = _overlap(_hulls(self.polygons), self.windows), np.greater(shares, NOTHING)
+        whole = _hulls(self.polygons)
+        hulls, areas = _overlap(whole, self.windows), _areas(self.polygons)
+        # An upright rectangle is cut as its hull is, which is much less work.
+        outer, inner = (np.diff(each, axis=2).prod(3)[..., 0] for each in (whole, hulls))
+        is_slanted = areas < outer * (1 - NOTHING)
+        kept = np.where(is_slanted, 1, inner / np.maximum(outer, 1e-300))
+        shares, areas = self.shares * kept, areas * kept
+        if (is_cut := is_slanted & (inner < outer)).any():
+            polygons, _, shares = self._replace(shares=shares)._cut(is_cut)
+            areas[is_cut] = _areas(polygons[is_cut])
+        is_left = np.greater(shares, NOTHING)
         low = np.where(is_left[..., None], hulls[:, :, 0], np.inf).min(1)
         high = np.where(is_left[..., None], hulls[:, :, 1], -np.inf).max(1)
-        hulls = np.nan_to_num(np.stack([low, high], 1), posinf=0, neginf=0)
-        return hulls, shares.sum(1), (_areas(polygons) * is_left).sum(1)
+        hulls = np.where((low <= high)[:, None], np.stack([low, high], 1), 0)
+        return hulls, shares.sum(1), (areas * is_left).sum(1)
 
     def _cut(self, chosen: np.ndarray | np.bool_) -> "Outlines":
         """With the `chosen` polygons cut to their windows."""

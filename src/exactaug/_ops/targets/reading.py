@@ -9,7 +9,7 @@ from torch import Tensor
 from ..._core.checks import is_integer, plain
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
 from ..._core.tensors import as_images, is_marked, unmarked
-from .annotations import Annotation, Group, Path
+from .annotations import Annotation, Group, Path, alike
 from .motion import are_inside
 from .outlines import Outlines
 from .table import MARGIN, InstanceTable, Masks, Points, pixels_of
@@ -70,6 +70,8 @@ class Reader:
         return InstanceTable(self.samples, np.stack([self.samples, self.rows], 1), sides, columns)
 
     def _parts(self, path: Path) -> list[tuple[Tensor, slice]]:
+        if self.group.sets.get(path) != "masks" and (values := alike(self.annotations, path)):
+            return [(torch.cat(values), slice(None))] if len(self.samples) else []
         parts = zip(self.annotations, self.counts, self.stops, strict=True)
         return [
             (a.values[path], slice(end - n, end)) for a, n, end in parts if n and path in a.values

@@ -31,7 +31,8 @@ class Points(NamedTuple):
 
     def mirrored(self, rows: np.ndarray) -> "Points":
         """In place."""
-        self.values[rows] = self.values[rows].take(self.order, 1)
+        if (np.diff(self.order) < 0).any():
+            self.values[rows] = self.values[rows].take(self.order, 1)
         return self
 
     def pasted(self, boxes: np.ndarray, is_source: bool) -> "Points":

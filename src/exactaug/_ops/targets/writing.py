@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..._core.errors import DimensionMismatchError
 from ..._core.tensors import Shape, is_marked, marked, unmarked
-from .annotations import Annotation, Group
+from .annotations import Annotation, Group, Path, alike
 from .options import Options
 from .outlines import NOTHING
 from .reading import TO_CORNERS, format_of
@@ -69,66 +69,89 @@ def write(
     boxes, stays, factors = _settled(group, table, sizes, options)
     kept = np.flatnonzero(stays)
     kept = kept[np.argsort(table.samples[kept], kind="stable")]
-    columns: dict[Any, Any] = {}
-    for path, kind in group.sets.items():
-        column = table.columns[path]
-        if kind == "boxes":
-            columns[path] = (boxes if path == group.boxes else column.measured()[0])[kept]
-        else:
-            columns[path] = column.taken(kept)[0]
     stops = np.searchsorted(table.samples[kept], np.arange(len(own) + 1)).tolist()
-    origins, factors = table.origins[kept].tolist(), factors[kept]
+    origins, factors, sizes = table.origins[kept], factors[kept], sizes[kept]
     is_scaled = (factors != 1).any()
-    for at, result in enumerate(results):
-        rows, mine = slice(stops[at], stops[at + 1]), annotations[own[at]]
-        runs = itertools.groupby(origins[rows], lambda origin: origin[0])
-        sources = [(annotations[source], [row for _, row in run]) for source, run in runs]
-        for path in (*group.sets, *group.fields):
-            parts = [(each.values[path], taken) for each, taken in sources if path in each.values]
-            like = mine.values.get(path)
-            like = parts[0][0] if parts and (like is None or not len(like)) else like
-            if like is None:
-                continue
-            if lacking := [each.name(path[:-1]) for each, _ in sources if path not in each.values]:
-                raise DimensionMismatchError(
-                    f"{lacking[0]} has no {path[-1]!r} for its instances, but is mixed with an "
-                    "image that has. Give all the dicts the same keys."
-                )
-            if path in columns:
-                value = _set(group.sets[path], columns[path][rows], like, sides[at], options)
-            else:
-                value = _rows_of(parts, like)
-                value = _scaled(value, factors[rows]) if is_scaled and path[-1] == "area" else value
-            nest = result
-            for key in path[:-1]:
-                nest[key] = nest.get(key) or {}
-                nest = nest[key]
-            nest[path[-1]] = value
+
+    def column(path: Path) -> list[Any]:
+        """Each image's value, or None."""
+        kind = group.sets.get(path)
+        moved: Any = None
+        if kind == "boxes":
+            moved = (boxes if path == group.boxes else table.columns[path].measured()[0])[kept]
+        elif kind:
+            moved = table.columns[path].taken(kept)[0]
+
+        def part(like: Any, parts: Any, rows: slice, canvas: Shape) -> Any:
+            if kind:
+                return _set(kind, moved[rows], like, canvas, sizes[rows], options)
+            value = _rows_of(parts, like)
+            return _scaled(value, factors[rows]) if is_scaled and path[-1] == "area" else value
+
+        if kind != "masks" and (values := alike(annotations, path)):
+            starts = np.cumsum([0, *[each.shape[0] for each in values]])
+            parts: Any = (
+                () if kind else [(torch.cat(values), starts[origins[:, 0]] + origins[:, 1])]
+            )
+            return part(values[0], parts, slice(None), ()).split(np.diff(stops).tolist())
+        found = []
+        for at, rows in enumerate(map(slice, stops, stops[1:])):
+            like, parts = _sources(annotations, own[at], origins[rows], path)
+            found.append(None if like is None else part(like, parts, rows, sides[at]))
+        return found
+
+    for path in (*group.sets, *group.fields):
+        for nest, value in zip(results, column(path), strict=True):
+            if value is not None:
+                for key in path[:-1]:
+                    nest[key] = nest.get(key) or {}
+                    nest = nest[key]
+                nest[path[-1]] = value
 
 
-def _set(kind: str, values: Any, like: Tensor, sides: Shape, options: Options) -> Tensor:
+def _sources(
+    annotations: list[Annotation], own: int, origins: np.ndarray, path: Path
+) -> tuple[Any, Any]:
+    """The value whose type an image's result takes, and the values and rows that fill it."""
+    runs = itertools.groupby(origins.tolist(), lambda origin: origin[0])
+    sources = [(annotations[at], [row for _, row in run]) for at, run in runs]
+    parts = [(each.values[path], rows) for each, rows in sources if path in each.values]
+    like = annotations[own].values.get(path)
+    like = parts[0][0] if parts and (like is None or not len(like)) else like
+    if like is not None and len(parts) < len(sources):
+        lacking = next(each.name(path[:-1]) for each, _ in sources if path not in each.values)
+        raise DimensionMismatchError(
+            f"{lacking} has no {path[-1]!r} for its instances, but is mixed with an image that "
+            "has. Give all the dicts the same keys."
+        )
+    return like, parts
+
+
+def _set(
+    kind: str, values: Any, like: Tensor, sides: Shape, sizes: np.ndarray, options: Options
+) -> Tensor:
     if kind == "masks":
         return marked(torch.stack(values) if values else unmarked(like).new_zeros(0, *sides), like)
     if kind == "boxes":
         name = format_of(like, options.box_format)
-        values = values / sides[::-1] if name.endswith("n") else values
+        values = values / sizes[:, None] if name.endswith("n") else values
         values = values.reshape(-1, 4) @ _FROM_CORNERS[name.removesuffix("n")]
     else:
-        values = values[..., : like.shape[-1]] - 0.5 * is_marked(like)
+        values = values[..., :2] - 0.5 if is_marked(like) else values[..., : like.shape[-1]]
         values = values.reshape(len(values), *like.shape[1:])
     dtype = like.dtype if like.is_floating_point() else torch.float32
-    result = torch.from_numpy(values).to(like.device, dtype)
+    result = torch.from_numpy(np.ascontiguousarray(values)).to(like.device, dtype)
     if is_marked(like):
         vars(result := marked(result, like)).update(vars(like), canvas_size=tuple(sides))
     return result
 
 
-def _rows_of(parts: list[tuple[Any, list[int]]], like: Any) -> Any:
+def _rows_of(parts: list[tuple[Any, Any]], like: Any) -> Any:
     if isinstance(like, (list, tuple)):
         items = [values[row] for values, rows in parts for row in rows]
         return items if isinstance(like, list) else tuple(items)
     arrays = [(np.asarray(v) if isinstance(v, (list, tuple)) else v, rows) for v, rows in parts]
-    taken = [values if rows == [*range(len(values))] else values[rows] for values, rows in arrays]
+    taken = [values[rows] for values, rows in arrays]
     if isinstance(like, np.ndarray):
         return np.concatenate(taken or [like[:0]])
     return torch.cat([torch.as_tensor(each) for each in taken or [like[:0]]])
