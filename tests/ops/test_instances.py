@@ -6,37 +6,21 @@ import runpy
 import sys
 import warnings
 
-import numpy as np
 import pytest
 import torch
-from support import ROOT, box_of, seeded
+from support import ROOT, seeded
+from support.instances import FLIP, SIDES, boxes, found_boxes, painted
 from torch.testing import assert_close
 from torchvision import tv_tensors
-from torchvision.transforms import v2
 
 import exactaug as ea
 
-FLIP, SIDES = ea.HorizontalFlip(1.0), (96, 128)
 MILD = [
     *("HorizontalFlip()", "VerticalFlip()", "Rotate(40)", "Zoom(0.15)", "Shear(0.2, 0.1)"),
     *("Translate(4)", "Affine(20, translate_px=3, scale=0.1)", "Resize((110, 110))"),
     *("Crop(104, 10)", "CenterCrop(100)", "ResizedCrop(112, scale=(0.8, 1))"),
     *("Maybe(Rotate(30), 0.5)", "OneOf([Compose([Zoom(0.1), VerticalFlip()]), Shear(0.2)])"),
 ]
-
-
-def boxes(*rows):
-    return torch.tensor(rows, dtype=torch.float32).view(-1, 4)
-
-
-def painted(box, sides=SIDES):
-    image = torch.zeros(1, *sides)
-    image[:, box[1] : box[3], box[0] : box[2]] = 1
-    return image
-
-
-def found_boxes(images, level=0.5):
-    return box_of(images[:, 0] > level)[:, [2, 0, 3, 1]].float()
 
 
 def blob(x, y, sides=SIDES, spread=2.0):
@@ -108,30 +92,6 @@ def test_every_target_follows_the_same_draw(text):
     assert torch.equal(torch.cat([each["boxes"] for each in with_masks]), found_boxes(plane_masks))
 
 
-@pytest.mark.parametrize("kind", ["XYXY", "XYWH", "CXCYWH"])
-@pytest.mark.parametrize(
-    ("ours", "theirs"),
-    [
-        (FLIP, v2.RandomHorizontalFlip(1)),
-        (ea.Resize((50, 70)), v2.Resize((50, 70))),
-        (ea.CenterCrop(60), v2.CenterCrop(60)),
-        (ea.Rotate((35, 35)), v2.RandomRotation((35, 35))),
-    ],
-)
-def test_boxes_are_torchvisions_and_keep_their_format(ours, theirs, kind):
-    corners = tv_tensors.BoundingBoxes(
-        boxes((30, 20, 70, 50), (60, 2, 126, 60)), format="XYXY", canvas_size=SIDES
-    )
-    given, image = v2.ConvertBoundingBoxFormat(kind)(corners), torch.rand(3, *SIDES)
-    found, expected = ours(image, instances={"boxes": given})[1]["boxes"], theirs(image, given)[1]
-    assert (type(found), found.format, found.canvas_size) == (
-        type(given),
-        given.format,
-        tuple(expected.canvas_size),
-    )
-    assert_close(found, expected, atol=1e-3, rtol=0)
-
-
 def test_boxes_do_not_grow_with_each_rotation():
     aug, given = (
         ea.parse("Rotate((30, 30)), Compose([Rotate((30, 30))]), Rotate((-60, -60))"),
@@ -173,56 +133,6 @@ def test_a_point_that_leaves_is_invisible_and_not_clamped():
     assert (type(plain["keypoints"]), plain["keypoints"].canvas_size) == (type(points), (90, 100))
     assert plain["keypoints"].tolist() == [[[-12, 0]]]
     assert rated["keypoints"].tolist() == [[[-12, 0, 0]]]
-
-
-@pytest.mark.parametrize(("least", "kept"), [(0, [1, 2]), (0.25, [1, 2]), (0.26, [2])])
-def test_every_row_of_an_instance_goes_with_its_box(least, kept):
-    corners = [(0, 0, 10, 10), (14, 38, 54, 58), (50, 40, 60, 50)]
-    given = {
-        "boxes": boxes(*corners),
-        "masks": tv_tensors.Mask(torch.cat([painted(each) for each in corners]).byte()),
-        "labels": ["ant", "bee", "cat"],
-        "iscrowd": torch.arange(3),
-        "ids": np.arange(3),
-        "image_id": torch.tensor([7]),
-        "file": "a.jpg",
-    }
-    _, moved = ea.CenterCrop(40)(torch.zeros(1, *SIDES), instances=given, min_visibility=least)
-    assert moved["boxes"].tolist() == [[0, 10, 10, 30], [6, 12, 16, 22]][-len(kept) :]
-    assert moved["labels"] == [given["labels"][row] for row in kept]
-    assert moved["iscrowd"].tolist() == moved["ids"].tolist() == kept
-    assert (type(moved["masks"]), moved["masks"].shape) == (tv_tensors.Mask, (len(kept), 40, 40))
-    assert (moved["image_id"], moved["file"], list(moved)) == (7, "a.jpg", list(given))
-    assert torch.equal(given["boxes"], boxes(*corners))
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "Rotate(20), Elastic(), CenterCrop(40)",
-        "Maybe(Zoom(0.1), 0.5), CenterCrop(40), OneOf([CutMix(), MixUp()])",
-    ],
-)
-@pytest.mark.parametrize(
-    "others", [[], [{"boxes": boxes((0, 0, 2, 2)), "labels": torch.tensor([1])}]]
-)
-def test_no_instances_is_fine(text, others):
-    empty = {
-        "boxes": boxes(),
-        "labels": torch.zeros(0).long(),
-        "masks": torch.zeros(0, *SIDES),
-        "keypoints": torch.zeros(0, 5, 3),
-    }
-    given = [empty, {}, {"boxes": [], "labels": []}, *others]
-    _, moved = ea.parse(text)(torch.zeros(len(given), 1, *SIDES), instances=given)
-    assert {key: each.shape for key, each in moved[0].items()} == {
-        "boxes": (0, 4),
-        "labels": (0,),
-        "masks": (0, 40, 40),
-        "keypoints": (0, 5, 3),
-    }
-    assert moved[1] == {}
-    assert all(each["boxes"].shape == (0, 4) and not len(each["labels"]) for each in moved[2:])
 
 
 def test_a_box_that_sticks_out_is_clipped_also_in_eval_mode():
@@ -295,31 +205,6 @@ def test_a_function_must_say_that_it_moves_nothing():
     with warnings.catch_warnings(action="error"):
         _, _, moved = ea.Compose([*still, FLIP])(images, masks=images, instances=given)
     assert moved[0]["boxes"].tolist() == [[125, 2, 127, 4]]
-
-
-@pytest.mark.parametrize(
-    ("bad", "message"),
-    [
-        (
-            {"boxes": boxes((5, 5, 9, 9), (9, 5, 3, 8))},
-            r"\[1\]\['boxes'\] has reversed corners in row 1",
-        ),
-        ({"boxes": boxes((5, 5, torch.nan, 9))}, r"\[1\]\['boxes'\] holds NaN"),
-        ({"keypoints": torch.full((1, 2, 2), torch.inf)}, r"\[1\]\['keypoints'\] holds inf"),
-        ({"boxes": boxes((5, 5, 9, 9)), "labels": torch.ones(2)}, r"\[1\]\['labels'\] has 2 rows"),
-        ({"boxes": torch.ones(4)}, r"\[1\]\['boxes'\] has shape \(4,\)"),
-        ({"boxes": [[1, 2, 3, 4], [1]]}, r"\[1\]\['boxes'\] is no tensor"),
-        ({"masks": torch.ones(1, 5, 5)}, r"\[1\]\['masks'\] has shape"),
-        (
-            {"boxes": tv_tensors.BoundingBoxes([1, 1, 2, 2], format="XYXY", canvas_size=(9, 9))},
-            "canvas",
-        ),
-        (boxes(), r"\[1\] is of type Tensor"),
-    ],
-)
-def test_bad_instances_are_named_by_image_and_key(bad, message):
-    with pytest.raises(ea.ExactAugError, match=message):
-        FLIP(torch.zeros(2, 1, *SIDES), instances=[{}, bad])
 
 
 def test_other_mistakes_are_named():

@@ -170,20 +170,25 @@ def _bent(polygons: np.ndarray, motion: Motion, samples: np.ndarray) -> np.ndarr
     return bent
 
 
+def _are_between(polygon: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Whether points have some of the polygon to their left and to their right."""
+    (top, bottom), after = _hulls(polygon)[:, 1], np.roll(polygon, -1, 0)
+    count = int(min(2 * (bottom - top), 4096)) + 1
+    levels = top + (np.arange(count)[:, None] + 0.5) * (bottom - top) / count
+    crosses = (polygon[:, 1] <= levels) != (after[:, 1] <= levels)
+    along = (levels - polygon[:, 1]) / np.where(crosses, after[:, 1] - polygon[:, 1], 1)
+    cuts = polygon[:, 0] + along * (after[:, 0] - polygon[:, 0])
+    low, high = np.where(crosses, cuts, np.inf).min(1), np.where(crosses, cuts, -np.inf).max(1)
+    level = ((y - top) * (count / max(bottom - top, NOTHING))).clip(0, count - 1).astype(int)
+    return (y >= top) & (y < bottom) & (x >= low[level]) & (x < high[level])
+
+
 def _traced(polygon: np.ndarray, motion: Motion, sample: np.ndarray) -> np.ndarray:
     """A polygon around the pixels that show this one."""
     start = motion.projected(polygon[None], sample)[0]
-    (x1, y1), (x2, y2) = hull = _hulls(start)
+    hull = _hulls(start)
     x, y, first = motion.sources(hull, sample[0])
-    # The polygon is taken as one span on each of these levels.
-    count, end = int(min(2 * (y2 - y1), 4096)) + 1, np.roll(start, -1, 0)
-    levels = y1 + (np.arange(count)[:, None] + 0.5) * (y2 - y1) / count
-    crosses = (start[:, 1] <= levels) != (end[:, 1] <= levels)
-    along = (levels - start[:, 1]) / np.where(crosses, end[:, 1] - start[:, 1], 1)
-    cuts = start[:, 0] + along * (end[:, 0] - start[:, 0])
-    low, high = np.where(crosses, cuts, x2).min(1), np.where(crosses, cuts, x1).max(1)
-    level = ((y - y1) * (count / max(y2 - y1, NOTHING))).clip(0, count - 1).astype(int)
-    shows = (y >= y1) & (y < y2) & (x >= low[level]) & (x < high[level])
+    shows = _are_between(start, x, y) & _are_between(start[:, ::-1], y, x)
     if not len(rows := np.flatnonzero(shows.any(1))):
         # It fell between the pixels, or off the canvas.
         return start - hull.mean(0) + motion(_hulls(polygon).mean(0)[None, None], sample)[0][0]
