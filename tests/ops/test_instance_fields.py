@@ -79,6 +79,7 @@ def test_no_instances_is_fine(text, others):
         ({"boxes": boxes((5, 5, torch.nan, 9))}, r"\[1\]\['boxes'\] holds NaN"),
         ({"keypoints": torch.full((1, 2, 2), torch.inf)}, r"\[1\]\['keypoints'\] holds inf"),
         ({"boxes": boxes((5, 5, 9, 9)), "labels": torch.ones(2)}, r"\[1\]\['labels'\] has 2 rows"),
+        ({"boxes": boxes(IN), "iscrowd": [0, 1]}, r"\[1\]\['iscrowd'\] has 2 rows"),
         ({"boxes": torch.ones(4)}, r"\[1\]\['boxes'\] has shape \(4,\)"),
         ({"boxes": [[1, 2, 3, 4], [1]]}, r"\[1\]\['boxes'\] is no tensor"),
         ({"masks": torch.ones(1, 5, 5)}, r"\[1\]\['masks'\] has shape"),

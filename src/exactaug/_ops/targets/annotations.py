@@ -16,6 +16,7 @@ _OTHER_BOXES = ("bbox", "bboxes")
 _TYPES = {"BoundingBoxes": "boxes", "Mask": "masks", "KeyPoints": "keypoints"}
 # These describe the image, though they have as many rows as one or two instances.
 _OF_THE_IMAGE = ("image_id", "size", "orig_size")
+_OF_INSTANCES = ("labels", "area", "iscrowd")
 
 Path = tuple[Any, ...]
 """The keys that lead to a value through nested dicts."""
@@ -100,7 +101,9 @@ def groups_of(annotations: list[Annotation], has_format: bool) -> list[Group]:
         if path in sets or scope is None or _is_of_the_image(path, holders[path]):
             continue
         are_labels = path == (*scope, "labels")
-        must = are_labels and any(each[-1] in ranks for each in scopes[scope][0].sets)
+        must = path[:-1] == scope and path[-1] in _OF_INSTANCES
+        must &= any(each[-1] in ranks for each in scopes[scope][0].sets)
+        must &= any(_length(each.values[path]) is not None for each in holders[path])
         if group := _fitting(scopes[scope], path, holders[path], must, are_labels):
             group.fields.append(path)
     return [group for groups in scopes.values() for group in groups]
@@ -128,9 +131,9 @@ def _fitting(
         for each in holders:
             rows, lead = _length(each.values[path]), [p for p in group.sets if p in each.values]
             if rows is None or (rows != group.count(each) and (lead or not is_set)):
-                if must and lead and rows is not None:
+                if must and lead:
                     errors.append(
-                        f"{each.name(path)} has {rows} rows, but {lead[0][-1]!r} has "
+                        f"{each.name(path)} has {rows or 'no'} rows, but {lead[0][-1]!r} has "
                         f"{group.count(each)}. Give each a row for each instance."
                     )
                 break

@@ -39,10 +39,11 @@ class Motion:
         self.canvas = np.array([[0, 0], warp.sampling.size[::-1]], float)
         depths = backwards[:, 2] @ [*self.canvas[1] / 2, 1]
         self.mirrors = determinants * depths < 0
-        sizes = np.abs(backwards)
-        is_zero = sizes <= 1e-12 * sizes[:, :2, :2].max((1, 2))[:, None, None]
-        is_upright = (is_zero[:, 0, 1] & is_zero[:, 1, 0]) | (is_zero[:, 0, 0] & is_zero[:, 1, 1])
-        self.keeps_rectangles = is_upright & is_zero[:, 2, :2].all(1) & (not self.bends)
+        sizes = np.abs(backwards).reshape(-1, 9).T
+        xx, xy, _, yx, yy, _, zx, zy, _ = sizes <= 1e-12 * (
+            sizes[0] + sizes[1] + sizes[3] + sizes[4]
+        )
+        self.keeps_rectangles = (xy & yx | xx & yy) & zx & zy & (not self.bends)
 
     def projected(self, points: np.ndarray, samples: np.ndarray) -> np.ndarray:
         """`points` (N, …, 2), which lie in the images `samples` (N,), through the matrices only."""

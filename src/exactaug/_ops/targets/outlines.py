@@ -1,7 +1,7 @@
 """What is left of boxes, as polygons that go through warps, crops and pastes."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,16 +48,18 @@ class Outlines(NamedTuple):
     def moved(self, motion: Motion, samples: np.ndarray) -> "Outlines":
         turns = ~motion.keeps_rectangles[samples]
         polygons, _, shares = self._cut(turns[:, None]) if turns.any() else self
-        corners = self.windows if turns.all() else motion.projected(self.windows, samples)
-        is_open = (self.windows[:, :, 0] < self.windows[:, :, 1]).all(2)
-        windows = np.where(turns[:, None, None, None], motion.canvas, np.sort(corners, 2))
+        if turns.all():
+            windows = np.broadcast_to(motion.canvas, self.windows.shape)
+        else:
+            windows = _overlap(_hulls(motion.projected(self.windows, samples)), motion.canvas)
+            windows[turns] = motion.canvas
         if motion.bends and len(samples):
             flat = polygons.reshape(-1, *polygons.shape[2:])
             flat = _bent(flat, motion, samples.repeat(shares.shape[1]))
             polygons = flat.reshape(*shares.shape, -1, 2)
         else:
             polygons = motion.projected(polygons, samples)
-        return Outlines(polygons, _overlap(windows, motion.canvas), shares * is_open)
+        return Outlines(polygons, windows, shares * (_box_areas(self.windows) > 0))
 
     def pasted(self, boxes: np.ndarray, is_source: bool) -> "Outlines":
         """What is inside the boxes, or else beside, above and below them, in four pieces."""
@@ -84,18 +86,20 @@ class Outlines(NamedTuple):
         whole = _hulls(self.polygons)
         hulls, areas = _overlap(whole, self.windows), _areas(self.polygons)
         # An upright rectangle is cut as its hull is, which is much less work.
-        outer, inner = (np.diff(each, axis=2).prod(3)[..., 0] for each in (whole, hulls))
+        outer, inner = _box_areas(whole), _box_areas(hulls)
         is_slanted = areas < outer * (1 - NOTHING)
         kept = np.where(is_slanted, 1, inner / np.maximum(outer, 1e-300))
         shares, areas = self.shares * kept, areas * kept
         if (is_cut := is_slanted & (inner < outer)).any():
             polygons, _, shares = self._replace(shares=shares)._cut(is_cut)
             areas[is_cut] = _areas(polygons[is_cut])
-        is_left = np.greater(shares, NOTHING)
-        low = np.where(is_left[..., None], hulls[:, :, 0], np.inf).min(1)
-        high = np.where(is_left[..., None], hulls[:, :, 1], -np.inf).max(1)
-        hulls = np.where((low <= high)[:, None], np.stack([low, high], 1), 0)
-        return hulls, shares.sum(1), (areas * is_left).sum(1)
+        is_left: Any = shares > NOTHING
+        # A piece that is left stands in for those that are gone.
+        first = hulls[np.arange(len(hulls)), is_left.argmax(1)] * is_left.any(1)[:, None, None]
+        if shares.shape[1] > 1:
+            corners = np.where(is_left[..., None, None], hulls, first[:, None])
+            first = _hulls(corners.reshape(len(first), 2 * shares.shape[1], 2))
+        return first, shares.sum(1), (areas * is_left).sum(1)
 
     def _cut(self, chosen: np.ndarray | np.bool_) -> "Outlines":
         """With the `chosen` polygons cut to their windows."""
@@ -118,12 +122,16 @@ class Outlines(NamedTuple):
 
 def _hulls(polygons: np.ndarray) -> np.ndarray:
     # NumPy reduces the first axis of a contiguous array much faster than one in the middle.
-    points = np.ascontiguousarray(np.moveaxis(polygons, -2, 0))
-    return np.stack([points.min(0), points.max(0)], -2)
+    points = polygons.swapaxes(0, -2).copy()
+    return np.array([points.min(0), points.max(0)]).swapaxes(0, -2)
 
 
 def _overlap(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return boxes.clip(others[..., :1, :], others[..., 1:, :])
+    return np.minimum(np.maximum(boxes, others[..., :1, :]), others[..., 1:, :])
+
+
+def _box_areas(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[..., 1, 0] - boxes[..., 0, 0]) * (boxes[..., 1, 1] - boxes[..., 0, 1])
 
 
 def _areas(polygons: np.ndarray) -> np.ndarray:

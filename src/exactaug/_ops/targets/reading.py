@@ -1,5 +1,6 @@
 """A group's values as a table, in the pixels of the upright images."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class Reader:
     def __init__(self, group: Group, annotations: list[Annotation], turns: list[int]) -> None:
         self.group, self.annotations = group, annotations
         self.counts = [group.count(each) for each in annotations]
-        self.stops = np.cumsum(self.counts).tolist()
+        self.stops = list(itertools.accumulate(self.counts))
         self.samples = np.arange(len(annotations)).repeat(self.counts)
         self.rows = (
             np.arange(len(self.samples)) - np.subtract(self.stops, self.counts)[self.samples]
@@ -48,7 +49,7 @@ class Reader:
         self.turns = _TURNS[turns][self.samples]
         self.stored = np.array([each.sides[::-1] for each in annotations], float)[self.samples]
         self.sizes = np.where(self.turns[:, :1], self.stored[:, ::-1], self.stored)
-        self.canvases = np.stack([0 * self.sizes, self.sizes], 1)
+        self.canvases = self.sizes[:, None] * [[0], [1]]
 
     def table(self, box_format: str, orders: dict[Path, np.ndarray]) -> InstanceTable:
         sets, masks = self.group.sets, self.group.masks
@@ -67,7 +68,7 @@ class Reader:
             columns[path] = Outlines.of(
                 np.where(np.isnan(boxes), self.canvases, boxes), self.canvases
             )
-        return InstanceTable(self.samples, np.stack([self.samples, self.rows], 1), sides, columns)
+        return InstanceTable(self.samples, np.array([self.samples, self.rows]).T, sides, columns)
 
     def _parts(self, path: Path) -> list[tuple[Tensor, slice]]:
         if self.group.sets.get(path) != "masks" and (values := alike(self.annotations, path)):

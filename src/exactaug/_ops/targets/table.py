@@ -31,7 +31,7 @@ class Points(NamedTuple):
 
     def mirrored(self, rows: np.ndarray) -> "Points":
         """In place."""
-        if (np.diff(self.order) < 0).any():
+        if (self.order[1:] < self.order[:-1]).any():
             self.values[rows] = self.values[rows].take(self.order, 1)
         return self
 

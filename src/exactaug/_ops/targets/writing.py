@@ -71,7 +71,7 @@ def write(
     kept = kept[np.argsort(table.samples[kept], kind="stable")]
     stops = np.searchsorted(table.samples[kept], np.arange(len(own) + 1)).tolist()
     origins, factors, sizes = table.origins[kept], factors[kept], sizes[kept]
-    is_scaled = (factors != 1).any()
+    counts, is_scaled = [b - a for a, b in itertools.pairwise(stops)], (factors != 1).any()
 
     def column(path: Path) -> list[Any]:
         """Each image's value, or None."""
@@ -89,11 +89,11 @@ def write(
             return _scaled(value, factors[rows]) if is_scaled and path[-1] == "area" else value
 
         if kind != "masks" and (values := alike(annotations, path)):
-            starts = np.cumsum([0, *[each.shape[0] for each in values]])
-            parts: Any = (
-                () if kind else [(torch.cat(values), starts[origins[:, 0]] + origins[:, 1])]
-            )
-            return part(values[0], parts, slice(None), ()).split(np.diff(stops).tolist())
+            parts: Any = ()
+            if not kind:
+                starts = np.array([0, *itertools.accumulate(each.shape[0] for each in values)])
+                parts = [(torch.cat(values), starts[origins[:, 0]] + origins[:, 1])]
+            return part(values[0], parts, slice(None), ()).split_with_sizes(counts)
         found = []
         for at, rows in enumerate(map(slice, stops, stops[1:])):
             like, parts = _sources(annotations, own[at], origins[rows], path)
