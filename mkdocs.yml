@@ -29,6 +29,7 @@ nav:
   - index.md
   - Guides:
       - training.md
+      - samples.md
       - recipes.md
       - mixing.md
       - detection.md

@@ -67,3 +67,9 @@ def test_the_mnist_example_learns(tmp_path):
 def test_the_spectra_example_gains():
     plain, augmented = runpy.run_path(str(ROOT / "examples" / "spectra.py"))["main"]()
     assert augmented > plain + 0.03
+
+
+def test_the_example_of_rows_skips_the_broken_file_and_keeps_the_grey_one(tmp_path):
+    example = runpy.run_path(str(ROOT / "examples" / "train_rows.py"))
+    assert example["main"](shared("flowers"), 2, 32, 1, tmp_path / "preview.png") == [11, 11]
+    assert Image.open(tmp_path / "preview.png").width > 4 * 32

@@ -197,10 +197,10 @@ def huge_png():
         (encoded(ramps(90, 90), "JPEG")[:-300], ea.InvalidFileError, "truncated"),
         ("missing.jpg", ea.InvalidFileError, "missing.jpg"),
         (huge_png(), ea.TooLargeError, "pixels"),
-        (np.zeros((9, 9, 3)), ea.InvalidArgumentError, "ndarray"),
+        (np.zeros((3, 9, 9), np.uint8), ea.InvalidImageSizeError, "channels first as a tensor"),
         (torch.zeros(9, 9), ea.InvalidImageSizeError, r"\(C, H, W\)"),
         (torch.zeros(3, 9, 9), ea.DimensionMismatchError, "float32"),
-        (Image.new("L", (9, 9)), ea.DimensionMismatchError, "1 channels"),
+        (torch.zeros(2, 9, 9).byte(), ea.DimensionMismatchError, "2 channels"),
     ],
     ids=range(8),
 )

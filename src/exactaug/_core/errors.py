@@ -1,15 +1,35 @@
 """The errors and the warning that the library raises."""
 
 import inspect
+import re
 import warnings
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 DEFAULT_MAX_BYTES = 8 * 2**30
+_PICTURE_IN_A_WORKER = re.compile(
+    r"\nexactaug\.\w+Error: (?:Cannot read the image )?"
+    r"(?:(.+) \()?\w+\S*\[(\d+)\]\)?(?:: | has more)"
+)
 
 
 class ExactAugError(ValueError):
-    """Bad input. The message names the argument, what came and what to do."""
+    """Bad input. The message names the argument, what came and what to do.
+
+    Attributes:
+        path: The file of a picture that cannot be read, if it has one.
+        index: That picture's place in its list.
+    """
+
+    path: Any = None
+    index: int | None = None
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        # A `DataLoader` makes a worker's error anew, from its text alone.
+        if arguments and (found := _PICTURE_IN_A_WORKER.search(str(arguments[0]))):
+            self.path, self.index = found[1], int(found[2])
 
 
 class EmptyInputError(ExactAugError):

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL.Image import Image
 from torch import Tensor
 
 from .checks import is_integer, is_number
 from .errors import DimensionMismatchError, InvalidArgumentError, InvalidNumClassesError
-from .tensors import Shape, is_apples, per_sample, working_dtype
+from .tensors import is_apples, per_sample, working_dtype
 
 IGNORE_INDEX = -100
 NumClasses = int | Mapping[Any, int | None] | Sequence[int | None] | None
@@ -40,7 +39,7 @@ def map_heads(
         return function("labels", labels, num_classes)
     if isinstance(labels, Mapping):
         keys = list(labels)
-    elif isinstance(labels, (list, tuple)) and labels and not _is_scalar(labels[0]):
+    elif isinstance(labels, (list, tuple)) and labels and not is_scalar(labels[0]):
         keys = list(range(len(labels)))
     elif isinstance(num_classes, (Mapping, Sequence)):
         raise DimensionMismatchError(
@@ -62,7 +61,7 @@ def _like(original: Any, items: list[Any]) -> Any:
     return type(original)(*items) if hasattr(original, "_fields") else type(original)(items)
 
 
-def _is_scalar(value: Any) -> bool:
+def is_scalar(value: Any) -> bool:
     return is_number(value) or getattr(value, "ndim", None) == 0
 
 
@@ -119,24 +118,6 @@ def check_label_rows(labels: Any, count: int) -> None:
                 check_rows(f"labels[{key!r}]", head, count)
     elif isinstance(labels, (Tensor, np.ndarray)):
         check_rows("labels", labels, count)
-
-
-def refuse_masks(labels: Any, shape: Shape) -> None:
-    """`transform(image, mask)` is torchvision's habit, and would leave the mask unmoved here."""
-    boxes = (
-        [e for e in labels if hasattr(e, "canvas_size")]
-        if isinstance(labels, (list, tuple))
-        else []
-    )
-    for head in labels.values() if isinstance(labels, Mapping) else [labels, *boxes]:
-        is_like = isinstance(head, Tensor) and head.ndim >= len(shape) - 1
-        is_mask = (is_like and head.shape[-2:] == shape[-2:]) or isinstance(head, Image)
-        if is_mask or hasattr(head, "canvas_size"):
-            raise DimensionMismatchError(
-                f"labels holds {type(head).__name__} with the images' sides, but labels do not "
-                "follow the geometry. Pass a mask as masks=, a second image as aligned=, and "
-                'boxes or keypoints as instances={"boxes": ...}.'
-            )
 
 
 def check_labels(name: str, labels: Tensor, count: int, num_classes: int | None) -> None:

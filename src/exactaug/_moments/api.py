@@ -19,7 +19,7 @@ from .._core.errors import (
 from .._core.labels import as_labels, check_rows
 from .._core.tensors import as_images, full_precision, working_dtype
 from .._ops.randomness import Generator
-from .._ops.running.inputs import read_input
+from .._ops.samples.inputs import read_input
 from .._ops.steps import shape_after
 from .._stages.pipeline import as_batch, batches_of_one_size, snapshot, warn_of_saturation
 from .estimates import Estimate
@@ -147,7 +147,7 @@ def moments(
     (True, tensor([0.0625, 0.2500, 0.3750, 0.2500, 0.0625]))
     """
     stage, accuracy = prepare(aug, rtol, max_nodes, max_bytes, learning=True)
-    given = read_input(as_images(images), stage._mixers)
+    given = read_input(as_images(images), stage)
     warn_of_saturation(stage, given.like.dtype)
     # Copies, because whatever is not kept in memory is computed again from them.
     parts = [(each, batch.clone()) for each, batch in batches_of_one_size(stage, given)]

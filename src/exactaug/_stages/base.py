@@ -17,8 +17,9 @@ from .._ops.mixing import Mixer
 from .._ops.operation import Operation, Program, Spec, channels_last_error, is_channels_last
 from .._ops.randomness import Generator, Source, draw_seed, private_generator
 from .._ops.running.batch import Batch
-from .._ops.running.inputs import Beside, read_input
 from .._ops.running.run import Begin, resuming
+from .._ops.samples.calls import Beside
+from .._ops.samples.inputs import read_input
 from .._ops.steps import AnyStep, Step, Tree
 from .._ops.targets.options import XYXY, Options
 from .arguments import Configurable
@@ -79,7 +80,7 @@ class Stage(Configurable):
         of_instances = min_visibility, flip_pairs, box_format, min_size
         options = Options(mask_fill, *of_instances, orientation, reduced_decoding)
         beside = Beside(labels, aligned, masks, instances, options)
-        given = read_input(images, self._mixers, beside)
+        given = read_input(images, self, beside)
         dtype = self._dtype(given.like.dtype)
         spec = checked(self, given.spec(dtype), given.some, dtype)
         if given.sides is not None:
@@ -96,7 +97,7 @@ class Stage(Configurable):
 
     def draw(self, images: Any, generator: Generator = None) -> Params:
         """Draw for this batch without applying. `self(images, params=...)` replays the draw."""
-        given = read_input(images, self._mixers)
+        given = read_input(images, self)
         spec, sides = Spec.of(given.like), given.sides
         if sides:
             return Params(draw_seed(generator), outline(self), spec.samples, spec.shape, sides)
@@ -209,6 +210,10 @@ class Stage(Configurable):
 
     def _mixers(self) -> list[Mixer]:
         return [mixer for member in self._members() for mixer in member._mixers()]
+
+    def _needs_colour(self) -> bool:
+        """Whether it has values for three channels, so that a grey picture must become RGB."""
+        return any(member._needs_colour() for member in self._members())
 
     def _is_training(self, spec: Spec) -> bool:
         return self.training if spec.training is None else spec.training

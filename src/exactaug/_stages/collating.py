@@ -1,72 +1,187 @@
 """A pipeline as a `DataLoader`'s collate function."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from PIL.Image import Image
+import torch
+from torch import Tensor
 from torch.utils.data import default_collate
 
-from .._core.checks import option
-from .._core.errors import InvalidArgumentError
+from .._core.checks import flag, option
+from .._core.errors import (
+    ExactAugError,
+    InvalidFileError,
+    TooLargeError,
+)
+from .._core.labels import is_scalar
 from .._core.pictures.picture import Picture
+from .._core.tensors import CPU
+from .._kernels.pool import on_threads
+from .._ops.operation import Spec
 from .._ops.randomness import Generator
-from .._ops.targets.annotations import holds_instances
+from .._ops.samples.roles import ROLES, Roles, item_at
+from .._ops.samples.rows import Rows, read_keys
+from .._ops.targets.options import XYXY, Options
 from .base import Stage
 from .containers import as_stage
 from .parse import parse
+from .sizes import SizesDifferError
+
+# Each broken file costs another try. After this many, all the images are checked at once.
+_TRIES_BEFORE_CHECKING_ALL = 4
+_SIDE_OF_NO_IMAGE = 1024
 
 
 def collate(
     aug: Any,
     *,
+    keys: Mapping[str, Any] | None = None,
     target: str = "labels",
+    stack: bool = True,
+    on_error: str = "raise",
     generator: Generator = None,
     mask_fill: float = 0,
     min_visibility: float = 0.0,
     flip_pairs: Sequence[Sequence[int]] = (),
+    box_format: str = XYXY,
+    min_size: float = 1,
+    orientation: str | None = None,
     reduced_decoding: bool = False,
 ) -> Callable[[Sequence[Any]], Any]:
     """A `collate_fn` that decodes, augments and stacks the items of a data set.
 
-    An item is an image of any kind that a list may hold, or a tuple that begins with one. `target`
-    says what comes second: "labels", "masks", "aligned" or "instances", which dicts with boxes,
-    masks or keypoints are taken for anyway. Whatever follows is collated as usual.
+    An item is an image of any kind that a list may hold, a tuple that begins with one, or a dict.
+    The batch has the same form. The other options are those of a stage's call.
+
+    Args:
+        keys: Which key or position has the role "image", "labels", "aligned", "masks" or
+            "instances"; several go in a list. The usual names, torchvision's types and dicts of
+            instances need none. A value with no role is collated as usual, unless it looks as if
+            it should follow the image: then it is refused, or must be listed as "unmoved".
+        target: The role of a tuple's second value.
+        stack: With False, images and masks come as lists, and their sizes may differ.
+        on_error: With "skip", an item whose file cannot be read is logged and left out.
 
     >>> items = [(torch.rand(3, 40, 30), 0), (torch.rand(3, 25, 50), 1)]
     >>> images, labels = ea.collate(ea.ResizedCrop(16))(items)
     >>> images.shape, labels
     (torch.Size([2, 3, 16, 16]), tensor([0, 1]))
     """
-    stage = parse(aug) if isinstance(aug, str) else as_stage(aug)
-    options: dict[str, Any] = {
-        "generator": generator,
-        "mask_fill": mask_fill,
-        "reduced_decoding": reduced_decoding,
-    }
-    options |= {"min_visibility": min_visibility, "flip_pairs": flip_pairs}
-    return partial(
-        _collated,
-        stage,
-        option("target", target, ("labels", "masks", "aligned", "instances")),
-        options,
+    of_instances = min_visibility, flip_pairs, box_format, min_size
+    return Collate(
+        parse(aug) if isinstance(aug, str) else as_stage(aug),
+        read_keys(keys),
+        option("target", target, ROLES),
+        flag("stack", stack),
+        option("on_error", on_error, ("raise", "skip")) == "skip",
+        {
+            "generator": generator,
+            **Options(mask_fill, *of_instances, orientation, reduced_decoding)._asdict(),
+        },
     )
 
 
-def _collated(stage: Stage, target: str, options: dict[str, Any], items: Sequence[Any]) -> Any:
-    if not len(items) or not isinstance(items[0], (tuple, list)):
-        return stage(list(items), **options)
-    if len({len(item) for item in items}) > 1 or len(items[0]) < 2:
-        raise InvalidArgumentError("The data set's items must all be (image, target), or images.")
-    images, second, *others = map(list, zip(*items, strict=True))
-    if target == "labels" and any(map(holds_instances, second)):
-        target = "instances"
-    elif target == "labels":
-        is_plane = len(shape := getattr(second[0], "shape", ())) >= 2
-        is_plane = is_plane and tuple(shape[-2:]) == Picture(images[0], "images[0]").shape[1:]
-        if is_plane or isinstance(second[0], Image):
-            raise InvalidArgumentError(
-                'The items hold a picture beside the image. Pass target="masks" or "aligned".'
-            )
-        second = default_collate(second)
-    return (*stage(images, **{target: second}, **options), *map(default_collate, others))
+class Collate:
+    def __init__(
+        self,
+        stage: Stage,
+        keys: dict[Any, str],
+        target: str,
+        stack: bool,
+        skips: bool,
+        options: dict[str, Any],
+    ) -> None:
+        self.stage, self.keys, self.target = stage, keys, target
+        self.stack, self.skips, self.options = stack, skips, options
+
+    def __call__(self, items: Sequence[Any]) -> Any:
+        rows, found = self.columns(items)
+        return rows.rebuilt(found)
+
+    def columns(self, items: Sequence[Any]) -> tuple[Rows, dict[Any, Any]]:
+        """The items that could be read, and the result for each of their keys."""
+        whole = rows = Rows.read(items, self.keys, self.target)
+        for tries in range(len(items)):
+            try:
+                return rows, self._augmented(rows)
+            except (InvalidFileError, TooLargeError) as error:
+                if not self.skips or error.index is None:
+                    raise
+                errors = [error] if tries != _TRIES_BEFORE_CHECKING_ALL else [error, *_broken(rows)]
+            for each in (broken := {each.index: each for each in errors}).values():
+                logging.getLogger("exactaug").warning("Skipped an item. %s", each)
+            if len(broken) == len(rows.images):
+                break
+            rows = rows.without(broken)
+        return whole, self._nothing(whole)
+
+    def _augmented(self, rows: Rows) -> dict[Any, Any]:
+        roles = rows.roles(bool(self.stage._mixers()))
+        arguments = roles.arguments(rows.as_argument)
+        try:
+            images, results = self._called(rows.images, arguments)
+        except SizesDifferError:
+            if self.stack:
+                raise
+            return rows.with_others(self._each_alone(rows, roles))
+        found = {rows.image_key: images, **roles.restored(results, item_at)}
+        for key in (
+            () if self.stack else (rows.image_key, *roles.keys("aligned"), *roles.keys("masks"))
+        ):
+            if key in found:
+                found[key] = [item_at(found[key], index) for index in range(len(images))]
+        return rows.with_others(found)
+
+    def _called(
+        self, images: list[Any], arguments: dict[str, Any]
+    ) -> tuple[Tensor, dict[str, Any]]:
+        result = self.stage(images, **arguments, **self.options)
+        batch, *others = result if arguments else (result,)
+        return batch, dict(zip(arguments, others, strict=True))
+
+    def _each_alone(self, rows: Rows, roles: Roles) -> dict[Any, Any]:
+        """Nothing mixes images of differing sizes, so their labels stay as they are."""
+        found: dict[Any, Any] = {}
+        for index, image in enumerate(rows.images):
+            arguments = roles.arguments(lambda role, key, column, at=index: column[at : at + 1])  # type: ignore[misc]
+            arguments.pop("labels", None)
+            try:
+                images, results = self._called([image], arguments)
+            except ExactAugError as error:
+                error.args = (str(error).replace("s[0]", f"s[{index}]"),)
+                error.index = None if error.index is None else index
+                raise
+            for key, value in {rows.image_key: images, **roles.restored(results, item_at)}.items():
+                is_dict = roles.roles.get(key) == "instances"
+                found.setdefault(key, []).append(value[0] if is_dict else item_at(value, 0))
+        if {len(each) for each in found[rows.image_key]} == {1, 3}:
+            found[rows.image_key] = [
+                each.repeat(3 // len(each), 1, 1) for each in found[rows.image_key]
+            ]
+        return found | {
+            key: rows.as_argument("labels", key, roles.columns[key]) for key in roles.keys("labels")
+        }
+
+    def _nothing(self, rows: Rows) -> dict[Any, Any]:
+        """A batch of no rows, as when its only file is broken."""
+        spec = Spec((3, _SIDE_OF_NO_IMAGE, _SIDE_OF_NO_IMAGE), torch.float32, CPU)
+        images = torch.empty(
+            0, *self.stage._output(spec).shape, dtype=self.stage._dtype(torch.uint8)
+        )
+        found: dict[Any, Any] = {key: [] for key in rows.columns}
+        for key, column in rows.columns.items():
+            if is_scalar(column[0]):
+                found[key] = default_collate(column)[:0]
+        return found | {rows.image_key: images if self.stack else []}
+
+
+def _broken(rows: Rows) -> list[ExactAugError]:
+    def error_of(index: int) -> ExactAugError | None:
+        try:
+            Picture(rows.images[index], "images", index).read()
+        except (InvalidFileError, TooLargeError) as error:
+            return error
+        return None
+
+    return [each for each in on_threads(error_of, range(len(rows.images))) if each]

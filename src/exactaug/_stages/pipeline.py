@@ -12,8 +12,8 @@ from .._ops.mixing import DenseLabels
 from .._ops.operation import Spec
 from .._ops.randomness import Source
 from .._ops.running.batch import Batch
-from .._ops.running.inputs import read_input
 from .._ops.running.run import resuming
+from .._ops.samples.inputs import read_input
 from .._ops.steps import sample
 from .arguments import freeze, learnt
 from .base import Stage, parts, sampled
@@ -75,7 +75,7 @@ def does_nothing_in_eval(stage: Stage, spec: Spec) -> bool:
 
 def as_batch(stage: Stage, images: Any) -> tuple[Tensor, bool]:
     """Images of one size as a batch, and whether it was a single one."""
-    given = read_input(as_images(images), stage._mixers)
+    given = read_input(as_images(images), stage)
     if len(sides := set(given.sides or ())) > 1:
         raise DimensionMismatchError(
             f"images holds {len(sides)} sizes. Resize or crop them to one first."

@@ -13,6 +13,10 @@ from .._ops.randomness import Source
 from .._ops.resampling import ResizeWindow, cropped
 
 
+class SizesDifferError(DimensionMismatchError):
+    """The pipeline ends before the images of a list have one size."""
+
+
 class Framing(NamedTuple):
     """Each image's box (B, 2, 2) comes out at its size (B, 2). A crop has no interpolation."""
 
@@ -48,10 +52,21 @@ def sizing_stages(stages: list[Any], shapes: list[Shape], spec: Spec) -> tuple[i
     reached, taken = {shape: shape for shape in shapes}, 0
     while len(ends := sorted(set(reached.values()))) > 1:
         if taken == len(stages) or stages[taken]._mixers():
-            raise DimensionMismatchError(
-                f"The images differ in size ({ends[0]} and {ends[-1]}) where the pipeline "
-                f"{'ends' if taken == len(stages) else 'mixes them'}. Bring them to one size with "
-                "ResizedCrop, Resize((height, width)), Crop or CenterCrop."
+            first, other = (
+                shapes.index(next(s for s in reached if reached[s] == end))
+                for end in (ends[0], ends[-1])
+            )
+            error, where = (
+                (SizesDifferError, "ends")
+                if taken == len(stages)
+                else (DimensionMismatchError, "mixes them")
+            )
+            raise error(
+                f"images[{first}] is {ends[0]} and images[{other}] is {ends[-1]} where the "
+                f"pipeline {where}. Bring them to one size with ResizedCrop, "
+                "Resize((height, width)), Crop or CenterCrop"
+                + ", or collate them with stack=False."
+                * (taken == len(stages))
             )
         for start, shape in reached.items():
             try:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -27,25 +28,39 @@ EXTENSIONS = (
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _DRAFT_FROM_PIXELS, _FARTHEST_INTENSITY = 4_000_000, 100
+_PNG_METADATA = (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp")
+_OTHER_END = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+_LOW_BYTES = {"LA;16B": "RGBA"} | {
+    f"{mode};16{end}": f"{mode};16{other}"
+    for mode in ("RGB", "RGBA", "RGBX")
+    for end, other in _OTHER_END.items()
+}
+_SUBFILE_TYPE, _MOST_THUMBNAILS = 254, 8
 _SAMPLE_FORMAT, _SIGNED = 339, 2  # a tag of TIFF's, and one of its values
 _TURNS = ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270")
 _TURN_FOR = dict(enumerate([*_TURNS, "TRANSVERSE", "ROTATE_90"], 2))
 
 
 @contextmanager
-def naming(name: str, advice: str = "Remove or convert it.") -> Iterator[None]:
+def naming(
+    name: str, advice: str = "Remove or convert it.", path: Any = None, index: int | None = None
+) -> Iterator[None]:
     """Whatever goes wrong with a picture becomes an error that names it."""
+    named: ExactAugError
     try:
         yield
+        return
     except ExactAugError:
         raise
     except Image.DecompressionBombError:
-        raise TooLargeError(f"{name} has more than {MOST_PIXELS:,} pixels. {advice}") from None
-    except FileNotFoundError as error:
-        raise InvalidFileError(f"Cannot read the image {name}: it does not exist.") from error
+        named = TooLargeError(f"{name} has more than {MOST_PIXELS:,} pixels. {advice}")
+    except FileNotFoundError:
+        named = InvalidFileError(f"Cannot read the image {name}: it does not exist.")
     except Exception as error:  # Pillow's decoders raise many kinds
         cause = "not a known format" if isinstance(error, Image.UnidentifiedImageError) else error
-        raise InvalidFileError(f"Cannot read the image {name}: {cause}. {advice}") from error
+        named = InvalidFileError(f"Cannot read the image {name}: {cause}. {advice}")
+    named.path, named.index = path, index
+    raise named from None
 
 
 def bytes_of(source: Encoded) -> bytes:
@@ -54,24 +69,29 @@ def bytes_of(source: Encoded) -> bytes:
 
 class File:
     """An encoded picture, of which only the header is read until more is asked for. `white` is the
-    value of full intensity in its kind."""
+    value of full intensity in its kind, and `turn` its EXIF orientation."""
 
     def __init__(self, source: Encoded) -> None:
-        data = bytes_of(source)
+        self._data = data = bytes_of(source)
         self.image = image = Image.open(io.BytesIO(data), formats=_formats())
         if image.width * image.height > MOST_PIXELS:
             raise Image.DecompressionBombError
-        self.is_jpeg, self.orientation = image.format in ("JPEG", "MPO"), 1
-        self.white = _white_of(image)
-        # Pillow turns a TIFF itself, and decodes a PNG to look for its EXIF data.
-        if image.format != "TIFF" and (image.format != "PNG" or b"eXIf" in data):
+        if image.format == "TIFF" and _is_stack(image):
+            raise ValueError("it is a stack of pages, and only one picture can be read")
+        self.is_jpeg, self.white, self.turn = image.format in ("JPEG", "MPO"), _white_of(image), 1
+        self._raw_mode = _raw_mode(image) if image.format in ("PNG", "TIFF") else ""
+        self.is_deep = is_deep(image) or self._raw_mode in _LOW_BYTES
+        # Pillow decodes a PNG to look for its EXIF data.
+        if image.format != "PNG" or any(each in data for each in _PNG_METADATA):
             with suppress(Exception):  # damaged EXIF data leaves the pixels whole
-                self.orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+                found = image.getexif().get(ExifTags.Base.Orientation)
+                self.turn = int(found) if found in _TURN_FOR else 1
+        self._turn_left = 1 if image.format == "TIFF" else self.turn  # Pillow turns those itself
 
     @property
     def sides(self) -> tuple[int, int]:
         """Height and width, upright."""
-        return self.image.size if self.orientation in (5, 6, 7, 8) else self.image.size[::-1]
+        return self.image.size if self._turn_left > 4 else self.image.size[::-1]
 
     @property
     def channels(self) -> int:
@@ -82,8 +102,36 @@ class File:
         if reduction > 1:
             self.image.draft(None, (self.image.width // reduction, self.image.height // reduction))
         self.image.load()
-        turn = _TURN_FOR.get(self.orientation)
+        turn = _TURN_FOR.get(self._turn_left)
         return self.image.transpose(Image.Transpose[turn]) if turn else self.image
+
+    def values(self) -> np.ndarray:
+        """As they are stored, upright. Of 16-bit colour Pillow keeps each value's high byte, so it
+        is made to read the file once more, for the low ones."""
+        high = self.upright()
+        if self._raw_mode not in _LOW_BYTES:
+            return _with_true_sign(high)
+        again: Any = File(self._data)
+        low = _LOW_BYTES[self._raw_mode]
+        again.image.tile = [
+            each._replace(args=low if isinstance(each.args, str) else (low, *each.args[1:]))
+            for each in again.image.tile
+        ]
+        lows = np.asarray(again.upright())
+        lows = lows[..., [1, 1, 1, 3]] if self._raw_mode.startswith("LA") else lows
+        return np.asarray(high, np.uint16) << 8 | lows
+
+    def in_full(self) -> np.ndarray:
+        """Float intensities with all their levels."""
+        if self._raw_mode not in _LOW_BYTES:
+            return in_full(self.upright())
+        values = self.values()
+        is_clear = (values[..., :3] == self.image.info.get("transparency", -1)).all(
+            2, keepdims=True
+        )
+        values = values / np.float32(65535)
+        alpha = values[..., 3:] if self.image.mode == "RGBA" else ~is_clear
+        return (values[..., :3] * alpha + (1 - alpha.astype(np.float32))).astype(np.float32)
 
     def extremes(self) -> tuple[float, float]:
         values = _stored_values(self.upright())
@@ -112,19 +160,28 @@ class File:
 
 def as_bytes(image: Image.Image, channels: int) -> Image.Image:
     """Pillow's own conversion would clip 16 bits and floats instead of scaling them."""
-    if (white := _white_of(image)) != 255:
-        grey = _intensities(image, 0, white or 1)
-        if white is None or not 0 <= grey.min() <= grey.max() <= 1:
-            values = _stored_values(image)
-            scale = f"are read from 0 to {white}" if white else "have no fixed black and white"
-            span = f"{values.min():g} to {values.max():g}"
-            raise ValueError(f"its values run from {span}, and those of its kind {scale}")
-        image = Image.fromarray((255 * grey).round().astype(np.uint8))
+    if is_deep(image):
+        image = Image.fromarray((255 * in_full(image)).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode == ("L" if channels == 1 else "RGB"):
         return image
     return image.convert("RGB").convert("L") if channels == 1 else image.convert("RGB")
+
+
+def is_deep(image: Image.Image) -> bool:
+    return _white_of(image) != 255
+
+
+def in_full(image: Image.Image) -> np.ndarray:
+    """The float intensities of a grey picture of more than 8 bits."""
+    grey = _intensities(image, 0, (white := _white_of(image)) or 1)
+    if white is None or not 0 <= grey.min() <= grey.max() <= 1:
+        values = _stored_values(image)
+        scale = f"are read from 0 to {white}" if white else "have no fixed black and white"
+        span = f"{values.min():g} to {values.max():g}"
+        raise ValueError(f"its values run from {span}, and those of its kind {scale}")
+    return grey
 
 
 def as_floats(image: Image.Image, value_range: list[float]) -> Image.Image:
@@ -149,11 +206,35 @@ def _white_of(image: Image.Image) -> int | None:
     return 1 if image.mode == "F" else 65535 if image.mode.startswith("I") else 255
 
 
-def _stored_values(image: Image.Image) -> np.ndarray:
+def _is_stack(tiff: Any) -> bool:
+    """Further pages that are smaller, or are marked as reduced copies or masks, are no pictures."""
+    size = tiff.size
+    try:
+        for page in range(1, _MOST_THUMBNAILS):
+            tiff.seek(page)
+            if tiff.size == size and not tiff.tag_v2.get(_SUBFILE_TYPE, 0) & 0b101:
+                return True
+    except EOFError:
+        pass
+    tiff.seek(0)
+    return False
+
+
+def _raw_mode(image: Any) -> str:
+    arguments = image.tile[0].args if image.tile else ""
+    return arguments if isinstance(arguments, str) else arguments[0]
+
+
+def _with_true_sign(image: Image.Image) -> np.ndarray:
     """Pillow takes signed bytes for unsigned ones, and unsigned 32 bits for signed ones."""
-    values = np.asarray(image)
+    values = np.array(image)
     if image.format == "TIFF" and image.mode in ("L", "I"):
         values = values.view(f"{'i' if _is_signed(image) else 'u'}{values.itemsize}")
+    return values
+
+
+def _stored_values(image: Image.Image) -> np.ndarray:
+    values = _with_true_sign(image)
     if not np.isfinite(values).all():
         raise ValueError("it holds NaN or infinity")
     return values.astype(np.float64)

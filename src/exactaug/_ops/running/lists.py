@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ... import _kernels
-from ..._core.errors import DimensionMismatchError, EmptyInputError
+from ..._core.errors import DimensionMismatchError
 from ..._core.pictures.picture import Picture
-from ..._core.tensors import check_images, convert
+from ..._core.tensors import convert
 from ..._kernels.pool import ahead
 from ..._kernels.recipe import Recipe
 from ..operation import Program
@@ -114,26 +114,6 @@ def _joined(each: list[tuple[Target, ...]]) -> tuple[Target, ...]:
     if len({len(targets) for targets in each}) > 1:
         raise DimensionMismatchError("Some images lack masks or aligned tensors that others have.")
     return tuple(first.joined(others) for first, *others in zip(*each, strict=True))
-
-
-def read_pictures(items: Sequence[Any]) -> list[Picture]:
-    if not len(items):
-        raise EmptyInputError("images is an empty list. Pass at least one image.")
-    # One object that stands twice is one picture, so that two threads do not load it at once.
-    known: dict[int, Picture] = {}
-    for position, item in enumerate(items):
-        if id(item) not in known:
-            known[id(item)] = Picture(item, f"images[{position}]")
-    pictures = [known[id(item)] for item in items]
-    kinds = [(each.shape[0], each.dtype, each.device) for each in pictures]
-    for position, kind in enumerate(kinds):
-        if kind != kinds[0]:
-            first, other = ("{} channels of {} on {}".format(*each) for each in (kinds[0], kind))
-            raise DimensionMismatchError(
-                f"images[0] has {first} but images[{position}] has {other}. Make them alike."
-            )
-    check_images(stand_in(pictures))
-    return pictures
 
 
 def stand_in(pictures: list[Picture]) -> Tensor:

@@ -18,7 +18,11 @@ class Target(ABC):
 
     def left_behind(self, function: str) -> None:
         """A user's function, which may move pixels, is about to run."""
-        raise InvalidArgumentError(unknown_movement(function, next(iter(self.arguments()))))
+        raise InvalidArgumentError(
+            f"{function} cannot say where it moves things, so {next(iter(self.arguments()))} "
+            "cannot follow it. If it moves nothing, say so: ea.Function(fn, moves=False), or "
+            "moves=False in Parametric. For a warp, subclass ea.WarpStage."
+        )
 
     @abstractmethod
     def moved(self, operation: Resampling) -> Self:
@@ -49,14 +53,6 @@ class Target(ABC):
 
     def value(self) -> Any:
         return next(iter(self.arguments().values()))
-
-
-def unknown_movement(function: str, argument: str) -> str:
-    return (
-        f"{function} cannot say where it moves things, so {argument} cannot follow it. If it moves "
-        "nothing, say so: ea.Function(fn, moves=False), or moves=False in Parametric. For a warp, "
-        "subclass ea.WarpStage."
-    )
 
 
 def choose(chosen: Tensor, new: Tensor, old: Tensor | float) -> Tensor:

@@ -4,30 +4,25 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from ... import _kernels
 from ..._core.checks import number
-from ..._core.errors import DimensionMismatchError, InvalidArgumentError, warn
+from ..._core.errors import DimensionMismatchError, InvalidArgumentError
 from ..._core.labels import check_rows, map_tensors
-from ..._core.pictures.decoding import File, naming
-from ..._core.pictures.picture import Picture, is_picture
 from ..._core.tensors import (
     IMAGE_DTYPES,
     Shape,
-    as_images,
     hand_back,
-    marked,
     to_working,
     unmarked,
     working_dtype,
 )
 from ..mixing import Mix
 from ..resampling import Resampling
-from .base import Target, choose, merge, unknown_movement
+from .base import Target, choose, merge
+from .looks import torchvision_type
 
 # torch can do little with these, and values that are only moved may go as their signed twins.
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
@@ -48,14 +43,13 @@ class Planes(Target):
     def read(cls, name: str, nest: Any, count: int, fill: float) -> Self:
         originals = _leaves(name, nest)
         for tensor in originals:
+            if (kind := torchvision_type(tensor)) in ("BoundingBoxes", "KeyPoints"):
+                raise InvalidArgumentError(f"{name} holds {kind}. Pass those in instances=.")
             check_rows(name, tensor, count)
         tensors = [
             t.view(_SIGNED[t.dtype]) if t.dtype in _SIGNED else unmarked(t) for t in originals
         ]
         return cls(name, nest, originals, tensors, number("mask_fill", fill))
-
-    def left_behind(self, function: str) -> None:
-        warn(unknown_movement(function, self.name))
 
     def moved(self, operation: Resampling) -> Self:
         def move(values: Tensor, original: Tensor) -> Tensor:
@@ -131,7 +125,8 @@ class Planes(Target):
         return replace(self, tensors=[function(*row) for row in rows])
 
     def _is_mask(self, original: Tensor) -> bool:
-        return self.name == "masks" or original.dtype not in IMAGE_DTYPES
+        is_typed = torchvision_type(original) == "Mask"
+        return self.name == "masks" or is_typed or original.dtype not in IMAGE_DTYPES
 
     def _check_sides(self, values: Tensor, shape: Shape, axes: int) -> None:
         sides = tuple(values.shape[1:])
@@ -169,32 +164,3 @@ def _leaves(name: str, nest: Any) -> list[Tensor]:
         )
     items = nest.values() if isinstance(nest, Mapping) else nest
     return [leaf for item in items for leaf in _leaves(name, item)]
-
-
-def item_of(name: str, nest: Any, index: int, count: int) -> Any:
-    """One image's masks or aligned images, as a batch of one, from a list or a dict of lists."""
-    if isinstance(nest, Mapping):
-        return {key: item_of(f"{name}[{key!r}]", each, index, count) for key, each in nest.items()}
-    if nest is None:
-        return None
-    if not isinstance(nest, (list, tuple, Tensor)) or len(nest) != count:
-        raise DimensionMismatchError(
-            f"{name} must be a list with an item for each of {count} images."
-        )
-    return _as_planes(f"{name}[{index}]", nest[index])
-
-
-def _as_planes(name: str, item: Any) -> Any:
-    if isinstance(item, Mapping):
-        return {key: _as_planes(f"{name}[{key!r}]", each) for key, each in item.items()}
-    if isinstance(item, (list, tuple)):
-        return [_as_planes(f"{name}[{at}]", each) for at, each in enumerate(item)]
-    if is_picture(item) and name.startswith("masks"):
-        # A mask's values are classes, so a palette is not looked up and nothing is scaled.
-        with naming(name if isinstance(item, (Image.Image, bytes)) else f"{item} ({name})"):
-            values = np.array(item if isinstance(item, Image.Image) else File(item).upright())
-        item = as_images(np.moveaxis(values, 2, 0) if values.ndim == 3 else values)
-    elif is_picture(item):
-        item = Picture(item, name).read()
-    item = as_images(item)
-    return marked(item[None], item) if isinstance(item, Tensor) else item

@@ -218,6 +218,9 @@ class Normalize(Colour):
             return [Scaling(scale.origin, False, scale.are_noisy, self._maps)]
         return [scale.then(self._maps)]
 
+    def _needs_colour(self) -> bool:
+        return len(self._gains) == 3
+
     def _dtype(self, dtype: torch.dtype) -> torch.dtype:
         return torch.float32 if dtype == torch.uint8 else dtype
 

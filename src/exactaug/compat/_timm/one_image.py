@@ -116,7 +116,7 @@ class Draft:
             self.changes.append((code, amount, matrix))
 
     def run(self, image: Image.Image) -> Tensor:
-        picture, program = Picture(image, "images[0]"), self.ending
+        picture, program = Picture(image), self.ending
         if self.changes:
             codes, amounts, matrices = zip(*self.changes, strict=True)
             kinds, moves = tuple([(each,) for each in codes]), np.reshape(matrices, (-1, 2, 3))

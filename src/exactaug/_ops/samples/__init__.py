@@ -1,0 +1,1 @@
+"""The one door: what a call or a data set gives is read here, and gets its role."""
