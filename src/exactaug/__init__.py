@@ -60,6 +60,7 @@ from ._stages.geometry.resize import Resize, ResizedCrop
 from ._stages.mixing import CutMix, MixOutput, MixUp, cutmix, mixup
 from ._stages.params import Params
 from ._stages.parse import parse
+from ._stages.preview import preview
 
 __version__ = "0.1.0"
 
@@ -146,6 +147,7 @@ __all__ = [
     "operator",
     "parse",
     "pooled_moments",
+    "preview",
     "release_memory",
     "samples_needed",
     "sensitivity",

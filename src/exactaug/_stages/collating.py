@@ -109,8 +109,12 @@ class Collate:
                 if not self.skips or error.index is None:
                     raise
                 errors = [error] if tries != _TRIES_BEFORE_CHECKING_ALL else [error, *_broken(rows)]
-            for each in (broken := {each.index: each for each in errors}).values():
-                logging.getLogger("exactaug").warning("Skipped an item. %s", each)
+            for index, each in (broken := {each.index: each for each in errors}).items():
+                # A shard's file has no path, and WebDataset names its sample instead.
+                name = (
+                    rows.columns["__key__"][index or 0] if "__key__" in rows.columns else "an item"
+                )
+                logging.getLogger("exactaug").warning("Skipped %s. %s", name, each)
             if len(broken) == len(rows.images):
                 break
             rows = rows.without(broken)

@@ -32,7 +32,7 @@ from .planes import is_interleaved, item_of, marks_stored_pixels
 from .roles import ROLES, item_at
 
 
-class Reader(Protocol):
+class Recipient(Protocol):
     """What a pipeline says of how its input is to be read."""
 
     def _mixers(self) -> Sequence[Any]: ...
@@ -121,7 +121,7 @@ class Input:
 class ListInput(Input):
     """Tensors, arrays, Pillow images and files, or one of the last three."""
 
-    def __init__(self, images: Any, pipeline: Reader, beside: Beside, is_single: bool) -> None:
+    def __init__(self, images: Any, pipeline: Recipient, beside: Beside, is_single: bool) -> None:
         images = [images] if is_single else images
         self.pictures = _read_pictures(images, pipeline)
         self.given, self.beside, self.is_single = images[0], beside, is_single
@@ -205,7 +205,7 @@ class ListInput(Input):
         return _as_array(plane.permute(1, 2, 0) if is_last else plane)
 
 
-def read_input(images: Any, pipeline: Reader, beside: Beside | None = None) -> Input:
+def read_input(images: Any, pipeline: Recipient, beside: Beside | None = None) -> Input:
     """A pipeline that mixes takes a tensor of three axes for a batch."""
     beside = beside or Beside()
     if isinstance(images, Tensor):
@@ -221,7 +221,7 @@ def read_input(images: Any, pipeline: Reader, beside: Beside | None = None) -> I
     )
 
 
-def _read_pictures(items: Sequence[Any], pipeline: Reader) -> list[Picture]:
+def _read_pictures(items: Sequence[Any], pipeline: Recipient) -> list[Picture]:
     """Grey ones among colour ones become RGB, and more than 8 bits stay if the output is float."""
     if not len(items):
         raise EmptyInputError("images is an empty list. Pass at least one image.")
