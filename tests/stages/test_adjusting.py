@@ -198,3 +198,23 @@ def test_autocontrast_leaves_a_resized_flat_image_flat(backend):
     with ea.backend(backend):
         found = ea.parse("ResizedCrop(9), AutoContrast(1)")(images, generator=seeded())
     assert torch.equal(found, images[..., :9, :9])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("Equalize(1)", "AutoContrast(1)", "Invert(1)", "Solarize(0.5)", "Posterize(3)"),
+        *("Gamma(0.5)", "Sharpness(0.5)", "Clamp(0.2, 0.8)", "ColorJitter(0.4, 0, 0.4, 0.1)"),
+        "ColorJitter(contrast=0.4)",
+    ],
+)
+def test_the_back_ends_treat_nan_alike(text):
+    images, found = torch.rand(5, 3, 9, 9, generator=seeded()), []
+    images[0, 0, 4, 4] = images[1, 1, 0, 0] = images[2, 2, 0, 5] = images[3, 0] = torch.nan
+    for name in ("numba", "torch"):
+        with ea.backend(name):
+            found.append(ea.parse(text)(images, generator=seeded()))
+    torch.testing.assert_close(*found, equal_nan=True)
+    assert found[0][images.isnan()].isnan().all()
+    if text in ("Equalize(1)", "AutoContrast(1)"):
+        assert torch.equal(found[0].isnan(), images.isnan())

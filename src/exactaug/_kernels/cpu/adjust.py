@@ -190,11 +190,11 @@ def _sharpen(
 
 @inner
 def _stretch(frame: np.ndarray, white: float, extremes: np.ndarray) -> None:
-    """The extremes are found for each column first, which vectorises."""
+    """The extremes are found for each column first, which vectorises. NaN is passed over."""
     lows, highs = extremes[0], extremes[1]
     for channel in range(frame.shape[1]):
         for x in range(len(lows)):
-            lows[x] = highs[x] = frame[0, channel, x]
+            lows[x], highs[x] = _F32(np.inf), _F32(-np.inf)
         for y in range(len(frame)):
             row = frame[y, channel]
             for x in range(len(row)):
@@ -243,4 +243,5 @@ def _equalize(
             row = frame[y, channel]
             _levels(levels, row, white, of_bytes)
             for x in range(width):
-                row[x] = _F32(counts[0, np.uint32(levels[x])]) * (white / _F32(255))
+                spread = _F32(counts[0, np.uint32(levels[x])]) * (white / _F32(255))
+                row[x] = spread + _F32(0) * row[x]  # NaN stays NaN

@@ -95,9 +95,13 @@ def _posterize(images: Tensor, bits: Tensor, of_bytes: bool) -> Tensor:
 
 
 def _autocontrast(images: Tensor, *_: object) -> Tensor:
-    low, high = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
+    is_nan = images.isnan()  # which stays in its pixel
+    low = images.masked_fill(is_nan, torch.inf).amin((2, 3), keepdim=True)
+    high = images.masked_fill(is_nan, -torch.inf).amax((2, 3), keepdim=True)
     is_flat = high - low <= FLAT * high.abs()
-    return ((images - low * ~is_flat) / torch.where(is_flat, 1, high - low)).clamp(0, 1)
+    return ((images - low.masked_fill(is_flat, 0)) / torch.where(is_flat, 1, high - low)).clamp(
+        0, 1
+    )
 
 
 def _equalize(images: Tensor, _: Tensor, of_bytes: bool) -> Tensor:
