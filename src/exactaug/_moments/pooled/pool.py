@@ -42,6 +42,8 @@ class DensePool:
                 'The pairings "roll" and "flip" depend on the order in a batch, and this data is '
                 "not one batch. Pass mix_batch_size."
             )
+        if plan.head.mixes:
+            reading.hold_partners(plan.accuracy.max_bytes)
         self._check_memory()
         self._chain, self._views = lru_cache(2)(plan.chain), plan.head_count or views
         self._rough = rough and not plan.is_exact

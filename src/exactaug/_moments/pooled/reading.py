@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,6 @@ from ..._core.errors import (
     EmptyInputError,
     InvalidArgumentError,
     TooLargeError,
-    warn,
 )
 from ..._core.labels import are_indices, as_labels, check_rows
 from ..._core.tensors import as_images, check_finite, check_images, on_host
@@ -25,9 +25,12 @@ from ..planner import Plan, Planner
 from ..refine import Accuracy
 from ..rules.partners import ORDERED_PAIRINGS
 from ..targets import TargetReader
+from .drift import Drift
 from .ranks import Ranks
 
 FOLDS = 5
+# A value that is held for mixing is also converted, mixed and summed.
+_BYTES_TO_MIX = 64
 Pair = tuple[Tensor, Tensor | None]
 
 
@@ -152,15 +155,27 @@ class Reading:
             self.in_memory = True
             self._take_example()
 
+    def hold_partners(self, max_bytes: int) -> None:
+        """Views mix within a block, so a stream becomes one block if there is room for that."""
+        if self.ranks or self._is_shuffled:
+            return
+        if self.peek(max_bytes // (_BYTES_TO_MIX * self.example[0].numel()))[1]:
+            self.hold(max_bytes)
+
     def collect(self, sinks: Sequence[Sink], mixes: bool = False) -> Census:
         """The one pass over the data: each block goes to each of the `sinks` in turn."""
         found = torch.zeros(FOLDS, 2, dtype=torch.float64, device="cpu")
+        drift = Drift() if mixes and not (self.can_repeat or self._is_shuffled) else None
         with self.ranks.together():
             for block in self.blocks(mixes):
+                if drift:
+                    drift.add(block.images, block.targets)
                 for sink in sinks:
                     sink(block)
                 own, numbers = block.frequencies.detach(), block.folds.log2().round().long()
                 found.index_add_(0, numbers.cpu(), torch.stack([own, own.sign()], 1).cpu())
+        if drift:
+            reduce(Drift.merge, self.ranks.gather(drift))
         reader = self.reader
         kind = self.first and (reader.kind, 0 if reader.kind == "indices" else reader.width)
         reader.kind = self.ranks.agreed(kind, "targets' kind or width")[0]
@@ -181,11 +196,6 @@ class Reading:
             if weights is not None:
                 weights = weights[start : start + count].to(device)
                 self._check_weight_count(len(weights) == count)
-            if mixes and start == rows and not self._is_shuffled:
-                warn(
-                    f"Here mixing is sampled, and in a stream takes its partners from within "
-                    f"{rows} consecutive samples. Shuffle the stream, or pass one tensor.",
-                )
             none = torch.zeros(count, 0, dtype=torch.float64, device=device)
             targets = none if given is None else self.reader.dense(given, start)
             folds = 1 << self._folds(start, count) if self._folds else torch.ones(count).long()
