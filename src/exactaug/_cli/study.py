@@ -78,32 +78,47 @@ def figures_of(trial: Trial) -> dict[str, Any]:
 
 
 def compared(
-    dataset: Dataset, pipelines: Pipelines, features: Features | None, views: int, bar: Progress
+    dataset: Dataset,
+    pipelines: Pipelines,
+    features: Features | None,
+    views: int,
+    bar: Progress,
+    balanced: bool = False,
 ) -> Study:
     """A trial with no augmentation, then one for each pipeline."""
     classes = len(dataset.classes) if dataset.classes else None
     splits = dataset.train, dataset.validation, dataset.test
     with _fitting(dataset):
-        comparison = Comparison(*splits, classes, features, views, bar)
+        comparison = Comparison(*splits, classes, features, views, bar, balanced)
         trials = comparison.trials({NO_AUGMENTATION: Compose([]), **pipelines})
     return _concluded(Study(dataset, features, trials))
 
 
 def compared_standardising(
-    dataset: Dataset, pipelines: Pipelines, features: Features | None, views: int, bar: Progress
+    dataset: Dataset,
+    pipelines: Pipelines,
+    features: Features | None,
+    views: int,
+    bar: Progress,
+    balanced: bool = False,
 ) -> Study:
     """On standardised columns, where the model can take the division into its weights."""
     if pipelines or features or (spreads := unlike_spreads(dataset)) is None:
-        return compared(dataset, pipelines, features, views, bar)
+        return compared(dataset, pipelines, features, views, bar, balanced)
     standardise(dataset, spreads)
-    study = compared(dataset, pipelines, features, views, bar)
+    study = compared(dataset, pipelines, features, views, bar, balanced)
     study.trials[0].model.weight.div_(torch.from_numpy(spreads))
     dataset.notes.append(_STANDARDISED)
     return study
 
 
 def compared_if_quick(
-    dataset: Dataset, pipelines: Pipelines, features: Features | None, views: int, bar: Progress
+    dataset: Dataset,
+    pipelines: Pipelines,
+    features: Features | None,
+    views: int,
+    bar: Progress,
+    balanced: bool = False,
 ) -> Study:
     is_large = math.prod(dataset.train.shape) > _MOST_PIXELS_TO_FIT
     if len(dataset.train) < _FEWEST_TO_FIT or not dataset.can_be_learnt:
@@ -118,7 +133,7 @@ def compared_if_quick(
         )
     else:
         try:
-            return compared(dataset, pipelines, features, views, bar)
+            return compared(dataset, pipelines, features, views, bar, balanced)
         except TooLargeError as error:
             why = str(error)
     dataset.notes.append(f"No model was fitted. {why}")

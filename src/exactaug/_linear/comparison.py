@@ -178,6 +178,7 @@ class Comparison:
     features: Features | None
     views: int
     progress: Progress
+    balanced: bool = False
     _test_features: list[Tensor] = field(init=False, default_factory=list)
 
     @torch.no_grad()

@@ -35,6 +35,9 @@ class Samples:
 
     most_values: float = 2**27
     """How many `first` may read into memory."""
+    groups: Tensor | None = None
+    """An int64 for every row, as `labels` has. Rows with one number are held out together, in
+    whichever of the training, validation and test samples they are."""
 
     def __init__(self, count: int, labels: np.ndarray | None, shape: Shape) -> None:
         self.labels, self.shape, self.order = labels, shape, np.arange(count)

@@ -74,6 +74,7 @@ def tune(
     images: Any,
     targets: Any = None,
     *,
+    balanced: bool = False,
     space: Any = None,
     features: Any = "auto",
     validation: Any = None,
@@ -122,7 +123,7 @@ def tune(
     if any(curve.chosen for curve in found.curves):
         pipelines[_LEARNT] = found.augmentation
     classes = reader.width if reader.kind == "indices" else None
-    on_all = Comparison(train, validation, test, classes, found.features, views, progress)
+    on_all = Comparison(train, validation, test, classes, found.features, views, progress, balanced)
     if len(unseen):
         apart = replace(on_all, train=fitted, validation=choosing, test=chooser.only(unseen))
         # Whatever there is to warn of, the final fit says.
