@@ -4,14 +4,14 @@ import statistics
 
 import convnet
 import torch
-from harness import arrays, publish, table
+from harness import arrays, publish, table, target
 from peers import MEAN, STD
 from torch import Tensor
 from torchvision.transforms import v2
 
 import exactaug as ea
 
-SEEDS, STEPS = 5, 400
+SEEDS, STEPS = 10, 400
 
 EACH = v2.Compose(
     [
@@ -23,8 +23,8 @@ EACH = v2.Compose(
 MIX = v2.RandomChoice([v2.MixUp(alpha=0.2, num_classes=10), v2.CutMix(alpha=0.2, num_classes=10)])
 
 
-def ours(per_sample: bool) -> ea.Compose:
-    options = f"0.2, num_classes=10, per_sample={per_sample}"
+def ours(per_sample: bool = True, independent: bool = False) -> ea.Compose:
+    options = f"0.2, num_classes=10, per_sample={per_sample}, independent={independent}"
     return ea.parse(
         f"ResizedCrop(32, (0.5, 1)), HorizontalFlip(), RandAugment(), Normalize({MEAN}, {STD}), "
         "Erase(0.25, value='random'), "
@@ -45,13 +45,15 @@ def accuracy(pipeline: convnet.Pipeline, seed: int) -> float:
 def main() -> None:
     pipelines = {
         "torchvision": theirs,
-        "exactaug, one mixing draw a batch": ours(per_sample=False),
-        "exactaug, one for each sample": ours(per_sample=True),
+        "exactaug": ours(),
+        "`per_sample=False`": ours(per_sample=False),
+        "`independent=True`": ours(independent=True),
     }
     runs = [[accuracy(pipeline, seed) for seed in range(SEEDS)] for pipeline in pipelines.values()]
     cells = [
         f"{statistics.mean(each):.1f} ± {statistics.stdev(each) / SEEDS**0.5:.1f}" for each in runs
     ]
+    target("Our accuracy over torchvision's", statistics.mean(runs[1]) / statistics.mean(runs[0]))
     publish("benchmarks.md", "accuracy", table(list(pipelines), [cells]))
 
 

@@ -35,7 +35,7 @@ from ._networks.expectation import expected_loss, expected_pair_loss
 from ._networks.losses import mixed_accuracy
 from ._networks.sensitivity import Sensitivity, samples_needed, sensitivity
 from ._networks.taylor import tangent_penalty
-from ._ops.randomness import RandomStream
+from ._ops.streams import RandomStream
 from ._stages.collating import collate
 from ._stages.colour.adjust import (
     AutoContrast,

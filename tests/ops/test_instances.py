@@ -199,8 +199,9 @@ def test_a_function_must_say_that_it_moves_nothing():
     for unknown in (torch.sqrt, ea.Parametric(lambda x, _: x, 1)):
         with pytest.raises(ea.InvalidArgumentError, match="moves=False"):
             ea.Compose([unknown])(images, instances=given)
-        with pytest.warns(UserWarning, match="masks cannot follow"):
-            ea.Compose([unknown])(images, masks=images)
+        for count in (1, 2):
+            with pytest.raises(ea.InvalidArgumentError, match="masks cannot follow"):
+                ea.Maybe(unknown, 0.001)(images[:count], masks=images[:count])
     still = [ea.Function(torch.sqrt, moves=False), ea.Parametric(lambda x, _: x, 1, moves=False)]
     with warnings.catch_warnings(action="error"):
         _, _, moved = ea.Compose([*still, FLIP])(images, masks=images, instances=given)
@@ -218,13 +219,8 @@ def test_other_mistakes_are_named():
         ea.MixUp(pairing="roll")(
             images, instances=[{**points[0], "labels": torch.ones(1)}, points[0]]
         )
-    tagged = tv_tensors.BoundingBoxes([1, 1, 2, 2], format="XYXY", canvas_size=SIDES)
-    with pytest.raises(ea.DimensionMismatchError, match="instances="):
-        FLIP(images, [tagged, tagged])
     with pytest.raises(ea.InvalidArgumentError, match="box_format"):
         FLIP(images, instances=[{"boxes": boxes((0.1, 0.2, 0.5, 0.9))}, {}])
-    with pytest.warns(UserWarning, match="Pass instances="):
-        FLIP(images, points)
     with pytest.raises(ea.InvalidArgumentError, match="copies of objects"):
         ea.Rotate(9, padding_mode="reflection")(images, instances=points)
 

@@ -73,6 +73,21 @@ def mix_weights(unit: Tensor, alpha: float, p: float, sides: Shape) -> tuple[Ten
     return run(name, draws.mix_weights, unit, alpha, p, sides, is_pass=False)
 
 
+def arrangement(unit: Tensor, kept: Tensor, pairing: str) -> tuple[Tensor, Tensor]:
+    return run(_on_cpu(unit, kept), draws.arrangement, unit, kept, pairing, is_pass=False)
+
+
+def arranged_weights(
+    unit: Tensor, alpha: float, p: float, sides: Shape, order: Tensor, pairing: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Partners, and the rows of `mix_weights` in the `arrangement` that `order` gives."""
+    if len(sides) > 3 or _on_cpu(unit) != "numba":
+        return draws.arranged(order, *mix_weights(unit, alpha, p, sides), pairing)
+    return run(
+        "numba", draws.arranged_weights, unit, alpha, p, sides, order, pairing, is_pass=False
+    )
+
+
 def mixed_labels(
     name: str, labels: Tensor, mix: Pairing, classes: int | None, smoothing: float, ignored: int
 ) -> Tensor:

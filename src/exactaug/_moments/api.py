@@ -18,9 +18,9 @@ from .._core.errors import (
 )
 from .._core.labels import as_labels, check_rows
 from .._core.tensors import as_images, full_precision, working_dtype
-from .._ops.randomness import Generator
-from .._ops.samples.inputs import read_input
+from .._ops.samples import read_input
 from .._ops.steps import shape_after
+from .._ops.streams import Generator
 from .._stages.pipeline import as_batch, batches_of_one_size, snapshot, warn_of_saturation
 from .estimates import Estimate
 from .per_image import PerImage, held, with_rows

@@ -13,7 +13,8 @@ from .._core.tensors import as_images, check_images
 from .._moments.planner import Planner
 from .._moments.refine import prepare
 from .._moments.views.views import Tile, joined, seed_for
-from .._ops.randomness import Generator, draw_seed
+from .._ops.randomness import draw_seed
+from .._ops.streams import Generator
 from .._stages.base import Stage
 from .._stages.pipeline import in_eval
 from .averaging import Averaging

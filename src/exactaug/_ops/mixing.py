@@ -1,4 +1,4 @@
-"""The mixer of MixUp and CutMix: drawing partners, weights and boxes, and what they mean."""
+"""MixUp and CutMix: drawing partners, weights and boxes, and what they mean."""
 
 import math
 from dataclasses import dataclass
@@ -45,6 +45,7 @@ class Mixer:
         label_smoothing: float = 0.0,
         ignore_index: int = IGNORE_INDEX,
         inplace: bool = False,
+        independent: bool = True,
     ) -> None:
         alpha = plain(alpha)
         if not is_number(alpha) or not alpha < math.inf:
@@ -60,6 +61,7 @@ class Mixer:
         self.label_smoothing = probability(f"{name}'s label_smoothing", label_smoothing)
         self.ignore_index = integer(f"{name}'s ignore_index", ignore_index)
         self.inplace = flag(f"{name}'s inplace", inplace)
+        self.independent = flag(f"{name}'s independent", independent)
 
     def check(self, shape: Shape) -> None:
         if self.spatial_dims is not None and self.spatial_dims > len(shape):
@@ -74,10 +76,19 @@ class Mixer:
         return self.spatial_dims is not None and is_channels_last(whole)
 
     def draw(self, source: Source, shape: Shape) -> MixDraw:
-        sides = shape[len(shape) - (self.spatial_dims or 0) :]
-        unit = source.cube(2 + len(sides) + int(self.p < 1), per_sample=self.per_sample)
-        lambdas, boxes = _kernels.mix_weights(unit, self.alpha, self.p, sides)
-        return draw_partners(self.pairing, source), lambdas, boxes if sides else None
+        sides, clips = shape[len(shape) - (self.spatial_dims or 0) :], source.of_clips()
+        unit = clips.cube(2 + len(sides) + int(self.p < 1), per_sample=self.per_sample)
+        weights = unit, self.alpha, self.p, sides
+        if source.balances and self.per_sample and not self.independent:
+            order = clips.uniform(3)
+            partners, lambdas, boxes = _kernels.arranged_weights(*weights, order, self.pairing)
+        else:
+            (lambdas, boxes), partners = (
+                _kernels.mix_weights(*weights),
+                _partners(self.pairing, clips),
+            )
+        partners, lambdas = source.for_frames(partners, True), source.for_frames(lambdas)
+        return partners, lambdas, source.for_frames(boxes) if sides else None
 
     def labels(self, labels: Any, count: int, mix: Pairing | None = None) -> Any:
         """Dense labels: mixed and smoothed if there is a draw."""
@@ -131,7 +142,7 @@ def ordered_partners(pairing: str, count: int, device: torch.device) -> Tensor:
     return own.roll(1) if pairing == "roll" else own.flip(0)
 
 
-def draw_partners(pairing: str, source: Source) -> Tensor:
+def _partners(pairing: str, source: Source) -> Tensor:
     if pairing in ("roll", "flip"):
         return ordered_partners(pairing, source.count, source.device)
     order = source.permutation()

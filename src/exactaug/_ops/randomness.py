@@ -1,75 +1,19 @@
-"""Where draws come from: generators, streams for workers and ranks, and points of the cube."""
+"""Where the numbers of a draw come from: a generator, or points of the unit cube."""
 
 import math
-import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from .. import _kernels
-from .._core.checks import integer
 from .._core.distributions import Distribution, with_plain_chances
-from .._core.errors import InvalidArgumentError
 from .._core.tensors import CPU, kept_constant, sent, table_dtype, working_dtype
+from .streams import Generator, generator_of, hashed_seed
 
 _SOBOL_BITS = 30
 _LEAST_FOR_OWN_NOISE = 2**14
-
-
-class RandomStream:
-    """A seed for `generator=` that gives every rank, `DataLoader` worker and epoch its own draws.
-
-    A `torch.Generator` is copied into each worker, where the copies repeat one another. A stream
-    makes its generator where it is used, from `seed`, the rank, and the seed that the
-    `DataLoader` gave the worker for this epoch.
-
-    >>> images = torch.rand(4, 1, 8, 8)
-    >>> first = ea.Rotate(15)(images, generator=ea.RandomStream(0))
-    >>> torch.equal(first, ea.Rotate(15)(images, generator=ea.RandomStream(0)))
-    True
-    """
-
-    def __init__(self, seed: int) -> None:
-        self.seed = integer("seed", seed, 0)
-        self._rank = 0
-        self._generators: dict[tuple[int, int, str], torch.Generator] = {}
-        self._find_rank()
-
-    def _find_rank(self) -> int:
-        # A spawned worker has no process group: it keeps the rank that its parent last saw.
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            self._rank = torch.distributed.get_rank()
-        elif "RANK" in os.environ:
-            self._rank = int(os.environ["RANK"])
-        return self._rank
-
-    def _generator(self, device: torch.device) -> torch.Generator:
-        worker = torch.utils.data.get_worker_info()
-        key = (self._find_rank(), 0 if worker is None else worker.seed + 1, str(device))
-        if key not in self._generators:
-            entropy = np.random.SeedSequence(self.seed, spawn_key=key[:2])
-            seed = int(entropy.generate_state(1, np.uint64)[0])
-            self._generators[key] = torch.Generator(device).manual_seed(seed)
-        return self._generators[key]
-
-    def __getstate__(self) -> dict[str, Any]:
-        self._find_rank()
-        states = {key: each.get_state().numpy() for key, each in self._generators.items()}
-        return {**vars(self), "_generators": states}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _generators={})
-        for key, saved in state["_generators"].items():
-            self._generators[key] = torch.Generator(key[2]).set_state(torch.from_numpy(saved))
-
-    def __repr__(self) -> str:
-        return f"RandomStream({self.seed})"
-
-
-Generator = torch.Generator | RandomStream | None
 
 
 class Source:
@@ -79,6 +23,10 @@ class Source:
     how Sobol points pass through the sampler. Everything else is pseudo-random. `distributions`
     records which distribution each coordinate served. At the coordinates `weighed`, the caller
     weighs the outcomes, and so carries the gradient of their chances.
+
+    So many consecutive samples as there are `frames` share their draws, but not their noise. If it
+    `balances`, mixing arranges its rows to use every image about once; that would undo the even
+    spread of points, and changes no sample's own distribution.
     """
 
     def __init__(
@@ -91,25 +39,25 @@ class Source:
         points: Tensor | None = None,
         one_batch: bool = True,
         weighed: Collection[int] = (),
+        frames: int = 1,
+        balances: bool | None = None,
     ) -> None:
-        if isinstance(generator, RandomStream):
-            generator = generator._generator(device)
-        elif generator is not None and not isinstance(generator, torch.Generator):
-            raise InvalidArgumentError(
-                f"generator is {generator!r}. Pass a torch.Generator or an ea.RandomStream."
-            )
+        generator = None if generator is None else generator_of(generator, device)
         self.count, self.device, self.noise_dtype = count, device, noise_dtype
         self.dtype = table_dtype(device)
         self.columns_used, self.has_points = 0, points is not None
         self.distributions: dict[int, Distribution] = {}
-        self._weighed = weighed
+        self._weighed, self.frames = weighed, frames
+        self.balances = one_batch and (points is None if balances is None else balances)
         self._generator, self._points, self._one_batch = generator, points, one_batch
         self._home = device if generator is None else generator.device
 
     @staticmethod
-    def like(images: Tensor, generator: Generator) -> "Source":
+    def like(images: Tensor, generator: Generator, frames: int = 1) -> "Source":
         noise_dtype = working_dtype(images.dtype)
-        return Source(images.shape[0], images.device, generator, noise_dtype=noise_dtype)
+        return Source(
+            images.shape[0], images.device, generator, noise_dtype=noise_dtype, frames=frames
+        )
 
     def of(self, count: int) -> "Source":
         """For another number of samples, from the same generator."""
@@ -158,7 +106,22 @@ class Source:
         return kept_constant(row, self.dtype, self.device, self.count)
 
     def uniform(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
+        if self.frames > 1:
+            return self.for_frames(self.of_clips().uniform(*shape, dtype=dtype))
         return self._draw(torch.rand, (self.count, *shape), dtype or self.dtype)
+
+    def of_clips(self) -> "Source":
+        return self if self.frames == 1 else self.of(self.count // self.frames)
+
+    def for_frames(self, rows: Tensor, are_places: bool = False) -> Tensor:
+        """From a row for each clip. The place of another clip becomes that of its same frame."""
+        if self.frames == 1:
+            return rows
+        if are_places:
+            return (
+                rows[:, None] * self.frames + torch.arange(self.frames, device=rows.device)
+            ).flatten()
+        return rows.repeat_interleave(self.frames, 0)
 
     def normal(self, *shape: int) -> Tensor:
         size = (self.count, *shape)
@@ -200,11 +163,6 @@ def digital_shifts(source: Source, columns: int) -> Tensor:
 
 def to_unit(points: Tensor) -> Tensor:
     return (points.double() + 0.5) / 2**_SOBOL_BITS
-
-
-def hashed_seed(*keys: int) -> int:
-    """torch's CPU generator reads only a seed's low 32 bits, so all the keys are stirred in."""
-    return int(np.random.SeedSequence(keys).generate_state(1, np.uint64)[0] >> np.uint64(1))
 
 
 def private_generator(*keys: int, device: torch.device | str = "cpu") -> torch.Generator:

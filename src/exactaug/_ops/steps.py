@@ -10,10 +10,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
+from .. import _kernels
 from .._core.distributions import Choice, Distribution
 from .._core.quadrature import Nodes, atoms
-from .._core.tensors import Shape, is_recording
+from .._core.tensors import Shape
 from .control import Branch, mixers_of
 from .mixing import Mixer
 from .operation import Operation, Program, Spec
@@ -28,7 +30,8 @@ class Step:
     a few `distributions`, nodes can stand in for it, and `exact_nodes(distribution, position)` give
     the mean and covariance to round-off. `parts()` are steps of fewer parameters that, in turn, do
     the same. `slides()` is a mixture that does, if the step holds a uniform shift over several
-    pixels. `sides` are those that the draw depends on, if not the image's.
+    pixels. `sides` are those that the draw depends on, if not the image's. With a `mixer`, the draw
+    is that one's.
     """
 
     spec: Spec
@@ -40,6 +43,7 @@ class Step:
     parts: Callable[[], Sequence["AnyStep"]] = list
     slides: Callable[[], Sequence["Slide"]] = list
     sides: list[Shape] | None = None
+    mixer: Mixer | None = None
 
     @cached_property
     def example(self) -> Program:
@@ -80,19 +84,24 @@ class Fork:
         numbers, chances = self.choice._atoms()
         return [(p, self.branches[int(n)]) for n, p in zip(numbers, chances, strict=True)]
 
-    def draw(self, source: Source) -> tuple[Any, ...]:
+    def draw(self, source: Source) -> Any:
         (choice,) = source.values([self.choice], per_sample=self.per_sample)
-        return choice, draw(self.branches, source)
+        if not (source.balances and self.per_sample and (pairing := _shared_pairing(self))):
+            return choice, draw(self.branches, source)
+        # One arrangement for all the branches, so that the partners are one permutation.
+        source.balances = False
+        drawn, source.balances = (choice, draw(self.branches, source)), True
+        kept = _kept(self, drawn)[:: source.frames]
+        partners, rows = _kernels.arrangement(source.of_clips().uniform(3), kept, pairing)
+        return _arranged(
+            self, drawn, source.for_frames(partners, True), source.for_frames(rows, True)
+        )
 
     def operations(self, drawn: Any) -> Program:
         if drawn is None:
             return self.in_eval()
         choice, draws = drawn
         programs = [operations(*pair) for pair in zip(self.branches, draws, strict=True)]
-        # A lone image gets its own branch's operations, which fuse with those around them.
-        is_lone = choice.is_cpu and not is_recording() and choice.shape[0] == 1
-        if is_lone and not any(map(mixers_of, programs)):
-            return programs[int(choice)]
         return [Branch(self.spec.shape, choice, programs, self.per_sample)]
 
 
@@ -142,6 +151,65 @@ def flat(tree: Tree) -> list[AnyStep]:
         branches = [flat(each) for each in tree.branches]
         return [Fork(tree.spec, tree.choice, branches, tree.per_sample, tree.in_eval)]
     return [step for each in tree for step in flat(each)]
+
+
+def _mixers_on_ways(tree: Tree) -> list[list[Mixer]]:
+    """Those that a sample meets in turn, for each way through the tree that has any."""
+    if isinstance(tree, Step):
+        return [[tree.mixer]] if tree.mixer else []
+    if isinstance(tree, Fork):
+        return [way for branch in tree.branches for way in _mixers_on_ways(branch)]
+    parts = list(filter(None, map(_mixers_on_ways, tree)))
+    return (
+        [[mixer for ways in parts for way in ways for mixer in way]]
+        if parts[1:]
+        else parts[0]
+        if parts
+        else []
+    )
+
+
+def mixes_twice(tree: Tree) -> bool:
+    """Only then does a sample's distribution depend on how the draws of a batch go together."""
+    steps = flat(tree)
+    has_hidden = any(
+        isinstance(step, Step) and not step.mixer and mixers([step]) for step in walk(steps)
+    )
+    return has_hidden or any(way[1:] for way in _mixers_on_ways(steps))
+
+
+def _shared_pairing(fork: Fork) -> str | None:
+    ways = _mixers_on_ways(fork)
+    kinds = {None if way[1:] or way[0].independent else way[0].pairing for way in ways}
+    return kinds.pop() if len(kinds) == 1 else None
+
+
+def _kept(tree: Tree, drawn: Any) -> Any:
+    """The share of itself that each sample keeps, or None if nothing in the tree mixes."""
+    if drawn is None or isinstance(tree, Step):
+        return drawn[1] if drawn is not None and isinstance(tree, Step) and tree.mixer else None
+    if not isinstance(tree, Fork):
+        return next(
+            (it for pair in zip(tree, drawn, strict=True) if (it := _kept(*pair)) is not None), None
+        )
+    kept = None
+    for number, pair in enumerate(zip(tree.branches, drawn[1], strict=True)):
+        if (share := _kept(*pair)) is not None:
+            kept = torch.where(drawn[0] == number, share, 1.0 if kept is None else kept)
+    return kept
+
+
+def _arranged(tree: Tree, drawn: Any, partners: Tensor, rows: Tensor) -> Any:
+    """With the choices, weights and boxes of `rows`. Other stages keep their own draws."""
+    if drawn is None or not _mixers_on_ways(tree):
+        return drawn
+    if isinstance(tree, Step):
+        return partners, *[
+            each if each is None else each.index_select(0, rows) for each in drawn[1:]
+        ]
+    if isinstance(tree, Fork):
+        return drawn[0].index_select(0, rows), _arranged(tree.branches, drawn[1], partners, rows)
+    return tuple([_arranged(*pair, partners, rows) for pair in zip(tree, drawn, strict=True)])
 
 
 def in_parts(steps: Steps) -> list[AnyStep]:

@@ -13,6 +13,7 @@ from torch.distributions import Distribution as TorchDistribution
 from .._core.checks import plain
 from .._core.distributions import Choice, Distribution, LogUniform, Normal, frozen, learnt_tensors
 from .._core.errors import InvalidArgumentError
+from .._ops.workers import Followed
 
 
 class Strength(NamedTuple):
@@ -70,8 +71,10 @@ _Kind = TypeVar("_Kind", bound=type)
 # A user's subclass may have the plainer names for attributes of its own.
 _OBSOLETE, _OBSOLETE_IN_OURS = ("_format", "_parameter_laws"), ("_law", "_frames", "_chances")
 
+_OWN = ("_derived", "_kept_steps", "_identity")
 
-class Configurable(nn.Module):
+
+class Configurable(Followed, nn.Module):
     """Keeps its constructor's arguments as attributes, and reads them in `_configure`. That runs
     again whenever one is assigned, so a strength can follow a schedule. `_kept_steps` is
     emptied by any assignment."""
@@ -81,6 +84,7 @@ class Configurable(nn.Module):
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__()
+        self._enrol()
         for name, value in arguments.items():
             self._set_argument(name, value)
         self._argument_names = tuple(arguments)
@@ -110,8 +114,11 @@ class Configurable(nn.Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in vars(self).get("_argument_names", ()):
+            is_switch = name == "training" and value != self.training
             super().__setattr__(name, value)
             vars(self)["_kept_steps"] = {}
+            if is_switch:
+                self._announce(name, value)
             return
         before = getattr(self, name)
         try:
@@ -121,13 +128,16 @@ class Configurable(nn.Module):
             self._set_argument(name, before)
             self._reconfigure()
             raise
+        self._announce(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: v for name, v in super().__getstate__().items() if name not in self._derived}
+        state = super().__getstate__().items()
+        return {name: v for name, v in state if name not in self._derived} | self._for_a_child()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         obsolete = _OBSOLETE + _OBSOLETE_IN_OURS * is_ours(type(self))
         super().__setstate__({name: v for name, v in state.items() if name not in obsolete})
+        self._enrol(state.get("_identity"))
         vars(self).update({n: v for n, v in self._parameters.items() if n in self._argument_names})
         ours = next(each for each in type(self).__mro__ if is_ours(each))
         for name, each in inspect.signature(ours).parameters.items():
@@ -141,7 +151,7 @@ class Configurable(nn.Module):
         before = dict(vars(self))
         self._configure()
         changed = {name for name, v in vars(self).items() if before.get(name, before) is not v}
-        self._derived: set[str] = {*before.get("_derived", ()), *changed, "_derived", "_kept_steps"}
+        self._derived: set[str] = {*before.get("_derived", _OWN), *changed}
 
     def _set_argument(self, name: str, value: Any) -> None:
         """A `Parameter` inside a pair or a distribution is registered too, as name_0 and so on."""

@@ -15,13 +15,15 @@ from .._ops import steps
 from .._ops.control import CallModule
 from .._ops.mixing import Mixer
 from .._ops.operation import Operation, Program, Spec, channels_last_error, is_channels_last
-from .._ops.randomness import Generator, Source, draw_seed, private_generator
+from .._ops.randomness import Source, draw_seed, private_generator
 from .._ops.running.batch import Batch
 from .._ops.running.run import Begin, resuming
+from .._ops.samples import read_input
 from .._ops.samples.calls import Beside
-from .._ops.samples.inputs import read_input
 from .._ops.steps import AnyStep, Step, Tree
+from .._ops.streams import Generator
 from .._ops.targets.options import XYXY, Options
+from .._ops.workers import is_worker, keep_in_step
 from .arguments import Configurable
 from .params import Params, check_fit, unpack
 from .ranges import UNIT, UNKNOWN, Note, Scaling, checked
@@ -41,6 +43,7 @@ class Stage(Configurable):
     _is_random = True
     _keeps_range = False
     _needs_unit = False  # whether it takes the values to lie in 0…1
+    _takes_any_rank = False
     _is_pointwise = False  # whether it treats all axes alike
     _drawn_from: tuple[Distribution, ...] = ()
 
@@ -77,6 +80,8 @@ class Stage(Configurable):
         "keypoints". An instance goes when nothing of its box is left, or less than
         `min_visibility`. A mirror image swaps the keypoints in `flip_pairs`.
         """
+        if is_worker():
+            keep_in_step()
         of_instances = min_visibility, flip_pairs, box_format, min_size
         options = Options(mask_fill, *of_instances, orientation, reduced_decoding)
         beside = Beside(labels, aligned, masks, instances, options)
@@ -90,7 +95,7 @@ class Stage(Configurable):
             source = Source.like(given.like, private_generator(seed, device=spec.device))
             stages, spec = bring_to_one_size(self, given, source, spec)
         elif params is None:
-            stages, source = self._in_turn(), Source.like(given.like, generator)
+            stages, source = self._in_turn(), Source.like(given.like, generator, given.frames)
         else:
             return given.outputs(given.run(replayed(self, params, spec, self), dtype, True), dtype)
         return given.outputs(sampled(stages, spec, source, given.run, dtype, self), dtype)
@@ -102,7 +107,7 @@ class Stage(Configurable):
         if sides:
             return Params(draw_seed(generator), outline(self), spec.samples, spec.shape, sides)
         tree = self._own_step(spec)
-        drawn = steps.draw(tree, Source.like(given.like, generator))
+        drawn = steps.draw(tree, Source.like(given.like, generator, given.frames))
         made_for = spec.samples, spec.shape, steps.sides_drawn_for(tree)
         return Params(drawn, outline(self), *made_for, self._by_stage(drawn))
 
@@ -183,7 +188,7 @@ class Stage(Configurable):
         spec, of_draw = step.spec, step.operations
         step.operations = lambda it: self._eval_operations(spec) if it is None else of_draw(it)
         if self._is_random and not self._is_training(spec):
-            step.draw, step.distributions = lambda source: None, None
+            step.draw, step.distributions, step.mixer = lambda source: None, None, None
         return step
 
     def _step(self, spec: Spec, caller: Any = None) -> Tree:

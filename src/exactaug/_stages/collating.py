@@ -19,10 +19,11 @@ from .._core.pictures.picture import Picture
 from .._core.tensors import CPU
 from .._kernels.pool import on_threads
 from .._ops.operation import Spec
-from .._ops.randomness import Generator
 from .._ops.samples.roles import ROLES, Roles, item_at
 from .._ops.samples.rows import Rows, read_keys
+from .._ops.streams import Generator
 from .._ops.targets.options import XYXY, Options
+from .._ops.workers import is_worker, keep_in_step
 from .base import Stage
 from .containers import as_stage
 from .parse import parse
@@ -101,6 +102,8 @@ class Collate:
 
     def columns(self, items: Sequence[Any]) -> tuple[Rows, dict[Any, Any]]:
         """The items that could be read, and the result for each of their keys."""
+        if is_worker():
+            keep_in_step()
         whole = rows = Rows.read(items, self.keys, self.target)
         for tries in range(len(items)):
             try:

@@ -31,6 +31,10 @@ class Container(Stage):
     _keeps_range = True
     stages: nn.ModuleList
 
+    @property
+    def _takes_any_rank(self) -> bool:  # type: ignore[override]
+        return all(member._takes_any_rank for member in self._members())
+
     def _members(self) -> list[Stage]:
         stages: Any = self._modules["stages"]  # as `self.stages`, without the slow look-up
         return [as_stage(stage) for stage in stages._modules.values()]
@@ -90,9 +94,11 @@ class Compose(Container):
             added.eval()
         del self.stages[:]
         self.stages.extend(members)
+        self._announce("stages", self.stages)
 
     def __delitem__(self, index: int | slice) -> None:
         del self.stages[index]
+        self._announce("stages", self.stages)
 
     def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
         scales = [scale]

@@ -36,6 +36,7 @@ class Custom(Stage):
 
     fn: Callable[..., Tensor]
     moves: bool
+    _takes_any_rank = True
 
     def _configure(self) -> None:
         flag(self._named("moves"), self.moves)

@@ -155,6 +155,7 @@ class Foreign(Function):
     """Another library's transform. It gets one sample at a time, with a seed of that sample's own,
     and in the dtype that it would have got there."""
 
+    _takes_any_rank = False
     fn: Any
     __module__ = "exactaug.compat"  # the public name, for pickles
     _repeats = 8

@@ -10,10 +10,11 @@ from .._core.labels import IGNORE_INDEX, NumClasses, map_tensors
 from .._core.tensors import Shape, check_images, hand_back, marked, unmarked, working_dtype
 from .._ops.mixing import DenseLabels, Mix, MixDraw, Mixer
 from .._ops.operation import Program, Spec, channels_last_error
-from .._ops.randomness import Generator, Source
+from .._ops.randomness import Source
 from .._ops.running.batch import Batch
 from .._ops.running.run import run
 from .._ops.steps import Step
+from .._ops.streams import Generator
 from .._ops.targets.planes import read_planes
 from .arguments import declared
 from .base import Stage
@@ -60,7 +61,7 @@ def mixup(
 ) -> MixOutput:
     """Blend each sample and its label with a partner's, by its own λ ~ Beta(α, α).
 
-    The options are those of `MixUp`.
+    The options are those of `MixUp`, and the samples' draws are independent.
 
     >>> out = ea.mixup(torch.rand(8, 3, 32, 32), torch.arange(8), 0.4, num_classes=10)
     >>> out.images.shape, out.labels.shape
@@ -84,7 +85,7 @@ def cutmix(
 ) -> MixOutput:
     """Paste a box from a partner into each sample, and mix the labels by the share really kept.
 
-    The options are those of `MixUp`.
+    The options are those of `MixUp`, and the samples' draws are independent.
 
     >>> out = ea.cutmix(torch.rand(8, 2, 100), torch.arange(8), num_classes=8, spatial_dims=1)
     >>> out.lambdas.shape
@@ -128,10 +129,13 @@ class Mixing(Stage):
     label_smoothing: float = 0.0
     ignore_index: int = IGNORE_INDEX
     inplace: bool = False
-    _keeps_range = True
+    independent: bool = False
+    _keeps_range = _takes_any_rank = True
 
     def _configure(self) -> None:
-        arguments = {name: getattr(self, name) for name in MixOptions.__annotations__}
+        arguments = {
+            name: getattr(self, name) for name in (*MixOptions.__annotations__, "independent")
+        }
         self._mixer = Mixer(
             type(self).__name__, self.alpha, self._axes(), self.num_classes, **arguments
         )
@@ -154,6 +158,7 @@ class Mixing(Stage):
 
     def _plan(self, spec: Spec) -> Step:
         step = super()._plan(spec)
+        step.mixer = self._mixer
         step.sides = [spec.shape[len(spec.shape) - (self._mixer.spatial_dims or 0) :]]
         return step
 
@@ -171,6 +176,9 @@ class MixUp(Mixing):
     (the one before it) or "flip" (the batch reversed). `p` is the chance that a sample is mixed.
     With `per_sample=False` one λ and one coin serve the batch. For several label heads,
     `num_classes` may be a dict or list like them.
+
+    The weights are so arranged that every image is used about once, unless they are to be
+    `independent`. A sample's own partner and λ have the same distribution either way.
 
     >>> images, labels = ea.MixUp(0.4, num_classes=10)(torch.rand(8, 3, 32, 32), torch.arange(8))
     >>> labels.sum(1)

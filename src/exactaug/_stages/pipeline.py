@@ -13,7 +13,7 @@ from .._ops.operation import Spec
 from .._ops.randomness import Source
 from .._ops.running.batch import Batch
 from .._ops.running.run import resuming
-from .._ops.samples.inputs import read_input
+from .._ops.samples import read_input
 from .._ops.steps import sample
 from .arguments import freeze, learnt
 from .base import Stage, parts, sampled

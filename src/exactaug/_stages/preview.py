@@ -14,7 +14,7 @@ from .._core.checks import integer
 from .._core.errors import EmptyInputError, InvalidImageSizeError, TooLargeError
 from .._core.labels import map_tensors
 from .._core.tensors import convert, unmarked
-from .._ops.randomness import RandomStream
+from .._ops.streams import RandomStream
 from .._ops.targets.instances import Instances
 from .._ops.targets.options import Options
 from .._ops.targets.outlines import Outlines

@@ -10,13 +10,42 @@ from ..._core.labels import Pairing, checked_indices
 from ..._core.tensors import CPU, Shape
 from .host import array, kernel, memory, table
 
+_CYCLES = {"permutation": 0, "derangement": 1, "roll": 2, "flip": 3}
+
 
 def mix_weights(unit: Tensor, alpha: float, p: float, sides: Shape) -> tuple[Tensor, Tensor]:
+    lambdas, boxes = _weights(unit, alpha, p, sides)
+    return torch.from_numpy(lambdas), torch.from_numpy(boxes)
+
+
+def arrangement(unit: Tensor, kept: Tensor, pairing: str) -> tuple[Tensor, Tensor]:
+    partners, rows = _arrangement(table(unit, np.float64), table(kept, np.float64), pairing)
+    return torch.from_numpy(partners), torch.from_numpy(rows)
+
+
+def arranged_weights(
+    unit: Tensor, alpha: float, p: float, sides: Shape, order: Tensor, pairing: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    lambdas, boxes = _weights(unit, alpha, p, sides)
+    partners, rows = _arrangement(table(order, np.float64), lambdas, pairing)
+    boxes = boxes.take(rows, 0) if sides else boxes
+    return torch.from_numpy(partners), torch.from_numpy(lambdas[rows]), torch.from_numpy(boxes)
+
+
+def _weights(unit: Tensor, alpha: float, p: float, sides: Shape) -> tuple[np.ndarray, np.ndarray]:
     count = unit.shape[0]
     lambdas, boxes = np.empty(count), np.empty((count, len(sides), 2), np.int64)
     options = float(alpha), float(p), np.array(sides, np.int64)
     _mix_weights(lambdas, boxes, table(unit, np.float64), *options)
-    return torch.from_numpy(lambdas), torch.from_numpy(boxes)
+    return lambdas, boxes
+
+
+def _arrangement(unit: np.ndarray, kept: np.ndarray, pairing: str) -> tuple[np.ndarray, np.ndarray]:
+    partners, rows = np.empty(len(kept), np.int64), np.empty(len(kept), np.int64)
+    _arrange(
+        partners, rows, unit, unit[:, 0].argsort(), kept.argsort(kind="stable"), _CYCLES[pairing]
+    )
+    return partners, rows
 
 
 def mixed_one_hot(
@@ -73,6 +102,30 @@ def _tried_boxes(
         boxes[sample, 0, 0], boxes[sample, 0, 1] = top, top + tall
         boxes[sample, 1, 0], boxes[sample, 1, 1] = left, left + wide
     return boxes
+
+
+@kernel
+def _arrange(
+    partners: np.ndarray,
+    rows: np.ndarray,
+    unit: np.ndarray,
+    order: np.ndarray,
+    ranked: np.ndarray,
+    cycles: int,
+) -> None:
+    count, start = len(order), 0
+    offset = int(unit[0, 2] * count)
+    for place in range(count):
+        if cycles == 2:
+            sample, partner = place, (place - 1) % count
+        elif cycles == 3:
+            sample = count - 1 - place // 2 if place % 2 else place // 2
+            partner = count - 1 - sample
+        else:
+            ends = unit[place, 1] * (count - place) < 1 if cycles == 0 else place == count - 1
+            sample, partner = order[place], order[start if ends else place + 1]
+            start = place + 1 if ends else start
+        partners[sample], rows[sample] = partner, ranked[(place + offset) % count]
 
 
 @kernel

@@ -23,6 +23,45 @@ def mix_weights(unit: Tensor, alpha: float, p: float, sides: Shape) -> tuple[Ten
     return 1 - boxes.diff()[..., 0].prod(1).to(lambdas.dtype) / math.prod(sides), boxes
 
 
+def arrangement(unit: Tensor, kept: Tensor, pairing: str) -> tuple[Tensor, Tensor]:
+    """Partners, and which of the rows each sample is to take, from three coordinates for each.
+
+    The samples are laid out so that partners are neighbours, and take the rows in the order of the
+    share `kept`. An image then gives its neighbour about what it loses itself. The rows begin at a
+    uniform offset, so each sample's row is a uniform choice, independent of its partner.
+
+    A uniform permutation is a uniform order that is cut into cycles, after place t with the chance
+    1/(B − t) (Feller, 1945). With no cuts it is one cycle, in which nobody meets itself.
+    """
+    count = kept.shape[0]
+    place = torch.arange(count, device=kept.device)
+    if pairing == "roll":
+        partners, places = place.roll(1), place
+    elif pairing == "flip":
+        partners = place.flip(0)
+        places = 2 * torch.minimum(place, partners) + (place > partners)
+    else:
+        order = unit[:, 0].argsort(stable=True)
+        ends = unit[:, 1] * (count - place) < 1 if pairing == "permutation" else place == count - 1
+        starts = (place * ends.roll(1)).cummax(0).values
+        places = torch.empty_like(order).scatter_(0, order, place)
+        partners = order[torch.where(ends, starts, place + 1)][places]
+    return partners, kept.argsort(stable=True)[(places + (unit[0, 2] * count).long()) % count]
+
+
+def arranged(
+    unit: Tensor, lambdas: Tensor, boxes: Tensor, pairing: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    partners, rows = arrangement(unit, lambdas, pairing)
+    return partners, lambdas[rows], boxes[rows]
+
+
+def arranged_weights(
+    unit: Tensor, alpha: float, p: float, sides: Shape, order: Tensor, pairing: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    return arranged(order, *mix_weights(unit, alpha, p, sides), pairing)
+
+
 def clipped_interval(centre: Tensor, side: Tensor, length: int) -> list[Tensor]:
     start = centre - side // 2
     return [start.clamp(min=0), (start + side).clamp(max=length)]

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..._ops.randomness import hashed_seed, private_generator
+from ..._ops.randomness import private_generator
+from ..._ops.streams import hashed_seed
 from ..summary import Gram, Summary, mixture
 from ..views.views import Sitting, Views
 from .ranks import Totals

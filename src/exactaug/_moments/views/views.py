@@ -24,7 +24,7 @@ from ..._ops.randomness import (
 )
 from ..._ops.running.batch import Batch
 from ..._ops.running.run import run
-from ..._ops.steps import Step, Steps, mixers, sample, shape_after
+from ..._ops.steps import Step, Steps, mixers, mixes_twice, sample, shape_after
 from ..._stages.base import Stage
 from .cube import MOST_AXES, MOST_POINTS, Cube, doubt, smooth_design
 from .nodes import Route, find_grid
@@ -195,6 +195,7 @@ class Views:
                 noise_dtype=self.spec.dtype,
                 points=None if unit is None else unit.flatten(0, 1),
                 one_batch=self.mixes,
+                balances=self.mixes and mixes_twice(self.steps),
                 weighed=weighed,
             )
             own = torch.full((count,), 1 / total, dtype=source.dtype, device=device)

@@ -1,9 +1,10 @@
 """Running a program on a batch. Every operation passes its check here before any kernel."""
 
+import itertools
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -17,7 +18,7 @@ from ..mixing import DenseLabels, Mix
 from ..operation import Operation, Program
 from ..pixelwise import AddNoise, AddPolynomial, DropPixels
 from ..seeding import seeded
-from ..targets.base import choose, merge
+from ..targets.base import Target, choose, merge
 from ..targets.instances import Instances, refuse_copies
 from .batch import Batch
 from .fusion import Pass, mixes_of
@@ -32,6 +33,8 @@ def run(
     """In as few passes as the fused template allows, of which the first may be `begun` already.
     The last one may write `dtype` directly."""
     fusing = begun or Pass(batch.images)
+    if Branch in map(type, program) and not batch.targets:
+        program = _chosen_by_one(program)
     for position, operation in enumerate(program):
         _check(operation, fusing, batch.is_replay)
         if not fusing.add(operation):
@@ -112,9 +115,30 @@ def _drop_pixels(dropout: DropPixels, batch: Batch, _: Any) -> Batch:
     return batch.holding(torch.where(dropout.dropped, 0, batch.images))
 
 
+def _chosen_by_one(program: Program) -> Program:
+    """A lone image gets its own branch's operations, which fuse with those around them."""
+    spliced: list[Operation] = []
+    for each in program:
+        is_lone = isinstance(each, Branch) and not mixers_of([each])
+        choice = is_lone and _kernels.as_numbers([cast(Branch, each).choice])
+        spliced += _chosen_by_one(cast(Branch, each).programs[int(choice[0])]) if choice else [each]
+    return spliced
+
+
+def _admit(target: Target, operation: Operation) -> None:
+    """Also in the branches that no sample takes this time, so that no draw decides."""
+    if isinstance(operation, Branch):
+        for each in itertools.chain(*operation.programs):
+            _admit(target, each)
+    elif isinstance(operation, CallFunction) and operation.may_move:
+        target.left_behind(operation.name)
+    elif isinstance(target, Instances):
+        refuse_copies(operation)
+
+
 def _branch(branch: Branch, batch: Batch, dtype: torch.dtype | None) -> Batch:
-    if any(isinstance(target, Instances) for target in batch.targets):
-        refuse_copies(branch)
+    for target in batch.targets:
+        _admit(target, branch)
     # Looking at the choices would stall an accelerator, so there each branch sees every sample.
     may_look = branch.choice.is_cpu and not torch.compiler.is_compiling()
     shared, labels = batch._replace(overwrite=False), _unmixed_labels(branch, batch)

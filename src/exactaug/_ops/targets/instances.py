@@ -10,7 +10,6 @@ from torch import Tensor
 from ..._core.checks import number, option, probability
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
 from ..._core.tensors import Shape
-from ..control import Branch
 from ..mixing import Mix
 from ..operation import Operation
 from ..resampling import Resampling, Warp
@@ -166,10 +165,6 @@ class Instances(Target):
 
 
 def refuse_copies(operation: Operation) -> None:
-    """Also in the branches that no sample takes this time, so that no draw decides."""
-    for program in operation.programs if isinstance(operation, Branch) else ():
-        for each in program:
-            refuse_copies(each)
     may_pad = isinstance(operation, Warp) and operation.reach in ("any", "whole")
     padding = cast(Warp, operation).sampling.padding if may_pad else "zeros"
     if padding not in ("zeros", "border"):

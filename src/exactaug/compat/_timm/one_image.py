@@ -25,6 +25,7 @@ from ..._ops.pixelwise import Adjust, Recolour
 from ..._ops.resampling import ResizeWindow
 from ..._ops.running.batch import Batch
 from ..._ops.running.lists import Items, stand_in
+from ..._ops.workers import is_worker, keep_in_step
 from ..._stages.colour.adjust import Clamp, ColorJitter
 from ..._stages.colour.linear import Grayscale, Normalize
 from ..._stages.colour.policies import Move
@@ -64,6 +65,8 @@ class Transform(Compose):
 
     # A `forward` of its own would hide its stages from fusion and from integration.
     def __call__(self, *arguments: Any, **options: Any) -> Any:
+        if is_worker():
+            keep_in_step()
         image = arguments[0] if len(arguments) == 1 and not options else None
         if isinstance(image, Image.Image) and self._may_shorten(image):
             draft = Draft(image.height, image.width)

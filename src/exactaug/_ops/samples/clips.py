@@ -1,0 +1,80 @@
+"""Clips, whose frames share a draw."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._core.errors import (
+    DimensionMismatchError,
+    InvalidImageSizeError,
+)
+from ..._core.labels import check_label_rows, map_heads, map_tensors
+from ..._core.tensors import marked, unmarked
+from ..running.batch import Batch
+from .calls import Beside
+from .inputs import Input, Recipient
+from .roles import stacked
+
+
+class ClipInput(Input):
+    """torchvision's `Video`: one clip (T, C, H, W) or a batch of them, as a batch of their frames.
+    Labels are for the clips, masks and aligned tensors have the clips' first axes, and instances
+    have a dict for each frame."""
+
+    def __init__(self, video: Tensor, beside: Beside) -> None:
+        self._lead, self.frames = video.shape[:-3], video.shape[-4]
+        self._labels = labels = beside.labels
+        if video.ndim == 4:
+            labels = None
+        elif labels is not None:
+            check_label_rows(labels, len(video))
+            labels = map_heads(
+                lambda _, head, __: head.repeat_interleave(self.frames, 0), labels, None
+            )
+        planes = map_tensors(self._flattened, (beside.aligned, beside.masks))
+        super().__init__(
+            self._flattened(video),
+            beside._replace(labels=labels, aligned=planes[0], masks=planes[1]),
+            False,
+        )
+
+    def _flattened(self, values: Tensor) -> Tensor:
+        if values.shape[: len(self._lead)] != self._lead:
+            raise DimensionMismatchError(
+                f"A tensor of shape {tuple(values.shape)} stands beside a Video that begins with "
+                f"{tuple(self._lead)}. Pass a mask or a picture for each frame."
+            )
+        return marked(unmarked(values).flatten(0, len(self._lead) - 1), values)
+
+    def outputs(self, batch: Batch, dtype: torch.dtype) -> Any:
+        found = super().outputs(batch, dtype)
+        video, *others = found if isinstance(found, tuple) else (found,)
+        labels = [] if self._labels is None else [self._labels]
+        if self.beside.labels is not None:
+            labels = [map_tensors(lambda head: head[:: self.frames].contiguous(), others.pop(0))]
+        planes = len(others) - (self.beside.instances is not None)
+        video, *others[:planes] = map_tensors(
+            lambda each: marked(unmarked(each).unflatten(0, self._lead), each),
+            [video, *others[:planes]],
+        )
+        return (video, *labels, *others) if labels or others else video
+
+
+def _stacked_clips(clips: Any) -> Any:
+    if not isinstance(clips, (list, tuple)):
+        return clips
+    if len({getattr(each, "shape", None) for each in clips}) > 1:
+        raise DimensionMismatchError("The clips differ in shape. Augment each in the data set.")
+    return stacked(clips)
+
+
+def read_clips(video: Any, pipeline: Recipient, beside: Beside) -> Input:
+    """Mixing alone takes a batch of clips as it is, and may cut along time."""
+    if not isinstance(video, Tensor):
+        video, aligned, masks = map(_stacked_clips, (video, beside.aligned, beside.masks))
+        beside = beside._replace(aligned=aligned, masks=masks)
+    if video.ndim == 4 and pipeline._mixers():
+        raise InvalidImageSizeError("A pipeline that mixes takes no single Video. Pass a batch.")
+    is_whole = video.ndim > 4 and pipeline._takes_any_rank
+    return Input(video, beside, False) if is_whole else ClipInput(video, beside)

@@ -1,0 +1,172 @@
+"""Epochs, resumed runs, and what reaches a loader's workers."""
+
+import copy
+import io
+import os
+import pickle
+import runpy
+
+import pytest
+import torch
+from support import ROOT, run_python, seeded
+from torch.utils.data import DataLoader
+
+import exactaug as ea
+
+ONES = [torch.ones(1, 2, 2)] * 8
+
+
+def loader(collate, workers=2, data=ONES, **options):
+    options = {"timeout": 60, "multiprocessing_context": "fork", **options} if workers else {}
+    return DataLoader(data, 2, collate_fn=collate, num_workers=workers, **options)
+
+
+def factors(batches):
+    return torch.cat([each[:, 0, 0, 0] for each in batches]).tolist()
+
+
+def epochs(stream, numbers, workers=2, **options):
+    batches, found = loader(ea.collate("Brightness(0.5)", generator=stream), workers, **options), []
+    for number in numbers:
+        stream.set_epoch(number)
+        found.append(factors(batches))
+    return found
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_an_epochs_draws_depend_on_its_number_alone(workers):
+    whole = epochs(ea.RandomStream(1), range(3), workers)
+    assert len({each for epoch in whole for each in epoch}) == 24
+    torch.manual_seed(99)
+    resumed = epochs(ea.RandomStream(1), [2, 1, 1], workers, persistent_workers=True)
+    assert resumed == [whole[2], whole[1], whole[1]]
+    assert epochs(ea.RandomStream(2), [0], workers)[0] != whole[0]
+
+
+def test_an_epoch_that_was_left_early_does_not_disturb_the_next():
+    stream = ea.RandomStream(1)
+    batches = loader(ea.collate("Brightness(0.5)", generator=stream), persistent_workers=True)
+    next(iter(batches))
+    stream.set_epoch(4)
+    assert [factors(batches)] == epochs(ea.RandomStream(1), [4])
+
+
+@pytest.mark.parametrize("epoch", [None, 3])
+def test_the_state_resumes_a_loop_without_workers(epoch):
+    stream, aug, images = ea.RandomStream(5), ea.Brightness(0.5), torch.stack(ONES)
+    if epoch:
+        stream.set_epoch(epoch)
+    aug(images, generator=stream)
+    torch.save(stream.state_dict(), file := io.BytesIO())
+    (resumed := ea.RandomStream(0)).load_state_dict(
+        torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    )
+    twins = resumed, pickle.loads(pickle.dumps(stream)), stream
+    assert len({tuple(factors([aug(images, generator=each)])) for each in twins}) == 1
+    with pytest.raises(ea.InvalidArgumentError, match="state_dict"):
+        resumed.load_state_dict({"seed": 1})
+
+
+class Drawing(list):
+    """A data set that augments its own items."""
+
+    def __init__(self, aug, generator):
+        super().__init__(ONES)
+        self.aug, self.generator = aug, generator
+
+    def __getitem__(self, index):
+        return self.aug(ONES[index], generator=self.generator or seeded(index))
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize("in_data", [False, True])
+def test_a_generator_gives_each_worker_and_epoch_its_own_draws(persistent, in_data):
+    def run():
+        torch.manual_seed(0)
+        aug, generator = ea.Brightness(0.5), seeded()
+        collate, data = (
+            (None, Drawing(aug, generator))
+            if in_data
+            else (ea.collate(aug, generator=generator), ONES)
+        )
+        batches = loader(collate, data=data, persistent_workers=persistent)
+        return factors(batches) + factors(batches)
+
+    assert len(set(first := run())) == 16
+    assert run() == first
+
+
+def test_a_generator_that_is_made_for_one_item_is_left_as_it_is():
+    data = Drawing(ea.Brightness(0.5), None)
+    assert factors(loader(None, data=data)) == factors(loader(None, 0, data))
+
+
+@pytest.mark.parametrize(("start", "in_data"), [("fork", False), ("fork", True), ("spawn", False)])
+def test_assignments_reach_persistent_workers(start, in_data):
+    aug, stream = ea.parse("Brightness((2, 2)), Maybe(Brightness((3, 3)), 1)"), ea.RandomStream(0)
+    twin = copy.deepcopy(aug)
+    collate, data = (
+        (None, Drawing(aug, stream)) if in_data else (ea.collate(aug, generator=stream), ONES)
+    )
+    batches = loader(collate, 1, data, persistent_workers=True, multiprocessing_context=start)
+    assert set(factors(batches)) == {6}
+    aug[1].stage.factor, twin[0].factor = (5, 5), (9, 9)
+    assert set(factors(batches)) == {10}
+    aug[0] = ea.Brightness((7, 7))
+    assert set(factors(batches)) == {35}
+    aug[0].factor = (4, 4)
+    assert set(factors(batches)) == {20}
+    aug.eval()
+    assert set(factors(batches)) == {1}
+    del aug.train()[1]
+    aug[0].factor = 0.5
+    stream.set_epoch(6)
+    assert [factors(batches)] == epochs(ea.RandomStream(0), [6], 1)
+
+
+def test_what_cannot_reach_a_persistent_worker_is_refused_there_alone():
+    aug = ea.Compose([torch.neg])
+    kept, fresh = (loader(ea.collate(aug), 1, persistent_workers=each) for each in (True, False))
+    assert set(factors(kept)) == {-1}
+    aug[0].fn = lambda x: 2 * x
+    assert set(factors(fresh)) == {2}
+    with pytest.raises(ea.InvalidArgumentError, match="cannot be sent to a persistent worker"):
+        list(kept)
+
+
+def each_rank():
+    torch.distributed.init_process_group("gloo")
+    torch.manual_seed(0)
+    aug, stream = ea.Brightness(0.5), ea.RandomStream(0)
+    kinds = [
+        loader(ea.collate(aug, generator=each), persistent_workers=True)
+        for each in (stream, seeded())
+    ]
+    stream.set_epoch(0)
+    own = [factors(each) for each in kinds]
+    torch.distributed.all_gather_object(both := [None, None], own)
+    assert len(set(torch.tensor(both).flatten().tolist())) == 32
+    assert epochs(ea.RandomStream(0), [0]) == own[:1]
+    aug.factor = (factor := 2 + int(os.environ["RANK"]), factor)
+    assert set(factors(kinds[0])) == {factor}
+    torch.distributed.destroy_process_group()
+
+
+def test_under_torchrun_each_rank_has_its_own_draws_and_its_own_schedule():
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    on_loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    run_python(
+        *launcher, *on_loopback, __file__, PYTHONPATH=str(ROOT / "tests"), GLOO_SOCKET_IFNAME="lo"
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_example_resumes_with_the_same_batches_at_a_growing_size():
+    whole, resumed = runpy.run_path(str(ROOT / "examples" / "resume.py"))["main"](epochs=3, stop=1)
+    assert resumed == whole
+    assert sorted({side for side, _ in whole}) == [16, 24, 32]
+    assert len(set(whole)) == len(whole)
+
+
+if __name__ == "__main__":
+    each_rank()
