@@ -172,8 +172,8 @@ def test_a_backbone_and_a_network_on_photographs(run, tmp_path, resnet_folder):
     assert 0 < max(figures["alignment"]) <= 1
 
 
-def test_normalising_in_front_of_a_backbone_warns(resnet_folder):
-    with pytest.warns(UserWarning, match="leave Normalize out"):
+def test_normalising_in_front_of_a_backbone_is_refused(resnet_folder):
+    with pytest.raises(ea.ExactAugError, match="Leave Normalize out"):
         ea.fit_linear("Normalize(0.5, 0.25)", *digits(10), features=resnet_folder, ridge=1)
 
 

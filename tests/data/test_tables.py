@@ -17,7 +17,7 @@ from support import digits
 import exactaug as ea
 from exactaug._data.dataset import Request, Task
 from exactaug._data.loading import load
-from exactaug._data.tables.table import unlike_spreads
+from exactaug._data.standardising import standardise
 
 CLEAN = "id,400.5,401,402,Sugar\n7,0.5,1.25,-3,1.5\n3,0.25,1234.5,2e-3,2.5\n9,1,0,4,0.5\n"
 VALUES = [[0.5, 1.25, -3], [0.25, 1234.5, 0.002], [1, 0, 4]]
@@ -237,9 +237,31 @@ def test_columns_of_unlike_scales_are_fitted_as_standardised_ones(run, measureme
     assert root_mean_squared_error(price[80:], predicted) < 0.7
 
 
-def test_unlike_scales_under_an_augmentation_get_a_note(run, measurements):
-    said = run("fit", "known.csv", "--target", "price", "--augment", "GaussianNoise(0.001)")
-    assert "narrow columns will count for little" in said
+def test_unlike_scales_count_alike_under_an_augmentation(run, measurements):
+    values, price = measurements
+    run("fit", "known.csv", "--target", "price", "--augment", "GaussianNoise(0.1)")
+    model = ea.LinearModel.load("model.safetensors")
+    # Noise is a ridge of its variance for each sample.
+    oracle = make_pipeline(StandardScaler(), Ridge(model.ridge + 80 * 0.1**2))
+    expected = oracle.fit(values[:80], price[:80]).predict(values[80:])
+    run("predict", "model.safetensors", "new.csv")
+    np.testing.assert_allclose(pd.read_csv("predictions.csv").value, expected, rtol=1e-6)
+    np.testing.assert_allclose(model.predict(values[80:, None, None])[:, 0], expected, rtol=1e-6)
+
+
+def test_tune_and_report_standardise_too(run, measurements, monkeypatch):
+    for name in ("render", "render_tuning"):
+        monkeypatch.setattr(f"exactaug._cli.report.page.{name}", lambda *_: "")
+    options = ("known.csv", "--target", "price", "--features", "pixels")
+    run("tune", *options, "--space", "GaussianNoise(0.1)")
+    run("predict", "model.safetensors", "new.csv")
+    rows = pd.read_csv("predictions.csv")
+    assert root_mean_squared_error(rows.true_label, rows.value) < 0.7
+    subject = ("--model", "model.safetensors", "--augment", "GaussianNoise(0.001)")
+    run("report", *options, *subject, "--out", "other.html", "--json", "report.json")
+    figures = json.loads(Path("report.json").read_text())
+    assert figures["baseline"]["cv_rmse"] < 0.7
+    assert np.mean(figures["policies"][0]["model"]["loss_mean"]) < 0.7**2
 
 
 def test_unlike_scales_can_be_resized(run, measurements):
@@ -247,10 +269,16 @@ def test_unlike_scales_can_be_resized(run, measurements):
     assert ea.LinearModel.load("model.safetensors").input_shape == (1, 1, 3)
 
 
-def test_a_spectrum_keeps_its_quiet_parts_quiet(tmp_path):
-    frame = spectra(20)
-    frame["900.0"] /= 1000
-    assert unlike_spreads(read(tmp_path, frame.to_csv(index=False), target="sugar")) is None
+@pytest.mark.parametrize(
+    ("names", "is_smooth", "is_signal"),
+    [(range(900, 930), False, True), (range(1, 31), True, True), (range(1, 31), False, False)],
+)
+def test_a_signal_keeps_its_quiet_parts_quiet(tmp_path, names, is_smooth, is_signal):
+    values = np.random.default_rng(0).normal(size=(20, 30))
+    values = (values.cumsum(1) if is_smooth else values) * [0.001, *[1] * 29]
+    frame = pd.DataFrame(values, columns=names).add_prefix("x_").assign(y=values[:, 1])
+    standardise(dataset := read(tmp_path, frame.to_csv(index=False)))
+    assert (dataset.train.standard is None) == is_signal
 
 
 @pytest.mark.parametrize("data", ["photos", "photos/a.png"])

@@ -12,6 +12,7 @@ from typer import Argument, Typer
 from .._core.errors import AccuracyWarning, ExactAugError
 from .._data.dataset import Request, counted
 from .._data.loading import load
+from .._data.standardising import in_own_units
 from .._launch import has_started
 from .._linear.comparison import best
 from .._linear.model import LinearModel
@@ -21,7 +22,7 @@ from .outputs import ProgressBar
 from .ownership import MODEL, PAGE, PREDICTIONS, check_outputs
 from .report.chapters import Subject, chapters_of, report_as_json
 from .report.findings import conclusion, findings
-from .study import as_code, compared_if_quick, compared_standardising, tuned, tuning_as_json
+from .study import as_code, compared, compared_if_quick, tuned, tuning_as_json
 
 _DIGITS_TO_TUNE_ON = 100  # augmentation is for few labels
 _TUNING_PAGE = PAGE._replace(option="--report")
@@ -55,14 +56,21 @@ def tune(
     with ProgressBar() as bar:
         dataset, features = shared.read(data, spaces, Request(needs_labels=True))
         kind = features or shared.features or "auto"
-        found, study = tuned(dataset, space=space, features=kind, views=shared.views, progress=bar)
+        found, study = tuned(
+            dataset,
+            space=space,
+            features=kind,
+            views=shared.views,
+            balanced=shared.balanced,
+            progress=bar,
+        )
         bar("Drawing")
         from .report.page import render_tuning  # matplotlib takes a while to load
 
         text = render_tuning(found, study, bool(dataset.test))
-    found.model.save(out)
-    outputs.write_text(page, text)
-    outputs.write_json(shared.json, tuning_as_json(found, study))
+    figures = outputs.as_json(tuning_as_json(found, study))
+    model = in_own_units(found.model, dataset)._encoded()
+    outputs.write((out, model), (page, text), (shared.json, figures))
     outputs.print_trials(dataset, study, study.trials[-1])
     outputs.say(conclusion(study).headline, "", *as_code(found.augmentation).splitlines(), "")
     outputs.say(f"Wrote {out} and {page}. Each ± is a 95% interval.")
@@ -88,13 +96,13 @@ def report(
         pipelines = pipelines or (subject.own_pipelines() if subject else {})
         dataset, features = shared.read(data, pipelines, subject.request if subject else Request())
         pipelines = pipelines or options.default_pipelines(dataset)
-        study = compared_if_quick(dataset, pipelines, features, shared.views, bar)
+        study = compared_if_quick(dataset, pipelines, features, shared.views, bar, shared.balanced)
         chapters = chapters_of(study, pipelines, subject, bar)
         bar("Drawing")
         from .report.page import render
 
-        outputs.write_text(out, render(study, chapters))
-    outputs.write_json(shared.json, report_as_json(study, chapters))
+        text = render(study, chapters)
+    outputs.write((out, text), (shared.json, outputs.as_json(report_as_json(study, chapters))))
     outputs.print_notes(dataset)
     outputs.say(*(finding.headline for finding in findings(study, chapters)), f"Wrote {out}")
 
@@ -112,10 +120,10 @@ def fit(
     check_outputs([out, shared.json], [data, shared.labels, shared.validation])
     with ProgressBar() as bar:
         dataset, features = shared.read(data, pipelines, Request(needs_labels=True))
-        study = compared_standardising(dataset, pipelines, features, shared.views, bar)
+        study = compared(dataset, pipelines, features, shared.views, bar, shared.balanced)
     chosen = best(study.trials) if len(pipelines) > 1 else study.trials[-1]
-    chosen.model.save(out)
-    outputs.write_json(shared.json, study.as_json(chosen))
+    figures = outputs.as_json(study.as_json(chosen))
+    outputs.write((out, in_own_units(chosen.model, dataset)._encoded()), (shared.json, figures))
     outputs.print_trials(dataset, study, chosen)
     outputs.print_basis(study, chosen)
     outputs.say(f"Wrote {out}, fitted with {chosen.name}. Each ± is a 95% interval.")
@@ -143,7 +151,7 @@ def predict(
     with ProgressBar() as bar:
         dataset = load(data, predictions.request_for(fitted, model, request), training=False)
         columns, verdict = predictions.predict(fitted, dataset, views, bar)
-        outputs.write_csv(out, columns)
+        outputs.write((out, outputs.as_csv(columns)))
     outputs.print_notes(dataset)
     outputs.say(f"Wrote {counted(len(dataset.train), 'prediction')} to {out}", *verdict)
 
@@ -153,6 +161,7 @@ def main(arguments: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         has_started()
+        outputs.print_in_any_encoding()
         with warnings.catch_warnings(record=True) as caught:
             warnings.filterwarnings("ignore", _SAID_OTHERWISE)
             for category in (AccuracyWarning, DecompressionBombWarning):

@@ -13,6 +13,7 @@ from typer import Argument, Option
 from .._core.errors import InvalidArgumentError
 from .._data.dataset import MAX_SIDE, Dataset, Request, Task
 from .._data.loading import add_validation, load
+from .._data.standardising import standardise
 from .._linear.features.base import Features
 from .._networks.backbone import Backbone
 from .._ops.operation import Spec
@@ -77,6 +78,9 @@ class Shared:
         int, option("N", "Views of each image for patches or a backbone.", min=2, max=4096)
     ] = 16
     target: Target = None
+    balanced: Annotated[
+        bool, Option("--balanced", help="Weigh the classes alike, however many samples each has.")
+    ] = False
     task: Annotated[
         Task | None, Option(help="Whether numeric labels are classes or amounts, if in doubt.")
     ] = None
@@ -109,6 +113,7 @@ class Shared:
         dataset = load(data, request)
         if self.validation:
             add_validation(dataset, self.validation, request)
+        standardise(dataset)
         for stage in pipelines.values():
             stage._output(Spec(dataset.train.shape, torch.float32, torch.device("cpu")))
         return dataset, features

@@ -1,5 +1,6 @@
 """What the command prints and writes, and how it shows that long work goes on."""
 
+import codecs
 import csv
 import io
 import json
@@ -12,7 +13,7 @@ from typing import Any, Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from .._core.files import write_atomically
+from .._core.files import write_together
 from .._data.dataset import Dataset, counted
 from .._linear.comparison import Trial
 from .report.findings import basis_of_fit
@@ -21,6 +22,7 @@ from .study import Study
 _ERROR_WORTH_SAYING = 1e-3
 _CLASSES_SHOWN = 12
 _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]\d+)?")
+_PLAIN_SIGNS = {"−": "-", "–": "-", "±": "+/-", "×": "x", "…": "..."}
 _SECONDS_BETWEEN_LINES = 5
 _LONGEST_DESCRIPTION = 44
 
@@ -28,6 +30,20 @@ _LONGEST_DESCRIPTION = 44
 def printable(text: str) -> str:
     """A file's name may hold line breaks, terminal escapes or undecodable bytes."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def print_in_any_encoding() -> None:
+    """On Windows, a pipe or a file takes only the letters of one code page."""
+
+    def plainly(error: UnicodeError) -> tuple[str, int]:
+        assert isinstance(error, UnicodeEncodeError)
+        chars = error.object[error.start : error.end]
+        return "".join(_PLAIN_SIGNS.get(char) or ascii(char)[1:-1] for char in chars), error.end
+
+    codecs.register_error("exactaug", plainly)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="exactaug")
 
 
 def say(*lines: str) -> None:
@@ -72,19 +88,25 @@ def print_notes(dataset: Dataset) -> None:
     say(*dataset.notes, *(f"Skipped: {why}." for why in dataset.skipped()))
 
 
-def write_text(path: Path, text: str) -> None:
-    write_atomically(path, text.encode("utf-8", "backslashreplace"))
+def write(*files: tuple[Path | None, str | bytes]) -> None:
+    """All those that have a path, or none."""
+    write_together(
+        {
+            path: each.encode("utf-8", "backslashreplace") if isinstance(each, str) else each
+            for path, each in files
+            if path
+        }
+    )
 
 
-def write_json(path: Path | None, figures: dict[str, Any]) -> None:
-    if path:
-        write_text(path, json.dumps(figures, indent=2, ensure_ascii=False) + "\n")
+def as_json(figures: dict[str, Any]) -> str:
+    return json.dumps(figures, indent=2, ensure_ascii=False) + "\n"
 
 
-def write_csv(path: Path, columns: dict[str, list[str]]) -> None:
+def as_csv(columns: dict[str, list[str]]) -> str:
     text, rows = io.StringIO(), [columns, *zip(*columns.values(), strict=True)]
     csv.writer(text).writerows([_as_text(cell) for cell in row] for row in rows)
-    write_text(path, text.getvalue())
+    return text.getvalue()
 
 
 def _as_text(cell: str) -> str:

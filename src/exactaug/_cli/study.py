@@ -7,11 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import torch
-
 from .._core.errors import InvalidFileError, TooLargeError
 from .._data.dataset import Dataset, Task, counted
-from .._data.tables.table import standardise, unlike_spreads
 from .._linear.comparison import NO_AUGMENTATION, Comparison, Trial, best
 from .._linear.features.base import Features
 from .._linear.samples import Progress
@@ -24,14 +21,6 @@ Pipelines = dict[str, Stage]
 
 _FEWEST_TO_FIT = 5
 _MOST_PIXELS_TO_FIT = 6912  # 3×48×48. Beyond that a fit takes minutes, and a report is a quick look
-_STANDARDISED = (
-    "The columns have unlike scales, so they are standardised for the fit. The model takes them in "
-    "their own units."
-)
-_NOT_STANDARDISED = (
-    "The columns have unlike scales, and augmentations and patches take a row as one signal, so "
-    "the narrow columns will count for little. Standardise them, or run a plain exactaug fit."
-)
 
 
 class Study(NamedTuple):
@@ -92,24 +81,6 @@ def compared(
         comparison = Comparison(*splits, classes, features, views, bar, balanced)
         trials = comparison.trials({NO_AUGMENTATION: Compose([]), **pipelines})
     return _concluded(Study(dataset, features, trials))
-
-
-def compared_standardising(
-    dataset: Dataset,
-    pipelines: Pipelines,
-    features: Features | None,
-    views: int,
-    bar: Progress,
-    balanced: bool = False,
-) -> Study:
-    """On standardised columns, where the model can take the division into its weights."""
-    if pipelines or features or (spreads := unlike_spreads(dataset)) is None:
-        return compared(dataset, pipelines, features, views, bar, balanced)
-    standardise(dataset, spreads)
-    study = compared(dataset, pipelines, features, views, bar, balanced)
-    study.trials[0].model.weight.div_(torch.from_numpy(spreads))
-    dataset.notes.append(_STANDARDISED)
-    return study
 
 
 def compared_if_quick(
@@ -197,8 +168,6 @@ def _concluded(study: Study) -> Study:
     dataset, score = study.dataset, best(study.trials).held_out
     for trial in study.trials:
         dataset.stamp(trial.model)
-    if unlike_spreads(dataset) is not None:
-        dataset.notes.append(_NOT_STANDARDISED)
     taught, asked = dataset.train.targets, dataset.held_out.targets
     if dataset.classes:
         usual = taught.bincount().argmax()

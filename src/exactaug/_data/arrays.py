@@ -21,16 +21,15 @@ from .dataset import Dataset, Request, Split, Task
 from .targets import set_labels
 
 _CHANNEL_COUNTS = (1, 3, 4)
+_WHITES = (255, 65535)
 
 
 class Scale(NamedTuple):
-    """The values that stand for 0 and 1. A model remembers them if they `are_units`, which other
-    data shares whatever its own type and values suggest."""
+    """The values that stand for 0 and 1."""
 
     low: float = 0
     high: float = 1
     are_bytes: bool = False
-    are_units: bool = False
 
 
 class ArraySplit(Split):
@@ -55,6 +54,9 @@ class ArraySplit(Split):
             images = ResizedCrop(self.shape[1:]).eval()(images)
         if images.shape[1] == 3 and self.shape[0] == 1:
             images = to_grey(images)
+        if self.standard:
+            means, scales = map(torch.from_numpy, self.standard)
+            images = (images - means) / scales
         return images.expand(-1, *self.shape), rows
 
 
@@ -70,7 +72,7 @@ def read_arrays(name: str, arrays: Arrays, request: Request, training: bool) -> 
     images = [
         _channels_first(arrays[each, "images"], has_labels, request, notes) for each in splits
     ]
-    dataset = dataset_of(images, scale_of(images, request, notes), request, notes)
+    dataset = dataset_of(images, request, notes)
     try:
         labels = [_labels(arrays[split, "labels"]) for split in splits if has_labels]
         for split, own, given in zip(splits, images, labels, strict=False):
@@ -90,9 +92,7 @@ def read_arrays(name: str, arrays: Arrays, request: Request, training: bool) -> 
     return dataset
 
 
-def dataset_of(
-    splits: list[np.ndarray], scale: Scale, request: Request, notes: list[str]
-) -> Dataset:
+def dataset_of(splits: list[np.ndarray], request: Request, notes: list[str]) -> Dataset:
     """With no labels yet, and the shape that the request asks for."""
     own = splits[0].shape[1:]
     resized = (own[0], request.sides[0] if own[1] > 1 else 1, request.sides[1])
@@ -104,9 +104,14 @@ def dataset_of(
             raise DimensionMismatchError(
                 f"The images have shape {images.shape[1:]}, which cannot be made into {shape}."
             )
-    train, *test = (ArraySplit(images, shape, scale) for images in splits)
-    value_range = [scale.low, scale.high] if scale.are_units else None
-    return Dataset(notes, train, test[0] if test else None, value_range=value_range)
+    if not request.array_scale and not request.value_range:
+        request = request._replace(array_scale=_guessed_scale(splits[0], notes))
+    train, *test = (ArraySplit(images, shape, _scale_of(images, request)) for images in splits)
+    # With a range, pictures of more than 8 bits are read in the array's units too.
+    value_range = [0.0, 1.0] if request.array_scale == 1 and own[1] > 1 else None
+    dataset = Dataset(notes, train, test[0] if test else None)
+    dataset.value_range, dataset.array_scale = value_range, request.array_scale
+    return dataset
 
 
 def _labels(labels: np.ndarray) -> np.ndarray:
@@ -171,18 +176,27 @@ def _is_one_image(shape: Shape, wanted: Shape | None) -> bool:
     return is_colour or (wanted is not None and shape in (wanted, wanted[1:]))
 
 
-def scale_of(splits: list[np.ndarray], request: Request, notes: list[str]) -> Scale:
-    if all(images.dtype == np.uint8 for images in splits):
-        return Scale(0, 255, are_bytes=True)
-    if ends := request.value_range:
-        return Scale(ends[0], ends[1], are_units=True)
-    if all(images.dtype.kind == "u" and images.dtype.itemsize == 2 for images in splits):
-        return Scale(0, 65535)
-    low, high = min(images.min() for images in splits), max(images.max() for images in splits)
-    pieces = (
-        piece for images in splits for piece in np.array_split(images, 1 + images.size // 2**22)
-    )
+def _guessed_scale(images: np.ndarray, notes: list[str]) -> float | None:
+    """What the numbers are divided by. None for pictures that lie within 0 to 1 already."""
+    if images.dtype.kind == "u" and images.dtype.itemsize <= 2:
+        return _WHITES[images.dtype.itemsize - 1]
+    low, high = images.min(), images.max()
+    pieces = np.array_split(images, 1 + images.size // 2**22)
     if low >= 0 and 1 < high <= 255 and all((piece == piece.round()).all() for piece in pieces):
         notes.append("The pixels are whole numbers up to 255, and are read as bytes.")
-        return Scale(0, 255, are_bytes=True)
-    return Scale(are_units=bool(high > 1))
+        return 255
+    return None if images.shape[2] > 1 and low >= 0 and high <= 1 else 1
+
+
+def _scale_of(images: np.ndarray, fitted: Request) -> Scale:
+    """The same numbers mean the same as in the training data, whatever their type. The exception
+    is a picture's intensities, which are commonly kept both as integers and from 0 to 1."""
+    own = _guessed_scale(images, [])
+    low, high = (
+        (0, fitted.array_scale) if fitted.array_scale else fitted.value_range or (0, own or 1)
+    )
+    are_intensities = images.shape[2] > 1 and fitted.array_scale != 1 and low == 0
+    is_fraction = own is None and images.dtype.kind == "f"
+    if are_intensities and high in (1, *_WHITES) and (is_fraction or images.dtype == np.uint8):
+        high = own or 1
+    return Scale(low, high, are_bytes=(low, high, own) == (0, 255, 255))

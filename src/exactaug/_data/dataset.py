@@ -32,7 +32,7 @@ class Request(NamedTuple):
     """How to read. `shape` is what a model demands; `size` is the side that the user asked for;
     `network_size` is a network's own, which serves if neither is given.
 
-    `columns`, `classes`, `fitted_target` and `value_range` are those of the training data, which
+    `columns`, `classes`, `fitted_target` and the two scales are those of the training data, which
     other data must match. Of several splits in such data, `wanted_split` is read.
     """
 
@@ -50,6 +50,7 @@ class Request(NamedTuple):
     classes: list[str] | None = None
     fitted_target: str | None = None
     value_range: list[float] | None = None
+    array_scale: float | None = None
     wanted_split: str = "test"
 
     @property
@@ -61,7 +62,10 @@ class Request(NamedTuple):
     def like(self, model: LinearModel) -> "Request":
         """To read data as the model's own was read."""
         return self._replace(
-            shape=model.input_shape, columns=model.columns, value_range=model.value_range
+            shape=model.input_shape,
+            columns=model.columns,
+            value_range=model.value_range,
+            array_scale=model.array_scale,
         )
 
     def split_order(self, training: bool) -> tuple[str, ...]:
@@ -72,10 +76,12 @@ class Request(NamedTuple):
 
 class Split(Samples):
     """Samples with `names`. `identifiers` are from a table's own column, and `value_range` is what
-    picture files are read as 0 to 1 from."""
+    picture files are read as 0 to 1 from. `standard` has the means and scales that rows are
+    standardised with."""
 
     identifiers: list[str] | None = None
     value_range: list[float] | None = None
+    standard: tuple[np.ndarray, np.ndarray] | None = None
 
     def __init__(self, names: Sequence, labels: np.ndarray | None, shape: Shape) -> None:
         super().__init__(len(names), labels, shape)
@@ -89,7 +95,8 @@ class Split(Samples):
 @dataclass
 class Dataset:
     """`notes` tell the user what was decided for them. `columns` and `target` are a table's.
-    `value_range` is what was read as 0 to 1, where the files' own type does not say."""
+    `value_range` is what was read as 0 to 1, where the files' own type does not say.
+    `array_scale` is what the numbers of an array or table are divided by."""
 
     notes: list[str]
     train: Split
@@ -100,6 +107,7 @@ class Dataset:
     target: str | None = None
     validation: Split | None = None
     value_range: list[float] | None = None
+    array_scale: float | None = None
 
     @property
     def is_regression(self) -> bool:
@@ -144,6 +152,7 @@ class Dataset:
         """Have the model remember how its data was read."""
         model.classes, model.columns = self.classes, self.columns
         model.target, model.value_range = self.target, self.value_range
+        model.array_scale = self.array_scale
 
     def skipped(self) -> list[str]:
         return sorted({why for split in self.splits for why in split.broken.values()})

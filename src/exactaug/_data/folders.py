@@ -200,6 +200,7 @@ def settle_pixels(dataset: Dataset, request: Request) -> None:
         headers = dataset.train.survey(lambda file: (file.channels, file.sides, file.white))
         counts, sides, whites = map(set, zip(*headers, strict=True))
         dataset.value_range = _value_range(dataset.train, whites, dataset.notes)
+        dataset.array_scale = None if dataset.value_range else 255
         channels = max(counts)
         fits = len(sides) == 1 and channels * math.prod(min(sides)) <= _LARGEST_KEPT_SHAPE
         if request.size is None and fits and not request.network_size:

@@ -88,6 +88,7 @@ def add_validation(dataset: Dataset, path: Path, request: Request) -> None:
         columns=dataset.columns,
         classes=dataset.classes,
         value_range=dataset.value_range,
+        array_scale=dataset.array_scale,
         wanted_split="val",
     )
     held = load(path, request, training=False)

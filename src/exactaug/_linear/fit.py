@@ -18,7 +18,7 @@ from .._core.errors import (
 from .._core.tensors import as_images, check_finite, full_precision
 from .._moments.pooled.reading import Reading
 from .._moments.refine import Accuracy
-from .._networks.backbone import warn_of_normalising_twice
+from .._networks.backbone import refuse_normalising_twice
 from .._stages.base import Stage
 from .._stages.pipeline import in_eval, snapshot, warn_of_saturation
 from .designs import Design, FitOptions, design_for
@@ -116,7 +116,7 @@ def fit_linear(
     )
     warn_of_saturation(stage, reading.example.dtype)
     if options.features and options.features.name:
-        warn_of_normalising_twice(stage)
+        refuse_normalising_twice(stage)
     if options.features and (patches := options.features.patches):
         most_views = max(2, MOST_VIEWS_IN_ALL // (1 if reading.ranks else count or 1))
         filtered = Features(_with_filters(patches, stage, reading))

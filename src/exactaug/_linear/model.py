@@ -8,9 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from .._core.errors import DimensionMismatchError, InvalidArgumentError
+from .._core.files import write_atomically
 from .._core.tensors import Shape, as_images, check_images, convert, full_precision, on_host
 from .._moments.pooled.reading import rows_for
 from .._networks.averaging import expected_output
+from .._networks.backbone import Imprint
 from .._ops.operation import Spec
 from .._stages.base import Stage
 from .._stages.parse import parse, reads_back
@@ -23,7 +25,7 @@ _PATCHES = "patches."
 # The attributes that a file holds under their own names, and that the constructor does not take.
 _STORED = (
     *("cv_error", "baseline_cv_error", "is_classifier", "views"),
-    *("columns", "target", "value_range"),
+    *("columns", "target", "value_range", "array_scale", "column_means", "column_scales"),
 )
 
 
@@ -42,6 +44,9 @@ class LinearModel(nn.Module):
         columns: The names of a sample's values, if it is a row of a table; else None.
         target: The name of the column that it predicts, or None.
         value_range: The values in its files that the command reads as 0 and 1, or None.
+        array_scale: What the command divides the numbers of an array or table by, or None.
+        column_means: What `predict` takes from each value of a row before the pipeline, or None.
+        column_scales: What it then divides each by.
         is_classifier: Whether its targets were classes. None if that is not known.
         views: With `features`, how many views of each image stood for the augmentation.
         features: The function between the pipeline and the weights, or None.
@@ -54,6 +59,9 @@ class LinearModel(nn.Module):
     columns: list[str] | None = None
     target: str | None = None
     value_range: list[float] | None = None
+    array_scale: float | None = None
+    column_means: list[float] | None = None
+    column_scales: list[float] | None = None
     is_classifier: bool | None = None
     views: int | None = None
     moments_error: float | None = None
@@ -124,6 +132,7 @@ class LinearModel(nn.Module):
         check_images(images)
         if tuple(images.shape) == self.input_shape:
             return self.predict(images[None], views)[0]
+        images = self._standardised(images)
         if views is None:
             return torch.cat([self._scores(part) for part in self._in_eval(images)])
         return expected_output(self._scores, without_mixing(self._pipeline[0]), images, views=views)
@@ -150,6 +159,17 @@ class LinearModel(nn.Module):
                 'and with a ridge of "auto" or validation=.'
             )
         return factor
+
+    def _standardised(self, rows: Tensor) -> Tensor:
+        if self.column_scales is None:
+            return rows
+        if rows.shape[-1] != len(self.column_scales):
+            raise DimensionMismatchError(
+                f"The samples have shape {tuple(rows.shape[1:])}, but the model was fitted on rows "
+                f"of {len(self.column_scales):,} values. Pass the shape {self.input_shape}."
+            )
+        rows = convert(rows, torch.float64)
+        return (rows - rows.new_tensor(self.column_means)) / rows.new_tensor(self.column_scales)
 
     def _in_eval(self, images: Tensor) -> Iterator[Tensor]:
         """A part at a time; in float64, unless a function may want the images' own type."""
@@ -178,6 +198,9 @@ class LinearModel(nn.Module):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file, atomically. Your own functions are not stored: `load` asks
         for them again."""
+        write_atomically(path, self._encoded())
+
+    def _encoded(self) -> bytes:
         if self.classes is not None and len(self.classes) != len(self.bias):
             raise DimensionMismatchError(
                 f"classes has {len(self.classes)} names but the model has {len(self.bias)} outputs."
@@ -185,6 +208,8 @@ class LinearModel(nn.Module):
         stored = {name: getattr(self, name) for name in (*_STORED, "ridge", "input_shape")}
         for name, names in (("classes", self.classes), ("columns", self.columns)):
             stored[name] = None if names is None else [str(each) for each in names]
+        if self._features and (imprint := self._features.imprint):
+            stored |= {f"backbone_{name}": each for name, each in imprint._asdict().items()}
         description = model_file.Description(
             augment=repr(self._pipeline[0]),
             augment_has_functions=not reads_back(self._pipeline[0]),
@@ -195,7 +220,9 @@ class LinearModel(nn.Module):
         )
         patches = self._features and self._features.patches
         tensors = patches.state_dict(prefix=_PATCHES) if patches else {}
-        model_file.write(path, description, {"weight": self.weight, "bias": self.bias, **tensors})
+        return model_file.encoded(
+            description, {"weight": self.weight, "bias": self.bias, **tensors}
+        )
 
     @classmethod
     def load(
@@ -203,8 +230,8 @@ class LinearModel(nn.Module):
     ) -> "LinearModel":
         """Read a saved model. Nothing in the file is executed.
 
-        A named backbone is loaded when `predict` first needs it. Pass `features` or `aug` if they
-        were your own functions, or to replace what the file names.
+        A named backbone is loaded when `predict` first needs it, and refused if it has changed.
+        Pass `features` or `aug` if they were your own functions, or to replace what the file names.
         """
         found, tensors = model_file.read(path)
         weight, bias = tensors.pop("weight"), tensors.pop("bias")
@@ -215,7 +242,11 @@ class LinearModel(nn.Module):
             with model_file.reading(path):
                 features = Patches.restored(state)
         elif features is None and found.has_features:
-            features = found.backbone or _missing("features")
+            features = Features(found.backbone or _missing("features"))
+            if found.backbone_fingerprint:
+                features.fitted = Imprint(
+                    *(getattr(found, f"backbone_{n}") for n in Imprint._fields)
+                )
         given = {name: getattr(found, name) for name in ("ridge", "input_shape", "classes")}
         aug = parse(found.augment) if aug is None else aug
         model = cls(weight, bias, aug=aug, features=features, **given)
@@ -226,7 +257,9 @@ class LinearModel(nn.Module):
     def __getstate__(self) -> dict[str, Any]:
         """With the factor, and not the samples that it would be found from."""
         features = self._features and self._features.given
+        imprint = self._features and self._features.fitted
         return super().__getstate__() | {
+            "_imprint": imprint and tuple(imprint),
             "_features": features,
             "_factor": self._probability_factor(),
         }
@@ -234,7 +267,10 @@ class LinearModel(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_calibration" in state:  # earlier releases kept the factor in an object
             state["_factor"] = state.pop("_calibration")._factor
-        super().__setstate__(state | {"_features": Features.of(state["_features"])})
+        features, imprint = Features.of(state["_features"]), state.pop("_imprint", None)
+        if features and imprint:
+            features.fitted = Imprint(*imprint)
+        super().__setstate__(state | {"_features": features})
 
     def extra_repr(self) -> str:
         outputs, inputs = self.weight.shape

@@ -1,6 +1,7 @@
 """The file of a saved model: safetensors, with a version and a JSON description as its metadata."""
 
 import json
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,9 +11,8 @@ from typing import Any, NamedTuple, get_args
 from torch import Tensor
 
 from .._core.errors import InvalidFileError
-from .._core.files import write_atomically
 
-FORMAT, VERSION = "exactaug.LinearModel", 2
+FORMAT, VERSION = "exactaug.LinearModel", 3
 
 
 class Description(NamedTuple):
@@ -34,17 +34,22 @@ class Description(NamedTuple):
     is_classifier: bool | None = None
     views: int | None = None
     probability_factor: float | None = None
+    # Version 2 has none of these.
+    array_scale: float | None = None
+    column_means: list[float] | None = None
+    column_scales: list[float] | None = None
+    backbone_fingerprint: str | None = None
+    backbone_mean: list[float] | None = None
+    backbone_std: list[float] | None = None
 
 
-def write(
-    path: str | os.PathLike[str], description: Description, tensors: dict[str, Tensor]
-) -> None:
+def encoded(description: Description, tensors: dict[str, Tensor]) -> bytes:
     from safetensors.torch import save
 
     tensors = {name: each.detach().cpu().contiguous() for name, each in tensors.items()}
     text = json.dumps(description._asdict())
     metadata = {"format": FORMAT, "format_version": str(VERSION), "model": text}
-    write_atomically(path, save(tensors, metadata))
+    return save(tensors, metadata)
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Description, dict[str, Tensor]]:
@@ -80,7 +85,7 @@ def reading(path: str | os.PathLike[str]) -> Iterator[None]:
         yield
     except InvalidFileError:
         raise
-    except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+    except (SafetensorError, OSError, OverflowError, KeyError, TypeError, ValueError) as error:
         raise InvalidFileError(
             f"{path} is truncated, damaged or not a saved model ({error}). "
             "Pass a file written by LinearModel.save or exactaug fit."
@@ -110,7 +115,18 @@ def _is_sound(found: Description, weight: Tensor, bias: Tensor) -> bool:
         and (ends is None or (len(ends) == 2 and -1e300 < ends[0] < ends[1] < 1e300))
         and (factor is None or 0 < factor < 1e300)
         and (found.classes is None or len(found.classes) == len(bias))
+        and (found.array_scale is None or 0 < found.array_scale < 1e300)
+        and _can_standardise(found.column_means, found.column_scales)
+        and _can_standardise(found.backbone_mean, found.backbone_std)
+        and (found.backbone_fingerprint is None) == (found.backbone_mean is None)
     )
+
+
+def _can_standardise(means: list[float] | None, scales: list[float] | None) -> bool:
+    if means is None or scales is None:
+        return means is scales
+    are_finite = all(map(math.isfinite, means + scales))
+    return are_finite and len(means) == len(scales) and min(scales, default=0) > 0
 
 
 def _is_a(value: Any, kind: Any) -> bool:

@@ -1,20 +1,31 @@
 """Pretrained timm networks, by name or from a folder."""
 
+import hashlib
+import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from .._core.errors import InvalidFileError, InvalidImageSizeError, require, warn
-from .._core.tensors import to_grey
+from .._core.errors import InvalidArgumentError, InvalidFileError, InvalidImageSizeError, require
+from .._core.tensors import convert, to_grey
 from .._stages.base import Stage
-from .._stages.pipeline import normalises
+from .._stages.pipeline import standardises
+
+
+class Imprint(NamedTuple):
+    """What a model keeps of its backbone: a digest of the architecture and the weights' file, and
+    how the input is normalised."""
+
+    fingerprint: str
+    mean: list[float]
+    std: list[float]
 
 
 class Backbone(nn.Module):
-    """A frozen timm network that takes grey or RGB intensities from 0 to 1.
+    """A frozen timm network that takes grey or RGB intensities from 0 to 1, or uint8.
 
     `name` is a Hugging Face name such as "timm/resnet18.a1_in1k", a timm name, or a folder that
     holds `config.json` and `model.safetensors`. It returns pooled features or, with `classifier`,
@@ -25,11 +36,12 @@ class Backbone(nn.Module):
 
     mean: Tensor
     std: Tensor
+    _imprint: tuple | None = None  # a plain tuple, so that a pickle names no private class
 
     def __init__(self, name: str | os.PathLike[str], *, classifier: bool = False) -> None:
         super().__init__()
         self.name, self.classifier = full_name(name), classifier
-        self.network = _load(self.name)
+        self.network, fingerprint = _load(self.name)
         settings = self.network.pretrained_cfg
         if not classifier:
             self.network.reset_classifier(0)
@@ -41,8 +53,22 @@ class Backbone(nn.Module):
             values = values if len(values) == channels else values.mean().repeat(channels)
             self.register_buffer(statistic, values[:, None, None])
         self.requires_grad_(False).eval()
+        self._imprint = fingerprint, self.mean.flatten().tolist(), self.std.flatten().tolist()
+
+    def _become(self, fitted: Imprint) -> None:
+        """The backbone that a model was fitted on, whatever its settings now say of the input."""
+        is_same = self._imprint and self._imprint[0] == fitted.fingerprint
+        if not is_same or len(fitted.mean) != len(self.mean):
+            raise InvalidFileError(
+                f"The backbone {self.name} has changed since this model was fitted on it. Put the "
+                "old one back, or fit the model again."
+            )
+        self.mean, self.std = (self.mean.new_tensor(each)[:, None, None] for each in fitted[1:])
+        self._imprint = tuple(fitted)
 
     def forward(self, images: Tensor) -> Tensor:
+        if images.dtype == torch.uint8:
+            images = convert(images, self.mean.dtype)
         if images.ndim == 4 and (images.shape[1], len(self.mean)) == (3, 1):
             images = to_grey(images)
         if images.ndim != 4 or images.shape[1] not in (1, len(self.mean)):
@@ -65,8 +91,10 @@ def full_name(name: str | os.PathLike[str]) -> str:
     return str(Path(name).resolve()) if os.path.isdir(name) else os.fspath(name)
 
 
-def _load(name: str) -> Any:
-    """timm builds the network and loads its weights, but from the one file named here: left to
+def _load(name: str) -> tuple[Any, str]:
+    """The network and its fingerprint.
+
+    timm builds the network and loads its weights, but from the one file named here: left to
     itself it would fall back to pickles."""
     timm = require("timm", "backbones")
     from huggingface_hub import hf_hub_download
@@ -89,10 +117,14 @@ def _load(name: str) -> Any:
         arguments = {key: each for key, each in arguments.items() if not _loads_weights(key)}
         if not os.path.isfile(paths[1]):
             raise ValueError("it has no model.safetensors")
+        with open(paths[1], "rb") as file:
+            digest = hashlib.file_digest(file, "sha256")
+        digest.update(json.dumps([architecture, arguments], sort_keys=True).encode())
         with torch.random.fork_rng([]):
-            return timm.create_model(
+            network = timm.create_model(
                 architecture, pretrained=True, pretrained_cfg=settings, **arguments
             )
+        return network, digest.hexdigest()
     except Exception as error:  # the hub, timm and safetensors each have errors of their own
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise InvalidFileError(
@@ -105,6 +137,9 @@ def _loads_weights(argument: str) -> bool:
     return argument.startswith(("pretrained", "checkpoint"))
 
 
-def warn_of_normalising_twice(stage: Stage) -> None:
-    if normalises(stage):
-        warn("The backbone normalises its input itself, so leave Normalize out of the pipeline.")
+def refuse_normalising_twice(stage: Stage) -> None:
+    if standardises(stage):
+        raise InvalidArgumentError(
+            "The backbone takes intensities from 0 to 1 and normalises them itself. Leave "
+            "Normalize out of the pipeline."
+        )

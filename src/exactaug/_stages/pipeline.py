@@ -129,6 +129,11 @@ def normalises(stage: Stage) -> bool:
     return any(isinstance(part, Normalize) for part in parts(stage))
 
 
+def standardises(stage: Stage) -> bool:
+    """Whether it widens the values. `Normalize(0, 255)` narrows them, to 0…1."""
+    return any(isinstance(part, Normalize) and max(part._gains) > 1 for part in parts(stage))
+
+
 def is_flip(stage: Stage) -> bool:
     return isinstance(stage, Flip)
 

@@ -14,7 +14,7 @@ from ..._linear.comparison import Trial, best
 from ..._linear.model import LinearModel
 from ..._linear.samples import Progress
 from ..._moments.api import Moments, moments, views
-from ..._networks.backbone import Backbone, warn_of_normalising_twice
+from ..._networks.backbone import Backbone, refuse_normalising_twice
 from ..._networks.sensitivity import Sensitivity, draws_for, sensitivity
 from ..._ops.randomness import private_generator
 from ..._stages.base import Stage
@@ -141,7 +141,8 @@ class Subject:
         return {repr(own): own} if own is not None and own._in_turn() else {}
 
     def respond(self, stage: Stage, examples: Split, classes: list[str] | None) -> Response:
-        scores, (images, labels), known = self._after(stage), examples.whole(), self.classes or []
+        (images, labels), known = examples.whole(), self.classes or []
+        scores = self._after(stage, examples)
         outputs = scores(in_eval(stage, images))
         if outputs.shape[1] == 1:  # a regression
             against_labels = examples.labels is not None and classes is None
@@ -157,17 +158,24 @@ class Subject:
         names = [str(examples.names[row]) for row in examples.rows]
         return Response(self.name, self.loss, against_labels, self.views, names, draws, found)
 
-    def _after(self, stage: Stage) -> Callable[[Tensor], Tensor]:
-        """The model as a function of the stage's output. A saved model brings its own
-        normalisation and crop, unless the stage is its own or normalises already."""
+    def _after(self, stage: Stage, examples: Split) -> Callable[[Tensor], Tensor]:
+        """The model as a function of the stage's output. A saved model brings its own scales, and
+        its own normalisation and crop, unless the stage is its own or normalises already."""
         model = self.model
         if not isinstance(model, LinearModel):
-            warn_of_normalising_twice(stage)
+            refuse_normalising_twice(stage)
             return model
         own = model.aug
-        if normalises(stage) or repr(stage) == repr(own):
-            return model._scores
-        return lambda images: model._scores(in_eval(own, images))
+        is_prepared = normalises(stage) or repr(stage) == repr(own)
+
+        def scores(images: Tensor) -> Tensor:
+            if examples.standard:
+                means, scales = map(torch.from_numpy, examples.standard)
+                images = images * scales + means
+            images = model._standardised(images)
+            return model._scores(images if is_prepared else in_eval(own, images))
+
+        return scores
 
 
 class Chapter(NamedTuple):

@@ -20,7 +20,9 @@ _GROUPED = {
     for mark, groups in ((".", ","), (",", "."))
 }
 _PLAIN = {mark: re.compile(rf"[+-]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][+-]?\d+)?") for mark in ".,"}
+_NUMERAL = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:e[+-]\d+)?(?: \(\d+\))?")
 _ROWS_SEEN, _CELLS_SEEN = 200, 64
+SHORTEST_SERIES = 16
 Grid = list[list[str]]
 
 
@@ -51,6 +53,15 @@ def folded(name: str) -> str:
     """What stays of a name in another letter case or, if it is a number, another spelling."""
     name = " ".join(unicodedata.normalize("NFC", name).casefold().split())
     return name if math.isnan(value := any_number_in(name)) else repr(value)
+
+
+def pattern_of(name: str) -> str:
+    """What the names of a series share."""
+    return _NUMERAL.sub("#", name.casefold())
+
+
+def numerals_in(name: str) -> list[str]:
+    return [each.lstrip("+-0") or "0" for each in _NUMERAL.findall(name.casefold())]
 
 
 class Lookup:

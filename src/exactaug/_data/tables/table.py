@@ -9,10 +9,10 @@ import numpy as np
 
 from ..._core.errors import DimensionMismatchError, InvalidFileError
 from ..._core.tensors import Shape
-from ..arrays import ArraySplit, Scale, dataset_of, scale_of
+from ..arrays import dataset_of
 from ..dataset import Dataset, Request, Task, counted, listed, split_named
 from ..targets import column_labels, set_labels, task_of_column
-from .layout import Lookup
+from .layout import SHORTEST_SERIES, Lookup, pattern_of
 from .read import Table
 
 _TARGET_NAMES = ("label", "labels", "target", "class", "y")
@@ -25,9 +25,6 @@ _MAYBE_IDENTIFIER = re.compile(
     r"|^(sample|specimen|subject|patient|row|name|file|filename|key)$"
 )
 _PIXEL = re.compile(r"(?i)(pixel|pix|px)[\W_]*\d+([\W_]\d+)?|\d+x\d+")
-_NUMERAL = re.compile(r"[+-]?\d+([.,]\d+)?(e[+-]\d+)?( \(\d+\))?")
-_SHORTEST_SERIES = 16
-_LIKE_SCALES = 10
 COLUMNS_SEARCHED = 16
 
 
@@ -71,8 +68,9 @@ def read_tables(files: dict[str, Path], request: Request, training: bool) -> Dat
     if is_picture := own_shape[1] > 1:
         notes.append(f"Each row is read as a picture of {'×'.join(map(str, own_shape[1:]))}.")
     images = [each.reshape(-1, *own_shape) for each in values]
-    scale = scale_of(images, request, notes)._replace(are_units=True) if is_picture else Scale()
-    dataset = dataset_of(images, scale, request, notes)
+    # A row that is no picture is in its own units, whatever its values suggest.
+    request = request if is_picture or request.array_scale else request._replace(array_scale=1)
+    dataset = dataset_of(images, request, notes)
     dataset.columns = names
     if target is not None:
         dataset.target = title = first.names[target]
@@ -81,26 +79,6 @@ def read_tables(files: dict[str, Path], request: Request, training: bool) -> Dat
     for split, table in zip(dataset.splits, tables, strict=True):
         split.identifiers = _identifiers(table, {*names, dataset.target, ""})
     return dataset
-
-
-def unlike_spreads(dataset: Dataset) -> np.ndarray | None:
-    """The columns' standard deviations, if they are separate measurements on unlike scales. A
-    series has one unit, and its quiet parts should stay quiet."""
-    names, train = dataset.columns or [], dataset.train
-    is_series = len(names) >= _SHORTEST_SERIES and len(set(map(_pattern, names))) == 1
-    if is_series or train.shape != (1, 1, len(names)):
-        return None
-    values = train.whole().images.flatten(1).numpy()
-    varies = np.ptp(values, axis=0) > 0
-    spreads = np.where(varies, values.std(0), 1)
-    is_unlike = varies.any() and spreads[varies].max() > _LIKE_SCALES * spreads[varies].min()
-    return spreads if is_unlike else None
-
-
-def standardise(dataset: Dataset, spreads: np.ndarray) -> None:
-    for split in dataset.splits:
-        assert isinstance(split, ArraySplit)
-        split.images = split.images / spreads
 
 
 def _roles(table: Table, request: Request, notes: list[str]) -> tuple[int | None, list[int]]:
@@ -189,15 +167,11 @@ def value_columns(table: Table, target: int | None, notes: list[str]) -> list[in
 def _series(table: Table, columns: list[int]) -> list[int]:
     """Beside a spectrum, a column of another kind of name is an assay or a setting. As a point of
     the curve it would be smeared into its neighbours, and it might give the target away."""
-    patterns = [_pattern(table.names[at]) for at in columns]
+    patterns = [pattern_of(table.names[at]) for at in columns]
     pattern, count = Counter(patterns).most_common(1)[0]
-    if count < max(_SHORTEST_SERIES, 0.75 * len(columns)):
+    if count < max(SHORTEST_SERIES, 0.75 * len(columns)):
         return columns
     return [at for at, own in zip(columns, patterns, strict=True) if own == pattern]
-
-
-def _pattern(name: str) -> str:
-    return _NUMERAL.sub("#", name.casefold())
 
 
 def matching_columns(table: Table, names: list[str]) -> list[int]:

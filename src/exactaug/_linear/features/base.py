@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..._core.errors import InvalidArgumentError
 from ..._core.modes import evaluating
-from ..._networks.backbone import Backbone, full_name
+from ..._networks.backbone import Backbone, Imprint, full_name
 from ..._networks.calling import call, check_model
 from .patches import Patches
 
@@ -20,8 +20,11 @@ _VALUES_AT_ONCE = 2**21
 class Features:
     """Runs a function in eval mode, on a bounded number of images at a time, on its own device.
 
-    A backbone given by name is loaded when it is first called.
+    A backbone given by name is loaded when it is first called, and must then be the one that was
+    `fitted`, if that is known.
     """
+
+    fitted: Imprint | None = None
 
     def __init__(self, function: Any) -> None:
         self.name: str | None = None
@@ -47,9 +50,17 @@ class Features:
     def patches(self) -> Patches | None:
         return self.given if isinstance(self.given, Patches) else None
 
+    @property
+    def imprint(self) -> Imprint | None:
+        loaded = self.name and isinstance(self.given, Backbone) and self.given._imprint
+        return Imprint(*loaded) if loaded else self.fitted
+
     @cached_property
     def function(self) -> Any:
-        return Backbone(str(self.name))
+        backbone = Backbone(str(self.name))
+        if self.fitted:
+            backbone._become(self.fitted)
+        return backbone
 
     def __call__(self, images: Tensor) -> Tensor:
         if "function" not in vars(self):
