@@ -85,6 +85,8 @@ class Fork:
         return [(p, self.branches[int(n)]) for n, p in zip(numbers, chances, strict=True)]
 
     def draw(self, source: Source) -> Any:
+        if not (self.choice._is_random() or source.has_points):
+            source.uniform()  # stored seeds count on a number for each choice
         (choice,) = source.values([self.choice], per_sample=self.per_sample)
         if not (source.balances and self.per_sample and (pairing := _shared_pairing(self))):
             return choice, draw(self.branches, source)

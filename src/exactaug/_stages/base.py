@@ -93,6 +93,7 @@ class Stage(Configurable):
                 check_fit(params, outline(self), spec, is_for_list=True)
             seed = draw_seed(generator) if params is None else unpack(params, spec, given.sides)
             source = Source.like(given.like, private_generator(seed, device=spec.device))
+            source.balances = params is None or params._format > 2
             stages, spec = bring_to_one_size(self, given, source, spec)
         elif params is None:
             stages, source = self._in_turn(), Source.like(given.like, generator, given.frames)

@@ -26,6 +26,8 @@ class Params:
     _shape: Shape
     _drawn_for: list[Shape] | None = None
     _by_stage: list[tuple[str, Any]] | None = None
+    # A list's draw is a seed, from which the values must come as they did when it was stored.
+    _format: int = 3
 
     def __repr__(self) -> str:
         rows = self._by_stage or [("seed" if isinstance(self._drawn, int) else "all", self._drawn)]
@@ -37,7 +39,7 @@ class Params:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Format 2 had a choice of its own for `create_transform`.
         names = ["OneOf" if name == "Either" else name for name in state["_outline"].split()]
-        vars(self).update(state, _outline=" ".join(names))
+        vars(self).update({"_format": 2} | state, _outline=" ".join(names))
 
 
 def _brief(drawn: Any) -> str:
