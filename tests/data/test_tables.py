@@ -15,17 +15,17 @@ from sklearn.preprocessing import StandardScaler
 from support import digits
 
 import exactaug as ea
+from exactaug._cli.standardising import standardise
 from exactaug._data.dataset import Request, Task
 from exactaug._data.loading import load
-from exactaug._data.standardising import standardise
 
 CLEAN = "id,400.5,401,402,Sugar\n7,0.5,1.25,-3,1.5\n3,0.25,1234.5,2e-3,2.5\n9,1,0,4,0.5\n"
 VALUES = [[0.5, 1.25, -3], [0.25, 1234.5, 0.002], [1, 0, 4]]
 
 
-def read(tmp_path, text, **request):
+def read(tmp_path, text, target=None, **request):
     (tmp_path / "data.csv").write_bytes(text.encode())
-    return load(tmp_path / "data.csv", Request(**request))
+    return load(tmp_path / "data.csv", Request(targets=target and [target], **request))
 
 
 def spectra(count, seed=0):
@@ -65,7 +65,7 @@ def test_every_spelling_of_a_table_gives_its_values(tmp_path, text):
     ("text", "message"),
     [
         (CLEAN.replace("1234.5", ""), "missing value in row 3, column '401'"),
-        ("Title\n\n" + CLEAN.replace("2.5", "NA"), "missing value in row 5, column 'Sugar'"),
+        ("Title\n\n" + CLEAN.replace("2.5", "ND"), "not a number, in row 5, column 'Sugar'"),
         (CLEAN.replace("1.25", "<0.1"), "'<0.1', not a number, in row 2, column '401'"),
         (CLEAN.replace("1234.5", "1,234.5"), "Row 3 .* more cells than its header"),
         (CLEAN.replace("Sugar", "fat"), "no column 'sugar'. It has id"),

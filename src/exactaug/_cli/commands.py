@@ -12,7 +12,6 @@ from typer import Argument, Typer
 from .._core.errors import AccuracyWarning, ExactAugError
 from .._data.dataset import Request, counted
 from .._data.loading import load
-from .._data.standardising import in_own_units
 from .._launch import has_started
 from .._linear.comparison import best
 from .._linear.model import LinearModel
@@ -22,6 +21,7 @@ from .outputs import ProgressBar
 from .ownership import MODEL, PAGE, PREDICTIONS, check_outputs
 from .report.chapters import Subject, chapters_of, report_as_json
 from .report.findings import conclusion, findings
+from .standardising import in_own_units
 from .study import as_code, compared, compared_if_quick, tuned, tuning_as_json
 
 _DIGITS_TO_TUNE_ON = 100  # augmentation is for few labels
@@ -138,7 +138,8 @@ def predict(
         int | None,
         option("N", "Average the scores over N views of the model's pipeline.", min=1, max=4096),
     ] = None,
-    target: options.Target = None,
+    targets: options.Targets = None,
+    sheet: options.Sheet = None,
     labels: options.Labels = None,
     channels: options.Channels = None,
     skip_broken: options.SkipBroken = False,
@@ -147,7 +148,9 @@ def predict(
     out = PREDICTIONS.at(out)
     check_outputs([out], [model, data, labels])
     fitted = LinearModel.load(model)
-    request = Request(channels=channels, skip_broken=skip_broken, target=target, labels=labels)
+    request = Request(
+        channels=channels, skip_broken=skip_broken, targets=targets, sheet=sheet, labels=labels
+    )
     with ProgressBar() as bar:
         dataset = load(data, predictions.request_for(fitted, model, request), training=False)
         columns, verdict = predictions.predict(fitted, dataset, views, bar)

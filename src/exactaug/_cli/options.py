@@ -13,12 +13,12 @@ from typer import Argument, Option
 from .._core.errors import InvalidArgumentError
 from .._data.dataset import MAX_SIDE, Dataset, Request, Task
 from .._data.loading import add_validation, load
-from .._data.standardising import standardise
 from .._linear.features.base import Features
 from .._networks.backbone import Backbone
 from .._ops.operation import Spec
 from .._stages.parse import parse
 from .ownership import MODEL, Output
+from .standardising import standardise
 from .study import Pipelines
 
 
@@ -41,8 +41,8 @@ def output_option(output: Output, meaning: str) -> Any:
 
 
 DATA_HELP = (
-    "A folder of images (one for each class), an image, a CSV or TSV table, an .npz or .npy "
-    "file, or IDX files."
+    "A folder of images (one for each class), an image, a table (CSV, text or a workbook), an "
+    ".npz or .npy file, or IDX files."
 )
 Data = Annotated[Path, Argument(help=DATA_HELP)]
 DataOrDigits = Annotated[
@@ -59,7 +59,13 @@ Channels = Annotated[
 SkipBroken = Annotated[
     bool, Option("--skip-broken", help="List unreadable images and go on without them.")
 ]
-Target = Annotated[str | None, option("COLUMN", "The table's column to predict.")]
+Targets = Annotated[
+    list[str] | None,
+    Option(
+        "--target", metavar="COLUMN", help="The column to predict. Repeat it for several amounts."
+    ),
+]
+Sheet = Annotated[str | None, option("NAME", "The sheet of a workbook that has several.")]
 Labels = Annotated[Path | None, option("FILE", "A table of the pictures' names and their labels.")]
 
 
@@ -77,7 +83,20 @@ class Shared:
     views: Annotated[
         int, option("N", "Views of each image for patches or a backbone.", min=2, max=4096)
     ] = 16
-    target: Target = None
+    targets: Targets = None
+    span: Annotated[
+        str | None,
+        Option("--columns", metavar="FIRST:LAST", help="Learn from just these columns of a table."),
+    ] = None
+    sheet: Sheet = None
+    groups: Annotated[
+        str | None,
+        option(
+            "COLUMN|subfolder|none",
+            "What samples share that must be held out together, such as a patient. "
+            "By default a repeated identifier, or subfolders.",
+        ),
+    ] = None
     balanced: Annotated[
         bool, Option("--balanced", help="Weigh the classes alike, however many samples each has.")
     ] = False
@@ -113,6 +132,8 @@ class Shared:
         dataset = load(data, request)
         if self.validation:
             add_validation(dataset, self.validation, request)
+        if self.balanced and dataset.is_regression:
+            raise InvalidArgumentError("--balanced weighs classes, and a regression has none.")
         standardise(dataset)
         for stage in pipelines.values():
             stage._output(Spec(dataset.train.shape, torch.float32, torch.device("cpu")))

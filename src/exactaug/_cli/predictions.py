@@ -19,7 +19,13 @@ def request_for(model: LinearModel, path: Path, request: Request) -> Request:
         raise InvalidFileError(
             f"{path} does not say what shape of image it takes. Use it from Python."
         )
-    request = request.like(model)._replace(fitted_target=model.target)
+    are_several = is_regression(model) and len(model.bias) > 1
+    fitted = model.classes if are_several else [model.target] if model.target else None
+    if request.targets and len(request.targets) != (count := len(model.bias) if are_several else 1):
+        raise InvalidFileError(
+            f"{path} predicts {counted(count, 'target')}. Pass --target for each."
+        )
+    request = request.like(model)._replace(fitted_targets=fitted)
     if is_regression(model):
         return request._replace(task=Task.regression)
     return request._replace(task=Task.classification, classes=_names(model))
@@ -28,19 +34,34 @@ def request_for(model: LinearModel, path: Path, request: Request) -> Request:
 def predict(
     model: LinearModel, dataset: Dataset, views: int | None, bar: Progress
 ) -> tuple[Columns, list[str]]:
-    """The table, and a line that compares it with the labels, if any are known."""
+    """The table, and lines that compare it with the labels, if any are known."""
     split, verdict = dataset.train, []
+    if (
+        split.labels is not None
+        and is_regression(model)
+        and split.labels[0].size != len(model.bias)
+    ):
+        split.labels = None
+        dataset.notes.append(f"The labels are not used: the model predicts {len(model.bias)}.")
     outputs = (model.predict(images, views) for images in split.counted(bar, "Predicting"))
-    if is_regression(model) and len(model.bias) > 1:
-        values = torch.cat(list(outputs)).T
-        columns = {f"value_{n}": _numbers(v) for n, v in zip(_names(model), values, strict=True)}
+    answers = Answers.of(model, split, outputs)
+    if answers.predicted.ndim == 1:
+        columns, scored = _columns(answers, dataset.classes or _names(model)), {"": answers}
     else:
-        answers = Answers.of(model, split, outputs)
-        columns = _columns(answers, dataset.classes or _names(model))
-        if answers.is_known.any():
-            score = Score.of(answers, answers)
+        truth = answers.truth.view(len(answers.truth), -1).expand_as(answers.predicted)
+        each = {
+            name: answers._replace(predicted=answers.predicted[:, at], truth=truth[:, at])
+            for at, name in enumerate(_names(model))
+        }
+        known = {name: own for name, own in each.items() if own.is_known.any()}
+        columns = {f"value_{name}": _numbers(own.predicted) for name, own in each.items()}
+        columns |= {f"true_{name}": _numbers(own.truth) for name, own in known.items()}
+        scored = {f" of {name}": own for name, own in known.items()}
+    for whose, own in scored.items():
+        if own.is_known.any():
+            score = Score.of(own, own)
             samples = counted(score.samples, "labelled sample")
-            verdict = [f"The {score.name} is {score} on {samples}."]
+            verdict.append(f"The {score.name}{whose} is {score} on {samples}.")
     key = "index" if isinstance(split.names, range) else "file"
     columns = {key: [str(split.names[row]) for row in split.rows], **columns}
     if split.identifiers:

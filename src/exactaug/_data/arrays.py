@@ -18,7 +18,7 @@ from .._core.tensors import Shape, to_grey
 from .._stages.geometry.resize import ResizedCrop
 from .array_files import Arrays
 from .dataset import Dataset, Request, Split, Task
-from .targets import set_labels
+from .targets import set_labels, task_of_column
 
 _CHANNEL_COUNTS = (1, 3, 4)
 _WHITES = (255, 65535)
@@ -86,9 +86,10 @@ def read_arrays(name: str, arrays: Arrays, request: Request, training: bool) -> 
         labels = []
         notes.append(f"The labels are not used. {error}")
     if labels:
-        is_real = any(each.dtype.kind == "f" for each in labels)
-        task = Task.regression if is_real else Task.classification
-        set_labels(dataset, labels, request.task or task)
+        dataset.targets = (
+            [str(at) for at in range(labels[0].shape[1])] if labels[0].ndim == 2 else []
+        )
+        set_labels(dataset, labels, _task(labels[0], request.task, notes))
     return dataset
 
 
@@ -122,14 +123,32 @@ def _labels(labels: np.ndarray) -> np.ndarray:
     is_table = labels.ndim == 2 and min(labels.shape) > 1
     if is_table and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
         return labels.argmax(1)
-    is_list = labels.ndim and labels.size == max(labels.shape) and labels.dtype.kind in "biuf"
-    if not is_list or not np.isfinite(labels).all():
+    is_list = labels.ndim and labels.size == max(labels.shape)
+    are_amounts = is_table and not np.isin(labels, (0, 1)).all()
+    if (
+        not (is_list or are_amounts)
+        or labels.dtype.kind not in "biuf"
+        or not np.isfinite(labels).all()
+    ):
         raise InvalidFileError(
             f"The labels ({labels.dtype}, shape {labels.shape}) are not one for each image. Give "
-            "each a finite number, a name or a one-hot row; for several targets, use fit_linear."
+            "each a finite number, a name, a one-hot row, or a row of amounts."
         )
-    is_whole = (labels == np.round(labels.astype(float))).all()
-    return labels.reshape(-1).astype(np.int64) if is_whole else labels.reshape(-1)
+    labels = labels.astype(np.int64) if labels.dtype.kind == "b" else labels
+    return labels.astype(float) if are_amounts else labels.reshape(-1)
+
+
+def _task(labels: np.ndarray, given: Task | None, notes: list[str]) -> Task:
+    """Integers are the usual type of classes, so they are in doubt only if few of them repeat."""
+    if labels.ndim == 2 and given == Task.classification:
+        raise InvalidFileError("The labels are rows of amounts. Give each image one class.")
+    distinct = np.unique(labels)
+    if given or labels.dtype.kind == "U":
+        return given or Task.classification
+    is_plain = 2 * len(distinct) <= len(labels) or np.isin(distinct, range(len(distinct) + 1)).all()
+    if labels.dtype.kind != "f" and is_plain:
+        return Task.classification
+    return task_of_column("the labels", labels.astype(float), notes)
 
 
 def _channels_first(

@@ -1,7 +1,7 @@
 """A data set as the command sees it, whatever it was read from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -30,9 +30,9 @@ class Task(StrEnum):
 
 class Request(NamedTuple):
     """How to read. `shape` is what a model demands; `size` is the side that the user asked for;
-    `network_size` is a network's own, which serves if neither is given.
+    `network_size` is a network's own, which serves if neither is given. `span` is --columns.
 
-    `columns`, `classes`, `fitted_target` and the two scales are those of the training data, which
+    `columns`, `classes`, `fitted_targets` and the two scales are those of the training data, which
     other data must match. Of several splits in such data, `wanted_split` is read.
     """
 
@@ -40,7 +40,10 @@ class Request(NamedTuple):
     limit: int | None = None
     channels: str | None = None
     skip_broken: bool = False
-    target: str | None = None
+    targets: list[str] | None = None
+    groups: str | None = None
+    span: str | None = None
+    sheet: str | None = None
     task: Task | None = None
     labels: Path | None = None
     shape: Shape | None = None
@@ -48,7 +51,7 @@ class Request(NamedTuple):
     needs_labels: bool = False
     columns: list[str] | None = None
     classes: list[str] | None = None
-    fitted_target: str | None = None
+    fitted_targets: list[str] | None = None
     value_range: list[float] | None = None
     array_scale: float | None = None
     wanted_split: str = "test"
@@ -80,12 +83,18 @@ class Split(Samples):
     standardised with."""
 
     identifiers: list[str] | None = None
+    group_names: np.ndarray | None = None
     value_range: list[float] | None = None
     standard: tuple[np.ndarray, np.ndarray] | None = None
 
     def __init__(self, names: Sequence, labels: np.ndarray | None, shape: Shape) -> None:
         super().__init__(len(names), labels, shape)
         self.names = names
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        """Several amounts are no classes, even if they are shares that add up to 1."""
+        return None if self.labels is None or self.labels.dtype.kind == "f" else self.labels
 
     def examples(self, count: int) -> Self:
         """A few samples, of as many classes as possible."""
@@ -94,7 +103,7 @@ class Split(Samples):
 
 @dataclass
 class Dataset:
-    """`notes` tell the user what was decided for them. `columns` and `target` are a table's.
+    """`notes` tell the user what was decided for them. `columns` and `targets` are a table's.
     `value_range` is what was read as 0 to 1, where the files' own type does not say.
     `array_scale` is what the numbers of an array or table are divided by."""
 
@@ -104,10 +113,15 @@ class Dataset:
     name: str = ""
     classes: list[str] | None = None
     columns: list[str] | None = None
-    target: str | None = None
+    targets: list[str] = field(default_factory=list)
+    grouped_by: str | None = None
     validation: Split | None = None
     value_range: list[float] | None = None
     array_scale: float | None = None
+
+    @property
+    def target(self) -> str | None:
+        return ", ".join(self.targets) or None
 
     @property
     def is_regression(self) -> bool:
@@ -150,9 +164,10 @@ class Dataset:
 
     def stamp(self, model: LinearModel) -> None:
         """Have the model remember how its data was read."""
-        model.classes, model.columns = self.classes, self.columns
-        model.target, model.value_range = self.target, self.value_range
-        model.array_scale = self.array_scale
+        are_several = len(self.targets) > 1
+        model.classes = self.targets if are_several else self.classes
+        model.target, model.columns = None if are_several else self.target, self.columns
+        model.value_range, model.array_scale = self.value_range, self.array_scale
 
     def skipped(self) -> list[str]:
         return sorted({why for split in self.splits for why in split.broken.values()})

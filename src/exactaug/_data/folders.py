@@ -18,6 +18,7 @@ from .._core.errors import ExactAugError, InvalidFileError
 from .._core.pictures.decoding import EXTENSIONS, FLOATS, SIXTEEN_BITS, File, naming
 from .._kernels.pool import on_threads
 from .dataset import Dataset, Request, Split, Task, counted, split_named
+from .groups import group_by_subfolder
 from .tables.layout import Lookup
 from .targets import set_labels
 
@@ -104,6 +105,9 @@ def read_in_order(root: Path, names: list[str], request: Request) -> Dataset:
         level = levels.most_common(1)[0][0]
         labels = np.array([path[level] if level < len(path) else "" for path in folders])
         set_labels(dataset, [labels], Task.classification)
+        group_by_subfolder(
+            dataset, [["".join(path[level + 1 : level + 2]) for path in folders]], request
+        )
     return dataset
 
 
@@ -126,6 +130,9 @@ def read_labelled(root: Path, names: list[str], request: Request) -> Dataset:
         dataset.test = _split(root, splits[held_out], classes, request, notes)
         if held_out == "val":
             notes.append("The validation folder serves as the test set.")
+    used = zip(dataset.splits, (train, splits.get(held_out or "", {})), strict=False)
+    below = [["".join(own[name][1:-1][:1]) for name in split.names] for split, own in used]
+    group_by_subfolder(dataset, below, request)
     unused = set(splits) - {"train", held_out if dataset.test is not None else ""}
     for name in sorted(unused):
         flat = name if name not in labelled else None if classes else "train"

@@ -9,10 +9,11 @@ import numpy as np
 
 from .._core.errors import InvalidFileError
 from .._core.pictures.decoding import EXTENSIONS
-from .dataset import Dataset, Request, counted, listed, split_named
+from .dataset import Dataset, Request, Task, counted, listed, split_named
 from .folders import FileSplit
+from .groups import group_by_subfolder
 from .tables.read import Table
-from .tables.table import COLUMNS_SEARCHED, is_identifier, target_column
+from .tables.roles import COLUMNS_SEARCHED, group_column, group_names, is_identifier, target_columns
 from .targets import are_given, column_labels, set_labels, task_of_column
 
 
@@ -44,10 +45,12 @@ def _spellings(name: str) -> Iterator[str]:
 def read_listed(root: Path, names: list[str], request: Request, training: bool) -> Dataset:
     assert request.labels is not None
     pictures, notes = _Pictures(names), list[str]()
-    table = Table(request.labels, request.target, is_value=lambda cell: bool(pictures.find(cell)))
+    known_name = request.targets[0] if request.targets else None
+    table = Table(request.labels, request.sheet, known_name, lambda cell: bool(pictures.find(cell)))
     column = _file_column(table, pictures, root)
-    cells, target = table.texts(column), _label_column(table, request, column)
-    labels = column_labels(table, target, request.task, complete=False)
+    cells, targets = table.texts(column), _label_columns(table, request, column)
+    labels = column_labels(table, targets, request.task, training)
+    titles = [table.names[at] for at in targets]
     rows = _rows_of_pictures(table, cells, labels, pictures)
     if strays := [str(cell) for cell in cells if cell and not pictures.find(cell)]:
         notes.append(f"No picture for {counted(len(strays), 'label')}: {listed(strays)}.")
@@ -55,18 +58,31 @@ def read_listed(root: Path, names: list[str], request: Request, training: bool) 
         fate = "Not used, for want of a label" if training else "Without a label"
         notes.append(f"{fate}: {counted(len(bare), 'picture')} ({listed(bare)}).")
     if not rows:
-        raise InvalidFileError(f"The column {table.names[target]!r} of {table.path} is empty.")
-    task = request.task or task_of_column(table.names[target], labels[list(rows.values())], notes)
+        raise InvalidFileError(f"The column {titles[0]!r} of {table.path} is empty.")
+    task = request.task or task_of_column(titles[0], labels[list(rows.values())], notes)
     used = sorted(rows) if training else list(range(len(names)))
-    gap = "" if labels.dtype.kind == "U" else np.nan
-    own = np.array([labels[rows[at]] if at in rows else gap for at in used])
+    places = np.array([rows.get(at, -1) for at in used])
+    own = labels[places]
+    own[places < 0] = np.nan if labels.dtype.kind == "f" else ""
     paths = np.array(names)[used]
     is_test = np.array([split_named(path.partition("/")[0]) == "test" for path in paths])
     is_test &= training and not is_test.all()
     train, test = (FileSplit(root, paths[part].tolist(), request) for part in (~is_test, is_test))
-    title = table.names[target] if table.has_header else None
-    dataset = Dataset(notes, train, test or None, target=title)
+    dataset = Dataset(
+        notes, train, test or None, targets=titles if table.has_header or titles[1:] else []
+    )
     set_labels(dataset, [own[~is_test], own[is_test]], task)
+    spare = sorted(set(table.columns) - {column, *targets})
+    classes = labels if task == Task.classification else None
+    if (group := group_column(table, request, spare, classes)) is None:
+        folders = [[Path(name).parent.name for name in each.names] for each in (train, test)]
+        group_by_subfolder(dataset, folders, request)
+    else:
+        dataset.grouped_by, members = (
+            table.names[group],
+            group_names(table, group, training)[places],
+        )
+        train.group_names, test.group_names = members[~is_test], members[is_test]
     return dataset
 
 
@@ -83,14 +99,16 @@ def _file_column(table: Table, pictures: _Pictures, root: Path) -> int:
     )
 
 
-def _label_column(table: Table, request: Request, files: int) -> int:
-    spare = [at for at in table.columns if at != files]
+def _label_columns(table: Table, request: Request, files: int) -> list[int]:
+    spare = [
+        at for at in table.columns if at not in (files, group_column(table, request, [], None))
+    ]
     if len(spare) > 1:
         spare = [at for at in spare if not is_identifier(table, at)]
-    column = target_column(table, request, spare)
-    if column is None and len(spare) != 1:
+    columns = target_columns(table, request, spare)
+    if not columns and len(spare) != 1:
         raise InvalidFileError(f"Pass --target with the labels of {table.path}. {table.choices()}")
-    return spare[0] if column is None else column
+    return columns or spare
 
 
 def _rows_of_pictures(

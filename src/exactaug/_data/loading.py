@@ -12,9 +12,11 @@ from .array_files import Arrays, is_array_file, read_folder
 from .arrays import read_arrays
 from .dataset import Dataset, Request, Split, Task, listed
 from .folders import FileSplit, pictures_in, read_in_order, read_labelled, settle_pixels
+from .groups import NONE, check_groups, number_groups
 from .label_files import read_listed
-from .tables.read import is_table_file
+from .tables.files import tables_among
 from .tables.table import read_tables, tables_by_split
+from .targets import are_given
 
 _DIGITS_TO_TRAIN = 1200
 
@@ -25,8 +27,6 @@ def load(path: Path | None, request: Request, training: bool = True) -> Dataset:
     for each in filter(None, (path, request.labels)):
         if not each.exists():
             raise InvalidFileError(f"{each} does not exist.")
-        if each.suffix.lower() in (".xlsx", ".xls", ".ods"):
-            raise InvalidFileError(f"{each} is a workbook. Save its sheet as CSV in UTF-8.")
     name = (path.resolve() if path.is_dir() else path).name if path else "scikit-learn's digits"
     dataset = _read(path, name, request, training)
     dataset.name, dataset.notes, train = name, list(dict.fromkeys(dataset.notes)), dataset.train
@@ -34,14 +34,22 @@ def load(path: Path | None, request: Request, training: bool = True) -> Dataset:
         train.order = shuffled(len(train), train.classes, request.limit)
     if isinstance(train, FileSplit):
         settle_pixels(dataset, request)
-    if request.target and dataset.target is None and not request.labels:
-        raise InvalidArgumentError(f"--target names a column, but {path or name} is no table.")
+    for option, given in (
+        ("--target", request.targets and not request.labels),
+        ("--columns", request.span),
+    ):
+        if given and not dataset.columns:
+            raise InvalidArgumentError(f"{option} names a column, but {path or name} is no table.")
     if request.classes and not training:
         dataset.renumber(request.classes)
     if training and request.task == Task.regression and dataset.classes:
         raise InvalidArgumentError(
             f"The folders of {path} are classes. For a regression, pass the values with --labels."
         )
+    note = number_groups(dataset)
+    if training:
+        check_groups(dataset, request)
+        dataset.notes += filter(None, [note])
     return dataset
 
 
@@ -49,8 +57,9 @@ def _read(path: Path | None, name: str, request: Request, training: bool) -> Dat
     if path is None:
         return read_arrays(name, _digits(), request, training)
     root, files = (path, sorted(path.iterdir())) if path.is_dir() else (path.parent, [path])
-    arrays, tables = [*filter(is_array_file, files)], [*filter(is_table_file, files)]
-    pictures = pictures_in(path) if path.is_dir() else [] if arrays or tables else [name]
+    arrays, pictures = [*filter(is_array_file, files)], pictures_in(path) if path.is_dir() else []
+    tables = tables_among(files, has_other_data=bool(arrays or pictures))
+    pictures = pictures if path.is_dir() or arrays or tables else [name]
     # A picture or two beside the data is an illustration.
     are_arrays, are_tables = len(pictures) < len(arrays), len(pictures) < len(tables)
     wants_rows = request.columns and request.shape and request.shape[1] == 1
@@ -82,7 +91,8 @@ def add_validation(dataset: Dataset, path: Path, request: Request) -> None:
     """Read `path` as the training data was read."""
     request = request._replace(
         shape=dataset.train.shape,
-        target=dataset.target if dataset.columns else request.target,
+        targets=dataset.targets if dataset.columns else request.targets,
+        groups=dataset.grouped_by or NONE,
         task=Task.regression if dataset.is_regression else Task.classification,
         needs_labels=True,
         columns=dataset.columns,
@@ -101,7 +111,7 @@ def add_validation(dataset: Dataset, path: Path, request: Request) -> None:
         raise InvalidFileError(
             f"{path} has classes that the training data lacks: {listed(strange)}."
         )
-    is_known = np.isfinite(labels) if split.classes is None else labels != UNKNOWN
+    is_known = are_given(labels) if split.classes is None else labels != UNKNOWN
     split.order = np.flatnonzero(is_known)
     if not len(split):
         raise InvalidFileError(f"No sample of {path} has a label, so it cannot validate.")
@@ -113,6 +123,8 @@ def add_validation(dataset: Dataset, path: Path, request: Request) -> None:
         dataset.test = None
         dataset.notes.append("The test set is the validation data, so it gives no test figure.")
     dataset.validation = split
+    if (note := number_groups(dataset)) and note not in dataset.notes:
+        dataset.notes.append(note)
     dataset.notes += [f"Validation: {note}" for note in held.notes if note not in dataset.notes]
 
 

@@ -9,36 +9,52 @@ import numpy as np
 from .._core.errors import InvalidFileError
 from .._linear.samples import UNKNOWN
 from .dataset import Dataset, Task, listed
+from .tables.layout import is_given
 from .tables.read import Table
 
 _MOST_CLASSES_IN_DOUBT = 20
 
 
-def column_labels(table: Table, column: int, task: Task | None, complete: bool) -> np.ndarray:
-    """Numbers or text, with NaN or "" for a gap, which `complete` refuses."""
-    texts = table.texts(column)
-    is_coded = any(re.fullmatch(r"0\d+", text) for text in texts)
-    numbers = table.numbers[:, column]
-    is_numeric = table.holds_numbers(column) and not is_coded
+def column_labels(table: Table, columns: list[int], task: Task | None, strict: bool) -> np.ndarray:
+    """Numbers or text, with NaN or "" for a gap. Several columns are amounts, side by side.
+    `strict` refuses text among amounts."""
+    if len(columns) > 1:
+        if task == Task.classification or (strict and not all(map(table.holds_numbers, columns))):
+            raise InvalidFileError("Several targets must all be amounts. For classes, pass one.")
+        return np.stack([column_labels(table, [at], Task.regression, strict) for at in columns], 1)
+    texts, numbers = table.texts(columns[0]), table.numbers[:, columns[0]]
+    spellings = set(texts)
+    gaps = {text for text in spellings if not is_given(text)}
+    # Beside + or EU, a dash or NA is a class.
+    gaps -= {"-"} if "+" in spellings else set()
+    if all(re.fullmatch("[A-Z]{2}", text) for text in spellings - gaps) and spellings - gaps:
+        gaps -= {"NA"}
+    is_gap = np.array([text in gaps for text in texts])
+    is_text = ~np.isfinite(numbers) & ~is_gap
+    is_coded = any(re.fullmatch(r"0\d+", text) for text in spellings)
+    is_numeric = table.holds_numbers(columns[0]) and not is_coded
     if task == Task.classification:  # classes such as 1, 2 and 3+
-        is_numeric &= bool((np.isfinite(numbers) | (texts == "")).all())
-    if task == Task.regression or is_numeric:
-        return table.values([column])[:, 0] if complete else numbers
-    if complete and (texts == "").any():
-        table.refuse(int(np.argmax(texts == "")), column)
-    return texts
+        is_numeric &= not is_text.any()
+    if task != Task.regression and not is_numeric:
+        return np.where(is_gap, "", texts)
+    if strict and is_text.any():
+        table.refuse(int(is_text.argmax()), columns[0])
+    return numbers
 
 
 def are_given(labels: np.ndarray) -> np.ndarray:
-    return labels != "" if labels.dtype.kind == "U" else np.isfinite(labels)
+    given = labels != "" if labels.dtype.kind in "UO" else np.isfinite(labels)
+    return given.all(1) if given.ndim == 2 else given
 
 
 def task_of_column(name: str, labels: np.ndarray, notes: list[str]) -> Task:
     """Whole numbers may be the codes of classes, or counts and ages."""
+    if labels.ndim == 2:
+        return Task.regression
     if labels.dtype.kind != "f":
         if len(set(labels)) == len(labels) > _MOST_CLASSES_IN_DOUBT:
             raise InvalidFileError(
-                f"The column {name!r} holds another text in every row, such as {str(labels[0])!r}. "
+                f"The column {name!r} holds another text in every row, such as {labels[0][:40]!r}. "
                 "Pass a --target of classes, or of plain numbers with no unit."
             )
         return Task.classification
@@ -57,11 +73,11 @@ def task_of_column(name: str, labels: np.ndarray, notes: list[str]) -> Task:
 
 def set_labels(dataset: Dataset, splits: list[np.ndarray], task: Task) -> None:
     """Give each split its labels: floats, or the places of classes among `dataset.classes`."""
-    has_text = any(labels.dtype.kind == "U" for labels in splits)
+    has_text = any(labels.dtype.kind in "UO" for labels in splits)
     if has_text and task == Task.regression:
         raise InvalidFileError("The labels are text, but a regression needs numbers.")
     if has_text:
-        splits = [np.array([_name(label) for label in labels], str) for labels in splits]
+        splits = [np.array([_name(label) for label in labels], object) for labels in splits]
     joined = np.concatenate(splits)
     if task == Task.regression:
         numbers = joined.astype(np.float64)
@@ -90,4 +106,4 @@ def _in_one_spelling(labels: np.ndarray, notes: list[str]) -> np.ndarray:
     }
     if merged := [f"{label} as {name}" for label, name in spelt.items() if label != name]:
         notes.append(f"Labels that differ only in letter case are one class: {listed(merged)}.")
-    return np.array([spelt[label] for label in labels.tolist()], str)
+    return np.array([spelt[label] for label in labels.tolist()], object)

@@ -203,7 +203,7 @@ class Comparison:
         return trials
 
     def fit(self, name: str, stage: Stage, **options: Any) -> LinearModel:
-        return fit_linear(
+        model = fit_linear(
             stage,
             *self.train.for_fit(),
             num_classes=self.classes,
@@ -213,6 +213,9 @@ class Comparison:
             progress=lambda step, done, total: self.progress(f"{step} with {name}", done, total),
             **options,
         )
+        if self.train.classes is None:  # amounts may add up to 1, as the shares of classes do
+            model.is_classifier = False
+        return model
 
     def _outputs(self, name: str, model: LinearModel, test: Samples) -> Iterator[Tensor]:
         """Features cost more than all the rest, and are the same for every pipeline that does

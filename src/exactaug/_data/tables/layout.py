@@ -19,10 +19,13 @@ _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{groups}' \xa0\u202f]\d{{3}})+([{mark}]\d*)?")
     for mark, groups in ((".", ","), (",", "."))
 }
-_PLAIN = {mark: re.compile(rf"[+-]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][+-]?\d+)?") for mark in ".,"}
+_PLAIN = {
+    mark: re.compile(rf"[+-]?(\d+([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?") for mark in ".,"
+}
 _NUMERAL = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:e[+-]\d+)?(?: \(\d+\))?")
+_MISSING = {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "-", "–", "—", "?", "."}
+_MISSING |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?"}
 _ROWS_SEEN, _CELLS_SEEN = 200, 64
-SHORTEST_SERIES = 16
 Grid = list[list[str]]
 
 
@@ -37,6 +40,10 @@ def number_in(cell: str, mark: str) -> float:
 def any_number_in(cell: str) -> float:
     """With either decimal mark, and taking a single comma for one."""
     return number_in(cell, "." if "." in cell else ",")
+
+
+def is_given(cell: object) -> bool:
+    return str(cell).strip().lower() not in _MISSING
 
 
 def is_number(cell: str) -> bool:
@@ -58,10 +65,6 @@ def folded(name: str) -> str:
 def pattern_of(name: str) -> str:
     """What the names of a series share."""
     return _NUMERAL.sub("#", name.casefold())
-
-
-def numerals_in(name: str) -> list[str]:
-    return [each.lstrip("+-0") or "0" for each in _NUMERAL.findall(name.casefold())]
 
 
 class Lookup:
@@ -86,12 +89,18 @@ class Layout(NamedTuple):
 
 
 def layout_of(
-    path: Path, text: str, known_name: str | None, is_value: Callable[[str], bool] | None
+    path: Path,
+    text: str,
+    separators: str,
+    known_name: str | None,
+    is_value: Callable[[str], bool] | None,
 ) -> Layout:
     """`known_name` is one that the header should hold, which tells it from any title. `is_value`
     knows cells that no header would hold."""
-    grids = {separator: _first_rows(text, separator) for separator in "\t;,|"}
-    separator = max(grids, key=lambda each: _plausibility(grids[each]))
+    grids = {separator: _first_rows(text, separator) for separator in separators}
+    # Spaces separate only where nothing else does.
+    usual = [each for each in grids if each != " " and _usual_width(grids[each]) > 1]
+    separator = max(usual or grids, key=lambda each: _plausibility(grids[each]))
     rows = grids[separator]
     if (width := _usual_width(rows)) < 2:
         raise InvalidFileError(
@@ -112,11 +121,12 @@ def layout_of(
 
 
 def _first_rows(text: str, separator: str) -> Grid:
-    rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    rows = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    usual_limit = csv.field_size_limit(len(text) + 1)
     try:
         return [[cell.strip() for cell in row] for row in islice(rows, _ROWS_SEEN)]
-    except csv.Error:  # with the wrong separator, a long row is one overlong cell
-        return []
+    finally:
+        csv.field_size_limit(usual_limit)
 
 
 def _usual_width(rows: Grid) -> int:
@@ -144,18 +154,34 @@ def _top_row(rows: Grid, width: int, known_name: str | None) -> int:
 
 
 def _is_data(row: list[str], below: Grid) -> bool:
-    """A header of numbers, such as wavenumbers, runs one way, and its words do not recur."""
+    """A header may be mostly numbers, such as wavenumbers. Then its words stand above numbers, or
+    above classes that they are none of, or its numbers are an axis."""
     numbers = np.array([any_number_in(cell) for cell in row])
-    words = [at for at in np.flatnonzero(np.isnan(numbers)) if row[at]]
+    words = [at for at in np.flatnonzero(np.isnan(numbers)) if is_given(row[at])]
+    columns = {at: Counter(each[at] for each in below if at < len(each)) for at in words}
+    if any(2 * sum(map(is_number, cells)) > len(cells) for cells in columns.values()):
+        return False
+    if any(cells[row[at]] for at, cells in columns.items()) and len(words) < len(row):
+        return True
     if len(words) >= np.isfinite(numbers).sum():
         return False
-    pairs = [(row[at], each[at]) for at in words for each in below if at < len(each)]
-    if any(is_number(lower) for _, lower in pairs):
+    if any(4 * len(cells) <= cells.total() for cells in columns.values()):
         return False
-    if any(word == lower for word, lower in pairs):
-        return True
+    # A few measurements run one way by chance, and in some curves every row does.
+    steps = np.diff(numbers[np.isfinite(numbers)])
+    lower = np.array([[*map(any_number_in, each)] for each in below[:20] if len(each) == len(row)])
+    if not len(lower):
+        return not runs_one_way(numbers)
+    low, high = np.fmin.reduce(lower), np.fmax.reduce(lower)
+    is_apart = np.mean((numbers < 2 * low - high) | (numbers > 2 * high - low)) > 0.5
+    is_even = len(steps) > 1 and np.allclose(steps, steps[0])
+    is_alone = len(steps) >= 7 and 2 * sum(map(runs_one_way, lower)) < len(lower)
+    return not (runs_one_way(numbers) and (is_apart or is_even or is_alone))
+
+
+def runs_one_way(numbers: np.ndarray) -> bool:
     steps = np.sign(np.diff(numbers[np.isfinite(numbers)]))
-    return abs(steps.sum()) < 0.8 * len(steps)
+    return abs(steps.sum()) >= 0.8 * len(steps)
 
 
 def _decimal_mark(path: Path, body: Grid, separator: str) -> str:

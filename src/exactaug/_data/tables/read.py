@@ -1,4 +1,4 @@
-"""One CSV or TSV file, as named columns of numbers or text."""
+"""One table, as named columns of numbers or text."""
 
 import io
 from collections import Counter
@@ -10,14 +10,10 @@ import numpy as np
 
 from ..._core.errors import InvalidFileError, TooLargeError
 from ..dataset import listed
-from .layout import Lookup, evident_decimal_mark, layout_of, number_in
+from .files import text_of
+from .layout import Lookup, evident_decimal_mark, is_given, layout_of, number_in
 
-_MOST_BYTES = 2**30
-_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "-", "?")
-
-
-def is_table_file(path: Path) -> bool:
-    return path.suffix.lower() in (".csv", ".tsv") and path.name[0] != "." and path.is_file()
+_MOST_CELLS = 2**28
 
 
 class Table:
@@ -25,10 +21,19 @@ class Table:
     `columns` are the places of those that have a name or a value."""
 
     def __init__(
-        self, path: Path, known_name: str | None, is_value: Callable[[str], bool] | None = None
+        self,
+        path: Path,
+        sheet: str | None,
+        known_name: str | None,
+        is_value: Callable[[str], bool] | None = None,
     ) -> None:
-        self.path, self._text = path, _text_of(path)
-        self._layout = layout = layout_of(path, self._text, known_name, is_value)
+        self.path, (self._text, separators) = path, text_of(path, sheet)
+        self._layout = layout = layout_of(path, self._text, separators, known_name, is_value)
+        if layout.width * max(map(self._text.count, "\r\n")) > _MOST_CELLS:
+            raise TooLargeError(
+                f"{path} has rows of up to {layout.width:,} cells, and so passes the limit of "
+                f"{_MOST_CELLS:,} for a table. Save it as .npy files, which are read in pieces."
+            )
         self.has_header = layout.header is not None
         frame = self._parsed()
         is_parsed = np.array([kind.kind in "iuf" for kind in frame.dtypes])
@@ -38,12 +43,12 @@ class Table:
         for column, cells in zip(np.flatnonzero(~is_parsed).tolist(), others.T, strict=True):
             numbers[:, column] = self._numbers([str(cell) for cell in cells])
         filled = ~np.isnan(numbers)
-        filled[:, ~is_parsed] = np.vectorize(_is_given, otypes=[bool])(others)
+        filled[:, ~is_parsed] = np.vectorize(is_given, otypes=[bool])(others)
         self._texts: dict[int, np.ndarray] = {}
-        self._kept = filled.any(1)
+        self._kept: np.ndarray = np.asarray(filled.any(1))
         for column, cells in zip(np.flatnonzero(~is_parsed).tolist(), others.T, strict=True):
             if all(isinstance(cell, str) for cell in cells):  # which spares parsing them again
-                self._texts[column] = np.char.strip(cells[self._kept].astype(str))
+                self._texts[column] = _stripped(cells[self._kept])
         self.numbers, self._filled = numbers[self._kept], filled[self._kept]
         self.rows = np.flatnonzero(self._kept) + layout.start + 1
         if not len(self.rows):
@@ -60,6 +65,13 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def keep(self, is_kept: np.ndarray) -> None:
+        """Forget the other rows."""
+        self._kept[self._kept.copy()] = is_kept
+        self._texts = {at: cells[is_kept] for at, cells in self._texts.items()}
+        self.numbers, self._filled = self.numbers[is_kept], self._filled[is_kept]
+        self.rows = self.rows[is_kept]
 
     def named(self, name: str) -> int:
         if (column := self.find(name)) is None:
@@ -79,8 +91,7 @@ class Table:
         """The cells as they are written, so that 007 stays 007."""
         if column not in self._texts:
             frame = self._parsed(dtype={column: str})
-            cells = frame[column].fillna("").tolist()
-            self._texts[column] = np.char.strip(np.array(cells, str))[self._kept]
+            self._texts[column] = _stripped(frame[column].to_numpy(object, na_value="")[self._kept])
         return self._texts[column]
 
     def values(self, columns: Sequence[int]) -> np.ndarray:
@@ -91,7 +102,7 @@ class Table:
 
     def refuse(self, row: int, column: int, others: int = 0) -> NoReturn:
         cell = str(self.texts(column)[row])
-        fault = f"holds {cell[:40]!r}, not a number," if _is_given(cell) else "has a missing value"
+        fault = f"holds {cell[:40]!r}, not a number," if is_given(cell) else "has a missing value"
         more = f" The same goes for {others:,} more." if others else ""
         raise InvalidFileError(
             f"{self.path} {fault} in row {self.rows[row]}, column {self.names[column]!r}. "
@@ -109,7 +120,7 @@ class Table:
         layout = self._layout
         try:
             return pd.read_csv(
-                io.StringIO(self._text),
+                io.StringIO(self._text, newline=None),
                 sep=layout.separator,
                 decimal=layout.decimal_mark,
                 skiprows=layout.start,
@@ -126,20 +137,9 @@ class Table:
             raise InvalidFileError(f"Cannot read {self.path} as a table: {cause}.") from error
 
 
-def _text_of(path: Path) -> str:
-    if (size := path.stat().st_size) > _MOST_BYTES:
-        raise TooLargeError(
-            f"{path} has {size / 2**30:,.1f} GiB, past the limit of 1 GiB for a table. Save it as "
-            ".npy files, which are read in pieces."
-        )
-    try:
-        return path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InvalidFileError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from error
-
-
-def _is_given(cell: object) -> bool:
-    return str(cell).strip().lower() not in _MISSING
+def _stripped(cells: np.ndarray) -> np.ndarray:
+    """As objects: NumPy's own strings would each take the room of the longest."""
+    return np.array([cell.strip() for cell in cells], object)
 
 
 def _told_apart(names: list[str]) -> list[str]:

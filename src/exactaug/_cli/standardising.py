@@ -1,12 +1,16 @@
 """Separate measurements on unlike scales, brought to one so that they count alike."""
 
+import re
+
 import numpy as np
 
+from .._data.arrays import ArraySplit
+from .._data.dataset import Dataset
+from .._data.tables.layout import pattern_of
+from .._data.tables.roles import SHORTEST_SERIES
 from .._linear.model import LinearModel
-from .arrays import ArraySplit
-from .dataset import Dataset
-from .tables.layout import SHORTEST_SERIES, numerals_in, pattern_of
 
+_COUNT_BEGINS = re.compile(r"\D*0*[0-3]")
 _LIKE_SCALES, _ROWS_MEASURED = 10, 20_000
 
 
@@ -33,7 +37,7 @@ def _is_a_signal(names: list[str], deviations: np.ndarray) -> bool:
     places on an axis or, if they are merely counted, neighbours move together."""
     if deviations.shape[1] < SHORTEST_SERIES or len(set(map(pattern_of, names))) > 1:
         return False
-    if names and numerals_in(names[0]) not in (["0"], ["1"], ["2"], ["3"]):
+    if names and not _COUNT_BEGINS.fullmatch(names[0]):
         return True
     return 2 * (deviations[:, 1:] * deviations[:, :-1]).sum() > (deviations**2).sum()
 
