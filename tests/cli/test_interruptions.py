@@ -1,5 +1,8 @@
 """Signals and permissions: whatever happens, an old file stays whole."""
 
+import errno
+import io
+import itertools
 import os
 import signal
 import subprocess
@@ -9,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import exactaug as ea
-from exactaug._core.files import write_atomically
+from exactaug._core.files import write_atomically, write_together
 
 
 def test_an_unwritable_output_is_refused_before_the_data_is_read(run, monkeypatch):
@@ -62,3 +65,35 @@ def test_ctrl_c_during_the_imports_is_one_line_for_the_command_alone(tmp_path, a
         assert done.stderr.endswith("KeyboardInterrupt\n")
     else:
         assert (done.returncode, done.stderr) == (130, "exactaug: Interrupted.\n")
+
+
+@pytest.mark.parametrize("fault", [OSError(errno.ENOSPC, "No space"), KeyboardInterrupt()])
+@pytest.mark.parametrize(("step", "calls"), [("fsync", 5), ("replace", 3)])
+def test_files_are_written_together_or_not_at_all(tmp_path, monkeypatch, fault, step, calls):
+    contents = {tmp_path / name: b"new" for name in ("model", "page", "figures")}
+    for name in ("model", "figures"):
+        (tmp_path / name).write_text(name)
+    real = getattr(os, step)
+    for failing in range(calls):
+
+        def fail_once(*arguments, counts=itertools.count(-failing)):  # noqa: B008
+            if not next(counts):
+                raise fault
+            real(*arguments)
+
+        monkeypatch.setattr(os, step, fail_once)
+        with pytest.raises((ea.ExactAugError, KeyboardInterrupt)):
+            write_together(contents)
+        assert sorted(path.read_text() for path in tmp_path.iterdir()) == ["figures", "model"]
+    write_together(contents)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == contents
+
+
+def test_a_pipe_of_one_code_page_takes_every_line(run, monkeypatch):
+    Path("t.csv").write_text("a,label\n" + "0.5,猫\n1.5,é\n2.5,é\n3.5,猫\n", "utf-8")
+    monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    run("fit", "t.csv")
+    print("−1 ± 2", flush=True)
+    printed = pipe.buffer.getvalue().decode("cp1252")
+    assert "é, \\u732b" in printed
+    assert printed.splitlines()[-1] == "-1 ± 2"

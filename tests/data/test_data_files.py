@@ -163,3 +163,46 @@ def test_any_damaged_byte_of_an_array_file_is_read_or_named(tmp_path, name):
         except ea.ExactAugError:
             refused += 1
     assert refused > len(clean) / 3
+
+
+@pytest.mark.parametrize(
+    ("shape", "most", "fitted", "given"),
+    [
+        ((5,), 4000, "u2", "f4"),
+        ((5,), 200, "f8", "u2"),
+        ((5,), 4000, "f4", "u1"),
+        ((2, 2), 4000, "u2", "i8"),
+        ((2, 2), 200, "u1", "u2"),
+        ((2, 2), 4000, "i4", "u1"),
+    ],
+)
+def test_the_same_numbers_in_another_type_get_the_same_answers(run, shape, most, fitted, given):
+    values = np.random.default_rng(0).integers(most, size=(20, *shape))
+    np.savez("data.npz", x=values.astype(fitted), y=values.reshape(20, -1).sum(1) / 7)
+    np.save("new.npy", (new := values % 200).astype(given))
+    run("fit", "data.npz")
+    run("predict", "model.safetensors", "new.npy")
+    expected = new.reshape(20, -1).sum(1) / 7
+    np.testing.assert_allclose(pd.read_csv("predictions.csv").value, expected, rtol=1e-3)
+
+
+def test_bytes_and_fractions_are_the_same_intensities(tmp_path):
+    for train, test in ((PIXELS, PIXELS / 255), (PIXELS / 255, PIXELS)):
+        np.savez(tmp_path / "data.npz", x_train=train, y_train=LABELS, x_test=test, y_test=LABELS)
+        images, _, dataset = read(tmp_path / "data.npz")
+        assert (images == train).all()
+        assert (dataset.test.whole().images.numpy() == test).all()
+
+
+@pytest.mark.parametrize(
+    ("labels", "are_amounts"),
+    [
+        (np.arange(6) * 7.0 + 300, True),
+        (np.arange(6) * 7 + 300, True),
+        (np.arange(6), False),
+        (np.arange(6) % 3 * 10.0, False),
+    ],
+)
+def test_whole_numbers_in_an_array_are_classes_if_they_repeat(tmp_path, labels, are_amounts):
+    np.savez(tmp_path / "data.npz", x=PIXELS, y=labels)
+    assert load(tmp_path / "data.npz", Request()).is_regression == are_amounts

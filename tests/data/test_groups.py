@@ -30,9 +30,15 @@ def test_a_repeated_identifier_is_a_group_and_no_feature(tmp_path, name, form):
     path = visits(tmp_path / "t.csv", id=range(24), **{name: [*map(form.format, THREES)]})
     dataset = load(path, Request(needs_labels=True))
     assert (dataset.columns, dataset.train.groups.tolist()) == (["a", "b"], THREES)
-    assert f"grouped by {name}" in dataset.notes[-1]
+    assert dataset.grouped_by == name
     ungrouped = load(path, Request(groups="none"))
     assert (ungrouped.columns, ungrouped.train.groups) == (["a", "b"], None)
+
+
+def test_the_command_says_how_it_grouped(run, tmp_path):
+    path = visits(tmp_path / "t.csv", patient=THREES)
+    assert "grouped by patient" in run("fit", path, "--balanced")
+    assert "grouped by" not in run("fit", path, "--groups", "none")
 
 
 def test_which_column_groups(tmp_path):

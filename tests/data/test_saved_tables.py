@@ -55,6 +55,13 @@ def test_every_encoding_gives_the_table(tmp_path, encoding, separator, end):
     assert contents(tmp_path / "data.txt") == contents(tmp_path) == ROWS
 
 
+def test_numbers_and_labels_as_a_spreadsheet_shows_them(read):
+    rows = [["(1.5)", 45361, "50%", "Tulip", "ok"], ["2-", 45362, "-5 %", "tulip.", "ok"]]
+    header = ["a", "Visit date", "b", "kind", "Remarks"]
+    found = read([["Run", "Run", "Run", "Plant", "Plant"], header, *rows * 2])
+    assert found[:3] == [["a", "b", "kind"], [-1.5, 0.5, "Tulip"], [-2, -0.05, "Tulip"]]
+
+
 def test_a_workbook_gives_its_one_table_or_the_sheet_that_is_named(tmp_path):
     titled = [["Run 4"], [], *([None, *row] for row in ROWS)]
     assert contents(workbook(tmp_path / "one.xlsx", notes=[["Hi"]], data=titled)) == ROWS
@@ -64,7 +71,7 @@ def test_a_workbook_gives_its_one_table_or_the_sheet_that_is_named(tmp_path):
         with pytest.raises(ea.ExactAugError, match="--sheet with one of: Sheet, Old, New"):
             contents(two, sheet=sheet)
     two.write_bytes(two.read_bytes()[:-40])
-    with pytest.raises(ea.ExactAugError, match="Cannot read the workbook"):
+    with pytest.raises(ea.ExactAugError, match="Cannot read"):
         contents(two)
 
 

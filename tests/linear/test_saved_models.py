@@ -32,6 +32,14 @@ def test_version_1_opens():
     assert_close(model.predict(image), torch.tensor([[-5.75, -6.5]]).double())
 
 
+def test_version_3_opens():
+    model = ea.LinearModel.load(VERSION_1.with_name("model_v3.safetensors"))
+    assert (model.columns, model.classes) == (["dose", "income"], ["sand", "clay"])
+    assert (model.array_scale, model.is_classifier) == (1, False)
+    # The means are 1 and 1,000 and the scales 0.5 and 100, so the row stands for 2 and −1.
+    assert model.predict(torch.tensor([[[[2.0, 900]]]])).tolist() == [[0.5, 1.5]]
+
+
 def test_own_functions_are_asked_for_again(tmp_path):
     model = ea.fit_linear(None, IMAGES, LABELS, ridge=1, features=torch.sin)
     model.save(tmp_path / "model")

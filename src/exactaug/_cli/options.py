@@ -134,6 +134,11 @@ class Shared:
             add_validation(dataset, self.validation, request)
         if self.balanced and dataset.is_regression:
             raise InvalidArgumentError("--balanced weighs classes, and a regression has none.")
+        if dataset.grouped_by:
+            dataset.notes.append(
+                f"The {dataset.noun}s are grouped by {dataset.grouped_by}, and each group is held "
+                "out whole; --groups changes that."
+            )
         standardise(dataset)
         for stage in pipelines.values():
             stage._output(Spec(dataset.train.shape, torch.float32, torch.device("cpu")))

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .._core.errors import DEFAULT_MAX_BYTES, ExactAugError, InvalidFileError, TooLargeError
-from .dataset import split_named
+from .._core.errors import ExactAugError, InvalidFileError
+from .dataset import check_size, split_named
 
 Arrays = dict[tuple[str, str], np.ndarray]
 """By split ("train", "test" or "val") and role ("images" or "labels")."""
@@ -44,7 +44,7 @@ def read_file(path: Path) -> Arrays:
         beside = {("train", "labels"): _read_array(labels[0])} if len(labels) == 1 else {}
         return {("train", "images"): _read_array(path), **beside}
     with _reading(path), zipfile.ZipFile(path) as archive:
-        _check_size(path, sum(entry.file_size for entry in archive.infolist()))
+        check_size(path, sum(entry.file_size for entry in archive.infolist()))
     with _reading(path), np.load(path, allow_pickle=False) as arrays:
         found = _sorted_out(path, {key: partial(arrays.__getitem__, key) for key in arrays})
         # NumPy hands back the bytes of an entry whose header it does not know.
@@ -103,23 +103,12 @@ def _read_array(path: Path) -> np.ndarray:
             zeros, code, axes = struct.unpack(">HBB", file.read(4))
             if zeros or code not in _IDX_TYPES:
                 raise ValueError("it has no IDX header")
-            shape, dtype = (
-                struct.unpack(f">{axes}I", file.read(4 * axes)),
-                np.dtype(_IDX_TYPES[code]),
-            )
-            size = _check_size(path, math.prod(shape) * dtype.itemsize)
+            shape = struct.unpack(f">{axes}I", file.read(4 * axes))
+            dtype = np.dtype(_IDX_TYPES[code])
+            size = check_size(path, math.prod(shape) * dtype.itemsize)
             if len(content := file.read(size)) < size:
                 raise EOFError("it ends early")
             return np.frombuffer(content, dtype).reshape(shape)
-
-
-def _check_size(path: Path, size: int) -> int:
-    if size > DEFAULT_MAX_BYTES:
-        raise TooLargeError(
-            f"{path} unpacks to {size / 2**30:,.1f} GiB, past the limit of "
-            f"{DEFAULT_MAX_BYTES // 2**30} GiB. Save it as .npy files, which are read in pieces."
-        )
-    return size
 
 
 @contextmanager

@@ -86,10 +86,7 @@ def read_arrays(name: str, arrays: Arrays, request: Request, training: bool) -> 
         labels = []
         notes.append(f"The labels are not used. {error}")
     if labels:
-        dataset.targets = (
-            [str(at) for at in range(labels[0].shape[1])] if labels[0].ndim == 2 else []
-        )
-        set_labels(dataset, labels, _task(labels[0], request.task, notes))
+        set_labels(dataset, labels, request.task or _task(labels[0], notes))
     return dataset
 
 
@@ -123,30 +120,20 @@ def _labels(labels: np.ndarray) -> np.ndarray:
     is_table = labels.ndim == 2 and min(labels.shape) > 1
     if is_table and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
         return labels.argmax(1)
-    is_list = labels.ndim and labels.size == max(labels.shape)
-    are_amounts = is_table and not np.isin(labels, (0, 1)).all()
-    if (
-        not (is_list or are_amounts)
-        or labels.dtype.kind not in "biuf"
-        or not np.isfinite(labels).all()
-    ):
+    is_list = labels.ndim and labels.size == max(labels.shape) and labels.dtype.kind in "biuf"
+    if not is_list or not np.isfinite(labels).all():
         raise InvalidFileError(
             f"The labels ({labels.dtype}, shape {labels.shape}) are not one for each image. Give "
-            "each a finite number, a name, a one-hot row, or a row of amounts."
+            "each a finite number, a name or a one-hot row; for several targets, use a table."
         )
-    labels = labels.astype(np.int64) if labels.dtype.kind == "b" else labels
-    return labels.astype(float) if are_amounts else labels.reshape(-1)
+    return labels.reshape(-1).astype(float if labels.dtype.kind == "f" else np.int64)
 
 
-def _task(labels: np.ndarray, given: Task | None, notes: list[str]) -> Task:
+def _task(labels: np.ndarray, notes: list[str]) -> Task:
     """Integers are the usual type of classes, so they are in doubt only if few of them repeat."""
-    if labels.ndim == 2 and given == Task.classification:
-        raise InvalidFileError("The labels are rows of amounts. Give each image one class.")
-    distinct = np.unique(labels)
-    if given or labels.dtype.kind == "U":
-        return given or Task.classification
-    is_plain = 2 * len(distinct) <= len(labels) or np.isin(distinct, range(len(distinct) + 1)).all()
-    if labels.dtype.kind != "f" and is_plain:
+    count = len(np.unique(labels))
+    are_plain = labels.dtype.kind == "i" and (2 * count <= len(labels) or np.ptp(labels) < count)
+    if are_plain or labels.dtype.kind == "U":
         return Task.classification
     return task_of_column("the labels", labels.astype(float), notes)
 
@@ -168,11 +155,10 @@ def _channels_first(
         images = images[None]
     if images.ndim == 2:
         side = math.isqrt(images.shape[1])
-        guess = (1, side, side) if side**2 == images.shape[1] else (1, 1, images.shape[1])
+        is_square = side**2 == images.shape[1] and side >= 8  # fewer are likelier measurements
+        guess = (1, side, side) if is_square else (1, 1, images.shape[1])
         shape = wanted if wanted and math.prod(wanted) == images.shape[1] else guess
-        notes.append(
-            f"Each row of {images.shape[1]} values is read as {'×'.join(map(str, shape))}."
-        )
+        notes.append(f"Each row is read as {'×'.join(map(str, shape))} values.")
         return images.reshape(-1, *shape)
     if images.ndim == 3:
         return images[:, None]
@@ -211,9 +197,8 @@ def _scale_of(images: np.ndarray, fitted: Request) -> Scale:
     """The same numbers mean the same as in the training data, whatever their type. The exception
     is a picture's intensities, which are commonly kept both as integers and from 0 to 1."""
     own = _guessed_scale(images, [])
-    low, high = (
-        (0, fitted.array_scale) if fitted.array_scale else fitted.value_range or (0, own or 1)
-    )
+    ends = (0, fitted.array_scale) if fitted.array_scale else fitted.value_range
+    low, high = ends or (0, own or 1)
     are_intensities = images.shape[2] > 1 and fitted.array_scale != 1 and low == 0
     is_fraction = own is None and images.dtype.kind == "f"
     if are_intensities and high in (1, *_WHITES) and (is_fraction or images.dtype == np.uint8):

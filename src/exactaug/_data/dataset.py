@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from .._core.errors import DEFAULT_MAX_BYTES, TooLargeError
 from .._core.tensors import Shape
 from .._linear.holdout import by_turns
 from .._linear.model import LinearModel
@@ -83,7 +84,7 @@ class Split(Samples):
     standardised with."""
 
     identifiers: list[str] | None = None
-    group_names: np.ndarray | None = None
+    group_names: list[str] | None = None
     value_range: list[float] | None = None
     standard: tuple[np.ndarray, np.ndarray] | None = None
 
@@ -171,6 +172,15 @@ class Dataset:
 
     def skipped(self) -> list[str]:
         return sorted({why for split in self.splits for why in split.broken.values()})
+
+
+def check_size(path: Path, size: int, limit: int = DEFAULT_MAX_BYTES) -> int:
+    if size > limit:
+        raise TooLargeError(
+            f"{path} unpacks to {size / 2**30:,.1f} GiB, past the limit of {limit // 2**30} GiB. "
+            "Save it as .npy files, which are read in pieces."
+        )
+    return size
 
 
 def counted(count: int, noun: str) -> str:

@@ -105,9 +105,8 @@ def read_in_order(root: Path, names: list[str], request: Request) -> Dataset:
         level = levels.most_common(1)[0][0]
         labels = np.array([path[level] if level < len(path) else "" for path in folders])
         set_labels(dataset, [labels], Task.classification)
-        group_by_subfolder(
-            dataset, [["".join(path[level + 1 : level + 2]) for path in folders]], request
-        )
+        below = ["".join(path[level + 1 : level + 2]) for path in folders]
+        group_by_subfolder(dataset, [below], request)
     return dataset
 
 

@@ -68,9 +68,7 @@ def read_listed(root: Path, names: list[str], request: Request, training: bool) 
     is_test = np.array([split_named(path.partition("/")[0]) == "test" for path in paths])
     is_test &= training and not is_test.all()
     train, test = (FileSplit(root, paths[part].tolist(), request) for part in (~is_test, is_test))
-    dataset = Dataset(
-        notes, train, test or None, targets=titles if table.has_header or titles[1:] else []
-    )
+    dataset = Dataset(notes, train, test or None, targets=titles * table.has_header)
     set_labels(dataset, [own[~is_test], own[is_test]], task)
     spare = sorted(set(table.columns) - {column, *targets})
     classes = labels if task == Task.classification else None
@@ -78,11 +76,9 @@ def read_listed(root: Path, names: list[str], request: Request, training: bool) 
         folders = [[Path(name).parent.name for name in each.names] for each in (train, test)]
         group_by_subfolder(dataset, folders, request)
     else:
-        dataset.grouped_by, members = (
-            table.names[group],
-            group_names(table, group, training)[places],
-        )
-        train.group_names, test.group_names = members[~is_test], members[is_test]
+        dataset.grouped_by, members = table.names[group], group_names(table, group, training)
+        for split, part in ((train, ~is_test), (test, is_test)):
+            split.group_names = members[places[part]].tolist()
     return dataset
 
 
@@ -100,9 +96,7 @@ def _file_column(table: Table, pictures: _Pictures, root: Path) -> int:
 
 
 def _label_columns(table: Table, request: Request, files: int) -> list[int]:
-    spare = [
-        at for at in table.columns if at not in (files, group_column(table, request, [], None))
-    ]
+    spare = [at for at in table.columns if at not in (files, group_column(table, request))]
     if len(spare) > 1:
         spare = [at for at in spare if not is_identifier(table, at)]
     columns = target_columns(table, request, spare)

@@ -12,7 +12,7 @@ from .array_files import Arrays, is_array_file, read_folder
 from .arrays import read_arrays
 from .dataset import Dataset, Request, Split, Task, listed
 from .folders import FileSplit, pictures_in, read_in_order, read_labelled, settle_pixels
-from .groups import NONE, check_groups, number_groups
+from .groups import NONE, SUBFOLDER, number_groups
 from .label_files import read_listed
 from .tables.files import tables_among
 from .tables.table import read_tables, tables_by_split
@@ -34,22 +34,19 @@ def load(path: Path | None, request: Request, training: bool = True) -> Dataset:
         train.order = shuffled(len(train), train.classes, request.limit)
     if isinstance(train, FileSplit):
         settle_pixels(dataset, request)
-    for option, given in (
-        ("--target", request.targets and not request.labels),
-        ("--columns", request.span),
-    ):
-        if given and not dataset.columns:
-            raise InvalidArgumentError(f"{option} names a column, but {path or name} is no table.")
+    if not dataset.columns and (request.span or (request.targets and not request.labels)):
+        option = "--columns" if request.span else "--target"
+        raise InvalidArgumentError(f"{option} names a column, but {path or name} is no table.")
     if request.classes and not training:
         dataset.renumber(request.classes)
     if training and request.task == Task.regression and dataset.classes:
         raise InvalidArgumentError(
             f"The folders of {path} are classes. For a regression, pass the values with --labels."
         )
-    note = number_groups(dataset)
-    if training:
-        check_groups(dataset, request)
-        dataset.notes += filter(None, [note])
+    if training and request.groups not in (None, NONE) and not dataset.grouped_by:
+        lacks = "subfolders in its classes" if request.groups == SUBFOLDER else "such column"
+        raise InvalidArgumentError(f"--groups is {request.groups}, but {name} has no {lacks}.")
+    number_groups(dataset)
     return dataset
 
 
@@ -80,9 +77,7 @@ def _read(path: Path | None, name: str, request: Request, training: bool) -> Dat
     if are_tables:
         return read_tables(tables_by_split(root, tables), request, training)
     if not pictures:
-        raise InvalidFileError(
-            f"{path} holds no images, tables, .npy or .npz arrays, or IDX files."
-        )
+        raise InvalidFileError(f"{path} holds no images, tables, .npy, .npz or IDX files.")
     read = read_labelled if training and path.is_dir() else read_in_order
     return read(root, pictures, request)
 
@@ -104,13 +99,9 @@ def add_validation(dataset: Dataset, path: Path, request: Request) -> None:
     held = load(path, request, training=False)
     split, labels = held.train, held.train.labels
     if labels is None:
-        raise InvalidFileError(
-            f"{path} has none of the training data's labels, so cannot validate."
-        )
+        raise InvalidFileError(f"{path} has no labels of the training data, so cannot validate.")
     if strange := (held.classes or [])[len(dataset.classes or ()) :]:
-        raise InvalidFileError(
-            f"{path} has classes that the training data lacks: {listed(strange)}."
-        )
+        raise InvalidFileError(f"{path} has classes that training lacks: {listed(strange)}.")
     is_known = are_given(labels) if split.classes is None else labels != UNKNOWN
     split.order = np.flatnonzero(is_known)
     if not len(split):
@@ -123,8 +114,7 @@ def add_validation(dataset: Dataset, path: Path, request: Request) -> None:
         dataset.test = None
         dataset.notes.append("The test set is the validation data, so it gives no test figure.")
     dataset.validation = split
-    if (note := number_groups(dataset)) and note not in dataset.notes:
-        dataset.notes.append(note)
+    number_groups(dataset)
     dataset.notes += [f"Validation: {note}" for note in held.notes if note not in dataset.notes]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from .._core.errors import InvalidFileError
 from .._linear.samples import UNKNOWN
 from .dataset import Dataset, Task, listed
-from .tables.layout import is_given
+from .tables.layout import folded, is_given, is_number
 from .tables.read import Table
 
 _MOST_CLASSES_IN_DOUBT = 20
@@ -101,9 +101,13 @@ def _in_one_spelling(labels: np.ndarray, notes: list[str]) -> np.ndarray:
     """Cat and cat are one class. In a letter or two, as in a and A or Aa and AA, case tells."""
     usual: dict[str, str] = {}
     spelt = {
-        label: usual.setdefault(label.casefold() if len(label) > 2 else label, label)
+        label: usual.setdefault(
+            folded(label).rstrip(".") if len(label) > 2 and not is_number(label) else label, label
+        )
         for label, _ in Counter(labels.tolist()).most_common()
     }
     if merged := [f"{label} as {name}" for label, name in spelt.items() if label != name]:
-        notes.append(f"Labels that differ only in letter case are one class: {listed(merged)}.")
+        notes.append(
+            f"Labels that differ only in letter case or form are one class: {listed(merged)}."
+        )
     return np.array([spelt[label] for label in labels.tolist()], object)

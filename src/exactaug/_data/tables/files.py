@@ -5,8 +5,8 @@ import io
 import zipfile
 from pathlib import Path
 
-from ..._core.errors import InvalidFileError, TooLargeError
-from ..dataset import listed
+from ..._core.errors import InvalidFileError
+from ..dataset import check_size, listed
 from .layout import Lookup
 
 _MOST_BYTES = 2**30
@@ -26,7 +26,8 @@ def text_of(path: Path, sheet: str | None) -> tuple[str, str]:
     """The text, and the separators that it may have."""
     from bs4 import UnicodeDammit
 
-    _check_size(path, path.stat().st_size)
+    if not check_size(path, path.stat().st_size, _MOST_BYTES):
+        raise InvalidFileError(f"{path} is empty, and so no table.")
     if path.suffix.lower() in _WORKBOOKS:
         return _sheet_as_text(path, sheet), "\t"
     text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
@@ -41,7 +42,7 @@ def _sheet_as_text(path: Path, wanted: str | None) -> str:
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
-                _check_size(path, sum(entry.file_size for entry in archive.infolist()))
+                check_size(path, sum(entry.file_size for entry in archive.infolist()), _MOST_BYTES)
         with load_workbook(path) as book:
             names = book.sheet_names
             if wanted is None:
@@ -53,22 +54,12 @@ def _sheet_as_text(path: Path, wanted: str | None) -> str:
                 at, fault = Lookup(names).get(wanted), f"has no sheet {wanted!r}"
                 found = [] if at is None else [book.get_sheet_by_index(at)]
     except (CalamineError, zipfile.BadZipFile) as error:
-        raise InvalidFileError(
-            f"Cannot read the workbook {path} ({error}). Save its table as CSV."
-        ) from error
+        raise InvalidFileError(f"Cannot read {path} ({error}). Save it as CSV.") from error
     if len(found) != 1:
         raise InvalidFileError(f"{path} {fault}. Pass --sheet with one of: {listed(names)}.")
     writer, size = csv.writer(text := io.StringIO(), delimiter="\t"), 0
     for row in found[0].iter_rows():
         # A workbook holds 7 as 7.0, and many cells may share one long text.
         size += writer.writerow([int(c) if type(c) is float and c.is_integer() else c for c in row])
-        _check_size(path, size)
+        check_size(path, size, _MOST_BYTES)
     return text.getvalue()
-
-
-def _check_size(path: Path, size: int) -> None:
-    if size > _MOST_BYTES:
-        raise TooLargeError(
-            f"{path} holds more than the limit of 1 GiB for a table. Save it as .npy files, which "
-            "are read in pieces."
-        )

@@ -22,16 +22,21 @@ _GROUPED = {
 _PLAIN = {
     mark: re.compile(rf"[+-]?(\d+([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?") for mark in ".,"
 }
+# A spreadsheet exports a number as it shows it: (1.5) or 1.5- if it is negative, or 150%.
+_FORMATTED = re.compile(r"\(([\d.,]+)\)|([\d.,]+)-|(-?[\d.,]+)\s?%")
 _NUMERAL = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:e[+-]\d+)?(?: \(\d+\))?")
 _MISSING = {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "-", "–", "—", "?", "."}
 _MISSING |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?"}
 _ROWS_SEEN, _CELLS_SEEN = 200, 64
 Grid = list[list[str]]
+CellTest = Callable[[str], bool]
 
 
 def number_in(cell: str, mark: str) -> float:
     """With `mark` before the decimals. NaN for anything that is no number."""
     cell = cell.strip().replace("−", "-")
+    if formatted := _FORMATTED.fullmatch(cell):
+        return number_in(formatted[formatted.lastindex or 0], mark) / (100 if "%" in cell else -1)
     if _GROUPED[mark].fullmatch(cell):
         cell = re.sub(rf"[^\d+{mark}-]", "", cell)
     return float(cell.replace(mark, ".")) if _PLAIN[mark].fullmatch(cell) else math.nan
@@ -58,8 +63,9 @@ def evident_decimal_mark(cells: Iterable[str]) -> str | None:
 
 def folded(name: str) -> str:
     """What stays of a name in another letter case or, if it is a number, another spelling."""
-    name = " ".join(unicodedata.normalize("NFC", name).casefold().split())
-    return name if math.isnan(value := any_number_in(name)) else repr(value)
+    name = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    is_word = len(name) > 15 and name.isdecimal()  # a float would lose its last digits
+    return name if is_word or math.isnan(value := any_number_in(name)) else repr(value)
 
 
 def pattern_of(name: str) -> str:
@@ -89,11 +95,7 @@ class Layout(NamedTuple):
 
 
 def layout_of(
-    path: Path,
-    text: str,
-    separators: str,
-    known_name: str | None,
-    is_value: Callable[[str], bool] | None,
+    path: Path, text: str, separators: str, known_name: str | None, is_value: CellTest | None
 ) -> Layout:
     """`known_name` is one that the header should hold, which tells it from any title. `is_value`
     knows cells that no header would hold."""
@@ -150,7 +152,10 @@ def _top_row(rows: Grid, width: int, known_name: str | None) -> int:
     if known_name and not is_number(known_name):
         wanted = folded(known_name)
         return next((at for at in full[:10] if wanted in map(folded, rows[at])), full[0])
-    return full[0]
+    # Names that span several columns may stand above the columns' own.
+    repeats = [len(set(rows[at])) < len(rows[at]) for at in full[:2]]
+    is_spanning = repeats == [True, False] and not any(map(is_number, rows[full[1]]))
+    return full[is_spanning and not any(rows[full[1]][-1] in row for row in rows[full[1] + 1 :])]
 
 
 def _is_data(row: list[str], below: Grid) -> bool:
@@ -163,15 +168,13 @@ def _is_data(row: list[str], below: Grid) -> bool:
         return False
     if any(cells[row[at]] for at, cells in columns.items()) and len(words) < len(row):
         return True
-    if len(words) >= np.isfinite(numbers).sum():
-        return False
-    if any(4 * len(cells) <= cells.total() for cells in columns.values()):
+    is_over_classes = any(4 * len(cells) <= cells.total() for cells in columns.values())
+    if is_over_classes or len(words) >= np.isfinite(numbers).sum():
         return False
     # A few measurements run one way by chance, and in some curves every row does.
     steps = np.diff(numbers[np.isfinite(numbers)])
-    lower = np.array([[*map(any_number_in, each)] for each in below[:20] if len(each) == len(row)])
-    if not len(lower):
-        return not runs_one_way(numbers)
+    even = [each for each in below[:20] if len(each) == len(row)] or [row]
+    lower = np.array([[*map(any_number_in, each)] for each in even])
     low, high = np.fmin.reduce(lower), np.fmax.reduce(lower)
     is_apart = np.mean((numbers < 2 * low - high) | (numbers > 2 * high - low)) > 0.5
     is_even = len(steps) > 1 and np.allclose(steps, steps[0])

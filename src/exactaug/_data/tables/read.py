@@ -2,7 +2,7 @@
 
 import io
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -11,7 +11,7 @@ import numpy as np
 from ..._core.errors import InvalidFileError, TooLargeError
 from ..dataset import listed
 from .files import text_of
-from .layout import Lookup, evident_decimal_mark, is_given, layout_of, number_in
+from .layout import CellTest, Lookup, evident_decimal_mark, is_given, layout_of, number_in
 
 _MOST_CELLS = 2**28
 
@@ -21,14 +21,10 @@ class Table:
     `columns` are the places of those that have a name or a value."""
 
     def __init__(
-        self,
-        path: Path,
-        sheet: str | None,
-        known_name: str | None,
-        is_value: Callable[[str], bool] | None = None,
+        self, path: Path, sheet: str | None, known: str | None, is_value: CellTest | None = None
     ) -> None:
         self.path, (self._text, separators) = path, text_of(path, sheet)
-        self._layout = layout = layout_of(path, self._text, separators, known_name, is_value)
+        self._layout = layout = layout_of(path, self._text, separators, known, is_value)
         if layout.width * max(map(self._text.count, "\r\n")) > _MOST_CELLS:
             raise TooLargeError(
                 f"{path} has rows of up to {layout.width:,} cells, and so passes the limit of "
@@ -40,13 +36,12 @@ class Table:
         numbers = np.empty(frame.shape)
         numbers[:, is_parsed] = frame.loc[:, is_parsed].to_numpy(float)
         others = frame.loc[:, ~is_parsed].to_numpy(object, na_value="")
+        filled = np.empty(frame.shape, bool)
+        filled[:, is_parsed] = ~np.isnan(numbers[:, is_parsed])
+        filled[:, ~is_parsed] = np.vectorize(is_given, otypes=[bool])(others)
+        self._kept, self._texts = np.asarray(filled.any(1)), dict[int, np.ndarray]()
         for column, cells in zip(np.flatnonzero(~is_parsed).tolist(), others.T, strict=True):
             numbers[:, column] = self._numbers([str(cell) for cell in cells])
-        filled = ~np.isnan(numbers)
-        filled[:, ~is_parsed] = np.vectorize(is_given, otypes=[bool])(others)
-        self._texts: dict[int, np.ndarray] = {}
-        self._kept: np.ndarray = np.asarray(filled.any(1))
-        for column, cells in zip(np.flatnonzero(~is_parsed).tolist(), others.T, strict=True):
             if all(isinstance(cell, str) for cell in cells):  # which spares parsing them again
                 self._texts[column] = _stripped(cells[self._kept])
         self.numbers, self._filled = numbers[self._kept], filled[self._kept]

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -24,6 +25,7 @@ _MAYBE_SUBJECT = re.compile(rf"(?i)(sample|animal|mouse|rat|plant|slide|speaker)
 _MAYBE_IDENTIFIER = re.compile(
     r"(?i)(^|[\W_])(index|idx|no|nr|num|number|#)\.?$|^(sample|row|name|file|filename|key)$"
 )
+_ANNOTATION = re.compile(r"(?i)(^|[\W_])(date|timestamp|notes?|remarks?|comments?)$")
 COLUMNS_SEARCHED = SHORTEST_SERIES = 16
 
 
@@ -38,7 +40,7 @@ def is_identifier(table: Table, column: int) -> bool:
         return is_numbered or len(cells) == len(table) > 1
     is_count = column == table.columns[0] and len(table) > 5 and (np.diff(values) == 1).all()
     is_serial = len(set(values)) == len(values) and (is_count or _MAYBE_IDENTIFIER.search(name))
-    return bool(not (values % 1 > 0).any() and (may_repeat or is_serial))
+    return bool(not (values > np.floor(values)).any() and (may_repeat or is_serial))
 
 
 def target_columns(table: Table, request: Request, spare: list[int]) -> list[int]:
@@ -62,6 +64,7 @@ def target_columns(table: Table, request: Request, spare: list[int]) -> list[int
         ]
     elif not usual and request.task != Task.regression:
         texts = [at for at in spare if not table.holds_numbers(at)]
+        texts = [at for at in texts if not _ANNOTATION.search(table.names[at])]
         usual = [at for at in texts[:COLUMNS_SEARCHED] if not is_identifier(table, at)]
     if request.needs_labels and usual in ([], table.columns[:1]):
         refuse_if_turned(table, [*_TARGET_NAMES, *(table.names[at] for at in usual)])
@@ -92,7 +95,7 @@ def refuse_if_turned(table: Table, names: list[str]) -> None:
 
 
 def group_column(
-    table: Table, request: Request, spare: list[int], classes: np.ndarray | None
+    table: Table, request: Request, spare: Sequence[int] = (), classes: np.ndarray | None = None
 ) -> int | None:
     """The one asked for, or else the identifier among `spare` that makes the fewest groups."""
     if request.groups:
@@ -120,8 +123,9 @@ def group_names(table: Table, column: int, strict: bool = False) -> np.ndarray:
     return np.where(are_named, cells, "?" if strict else "")
 
 
-def value_columns(table: Table, others: list[int], notes: list[str]) -> list[int]:
+def value_columns(table: Table, others: list[int], are_chosen: bool, notes: list[str]) -> list[int]:
     text = {at for at in others if not table.holds_numbers(at)}
+    text |= {at for at in others if _ANNOTATION.search(table.names[at])}
     identifiers = {at for at in others if at not in text and is_identifier(table, at)}
     values = [at for at in others if at not in text and at not in identifiers]
     if not values:
@@ -129,10 +133,10 @@ def value_columns(table: Table, others: list[int], notes: list[str]) -> list[int
             f"{table.path} has no columns of numbers to learn from. If it labels pictures, pass "
             "their folder, and this file as --labels."
         )
-    series = _series(table, values)
+    series = values if are_chosen else _series(table, values)
     for columns, why in (
         (identifiers, "identifiers"),
-        (text, "text or empty"),
+        (text, "text, dates or empty"),
         (set(values) - set(series), f"no part of the series of {len(series):,} columns"),
     ):
         if columns:

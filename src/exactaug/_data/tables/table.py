@@ -9,7 +9,7 @@ import numpy as np
 from ..._core.errors import DimensionMismatchError, InvalidFileError
 from ..._core.tensors import Shape
 from ..arrays import dataset_of
-from ..dataset import Dataset, Request, counted, listed, split_named
+from ..dataset import Dataset, Request, listed, split_named
 from ..targets import are_given, column_labels, set_labels, task_of_column
 from . import roles
 from .read import Table
@@ -44,10 +44,8 @@ def read_tables(files: dict[str, Path], request: Request, training: bool) -> Dat
     titles = [first.names[at] for at in targets]
     if training and titles and paths[1:]:
         second = Table(paths[1], request.sheet, names[0])
-        if (
-            None in map(second.find, titles)
-            or not are_given(_labels(second, titles, request, True)).any()
-        ):
+        has_targets = None not in map(second.find, titles)
+        if not has_targets or not are_given(_labels(second, titles, request, True)).any():
             notes.append(f"{paths.pop(1).name} is not used, for want of labels.")
         else:
             tables.append(second)
@@ -59,9 +57,7 @@ def read_tables(files: dict[str, Path], request: Request, training: bool) -> Dat
 
     own_shape = sample_shape(names, values[0], request.shape)
     if len(own_shape) != 3:
-        raise DimensionMismatchError(
-            f"The model takes samples of shape {own_shape}. Use it from Python."
-        )
+        raise DimensionMismatchError(f"The model takes the shape {own_shape}. Use it from Python.")
     if is_picture := own_shape[1] > 1:
         notes.append(f"Each row is read as a picture of {'×'.join(map(str, own_shape[1:]))}.")
     images = [each.reshape(-1, *own_shape) for each in values]
@@ -78,7 +74,7 @@ def read_tables(files: dict[str, Path], request: Request, training: bool) -> Dat
     for split, table in zip(dataset.splits, tables, strict=True):
         split.identifiers = _identifiers(table, {*names, *titles, ""})
         if dataset.grouped_by and (group := table.find(dataset.grouped_by)) is not None:
-            split.group_names = roles.group_names(table, group, training)
+            split.group_names = roles.group_names(table, group, training).tolist()
     return dataset
 
 
@@ -90,10 +86,7 @@ def _keep_labelled(table: Table, is_labelled: np.ndarray, notes: list[str]) -> N
     if not is_labelled.any():
         raise InvalidFileError(f"No row of {table.path} has a label. Pass another --target.")
     if bare := [str(row) for row in table.rows[~is_labelled]]:
-        rows = counted(len(bare), "row")
-        notes.append(
-            f"Not used, for want of a label: {rows} of {table.path.name} ({listed(bare)})."
-        )
+        notes.append(f"Rows of {table.path.name} not used, for want of a label: {listed(bare)}.")
         table.keep(is_labelled)
 
 
@@ -101,8 +94,8 @@ def _roles(table: Table, request: Request, notes: list[str]) -> tuple[list[int],
     """The targets' columns, and those of a sample's values."""
     columns = roles.matching_columns(table, request.columns) if request.columns else []
     spanned = roles.spanned_columns(table, request.span) if request.span and not columns else []
-    others = [at for at in table.columns if at != roles.group_column(table, request, [], None)]
-    targets = roles.target_columns(table, request, sorted(set(others) - {*columns, *spanned}))
+    others = set(table.columns) - {roles.group_column(table, request)}
+    targets = roles.target_columns(table, request, sorted(others - {*columns, *spanned}))
     if not table.has_header:
         notes.append(f"{table.path.name} has no header, so its columns are named by number.")
     if not targets and request.needs_labels:
@@ -112,8 +105,8 @@ def _roles(table: Table, request: Request, notes: list[str]) -> tuple[list[int],
     if targets and not request.targets and not request.fitted_targets:
         notes.append(f"The column {table.names[targets[0]]} is the target; --target changes that.")
     if not columns:
-        others = sorted(set(others).intersection(spanned or others) - set(targets))
-        columns = others if spanned and others else roles.value_columns(table, others, notes)
+        spare = [at for at in spanned or table.columns if at in others and at not in targets]
+        columns = roles.value_columns(table, spare, bool(spanned), notes)
         if request.shape and len(columns) != np.prod(request.shape):
             raise DimensionMismatchError(
                 f"{table.path} has {len(columns):,} columns of values, but the model takes samples "
