@@ -9,6 +9,7 @@ import photograph_moments
 import photographs
 import recipe_accuracy
 import sampling
+import stated_errors
 import torch
 
 if __name__ == "__main__":
@@ -19,6 +20,7 @@ if __name__ == "__main__":
         sampling,
         photograph_moments,
         integration,
+        stated_errors,
         fits,
         networks,
     ):

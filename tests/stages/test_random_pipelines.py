@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from support import assert_samples_match, quick, random_images, relative_error
 from support import oracles as o
+from support.brute_force import compare
 
 import exactaug as ea
 
@@ -130,3 +131,9 @@ def test_the_true_error_stays_within_three_times_the_stated_one(text):
             found = function(aug, images, rtol=rtol, max_nodes=max_nodes)
             error = relative_error(found.covariance_matrix(), truth)
             assert error <= 3 * found.error, (function.__name__, rtol, max_nodes)
+
+
+@pytest.mark.parametrize("seed", range(1000, 1016))
+def test_stated_errors_hold_against_brute_force_over_the_catalogue(seed):
+    outcome = compare(seed, draws=2**14)
+    assert outcome.ratios.max() <= 3, outcome

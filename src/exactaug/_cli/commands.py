@@ -27,7 +27,7 @@ from .study import as_code, compared, compared_if_quick, tuned, tuning_as_json
 _DIGITS_TO_TUNE_ON = 100  # augmentation is for few labels
 _TUNING_PAGE = PAGE._replace(option="--report")
 # The library's warnings that the command's own notes replace, or that name no option of its.
-_SAID_OTHERWISE = "On held-out samples|.* uint8 output saturates"
+_SAID_OTHERWISE = "On held-out samples"
 
 app = Typer(
     help="Learn the augmentation that your data wants, see what it does, and fit a model with it.",

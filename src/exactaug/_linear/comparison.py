@@ -13,7 +13,8 @@ from torch import Tensor
 from .._core.tensors import to_working
 from .._ops.operation import Spec
 from .._stages.base import Stage
-from .._stages.pipeline import does_nothing_in_eval
+from .._stages.containers import Compose
+from .._stages.pipeline import does_nothing_in_eval, snapshot
 from .features.base import Features
 from .fit import fit_linear
 from .model import LinearModel
@@ -203,8 +204,9 @@ class Comparison:
         return trials
 
     def fit(self, name: str, stage: Stage, **options: Any) -> LinearModel:
+        # Bytes are only how the data is kept. Saturating them would take the closed forms away.
         model = fit_linear(
-            stage,
+            Compose([stage], torch.float32),
             *self.train.for_fit(),
             num_classes=self.classes,
             features=self.features,
@@ -215,6 +217,7 @@ class Comparison:
         )
         if self.train.classes is None:  # amounts may add up to 1, as the shares of classes do
             model.is_classifier = False
+        model._pipeline = (snapshot(stage),)
         return model
 
     def _outputs(self, name: str, model: LinearModel, test: Samples) -> Iterator[Tensor]:

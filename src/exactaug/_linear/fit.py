@@ -20,7 +20,7 @@ from .._moments.pooled.reading import Reading
 from .._moments.refine import Accuracy
 from .._networks.backbone import refuse_normalising_twice
 from .._stages.base import Stage
-from .._stages.pipeline import in_eval, snapshot, warn_of_saturation
+from .._stages.pipeline import in_eval, snapshot
 from .designs import Design, FitOptions, design_for
 from .features.base import Features
 from .features.patches import FILTER_SAMPLES, MOST_VIEWS_IN_ALL, Patches
@@ -114,7 +114,6 @@ def fit_linear(
         needs_targets=True,
         is_shuffled=isinstance(images, Samples),
     )
-    warn_of_saturation(stage, reading.example.dtype)
     if options.features and options.features.name:
         refuse_normalising_twice(stage)
     if options.features and (patches := options.features.patches):

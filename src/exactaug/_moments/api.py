@@ -21,7 +21,7 @@ from .._core.tensors import as_images, full_precision, working_dtype
 from .._ops.samples import read_input
 from .._ops.steps import shape_after
 from .._ops.streams import Generator
-from .._stages.pipeline import as_batch, batches_of_one_size, snapshot, warn_of_saturation
+from .._stages.pipeline import as_batch, batches_of_one_size, snapshot
 from .estimates import Estimate
 from .per_image import PerImage, held, with_rows
 from .planner import Plan
@@ -57,7 +57,7 @@ class Moments:
         self._size, self._count = math.prod(self._shape), sum(len(each.mean) for each in pieces)
         self._batched, self._max_bytes = batched, plans[0].accuracy.max_bytes
         self._covariances = cache(covariances or (lambda: pieces))
-        self._warn = cache(plans[0].accuracy.warn_if_missed)
+        self._accuracy, self._has_warned = plans[0].accuracy, False
         self.exact: bool = all(plan.is_exact for plan in plans)
         self.explanation: str = " ".join(dict.fromkeys(map(str, plans)))
         self.mean_error: float = max(piece.mean_error for piece in pieces)
@@ -69,8 +69,13 @@ class Moments:
     def error(self) -> float:
         return 0.0 if self.exact else max(piece.error for piece in self._covariances())
 
+    def _warn_once(self, error: float, what: str) -> None:
+        if not self._has_warned:
+            self._accuracy.reached(self._covariances()).warn_if_missed(error, what)
+        self._has_warned = True
+
     def _pieces(self) -> Iterator[tuple[slice, Estimate]]:
-        self._warn(self.error)
+        self._warn_once(self.error, "The covariance")
         return with_rows(self._covariances())
 
     @full_precision
@@ -132,13 +137,14 @@ def moments(
     images: Any,
     *,
     rtol: float = 1e-3,
-    max_nodes: int = 4096,
+    max_nodes: int | None = None,
     max_bytes: int = DEFAULT_MAX_BYTES,
 ) -> Moments:
     """The mean and covariance of each augmented image, without sampling where that is possible.
 
-    Nodes are doubled until the variance is within `rtol`, and the covariance once it is used;
-    `AccuracyWarning` says if `max_nodes` was not enough. `images` may be a list, as for a stage.
+    Nodes are doubled until the mean and the variance are within `rtol`, and the covariance once it
+    is used; `AccuracyWarning` says if `max_nodes` was not enough. By default that is 4,096, or more
+    for a few small images that need them. `images` may be a list, as for a stage.
     Mixing takes its partners from them. The mean and the variance carry gradients to the
     images and to learnt strengths.
 
@@ -148,7 +154,6 @@ def moments(
     """
     stage, accuracy = prepare(aug, rtol, max_nodes, max_bytes, learning=True)
     given = read_input(as_images(images), stage)
-    warn_of_saturation(stage, given.like.dtype)
     # Copies, because whatever is not kept in memory is computed again from them.
     parts = [(each, batch.clone()) for each, batch in batches_of_one_size(stage, given)]
     engines = [PerImage(*part, None, accuracy) for part in parts]
@@ -168,7 +173,8 @@ def moments(
     pieces = [piece for engine in marginals for piece in engine.pieces()] or covariances()
     plans, dtype = [each.plan for each in (*marginals, *engines)], working_dtype(given.like.dtype)
     result = Moments(pieces, plans, dtype, not given.is_single, covariances if marginals else None)
-    accuracy.warn_if_missed(result.variance_error, "The variance")
+    worst = max((result.variance_error, "The variance"), (result.mean_error, "The mean"))
+    accuracy.reached(pieces).warn_if_missed(*worst)
     return result
 
 
@@ -183,7 +189,7 @@ class PooledMoments(Moments):
 
     def __init__(self, piece: Estimate, plan: Plan) -> None:
         super().__init__([piece], [plan], torch.float64, batched=False)
-        self._warn(self.error)
+        self._warn_once(*max((self.error, "The covariance"), (self.mean_error, "The mean")))
         self.target_mean: Tensor | None = None
         self.target_covariance: Tensor | None = None
         self.cross_covariance: Tensor | None = None
@@ -227,7 +233,6 @@ def pooled_moments(
         mix_batch_size=mix_batch_size,
         process_group=process_group,
     )
-    warn_of_saturation(stage, reading.example.dtype)
     plan = reading.plan(accuracy, needs_matrix=bool(reading.ranks))
     if plan.is_dense:
         return PooledMoments(DensePool(reading, plan, rough=accuracy.rtol >= 1e-5).estimate, plan)

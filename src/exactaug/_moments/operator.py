@@ -26,9 +26,10 @@ from .._ops.steps import Steps, is_affine, mixers
 from .._stages.base import replayed
 from .._stages.params import Params
 from .estimates import Spread
-from .refine import Accuracy, prepare, refine
+from .refine import Accuracy, Doubt, prepare, refine
 from .rules.chain import Chain, ForkRule
 from .rules.dense import ColourRule, FunctionRule, ResamplingRule, Rule, rule_at_draws
+from .views.jumps import hidden_jump
 
 _BYTES_PER_ENTRY, _PROBES = 48, 4
 Sparse = Any
@@ -102,7 +103,12 @@ class Builder:
             images = torch.from_numpy(latest[0][0] @ probes.numpy()).view(1, -1)
             return Spread(images, torch.zeros_like(images))
 
-        found = refine(make, accuracy, is_exact=False, first=16, figures=lambda each: [each.mean])
+        def doubt(level: int) -> Doubt:
+            return Doubt(1 / level if hidden_jump(steps, True) else 0)
+
+        found = refine(
+            make, accuracy, is_exact=False, first=16, figures=lambda e: [e.mean], doubt=doubt
+        )
         accuracy.warn_if_missed(found.error, "The expected operator")
         return latest[0]
 

@@ -12,17 +12,19 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .._core.tensors import convert, on_host
-from .._ops.operation import Spec
-from .._ops.steps import mixers, shape_after
+from .._ops.operation import Operation, Spec
+from .._ops.resampling import Warp
+from .._ops.steps import examples, mixers, shape_after
 from .._stages.base import Stage
 from .estimates import HELD_BYTES, DenseEstimate, Estimate, Spread, ViewsEstimate
 from .planner import Planner
 from .refine import Accuracy, refine
 from .rules.local import Local, Need, combined, of_views
 from .rules.partners import Order, Partner, State, with_partners
+from .saturation import sampled_steps
 from .summary import Summary, add_outer, merge, mixture
 from .targets import TargetReader
-from .views.views import VALUES_AT_ONCE, Sitting, SlidViews, Views, window_means
+from .views.views import VALUES_AT_ONCE, Maker, Sitting, SlidViews, Views, window_means
 
 _FIRST_FOR_SLIDES = 64
 # Tiles of this size stay in the processor's cache while their products are summed.
@@ -41,7 +43,7 @@ class PerImage:
         num_classes: int | None = None,
     ) -> None:
         self.images = on_host(images)
-        steps, spec = stage._steps_for(self.images), Spec.of(self.images)
+        steps, spec = sampled_steps(stage, self.images), Spec.of(self.images)
         self.shape = shape_after(steps, spec.shape)
         self.size = math.prod(self.shape)
         self.reader = TargetReader(mixers(steps), num_classes)
@@ -61,8 +63,19 @@ class PerImage:
     ) -> Iterator[Estimate]:
         """`figures` says what must settle for some rows, if not all that the plan gives."""
         plan, chunks, count = self.plan, self._chunks(), len(self.images)
+
         # Local moments are small enough to keep for the next level, and for the partners.
-        start, chain = lru_cache(2 if plan.local else 0)(self._start), cache(plan.chain)
+        @lru_cache(2 if plan.local else 0)
+        def start(rows: Tensor, budget: int) -> Any:
+            head = plan.head
+            if not plan.local or plan.slides or head.mixes or head.has_rule(budget) or budget < 8:
+                return self._start(rows, budget)
+            half = budget // 2 if budget % 16 == 0 else 0
+            makers = partial(head.continued, start=half)
+            added = _local_moments(head, self.images[rows], budget - half, plan.local.need, makers)
+            return combined([(0.5, start(rows, half)), (0.5, added)]) if half else added
+
+        chain = cache(plan.chain)
 
         @cache
         def anyone(budget: int) -> Any:
@@ -98,6 +111,8 @@ class PerImage:
                 first=_FIRST_FOR_SLIDES if plan.slides and plan.is_dense else first,
                 figures=partial(figures or self._figures, rows),
                 doubt=plan.doubt,
+                spare=plan.spare_nodes // count if plan.accuracy.may_go_on else 0,
+                persists=not plan.local and any(map(_is_elastic, examples(plan.head.steps))),
             )
 
     def _figures(self, rows: Tensor, estimate: Estimate) -> list[Tensor]:
@@ -162,13 +177,28 @@ def _pooled(each: Local | Summary) -> Any:
     return merge(mean.new_full((len(each.mean),), 1 / len(each.mean)), each.mean[None], second)
 
 
-def _local_moments(views: Views, images: Tensor, budget: int, need: Need) -> Local:
+def _is_elastic(operation: Operation) -> bool:
+    """It has a draw for each pixel, so its covariance needs many times more views than that."""
+    return isinstance(operation, Warp) and operation.shifts is not None
+
+
+def _local_moments(
+    views: Views,
+    images: Tensor,
+    budget: int,
+    need: Need,
+    makers: Callable[[Sitting], Iterable[Maker]] | None = None,
+) -> Local:
     if not views.steps:
         return need.certain(convert(images, torch.float64))
     band = (2 * need.rows + 1) * (2 * need.columns + 1)
     at_once = max(views.at_once(_VALUES_IN_A_TILE // band), 8 // band)
-    tiles = (make() for make in views.quadrature(Sitting(images, None, budget, at_once)))
-    return of_views(((tile.values, tile.weights) for tile in tiles), need)
+    makers, found = makers or views.quadrature, []
+    # The views of a single image are read from it in place, where several would be copied.
+    for part in images.split(1 if at_once <= budget and not views.mixes else len(images)):
+        tiles = (make() for make in makers(Sitting(part, None, budget, at_once)))
+        found.append(of_views(((tile.values, tile.weights) for tile in tiles), need))
+    return Local(torch.cat([e.mean for e in found]), torch.cat([e.second for e in found]), need)
 
 
 def held(pieces: Iterable[Estimate]) -> list[Estimate]:

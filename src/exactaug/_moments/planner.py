@@ -13,13 +13,15 @@ from typing import Any
 import torch
 
 from .._ops.operation import Spec
-from .._ops.steps import Fork, Step, Steps, is_affine, mixers, shape_after, shares_draws, walk
-from .refine import Accuracy
+from .._ops.steps import Fork, Step, Steps, in_parts, is_affine, mixers, shape_after, walk
+from .refine import Accuracy, Doubt
 from .rules.chain import Chain
 from .rules.forms import Blending, form_of
 from .rules.local import Need
 from .rules.local_rules import Tail, through
 from .rules.noise import NoiseTail, split_noise
+from .views.habits import draws_once_a_call, ties_samples
+from .views.jumps import Jump, hidden_jump
 from .views.nodes import find_grid
 from .views.views import SlidViews, Views, slides_of
 
@@ -31,6 +33,7 @@ _LARGEST_TO_SAMPLE = 1024
 _SMALL, _COSTLY = 512, 4096
 _COPIES_OF_LOCAL = 8
 _MOST_HEAD_VIEWS = 1024
+_SPARE_VALUES, _MOST_SPARE = 2**25, 2**17
 # Up to this size a fit's dense covariance costs less than a second, however few the samples.
 _SMALLEST_FOR_ROWS = 1024
 _COPIES_IN_A_FIT, _COPIES_OF_ROWS = 5, 3
@@ -73,8 +76,29 @@ class Plan:
         is_new = level > 1 and not self.tail_is_exact
         return Chain(self.tail, self.head.shape, level) if is_new else self._coarsest_chain
 
-    def doubt(self, views: int, images: int = 1) -> float:
-        return 0 if self.head_count else self.head.doubt(views, images)
+    def doubt(self, level: int, views: int | None = None, images: int = 1) -> Doubt:
+        """The tail has `level` nodes, and the head as many `views` unless those are given."""
+        head = Doubt() if self.head_count else self.head.doubt(views or level, images)
+        jump, is_sampled = self._tail_doubt
+        draws = min(head.draws if head.jump else math.inf, level if jump else math.inf)
+        return Doubt(head.floor, max(head.jump, jump), draws, head.is_sampled or is_sampled)
+
+    @cached_property
+    def _tail_doubt(self) -> tuple[Jump, bool]:
+        leaves = [step for step in walk(in_parts(self.tail)) if isinstance(step, Step)]
+        rough = [
+            e for e in leaves if not (self.tail_is_exact or Chain([e], e.spec.shape, 1).is_exact)
+        ]
+        jump = max((hidden_jump([step], True) for step in rough), default=Jump.NONE)
+        return jump, any(_is_sampled(step, self.accuracy) for step in rough)
+
+    @property
+    def spare_nodes(self) -> int:
+        """How many views of one image take about a second, if views are all that has an error."""
+        head = self.head
+        if head.mixes or self.slides or not self.tail_is_exact or draws_once_a_call(head.steps):
+            return 0
+        return min(_SPARE_VALUES // max(head.size, math.prod(head.spec.shape)), _MOST_SPARE)
 
     def __str__(self) -> str:
         if self.local:
@@ -106,7 +130,7 @@ class Planner:
         for end in range(max(_chain_start(steps)[0], 1), min(cut + 1, len(steps)) + 1):
             slides = slides_of(steps[:end], self.spec)
             fits = slides and max(each.views.size for each in slides) <= _LARGEST_FOR_SLIDES
-            if fits and not (mixers(steps) and shares_draws(steps[:end])):
+            if fits and not (mixers(steps) and ties_samples(steps[:end])):
                 return self._cut_at(end, "a warp has many parameters", slides=slides)
         if cut == len(steps) or self._cut_for_one_image(quiet)[0] == len(quiet):
             return self._by_views(quiet, "views are few enough" if steps[cut:] else reason, noise)
@@ -124,7 +148,7 @@ class Planner:
             tails.append(tail)
         cut, tail = len(steps) + 1 - len(tails), tails.pop()
         # Partners must be independent of their sample when they reach the tail.
-        while tail.need.partners and (mixers(steps[:cut]) or shares_draws(steps[:cut])):
+        while tail.need.partners and (mixers(steps[:cut]) or ties_samples(steps[:cut])):
             cut, tail = cut + 1, tails.pop()
         slides = [] if tail.need.means else slides_of(steps[:cut], self.spec)
         plan = self._cut_at(cut, "", is_dense=False, slides=slides, local=tail)
@@ -205,7 +229,7 @@ class Planner:
         sampled = [at + 1 for at, step in enumerate(steps) if _is_sampled(step, accuracy)]
         start, reason = _chain_start(steps, max(sampled, default=0) * (size > _LARGEST_TO_SAMPLE))
         cut, most = start, min(_MOST_HEAD_VIEWS, accuracy.max_nodes)
-        while cut < len(steps) and not (mixers(steps) and shares_draws([steps[cut]])):
+        while cut < len(steps) and not (mixers(steps) and ties_samples([steps[cut]])):
             grid, step = find_grid(steps[: cut + 1]), steps[cut]
             if cut + 1 in sampled and (size > _SMALL or not cut):
                 suits = True
@@ -233,7 +257,7 @@ def _chain_start(steps: Steps, earliest: int = 0) -> tuple[int, str]:
     start = max(needed, earliest)
     head, tail = steps[:start], steps[start:]
     # Views of one image at a time cannot show the chain how samples depend on one another.
-    if mixers(head) or _mixings_in_a_row(tail) > 1 or (mixers(tail) and shares_draws(head)):
+    if mixers(head) or _mixings_in_a_row(tail) > 1 or (mixers(tail) and ties_samples(head)):
         return len(steps), "only views show how these samples depend on one another"
     if start > needed:
         return start, "a warp has many parameters"

@@ -1,6 +1,8 @@
 """Doubling the nodes until the moments settle, and saying how far they may be off."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
+from operator import mul
 from typing import Any, NamedTuple
 
 import torch
@@ -10,24 +12,28 @@ from .._core.checks import integer, number, positive
 from .._core.errors import DEFAULT_MAX_BYTES, AccuracyWarning, InvalidArgumentError, warn
 from .._stages.base import Stage
 from .._stages.pipeline import snapshot
-from .estimates import Estimate
+from .estimates import Estimate, Spread
+from .views.jumps import Jump
 
-MOST_NODES = 2**20
+MOST_NODES, _USUAL_NODES = 2**20, 4096
 # A covariance of zero is believed only after this many nodes: an event may be rare.
 _NODES_TO_TRUST_ZERO = 256
 
 
 class Accuracy(NamedTuple):
     rtol: float = 1e-3
-    max_nodes: int = 4096
+    max_nodes: int = _USUAL_NODES
     max_bytes: int = DEFAULT_MAX_BYTES
+    may_go_on: bool = False
+    """Whether `max_nodes` was left open, so that small images may pass it."""
 
     @staticmethod
-    def read(rtol: float, max_nodes: int, max_bytes: int) -> "Accuracy":
+    def read(rtol: float, max_nodes: int | None, max_bytes: int) -> "Accuracy":
         return Accuracy(
             positive("rtol", rtol),
-            integer("max_nodes", max_nodes, 1, MOST_NODES),
+            _USUAL_NODES if max_nodes is None else integer("max_nodes", max_nodes, 1, MOST_NODES),
             int(number("max_bytes", max_bytes, 0)),
+            max_nodes is None,
         )
 
     def levels(self, first: int = 8) -> list[int]:
@@ -35,6 +41,9 @@ class Accuracy(NamedTuple):
         while first > 1 and 4 * first > self.max_nodes:
             first //= 2
         return [first << doublings for doublings in range((self.max_nodes // first).bit_length())]
+
+    def reached(self, estimates: Iterable[Estimate]) -> "Accuracy":
+        return self._replace(max_nodes=max(self.max_nodes, *[each.level for each in estimates]))
 
     def warn_if_missed(
         self, error: float, what: str = "The covariance", *, rtol_is_users: bool = True
@@ -50,8 +59,43 @@ class Accuracy(NamedTuple):
             )
 
 
+class Doubt(NamedTuple):
+    """What a comparison of levels cannot show: a `floor` on every error, and a `jump` that all of
+    so many `draws` may have missed. A rule that `is_sampled` settles more slowly than Gauss's."""
+
+    floor: float = 0
+    jump: Jump = Jump.NONE
+    draws: float = math.inf
+    is_sampled: bool = False
+
+    def floors(self, estimate: Estimate) -> list[float]:
+        """For the mean, the variance and the covariance. An event of chance 1/draws is not ruled
+        out. If it changes the image by J, it adds J, J² and JJᵀ to them, times its chance. J is
+        taken to be as large as the image, or where pixels only move as its contrast."""
+        if not self.jump:
+            return [self.floor] * 3
+        mean, variance = _compared(estimate, [])
+        level = mean.mean(1, keepdim=True) if self.jump is Jump.MOVES else 0
+        square = (mean - level).square()
+        pairs = [
+            ((square + variance).sum(1).sqrt(), mean.norm(dim=1)),
+            ((square + variance).norm(dim=1), variance.norm(dim=1)),
+        ]
+        if not isinstance(estimate, Spread):
+            spread = estimate.sketch.flatten(1).norm(dim=1)
+            pairs.append((square.sum(1) + spread, spread))
+        slack = _round_off(estimate, mean)
+        found = [float((added / self.draws / (size + slack)).max()) for added, size in pairs]
+        return [max(min(each, 1), self.floor) for each in (*found[:2], found[-1])]
+
+
 def prepare(
-    aug: Any, rtol: float, max_nodes: int, max_bytes: int = DEFAULT_MAX_BYTES, *, learning: bool
+    aug: Any,
+    rtol: float,
+    max_nodes: int | None,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+    *,
+    learning: bool,
 ) -> tuple[Stage, Accuracy]:
     """How an entry point begins: with its own copy of the pipeline, and its checked limits."""
     return snapshot(aug, learning), Accuracy.read(rtol, max_nodes, max_bytes)
@@ -64,18 +108,23 @@ def refine(
     is_exact: bool,
     first: int = 8,
     figures: Callable[[Estimate], list[Tensor]] = lambda estimate: [estimate.sketch],
-    doubt: Callable[[int], float] = lambda level: 0,
+    doubt: Callable[[int], Doubt] = lambda level: Doubt(),
+    spare: int = 0,
+    persists: bool = False,
 ) -> Estimate:
-    """Double the level until the worst group's error in `figures` is within `rtol`. The estimate
-    also gets the errors of its mean and its variance. `doubt` is a floor on them all.
+    """Double the level until the worst group's errors in the mean and in `figures` are within
+    `rtol`. The estimate also gets the error of its variance. Levels go on past `max_nodes`, up to
+    `spare`, if it `persists`, or if all that is left to do is to rule out a jump.
 
     The change from the level below is at least the error of a rule that converges as 1/n or
     faster, and √3 times that of random draws. Two levels can agree by luck, so a quarter of the
-    change before (the most that a rule for kinks gains by doubling) is a floor.
+    change before (the most that a rule for kinks gains by doubling) is a floor. Sampled levels
+    do so more often and gain less: half of each earlier change counts, for each doubling since.
     """
     if is_exact:
         return make(1)
-    levels = accuracy.levels(first)
+    usual = accuracy.levels(first)
+    levels = usual + [usual[-1] << n for n in range(1, (spare // usual[-1]).bit_length())]
     history: list[list[float]] = []
     below: list[Tensor] = []
     for level in levels:
@@ -85,16 +134,16 @@ def refine(
                 "The augmented images hold NaN or infinity. Check your own functions in aug."
             )
         found = _compared(estimate, figures(estimate))
-        errors = [1.0] * len(found)
+        errors, unsure = [1.0] * len(found), doubt(level)
         if below:
             history.append(_changes(below, found, estimate))
-            before, floor = history[-2] if history[1:] else [0] * len(found), doubt(level)
-            errors = [
-                max(now, then / 4, floor) for now, then in zip(history[-1], before, strict=True)
-            ]
-        _admit(estimate, errors)
+            shares = (1, 1 / 2, 1 / 4) if unsure.is_sampled else (1, 1 / 4)
+            errors = [max(map(mul, shares, each)) for each in zip(*reversed(history), strict=True)]
+        _admit(estimate, errors, unsure)
         unseen = level < _NODES_TO_TRUST_ZERO and not found[-1].any()
-        if level == levels[-1] or (history[1:] and estimate.error <= accuracy.rtol and not unseen):
+        is_within = max(estimate.error, estimate.mean_error) <= accuracy.rtol
+        is_spent = level >= usual[-1] and not (persists or max(errors) <= accuracy.rtol)
+        if level == levels[-1] or is_spent or (history[1:] and is_within and not unseen):
             estimate.level = level
             return estimate
         below = found
@@ -102,10 +151,10 @@ def refine(
     raise AssertionError("there are no levels")
 
 
-def admit_change(rough: Estimate, fine: Estimate, floor: float) -> None:
+def admit_change(rough: Estimate, fine: Estimate, doubt: Doubt) -> None:
     """Have `fine` state no less than its change from `rough`, where no more levels can be had."""
     below, found = (_compared(each, [each.sketch]) for each in (rough, fine))
-    _admit(fine, [max(change, floor) for change in _changes(below, found, fine)])
+    _admit(fine, _changes(below, found, fine), doubt)
 
 
 def _compared(estimate: Estimate, figures: list[Tensor]) -> list[Tensor]:
@@ -113,16 +162,20 @@ def _compared(estimate: Estimate, figures: list[Tensor]) -> list[Tensor]:
     return [each.detach() for each in (*pixels, *figures)]
 
 
-def _admit(estimate: Estimate, errors: list[float]) -> None:
-    estimate.mean_error = max(estimate.mean_error, errors[0])
-    estimate.variance_error = max(estimate.variance_error, errors[1])
-    estimate.error = max(estimate.error, *errors[2:])
+def _admit(estimate: Estimate, errors: list[float], doubt: Doubt) -> None:
+    floors = doubt.floors(estimate)
+    estimate.mean_error = max(estimate.mean_error, errors[0], floors[0])
+    estimate.variance_error = max(estimate.variance_error, errors[1], floors[1])
+    estimate.error = max(estimate.error, *errors[2:], *floors[1:])
+
+
+def _round_off(estimate: Estimate, mean: Tensor) -> Tensor:
+    """Views that should be equal differ by round-off, which is no covariance to be resolved."""
+    return 1e4 * torch.finfo(estimate.dtype).eps ** 2 * mean.square().sum(1) + 1e-300
 
 
 def _changes(below: list[Tensor], found: list[Tensor], estimate: Estimate) -> list[float]:
-    # Views that should be equal differ by round-off, which is no covariance to be resolved.
-    floor = 1e4 * torch.finfo(estimate.dtype).eps ** 2 * found[0].square().sum(1) + 1e-300
-    changes = []
+    floor, changes = _round_off(estimate, found[0]), []
     for before, figure in zip(below, found, strict=True):
         gap, size = (each.flatten(1).double().norm(dim=1) for each in (figure - before, figure))
         changes.append(float((gap / (size + floor)).max()))

@@ -58,17 +58,25 @@ def merge(shares: Tensor, means: Tensor, within: Tensor) -> Summary:
 
 class Sums:
     """Running sums in float64 of the `products` of weighted views (G, n, ...). They are taken about
-    a `pivot` near the mean, so that a large mean does not cancel the variance."""
+    a `pivot` near the mean, so that a large mean does not cancel the variance. If `products` may
+    overwrite the centred views, all of them `share` one buffer, which stays in the cache."""
 
-    def __init__(self, products: Callable[[Tensor, Tensor], list[Tensor]]) -> None:
-        self._products = products
+    def __init__(
+        self, products: Callable[[Tensor, Tensor], list[Tensor]], share: bool = False
+    ) -> None:
+        self._products, self._share = products, share
+        self._buffer: Tensor | None = None
         self.totals: list[Tensor] = []
 
     def add(self, views: Tensor, weights: Tensor) -> Tensor:
         """Returns the views less the pivot."""
         if not self.totals:
             self.pivot = views.detach().mean(1, keepdim=True)
-        parts = self._products(centred := views - self.pivot, weights.to(views.dtype))
+        is_recorded = views.requires_grad or weights.requires_grad
+        fits = self._buffer is not None and self._buffer.shape == views.shape and not is_recorded
+        centred = torch.sub(views, self.pivot, out=self._buffer if fits else None)
+        self._buffer = centred if self._share and not is_recorded else None
+        parts = self._products(centred, weights.to(views.dtype))
         if self.totals:
             for total, part in zip(self.totals, parts, strict=True):
                 total.add_(part)

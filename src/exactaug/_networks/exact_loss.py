@@ -19,6 +19,7 @@ from .._moments.planner import pooling_pays
 from .._moments.pooled.pool import DensePool
 from .._moments.pooled.reading import Reading
 from .._moments.refine import Accuracy
+from .._moments.saturation import sampled_steps
 from .._ops.operation import Spec
 from .._ops.steps import is_affine
 from .._stages.base import Stage
@@ -93,7 +94,8 @@ def _prepared(layers: Layers, stage: Stage, images: Tensor) -> tuple[Tensor, Ten
             f"model takes {weight.shape[1]:,} values for each image, but aug gives {size:,}."
         )
     check_finite("images", images)
-    return weight, bias, convert(images, torch.float64) if is_affine(stage._steps(spec)) else images
+    steps = sampled_steps(stage, images)
+    return weight, bias, convert(images, torch.float64) if is_affine(steps) else images
 
 
 def _collapse(layers: Layers) -> tuple[Tensor, Tensor]:

@@ -234,10 +234,10 @@ class Function(Custom):
         is tried for longer, since it may act only rarely. A network is slow, and tried least."""
         images = Source(2, spec.device, private_generator(0)).uniform(*spec.shape, dtype=spec.dtype)
         is_network = isinstance(self.fn, nn.Module) and any(True for _ in self.fn.parameters())
-        mode, before = seeded(0), _global_states()
+        mode, before = seeded(0), global_states()
         with evaluating(self.fn), mode:
             first = self._result(self.fn, images.clone(), (), spec).clone()
-            has_drawn = mode.has_drawn or _global_states() != before
+            has_drawn = mode.has_drawn or global_states() != before
             for _ in range(
                 _REPEATS_AFTER_A_DRAW if has_drawn else 1 if is_network else self._repeats
             ):
@@ -266,7 +266,7 @@ class Function(Custom):
         return name if self.moves else f"Function({name}, moves=False)"
 
 
-def _global_states() -> tuple[Any, ...]:
+def global_states() -> tuple[Any, ...]:
     state: Any = np.random.get_state()
     return random.getstate(), state[1].tobytes(), *state[2:]
 

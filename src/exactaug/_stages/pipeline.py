@@ -6,18 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._core.errors import DimensionMismatchError, InvalidArgumentError, TooLargeError, warn
+from .._core.errors import DimensionMismatchError, InvalidArgumentError, TooLargeError
 from .._core.tensors import as_images, check_finite, to_working, working_dtype
 from .._ops.mixing import DenseLabels
 from .._ops.operation import Spec
-from .._ops.randomness import Source
+from .._ops.randomness import Source, private_generator
 from .._ops.running.batch import Batch
 from .._ops.running.run import resuming
 from .._ops.samples import read_input
 from .._ops.steps import sample
 from .arguments import freeze, learnt
 from .base import Stage, parts, sampled
-from .colour.adjust import Clamp
 from .colour.linear import Normalize
 from .containers import Compose, as_stage
 from .custom import Custom
@@ -102,11 +101,19 @@ def batches_of_one_size(stage: Stage, given: Any) -> list[tuple[Stage, Tensor]]:
     pairs = zip(given.pictures, images, strict=True)
     items = [picture.item if 1 in picture.shape[1:] else image[0] for picture, image in pairs]
 
+    is_tied = calls_functions(head) or not all(getattr(p, "per_sample", True) for p in parts(head))
+
     def at_places(places: Tensor) -> Tensor:
-        return head([items[place] for place in places.flatten().long().tolist()])
+        # The engines tell by the shape of this draw whether the samples may share their own.
+        seeds = Source(1 if is_tied else len(places), torch.device("cpu")).seeds()
+        chosen = [items[place] for place in places.flatten().long().tolist()]
+        return head(chosen, generator=private_generator(int(seeds[0]), device=places.device))
 
     places = torch.arange(len(images), dtype=head.dtype, device=given.like.device)
-    return [(Compose([at_places, *stages[taken:]]), places.view(-1, 1, 1, 1))]
+    is_bytes = stage._dtype(given.like.dtype) == torch.uint8
+    stays = given.like.dtype == torch.uint8 and all(part._keeps_range for part in parts(stage))
+    dtype = torch.uint8 if is_bytes and not stays else None
+    return [(Compose([at_places, *stages[taken:]], dtype), places.view(-1, 1, 1, 1))]
 
 
 def without_mixing(stage: Stage) -> Stage:
@@ -141,18 +148,3 @@ def is_flip(stage: Stage) -> bool:
 def has_own_sizes(stage: Stage) -> bool:
     """Whether it crops or resizes to a size in pixels, which would not suit other images."""
     return any(hasattr(part, "size") for part in parts(stage))
-
-
-def warn_of_saturation(stage: Stage, dtype: torch.dtype) -> None:
-    if stage._dtype(dtype) != torch.uint8:
-        return
-    risky: list[Stage] = []
-    for member in stage._in_turn():
-        risky = [] if isinstance(member, Clamp) else risky
-        risky += [part for part in parts(member) if not part._keeps_range]
-    if risky:
-        warn(
-            f"{risky[0]!r} can leave the range 0 to 1, where uint8 output saturates; the moments "
-            "are those before that. To sample the same distribution, pass float images or "
-            "Compose(..., dtype=torch.float32).",
-        )

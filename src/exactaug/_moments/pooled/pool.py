@@ -11,7 +11,7 @@ from ..._core.tensors import convert
 from ..._ops.steps import mixers
 from ..estimates import DenseEstimate, Estimate, ViewsEstimate
 from ..planner import Plan
-from ..refine import admit_change, refine
+from ..refine import Doubt, admit_change, refine
 from ..rules.partners import Order, Partner, State, with_partners
 from ..summary import Gram, Summary, mixture
 from .collect import FoldSums, Transform, ViewSource, feeding, merged
@@ -86,8 +86,8 @@ class DensePool:
             return self.reading.views_at(level, self.plan.accuracy)
         return self._views
 
-    def _doubt(self, level: int) -> float:
-        return self.plan.doubt(self._budget(level), max(int(self.census.population()), 2))
+    def _doubt(self, level: int) -> Doubt:
+        return self.plan.doubt(level, self._budget(level), max(int(self.census.population()), 2))
 
     def _pass(self, budget: int) -> None:
         reading, head, budgets = self.reading, self.plan.head, [budget]
@@ -182,7 +182,7 @@ def pool_views(
     def make(level: int) -> Estimate:
         return ViewsEstimate(partial(tiles, level), size, plan.noise)
 
-    def doubt(level: int) -> float:
-        return plan.doubt(reading.views_at(level, accuracy), max(len(reading.example), 2))
+    def doubt(level: int) -> Doubt:
+        return plan.doubt(level, reading.views_at(level, accuracy), max(len(reading.example), 2))
 
     return refine(make, accuracy, is_exact=plan.is_exact, doubt=doubt)

@@ -24,6 +24,7 @@ from ..._stages.base import Stage
 from ..planner import Plan, Planner
 from ..refine import Accuracy
 from ..rules.partners import ORDERED_PAIRINGS
+from ..saturation import sampled_steps
 from ..targets import TargetReader
 from .drift import Drift
 from .ranks import Ranks
@@ -109,7 +110,7 @@ class Reading:
                 )
         self._take_example()
         self.spec = Spec.of(self.example)
-        self.steps = stage._steps_for(self.example)
+        self.steps = sampled_steps(stage, self.example, has_more=not self.can_repeat)
 
     def _take_example(self) -> None:
         images, targets = self.first or (None, None)

@@ -137,7 +137,7 @@ def white(shape: Shape, need: Need, like: Tensor) -> Local:
 
 def of_views(tiles: Iterable[tuple[Tensor, Tensor]], need: Need) -> Local:
     """From views (G, n, C, H, W) and their weights (n,), which add up to 1."""
-    sums = Sums(partial(_products, need))
+    sums = Sums(partial(_products, need), share=True)
     for views, weights in tiles:
         sums.add(views, weights)
     mean, second, *of_means = sums.totals
@@ -155,6 +155,7 @@ def _products(need: Need, views: Tensor, weights: Tensor) -> list[Tensor]:
     rows = views.flatten(2)
     near = need.neighbours(views.flatten(0, 1)).unflatten(0, views.shape[:2])
     is_symmetric = not (need.rows or need.columns)
+    first_powers = (weights @ rows).view(groups, channels, *sides)
     if need.joint and len(weights) <= _FEW_VIEWS:
         second = views.new_zeros(groups, *near.shape[2:4], channels, channels, *sides)
         for view, beside, weight in zip(views.unbind(1), near.unbind(1), weights, strict=True):
@@ -169,9 +170,10 @@ def _products(need: Need, views: Tensor, weights: Tensor) -> list[Tensor]:
             if is_symmetric:
                 second[:, :, :, i:, i] = total
     else:
-        products = views[:, :, None, None] * near
+        is_spent = is_symmetric and not (views.requires_grad or weights.requires_grad)
+        products = near.square_() if is_spent else views[:, :, None, None] * near
         second = (weights @ products.flatten(2)).view(groups, *products.shape[2:]).unsqueeze(4)
-    sums = [(weights @ rows).view(groups, channels, *sides), second]
+    sums = [first_powers, second]
     if need.means:
         weighted = ((means := views.mean((3, 4))) * weights[:, None]).mT
         sums += [(weighted @ rows).view(groups, channels, channels, *sides), weighted @ means]

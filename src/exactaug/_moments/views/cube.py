@@ -14,7 +14,7 @@ from ..._ops.randomness import Source, private_generator, sobol_points, to_unit
 from ..._ops.steps import Fork, Steps, mixers, sample
 
 # A distribution with more outcomes is a position or a level, whose neighbours are alike.
-_MOST_OUTCOMES = 32
+MOST_OUTCOMES = 32
 # An outcome gets at least this part of an equal share.
 _LEAST_SHARE = 0.25
 _ROUNDS, _HITS_IF_WEIGHED, _HITS = 6, 2, 16
@@ -41,7 +41,7 @@ class Cube(NamedTuple):
         with torch.no_grad():
             sample(steps, source)
         found = {column: atoms(each) for column, each in source.distributions.items()}
-        choices = {c: n.weights for c, n in found.items() if n and len(n.weights) <= _MOST_OUTCOMES}
+        choices = {c: n.weights for c, n in found.items() if n and len(n.weights) <= MOST_OUTCOMES}
         return Cube(source.columns_used, choices)
 
     def weighed(self, unit: Tensor) -> tuple[dict[int, Tensor], Tensor]:

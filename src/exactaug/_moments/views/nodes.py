@@ -13,8 +13,11 @@ from ..._ops.operation import Program
 from ..._ops.randomness import Source, private_generator, sobol_points, to_unit
 from ..._ops.steps import Fork, Step, Steps, is_affine, sample
 from .cube import Cube
+from .habits import Habit, habit
+from .jumps import hidden_jump, is_stepwise
 
-# A product of Gauss rules beats Sobol points up to two continuous parameters.
+# A product of Gauss rules beats Sobol points up to two continuous parameters. Where a jump can hide
+# it does so only for one, since along each of two axes it has but √n nodes.
 _MOST_GAUSS_AXES = 2
 _MOST_ROUTES, _FEWEST_TO_MERGE = 256, 256
 
@@ -73,9 +76,11 @@ class Grid(NamedTuple):
     routes: list[Route]
     exact_count: int
     open_axes: int
+    may_jump: bool
 
     def serves(self, budget: int) -> bool:
-        return self.open_axes <= _MOST_GAUSS_AXES and self.exact_count * 3**self.open_axes <= budget
+        most = 1 if self.may_jump else _MOST_GAUSS_AXES
+        return self.open_axes <= most and self.exact_count * 3**self.open_axes <= budget
 
 
 def find_grid(steps: Steps, feeds_linear: bool = True) -> Grid | None:
@@ -87,11 +92,12 @@ def find_grid(steps: Steps, feeds_linear: bool = True) -> Grid | None:
         return None
     for route in routes:
         for position, step in enumerate(route.steps):
-            linear = feeds_linear and is_affine(route.steps[position:])
+            linear = is_stepwise(step) or (feeds_linear and is_affine(route.steps[position:]))
             for index, each in enumerate(step.distributions or ()):
                 nodes = step.exact_nodes(each, index) if linear else atoms(each)
                 route.rules.append(nodes or each)
-    return Grid(routes, sum(r.exact_count for r in routes), max(r.open_axes for r in routes))
+    count, axes = sum(r.exact_count for r in routes), max(r.open_axes for r in routes)
+    return Grid(routes, count, axes, bool(axes and feeds_linear and hidden_jump(steps, True)))
 
 
 def _routes(steps: Steps) -> list[Route] | None:
@@ -104,7 +110,7 @@ def _routes(steps: Steps) -> list[Route] | None:
                 if (inner := _routes(branch)) is None:
                     return None
                 options += [(chance * each.chance, each.steps) for each in inner]
-        elif step.distributions is None:
+        elif step.distributions is None or habit(step) in (Habit.EACH, Habit.SHARED):
             return None
         else:
             options = [(1.0, [step])]

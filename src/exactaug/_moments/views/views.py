@@ -26,7 +26,11 @@ from ..._ops.running.batch import Batch
 from ..._ops.running.run import run
 from ..._ops.steps import Step, Steps, mixers, mixes_twice, sample, shape_after
 from ..._stages.base import Stage
+from ..refine import Doubt
+from ..saturation import sampled_steps
 from .cube import MOST_AXES, MOST_POINTS, Cube, doubt, smooth_design
+from .habits import draws_once_a_call
+from .jumps import hidden_jump
 from .nodes import Route, find_grid
 
 VALUES_AT_ONCE = 2**22
@@ -92,7 +96,7 @@ class Views:
     @staticmethod
     def of(stage: Stage, images: Tensor) -> "Views":
         """For any function of the views."""
-        return Views(stage._steps_for(images), Spec.of(images), feeds_linear=False)
+        return Views(sampled_steps(stage, images), Spec.of(images), feeds_linear=False)
 
     def exact_count(self, most: int) -> int | None:
         """The number of views that leaves no error, if there is one up to `most`."""
@@ -111,12 +115,20 @@ class Views:
         has_gauss = grid and grid.open_axes and grid.serves(max_nodes // 8)
         return 8 * grid.exact_count if grid and has_gauss else 8
 
-    def doubt(self, budget: int, images: int = 1) -> float:
-        """A floor on the error of `quadrature`, or of `spread_out` over this many images."""
-        if self.grid and self.grid.serves(budget):
-            return 0
+    def has_rule(self, budget: int, pooled: bool = False) -> bool:
+        """Whether the views lie on the grid. In a pool, points that differ from image to image
+        leave a jump far less room."""
+        grid = self.grid
+        return bool(grid and grid.serves(budget) and not (pooled and grid.may_jump))
+
+    def doubt(self, budget: int, images: int = 1) -> Doubt:
+        """Of `quadrature`, or of `spread_out` over this many images."""
+        if self.grid and self.has_rule(budget, images > 1):
+            return Doubt(jump=hidden_jump(self.steps, True), draws=budget // self.grid.exact_count)
+        images = 1 if self._is_one_by_one else images
         is_weighed = not self.mixes and (images == 1 or budget >= _FEWEST_WEIGHED_IN_A_POOL)
-        return doubt(self.steps, budget * (1 if is_weighed else images), is_weighed)
+        floor = doubt(self.steps, budget * (1 if is_weighed else images), is_weighed)
+        return Doubt(floor, hidden_jump(self.steps), budget * images, is_sampled=True)
 
     def at_once(self, values: int = VALUES_AT_ONCE) -> int:
         return max(1, values // max(self.size, math.prod(self.spec.shape)))
@@ -141,9 +153,18 @@ class Views:
     def spread_out(self, sitting: Sitting) -> Iterator[Maker]:
         """Like `quadrature`, for views that are pooled: Sobol points differ from image to image,
         so that their errors cancel."""
-        if self.grid and self.grid.serves(sitting.views):
+        if self.has_rule(sitting.views, pooled=True):
             return self._on_grid(sitting)
         return self.sobol(sitting, weigh=sitting.views >= _FEWEST_WEIGHED_IN_A_POOL)
+
+    def continued(self, sitting: Sitting, start: int) -> Iterator[Maker]:
+        """The views from `start` on of one Sobol sequence, so that a level can add to the last."""
+        unit = to_unit(sobol_points(start + sitting.views, self._cube.columns, seed=0)[start:])
+        moved, weights = self._cube.weighed(unit)
+        for column, values in moved.items():
+            unit[:, column] = values
+        points = unit.expand(len(sitting.images), -1, -1)
+        return self._drawing(sitting._replace(seed=start), lambda at: points[:, at], weights, moved)
 
     def sobol(
         self, sitting: Sitting, *, shift: bool = True, weigh: bool = False, shuffle: bool = False
@@ -172,9 +193,14 @@ class Views:
     def _cube(self) -> Cube:
         return Cube.of(self.steps, self.spec.device)
 
+    @cached_property
+    def _is_one_by_one(self) -> bool:
+        return draws_once_a_call(self.steps)
+
     def _spans(self, sitting: Sitting, count: int) -> list[slice]:
-        # Partners come from the batch, so with mixing a batch is one view of every image.
-        step = 1 if self.mixes else max(1, (sitting.rows or self.at_once()) // len(sitting.images))
+        # Where samples meet or share a draw, a batch is one view of every image.
+        step = max(1, (sitting.rows or self.at_once()) // len(sitting.images))
+        step = 1 if self.mixes or (step > 1 and self._is_one_by_one) else step
         return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
     def _drawing(
