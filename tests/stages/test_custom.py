@@ -20,7 +20,10 @@ def power(images, exponent):
 
 def test_a_parametric_stage_is_integrated_between_others():
     aug = ea.Compose([ea.Brightness(0.5), ea.Parametric(power, (0.5, 2)), ea.GaussianNoise(0.1)])
-    found = ea.moments(aug, IMAGES, rtol=1e-7)
+    with pytest.warns(ea.AccuracyWarning):  # that a function has no jump cannot be known
+        found = ea.moments(aug, IMAGES, rtol=1e-7, max_nodes=4096)
+    with pytest.warns(ea.AccuracyWarning):
+        matrices = found.covariance_matrix()
     law = oracles.then(
         oracles.over(
             lambda x, f, g: (f * x) ** g, oracles.uniform(0.5, 1.5, 8), oracles.uniform(0.5, 2, 8)
@@ -30,7 +33,7 @@ def test_a_parametric_stage_is_integrated_between_others():
     mean, covariance = oracles.moments_of(law(IMAGES[0].numpy()))
     assert not found.exact
     assert relative_error(found.mean[0].flatten(), mean) < 1e-7
-    assert relative_error(found.covariance_matrix()[0], covariance) < 1e-7
+    assert relative_error(matrices[0], covariance) < 1e-7
 
 
 def test_a_discrete_law_makes_it_exact():

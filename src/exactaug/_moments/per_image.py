@@ -4,6 +4,7 @@ for its tail."""
 import copy
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -17,8 +18,8 @@ from .._ops.resampling import Warp
 from .._ops.steps import examples, mixers, shape_after
 from .._stages.base import Stage
 from .estimates import HELD_BYTES, DenseEstimate, Estimate, Spread, ViewsEstimate
-from .planner import Planner
-from .refine import Accuracy, refine
+from .planner import Plan, Planner
+from .refine import Accuracy, refine, vouched_for
 from .rules.local import Local, Need, combined, of_views
 from .rules.partners import Order, Partner, State, with_partners
 from .saturation import sampled_steps
@@ -29,6 +30,8 @@ from .views.views import VALUES_AT_ONCE, Maker, Sitting, SlidViews, Views, windo
 _FIRST_FOR_SLIDES = 64
 # Tiles of this size stay in the processor's cache while their products are summed.
 _VALUES_IN_A_TILE = 2**22
+
+Figures = Callable[[Tensor, Estimate], list[Tensor]]
 
 
 class PerImage:
@@ -53,15 +56,25 @@ class PerImage:
 
     def marginals(self) -> "PerImage | None":
         """The engine for the mean and variance, if they are better had with no covariance."""
-        if not (plan := self._planner.marginals(self.plan)):
-            return None
+        plan = self._planner.marginals(self.plan)
+        return plan and self._following(plan)
+
+    def _following(self, plan: Plan) -> "PerImage":
         (twin := copy.copy(self)).plan = plan
         return twin
 
-    def pieces(
-        self, figures: Callable[[Tensor, Estimate], list[Tensor]] | None = None
-    ) -> Iterator[Estimate]:
+    def pieces(self, figures: Figures | None = None) -> Iterator[Estimate]:
         """`figures` says what must settle for some rows, if not all that the plan gives."""
+        plan, chunks, refined = self.plan, self._chunks(), self._refining(figures)
+        views = None if figures or plan.slides else plan.head.as_if_smooth()
+        by_gauss = views and self._following(replace(plan, head=views))._refining(None)
+        for rows in chunks:
+            found, rtol = refined(rows), plan.accuracy.rtol
+            if by_gauss and found.error > rtol and (smooth := by_gauss(rows)).error <= rtol:
+                found = vouched_for(smooth, found)
+            yield found
+
+    def _refining(self, figures: Figures | None) -> Callable[[Tensor], Estimate]:
         plan, chunks, count = self.plan, self._chunks(), len(self.images)
 
         # Local moments are small enough to keep for the next level, and for the partners.
@@ -103,8 +116,9 @@ class PerImage:
             return ViewsEstimate(tiles, self.size, plan.noise)
 
         first = plan.head.first_level(plan.accuracy.max_nodes)
-        for rows in chunks:
-            yield refine(
+
+        def refined(rows: Tensor) -> Estimate:
+            return refine(
                 partial(make, rows),
                 plan.accuracy,
                 is_exact=plan.is_exact,
@@ -114,6 +128,8 @@ class PerImage:
                 spare=plan.spare_nodes // count if plan.accuracy.may_go_on else 0,
                 persists=not plan.local and any(map(_is_elastic, examples(plan.head.steps))),
             )
+
+        return refined
 
     def _figures(self, rows: Tensor, estimate: Estimate) -> list[Tensor]:
         variance = estimate.variance[:, : estimate.size]

@@ -157,6 +157,21 @@ def admit_change(rough: Estimate, fine: Estimate, doubt: Doubt) -> None:
     _admit(fine, _changes(below, found, fine), doubt)
 
 
+def vouched_for(smooth: Estimate, sampled: Estimate) -> Estimate:
+    """A rule that has settled is the better value if independent draws agree with it, but is known
+    no better than they can show."""
+    below, found = (
+        _compared(e, [] if isinstance(e, Spread) else [e.sketch]) for e in (sampled, smooth)
+    )
+    gaps = _changes(below, found, smooth)
+    if gaps[0] > sampled.mean_error or gaps[1] > sampled.variance_error or gaps[-1] > sampled.error:
+        return sampled
+    smooth.mean_error = sampled.mean_error + gaps[0]
+    smooth.variance_error = sampled.variance_error + gaps[1]
+    smooth.error, smooth.level = sampled.error + max(gaps[1:]), sampled.level
+    return smooth
+
+
 def _compared(estimate: Estimate, figures: list[Tensor]) -> list[Tensor]:
     pixels = [each[:, : estimate.size] for each in (estimate.mean, estimate.variance)]
     return [each.detach() for each in (*pixels, *figures)]

@@ -102,6 +102,11 @@ def batches_of_one_size(stage: Stage, given: Any) -> list[tuple[Stage, Tensor]]:
     items = [picture.item if 1 in picture.shape[1:] else image[0] for picture, image in pairs]
 
     is_tied = calls_functions(head) or not all(getattr(p, "per_sample", True) for p in parts(head))
+    is_bytes = stage._dtype(given.like.dtype) == torch.uint8
+    stays = given.like.dtype == torch.uint8 and all(part._keeps_range for part in parts(stage))
+    dtype = torch.uint8 if is_bytes and not stays else None
+    if not (is_tied or any(p._is_random and not isinstance(p, Compose) for p in parts(head))):
+        return [(Compose(stages[taken:], dtype), head(items, generator=private_generator(0)))]
 
     def at_places(places: Tensor) -> Tensor:
         # The engines tell by the shape of this draw whether the samples may share their own.
@@ -110,9 +115,6 @@ def batches_of_one_size(stage: Stage, given: Any) -> list[tuple[Stage, Tensor]]:
         return head(chosen, generator=private_generator(int(seeds[0]), device=places.device))
 
     places = torch.arange(len(images), dtype=head.dtype, device=given.like.device)
-    is_bytes = stage._dtype(given.like.dtype) == torch.uint8
-    stays = given.like.dtype == torch.uint8 and all(part._keeps_range for part in parts(stage))
-    dtype = torch.uint8 if is_bytes and not stays else None
     return [(Compose([at_places, *stages[taken:]], dtype), places.view(-1, 1, 1, 1))]
 
 

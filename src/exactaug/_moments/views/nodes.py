@@ -14,7 +14,7 @@ from ..._ops.randomness import Source, private_generator, sobol_points, to_unit
 from ..._ops.steps import Fork, Step, Steps, is_affine, sample
 from .cube import Cube
 from .habits import Habit, habit
-from .jumps import hidden_jump, is_stepwise
+from .jumps import Jump, hidden_jump, is_stepwise
 
 # A product of Gauss rules beats Sobol points up to two continuous parameters. Where a jump can hide
 # it does so only for one, since along each of two axes it has but √n nodes.
@@ -76,10 +76,10 @@ class Grid(NamedTuple):
     routes: list[Route]
     exact_count: int
     open_axes: int
-    may_jump: bool
+    jump: Jump
 
     def serves(self, budget: int) -> bool:
-        most = 1 if self.may_jump else _MOST_GAUSS_AXES
+        most = 1 if self.jump else _MOST_GAUSS_AXES
         return self.open_axes <= most and self.exact_count * 3**self.open_axes <= budget
 
 
@@ -97,7 +97,8 @@ def find_grid(steps: Steps, feeds_linear: bool = True) -> Grid | None:
                 nodes = step.exact_nodes(each, index) if linear else atoms(each)
                 route.rules.append(nodes or each)
     count, axes = sum(r.exact_count for r in routes), max(r.open_axes for r in routes)
-    return Grid(routes, count, axes, bool(axes and feeds_linear and hidden_jump(steps, True)))
+    jump = hidden_jump(steps, lists_outcomes=True) if axes and feeds_linear else Jump.NONE
+    return Grid(routes, count, axes, jump)
 
 
 def _routes(steps: Steps) -> list[Route] | None:

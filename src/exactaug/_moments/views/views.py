@@ -30,7 +30,7 @@ from ..refine import Doubt
 from ..saturation import sampled_steps
 from .cube import MOST_AXES, MOST_POINTS, Cube, doubt, smooth_design
 from .habits import draws_once_a_call
-from .jumps import hidden_jump
+from .jumps import Jump, hidden_jump
 from .nodes import Route, find_grid
 
 VALUES_AT_ONCE = 2**22
@@ -115,16 +115,24 @@ class Views:
         has_gauss = grid and grid.open_axes and grid.serves(max_nodes // 8)
         return 8 * grid.exact_count if grid and has_gauss else 8
 
+    def as_if_smooth(self) -> "Views | None":
+        """With the product of Gauss rules that only the fear of a jump rules out."""
+        if not (self.grid and self.grid.jump and self.grid.open_axes == 2):
+            return None
+        views = Views(self.steps, self.spec)
+        views.grid = self.grid._replace(jump=Jump.NONE)
+        return views
+
     def has_rule(self, budget: int, pooled: bool = False) -> bool:
         """Whether the views lie on the grid. In a pool, points that differ from image to image
         leave a jump far less room."""
         grid = self.grid
-        return bool(grid and grid.serves(budget) and not (pooled and grid.may_jump))
+        return bool(grid and grid.serves(budget) and not (pooled and grid.jump))
 
     def doubt(self, budget: int, images: int = 1) -> Doubt:
         """Of `quadrature`, or of `spread_out` over this many images."""
         if self.grid and self.has_rule(budget, images > 1):
-            return Doubt(jump=hidden_jump(self.steps, True), draws=budget // self.grid.exact_count)
+            return Doubt(jump=self.grid.jump, draws=budget // self.grid.exact_count)
         images = 1 if self._is_one_by_one else images
         is_weighed = not self.mixes and (images == 1 or budget >= _FEWEST_WEIGHED_IN_A_POOL)
         floor = doubt(self.steps, budget * (1 if is_weighed else images), is_weighed)
