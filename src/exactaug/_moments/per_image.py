@@ -57,7 +57,7 @@ class PerImage:
     def marginals(self) -> "PerImage | None":
         """The engine for the mean and variance, if they are better had with no covariance."""
         plan = self._planner.marginals(self.plan)
-        return plan and self._following(plan)
+        return self._following(plan) if plan else None
 
     def _following(self, plan: Plan) -> "PerImage":
         (twin := copy.copy(self)).plan = plan
