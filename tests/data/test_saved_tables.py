@@ -1,5 +1,6 @@
 """Tables as Windows and spreadsheets save them, and the options that say how to read one."""
 
+import json
 import tracemalloc
 from pathlib import Path
 
@@ -152,7 +153,7 @@ def test_a_span_of_columns(read, span):
 
 
 @pytest.mark.parametrize("are_shares", [False, True])
-def test_several_targets_are_fitted_together(run, are_shares):
+def test_several_targets_are_fitted_together(run, monkeypatch, are_shares):
     values = np.random.default_rng(0).random((30, 3))
     sand = values @ [0.5, 0.2, 0.1]
     amounts = np.stack([sand, 1 - sand if are_shares else values[:, 2] * 3], 1)
@@ -167,3 +168,14 @@ def test_several_targets_are_fitted_together(run, are_shares):
     np.testing.assert_allclose(written[["true_sand", "true_=clay"]], amounts)
     Path("new.csv").write_text("c,b,a\n0.1,0.2,0.3\n")
     assert "RMSE" not in run("predict", "model.safetensors", "new.csv")
+    monkeypatch.setattr("exactaug._cli.report.page.render", lambda *_: "")
+    options = ("--model", "model.safetensors", "--augment", "GaussianNoise(1e-4)", "--json", "r")
+    run("report", "soil.csv", "--target", "sand", "--target", "=clay", *options)
+    response = json.loads(Path("r").read_text())["policies"][0]["model"]
+    assert response["against_labels"]
+    assert max(response["loss_mean"]) < 1e-5
+
+
+def test_the_training_table_cannot_validate_even_with_a_missing_label(run):
+    Path("t.csv").write_text(text_of([*ROWS, [4, 5, "?"]]), "utf-8")
+    assert "training data" in run("fit", "t.csv", "--validation", "t.csv", fails=True)

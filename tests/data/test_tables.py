@@ -195,6 +195,8 @@ def pictures(tmp_path):
     "text",
     [
         "file,label\n001.png,cat\nb.PNG,dog\nc.jpg,cat\ngone.png,dog\n",
+        "Details,\nfile,label\n001.png,cat\nb.PNG,dog\nc.jpg,cat\ngone.png,dog\n",
+        "Pets,Values,\nfile,patient,kind\n1,7,cat\nb,8,dog\nc,9,cat\ngone,6,dog\n",
         "001.png,cat\nb.png,dog\nc.jpg,cat\ngone.png,dog\n",
         "Pets;\n\nSpecies;Image\ncat;1\ndog;B\n;\nCat;c\ndog;gone\n",
         ",path,kind\n0,C:\\flat\\001.png,cat\n1,flat/b.png,dog\n2,./c.jpeg,cat\n3,gone,dog\n",

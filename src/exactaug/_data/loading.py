@@ -121,7 +121,7 @@ def add_validation(dataset: Dataset, path: Path, request: Request) -> None:
 def _are_alike(one: Split, other: Split) -> bool:
     """Whether they are the same samples, as far as their number and first batches show."""
     firsts = (next(iter(split)).images.double() for split in (one, other))
-    return len(one.names) == len(other.names) and torch.equal(*firsts)
+    return len(one) == len(other) and torch.equal(*firsts)
 
 
 def _digits() -> Arrays:

@@ -144,9 +144,10 @@ class Subject:
         (images, labels), known = examples.whole(), self.classes or []
         scores = self._after(stage, examples)
         outputs = scores(in_eval(stage, images))
-        if outputs.shape[1] == 1:  # a regression
-            against_labels = examples.labels is not None and classes is None
-            targets = labels[:, None].to(outputs.dtype) if against_labels else outputs
+        if outputs.shape[1] == 1 or getattr(self.model, "is_classifier", None) is False:
+            are_amounts = examples.labels is not None and classes is None
+            against_labels = are_amounts and labels.numel() == outputs.numel()
+            targets = labels.view_as(outputs).to(outputs.dtype) if against_labels else outputs
         else:
             places = outputs.argmax(1)
             if against_labels := bool(classes) and set(classes or ()) <= set(known):

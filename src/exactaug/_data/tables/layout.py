@@ -34,7 +34,7 @@ CellTest = Callable[[str], bool]
 
 def number_in(cell: str, mark: str) -> float:
     """With `mark` before the decimals. NaN for anything that is no number."""
-    cell = cell.strip().replace("−", "-")
+    cell = cell.strip().replace("−", "-").replace("．", ".")
     if formatted := _FORMATTED.fullmatch(cell):
         return number_in(formatted[formatted.lastindex or 0], mark) / (100 if "%" in cell else -1)
     if _GROUPED[mark].fullmatch(cell):
@@ -153,7 +153,7 @@ def _top_row(rows: Grid, width: int, known_name: str | None) -> int:
         wanted = folded(known_name)
         return next((at for at in full[:10] if wanted in map(folded, rows[at])), full[0])
     # Names that span several columns may stand above the columns' own.
-    repeats = [len(set(rows[at])) < len(rows[at]) for at in full[:2]]
+    repeats = [len(set(rows[at]) - {""}) < len(rows[at]) for at in full[:2]]
     is_spanning = repeats == [True, False] and not any(map(is_number, rows[full[1]]))
     return full[is_spanning and not any(rows[full[1]][-1] in row for row in rows[full[1] + 1 :])]
 

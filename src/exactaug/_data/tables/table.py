@@ -72,7 +72,9 @@ def read_tables(files: dict[str, Path], request: Request, training: bool) -> Dat
     if (group := roles.group_column(first, request, spare, dataset.train.classes)) is not None:
         dataset.grouped_by = first.names[group]
     for split, table in zip(dataset.splits, tables, strict=True):
-        split.identifiers = _identifiers(table, {*names, *titles, ""})
+        # A report names a sample by its row, since an index would not count those left out.
+        rows = [f"row {row}" for row in table.rows] if training else None
+        split.identifiers = _identifiers(table, {*names, *titles, ""}) or rows
         if dataset.grouped_by and (group := table.find(dataset.grouped_by)) is not None:
             split.group_names = roles.group_names(table, group, training).tolist()
     return dataset
