@@ -93,7 +93,7 @@ def main() -> None:
         truth, true, stated = list(map(torch.as_tensor, found)), "", "exact"
         if variance_error:
             with warnings.catch_warnings(action="ignore"):
-                finer = ea.moments(text, images_for(text), rtol=1e-9, max_nodes=8192)
+                finer = ea.moments(text, images_for(text), rtol=1e-9, max_nodes=2**15)
             truth, stated = (
                 (finer.mean, finer.variance),
                 f"{percent(mean_error)}, {percent(variance_error)}",

@@ -79,3 +79,16 @@ def test_the_covariance_is_worked_on_and_warned_of_only_when_it_is_used():
         assert sum(calls) > before + 64
     with pytest.warns(ea.AccuracyWarning, match="covariance.*would do"):
         found.eigen(1)
+
+
+@pytest.mark.filterwarnings("ignore::exactaug.AccuracyWarning")
+def test_no_view_is_made_twice_for_the_variance(past_the_limit):
+    def made_for(max_nodes):
+        rows = []
+        counted = ea.Parametric(lambda x, *_: rows.append(len(x)) or x.flip(3), 1, 1, 1)
+        aug = ea.Compose([ea.Rotate(30), counted, ea.MixUp()])
+        ea.moments(aug, random_images(2, (1, 4, 4)), rtol=1e-9, max_nodes=max_nodes)
+        return sum(rows)
+
+    past_the_limit()
+    assert made_for(256) - made_for(128) == 2 * 128

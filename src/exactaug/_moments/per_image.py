@@ -65,17 +65,20 @@ class PerImage:
 
     def pieces(self, figures: Figures | None = None) -> Iterator[Estimate]:
         """`figures` says what must settle for some rows, if not all that the plan gives."""
-        plan, chunks, refined = self.plan, self._chunks(), self._refining(figures)
+        plan, chunks = self.plan, self._chunks()
+        refined = self._refining(chunks, figures)
         views = None if figures or plan.slides else plan.head.as_if_smooth()
-        by_gauss = views and self._following(replace(plan, head=views))._refining(None)
+        by_gauss = views and self._following(replace(plan, head=views))._refining(chunks, None)
         for rows in chunks:
             found, rtol = refined(rows), plan.accuracy.rtol
             if by_gauss and found.error > rtol and (smooth := by_gauss(rows)).error <= rtol:
                 found = vouched_for(smooth, found)
             yield found
 
-    def _refining(self, figures: Figures | None) -> Callable[[Tensor], Estimate]:
-        plan, chunks, count = self.plan, self._chunks(), len(self.images)
+    def _refining(
+        self, chunks: tuple[Tensor, ...], figures: Figures | None
+    ) -> Callable[[Tensor], Estimate]:
+        plan, count = self.plan, len(self.images)
 
         # Local moments are small enough to keep for the next level, and for the partners.
         @lru_cache(2 if plan.local else 0)
