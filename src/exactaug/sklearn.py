@@ -28,13 +28,14 @@ __all__ = ["AugmentedRidge", "AugmentedRidgeClassifier"]
 
 class _AugmentedLinear(BaseEstimator):
     def _solve(
-        self, X: np.ndarray, targets: np.ndarray, sample_weight: Any
+        self, X: np.ndarray, targets: np.ndarray, sample_weight: Any, groups: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         self._model = model = fit_linear(
             self.augmentation,
             as_images(X.reshape(-1, *self._sample_shape(X.shape[1]))),
             np.asarray(targets, dtype=np.float64),
             ridge="auto" if self.alpha == "auto" else number("alpha", self.alpha, 0),
+            groups=groups,
             sample_weight=_weights(sample_weight, len(X)),
             fit_intercept=self.fit_intercept,
             max_bytes=self.max_bytes,
@@ -82,7 +83,7 @@ class AugmentedRidge(MultiOutputMixin, RegressorMixin, _AugmentedLinear):
     X is (N, D), and its values are taken as they are, bytes too. `shape` is one sample's
     (C, H, W), by default a signal (1, 1, D). `alpha` may be "auto", to cross-validate it.
     `features` is as for `fit_linear`, and `coef_` then weighs them. `predict` applies the pipeline
-    in eval mode first.
+    in eval mode first. `fit` takes `groups`, which its own folds keep whole.
 
     Attributes:
         coef_: (D,), or (K, D) for K targets.
@@ -102,9 +103,9 @@ class AugmentedRidge(MultiOutputMixin, RegressorMixin, _AugmentedLinear):
     max_bytes: int = DEFAULT_MAX_BYTES
     features: Any = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
-        weight, bias = self._solve(X, y, sample_weight)
+        weight, bias = self._solve(X, y, sample_weight, groups)
         self.coef_ = weight[0] if len(weight) == 1 else weight
         self.intercept_ = bias[0] if y.ndim == 1 else bias
         return self
@@ -118,6 +119,10 @@ class AugmentedRidgeClassifier(ClassifierMixin, _AugmentedLinear):
     """`RidgeClassifier` under `augmentation`: `AugmentedRidge` on targets of −1 and +1.
 
     `class_weight` is None, "balanced" or a dict. The other arguments are `AugmentedRidge`'s.
+
+    Least squares masks a small class that lies between large ones, and `predict_proba` undoes that.
+    With `alpha="auto"`, so do `decision_function` and `predict`. With a number they are exactly
+    `RidgeClassifier`'s.
 
     Attributes:
         classes_: The labels.
@@ -135,7 +140,7 @@ class AugmentedRidgeClassifier(ClassifierMixin, _AugmentedLinear):
     max_bytes: int = DEFAULT_MAX_BYTES
     features: Any = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float64, multi_output=True)
         check_classification_targets(y)
         self._binarizer = LabelBinarizer(neg_label=-1).fit(y)
@@ -148,27 +153,39 @@ class AugmentedRidgeClassifier(ClassifierMixin, _AugmentedLinear):
                 1 if own is None else own
             )
         if signs.shape[1] > 1:
-            self.coef_, self.intercept_ = self._solve(X, signs, sample_weight)
+            self.coef_, self.intercept_ = self._solve(X, signs, sample_weight, groups)
             return self
         # A column for each of the two classes, as a mixing stage's num_classes counts them.
-        weight, bias = self._solve(X, np.hstack([-signs, signs]), sample_weight)
+        weight, bias = self._solve(X, np.hstack([-signs, signs]), sample_weight, groups)
         self.coef_, self.intercept_ = (weight[1] - weight[0]) / 2, (bias[1:] - bias[:1]) / 2
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        return self._scores(X)
+        scores = self._scores(X)
+        found = self._model._calibrated() if self.alpha == "auto" else None
+        return (
+            scores
+            if found is None or found.correction is None
+            else self._logits(scores) / found.factor
+        )
 
     def predict(self, X: Any) -> np.ndarray:
-        scores = self._scores(X)  # first, since it says if nothing is fitted
+        scores = self.decision_function(X)  # first, since it says if nothing is fitted
         return self._binarizer.inverse_transform(scores, threshold=0)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(N, K), calibrated on held-out folds. With several labels, each has its own chance."""
-        scores = self._scores(X) * self._model._needed_factor()
-        if scores.ndim == 1:
-            return softmax(np.stack([-scores, scores], 1), 1)
+        logits = self._logits(self._scores(X))
+        if logits.ndim == 1:
+            return softmax(np.stack([-logits, logits], 1), 1)
         is_multilabel = self._binarizer.y_type_.startswith("multilabel")
-        return expit(2 * scores) if is_multilabel else softmax(scores, 1)
+        return expit(2 * logits) if is_multilabel else softmax(logits, 1)
+
+    def _logits(self, scores: np.ndarray) -> np.ndarray:
+        """For two classes, half of their difference, as the scores are."""
+        both = np.stack([-scores, scores], 1) if scores.ndim == 1 else scores
+        logits = self._model._needed_calibration()(torch.from_numpy(both)).numpy()
+        return (logits[:, 1] - logits[:, 0]) / 2 if scores.ndim == 1 else logits
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

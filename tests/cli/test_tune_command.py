@@ -56,9 +56,9 @@ def test_it_finds_the_flip_and_prints_code_for_it(run, searched):
 
     run("fit", "data.npz", "--augment", found["augment"], "--validation", "real.npz", "--json", "f")
     fitted = json.loads(Path("f").read_text())
-    assert {name: found[name] for name in fitted if name != "notes"} == {
-        name: each for name, each in fitted.items() if name != "notes"
-    }
+    same = [name for name in fitted if not name.startswith(("notes", "policies", "cv_"))]
+    assert [found[name] for name in same] == [fitted[name] for name in same]
+    assert found["cv_accuracy"] is None  # every validation sample took part in the search
     assert found["test_gain"] > found["test_gain_margin"]
     page = Path("report.html").read_text("utf-8")
     assert "ea.HorizontalFlip()" in page

@@ -119,9 +119,8 @@ def test_a_regression_from_fit_to_report(run):
     oracle = Ridge(figures["ridge"]).fit(train.iloc[:, :30], train.Sugar).predict(test.iloc[:, :30])
     error = root_mean_squared_error(test.Sugar, oracle)
     assert figures["test_rmse"] == pytest.approx(error)
-    assert figures["cv_rmse"] ** 2 == pytest.approx(
-        ea.LinearModel.load("model.safetensors").cv_error
-    )
+    chosen = ea.LinearModel.load("model.safetensors").cv_error ** 0.5
+    assert figures["cv_interval"][0] < chosen < figures["cv_rmse"]
 
     assert f"RMSE is {error:.3g}" in run("predict", "model.safetensors", "data/test.csv")
     written = pd.read_csv("predictions.csv")
@@ -132,7 +131,7 @@ def test_a_regression_from_fit_to_report(run):
     validated = ("data/train.csv", "--target", "Sugar", "--validation", "data/test.csv")
     run("report", *validated, "--json", "report.json", "--model", "model.safetensors")
     baseline = json.loads(Path("report.json").read_text())["baseline"]
-    assert baseline["cv_rmse"] <= error * (1 + 1e-9)
+    assert baseline["cv_interval"][0] < error < baseline["cv_interval"][1]
     assert "Predicted against true" in Path("report.html").read_text("utf-8")
 
 

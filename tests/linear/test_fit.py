@@ -10,7 +10,7 @@ from torch.nn.functional import one_hot
 from torch.testing import assert_close
 
 import exactaug as ea
-from exactaug._linear.holdout import folds_of
+from exactaug._linear.holdout import dealt
 
 IMAGES, LABELS = digits(200)
 ONE_HOT = one_hot(LABELS).double()
@@ -92,12 +92,13 @@ def test_cross_validation_does_not_leak(aug):
 
 @pytest.mark.parametrize("targets", [ONE_HOT, ONE_HOT[:, :1]])  # which take different solvers
 def test_the_cross_validated_error_is_that_of_refitting(targets):
-    aug, folds = ea.parse("Normalize(0.5, 2), Translate(0.5), CutMix()"), folds_of(0, 200)
+    aug = ea.parse("Normalize(0.5, 2), Translate(0.5), CutMix()")
+    folds = dealt(LABELS.numpy() * (targets.shape[1] > 1), np.arange(200))
     model, errors = ea.fit_linear(aug, IMAGES, targets), []
     for fold in range(5):
         rest, held = folds != fold, folds == fold
         refit = ea.fit_linear(aug, IMAGES[rest], targets[rest], ridge=model.ridge)
-        errors.append((refit.predict(IMAGES[held]) - targets[held]).square().mean())
+        errors += (refit.predict(IMAGES[held]) - targets[held]).square().mean(1).tolist()
     assert model.cv_error == pytest.approx(np.mean(errors))
     assert model.baseline_cv_error == pytest.approx(ea.fit_linear(None, IMAGES, targets).cv_error)
 

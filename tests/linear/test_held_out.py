@@ -12,7 +12,8 @@ from torch.testing import assert_close
 
 import exactaug as ea
 from exactaug._linear import designs
-from exactaug._linear.holdout import folds_of, kept_from_search, shuffled
+from exactaug._linear.holdout import dealt, kept_from_search, shuffled
+from exactaug._linear.samples import TensorSamples
 from exactaug.sklearn import AugmentedRidgeClassifier
 
 IMAGES, LABELS = digits(160)
@@ -27,7 +28,7 @@ def test_held_out_scores_are_those_of_the_fits_without_each_fold(monkeypatch, ke
     model = ea.fit_linear(None, IMAGES, LABELS, features=features, keep_held_out=True)
     rows, targets = (features or torch.clone)(IMAGES).flatten(1), torch.eye(10)[LABELS].double()
     for fold in range(5):
-        out = folds_of(0, 160) == fold
+        out = dealt(LABELS.numpy(), np.arange(160)) == fold
         expected = Ridge(model.ridge).fit(rows[~out], targets[~out]).predict(rows[out])
         assert_close(model.held_out_scores[out], torch.tensor(expected))
 
@@ -89,7 +90,8 @@ def test_dense_targets_are_scored_on_the_rows_that_the_trial_names(targets):
 
 def test_every_split_has_the_classes_in_proportion():
     classes = np.repeat([0, 1, 2], [60, 30, 10])
-    seen, unseen = kept_from_search(np.arange(100), classes, 0.2, True)
+    samples = TensorSamples("images", IMAGES[:100], classes)
+    seen, unseen = (each.rows for each in kept_from_search(samples, 0.2))
     assert sorted([*seen, *unseen]) == list(range(100))
     for rows in (unseen, shuffled(100, classes, 20)):
         assert np.bincount(classes[rows]).tolist() == [12, 6, 2]

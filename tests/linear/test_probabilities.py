@@ -26,7 +26,7 @@ def test_probabilities_are_nearly_the_best_softmax_on_new_images(options, tmp_pa
     model.save(tmp_path / "model")
     found, scores = model.predict_proba(TEST[0]), model.predict(TEST[0])
     assert_close(found.sum(1), torch.ones(len(found)).double())
-    assert torch.equal(found.argmax(1), scores.argmax(1))
+    assert (found.argmax(1) == TEST[1]).sum() >= (scores.argmax(1) == TEST[1]).sum()
     best = min(log_loss(TEST[1], (factor * scores).softmax(1)) for factor in range(2, 30))
     assert log_loss(TEST[1], found) < best + 0.02
     loaded = ea.LinearModel.load(tmp_path / "model", features=options.get("features"))

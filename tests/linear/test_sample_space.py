@@ -8,7 +8,7 @@ from support import random_images, relative_error, seeded
 from torch.nn.functional import one_hot
 
 import exactaug as ea
-from exactaug._linear.holdout import folds_of
+from exactaug._linear.holdout import dealt
 
 
 def smooth(count, shape, seed=0):
@@ -52,7 +52,10 @@ def test_the_weights_solve_the_pooled_moments(text, tolerance):
 def test_the_chosen_ridge_has_the_least_error_on_the_folds(count):
     images = smooth(count, (1, 40, 40)) + 0.2 * random_images(count, (1, 40, 40), seed=1)
     targets = images[:, 0, :20].mean((1, 2)) + 0.02 * torch.randn(count, generator=seeded())
-    model, folds = ea.fit_linear(None, images, targets), folds_of(0, count).numpy()
+    model, folds = (
+        ea.fit_linear(None, images, targets),
+        dealt(np.zeros(count, int), np.arange(count)).numpy(),
+    )
     splits = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(5)]
     theirs = RidgeCV(
         model.ridge * np.array([0.3, 1, 3]), cv=splits, scoring="neg_mean_squared_error"

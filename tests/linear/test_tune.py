@@ -94,14 +94,15 @@ def test_the_score_is_honest_on_labels_that_mean_nothing():
     assert (found.held_out, abs(found.score - 0.5) < 3 * 0.05) == (100, True)
 
 
+@pytest.mark.parametrize("groups", [torch.arange(8), torch.tensor([7, 2, 7, 4, 2, 7, 0, 4])])
 @pytest.mark.parametrize("size", [5, 40])
-def test_leaving_a_sample_out_is_a_fit_without_its_views(size):
+def test_leaving_a_group_out_is_a_fit_without_its_views(size, groups):
     rows, plain = torch.randn(8, 3, size).double(), torch.randn(8, size).double()
     targets, flat = torch.randn(8, 2).double(), rows.flatten(0, 1)
     alpha = _PENALTIES[5] * float((flat - flat.mean(0)).square().sum()) / size
-    found = held_out_scores(rows, targets, plain, True)[5]
+    found = held_out_scores(rows, targets, plain, groups)[5]
     for out in range(8):
-        kept = torch.arange(8) != out
+        kept = groups != groups[out]
         ridge = Ridge(alpha).fit(rows[kept].flatten(0, 1), targets[kept].repeat_interleave(3, 0))
         assert_close(found[out], torch.tensor(ridge.predict(plain[out : out + 1])[0]))
 

@@ -73,7 +73,7 @@ def tune(
     outputs.write((out, model), (page, text), (shared.json, figures))
     outputs.print_trials(dataset, study, study.trials[-1])
     outputs.say(conclusion(study).headline, "", *as_code(found.augmentation).splitlines(), "")
-    outputs.say(f"Wrote {out} and {page}. Each ± is a 95% interval.")
+    outputs.say(f"Wrote {out} and {page}. Intervals and ± are at 95%.")
 
 
 @app.command()
@@ -126,7 +126,7 @@ def fit(
     outputs.write((out, in_own_units(chosen.model, dataset)._encoded()), (shared.json, figures))
     outputs.print_trials(dataset, study, chosen)
     outputs.print_basis(study, chosen)
-    outputs.say(f"Wrote {out}, fitted with {chosen.name}. Each ± is a 95% interval.")
+    outputs.say(f"Wrote {out}, fitted with {chosen.name}. Intervals and ± are at 95%.")
 
 
 @app.command()

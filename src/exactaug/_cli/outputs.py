@@ -58,11 +58,23 @@ def print_trials(dataset: Dataset, study: Study, chosen: Trial) -> None:
     unit, gain = (" RMSE", "gain") if dataset.is_regression else ("", "gain in points")
     rows = [["", "augmentation", dataset.held_out_name + unit, "test" + unit, gain]]
     for trial in study.trials:
-        gain = "" if trial is study.trials[0] else trial.score.gain_text
-        scores = [str(trial.held_out), str(trial.test or "-"), gain]
+        gain = "" if trial is study.trials[0] or not trial.score else trial.score.gain_text
+        scores = [str(trial.held_out or "-"), str(trial.test or "-"), gain]
         rows.append(["*" * (trial is chosen), printable(trial.name), *scores])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     say(*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+    if study.trials[2:] and chosen.held_out:
+        say(
+            f"The {dataset.held_out_name} figure at * allows for the choice: each fold is answered "
+            "by the pipeline that does best without it."
+        )
+    say(*(f"RMSE of {name}: {score}" for name, score in study.by_target(chosen).items()))
+    if recall := [(name, *counts) for name, counts in study.recall(chosen).items() if counts[1]]:
+        if are_many := len(recall) > _CLASSES_SHOWN:
+            recall = sorted(recall, key=lambda each: each[1] / each[2])[:_CLASSES_SHOWN]
+        shown = ", ".join(f"{name} {n / size:.0%} ({n:,} of {size:,})" for name, n, size in recall)
+        title = "The lowest recall" if are_many else "Recall"
+        say(f"{title} on the {study.dataset.scored_on}: {shown}.")
 
 
 def print_basis(study: Study, chosen: Trial) -> None:

@@ -7,9 +7,9 @@ import torch
 
 from .._core.errors import InvalidFileError
 from .._data.dataset import Dataset, Request, Task, counted
-from .._linear.comparison import Answers, Score, is_regression
 from .._linear.model import LinearModel
 from .._linear.samples import UNKNOWN, Progress
+from .._linear.scores import Answers, Score, is_regression
 
 Columns = dict[str, list[str]]
 

@@ -7,11 +7,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._core.errors import InvalidFileError, TooLargeError
-from .._data.dataset import Dataset, Task, counted
-from .._linear.comparison import NO_AUGMENTATION, Comparison, Trial, best
+from .._data.dataset import Dataset, Task, counted, listed
+from .._linear.comparison import NO_AUGMENTATION, Comparison, Trial, best, notes_on_classes
 from .._linear.features.base import Features
+from .._linear.holdout import FEWEST_HELD_OUT, separated
 from .._linear.samples import Progress
+from .._linear.scores import Score
 from .._linear.tuning.tune import Tuned, tune
 from .._stages.base import Stage
 from .._stages.containers import Compose
@@ -34,6 +38,47 @@ class Study(NamedTuple):
     def features_name(self) -> str:
         return "pixels" if self.features is None else self.features.name or "patches"
 
+    def recall(self, trial: Trial) -> dict[str, tuple[int, int]]:
+        """For each class, how many of the samples behind the score were found, and of how many."""
+        found = trial.answers.by_class() if trial.answers and self.dataset.classes else {}
+        return {
+            name: found.get(k, (0, 0)) for k, name in enumerate(self.dataset.classes or ()) if found
+        }
+
+    def by_target(self, trial: Trial) -> dict[str, Score]:
+        """The score of each of several amounts, whose units may differ."""
+        dataset, own, plain = self.dataset, trial.answers, self.trials[0].answers
+        if not (own and plain and own.predicted.ndim == 2):
+            return {}
+        in_folds = not (dataset.test or dataset.validation)
+        return {
+            str(name): Score.of(own.column(k), plain.column(k), in_folds=in_folds)
+            for k, name in enumerate(dataset.targets or range(own.predicted.shape[1]))
+        }
+
+    def figures_of(self, trial: Trial) -> dict[str, Any]:
+        measure = "rmse" if self.dataset.is_regression else "accuracy"
+        names = measure, "interval", "margin", "gain", "gain_margin"
+        recall = {
+            name: n / size if size else None for name, (n, size) in self.recall(trial).items()
+        }
+        prefix, amounts = "test" if trial.test else "cv", self.by_target(trial).items()
+        return {
+            "augment": trial.name,
+            "ridge": trial.model.ridge,
+            "views": trial.model.views,
+            "moments_error": trial.model.moments_error,
+            **{f"cv_{name}": None for name in names},
+            **(trial.held_out.as_json("cv") if trial.held_out else {}),
+            **(trial.test.as_json("test") if trial.test else {}),
+            "recall": recall or None,
+            **(
+                {"by_target": {name: each.as_json(prefix) for name, each in amounts}}
+                if amounts
+                else {}
+            ),
+        }
+
     def as_json(self, chosen: Trial | None = None) -> dict[str, Any]:
         dataset = self.dataset
         task = Task.regression if dataset.is_regression else Task.classification
@@ -43,6 +88,7 @@ class Study(NamedTuple):
             "train_count": len(dataset.train),
             "test_count": len(dataset.test or ()),
             "validation_count": len(dataset.validation or ()),
+            "group_count": len(np.unique(dataset.train.row_groups)),
             "task": None if dataset.train.labels is None else task.value,
             "target": dataset.target,
             "classes": dataset.classes,
@@ -50,20 +96,9 @@ class Study(NamedTuple):
             "backbone": self.features and self.features.name,
             "notes": dataset.notes,
             "skipped": dataset.skipped(),
-            **(figures_of(chosen) if chosen else {}),
-            "policies": [figures_of(trial) for trial in self.trials],
+            **(self.figures_of(chosen) if chosen else {}),
+            "policies": [self.figures_of(trial) for trial in self.trials],
         }
-
-
-def figures_of(trial: Trial) -> dict[str, Any]:
-    return {
-        "augment": trial.name,
-        "ridge": trial.model.ridge,
-        "views": trial.model.views,
-        "moments_error": trial.model.moments_error,
-        **trial.held_out.as_json("cv"),
-        **(trial.test.as_json("test") if trial.test else {}),
-    }
 
 
 def compared(
@@ -76,11 +111,11 @@ def compared(
 ) -> Study:
     """A trial with no augmentation, then one for each pipeline."""
     classes = len(dataset.classes) if dataset.classes else None
-    splits = dataset.train, dataset.validation, dataset.test
-    with _fitting(dataset):
+    with _fitting(dataset, bar):
+        splits = dataset.train, dataset.validation, dataset.test
         comparison = Comparison(*splits, classes, features, views, bar, balanced)
-        trials = comparison.trials({NO_AUGMENTATION: Compose([]), **pipelines})
-    return _concluded(Study(dataset, features, trials))
+        trials = comparison.trials({NO_AUGMENTATION: Compose([]), **pipelines}, len(pipelines) > 1)
+    return _concluded(Study(dataset, features, trials), best(trials))
 
 
 def compared_if_quick(
@@ -113,11 +148,11 @@ def compared_if_quick(
 
 def tuned(dataset: Dataset, **options: Any) -> tuple[Tuned, Study]:
     """The study has the test set that `tune` used, and ends with its final model."""
-    with _fitting(dataset):
+    with _fitting(dataset, options["progress"]):
         found = tune(dataset.train, validation=dataset.validation, test=dataset.test, **options)
     dataset.notes += found.notes
     *others, last = found.trials
-    if last.test and not dataset.test:
+    if last.test and last.answers and not dataset.test:
         dataset = replace(dataset, test=dataset.held_out.only(last.answers.rows.numpy()))
         dataset.notes.append(
             f"There is no test set, so {counted(found.held_out, dataset.noun)} were kept out of "
@@ -125,7 +160,7 @@ def tuned(dataset: Dataset, **options: Any) -> tuple[Tuned, Study]:
             "the saved model is fitted on all the data."
         )
     trials = [*others, last._replace(model=found.model)]
-    return found, _concluded(Study(dataset, found.model.features, trials))
+    return found, _concluded(Study(dataset, found.model.features, trials), trials[-1])
 
 
 def tuning_as_json(found: Tuned, study: Study) -> dict[str, Any]:
@@ -143,16 +178,24 @@ def as_code(pipeline: Stage) -> str:
 
 
 @contextmanager
-def _fitting(dataset: Dataset) -> Iterator[None]:
-    """Errors of the fits, with the command's remedies."""
+def _fitting(dataset: Dataset, bar: Progress) -> Iterator[None]:
+    """Separates the samples, and gives the fits' errors the command's remedies."""
     if not dataset.can_be_learnt:
         raise InvalidFileError(
             f"{dataset.name} has {'only one class' if dataset.classes else 'no labels'}. Put the "
             "images in a folder for each class, pass --labels or --target, or save labels as "
             "y_train beside x_train."
         )
+    splits = dataset.train, dataset.validation, dataset.test
+    dataset.train, dataset.validation, dataset.test, notes = separated(*splits, bar)
+    dataset.notes += notes + notes_on_classes(dataset.train, dataset.classes, dataset.noun)
     if len(dataset.train) < 2:
         raise InvalidFileError(f"One {dataset.noun} is too few to fit a model on.")
+    if not dataset.validation and len(np.unique(dataset.train.row_groups)) < 2:
+        raise InvalidFileError(
+            f"The {dataset.noun}s are all copies, or of one group, so none can be held out. Add "
+            "others, or pass --validation."
+        )
     try:
         yield
     except TooLargeError as error:
@@ -164,24 +207,41 @@ def _fitting(dataset: Dataset) -> Iterator[None]:
         ) from error
 
 
-def _concluded(study: Study) -> Study:
-    dataset, score = study.dataset, best(study.trials).held_out
+def _concluded(study: Study, chosen: Trial) -> Study:
+    dataset, score, answers = study.dataset, chosen.score, chosen.answers
     for trial in study.trials:
         dataset.stamp(trial.model)
-    taught, asked = dataset.train.targets, dataset.held_out.targets
+    if not (score and answers):
+        return study
+    taught, asked = dataset.train.targets, answers.truth[answers.is_known]
     if dataset.classes:
         usual = taught.bincount().argmax()
         merit = float((asked == usual).double().mean())
+        beats = score.interval[0] > merit
+        # Finding a rare class can cost as many right answers as it gains.
+        parts = (answers.only(answers.truth == k) for k in answers.by_class())
+        beats = beats or all(
+            Score.of(own, own).interval[0] > 1 / len(dataset.classes) for own in parts
+        )
         guess = f"{dataset.classes[usual]}, which gets {merit:.0%} right"
     else:
-        merit = -float((asked - taught.mean()).square().mean().sqrt())
-        guess = f"the mean, whose RMSE is {-merit:.3g}"
-    if score.merit - score.margin <= merit:
+        merit = float((asked - taught.mean(0)).square().mean().sqrt())
+        beats, guess = score.interval[1] < merit, f"the mean, whose RMSE is {merit:.3g}"
+    if not beats:
         remedy = f"Add {dataset.noun}s" + ", or try --features patches" * (study.features is None)
         if study.features is None and dataset.noun == "image":
             remedy += " or, for photographs, --backbone"
         dataset.notes.append(
-            f"{'Validation' if dataset.validation else 'Cross-validation'} does not show that any "
-            f"model here beats always answering {guess}. {remedy}."
+            f"The {dataset.scored_on} do not show that any model here beats always answering "
+            f"{guess}. {remedy}."
+        )
+    if missed := [
+        name
+        for name, (n, size) in study.recall(chosen).items()
+        if size >= FEWEST_HELD_OUT and not n
+    ]:
+        dataset.notes.append(
+            f"The model finds none of the {dataset.scored_on} of {listed(missed)}. Add more of "
+            "them; for a rare class, try --balanced."
         )
     return study

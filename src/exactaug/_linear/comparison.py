@@ -2,175 +2,72 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.tensors import to_working
+from .._core.errors import DEFAULT_MAX_BYTES
+from .._core.tensors import full_precision, to_working
+from .._moments.refine import Accuracy
 from .._ops.operation import Spec
 from .._stages.base import Stage
 from .._stages.containers import Compose
 from .._stages.pipeline import does_nothing_in_eval, snapshot
+from .designs import FitOptions
 from .features.base import Features
-from .fit import fit_linear
+from .fit import Apart, Data, RidgeFit, fitted
+from .holdout import FEWEST_HELD_OUT, groups_by_class
 from .model import LinearModel
-from .samples import UNKNOWN, Progress, Samples
+from .samples import Progress, Samples
+from .scores import Answers, Score
+from .selection import scores_of
 
-_Z = 1.96
 NO_AUGMENTATION = "no augmentation"
 _MOST_FEATURES_KEPT = 2**26
-
-
-def is_regression(model: LinearModel) -> bool:
-    if model.is_classifier is None:  # a file of the first version does not say
-        return model.classes is None and len(model.bias) == 1
-    return not model.is_classifier
-
-
-class Answers(NamedTuple):
-    """For each of `rows`. `predicted` and `truth` are classes or values. `probability` is that of
-    the predicted class, or NaN if the model has none."""
-
-    rows: Tensor
-    truth: Tensor
-    predicted: Tensor
-    score: Tensor
-    probability: Tensor
-    runner_up: Tensor
-
-    @staticmethod
-    def of(model: LinearModel, samples: Samples, outputs: Iterable[Tensor]) -> "Answers":
-        factor, parts = model._probability_factor() or math.nan, []
-        for batch in map(Tensor.cpu, outputs):
-            scores, places = batch.topk(min(2, batch.shape[1]))
-            predicted = batch.squeeze(1) if is_regression(model) else places[:, 0]
-            probability = (factor * batch).softmax(1).amax(1)
-            parts.append((predicted, scores[:, 0], probability, places[:, -1]))
-        predicted, *others = map(torch.cat, zip(*parts, strict=True))
-        truth = samples.targets
-        if truth.ndim == 2:
-            truth = truth.squeeze(1) if is_regression(model) else truth.argmax(1)
-        elif not is_regression(model):
-            truth = truth.nan_to_num(UNKNOWN).long()
-        return Answers(torch.from_numpy(samples.rows), truth, predicted, *others)
-
-    @property
-    def are_values(self) -> bool:
-        return self.predicted.is_floating_point()
-
-    @property
-    def is_known(self) -> Tensor:
-        known = self.truth.isfinite() if self.are_values else self.truth >= 0
-        return known.view(len(known), -1).all(1)
-
-    @property
-    def losses(self) -> Tensor:
-        """Where the truth is known: the squared error, or whether the class is wrong."""
-        gaps = (self.predicted - self.truth)[self.is_known]
-        return gaps.square().view(len(gaps), -1).mean(1) if self.are_values else gaps != 0
-
-
-class Score(NamedTuple):
-    """An accuracy or a root mean squared error, and its gain over no augmentation, which is
-    positive where that is an improvement. Each has the half-width of a 95% interval."""
-
-    samples: int
-    value: float
-    margin: float
-    gain: float
-    gain_margin: float
-    is_rmse: bool = False
-
-    @staticmethod
-    def of(answers: Answers, baseline: Answers) -> "Score":
-        if answers.are_values:
-            return _rmse(answers.losses, baseline.losses)
-        return _accuracy(~answers.losses, ~baseline.losses)
-
-    @property
-    def name(self) -> str:
-        return "RMSE" if self.is_rmse else "accuracy"
-
-    @property
-    def merit(self) -> float:
-        """Higher is better."""
-        return -self.value if self.is_rmse else self.value
-
-    def __str__(self) -> str:
-        if self.is_rmse:
-            return f"{_rounded(self.value, 3)} ± {_rounded(self.margin, 2)}"
-        return f"{100 * self.value:.1f}% ± {100 * self.margin:.1f}"
-
-    @property
-    def gain_text(self) -> str:
-        sign, size = "−" if self.gain < 0 else "+", abs(self.gain)
-        if self.is_rmse:
-            return f"{sign}{_rounded(size, 3)} ± {_rounded(self.gain_margin, 2)}"
-        return f"{sign}{100 * size:.1f} ± {100 * self.gain_margin:.1f}"
-
-    def as_json(self, prefix: str) -> dict[str, float]:
-        return {
-            f"{prefix}_{self.name.lower()}": self.value,
-            f"{prefix}_margin": self.margin,
-            f"{prefix}_gain": self.gain,
-            f"{prefix}_gain_margin": self.gain_margin,
-        }
-
-
-def _rounded(value: float, digits: int) -> str:
-    return f"{float(f'{value:.{digits}g}'):,.10g}"
-
-
-def _accuracy(hits: Tensor, baseline: Tensor) -> Score:
-    count, right = len(hits), int(hits.sum())
-    # Agresti and Coull's interval, and Agresti and Min's for a paired difference: both add a
-    # few imagined cases, so that a small or perfect sample does not look certain.
-    share = (right + _Z**2 / 2) / (count + _Z**2)
-    margin = _Z * math.sqrt(share * (1 - share) / (count + _Z**2))
-    won, lost = int((hits & ~baseline).sum()), int((~hits & baseline).sum())
-    spread = math.sqrt(won + lost + 1 - (won - lost) ** 2 / (count + 2)) / (count + 2)
-    return Score(count, right / count, margin, (won - lost) / count, _Z * spread)
-
-
-def _rmse(squares: Tensor, baseline: Tensor) -> Score:
-    """The intervals are by the delta method: a root moves by half its square's relative change."""
-    own, plain = (float(each.mean().sqrt()) for each in (squares, baseline))
-    effect, plain_effect = squares / (2 * own or 1), baseline / (2 * plain or 1)
-    margin, gain_margin = (
-        _Z * float(each.std()) / math.sqrt(len(each)) if len(each) > 1 else max(own, plain)
-        for each in (effect, plain_effect - effect)
-    )
-    return Score(len(squares), own, margin, plain - own, gain_margin, is_rmse=True)
+# With more groups than this, choosing a penalty on them flatters a figure by next to nothing.
+_MOST_GROUPS_TO_REFIT = 200
 
 
 class Trial(NamedTuple):
     """A model, fitted on this many `samples`. `held_out` is its score on the folds or the
-    validation data. `answers` are on the test data, or else held out."""
+    validation data, if any of those can give one. `answers` are on the test data, or else held out.
+    `loss` ranks it among others, and is no figure to report."""
 
     name: str
     model: LinearModel
     samples: int
-    held_out: Score
+    held_out: Score | None
     test: Score | None
-    answers: Answers
+    answers: Answers | None
+    loss: float = 0.0
 
     @property
-    def score(self) -> Score:
+    def score(self) -> Score | None:
         return self.test or self.held_out
 
 
 def best(trials: list[Trial]) -> Trial:
-    """By the held-out score, so never by the test data. A tie goes to the earlier."""
-    return max(trials, key=lambda trial: trial.held_out.merit)
+    """By the held-out samples, so never by the test data. A tie goes to the earlier."""
+    return min(trials, key=lambda trial: trial.loss)
+
+
+class _HeldOut(NamedTuple):
+    """`losses` has, for each fold, the loss on the others, where it had no part."""
+
+    answers: Answers
+    folds: Tensor
+    losses: dict[int, float]
 
 
 @dataclass
 class Comparison:
-    """What the fits have in common. `classes` is the number of them, for class indices."""
+    """What the fits have in common. The samples have been `separated`. `classes` is the number of
+    them, for class indices. The groups in `spent` have made a choice, so they give no figure."""
 
     train: Samples
     validation: Samples | None
@@ -180,45 +77,87 @@ class Comparison:
     views: int
     progress: Progress
     balanced: bool = False
+    spent: np.ndarray | None = None
     _test_features: list[Tensor] = field(init=False, default_factory=list)
 
+    @full_precision
     @torch.no_grad()
-    def trials(self, pipelines: dict[str, Stage]) -> list[Trial]:
-        """Gains are over the first pipeline. Whatever its fit warns of, the others say."""
+    def trials(self, pipelines: dict[str, Stage], chooses: bool = False) -> list[Trial]:
+        """Gains are over the first pipeline. Whatever its fit warns of, the others say.
+
+        If it `chooses`, the best one's held-out figure is that of the choice itself: each fold is
+        answered by the pipeline that does best without it.
+        """
         trials: list[Trial] = []
-        baseline: list[Answers] = []
+        held: list[_HeldOut] = []
+        tested: list[Answers] = []
+        scored = self._scored()
         for place, (name, stage) in enumerate(pipelines.items(), 1):
             quiet = warnings.catch_warnings(action="ignore", category=UserWarning)
             with quiet if place == 1 < len(pipelines) else nullcontext():
-                known_error = trials[0].model.cv_error if trials else None
-                model = self.fit(name, stage, keep_held_out=True, baseline_cv_error=known_error)
-            assert model.held_out_scores is not None
-            answers = [Answers.of(model, self.validation or self.train, [model.held_out_scores])]
-            model.held_out_scores = None
+                fit = self.fit(name, stage)
+                model = fit.model(trials[0].model.cv_error if trials else None)
+            trial = Trial(name, model, len(self.train), None, None, None, model.cv_error or 0)
+            if scored.any():
+                refits = chooses or fit.splitter.group_count <= _MOST_GROUPS_TO_REFIT
+                held.append(_held_out(fit, fit.apart(refits), model, self._judges, scored))
+                trial = self._with(trial, held[-1].answers, held[0].answers)
+                trial = trial._replace(loss=self._loss(held[-1].answers))
             if self.test:
-                answers.append(Answers.of(model, self.test, self._outputs(name, model, self.test)))
-            baseline = baseline or answers
-            held_out, *tested = map(Score.of, answers, baseline)
-            test = tested[0] if tested else None
-            trials.append(Trial(name, model, len(self.train), held_out, test, answers[-1]))
+                tested.append(Answers.of(model, self.test, self._outputs(name, model, self.test)))
+                trial = trial._replace(test=Score.of(tested[-1], tested[0]), answers=tested[-1])
+            trials.append(trial)
+        if chooses and held:
+            place = min(range(len(trials)), key=lambda each: trials[each].loss)
+            trials[place] = self._with(trials[place], _of_the_choice(held), held[0].answers)
         return trials
 
-    def fit(self, name: str, stage: Stage, **options: Any) -> LinearModel:
+    def fit(self, name: str, stage: Stage) -> RidgeFit:
+        accuracy = Accuracy.read(1e-3, 4096, DEFAULT_MAX_BYTES)
         # Bytes are only how the data is kept. Saturating them would take the closed forms away.
-        model = fit_linear(
-            Compose([stage], torch.float32),
-            *self.train.for_fit(),
+        fit = fitted(
+            snapshot(Compose([stage], torch.float32)),
+            FitOptions(None, True, self.features, self.views, accuracy),
+            Data(self.train),
+            self.validation,
+            self.balanced,
+            lambda step, done, total: self.progress(f"{step} with {name}", done, total),
             num_classes=self.classes,
-            features=self.features,
-            views=self.views,
-            validation=self.validation.whole() if self.validation else None,
-            progress=lambda step, done, total: self.progress(f"{step} with {name}", done, total),
-            **options,
         )
-        if self.train.classes is None:  # amounts may add up to 1, as the shares of classes do
-            model.is_classifier = False
-        model._pipeline = (snapshot(stage),)
-        return model
+        fit.aug = stage
+        return fit
+
+    @property
+    def _judges(self) -> Samples:
+        return self.validation or self.train
+
+    def _scored(self) -> Tensor:
+        """Which held-out rows give a figure. A class with one group is unknown to the fit that
+        leaves it out, which says nothing of the model that has it."""
+        groups, classes = self._judges.row_groups, self.train.classes
+        scored = np.ones(len(groups), bool) if self.spent is None else ~np.isin(groups, self.spent)
+        if classes is not None and not self.validation:
+            own = classes[self.train.rows]
+            scored &= groups_by_class(own, groups)[own] > 1
+        fewest = 1 if self.spent is None else FEWEST_HELD_OUT
+        return torch.from_numpy(scored & (len(np.unique(groups[scored])) >= fewest))
+
+    def _with(self, trial: Trial, answers: Answers, baseline: Answers) -> Trial:
+        """The folds' fits lack a part of each class, which tells most where it is all but one.
+        They also choose their penalties on less, so the error may be as low as the chosen one's."""
+        classes, groups = self.train.classes, self.train.row_groups
+        own = 0 * groups if classes is None else classes[self.train.rows]
+        sizes = groups_by_class(own, groups)
+        shortfall = 1 if self.validation else 1 + 1 / (float(np.median(sizes[sizes > 1])) - 1)
+        if answers.are_values and trial.model.cv_error:
+            shortfall *= max(1, float(answers.losses.mean()) / trial.model.cv_error)
+        score = Score.of(answers, baseline, in_folds=not self.validation, shortfall=shortfall)
+        return trial._replace(held_out=score, answers=trial.answers if trial.test else answers)
+
+    def _loss(self, answers: Answers) -> float:
+        if self.balanced:
+            return 1 - float(np.mean([found / size for found, size in answers.by_class().values()]))
+        return float(answers.losses.double().nan_to_num(math.inf).mean())
 
     def _outputs(self, name: str, model: LinearModel, test: Samples) -> Iterator[Tensor]:
         """Features cost more than all the rest, and are the same for every pipeline that does
@@ -230,3 +169,56 @@ class Comparison:
             return map(model.predict, batches)
         self._test_features = self._test_features or [features(to_working(x)) for x in batches]
         return map(model, self._test_features)
+
+
+def _held_out(
+    fit: RidgeFit, apart: dict[int, Apart], model: LinearModel, samples: Samples, scored: Tensor
+) -> _HeldOut:
+    def outputs(inputs: Tensor, folds: Tensor) -> tuple[Tensor, Tensor]:
+        scores = scores_of({fold: each.solution for fold, each in apart.items()}, inputs, folds)
+        logits = scores.clone()
+        for fold, (_, calibration, _) in apart.items():
+            if calibration:
+                logits[folds == 1 << fold] = calibration(scores[folds == 1 << fold])
+        return scores, logits
+
+    answers = Answers.with_logits(
+        model, samples, (outputs(*part) for part in fit.held_out_inputs())
+    )
+    assert fit.splitter.folds is not None
+    losses = {fold: each.loss for fold, each in apart.items()}
+    return _HeldOut(answers.only(scored), fit.splitter.folds[scored], losses)
+
+
+def _of_the_choice(held: list[_HeldOut]) -> Answers:
+    parts = []
+    for fold in held[0].losses:
+        winner = min(held, key=lambda each: each.losses[fold])
+        parts.append(winner.answers.only(winner.folds == fold))
+    order = held[0].folds.argsort(stable=True).argsort()
+    return Answers._make(torch.cat(each)[order] for each in zip(*parts, strict=True))
+
+
+def notes_on_classes(train: Samples, names: list[str] | None, noun: str = "sample") -> list[str]:
+    """On those that are too small to learn or to score."""
+    if (classes := train.classes) is None:
+        return []
+    sizes = groups_by_class(classes[train.rows], train.row_groups)
+    noun = noun if len(np.unique(train.row_groups)) == len(train) else "group"
+
+    def named(are_such: np.ndarray) -> str:
+        found = [repr(names[k] if names else k) for k in np.flatnonzero(are_such).tolist()]
+        return ", ".join(found[:8]) + f" and {len(found) - 8:,} more" * (len(found) > 8)
+
+    notes = []
+    if single := named(sizes == 1):
+        notes.append(
+            f"A class with a single {noun} can hardly be learnt, and is left out of "
+            f"cross-validated figures: {single}. Check its label, or add {noun}s."
+        )
+    if few := named((sizes > 1) & (sizes < FEWEST_HELD_OUT)):
+        notes.append(
+            f"A class with fewer than {FEWEST_HELD_OUT} {noun}s is too small for its recall to say "
+            f"much: {few}."
+        )
+    return notes

@@ -2,6 +2,7 @@
 smaller."""
 
 import math
+from collections import Counter
 from functools import cached_property, reduce
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from .features.base import Features
 from .holdout import hashes
 from .problem import LARGEST_DECOMPOSED, InputRows, Problem
 from .ridge import Solution
+from .samples import classes_in
 
 # Choosing a penalty needs no finer integration than this.
 _MOST_NODES_IN_FOLDS = 64
@@ -35,6 +37,7 @@ _MOST_FEATURE_ROWS, _MOST_VALUES_AHEAD = 4096, 2**25
 # Wide features are kept for longer: their moments would be ten large matrices in float64.
 _MOST_WIDE_ROWS = 2**14
 _MOST_SAMPLED_ROWS, _MOST_SAMPLED_VALUES = 2000, 2**24
+_SURE = 8  # of each class are sampled, so that a rare one can be calibrated
 
 
 class FitOptions(NamedTuple):
@@ -55,32 +58,54 @@ class FitOptions(NamedTuple):
 
 
 class Reservoir:
-    """An even sample of the data in bounded memory, the same however the rows came batched: those
-    whose places have the least hashes. `rows` is their images, dense targets, weights and folds."""
+    """A sample of the data in bounded memory, the same however the rows came batched: the first few
+    of each class, and those whose places have the least hashes. `places` says where they stood."""
 
     def __init__(self) -> None:
-        self.rows: list[Tensor] = []
-        self._keys = np.empty(0, np.uint64)
+        self.places = np.empty(0, np.int64)
+        self._rows: list[Tensor] = []
+        self._keys, self._seen = np.empty(0, np.uint64), Counter[int]()
 
     def add(self, block: Block) -> None:
         images, targets, _, folds, start = block
         most = max(10, min(_MOST_SAMPLED_ROWS, _MOST_SAMPLED_VALUES // math.prod(images.shape[1:])))
-        keys = np.concatenate([self._keys, hashes(start, start + len(folds))])
-        order = np.sort(keys.argsort()[:most])
+        keys, classes = hashes(start, start + len(folds)) | _SURE, classes_in(targets)
+        for kind, count in zip(*np.unique(classes, return_counts=True), strict=True):
+            if kind >= 0 and (seen := self._seen[kind]) < _SURE:
+                keys[(classes == kind).nonzero()[0][: _SURE - seen]] = range(seen, _SURE)[:count]
+            self._seen[kind] += int(count)
+        keys = np.concatenate([self._keys, keys])
+        order = np.sort(keys.argsort(kind="stable")[:most])
         old, new = order[order < len(self._keys)], order[order >= len(self._keys)] - len(self._keys)
         parts = [part[new] for part in (images, targets, block.frequencies, folds)]
-        if self.rows:  # more classes may have come since
-            self.rows[1] = pad(self.rows[1], (0, targets.shape[1] - self.rows[1].shape[1]))
+        if self._rows:  # more classes may have come since
+            self._rows[1] = pad(self._rows[1], (0, targets.shape[1] - self._rows[1].shape[1]))
             parts = [
-                torch.cat([kept[old], part]) for kept, part in zip(self.rows, parts, strict=True)
+                torch.cat([kept[old], part]) for kept, part in zip(self._rows, parts, strict=True)
             ]
-        self._keys, self.rows = keys[order], parts
+        self._keys, self._rows = keys[order], parts
+        self.places = np.append(self.places[old], start + new)
+
+    @property
+    def count(self) -> int:
+        return self._seen.total()
+
+    @property
+    def rows(self) -> list[Tensor]:
+        """Images, dense targets, weights that give each class its share of the data, and folds."""
+        if len(self.places) == self.count:
+            return self._rows
+        images, targets, weights, folds = self._rows
+        kept = Counter(classes := classes_in(targets).tolist())
+        shares = weights.new_tensor([self._seen[kind] / kept[kind] for kind in classes])
+        return [images, targets, weights * shares, folds]
 
 
 class Design:
     """Its problems may be in other coordinates than the model's: see `reduced` and `restored`.
 
     `views` is the number of each image's that stand for the augmentation, if any do.
+    `without` is a bit mask of folds.
     """
 
     census: Census
@@ -91,10 +116,10 @@ class Design:
         self.stage, self.reading, self.options = stage, reading, options
         self.reservoir = Reservoir()
 
-    def augmented(self, without: int | None = None) -> Problem:
+    def augmented(self, without: int = 0) -> Problem:
         raise NotImplementedError
 
-    def plain(self, without: int | None = None) -> Problem:
+    def plain(self, without: int = 0) -> Problem:
         raise NotImplementedError
 
     def held_out(self, fold: int) -> Problem:
@@ -150,21 +175,21 @@ class MomentDesign(Design):
         self._plain.add(block)
         self._plain_sample.add(block)
 
-    def augmented(self, without: int | None = None) -> Problem:
-        if without is None:
+    def augmented(self, without: int = 0) -> Problem:
+        if not without:
             return self._whole
         level = min(self.pool.estimate.level, _MOST_NODES_IN_FOLDS)
         summary = self.pool.summary(self.pool.views, level, without)
         return self._problem(summary, self.census.weight(without))
 
-    def plain(self, without: int | None = None) -> Problem:
+    def plain(self, without: int = 0) -> Problem:
         return self._problem(merged(self._plain_totals, without), self.census.weight(without))
 
     def held_out(self, fold: int) -> Problem:
         return self._problem(self._plain_totals[1 << fold][1], self.census.weights[fold])
 
     def sample(self) -> InputRows:
-        images, *others = self._plain_sample.rows or self.reservoir.rows
+        images, *others = (self._plain_sample if self._sums_plain else self.reservoir).rows
         return InputRows(images if self._sums_plain else self.unaugmented(images), *others)
 
     def _problem(self, summary: Summary, count: float) -> Problem:
@@ -279,22 +304,20 @@ class RowDesign(Design):
         pivot = inputs.mean(0).to(torch.float32 if is_rough else torch.float64)
         return rows._replace(inputs=(inputs - pivot).to(pivot.dtype), pivot=pivot.double())
 
-    def augmented(self, without: int | None = None) -> Problem:
+    def augmented(self, without: int = 0) -> Problem:
         settings = (self.census.weight(without), self.options.intercept)
-        parts = [
-            each for key, each in self._products.items() if without is None or key != 1 << without
-        ]
+        parts = [each for key, each in self._products.items() if not key & without]
         products = reduce(Tensor.add_, parts[1:], parts[0].clone()) if parts else None
         rows = self._augmented.weighted(without)
         return rows.problem(*settings, self._noise, self._patterns, products)
 
-    def plain(self, without: int | None = None) -> Problem:
+    def plain(self, without: int = 0) -> Problem:
         return self._plain.weighted(without).problem(
             self.census.weight(without), self.options.intercept
         )
 
     def held_out(self, fold: int) -> Problem:
-        return self._plain.weighted(fold, held_out=True).problem(1, self.options.intercept)
+        return self._plain.weighted(1 << fold, held_out=True).problem(1, self.options.intercept)
 
     def sample(self) -> InputRows:
         return self._plain._replace(inputs=self._plain.inputs + self._plain.pivot, pivot=0.0)

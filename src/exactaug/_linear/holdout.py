@@ -1,26 +1,224 @@
-"""Who is held out: the folds, the test of a search, and orders that keep the classes in proportion.
+"""Who is held out: the groups, the folds, the test of a search, and orders that keep the classes in
+proportion. A group is never parted.
 
-`classes` is always the class of every row of the data, or None.
+`classes` and `groups` are always those of every row of the data. A negative class is none.
 """
+
+import copy
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._moments.pooled.reading import FOLDS
+from .._core.errors import DimensionMismatchError, InvalidArgumentError
+from .._core.labels import IGNORE_INDEX
+from .._moments.pooled.reading import FOLDS, Reading
 from .._ops.randomness import private_generator
+from .copies import fingerprints, joined, sketch
+from .samples import Progress, Samples, classes_in
 
 MOST_SEARCHED = 300
-MOST_ASSESSED = 2000
-_FEWEST_HELD_OUT, _MOST_HELD_OUT = 5, 2000
+FEWEST_HELD_OUT, _MOST_HELD_OUT = 5, 2000
+_VALUES_AHEAD, _MOST_RECENT, _MOST_REMEMBERED = 2**22, 1000, 2**18
+_Samples = TypeVar("_Samples", bound=Samples)
 
 
-def folds_of(start: int, count: int) -> Tensor:
-    """Each run of five rows is dealt out to the five folds, in an order that a hash of its place
-    shuffles. Sorted classes are thus spread evenly, and interleaved ones do not line up."""
-    rows = hashes(start - start % FOLDS, -(-(start + count) // FOLDS) * FOLDS)
-    order = rows.reshape(-1, FOLDS).argsort(1).flatten()
-    return torch.from_numpy(order[start % FOLDS :][:count])
+class Traits(NamedTuple):
+    """What tells who belongs together. `given` has the user's name for each sample's group."""
+
+    sketches: Tensor
+    classes: np.ndarray
+    given: list[Any] | None
+
+    @staticmethod
+    def of(images: Tensor, targets: Tensor | None, given: list[Any] | None) -> "Traits":
+        assert targets is not None
+        return Traits(sketch(images), classes_in(targets), given)
+
+
+def groups_of(parts: Sequence[Traits]) -> list[np.ndarray]:
+    """For each part its samples' groups, numbered over all the parts."""
+    sizes, given = [len(part.classes) for part in parts], None
+    if any(part.given for part in parts):
+        names = [name for part in parts for name in part.given or [object() for _ in part.classes]]
+        given = numbered(names)
+    sketches = parts[0].sketches if len(parts) == 1 else torch.cat([p.sketches for p in parts])
+    groups = joined(sketches, np.concatenate([part.classes for part in parts]), given)
+    return np.split(groups, np.cumsum(sizes)[:-1])
+
+
+def numbered(names: Sequence[Any]) -> np.ndarray:
+    numbers: dict[Any, int] = {}
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)
+
+
+class Separated(NamedTuple):
+    """Samples that know their groups. `notes` say what was found, and who was left out."""
+
+    train: Any
+    validation: Any
+    test: Any
+    notes: list[str]
+
+
+def separated(
+    train: _Samples, validation: _Samples | None, test: _Samples | None, progress: Progress
+) -> Separated:
+    """Copies join the given groups. Then the validation samples lose those that have a group in the
+    training set, and the test samples those that have one in either."""
+    splits = [each and copy.copy(each) for each in (train, validation, test)]
+    present, notes = [each for each in splits if each], list[str]()
+    if all(each.knows_copies for each in present):
+        return Separated(train, validation, test, notes)
+    parts = [_traits(each, progress) for each in present]
+    for each, groups in zip(present, groups_of(parts), strict=True):
+        each.groups, each.knows_copies = torch.full((len(each.labels),), -1, device="cpu"), True  # type: ignore[arg-type]
+        each.groups[each.rows] = torch.from_numpy(groups)
+    known, before = present[0].row_groups, len(set(parts[0].given or range(len(train))))
+    if (count := len(np.unique(known))) < before:
+        notes.append(
+            f"Some samples are exact or near copies of others, so the {len(train):,} form "
+            f"{count:,} groups. A group is held out whole, and counts once."
+        )
+    for place, name in ((1, "validation"), (2, "test")):
+        if not (split := splits[place]):
+            continue
+        is_new = ~np.isin(split.row_groups, known)
+        if not is_new.all():
+            where = "training or validation" if place == 2 and validation else "training"
+            notes.append(
+                f"{(~is_new).sum():,} of the {len(split):,} {name} samples have a copy or their "
+                f"group among the {where} samples, and are left out of the figures."
+            )
+        if place == 1:
+            check_validation(is_new)
+        known = np.append(known, split.row_groups)
+        splits[place] = split.only(split.rows[is_new]) if is_new.any() else None
+    return Separated(splits[0], splits[1], splits[2], notes)
+
+
+def _traits(samples: Samples, progress: Progress) -> Traits:
+    sketches = torch.cat([sketch(each) for each in samples.counted(progress, "Finding copies")])
+    given = None if samples.groups is None else samples.row_groups.tolist()
+    return Traits(sketches, classes_in(samples.targets), given)
+
+
+def check_validation(is_new: np.ndarray) -> None:
+    if not is_new.any():
+        raise InvalidArgumentError(
+            "The validation data is the training data: each of its samples has a copy or its group "
+            "there. Pass other samples, or none."
+        )
+
+
+def head_of(reading: Reading) -> tuple[Tensor, Tensor | None, bool]:
+    """The images and targets that can be seen before the pass, and whether those are all."""
+    count = reading.peek(_VALUES_AHEAD // reading.example[0].numel())[1]
+    images, targets = reading.first or (reading.example[:0], torch.zeros(0, device="cpu"))
+    return images, targets, count is not None or reading.first is None
+
+
+class Splitter:
+    """Deals rows out to the folds. Where all of them can be seen first, on every rank, they are
+    dealt together. A long stream is dealt as it comes, in the same way: it remembers exact copies
+    from afar, and near ones among its latest rows."""
+
+    def __init__(self, given: list[Any] | None = None) -> None:
+        self.given, self.group_count = given, 0
+        self.folds: Tensor | None = None
+        self._turns: dict[Any, int] = {}
+        self._dealt: Counter[int] = Counter()
+        self._recent: tuple[Traits, list[int]] | None = None
+
+    def deal(self, classes: np.ndarray, groups: np.ndarray) -> "Splitter":
+        self.folds = dealt(classes, groups)
+        self.group_count = len(np.unique(groups[classes != IGNORE_INDEX]))
+        return self
+
+    def survey(self, reading: Reading) -> None:
+        with reading.ranks.together():
+            images, targets, is_whole = head_of(reading)
+            if is_whole:
+                check_groups(self.given, len(images))
+        if not all(reading.ranks.gather(is_whole)):
+            names = [name for part in reading.ranks.gather(self.given) for name in part]
+            self._turns = {(name,): turn for turn, name in enumerate(dict.fromkeys(names))}
+            self.group_count = len(self._turns)
+            return
+        own = Traits.of(images, targets, self.given)
+        parts = reading.ranks.gather(own)
+        self.deal(*map(np.concatenate, ([part.classes for part in parts], groups_of(parts))))
+        assert self.folds is not None
+        self.folds = self.folds.split([len(part.classes) for part in parts])[reading.ranks.rank]
+
+    def __call__(self, start: int, images: Tensor, targets: Tensor | None) -> Tensor:
+        rows = slice(start, start + len(images))
+        if self.folds is not None:
+            return self.folds[rows]
+        check_groups(given := self.given and self.given[rows], len(images))
+        own = Traits.of(images, targets, given)
+        *old, groups = groups_of([self._recent[0], own] if self._recent else [own])
+        known = dict(zip(old[0].tolist(), self._recent[1], strict=True)) if self._recent else {}
+        keys = [(name,) for name in given] if given else fingerprints(own.sketches).tolist()
+        for group, key in zip(groups.tolist(), keys, strict=True):
+            if key in self._turns:
+                known.setdefault(group, self._turns[key])
+        turns = []
+        for group, key, kind in zip(groups.tolist(), keys, own.classes.tolist(), strict=True):
+            if group not in known:
+                known[group], self.group_count = (
+                    self._dealt[kind],
+                    self.group_count + (kind != IGNORE_INDEX),
+                )
+                self._dealt[kind] += 1
+            if len(self._turns) < _MOST_REMEMBERED:
+                self._turns.setdefault(key, known[group])
+            turns.append(known[group])
+        last = slice(-_MOST_RECENT, None)
+        self._recent = Traits(own.sketches[last], own.classes[last], None), turns[last]
+        return _folds_at(np.array(turns))
+
+
+def check_groups(given: list[Any] | None, count: int) -> None:
+    if given is not None and len(given) != count:
+        raise DimensionMismatchError("groups and images differ in length. Pass one for each image.")
+
+
+def dealt(classes: np.ndarray, groups: np.ndarray) -> Tensor:
+    """Each row's fold. Every class deals its groups out to the folds in the same order, so that
+    the classes keep their proportions in every fit, also with two of each."""
+    leaders, members = _leaders(classes, groups)
+    kinds = classes[leaders]
+    kinds = np.where(_ranks_in_class(kinds)[1] > 1, kinds, -1)  # or all would meet in one fold
+    return _folds_at(_ranks_in_class(kinds)[0])[members]
+
+
+def _folds_at(turns: np.ndarray) -> Tensor:
+    """Each run of five turns goes to the five folds in an order that a hash of its place shuffles,
+    so that a pattern in the rows does not line up with them."""
+    first = int(turns.min()) // FOLDS * FOLDS
+    order = hashes(first, (int(turns.max()) // FOLDS + 1) * FOLDS).reshape(-1, FOLDS).argsort(1)
+    return torch.from_numpy(order.flatten()[turns - first])
+
+
+def _leaders(classes: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each group, in the order in which they come, a row of its rarest class; and each row's
+    place among those."""
+    _, firsts, members = np.unique(groups, return_index=True, return_inverse=True)
+    members = firsts.argsort().argsort()[members]
+    if len(firsts) == len(groups):
+        return np.arange(len(groups)), members
+    order = np.lexsort((classes, _ranks_in_class(classes)[1], members))
+    return order[np.unique(members[order], return_index=True)[1]], members
+
+
+def groups_by_class(classes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """In how many groups each class occurs. These classes are none of them negative."""
+    width = int(classes.max()) + 1
+    return np.bincount(np.unique(groups * width + classes) % width)
 
 
 def hashes(start: int, stop: int) -> np.ndarray:
@@ -36,12 +234,6 @@ def shuffled(count: int, classes: np.ndarray | None, limit: int | None) -> np.nd
     return rows if limit is None else rows[np.isin(rows, _in_proportion(rows, classes)[:limit])]
 
 
-def fair_order(rows: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
-    """Shuffled so that every beginning has the classes in proportion, and each comes early."""
-    order = torch.randperm(len(rows), generator=private_generator(0), device="cpu")
-    return _in_proportion(rows[order.numpy()], classes)[: MOST_ASSESSED + _MOST_HELD_OUT]
-
-
 def by_turns(rows: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
     """One row of each class, then another of each, and so on."""
     if classes is None:
@@ -49,28 +241,34 @@ def by_turns(rows: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
     return rows[np.lexsort((classes[rows], _ranks_in_class(classes[rows])[0]))]
 
 
-def kept_from_search(
-    rows: np.ndarray, classes: np.ndarray | None, share: float, are_trained_on: bool
-) -> list[np.ndarray]:
-    """Of the rows that would choose, those that do and those that test the choice, in a fair order.
+def kept_from_search(samples: _Samples, share: float) -> tuple[_Samples, _Samples]:
+    """Those that may choose, and the `share` of the groups that tests the choice, if enough.
 
-    The `share` tests, or up to half of the training rows if the search has no use for them.
+    Every beginning of the first has the classes in proportion, and as many groups as it can.
     """
-    order = fair_order(rows, classes)
-    spare = len(order) - MOST_SEARCHED if share and are_trained_on else 0
-    count = min(max(int(share * len(order)), min(spare, len(order) // 2)), _MOST_HELD_OUT)
-    return np.split(order, [len(order) - count * (count >= _FEWEST_HELD_OUT)])
+    classes = classes_in(samples.targets)
+    leaders, members = _leaders(classes, samples.row_groups)
+    order = torch.randperm(len(leaders), generator=private_generator(0), device="cpu").numpy()
+    places = _in_proportion(order, classes[leaders]).argsort()[members]
+    count = min(int(share * len(leaders)), _MOST_HELD_OUT)
+    is_out = places >= len(leaders) - count
+    is_out &= count > 1 and is_out.sum() >= FEWEST_HELD_OUT
+    order = np.lexsort((places, _ranks_in_class(members)[0]))
+    rows, is_out = samples.rows[order], is_out[order]
+    return samples.only(rows[~is_out]), samples.only(rows[is_out])
 
 
 def _in_proportion(rows: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+    """One of each class comes first."""
     if classes is None:
         return rows
     ranks, sizes = _ranks_in_class(classes[rows])
-    return rows[np.argsort(ranks / sizes, kind="stable")]
+    return rows[np.argsort((ranks > 0) * (ranks + 0.5) / sizes, kind="stable")]
 
 
 def _ranks_in_class(classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each sample, how many of its class come before it, and how many there are."""
     _, classes, sizes = np.unique(classes, return_inverse=True, return_counts=True)
-    ranks = classes.argsort(kind="stable").argsort() - (np.cumsum(sizes) - sizes)[classes]
-    return ranks, sizes[classes]
+    places = np.empty(len(classes), np.int64)
+    places[classes.argsort(kind="stable")] = np.arange(len(classes))
+    return places - (np.cumsum(sizes) - sizes)[classes], sizes[classes]

@@ -18,8 +18,10 @@ from .._stages.base import Stage
 from .._stages.parse import parse, reads_back
 from .._stages.pipeline import calls_functions, in_eval, snapshot, without_mixing
 from . import model_file
+from .calibration import Calibration
 from .features.base import Features
 from .features.patches import Patches
+from .files import as_tensor
 
 _PATCHES = "patches."
 # The attributes that a file holds under their own names, and that the constructor does not take.
@@ -37,6 +39,7 @@ class LinearModel(nn.Module):
         bias: (K,).
         ridge: The penalty that it was fitted with.
         cv_error: The mean squared error on the folds or on `validation`; None without either.
+            It is the least among the penalties, so for few samples it is a little low.
         baseline_cv_error: The same with no augmentation, at its own best ridge.
         aug: The pipeline that it was fitted with.
         input_shape: The shape of one image.
@@ -66,8 +69,9 @@ class LinearModel(nn.Module):
     views: int | None = None
     moments_error: float | None = None
     held_out_scores: Tensor | None = None
-    # The factor on the scores in the softmax, or how to find it when it is first needed.
-    _factor: float | Callable[[], float | None] | None = None
+    # The parts of a `Calibration`, or in `_factor` how to find one when it is first needed.
+    _factor: float | Callable[[], Calibration | None] | None = None
+    _correction: Tensor | None = None
     _is_linear_map = True  # by which `expected_loss` knows it
 
     def __init__(
@@ -123,12 +127,12 @@ class LinearModel(nn.Module):
 
     @torch.no_grad()
     def predict(self, images: Tensor, views: int | None = None) -> Tensor:
-        """Scores (B, K) for raw images: after the pipeline in eval mode, and the features.
+        """Scores (B, K) for raw images or files: after the pipeline in eval mode, and the features.
 
         With `views`, the scores are averaged over the augmentation instead. Mixing is left out
         there, so that an image's prediction does not depend on the rest of the batch.
         """
-        images = as_images(images)
+        images = as_tensor(images, self.input_shape)
         check_images(images)
         if tuple(images.shape) == self.input_shape:
             return self.predict(images[None], views)[0]
@@ -140,25 +144,28 @@ class LinearModel(nn.Module):
     def predict_proba(self, images: Tensor, views: int | None = None) -> Tensor:
         """Probabilities (B, K): a softmax of `predict`'s scores, calibrated on held-out samples.
 
+        The likeliest class is not always the one with the highest score, which a small class
+        between large ones never has.
+
         After a fit with a fixed ridge, the first call or `save` holds out folds of up to 600 of the
         training samples, which the model keeps until then.
         """
         if self.is_classifier is False:
             raise InvalidArgumentError("This model is a regression, which has no probabilities.")
-        return (self._needed_factor() * self.predict(images, views)).softmax(-1)
+        return self._needed_calibration()(self.predict(images, views)).softmax(-1)
 
-    def _probability_factor(self) -> float | None:
-        if callable(factor := self._factor):
-            self._factor = factor = factor()
-        return factor
+    def _calibrated(self) -> Calibration | None:
+        if callable(self._factor):
+            self._factor, self._correction = self._factor() or (None, None)
+        return Calibration(self._factor, self._correction) if self._factor else None
 
-    def _needed_factor(self) -> float:
-        if (factor := self._probability_factor()) is None:
+    def _needed_calibration(self) -> Calibration:
+        if (calibration := self._calibrated()) is None:
             raise InvalidArgumentError(
                 "This model was not calibrated on held-out samples. Fit it again, on class targets "
                 'and with a ridge of "auto" or validation=.'
             )
-        return factor
+        return calibration
 
     def _standardised(self, rows: Tensor) -> Tensor:
         if self.column_scales is None:
@@ -210,16 +217,18 @@ class LinearModel(nn.Module):
             stored[name] = None if names is None else [str(each) for each in names]
         if self._features and (imprint := self._features.imprint):
             stored |= {f"backbone_{name}": each for name, each in imprint._asdict().items()}
+        factor, correction = self._calibrated() or (None, None)
         description = model_file.Description(
             augment=repr(self._pipeline[0]),
             augment_has_functions=not reads_back(self._pipeline[0]),
             backbone=self._features.name if self._features else None,
             has_features=self._features is not None,
-            probability_factor=self._probability_factor(),
+            probability_factor=factor,
             **stored,
         )
         patches = self._features and self._features.patches
         tensors = patches.state_dict(prefix=_PATCHES) if patches else {}
+        tensors |= {} if correction is None else {model_file.CORRECTION: correction}
         return model_file.encoded(
             description, {"weight": self.weight, "bias": self.bias, **tensors}
         )
@@ -235,6 +244,7 @@ class LinearModel(nn.Module):
         """
         found, tensors = model_file.read(path)
         weight, bias = tensors.pop("weight"), tensors.pop("bias")
+        correction = tensors.pop(model_file.CORRECTION, None)
         if aug is None and found.augment_has_functions:
             aug = _missing(f"aug={found.augment}")
         if features is None and tensors:
@@ -251,17 +261,17 @@ class LinearModel(nn.Module):
         aug = parse(found.augment) if aug is None else aug
         model = cls(weight, bias, aug=aug, features=features, **given)
         vars(model).update({name: getattr(found, name) for name in _STORED})
-        model._factor = found.probability_factor
+        model._factor, model._correction = found.probability_factor, correction
         return model
 
     def __getstate__(self) -> dict[str, Any]:
-        """With the factor, and not the samples that it would be found from."""
+        """With the calibration, and not the samples that it would be found from."""
+        self._calibrated()
         features = self._features and self._features.given
         imprint = self._features and self._features.fitted
         return super().__getstate__() | {
             "_imprint": imprint and tuple(imprint),
             "_features": features,
-            "_factor": self._probability_factor(),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:

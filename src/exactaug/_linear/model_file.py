@@ -13,6 +13,7 @@ from torch import Tensor
 from .._core.errors import InvalidFileError
 
 FORMAT, VERSION = "exactaug.LinearModel", 3
+CORRECTION = "probability_correction"
 
 
 class Description(NamedTuple):
@@ -65,6 +66,12 @@ def read(path: str | os.PathLike[str]) -> tuple[Description, dict[str, Tensor]]:
         description = Description(**json.loads(metadata["model"]))
         if not _is_sound(description, tensors["weight"], tensors["bias"]):
             raise ValueError("its description does not fit its weights")
+        outputs, correction = len(tensors["bias"]), tensors.get(CORRECTION)
+        if correction is not None and correction.shape not in {
+            (1, outputs),
+            (outputs + 1, outputs),
+        }:
+            raise ValueError("its calibration does not fit its weights")
     return description, tensors
 
 

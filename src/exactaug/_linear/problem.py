@@ -111,11 +111,11 @@ class InputRows(NamedTuple):
     folds: Tensor
     pivot: Tensor | float = 0.0
 
-    def weighted(self, fold: int | None, held_out: bool = False) -> "InputRows":
-        """With no weight on the rows that have a part in `fold`, or on all the others."""
-        if fold is None:
+    def weighted(self, folds: int, held_out: bool = False) -> "InputRows":
+        """With no weight on the rows that have a part in these `folds`, or on all the others."""
+        if not folds:
             return self
-        weights = self.weights * ((self.folds >> fold & 1) == held_out)
+        weights = self.weights * ((self.folds & folds != 0) == held_out)
         return self._replace(weights=weights) if held_out or weights.any() else self
 
     def products_by_folds(self) -> dict[int, Tensor]:

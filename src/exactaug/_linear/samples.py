@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._core.errors import InvalidArgumentError
-from .._core.labels import are_indices, as_labels, check_labels
+from .._core.labels import IGNORE_INDEX, are_indices, as_labels, check_labels
 from .._core.tensors import Shape, as_images, check_finite, check_images, on_host
 
 UNKNOWN = -1
@@ -38,6 +38,8 @@ class Samples:
     groups: Tensor | None = None
     """An int64 for every row, as `labels` has. Rows with one number are held out together, in
     whichever of the training, validation and test samples they are."""
+    knows_copies = False
+    """Whether the copies have joined `groups`."""
 
     def __init__(self, count: int, labels: np.ndarray | None, shape: Shape) -> None:
         self.labels, self.shape, self.order = labels, shape, np.arange(count)
@@ -54,6 +56,11 @@ class Samples:
     def rows(self) -> np.ndarray:
         """Those that the batches gave, in their order."""
         return self.order[~np.isin(self.order, list(self.broken))]
+
+    @property
+    def row_groups(self) -> np.ndarray:
+        """The groups of `rows`. Without any, each row is its own."""
+        return self.rows if self.groups is None else self.groups.numpy()[self.rows]
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -103,6 +110,8 @@ class Samples:
 
 
 class TensorSamples(Samples):
+    """Rows whose label is ignored are not in use."""
+
     most_values = math.inf
 
     def __init__(self, name: str, images: Any, targets: Any) -> None:
@@ -117,9 +126,11 @@ class TensorSamples(Samples):
         check_finite("targets", targets.double())
         super().__init__(len(images), targets.numpy(), tuple(images.shape[1:]))
         self._images = images
+        if are_indices(targets):
+            self.order = np.flatnonzero(targets != IGNORE_INDEX)
 
     def _read(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
-        return self._images[rows], rows
+        return self._images.index_select(0, torch.as_tensor(rows, device=self._images.device)), rows
 
     def for_fit(self) -> tuple[Any, ...]:
         """Tensors, since a fit can refine its integrals over them, and over a stream cannot."""
@@ -135,7 +146,30 @@ def are_classes(targets: Tensor) -> bool:
     return targets.shape[1] > 1 and bool(is_signs or is_shares)
 
 
-def as_pair(name: str, pair: Any) -> tuple[Any, Any]:
-    if not isinstance(pair, (tuple, list)) or len(pair) != 2 or pair[1] is None:
-        raise InvalidArgumentError(f"{name} must be a pair (images, targets).")
-    return pair[0], pair[1]
+def classes_in(targets: Tensor) -> np.ndarray:
+    """The class of each row that has just one, and a negative number for any other."""
+    if are_indices(targets):
+        return targets.cpu().long().numpy()
+    if targets.ndim != 2 or targets.shape[1] < 2:
+        return np.full(len(targets), UNKNOWN)
+    most, places = targets.double().max(1)
+    return places.where((most == 1) & ((targets > 0).sum(1) == 1), UNKNOWN).cpu().numpy()
+
+
+def as_names(groups: Any) -> list[Any] | None:
+    if groups is None:
+        return None
+    names = np.asarray(groups.cpu() if isinstance(groups, Tensor) else groups, object)
+    if names.ndim != 1 or any(name is None or name != name for name in names):
+        raise InvalidArgumentError(
+            "groups must hold one name or number for each image, with none missing."
+        )
+    return [name.item() if isinstance(name, Tensor) else name for name in names]
+
+
+def as_triple(name: str, given: Any) -> tuple[Any, Any, list[Any] | None]:
+    if not isinstance(given, (tuple, list)) or len(given) not in (2, 3) or given[1] is None:
+        raise InvalidArgumentError(
+            f"{name} must be a pair (images, targets), or (images, targets, groups)."
+        )
+    return given[0], given[1], as_names(given[2]) if given[2:] else None

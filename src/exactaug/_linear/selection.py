@@ -1,29 +1,36 @@
-"""What is chosen on held-out samples: the penalty, and the factor that makes scores probabilities.
+"""The penalty, as held-out samples choose it."""
 
-Dempster, Webb and Schmidt (2024) find that a softmax of ridge scores with one such factor comes
-close to logistic regression.
-"""
-
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from .._core.errors import InvalidArgumentError
 from .designs import Design
 from .problem import InputRows, Problem
 from .ridge import Solution, path, solution
 
-# Scores aim at 0 and 1, so the useful factors lie well inside these.
-_FACTORS = torch.logspace(-1.5, 2.5, 121, dtype=torch.float64, device="cpu")
+
+class Attempt(NamedTuple):
+    """A ridge path on held-out samples of this `weight`: the squared error at each penalty and that
+    of the mean, and the fit at the penalty in a given place."""
+
+    weight: float
+    errors: Tensor
+    constant_error: float
+    solution: Callable[[int], Solution]
+
+
+Attempts = dict[int | None, Attempt]
+"""By the fold that is held out. Under None is the fit to all."""
 
 
 class Selection(NamedTuple):
-    """The best penalty, with its squared error and that of the mean on held-out samples of this
-    `weight`. `solutions` has the fit without each fold, or under None the fit to all."""
+    """The best penalty and its `place`, with its squared error and that of the mean on held-out
+    samples of this `weight`. `solutions` has the fit of each attempt."""
 
+    place: int
     ridge: float
     error: float
     constant_error: float
@@ -36,69 +43,79 @@ class Selection(NamedTuple):
         chance = min(0.1, max(0.01, 3 / self.weight))
         return self.error >= (1 - chance) * self.constant_error > 0
 
-    def scores(self, inputs: Tensor, folds: Tensor) -> Tensor:
-        """Each row's, from the fit that it had no part in."""
-        bias = next(iter(self.solutions.values())).bias
-        scores = bias.new_zeros(len(inputs), len(bias))
-        for fold, (weight, bias) in self.solutions.items():
-            own = slice(None) if fold is None else folds == 1 << fold
-            scores[own] = inputs[own].double() @ weight.T + bias
-        return scores
+
+def scores_of(solutions: dict[int | None, Solution], inputs: Tensor, folds: Tensor) -> Tensor:
+    """Each row's, from the fit that it had no part in."""
+    bias = next(iter(solutions.values())).bias
+    scores = bias.new_zeros(len(inputs), len(bias))
+    for fold, (weight, bias) in solutions.items():
+        own = slice(None) if fold is None else folds == 1 << fold
+        scores[own] = inputs[own].double() @ weight.T + bias
+    return scores
+
+
+def attempts_of(
+    design: Design, train: Callable[[int], Problem], ridges: Tensor, validation: InputRows | None
+) -> Attempts:
+    """Of `train`, on `validation` or else on each fold that it leaves out."""
+    if validation:
+        return {None: _on_rows(design, train(0), validation, ridges)}
+    if len(folds := [k for k, weight in enumerate(design.census.weights) if weight]) < 2:
+        raise InvalidArgumentError(
+            'ridge="auto" has too few samples to hold any out, where copies and a group count as '
+            "one. Pass a number for ridge."
+        )
+    return {fold: _on_fold(design, train(1 << fold), fold, ridges) for fold in folds}
+
+
+def attempts_apart(
+    design: Design, folds: list[int], ridges: Tensor, validation: InputRows | None
+) -> dict[int, Attempts]:
+    """For each fold, the attempts on the others in which it has no part.
+
+    It is not enough to leave out its own attempt: the others were trained on it, and a pair of
+    samples that agree by chance helps in both directions.
+    """
+    if validation:
+        problem = design.augmented()
+        parts = {
+            k: _on_rows(design, problem, validation.weighted(1 << k, True), ridges) for k in folds
+        }
+        return {fold: {k: parts[k] for k in folds if k != fold} for fold in folds}
+    found: dict[int, Attempts] = {fold: {} for fold in folds}
+    for one, other in itertools.combinations(folds, 2) if len(folds) > 2 else ():
+        problem = design.augmented(1 << one | 1 << other)
+        found[one][other] = _on_fold(design, problem, other, ridges)
+        found[other][one] = _on_fold(design, problem, one, ridges)
+    return found
 
 
 def select(
-    design: Design,
-    train: Callable[[int | None], Problem],
-    ridges: Tensor,
-    validation: InputRows | None,
+    attempts: Attempts, ridges: Tensor, add: Callable[[list[float]], list[float]] = list
 ) -> Selection:
-    """The ridge path of `train`, on `validation` or else on each fold that it leaves out."""
-    counts: dict[int | None, float] = {k: w for k, w in enumerate(design.census.weights) if w}
-    if validation:
-        counts = {None: len(validation.weights)}
-    elif len(counts) < 2:
-        raise InvalidArgumentError(
-            'ridge="auto" has too few samples to hold any out. Pass a number for ridge.'
-        )
-    errors, constant, paths = torch.zeros_like(ridges), 0.0, {}
-    for fold, count in counts.items():
-        if validation:
-            held_out = validation.problem(count, design.options.intercept)
-        else:
-            held_out = design.held_out(fold or 0)
-        found = path(problem := train(fold), held_out, ridges)
-        problem = problem._replace(xx=problem.yy)  # without the large part, which is let go
-        paths[fold] = problem, found.weight
-        missed = held_out.yy + (held_out.y_mean - problem.y_mean).square().sum()
-        errors += count * found.errors
-        constant += count * float(missed) / len(problem.y_mean)
-    sums = [*errors.tolist(), constant, sum(counts.values())]
-    # Each rank may hold its own part of the validation data.
-    *sums, constant, weight = design.reading.ranks.add(sums) if validation else sums
+    """`add` sums over the ranks, where each holds its own part of the held-out samples."""
+    errors = sum((each.weight * each.errors for each in attempts.values()), 0 * ridges)
+    constant = sum(each.weight * each.constant_error for each in attempts.values())
+    weight = sum(each.weight for each in attempts.values())
+    *sums, constant, weight = add([*errors.tolist(), constant, weight])
     best = int(errors.new_tensor(sums).argmin())
-    solutions = {fold: solution(problem, at(best)) for fold, (problem, at) in paths.items()}
-    return Selection(float(ridges[best]), sums[best] / weight, constant / weight, weight, solutions)
+    solutions = {fold: each.solution(best) for fold, each in attempts.items()}
+    figures = sums[best] / weight, constant / weight, weight
+    return Selection(best, float(ridges[best]), *figures, solutions)
 
 
-def probability_factor(design: Design, chosen: Selection, rows: InputRows | None) -> float:
-    """The one with the least cross-entropy on held-out `rows`, which a rank may have none of."""
-    losses = torch.zeros_like(_FACTORS)
-    if rows:
-        scores = chosen.scores(rows.inputs, rows.folds)
-        targets = pad(rows.targets, (0, scores.shape[1] - rows.targets.shape[1]))
-        losses = _log_losses(scores, targets, rows.weights)
-    return float(_FACTORS[losses.new_tensor(design.reading.ranks.add(losses.tolist())).argmin()])
+def _on_fold(design: Design, train: Problem, fold: int, ridges: Tensor) -> Attempt:
+    return _attempt(train, design.held_out(fold), design.census.weights[fold], ridges)
 
 
-def _log_losses(scores: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    """The weighted sum of the cross-entropies under each of the factors."""
-    shares = targets.clamp(min=0)
-    if (targets < 0).any() and (shares.sum(1) != 1).any():  # several labels: two classes each
-        weights = weights.repeat_interleave(targets.shape[1])
-        scores = torch.stack([-scores, scores], 2).flatten(0, 1)
-        shares = torch.stack([1 - shares, shares], 2).flatten(0, 1)
-    # As Platt does, allow for one unseen mistake, or a perfect score would mean certainty.
-    doubt = 1 / (float(weights.sum()) + 2)
-    shares = (shares * (1 - doubt) + doubt * shares.mean(1, keepdim=True)) * weights[:, None]
-    losses = [-(shares * (factor * scores).log_softmax(1)).sum() for factor in _FACTORS.tolist()]
-    return torch.stack(losses).cpu()
+def _on_rows(design: Design, train: Problem, rows: InputRows, ridges: Tensor) -> Attempt:
+    weight = float(rows.weights.sum())
+    return _attempt(train, rows.problem(weight, design.options.intercept), weight, ridges)
+
+
+def _attempt(train: Problem, held_out: Problem, weight: float, ridges: Tensor) -> Attempt:
+    errors, weights_at = path(train, held_out, ridges)
+    train = train._replace(xx=train.yy)  # without the large part, which is let go
+    missed = held_out.yy + (held_out.y_mean - train.y_mean).square().sum()
+    constant = float(missed) / len(train.y_mean)
+    return Attempt(weight, errors, constant, lambda place: solution(train, weights_at(place)))

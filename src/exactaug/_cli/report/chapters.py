@@ -19,7 +19,7 @@ from ..._networks.sensitivity import Sensitivity, draws_for, sensitivity
 from ..._ops.randomness import private_generator
 from ..._stages.base import Stage
 from ..._stages.pipeline import in_eval, normalises
-from ..study import Pipelines, Study, figures_of
+from ..study import Pipelines, Study
 
 SHOWN = 4
 _DRAWS_SHOWN, _EIGENVALUES, _VALUES_AT_ONCE = 6, 32, 2**22
@@ -207,10 +207,10 @@ def chapters_of(
 def report_as_json(study: Study, chapters: list[Chapter]) -> dict[str, Any]:
     figures = study.as_json()
     if study.trials:
-        figures |= {"baseline": figures_of(study.trials[0]), "best": best(study.trials).name}
+        figures |= {"baseline": study.figures_of(study.trials[0]), "best": best(study.trials).name}
     figures["policies"] = [
         {
-            **(figures_of(each.trial) if each.trial else {"augment": each.text}),
+            **(study.figures_of(each.trial) if each.trial else {"augment": each.text}),
             "moments": each.portrait.as_json(),
             **({"model": each.response.as_json()} if each.response else {}),
         }

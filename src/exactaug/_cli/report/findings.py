@@ -43,8 +43,8 @@ def accuracy_of_moments(portrait: Portrait) -> str:
 
 
 def findings(study: Study, chapters: list[Chapter]) -> list[Finding]:
-    found = [_winner(study)] if len(study.trials) > 2 else []
-    found += [_verdict(study, trial) for trial in study.trials[1:]]
+    found = [_winner(study)] if len(study.trials) > 2 and study.trials[0].held_out else []
+    found += [_verdict(study, trial) for trial in study.trials[1:] if trial.score]
     for chapter in chapters:
         found.append(_draws(chapter, study.dataset.noun))
         if chapter.response:
@@ -59,10 +59,10 @@ def conclusion(study: Study) -> Finding:
             f"Use {plain.name}, or try another --space.",
             "None of the strengths that were tried clearly lowered the held-out error.",
         )
-    if chosen.test is None:
+    if chosen.score is None:
         return Finding(
             "The learnt pipeline is untested.",
-            "Every sample took part in the search, so the figures are optimistic.",
+            "Every sample took part in the search, so none is left to give a figure.",
         )
     headline, evidence = _verdict(study, chosen)
     unseen = f"The test {study.dataset.noun}s took no part in the search."
@@ -71,6 +71,7 @@ def conclusion(study: Study) -> Finding:
 
 def _verdict(study: Study, trial: Trial) -> Finding:
     dataset, baseline, score = study.dataset, study.trials[0], trial.score
+    assert score is not None
     verb = "helps" if score.gain > 0 else "hurts"
     if abs(score.gain) <= score.gain_margin:
         verb = "makes no clear difference to"
@@ -81,8 +82,8 @@ def _verdict(study: Study, trial: Trial) -> Finding:
     return Finding(
         f"{trial.name} {verb} a linear model on {_fitted_on(study)}.",
         f"{result}, against {baseline.score} with {baseline.name}: a gain of {score.gain_text}"
-        f"{'' if score.is_rmse else ' points'} on the same {dataset.noun}s. Each ± is a 95% "
-        f"interval. The fit is to {basis_of_fit(study, trial)}. A network "
+        f"{'' if score.is_rmse else ' points'} on the same {dataset.noun}s. Intervals and ± are at "
+        f"95%. The fit is to {basis_of_fit(study, trial)}. A network "
         "trained on them may respond otherwise.",
     )
 
@@ -90,11 +91,13 @@ def _verdict(study: Study, trial: Trial) -> Finding:
 def _winner(study: Study) -> Finding:
     winner = best(study.trials)
     score, runner_up = winner.held_out, best([each for each in study.trials if each is not winner])
-    close = score.merit - runner_up.held_out.merit <= score.margin
+    assert score is not None
+    assert runner_up.held_out is not None
+    close = (score.value - runner_up.held_out.value) * (-1 if score.is_rmse else 1) <= score.margin
     return Finding(
         f"The best of these is {winner.name}{', but it is close' if close else ''}.",
-        f"Its {study.dataset.held_out_name} {score.name} is {score}; next comes "
-        f"{runner_up.name} with {runner_up.held_out}. Test data had no part in this.",
+        f"Allowing for the choice, its {study.dataset.held_out_name} {score.name} is {score}; next "
+        f"comes {runner_up.name} with {runner_up.held_out}. Test data had no part in this.",
     )
 
 

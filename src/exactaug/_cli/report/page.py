@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ..._core.tensors import to_working
 from ..._data.dataset import Split
-from ..._linear.comparison import Answers, Trial, best
+from ..._linear.comparison import Trial, best
+from ..._linear.scores import Answers
 from ..._linear.tuning.tune import Tuned
 from ..study import Study, as_code
 from . import drawing, findings

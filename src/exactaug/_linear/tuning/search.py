@@ -17,7 +17,7 @@ from ..._stages.geometry.resize import Resize
 from ..._stages.pipeline import has_own_sizes, in_eval
 from ..features.base import Features
 from ..features.patches import FILTER_SAMPLES, Patches
-from ..samples import Labelled, Progress
+from ..samples import Progress
 from .space import Searchable, Space
 
 _FILTERS, _ROWS, _ROWS_OF_A_NETWORK, _ROWS_IF_WIDE, _WIDE = 8, 2000, 400, 1000, 1024
@@ -38,6 +38,15 @@ class Curve(NamedTuple):
     chosen: float
 
 
+class Few(NamedTuple):
+    """Samples with dense targets (N, K) in float64, their losses' weights, and their groups."""
+
+    images: Tensor
+    targets: Tensor
+    weights: Tensor
+    groups: Tensor
+
+
 class Found(NamedTuple):
     """`features` is what the final fit should use."""
 
@@ -49,8 +58,8 @@ class Found(NamedTuple):
 
 def search(
     space: Space,
-    data: Labelled,
-    validation: Labelled | None,
+    data: Few,
+    validation: Few | None,
     features: Any,
     are_classes: bool,
     progress: Progress,
@@ -148,8 +157,8 @@ class ScoringModel:
     def __init__(
         self,
         space: Space,
-        data: Labelled,
-        validation: Labelled | None,
+        data: Few,
+        validation: Few | None,
         features: Features | None,
         are_classes: bool,
     ) -> None:
@@ -168,7 +177,7 @@ class ScoringModel:
             features = Features(Patches(filters=_FILTERS).fitted(seen))
         rows = _ROWS_OF_A_NETWORK if features and features.name else _ROWS
         rows = _ROWS_IF_WIDE if features is None and seen[0].numel() > _WIDE else rows
-        data = Labelled(*(part[: rows // 4] for part in data))
+        data = Few(*(part[: rows // 4] for part in data))
         views = min(rows // len(data.images), 32)
         function = features or (lambda images: convert(images, torch.float64).flatten(1))
         self.objective = Objective(
@@ -176,12 +185,12 @@ class ScoringModel:
         )
         self.losses = cache(lambda f: self.objective.losses(space.for_search(f, self.shrink)))
 
-    def _small(self, data: Labelled) -> Labelled:
-        images, targets = data
+    def _small(self, data: Few) -> Few:
+        images = data.images
         if self.shrink < 1:
             size = [max(2, round(side * self.shrink)) for side in images.shape[2:]]
             images = Resize(size)(images)
-        return Labelled(to_working(images), targets)
+        return data._replace(images=to_working(images))
 
 
 def _shrink(space: Space, images: Tensor, side: int) -> float:
@@ -191,13 +200,13 @@ def _shrink(space: Space, images: Tensor, side: int) -> float:
 
 
 class Objective:
-    """Each sample is left out in turn with all its views, in closed form; or the fit to them all is
-    scored on `validation`. Targets are (N, K), in float64."""
+    """Each group is left out in turn with all its views, in closed form; or the fit to them all is
+    scored on `validation`."""
 
     def __init__(
         self,
-        data: Labelled,
-        validation: Labelled | None,
+        data: Few,
+        validation: Few | None,
         features: Callable[[Tensor], Tensor],
         views: int,
         are_classes: bool,
@@ -207,26 +216,30 @@ class Objective:
         self._plain: Tensor | None = None
 
     def losses(self, stage: Stage) -> Tensor:
-        """Each held-out sample's squared error, at the best penalty. A cross-entropy would rest on
+        """Each held-out group's squared error, at the best penalty. A cross-entropy would rest on
         the few samples that are wrong, and be too noisy to compare two strengths by."""
-        (images, targets), scored = self.data, self.validation or self.data
+        (images, targets, _, groups), scored = self.data, self.validation or self.data
         if self._plain is None:  # no strength changes what a pipeline does in eval mode
             self._plain = self.features(in_eval(stage, scored.images))
         makers = Views.of(stage, images).sobol(Sitting(images, None, self.views))
         parts = [self.features(make().values.flatten(0, 1)) for make in makers]
         rows = torch.cat([part.unflatten(0, (len(images), -1)) for part in parts], 1)
-        scores = held_out_scores(rows, targets, self._plain, leaves_out=self.validation is None)
+        scores = held_out_scores(rows, targets, self._plain, None if self.validation else groups)
         wanted = scored.targets
         if self.are_classes:  # where the scores' size is of no account, so it gets its best value
             scores, wanted = (each - targets.mean(0) for each in (scores, wanted))
             gains = (scores * wanted).sum((1, 2)) / scores.square().sum((1, 2)).clamp(min=1e-300)
             scores = scores * gains.clamp(min=0)[:, None, None]
-        losses = (scores - wanted).square().sum(2)
+        members = scored.groups.unique(return_inverse=True)[1]
+        count, weights = int(members.max()) + 1, scored.weights.to(scores.device)
+        each = (scores - wanted).square().sum(2) * (weights * count / weights.sum())
+        losses = each.new_zeros(len(each), count).index_add_(1, members.to(each.device), each)
         return losses[losses.mean(1).nan_to_num(torch.inf).argmin()]
 
 
-def held_out_scores(rows: Tensor, targets: Tensor, plain: Tensor, leaves_out: bool) -> Tensor:
-    """Scores (penalties, M, K) for `plain` (M, D), from the views `rows` (N, V, D).
+def held_out_scores(rows: Tensor, targets: Tensor, plain: Tensor, groups: Tensor | None) -> Tensor:
+    """Scores (penalties, M, K) for `plain` (M, D), from the views `rows` (N, V, D). With
+    `groups`, `plain` is of the same samples, and each is scored without its group.
 
     With A = XᵀX + λ and H = X A⁻¹ Xᵀ, leaving out the rows Xᵢ takes A⁻¹ Xᵢᵀ (1 − Hᵢᵢ)⁻¹ rᵢ off the
     weights, where rᵢ are their residuals. In the eigenvectors of XᵀX, A is diagonal for every λ.
@@ -242,13 +255,23 @@ def held_out_scores(rows: Tensor, targets: Tensor, plain: Tensor, leaves_out: bo
     along, plain = (pad(each @ basis, (0, 1), value=1) for each in (flat, plain))
     along, targets = along.unflatten(0, (count, views)), targets.to(flat)
     moments, scale, scores = along.sum(1).T @ targets, values.sum() / size, []
+    batches = [] if groups is None else _by_size(groups.to(flat.device))
     for penalty in _PENALTIES:
         gains = pad(1 / (values + penalty * scale), (0, 1), value=1 / len(flat)).to(flat)
         weight = gains[:, None] * moments
         scores.append(plain @ weight)
-        if leaves_out:
-            scaled = along * gains
-            free = torch.eye(views, device=flat.device) - scaled @ along.mT
-            lifted = torch.linalg.solve_ex(free, targets[:, None] - along @ weight).result
-            scores[-1] = scores[-1] - ((scaled @ plain[..., None]) * lifted).sum(1)
+        for members in batches:
+            own = along[members].flatten(1, 2)
+            scaled = own * gains
+            free = torch.eye(own.shape[1], device=flat.device) - scaled @ own.mT
+            missed = targets[members].repeat_interleave(views, 1) - own @ weight
+            lifted = torch.linalg.solve_ex(free, missed).result
+            scores[-1][members] -= plain[members] @ scaled.mT @ lifted
     return torch.stack(scores).double()
+
+
+def _by_size(groups: Tensor) -> list[Tensor]:
+    """The rows (G, S) of the groups of each size S."""
+    _, members, sizes = groups.unique(return_inverse=True, return_counts=True)
+    order = members.argsort(stable=True)
+    return [order[sizes[members[order]] == size].view(-1, size) for size in sizes.unique().tolist()]

@@ -1,22 +1,26 @@
 """`tune`: the search, an honest figure for what it found, and the final fit."""
 
 import warnings
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 
-from ..._core.checks import integer, number
+from ..._core.checks import flag, integer, number
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
 from ..._core.tensors import full_precision
 from ..._moments.targets import TargetReader
 from ..._stages.base import Stage
-from ..comparison import NO_AUGMENTATION, Answers, Comparison, Score, Trial
-from ..holdout import MOST_ASSESSED, MOST_SEARCHED, fair_order, kept_from_search
+from ..._stages.pipeline import snapshot
+from ..comparison import NO_AUGMENTATION, Comparison, Trial, notes_on_classes
+from ..features.base import Features
+from ..files import are_files, as_tensor, shape_for
+from ..holdout import MOST_SEARCHED, check_groups, kept_from_search, numbered, separated
 from ..model import LinearModel
-from ..samples import Labelled, Progress, Samples, TensorSamples, as_pair
-from .search import Curve, search
+from ..samples import Progress, Samples, TensorSamples, as_names, as_triple
+from ..scores import Answers, Score
+from .search import Curve, Few, search
 from .space import Space, default_space
 
 _FEWEST_SAMPLES = 6
@@ -31,7 +35,8 @@ class Tuned:
         augmentation: A plain pipeline, without the stages that did not clearly help.
         model: Fitted with it on all the data.
         score: The accuracy, or for a regression the root-mean-square error, on samples that took no
-            part in the search or in the fit that is scored. None if there were too few to spare.
+            part in the search or in the fit that is scored, nor did a copy or their group. None if
+            there were too few to spare.
         baseline_score: The same with no augmentation.
         held_out: How many such samples there were.
         curves: For each strength its `name`, the `strengths` tried, their held-out `losses` and the
@@ -40,7 +45,8 @@ class Tuned:
         notes: What was decided for you.
         trials: The fits that were scored: with every strength off, and then with `augmentation` if
             that differs. Each has its `name` and `model`; its `held_out` and `test` scores, with
-            their `value`, `gain` and 95% margins; and its `answers` for the rows that tested it.
+            their `value`, 95% `interval` and `gain`; and its `answers` for the rows that tested it.
+            `held_out` is of the samples that the search did not see, and None without any.
     """
 
     augmentation: Stage
@@ -55,15 +61,25 @@ class Tuned:
 
     def __getstate__(self) -> dict[str, Any]:
         trials = [
-            (*each[:3], tuple(each.held_out), each.test and tuple(each.test), tuple(each.answers))
+            (
+                *each[:3],
+                *(part and tuple(part) for part in (each.held_out, each.test, each.answers)),
+            )
             for each in self.trials
         ]
         return vars(self) | {"curves": [tuple(each) for each in self.curves], "trials": trials}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         trials = [
-            Trial(name, model, count, Score(*held_out), test and Score(*test), Answers(*answers))
-            for name, model, count, held_out, test, answers in state.get("trials", ())
+            Trial(
+                name,
+                model,
+                count,
+                own and Score(*own),
+                test and Score(*test),
+                said and Answers(*said),
+            )
+            for name, model, count, own, test, said in state.get("trials", ())
         ]
         vars(self).update(state, curves=[Curve(*each) for each in state["curves"]], trials=trials)
 
@@ -74,6 +90,7 @@ def tune(
     images: Any,
     targets: Any = None,
     *,
+    groups: Any = None,
     balanced: bool = False,
     space: Any = None,
     features: Any = "auto",
@@ -88,8 +105,8 @@ def tune(
     `space` is a pipeline whose strengths are the starting point. `features` is "auto", "pixels",
     "patches", or anything that `fit_linear` takes. With `validation=(images, targets)`, those
     samples choose. `score` is of `test=(images, targets)`, or else of the share `hold_out` of the
-    samples that would choose, which is kept from the search. `views` and `progress` are as for
-    `fit_linear`. The result is deterministic.
+    samples that would choose, which is kept from the search. Files, `groups`, `balanced`, `views`
+    and `progress` are as for `fit_linear`. The result is deterministic.
 
     >>> images, labels = torch.rand(40, 1, 1, 8), torch.arange(40) % 2
     >>> images[..., 0] += labels.view(-1, 1, 1)
@@ -98,24 +115,37 @@ def tune(
     """
     share, views = number("hold_out", hold_out, 0, 0.5), integer("views", views, 2)
     progress = progress or (lambda step, done, total: None)
-    train = images if isinstance(images, Samples) else TensorSamples("images", images, targets)
-    validation, test = _alike("validation", validation, train), _alike("test", test, train)
-    reader, notes = TargetReader([]), _check_learnable(train)
+    if are_files(images):
+        is_named = isinstance(features, str) and features in ("auto", "pixels")
+        known = None if is_named else Features.of(features)
+        images, features = (
+            as_tensor(images, shape_for(images, snapshot(space), known)),
+            known or features,
+        )
+    splits = _read(images, targets, as_names(groups), validation, test)
+    _check_learnable(splits[0])
+    train, validation, test, notes = separated(*splits, progress)
+    if train is not images:  # whoever separated the samples has said what there is to say
+        notes += notes_on_classes(train, None)
+    reader = TargetReader([])
     for each in filter(None, (train, validation, test)):
         reader.survey(torch.from_numpy(each.labels))  # of every row, so that no class is lost
 
     chooser, share = validation or train, 0 if test else share
-    seen, unseen = kept_from_search(chooser.rows, chooser.classes, share, not validation)
-    rows = fair_order(train.rows, train.classes) if validation else seen
-    fitted = train.only(rows[:MOST_ASSESSED])
-    choosing = validation and validation.only(seen)
-    if share and not len(unseen):
-        notes.append("There are too few samples to hold any out of the search, so none tests it.")
+    seen, unseen = kept_from_search(chooser, share)
+    fitted = kept_from_search(train, 0)[0] if validation else seen
+    choosing = validation and seen
+    if not validation and len(np.unique(seen.row_groups)) < 2:
+        raise InvalidArgumentError("The samples are all one group, so none can be held out.")
+    if share and not unseen:
+        notes.append(
+            "There are too few samples to hold any out of the search, so there is no figure."
+        )
 
     progress("Searching", 0, 0)
-    data = _few(fitted, reader, None)
+    data = _few(fitted, reader, None, flag("balanced", balanced))
     plan = Space(default_space(data.images) if space is None else space)
-    chosen_on = choosing and _few(choosing, reader, data.images.device)
+    chosen_on = choosing and _few(choosing, reader, data.images.device, balanced)
     found = search(plan, data, chosen_on, features, train.classes is not None, progress)
 
     plain = plan.for_user([0.0] * len(plan.parameters))
@@ -124,15 +154,16 @@ def tune(
         pipelines[_LEARNT] = found.augmentation
     classes = reader.width if reader.kind == "indices" else None
     on_all = Comparison(train, validation, test, classes, found.features, views, progress, balanced)
-    if len(unseen):
-        apart = replace(on_all, train=fitted, validation=choosing, test=chooser.only(unseen))
+    on_all.spent = seen.row_groups[:MOST_SEARCHED]
+    if unseen:
+        apart = replace(on_all, train=fitted, validation=choosing, test=unseen)
         # Whatever there is to warn of, the final fit says.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             trials = apart.trials(pipelines)
     else:
         trials = on_all.trials(pipelines) if test or share else []
-    is_final = trials and not len(unseen)
-    model = trials[-1].model if is_final else on_all.fit("all the data", found.augmentation)
+    is_final = trials and not unseen
+    model = trials[-1].model if is_final else on_all.fit("all the data", found.augmentation).model()
 
     tests = [trial.test for trial in trials if trial.test]
     return Tuned(
@@ -148,21 +179,42 @@ def tune(
     )
 
 
-def _alike(name: str, given: Any, train: Samples) -> Samples | None:
-    if given is not None and not isinstance(given, Samples):
-        given = TensorSamples(name, *as_pair(name, given))
-    if given is not None and given.shape != train.shape:
-        raise DimensionMismatchError(f"{name} and images differ in shape. Make them alike.")
-    return given
+def _read(
+    images: Any, targets: Any, groups: list[Any] | None, validation: Any, test: Any
+) -> tuple[Samples, Samples | None, Samples | None]:
+    """With the groups that are named numbered over all three."""
+    train = images if isinstance(images, Samples) else TensorSamples("images", images, targets)
+    others, named = [], [(train, groups)] if groups is not None else []
+    for name, given in (("validation", validation), ("test", test)):
+        if given is not None and not isinstance(given, Samples):
+            images, targets, names = as_triple(name, given)
+            given = TensorSamples(name, as_tensor(images, train.shape), targets)
+            named += [(given, names)] if names is not None else []
+        if given is not None and given.shape != train.shape:
+            raise DimensionMismatchError(f"{name} and images differ in shape. Make them alike.")
+        others.append(given)
+    numbers = torch.from_numpy(numbered([name for _, names in named for name in names]))
+    for samples, names in named:
+        check_groups(names, len(samples.labels))  # type: ignore[arg-type]
+        samples.groups, numbers = numbers.tensor_split([len(names)])
+    return train, others[0], others[1]
 
 
-def _few(samples: Samples, reader: TargetReader, device: torch.device | None) -> Labelled:
+def _few(
+    samples: Samples, reader: TargetReader, device: torch.device | None, balanced: bool
+) -> Few:
     images, targets = samples.first(MOST_SEARCHED)
-    return Labelled(images.to(device), reader.dense(targets).to(device))
+    targets = reader.dense(targets).to(device)
+    weights = (
+        (targets.clamp(min=0) / targets.clamp(min=0).sum(0)).nansum(1)
+        if balanced
+        else torch.ones_like(targets[:, 0])
+    )
+    groups = torch.as_tensor(samples.row_groups[: len(images)], device=targets.device)
+    return Few(images.to(device), targets, weights, groups)
 
 
-def _check_learnable(train: Samples) -> list[str]:
-    """Returns notes on what is weak, and raises on what is hopeless."""
+def _check_learnable(train: Samples) -> None:
     classes, targets = train.classes, train.targets
     if len(train) < _FEWEST_SAMPLES:
         raise InvalidArgumentError(
@@ -174,6 +226,3 @@ def _check_learnable(train: Samples) -> list[str]:
     first = next(iter(train)).images[0]
     if all((images == first).all() for images, _ in train):
         raise InvalidArgumentError("The images are all the same, so there is nothing to learn.")
-    lonely = 0 if classes is None else list(Counter(classes[train.rows]).values()).count(1)
-    note = f"{lonely} of the classes have a single sample, which says nothing when it is held out."
-    return [note] * bool(lonely)

@@ -111,7 +111,6 @@ class FoldSums:
         return self.reading.ranks.merge(totals, self.reading.spec.device)
 
 
-def merged(totals: Totals, without: int | None = None) -> Summary:
-    """The moments of all rows, or of those in which no image of one fold has a part."""
-    mask = 0 if without is None else 1 << without
-    return mixture([part for key, part in totals.items() if not key & mask] or totals.values())
+def merged(totals: Totals, without: int = 0) -> Summary:
+    """The moments of all rows, or of those in which no image of some folds has a part."""
+    return mixture([part for key, part in totals.items() if not key & without] or totals.values())

@@ -62,12 +62,12 @@ class DensePool:
     def head_totals(self) -> Totals:
         return self._sums[self.views][0]
 
-    def summary(self, budget: int, level: int, without: int | None = None) -> Summary:
-        """From `budget` views and the chain at `level`, of all the data or without one fold."""
+    def summary(self, budget: int, level: int, without: int = 0) -> Summary:
+        """From `budget` views and the chain at `level`, of all the data or without some folds."""
         reading, chain = self.reading, self._chain(level)
         if budget not in self._sums:
             self._pass(budget)
-        if reading.has_fixed_partners and self.plan.tail and without is None:
+        if reading.has_fixed_partners and self.plan.tail and not without:
             return mixture((w, chain.carry(state).own) for w, state in self._ordered_states)
         views, means = self._sums[budget]
         state = State(merged(views, without), target_kind=reading.reader.kind)

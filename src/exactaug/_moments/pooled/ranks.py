@@ -28,6 +28,10 @@ class Ranks:
     def __bool__(self) -> bool:
         return self.group is not None
 
+    @property
+    def rank(self) -> int:
+        return dist.get_rank(self.group) if self else 0
+
     def gather(self, own: Any) -> list[Any]:
         """The small values that the ranks pass, without the Nones."""
         found = [own] * (dist.get_world_size(self.group) if self else 1)

@@ -54,17 +54,18 @@ Sink = Callable[[Block], None]
 
 
 class Census(NamedTuple):
-    """What a pass found in each fold: the weight, and the number of rows that have any."""
+    """What a pass found in each fold: the weight, and the number of rows that have any.
+    `without` is a bit mask of folds."""
 
     weights: list[float]
     counts: list[float]
 
-    def weight(self, without: int | None = None) -> float:
-        return sum(each for fold, each in enumerate(self.weights) if fold != without)
+    def weight(self, without: int = 0) -> float:
+        return sum(each for fold, each in enumerate(self.weights) if not without >> fold & 1)
 
-    def population(self, without: int | None = None) -> float:
+    def population(self, without: int = 0) -> float:
         """How many samples partners are drawn from. Weights count as frequencies."""
-        rows = sum(each for fold, each in enumerate(self.counts) if fold != without)
+        rows = sum(each for fold, each in enumerate(self.counts) if not without >> fold & 1)
         return max(self.weight(without), rows)
 
 
@@ -72,8 +73,9 @@ class Reading:
     """A tensor with its targets, which can be read again, or an iterable of batches, read once.
 
     `first` is this rank's first batch, if it has one. `example` is its images, or else a blank
-    sample like those of the other ranks. `folds` gives the fold of each of so many rows from a
-    given one on, and `progress` is told how many rows a pass has finished.
+    sample like those of the other ranks. `folds` takes a block's first row, images and targets, and
+    gives each row's fold. `progress` is told how many rows a pass has finished. With
+    `needs_targets`, a row whose label is ignored has no weight.
     """
 
     def __init__(
@@ -86,7 +88,7 @@ class Reading:
         num_classes: int | None = None,
         mix_batch_size: int | None = None,
         process_group: Any = None,
-        folds: Callable[[int, int], Tensor] | None = None,
+        folds: Callable[[int, Tensor, Tensor | None], Tensor] | None = None,
         progress: Callable[[int], None] = lambda done: None,
         needs_targets: bool = False,
         is_shuffled: bool = False,
@@ -95,7 +97,7 @@ class Reading:
         self._folds, self.in_folds, self.progress = folds, folds is not None, progress
         self.mix_batch_size, self._is_shuffled = mix_batch_size, is_shuffled
         self.has_fixed_partners = not mix_batch_size and bool(self.pairings & {*ORDERED_PAIRINGS})
-        self.ranks = Ranks(process_group)
+        self.ranks, self._needs_targets = Ranks(process_group), needs_targets
         with self.ranks.together():
             if mix_batch_size is not None:
                 integer("mix_batch_size", mix_batch_size, 1)
@@ -199,7 +201,14 @@ class Reading:
                 self._check_weight_count(len(weights) == count)
             none = torch.zeros(count, 0, dtype=torch.float64, device=device)
             targets = none if given is None else self.reader.dense(given, start)
-            folds = 1 << self._folds(start, count) if self._folds else torch.ones(count).long()
+            if self._needs_targets and self.reader.kind == "indices" and targets.sum() < count:
+                weights = targets.sum(1) * (1 if weights is None else weights)
+            folds = torch.ones(count).long()
+            folds = (
+                folds << self._folds(start, images, given).to(folds.device)
+                if self._folds
+                else folds
+            )
             yield Block(images, targets, weights, folds.to(device), start)
             self.progress(start := start + count)
         self._check_weight_count(self.weights is None or len(self.weights) == start)
