@@ -3,6 +3,7 @@
 import detection
 import fits
 import gpu
+import honesty
 import integration
 import networks
 import photograph_moments
@@ -22,6 +23,7 @@ if __name__ == "__main__":
         integration,
         stated_errors,
         fits,
+        honesty,
         networks,
     ):
         benchmark.main()
