@@ -10,8 +10,7 @@ from torch.nn.functional import cross_entropy
 
 import exactaug as ea
 from exactaug._linear.features.base import Features
-from exactaug._linear.samples import Labelled
-from exactaug._linear.tuning.search import ScoringModel
+from exactaug._linear.tuning.search import Few, ScoringModel
 from exactaug._linear.tuning.space import Space, default_space
 from exactaug._stages.base import Stage
 
@@ -21,7 +20,8 @@ def at_random(images: Tensor, targets: Tensor, seconds: float, seed: int) -> Sta
     space, pick = Space(default_space(images)), random.Random(seed)
     end, tried = time.process_time() + seconds, {}
     with torch.no_grad():
-        scorer = ScoringModel(space, Labelled(images, targets), None, Features("patches"), True)
+        few = Few(images, targets, targets.new_ones(len(images)), torch.arange(len(images)))
+        scorer = ScoringModel(space, few, None, Features("patches"), True)
         while time.process_time() < end:
             factors = tuple(
                 min(2 ** pick.uniform(-2, 3), parameter.largest_factor) * (pick.random() > 1 / 3)

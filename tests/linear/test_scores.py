@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from scipy.stats import binomtest
 from sklearn.linear_model import Ridge
 from sklearn.metrics import recall_score
@@ -99,3 +100,16 @@ def test_one_sample_of_each_class_gives_a_model_and_no_figure(run):
     for command in ("fit", "tune", "report"):
         run(command, "d.npz", "--features", "pixels", "--json", "f.json")
         assert json.loads(Path("f.json").read_text())["policies"][0]["cv_accuracy"] is None
+
+
+def test_validation_reads_only_its_own_folder(run):
+    random = np.random.default_rng(0)
+    for (split, count), name in product({"train": 6, "val": 3, "test": 2}.items(), "ab"):
+        (folder := Path("data", split, name)).mkdir(parents=True)
+        for number in range(count):
+            Image.fromarray(random.integers(0, 256, (4, 4), np.uint8)).save(
+                folder / f"{number}.png"
+            )
+    run("fit", "data", "--validation", "data", "--json", "f.json")
+    found = json.loads(Path("f.json").read_text())
+    assert (found["validation_count"], found["test_count"]) == (6, 4)

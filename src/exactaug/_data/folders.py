@@ -96,6 +96,9 @@ def pictures_in(root: Path) -> list[str]:
 
 def read_in_order(root: Path, names: list[str], request: Request) -> Dataset:
     """Pictures for a model. They have labels if some level of folders is named for its classes."""
+    if request.wanted_split == "val":
+        splits = _by_split({name: name.split("/") for name in names}, [])
+        names = list(splits["val" if "val" in splits else "train"])
     dataset, known = Dataset([], FileSplit(root, names, request)), Lookup(request.classes or ())
     folders = [name.split("/")[:-1] for name in names]
     levels = Counter(

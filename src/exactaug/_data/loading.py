@@ -3,14 +3,13 @@
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from .._core.errors import InvalidArgumentError, InvalidFileError
 from .._linear.holdout import shuffled
 from .._linear.samples import UNKNOWN
 from .array_files import Arrays, is_array_file, read_folder
 from .arrays import read_arrays
-from .dataset import Dataset, Request, Split, Task, listed
+from .dataset import Dataset, Request, Task, listed
 from .folders import FileSplit, pictures_in, read_in_order, read_labelled, settle_pixels
 from .groups import NONE, SUBFOLDER, number_groups
 from .label_files import read_listed
@@ -108,20 +107,9 @@ def add_validation(dataset: Dataset, path: Path, request: Request) -> None:
         raise InvalidFileError(f"No sample of {path} has a label, so it cannot validate.")
     if unlabelled := len(labels) - len(split.order):
         held.notes.append(f"{unlabelled:,} without a label are not used.")
-    if _are_alike(split, dataset.train.only(np.arange(len(dataset.train.names)))):
-        raise InvalidFileError(f"{path} is the training data, so cannot validate. Pass other data.")
-    if dataset.test and _are_alike(split, dataset.test):
-        dataset.test = None
-        dataset.notes.append("The test set is the validation data, so it gives no test figure.")
     dataset.validation = split
     number_groups(dataset)
     dataset.notes += [f"Validation: {note}" for note in held.notes if note not in dataset.notes]
-
-
-def _are_alike(one: Split, other: Split) -> bool:
-    """Whether they are the same samples, as far as their number and first batches show."""
-    firsts = (next(iter(split)).images.double() for split in (one, other))
-    return len(one) == len(other) and torch.equal(*firsts)
 
 
 def _digits() -> Arrays:
