@@ -20,6 +20,7 @@ _SKETCH = 61  # a prime, so that the rows of an image do not line up
 _CLOSE, _LEAST_GAP, _FALSE_SHARE = 0.35, 2.5, 0.01
 _MOST_COPIES, _FOLLOWING = 32, (2, 4, 8, 16)
 _TREES, _LEAST_LEAF, _DISTANCES_AT_ONCE = 5, 64, 2**21
+_FAR = 1e30
 _FEW_SHOTS, _WITNESSES, _NEGLIGIBLE = 5, 1000, 2e-4
 
 
@@ -105,7 +106,8 @@ def _neighbours(points: Tensor, leaves: Tensor) -> tuple[Tensor, Tensor, Tensor]
     inside -= inside.mean(1, keepdim=True)
     lengths = inside.square().sum(2)
     squares = torch.baddbmm(lengths[:, None], inside, inside.mT, alpha=-2)
-    squares.diagonal(dim1=1, dim2=2).fill_(math.inf)
+    # A few rows come twice, to fill the leaves up, and are not their own neighbours either time.
+    squares.masked_fill_(leaves[:, None] == leaves[:, :, None], _FAR)
     typical = lengths + lengths.mean(1, keepdim=True)
     leaf, row = (squares.amin(2) + lengths < _CLOSE**2 * typical).nonzero().T
     count = min(leaves.shape[1] - 1, _MOST_COPIES + _FOLLOWING[-1])
