@@ -21,6 +21,7 @@ from ._core.errors import (
     InvalidNumClassesError,
     TooLargeError,
 )
+from ._core.pictures.cache import PixelCache
 from ._kernels.backends import backend
 from ._kernels.outputs import release_memory
 from ._linear.features.patches import Patches
@@ -58,6 +59,7 @@ from ._stages.geometry.bend import Elastic, Perspective
 from ._stages.geometry.rearrange import CenterCrop, Crop, HorizontalFlip, Rotate90, VerticalFlip
 from ._stages.geometry.resize import Resize, ResizedCrop
 from ._stages.mixing import CutMix, MixOutput, MixUp, cutmix, mixup
+from ._stages.multiview import MultiView
 from ._stages.params import Params
 from ._stages.parse import parse
 from ._stages.preview import preview
@@ -104,6 +106,7 @@ __all__ = [
     "MixOutput",
     "MixUp",
     "Moments",
+    "MultiView",
     "Normal",
     "Normalize",
     "OneOf",
@@ -111,6 +114,7 @@ __all__ = [
     "Params",
     "Patches",
     "Perspective",
+    "PixelCache",
     "PixelDropout",
     "PooledMoments",
     "Posterize",

@@ -181,3 +181,34 @@ def test_kernels_work_where_no_cache_can_be_written():
         "print(ran)"
     )
     assert run_python("-c", code).strip() == "['numba']"
+
+
+BLUR, JITTER = "GaussianBlur((0.1, 3))", "ColorJitter(0.4, 0.4, 0.4, 0.1)"
+CHOICES = [
+    f"Maybe({JITTER}, 0.8), Grayscale(0.5), Maybe({BLUR}, 0.5), Normalize(0.4, 0.5)",
+    f"{BLUR}, Invert()",
+    f"OneOf([{BLUR}, Compose([Grayscale(0.7), Invert()]), Maybe({JITTER}, 0.5)])",
+    f"Maybe({BLUR}, 0.9, per_sample=False), Erase(0.5), CutMix(num_classes=16)",
+]
+
+
+@pytest.mark.parametrize("choices", CHOICES)
+@settings(quick, max_examples=12)
+@given(
+    sides=st.tuples(st.integers(2, 70), st.integers(2, 70)),
+    size=st.tuples(st.integers(2, 70), st.integers(2, 70)),
+    how=st.sampled_from(["bilinear", "bicubic"]),
+    channels=st.sampled_from([1, 3]),
+    layout=st.sampled_from([torch.contiguous_format, torch.channels_last]),
+)
+def test_choices_and_a_blur_join_the_pass_of_a_resize(choices, sides, size, how, channels, layout):
+    aug = ea.parse(f"ResizedCrop({size}, interpolation={how!r}), HorizontalFlip(), {choices}")
+    images = torch.randint(256, (16, channels, *sides), dtype=torch.uint8)
+    ran = assert_matches_torch(aug, images.contiguous(memory_format=layout), "numba", 2e-5)
+    assert ran == ["numba"]
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 40), (1, 40, 1), (5, 3, 33)])
+def test_a_chosen_blur_takes_signals_and_any_channels(shape):
+    aug = ea.Compose([ea.Maybe(ea.GaussianBlur((0.1, 3)), 0.5)])
+    assert assert_matches_torch(aug, torch.rand(16, *shape), "numba") == ["numba"]

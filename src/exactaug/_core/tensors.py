@@ -215,3 +215,11 @@ def full_precision(function: Callable[_Arguments, _Result]) -> Callable[_Argumen
             return function(*arguments, **keywords)
 
     return precisely
+
+
+Pixels = Tensor | np.ndarray
+"""One image: a tensor (C, H, W), or a decoder's array (H, W, C)."""
+
+
+def as_planes(pixels: Pixels) -> Tensor:
+    return torch.from_numpy(pixels.transpose(2, 0, 1)) if isinstance(pixels, np.ndarray) else pixels

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from .._core.labels import Pairing, are_indices, dense_labels
-from .._core.tensors import IMAGE_DTYPES, Shape, memory_format
+from .._core.tensors import IMAGE_DTYPES, Pixels, Shape, as_planes, convert, memory_format
 from .backends import choose, run
-from .recipe import Recipe
+from .recipe import Job, Recipe
 from .reference import covariance, draws, masks, mixing, noise
 from .reference import fused as template
 from .taps import Sampling, Taps
@@ -37,12 +37,10 @@ def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
     return run(_backend_for(recipe, images), template.fused, images, recipe, dtype)
 
 
-def fused_each(
-    read: Callable[[int], Tensor], like: Tensor, recipe: Recipe, dtype: torch.dtype
-) -> Tensor:
-    """The same for images of differing sizes, each read when a thread is ready for it."""
-    name = "numba" if _backend_for(recipe, like) == "numba" else "torch"
-    return run(name, template.fused_each, read, like, recipe, dtype)
+def fused_each(read: Callable[[int], Pixels], like: Tensor, jobs: Sequence[Job]) -> list[Tensor]:
+    """Several recipes for images of differing sizes, each read when a thread is ready for it."""
+    is_compiled = all(_backend_for(recipe, like) == "numba" for recipe, _ in jobs)
+    return run("numba" if is_compiled else "torch", template.fused_each, read, like, jobs)
 
 
 def _backend_for(recipe: Recipe, images: Tensor) -> str:

@@ -32,6 +32,8 @@ class Code(IntEnum):
     EQUALIZE = 15
     AT_LEAST = 16
     AT_MOST = 17
+    GREY = 18
+    FILTER = 19
 
 
 WARPS = (Code.WARP_NEAREST, Code.WARP_BILINEAR, Code.WARP_BICUBIC)
@@ -51,3 +53,5 @@ class Adjustments(NamedTuple):
     matrices: Tensor | None = None
     """(B, K, 2, 3), for the warps. In their columns, any other code has the identity."""
     fill: tuple[float, ...] = ()
+    kernels: Tensor | None = None
+    """(B, taps), for the one column that filters, as for `Recipe.kernels`."""

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .._core.tensors import CPU
+from .segments import shared_storage
 
 _LARGE, _LARGEST_SPARE, _ALIGNMENT = 2**24, 2**29, 64
 _spare: deque[np.ndarray] = deque(maxlen=2)
@@ -52,8 +53,9 @@ def _block(size: int) -> np.ndarray:
 
 
 def empty_batch(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    """In a `DataLoader`'s worker it lies in shared memory, where it would have to be copied."""
-    if torch.utils.data.get_worker_info() is None:
+    """In a `DataLoader`'s worker it lies in shared memory, where it would have to be copied. One
+    image is most likely a data set's item, which has still to be stacked."""
+    if shape[0] == 1 or torch.utils.data.get_worker_info() is None:
         return empty(shape, dtype, torch.contiguous_format)
-    storage = torch.UntypedStorage._new_shared(math.prod(shape) * dtype.itemsize)
+    storage = shared_storage(math.prod(shape) * dtype.itemsize)
     return torch.empty(0, dtype=dtype, device="cpu").set_(storage).view(shape)

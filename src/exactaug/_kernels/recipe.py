@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from .adjustments import Adjustments
@@ -47,3 +48,7 @@ class Recipe(NamedTuple):
     @property
     def bends(self) -> bool:
         return self.matrices is not None and (self.shifts is not None or self.matrices.shape[1] > 2)
+
+
+Job = tuple[Recipe, torch.dtype]
+"""A recipe, and the dtype that it writes."""

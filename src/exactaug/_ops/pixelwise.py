@@ -18,12 +18,14 @@ from .resampling import Resampling, Warp
 class Recolour(Operation):
     """pixel → matrix·pixel + of_means·(the image's channel means) + offset.
 
-    `matrix` is (B, C, C), or (B, C) for a diagonal one; `of_means` and `offset` are (B, C).
+    `matrix` is (B, C, C), or (B, C) for a diagonal one; `of_means` and `offset` are (B, C). If all
+    that it does is to move a share of the way to the luma, `to_grey` (B,) may say so.
     """
 
     matrix: Tensor
     of_means: Tensor | None = None
     offset: Tensor | None = None
+    to_grey: Tensor | None = None
     is_affine = True
 
     @property
@@ -33,7 +35,12 @@ class Recolour(Operation):
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
         row = self.shape[:1]
         matrix_row = row if self.matrix.ndim == 2 else row * 2
-        return [(self.matrix, matrix_row), (self.of_means, row), (self.offset, row)]
+        return [
+            (self.matrix, matrix_row),
+            (self.of_means, row),
+            (self.offset, row),
+            (self.to_grey, ()),
+        ]
 
 
 @dataclass(eq=False)

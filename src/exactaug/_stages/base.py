@@ -3,13 +3,14 @@
 import inspect
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from .._core.distributions import Distribution
 from .._core.errors import DimensionMismatchError, InvalidArgumentError, InvalidImageSizeError
+from .._core.pictures.cache import PixelCache
 from .._core.tensors import Shape, check_images, is_recording
 from .._ops import steps
 from .._ops.control import CallModule
@@ -17,9 +18,10 @@ from .._ops.mixing import Mixer
 from .._ops.operation import Operation, Program, Spec, channels_last_error, is_channels_last
 from .._ops.randomness import Source, draw_seed, private_generator
 from .._ops.running.batch import Batch
-from .._ops.running.run import Begin, resuming
+from .._ops.running.run import run
 from .._ops.samples import read_input
 from .._ops.samples.calls import Beside
+from .._ops.samples.inputs import Input
 from .._ops.steps import AnyStep, Step, Tree
 from .._ops.streams import Generator
 from .._ops.targets.options import XYXY, Options
@@ -64,13 +66,15 @@ class Stage(Configurable):
         min_size: float = 1,
         orientation: str | None = None,
         reduced_decoding: bool = False,
+        cache: PixelCache | None = None,
     ) -> Any:
         """Augment a batch. Returns the images, or a tuple of those of `images`, `labels`,
         `aligned`, `masks` and `instances` that were given, in that order.
 
         `images` is a tensor, or a list of (C, H, W) tensors, Pillow images, files' bytes or paths,
         which the pipeline must bring to one size. With `reduced_decoding`, a JPEG that is to shrink
-        twofold or more is decoded smaller, which is quicker and changes the pixels a little.
+        twofold or more is decoded smaller, which is quicker and changes the pixels a little. With
+        a `cache`, a path is decoded only the first time.
 
         `aligned` and `masks` follow the geometry and the mixing of their image. Beside a tensor
         they are tensors, or dicts or lists of them; beside a list they have an item for each image.
@@ -83,23 +87,13 @@ class Stage(Configurable):
         if is_worker():
             keep_in_step()
         of_instances = min_visibility, flip_pairs, box_format, min_size
-        options = Options(mask_fill, *of_instances, orientation, reduced_decoding)
+        options = Options(mask_fill, *of_instances, orientation, reduced_decoding, cache)
         beside = Beside(labels, aligned, masks, instances, options)
-        given = read_input(images, self, beside)
-        dtype = self._dtype(given.like.dtype)
-        spec = checked(self, given.spec(dtype), given.some, dtype)
-        if given.sides is not None:
-            if params is not None:
-                check_fit(params, outline(self), spec, is_for_list=True)
-            seed = draw_seed(generator) if params is None else unpack(params, spec, given.sides)
-            source = Source.like(given.like, private_generator(seed, device=spec.device))
-            source.balances = params is None or params._format > 2
-            stages, spec = bring_to_one_size(self, given, source, spec)
-        elif params is None:
-            stages, source = self._in_turn(), Source.like(given.like, generator, given.frames)
-        else:
-            return given.outputs(given.run(replayed(self, params, spec, self), dtype, True), dtype)
-        return given.outputs(sampled(stages, spec, source, given.run, dtype, self), dtype)
+        return self._augmented(read_input(images, self, beside), generator, params)
+
+    def _augmented(self, given: Input, generator: Generator, params: Params | None) -> Any:
+        start = begun(self, given, generator, params)
+        return start.finished(given, given.run(start.program, start.written, start.is_replay))
 
     def draw(self, images: Any, generator: Generator = None) -> Params:
         """Draw for this batch without applying. `self(images, params=...)` replays the draw."""
@@ -239,19 +233,69 @@ def outline(stage: Stage) -> str:
     return " ".join([type(part).__name__ for part in parts(stage)])
 
 
-def sampled(
-    stages: list[Stage], spec: Spec, source: Source, begin: Begin, dtype: Any, caller: Any = None
-) -> Batch:
-    """It runs up to each function of the user's before it plans on, which spares a trial call."""
-    pending: list[Operation] = []
-    for stage in stages:
-        pending += (program := steps.sample(stage._step(spec, caller), source))
-        if program and program[-1].is_opaque:
-            batch, pending = begin(pending, None), []
-            begin, spec = resuming(batch), spec.shaped(tuple(batch.images.shape[1:]))
-        elif program:
-            spec = spec.shaped(program[-1].result_shape)
-    return begin(pending, dtype)
+class Start(NamedTuple):
+    """A `program` that runs up to the first function of the user's. The `stages` after that are
+    planned on what it gives, which spares a trial call. A replay has no `source`."""
+
+    program: Program
+    stages: list[Stage]
+    spec: Spec
+    source: Source | None
+    dtype: torch.dtype | None
+
+    @staticmethod
+    def drawn(
+        stages: list[Stage], spec: Spec, source: Source, dtype: Any, caller: Any = None
+    ) -> "Start":
+        pending: list[Operation] = []
+        for taken, stage in enumerate(stages, 1):
+            pending += (program := steps.sample(stage._step(spec, caller), source))
+            if program and program[-1].is_opaque:
+                return Start(pending, stages[taken:], spec, source, dtype)
+            spec = spec.shaped(program[-1].result_shape) if program else spec
+        return Start(pending, [], spec, source, dtype)
+
+    @property
+    def is_replay(self) -> bool:
+        return self.source is None
+
+    @property
+    def written(self) -> torch.dtype | None:
+        return None if self.stages else self.dtype
+
+    def resumed(self, batch: Batch) -> Batch:
+        """The rest, on what the program gave."""
+        start = self
+        while start.stages and self.source:
+            spec = start.spec.shaped(tuple(batch.images.shape[1:]))
+            start = Start.drawn(start.stages, spec, self.source, self.dtype)
+            batch = run(start.program, batch, start.written)
+        return batch
+
+    def finished(self, given: Input, batch: Batch) -> Any:
+        return given.outputs(self.resumed(batch), cast(torch.dtype, self.dtype))
+
+
+def begun(stage: Stage, given: Input, generator: Generator, params: Params | None) -> Start:
+    dtype = stage._dtype(given.like.dtype)
+    spec = checked(stage, given.spec(dtype), given.some, dtype)
+    if given.sides is not None:
+        if params is not None:
+            check_fit(params, outline(stage), spec, is_for_list=True)
+        seed = draw_seed(generator) if params is None else unpack(params, spec, given.sides)
+        source = Source.like(given.like, private_generator(seed, device=spec.device))
+        source.balances = params is None or params._format > 2
+        stages, spec = bring_to_one_size(stage, given, source, spec)
+    elif params is None:
+        stages, source = stage._in_turn(), Source.like(given.like, generator, given.frames)
+    else:
+        return Start(replayed(stage, params, spec, stage), [], spec, None, dtype)
+    return Start.drawn(stages, spec, source, dtype, stage)
+
+
+def sampled(stages: list[Stage], spec: Spec, source: Source, batch: Batch, dtype: Any) -> Batch:
+    start = Start.drawn(stages, spec, source, dtype)
+    return start.resumed(run(start.program, batch, start.written))
 
 
 def replayed(stage: Stage, params: Params, spec: Spec, caller: Any = None) -> Program:

@@ -1,6 +1,7 @@
 """A pipeline as a `DataLoader`'s collate function."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from .._core.errors import (
     TooLargeError,
 )
 from .._core.labels import is_scalar
+from .._core.pictures.cache import PixelCache
 from .._core.pictures.picture import Picture
 from .._core.tensors import CPU
 from .._kernels.pool import on_threads
@@ -26,6 +28,7 @@ from .._ops.targets.options import XYXY, Options
 from .._ops.workers import is_worker, keep_in_step
 from .base import Stage
 from .containers import as_stage
+from .multiview import MultiView
 from .parse import parse
 from .sizes import SizesDifferError
 
@@ -49,11 +52,13 @@ def collate(
     min_size: float = 1,
     orientation: str | None = None,
     reduced_decoding: bool = False,
+    cache: PixelCache | None = None,
 ) -> Callable[[Sequence[Any]], Any]:
     """A `collate_fn` that decodes, augments and stacks the items of a data set.
 
     An item is an image of any kind that a list may hold, a tuple that begins with one, or a dict.
-    The batch has the same form. The other options are those of a stage's call.
+    The batch has the same form, and with a `MultiView` a list for all that differs between the
+    views. The other options are those of a stage's call.
 
     Args:
         keys: Which key or position has the role "image", "labels", "aligned", "masks" or
@@ -63,6 +68,7 @@ def collate(
         target: The role of a tuple's second value.
         stack: With False, images and masks come as lists, and their sizes may differ.
         on_error: With "skip", an item whose file cannot be read is logged and left out.
+        cache: Keeps the decoded pixels of paths, so that later epochs need not decode.
 
     >>> items = [(torch.rand(3, 40, 30), 0), (torch.rand(3, 25, 50), 1)]
     >>> images, labels = ea.collate(ea.ResizedCrop(16))(items)
@@ -78,7 +84,7 @@ def collate(
         option("on_error", on_error, ("raise", "skip")) == "skip",
         {
             "generator": generator,
-            **Options(mask_fill, *of_instances, orientation, reduced_decoding)._asdict(),
+            **Options(mask_fill, *of_instances, orientation, reduced_decoding, cache)._asdict(),
         },
     )
 
@@ -127,60 +133,90 @@ class Collate:
         roles = rows.roles(bool(self.stage._mixers()))
         arguments = roles.arguments(rows.as_argument)
         try:
-            images, results = self._called(rows.images, arguments)
+            views = self._called(rows.images, arguments)
         except SizesDifferError:
             if self.stack:
                 raise
-            return rows.with_others(self._each_alone(rows, roles))
+            return self._joined(rows, roles, self._each_alone(rows, roles))
+        return self._joined(rows, roles, [self._restored(rows, roles, *view) for view in views])
+
+    def _joined(self, rows: Rows, roles: Roles, views: list[dict[Any, Any]]) -> dict[Any, Any]:
+        if not isinstance(self.stage, MultiView):
+            return rows.with_others(views[0])
+        shared = [] if self.stage._mixers() else roles.keys("labels")
+        return rows.with_others(
+            {
+                key: v if key in shared else [view[key] for view in views]
+                for key, v in views[0].items()
+            }
+        )
+
+    def _restored(self, rows: Rows, roles: Roles, images: Tensor, results: Any) -> dict[Any, Any]:
         found = {rows.image_key: images, **roles.restored(results, item_at)}
         for key in (
             () if self.stack else (rows.image_key, *roles.keys("aligned"), *roles.keys("masks"))
         ):
             if key in found:
                 found[key] = [item_at(found[key], index) for index in range(len(images))]
-        return rows.with_others(found)
+        return found
 
-    def _called(
-        self, images: list[Any], arguments: dict[str, Any]
-    ) -> tuple[Tensor, dict[str, Any]]:
+    def _called(self, images: list[Any], arguments: dict[str, Any]) -> list[tuple[Tensor, Any]]:
+        """Each view's images, and its result for each argument."""
         result = self.stage(images, **arguments, **self.options)
         batch, *others = result if arguments else (result,)
-        return batch, dict(zip(arguments, others, strict=True))
+        results = dict(zip(arguments, others, strict=True))
+        if not isinstance(self.stage, MultiView):
+            return [(batch, results)]
+        if "labels" in results and not self.stage._mixers():
+            results["labels"] = [results["labels"]] * len(batch)
+        return [(view, {k: v[at] for k, v in results.items()}) for at, view in enumerate(batch)]
 
-    def _each_alone(self, rows: Rows, roles: Roles) -> dict[Any, Any]:
+    def _each_alone(self, rows: Rows, roles: Roles) -> list[dict[Any, Any]]:
         """Nothing mixes images of differing sizes, so their labels stay as they are."""
-        found: dict[Any, Any] = {}
+        views: defaultdict[int, dict[Any, Any]] = defaultdict(dict)
         for index, image in enumerate(rows.images):
             arguments = roles.arguments(lambda role, key, column, at=index: column[at : at + 1])  # type: ignore[misc]
             arguments.pop("labels", None)
             try:
-                images, results = self._called([image], arguments)
+                called = self._called([image], arguments)
             except ExactAugError as error:
                 error.args = (str(error).replace("s[0]", f"s[{index}]"),)
                 error.index = None if error.index is None else index
                 raise
-            for key, value in {rows.image_key: images, **roles.restored(results, item_at)}.items():
-                is_dict = roles.roles.get(key) == "instances"
-                found.setdefault(key, []).append(value[0] if is_dict else item_at(value, 0))
-        if {len(each) for each in found[rows.image_key]} == {1, 3}:
-            found[rows.image_key] = [
-                each.repeat(3 // len(each), 1, 1) for each in found[rows.image_key]
-            ]
-        return found | {
-            key: rows.as_argument("labels", key, roles.columns[key]) for key in roles.keys("labels")
-        }
+            for view, (images, results) in enumerate(called):
+                for key, value in {
+                    rows.image_key: images,
+                    **roles.restored(results, item_at),
+                }.items():
+                    is_dict = roles.roles.get(key) == "instances"
+                    views[view].setdefault(key, []).append(
+                        value[0] if is_dict else item_at(value, 0)
+                    )
+        for found in views.values():
+            if {len(each) for each in found[rows.image_key]} == {1, 3}:
+                found[rows.image_key] = [
+                    each.repeat(3 // len(each), 1, 1) for each in found[rows.image_key]
+                ]
+            found |= {
+                k: rows.as_argument("labels", k, roles.columns[k]) for k in roles.keys("labels")
+            }
+        return list(views.values())
 
     def _nothing(self, rows: Rows) -> dict[Any, Any]:
         """A batch of no rows, as when its only file is broken."""
         spec = Spec((3, _SIDE_OF_NO_IMAGE, _SIDE_OF_NO_IMAGE), torch.float32, CPU)
-        images = torch.empty(
-            0, *self.stage._output(spec).shape, dtype=self.stage._dtype(torch.uint8)
-        )
+
+        def nothing(stage: Stage) -> Any:
+            if isinstance(stage, MultiView):
+                return [nothing(view) for view in stage._members()]
+            shape, dtype = stage._output(spec).shape, stage._dtype(torch.uint8)
+            return torch.empty(0, *shape, dtype=dtype) if self.stack else []
+
         found: dict[Any, Any] = {key: [] for key in rows.columns}
         for key, column in rows.columns.items():
             if is_scalar(column[0]):
                 found[key] = default_collate(column)[:0]
-        return found | {rows.image_key: images if self.stack else []}
+        return found | {rows.image_key: nothing(self.stage)}
 
 
 def _broken(rows: Rows) -> list[ExactAugError]:

@@ -58,7 +58,7 @@ class Compose(Container):
     dtype: torch.dtype | None
 
     def __init__(self, stages: Iterable[StageLike], dtype: torch.dtype | None = None) -> None:
-        super().__init__(stages=_stage_list("Compose", stages), dtype=dtype)
+        super().__init__(stages=stage_list("Compose", stages), dtype=dtype)
 
     def _configure(self) -> None:
         if self.dtype is not None and self.dtype not in IMAGE_DTYPES:
@@ -88,7 +88,7 @@ class Compose(Container):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         is_slice, members = isinstance(index, slice), self._members()
-        added: Any = _stage_list("Compose", value if is_slice else [value])
+        added: Any = stage_list("Compose", value if is_slice else [value])
         members[index] = added if is_slice else added[0]
         if not self.training:
             added.eval()
@@ -213,9 +213,7 @@ class OneOf(Branching):
         *,
         per_sample: bool = True,
     ) -> None:
-        super().__init__(
-            stages=_stage_list("OneOf", stages), weights=weights, per_sample=per_sample
-        )
+        super().__init__(stages=stage_list("OneOf", stages), weights=weights, per_sample=per_sample)
 
     def _configure(self) -> None:
         if not self.stages:
@@ -264,7 +262,7 @@ def _distinct(groups: list[list[Scaling]]) -> list[Scaling]:
     return [scale for place, scale in enumerate(scales) if scale not in scales[:place]]
 
 
-def _stage_list(owner: str, stages: Iterable[StageLike]) -> nn.ModuleList:
+def stage_list(owner: str, stages: Iterable[StageLike]) -> nn.ModuleList:
     if isinstance(stages, str) or not isinstance(stages, Iterable):
         raise InvalidArgumentError(
             f"{owner}'s stages is {stages!r}. Pass a list, such as [Rotate(15), MixUp()]."

@@ -12,7 +12,6 @@ from .._ops.mixing import DenseLabels
 from .._ops.operation import Spec
 from .._ops.randomness import Source, private_generator
 from .._ops.running.batch import Batch
-from .._ops.running.run import resuming
 from .._ops.samples import read_input
 from .._ops.steps import sample
 from .arguments import freeze, learnt
@@ -60,10 +59,10 @@ def snapshot(aug: Any, learning: bool = False) -> Stage:
 
 def in_eval(stage: Stage, images: Tensor) -> Tensor:
     """The pipeline in eval mode, as floats and not rounded."""
-    begin, source = resuming(Batch(images, seed=0)), Source(len(images), images.device)
+    batch, source = Batch(images, seed=0), Source(len(images), images.device)
     # No values are looked at: a fit also sends rows through here that are not images.
     spec = checked(stage, Spec.of(images, False), lambda: images[:0])
-    return to_working(sampled(Compose([stage])._in_turn(), spec, source, begin, None).images)
+    return to_working(sampled(Compose([stage])._in_turn(), spec, source, batch, None).images)
 
 
 def does_nothing_in_eval(stage: Stage, spec: Spec) -> bool:

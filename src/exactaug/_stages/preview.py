@@ -23,6 +23,7 @@ from .base import Stage
 from .collating import collate
 from .colour.linear import Normalize
 from .containers import Compose
+from .multiview import MultiView
 from .pipeline import snapshot
 
 _MOST_TILES, _LEAST_SIDE, _LARGEST_SIDE, _GAP, _TINT = 1024, 128, 512, 4, 0.45
@@ -32,7 +33,7 @@ _Colour = tuple[int, ...]
 
 @torch.no_grad()
 def preview(aug: Any, items: Sequence[Any], draws: int = 4, **options: Any) -> Image.Image:
-    """A picture with a row for each of the `items`, and a column for each of the `draws`.
+    """A picture with a row for each of the `items`, and a column for each of the `draws` and views.
 
     The items and the options are those of `collate`. Boxes, keypoints and masks are drawn, and
     `Normalize` is undone. The pipeline runs in training mode, and by default on a seed of its own.
@@ -42,13 +43,14 @@ def preview(aug: Any, items: Sequence[Any], draws: int = 4, **options: Any) -> I
     """
     draws, stage = integer("draws", draws, 1), snapshot(aug)
     items = list(itertools.islice(items, _MOST_TILES + 1))
-    if len(items) * draws > _MOST_TILES:
+    views = stage._members() if isinstance(stage, MultiView) else [stage]
+    if len(items) * draws * len(views) > _MOST_TILES:
         raise TooLargeError(f"A preview holds {_MOST_TILES:,} pictures. Pass fewer items or draws.")
     options = {"generator": RandomStream(0), **options, "stack": False}
-    batch_of: Any = collate(Compose([stage], torch.float32), **options)
-    reading = Options(*[batch_of.options[name] for name in Options._fields])
     columns = []
-    for _ in range(draws):
+    for view in views * draws:
+        batch_of: Any = collate(Compose([view], torch.float32), **options)
+        reading = Options(*[batch_of.options[name] for name in Options._fields])
         rows, found = batch_of.columns(items)
         if not (images := found[rows.image_key]):
             raise EmptyInputError("None of the items can be read.")
@@ -58,7 +60,7 @@ def preview(aug: Any, items: Sequence[Any], draws: int = 4, **options: Any) -> I
         columns.append(
             [
                 _tile(
-                    _as_seen(stage, image),
+                    _as_seen(view, image),
                     [each[at] for each in masks],
                     {key: v[at] for key, v in placed.items()},
                     reading,

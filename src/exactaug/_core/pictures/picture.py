@@ -3,46 +3,62 @@
 import math
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from ..errors import InvalidArgumentError, InvalidImageSizeError
-from ..tensors import CPU, Shape, as_images, convert, unmarked
+from ..tensors import CPU, Pixels, Shape, as_images, as_planes, convert, unmarked
 from . import jpeg
+from .cache import Entry, PixelCache
 from .decoding import MOST_PIXELS, Encoded, File, as_bytes, bytes_of, in_full, is_deep, naming
 
 # The orientations under which a file's last row, and its last column, come first.
 _REVERSED = ((3, 4, 7, 8), (2, 3, 6, 7))
 _MOST_COLOURS = 4
+_PATHS = (str, PurePath, os.PathLike)  # an abstract class is slow to test for
+_CHANGED = "it changed its size while it was read"
 
 
 def is_picture(value: Any) -> bool:
     """A Pillow image, a file, or a file as Hugging Face holds it."""
-    is_record = isinstance(value, Mapping) and value.keys() == {"bytes", "path"}
-    return is_record or isinstance(value, (Image.Image, Encoded))
+    if isinstance(value, (PurePath, Image.Image, Encoded)):
+        return True
+    return isinstance(value, Mapping) and value.keys() == {"bytes", "path"}
 
 
 class Picture:
     """`argument` and `index` say where it stood. `shape` and `dtype` are those that `read` gives:
     a grey picture may be given three channels, and one that `is_deep`, with more than 8 bits, a
-    floating-point dtype. `turn` is the EXIF orientation that a file is read upright from."""
+    floating-point dtype. `turn` is the EXIF orientation that a file is read upright from.
 
-    def __init__(self, item: Any, argument: str = "images", index: int = 0) -> None:
-        self.item, self.index, self._lock = item, index, threading.Lock()
+    A path's pixels go through the `cache`, which shrinks those among the images from their
+    `full_sides`. One that `keeps_pixels` is decoded once, however often it is read.
+    """
+
+    shape: Shape
+
+    def __init__(
+        self, item: Any, argument: str = "images", index: int = 0, cache: PixelCache | None = None
+    ) -> None:
+        self.item, self.index, self._lock = item, index, threading.RLock()
         self.dtype, self.device, self.turn = torch.uint8, CPU, 1
-        self.is_jpeg = self.is_deep = False
-        self.path: Any = item if isinstance(item, (str, os.PathLike)) else None
+        self.is_jpeg = self.is_deep = self.keeps_pixels = False
+        self._entry: Entry | None = None
+        self._kept: Pixels | None = None
+        self.path: Any = item if isinstance(item, _PATHS) else None
         self.name, self._source = f"{argument}[{index}]", item
-        if isinstance(item, (Tensor, np.ndarray)):
+        if self.path is None and isinstance(item, (Tensor, np.ndarray)):
             self._read_values(item)
         elif is_picture(item) or item is None:
-            self._read_header(item)
+            self._read_header(item, argument, cache)
         else:
             raise InvalidArgumentError(
                 f"{self.name} is of type {type(item).__name__}. Pass a (C, H, W) tensor, an "
@@ -52,6 +68,13 @@ class Picture:
             raise InvalidImageSizeError(
                 f"{self.name} has shape {self.shape}. Pass an image (C, H, W)."
             )
+        self.full_sides: Shape = self.shape[1:]
+        if self._entry:
+            self.shape = (3, *self._entry.sides_for(self.full_sides))
+
+    @property
+    def can_reduce(self) -> bool:
+        return self.is_jpeg and not (self._entry or self.keeps_pixels)
 
     def _read_values(self, item: Any) -> None:
         if isinstance(item, np.ndarray):
@@ -65,11 +88,11 @@ class Picture:
             item = as_images(np.atleast_3d(item)).permute(2, 0, 1)
             self.is_deep = item.dtype == torch.uint16
         self._source, self.device = unmarked(item), item.device
-        self.shape: Shape = tuple(item.shape)
+        self.shape = tuple(item.shape)
         self.dtype = torch.uint8 if self.is_deep else item.dtype
 
-    def _read_header(self, item: Any) -> None:
-        if isinstance(item, Mapping):
+    def _read_header(self, item: Any, argument: str, cache: PixelCache | None) -> None:
+        if self.path is None and isinstance(item, Mapping):
             self.path = item["path"]
             self._source = item = self.path if item["bytes"] is None else item["bytes"]
         elif isinstance(item, Image.Image):
@@ -82,6 +105,16 @@ class Picture:
                 self.shape = (1 if item.mode == "L" else 3, item.height, item.width)
                 self.is_deep = is_deep(item)
                 return
+            if cache is not None and isinstance(item, _PATHS):
+                kind = "values" if argument.startswith("masks") else "bytes"
+                self._entry = Entry(cache, item, kind, shrinks=argument == "images")
+                if it := self._entry.description:
+                    self.shape, self.turn, self.is_deep = (
+                        (3, it.full_height, it.full_width),
+                        it.turn,
+                        it.is_deep,
+                    )
+                    return
             quick = jpeg.header(data := bytes_of(item))
             if quick and not quick.has_metadata and math.prod(quick.sides) <= MOST_PIXELS:
                 self.shape, self.is_jpeg = (3, *quick.sides), True
@@ -93,44 +126,84 @@ class Picture:
     def _naming(self) -> AbstractContextManager[None]:
         return naming(self.name, path=self.path, index=self.index)
 
-    def read(self, reduction: int = 1, rows: int | None = None) -> Tensor:
-        """Whatever lies below the first `rows` may be left out."""
+    def read(self, reduction: int = 1, top: int = 0, bottom: int | None = None) -> Tensor:
+        """Only the rows from `top` to `bottom` need be right, and those below may be left out."""
+        return as_planes(self.pixels(reduction, top, bottom))
+
+    def pixels(self, reduction: int = 1, top: int = 0, bottom: int | None = None) -> Pixels:
+        """The same, but a file's bytes stay as they are decoded, which a kernel takes sooner."""
+        if not self.keeps_pixels:
+            return self._read(reduction, top, bottom)
+        with self._lock:
+            self._kept = self._read(1, 0, None) if self._kept is None else self._kept
+        return self._kept
+
+    def _read(self, reduction: int, top: int, bottom: int | None) -> Pixels:
         if not isinstance(values := self._source, Tensor):
+            in_floats = self.is_deep and self.dtype != torch.uint8
             with self._naming(), self._lock:
-                pixels = self._decoded(reduction, rows)
-                height, width = (-(-side // reduction) for side in self.shape[1:])
-                has_rows = min(rows or height, height) <= len(pixels) <= height
+                if in_floats:
+                    pixels = self._cached("floats", self._in_full)
+                elif self._entry:
+                    pixels = self._cached("bytes", self._bytes, top, bottom)
+                else:
+                    pixels = self._bytes(reduction, bottom)
+                height, width = -(-self.shape[1] // reduction), -(-self.shape[2] // reduction)
+                has_rows = min(bottom or height, height) <= len(pixels) <= height
                 if pixels.shape[1] != width or not has_rows:
-                    raise ValueError("it changed its size while it was read")
-            values = torch.from_numpy(np.atleast_3d(pixels)).permute(2, 0, 1)
+                    raise ValueError(_CHANGED)
+            if self.dtype == torch.uint8 and pixels.shape[2:] == (3,):
+                return pixels
+            values = as_planes(np.atleast_3d(pixels))
         elif self.is_deep:
             values = values.to(torch.float32) / 65535
         if values.shape[0] != self.shape[0]:
             values = values.expand(self.shape[0], -1, -1)
         return convert(values, self.dtype)
 
-    def _decoded(self, reduction: int, rows: int | None) -> np.ndarray:
-        image, in_floats = self._source, self.is_deep and self.dtype != torch.uint8
-        if isinstance(image, Image.Image):
-            return in_full(image) if in_floats else np.array(as_bytes(image, self.shape[0]))
+    def _cached(self, kind: str, decode: Callable[[], np.ndarray], *rows: Any) -> np.ndarray:
+        if self._entry is None:
+            return decode()
+        entry = self._entry.of_kind(kind)
+        if (pixels := entry.read(*rows)) is None:
+            entry.wait_for_a_tick()
+            if (pixels := decode()).shape[:2] != self.full_sides:
+                raise ValueError(_CHANGED)
+            pixels = (
+                pixels if self.full_sides == self.shape[1:] else _shrunk(pixels, self.shape[1:])
+            )
+            entry.store(pixels, *self.full_sides, self.turn, self.is_deep)
+        return pixels
+
+    def _bytes(self, reduction: int = 1, rows: int | None = None) -> np.ndarray:
+        if isinstance(image := self._source, Image.Image):
+            return np.array(as_bytes(image, self.shape[0]))
         data = bytes_of(image)
         pixels = jpeg.decoded(data, reduction, rows) if self.is_jpeg and self.turn == 1 else None
-        if pixels is not None:
-            return pixels
-        file = File(data)
-        return file.in_full() if in_floats else np.array(as_bytes(file.upright(reduction), 3))
+        return np.array(as_bytes(File(data).upright(reduction), 3)) if pixels is None else pixels
+
+    def _in_full(self) -> np.ndarray:
+        is_open = isinstance(self._source, Image.Image)
+        return in_full(self._source) if is_open else File(self._source).in_full()
 
     def stored_values(self) -> Tensor:
         """(H, W) or (C, H, W), upright, with no palette looked up and nothing scaled."""
         with self._naming(), self._lock:
-            is_open = isinstance(self._source, Image.Image)
-            values = np.array(self._source) if is_open else File(self._source).values()
+            if isinstance(self._source, Image.Image):
+                values = np.array(self._source)
+            else:
+                values = self._cached("values", lambda: File(self._source).values())
         return as_images(np.moveaxis(values, 2, 0) if values.ndim == 3 else values)
 
     def overhang(self, reduction: int) -> list[int]:
         """By how many pixels a reduced image begins before the whole one, on each axis."""
         sides = zip(self.shape[1:], _REVERSED, strict=True)
         return [-side % reduction * (self.turn in turns) for side, turns in sides]
+
+
+def _shrunk(pixels: np.ndarray, sides: Shape) -> np.ndarray:
+    planes = as_planes(np.atleast_3d(pixels))[None]
+    return interpolate(planes, sides, mode="bilinear", antialias=True)[0].permute(1, 2, 0).numpy()
 
 
 def upright(values: Tensor, turn: int) -> Tensor:

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from ..adjustments import FLAT, LUMA, Code
+from .filter_rows import convolve_frame
 from .host import inner
 from .series import exp, log
 from .warp_rows import BORDER_WIDTH, ZEROS, fill_border, interleave, locate_affine, padded_row
@@ -25,9 +26,10 @@ def adjust(
     settings: tuple[float, bool, np.ndarray],
     scratch: tuple[np.ndarray, ...],
     counts: np.ndarray,
+    filtering: tuple[np.ndarray, np.ndarray],
 ) -> None:
     """`values` is the frame, flat. `scratch` is that of `padded_row`."""
-    (codes, amounts, matrices), (white, of_bytes, fill) = columns, settings
+    (codes, amounts, matrices, kernel), (white, of_bytes, fill) = columns, settings
     is_rgb = frame.shape[1] == 3
     for column in range(len(codes)):
         code, amount = codes[column], _F32(amounts[column])
@@ -45,7 +47,11 @@ def adjust(
         elif code == Code.AT_MOST:
             _scale(values, _F32(1), _F32(0), _F32(-np.inf), amount * white)
         elif code == Code.SATURATION and is_rgb:
-            _saturate(frame, amount, white, scratch[2][0])
+            _saturate(frame, amount, _F32(0), white, scratch[2][0])
+        elif code == Code.GREY and is_rgb and amount:
+            _saturate(frame, _F32(1) - amount, _F32(-np.inf), _F32(np.inf), scratch[2][0])
+        elif code == Code.FILTER:
+            convolve_frame(values, frame.shape, kernel, scratch[0], filtering)
         elif code == Code.HUE and is_rgb:
             _turn_hue(frame, amount, white, scratch[2])
         elif code == Code.SHARPNESS:
@@ -134,14 +140,14 @@ def _mean_luma(frame: np.ndarray) -> np.float32:
 
 
 @inner
-def _saturate(frame: np.ndarray, factor: float, white: float, grey: np.ndarray) -> None:
+def _saturate(frame: np.ndarray, factor: float, low: float, high: float, grey: np.ndarray) -> None:
     for y in range(len(frame)):
         red, green, blue = frame[y, 0], frame[y, 1], frame[y, 2]
         for x in range(len(grey)):
             grey[x] = (_RED * red[x] + _GREEN * green[x] + _BLUE * blue[x]) * (_F32(1) - factor)
         for row in (red, green, blue):
             for x in range(len(grey)):
-                row[x] = _clamp(factor * row[x] + grey[x], _F32(0), white)
+                row[x] = _clamp(factor * row[x] + grey[x], low, high)
 
 
 @inner

@@ -1,14 +1,28 @@
 """Separable filters inside the fused CPU kernel, a row at a time."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from ..taps import NUDGE, RESIZE_CUBIC
 from .host import inner
 from .values import load
-from .vectors import LANES, add_scaled, read, scaled, write
+from .vectors import (
+    BLOCK,
+    LANES,
+    PAIR,
+    add_scaled,
+    pair_sum,
+    read,
+    read_block,
+    read_pair,
+    scaled,
+    write,
+)
 from .warp_rows import MIRROR, cubic, fold, interleave, read_span
+
+_BELOW_ROUND_OFF = 2.0**-28
 
 
 @inner
@@ -39,6 +53,16 @@ def window_taps(
 
 
 @inner
+def pair_taps(paired: np.ndarray, sources: np.ndarray, weights: np.ndarray) -> None:
+    """Each output's weights for the `PAIR`s of RGB pixels from its first source on."""
+    for output in range(len(paired)):
+        for tap in range(sources.shape[1]):
+            step = sources[output, tap] - sources[output, 0]
+            for channel in range(3):
+                paired[output, step // 2 * PAIR + step % 2 * 3 + channel] += weights[output, tap]
+
+
+@inner
 def resized_row(
     rows: np.ndarray,
     image: np.ndarray,
@@ -48,7 +72,7 @@ def resized_row(
     scratch: tuple[np.ndarray, ...],
 ) -> None:
     """Down the columns into one line, in the image's own layout, and then along that line."""
-    (down, down_weights, columns, weights), (planar, line, spread) = taps, scratch
+    (down, down_weights, columns, weights, paired), (planar, line, spread) = taps, scratch
     channels, out_width = rows.shape
     low, high = min(columns[0, 0], columns[-1, 0]), max(columns[0, -1], columns[-1, -1]) + 1
     planes, depth = (1, channels) if interleaved else (channels, 1)
@@ -59,7 +83,12 @@ def resized_row(
         _weigh(to, source, down, down_weights, width * depth)
     if not interleaved:
         interleave(line, low * channels, summed, low, high - low, channels)
-    _gather(spread, line, columns, weights, channels)
+    if paired.size:
+        for beyond in range(3 * high, 3 * high + paired.shape[1]):
+            line[beyond] = 0
+        _gather_pairs(spread, line, columns, paired)
+    else:
+        _gather(spread, line, columns, weights, channels)
     read_span(rows, 0, out_width, spread, 0, True, True)
 
 
@@ -96,10 +125,48 @@ def convolved_row(
 
 
 @inner
+def convolve_frame(
+    values: np.ndarray,
+    shape: tuple[int, int, int],
+    kernel: np.ndarray,
+    spare: np.ndarray,
+    scratch: tuple[np.ndarray, np.ndarray],
+) -> None:
+    """A flat frame (H, C, W) in place: along its rows into `spare`, and down that back into it."""
+    (height, channels, width), (line, places) = shape, scratch
+    while len(kernel) > 1 and abs(kernel[0]) + abs(kernel[-1]) < _BELOW_ROUND_OFF:
+        kernel = kernel[1:-1]
+    radius, length, places = len(kernel) // 2, channels * width, places[: len(kernel)]
+    for tap in range(len(kernel)):
+        places[tap] = tap
+    for start in range(0, len(values), width):
+        row = values[start : start + width]
+        interleave(line, radius, row, 0, width, 1)
+        for beyond in range(radius):
+            for x in (-1 - beyond, width + beyond):
+                line[radius + x] = row[fold(x, width, MIRROR)]
+        _weigh(spare[start : start + width], line, places, kernel, 1)
+    for y in range(height):
+        for tap in range(len(kernel)):
+            places[tap] = fold(y + tap - radius, height, MIRROR)
+        _weigh(values[y * length : (y + 1) * length], spare, places, kernel, length)
+
+
+@inner
 def _weigh(
     target: np.ndarray, source: np.ndarray, places: np.ndarray, weights: np.ndarray, stride: int
 ) -> None:
-    """target[x] = Σₜ weights[t]·source[places[t]·stride + x], four taps to a pass."""
+    """target[x] = Σₜ weights[t]·source[places[t]·stride + x]. The sums of a block stay in
+    registers, and the last block overlaps the one before. Failing that, four taps go to a pass."""
+    if len(target) >= BLOCK and source.itemsize != 2:
+        for block in range(0, len(target), BLOCK):
+            start = min(block, len(target) - BLOCK)
+            total = scaled(read_block(source, places[0] * stride + start), weights[0])
+            for tap in range(np.uint64(1), np.uint64(len(places))):
+                values = read_block(source, places[tap] * stride + start)
+                total = add_scaled(total, values, weights[tap])
+            write(target, start, total)
+        return
     last, zero = len(places) - 1, weights.dtype.type(0)
     for tap in range(0, len(places), 4):
         at0, w0 = np.uint64(places[tap] * stride), weights[tap]
@@ -129,16 +196,44 @@ def _gather(
     for first in range((channels - 1) // LANES * LANES, -1, -LANES):
         for x in range(count):
             total = scaled(read(line, columns[x, 0] * channels + first), weights[x, 0])
-            # A loop over so few taps would cost more than they do.
-            if taps > 1:
-                total = add_scaled(
-                    total, read(line, columns[x, 1] * channels + first), weights[x, 1]
-                )
+            if taps > 1:  # a loop over so few taps would cost more than they do
+                vector = read(line, columns[x, 1] * channels + first)
+                total = add_scaled(total, vector, weights[x, 1])
             if taps > 2:
-                total = add_scaled(
-                    total, read(line, columns[x, 2] * channels + first), weights[x, 2]
-                )
+                vector = read(line, columns[x, 2] * channels + first)
+                total = add_scaled(total, vector, weights[x, 2])
             for tap in range(np.uint64(3), taps):
                 vector = read(line, columns[x, tap] * channels + first)
                 total = add_scaled(total, vector, weights[x, tap])
             write(target, np.int64(x) * channels + first, total)
+
+
+@inner
+def _gather_pairs(
+    target: np.ndarray, line: np.ndarray, columns: np.ndarray, paired: np.ndarray
+) -> None:
+    """The same for RGB, two taps at once. Each of the usual counts has a loop of its own."""
+    pairs = paired.shape[1] // PAIR
+    if pairs == 1:
+        _each_with(1, target, line, columns, paired)
+    elif pairs == 2:
+        _each_with(2, target, line, columns, paired)
+    elif pairs == 3:
+        _each_with(3, target, line, columns, paired)
+    elif pairs == 4:
+        _each_with(4, target, line, columns, paired)
+    else:
+        _each_with(pairs, target, line, columns, paired)
+
+
+@partial(inner, forceinline=True)
+def _each_with(
+    pairs: int, target: np.ndarray, line: np.ndarray, columns: np.ndarray, paired: np.ndarray
+) -> None:
+    for x in range(np.uint64(len(columns))):
+        first, own = 3 * columns[x, 0], np.int64(x) * pairs * PAIR
+        total = scaled(read_pair(line, first), read_pair(paired, own))
+        for pair in range(1, pairs):
+            weights = read_pair(paired, own + pair * PAIR)
+            total = add_scaled(total, read_pair(line, first + 6 * pair), weights)
+        write(target, 3 * np.int64(x), pair_sum(total))

@@ -7,7 +7,7 @@ one row, which streams to the output. Every inner loop runs along a row with uns
 is the form that the compiler vectorises.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -15,19 +15,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.tensors import memory_format
+from ..._core.tensors import Pixels, as_planes, convert, memory_format
 from ..outputs import empty, empty_batch
 from ..pool import on_threads
-from ..recipe import Recipe
+from ..recipe import Job, Recipe
 from ..taps import INTERPOLATIONS, PADDING_MODES, Sampling
 from .adjust import adjust
-from .filter_rows import convolved_row, resized_row, tap_count, window_taps
+from .filter_rows import convolved_row, pair_taps, resized_row, tap_count, window_taps
 from .host import inner, kernel, memory, table
 from .mixing import cycle_order
 from .noise import seeded_normal
 from .threads import in_parallel
 from .values import stored_as
-from .vectors import LANES
+from .vectors import LANES, PAIR
 from .warp_rows import (
     BORDER_WIDTH,
     fill_border,
@@ -52,18 +52,23 @@ def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
     return result
 
 
-def fused_each(
-    read: Callable[[int], Tensor], like: Tensor, recipe: Recipe, dtype: torch.dtype
-) -> Tensor:
-    count, tables = like.shape[0], tuple(_tables(recipe, like, dtype))
-    result = empty_batch((*like.shape[:2], *recipe.sampling.size), dtype)
-    target = memory(result, count, result.numel() // count)
+def fused_each(read: Callable[[int], Pixels], like: Tensor, jobs: Sequence[Job]) -> list[Tensor]:
+    count, results, calls = like.shape[0], [], []
+    for recipe, dtype in jobs:
+        results.append(result := empty_batch((*like.shape[:2], *recipe.sampling.size), dtype))
+        target = memory(result, count, result.numel() // count)
+        calls.append((target, tuple(_tables(recipe, like, dtype))))
 
     def render(index: int) -> None:
-        _fuse(target, False, *_source(read(index)[None], index), *tables, index, index + 1)
+        if isinstance(pixels := read(index), np.ndarray) and like.dtype == torch.uint8:
+            source = pixels.reshape(1, -1), True, (index, pixels.shape[2], *pixels.shape[:2])
+        else:
+            source = _source(convert(as_planes(pixels), like.dtype)[None], index)
+        for target, tables in calls:
+            _fuse(target, False, *source, *tables, index, index + 1)
 
     on_threads(render, range(count))
-    return result
+    return results
 
 
 def _source(images: Tensor, first: int) -> tuple[Any, ...]:
@@ -89,7 +94,11 @@ def _tables(recipe: Recipe, like: Tensor, dtype: torch.dtype) -> Iterable[Any]:
     if (changes := recipe.adjustments) is not None:
         shape, moves = (count, len(changes.kinds), 2, 3), changes.matrices
         matrices = np.zeros(shape) if moves is None else table(moves, np.float64)
-        columns = table(changes.codes, np.int64), table(changes.amounts, np.float64), matrices
+        kernels = (
+            np.ones((count, 1), real) if changes.kernels is None else table(changes.kernels, real)
+        )
+        codes, amounts = table(changes.codes, np.int64), table(changes.amounts, np.float64)
+        columns = codes, amounts, matrices, kernels
         fill = _fill(changes.fill, channels, real, white_in)
         settings = np.float32(white_in), changes.of_bytes, fill
         tables.update(columns=columns, settings=settings, streams=False)
@@ -188,10 +197,10 @@ def _fuse(
     line, positions = np.empty((channels, out_width), real), np.empty((3, out_width), np.float64)
     places, fractions = np.empty(out_width, np.int32), np.empty((10, out_width), real)
     if windows is not None:
-        sums = np.zeros((2, width * channels + LANES), real)
+        sums = np.zeros((2, (2 * channels + 2) * width + 2 * PAIR), real)
     if kernels is not None:
-        margins, taps = (width + kernels.shape[1]) * channels, (2, kernels.shape[1])
-        sliding = (np.empty(margins, real), np.empty(taps, np.int64), spread)
+        margins, of_taps = (width + kernels.shape[1]) * channels, (2, kernels.shape[1])
+        sliding = (np.empty(margins, real), np.empty(of_taps, np.int64), spread)
     if warps is not None:
         pads = reach > 0 or warps[0].shape[1] == 3 or warps[1].size > 0
         pixels = (height + border) * (width + border) if pads else 0
@@ -205,6 +214,8 @@ def _fuse(
             (spare, places, fractions, spread, positions),
             np.empty((4, 256), np.int32),
         )
+        most_taps = columns[3].shape[1]
+        filtering = np.empty(out_width + most_taps, real), np.empty(most_taps, np.int64)
     held = np.full(2, -1)
     for position in range(start, stop):
         sample = order[position]
@@ -223,16 +234,20 @@ def _fuse(
             if windows is not None:
                 down = _resizing(windows[at, 0], height, out_height, reach, colours)
                 across = _resizing(windows[at, 1], width, out_width, reach, colours)
-                lines = (sums[0], sums[1], spread)
-                _render_resize(sink, image, width, interleaved, (*down, *across), lines)
+                lines, taps = (
+                    (sums[0], sums[1], spread),
+                    (*down, *across, _paired(*across, width, channels)),
+                )
+                _render_resize(sink, image, width, interleaved, taps, lines)
             if warps is not None and kernels is not None:
                 _render_filter(sink, image, interleaved, warps[0][at], kernels[at], sliding)
             if warps is not None and kernels is None:
                 reading, warp = (height, width, padding, reach), (warps[0][at], warps[1][at])
                 _render_warp(sink, image, reading, (interleaved, pads), warp, fill, warping)
             if columns is not None:
-                its_columns = (columns[0][at], columns[1][at], columns[2][at])
-                adjust(frame, frame.reshape(frame.size), its_columns, settings, adjusting, counts)
+                its_columns = (columns[0][at], columns[1][at], columns[2][at], columns[3][at])
+                flat = frame.reshape(frame.size)
+                adjust(frame, flat, its_columns, settings, adjusting, counts, filtering)
                 for y in range(out_height):
                     _paint(frame[y], y, paint)
         if streams:
@@ -258,6 +273,15 @@ def _resizing(
     sources, weights = np.empty(shape, np.int64), np.empty(shape, like.dtype)
     window_taps(sources, weights, window, length, reach)
     return sources, weights
+
+
+@kernel
+def _paired(sources: np.ndarray, weights: np.ndarray, length: int, channels: int) -> np.ndarray:
+    """Empty where pairs do not serve. With one tap, a NaN must not reach its neighbour."""
+    count = len(sources) if channels == 3 and sources.shape[1] > 1 else 0
+    paired = np.zeros((count, (min(sources.shape[1], length) + 1) // 2 * PAIR), weights.dtype)
+    pair_taps(paired, sources, weights)
+    return paired
 
 
 @inner
@@ -301,9 +325,9 @@ def _render_resize(
     taps: tuple[np.ndarray, ...],
     scratch: tuple[np.ndarray, ...],
 ) -> None:
-    down, down_weights, columns, weights = taps
+    down, down_weights, columns, weights, paired = taps
     for y in range(len(down)):
-        of_row = (down[y], down_weights[y], columns, weights)
+        of_row = (down[y], down_weights[y], columns, weights, paired)
         resized_row(sink[0][y % len(sink[0])], image, width, of_row, interleaved, scratch)
         _finish_row(sink, y)
 

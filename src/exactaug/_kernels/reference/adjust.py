@@ -9,7 +9,7 @@ from torch.nn.functional import avg_pool2d, pad
 from ..._core.tensors import constant, per_sample
 from ..adjustments import FLAT, LUMA, WARPS, Adjustments, Code
 from ..taps import INTERPOLATIONS, Sampling
-from .warp import warp
+from .warp import convolve, warp
 
 
 def adjust(images: Tensor, table: Adjustments) -> Tensor:
@@ -29,6 +29,8 @@ def adjust(images: Tensor, table: Adjustments) -> Tensor:
 
 
 def _changed(code: Code, images: Tensor, table: Adjustments, at: tuple) -> Tensor:
+    if code == Code.FILTER and table.kernels is not None:
+        return convolve(images, table.kernels[at[0]])
     if code not in WARPS:
         amounts = per_sample(table.amounts[at].to(images.dtype), images)
         return _CHANGES[code](images, amounts, table.of_bytes)
@@ -132,4 +134,5 @@ _CHANGES: dict[Code, Callable[[Tensor, Tensor, bool], Tensor]] = {
     Code.EQUALIZE: _equalize,
     Code.AT_LEAST: lambda x, low, _: torch.maximum(x, low),
     Code.AT_MOST: lambda x, high, _: torch.minimum(x, high),
+    Code.GREY: lambda x, share, _: torch.lerp(x, _luma(x), share),
 }

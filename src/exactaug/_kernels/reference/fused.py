@@ -1,14 +1,14 @@
 """The fused recipe, a part at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from ..._core.labels import map_tensors
-from ..._core.tensors import convert, to_working
+from ..._core.tensors import Pixels, as_planes, convert, to_working
 from ..pool import ahead
-from ..recipe import Recipe
+from ..recipe import Job, Recipe
 from ..taps import window_taps
 from .adjust import adjust
 from .mixing import blend, inside_boxes
@@ -16,17 +16,17 @@ from .noise import seeded_normal
 from .warp import convolve, filter_axes, warp
 
 
-def fused_each(
-    read: Callable[[int], Tensor], like: Tensor, recipe: Recipe, dtype: torch.dtype
-) -> Tensor:
-    """For images of differing sizes, and a recipe that resizes and does not mix. `like` has the
+def fused_each(read: Callable[[int], Pixels], like: Tensor, jobs: Sequence[Job]) -> list[Tensor]:
+    """For images of differing sizes, and recipes that resize and do not mix. `like` has the
     batch's count, channels, dtype and device."""
 
-    def row(index: int) -> Recipe:
-        return map_tensors(lambda table: table[index : index + 1], recipe)
+    def rendered(index: int, pixels: Pixels) -> list[Tensor]:
+        image = convert(as_planes(pixels), like.dtype)
+        rows = map_tensors(lambda table: table[index : index + 1], [job[0] for job in jobs])
+        return [fused(image[None], row, job[1]) for row, job in zip(rows, jobs, strict=True)]
 
-    images = enumerate(ahead(read, len(like)))
-    return torch.cat([fused(image[None], row(index), dtype) for index, image in images])
+    each = [rendered(*pair) for pair in enumerate(ahead(read, len(like)))]
+    return [torch.cat(parts) for parts in zip(*each, strict=True)]
 
 
 def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:

@@ -1,10 +1,7 @@
 """Gathering consecutive operations into one pass over the images."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ... import _kernels
 from ..._core.tensors import channel_means, kept_constant, working_dtype
@@ -15,10 +12,9 @@ from ..control import Branch
 from ..mixing import Mix
 from ..operation import Operation
 from ..pixelwise import Adjust, FillBox, Recolour
-from ..resampling import Filter, Warp, cropped
+from ..resampling import Convolve, Filter, Warp, cropped
 from ..targets.base import choose
-
-Render = Callable[[Recipe, torch.dtype], Tensor]
+from .codes import as_codes, joined
 
 
 class Pass:
@@ -26,12 +22,12 @@ class Pass:
     and flips; then adjustments; then colours and one box; then one mix. Plain torch takes them one
     at a time, and so checks these rules.
 
-    With `render`, the images only stand in for sources that it reads itself, one output at a time.
-    Those may differ in size, and no sample can see another's result.
+    Unless it `can_mix`, the images only stand in for sources that are read one at a time. Those may
+    differ in size, and no sample can see another's result.
     """
 
-    def __init__(self, images: Tensor, render: Render | None = None) -> None:
-        self.images, self.shape, self._render = images, tuple(images.shape)[1:], render
+    def __init__(self, images: Tensor, can_mix: bool = True) -> None:
+        self.images, self.shape, self._can_mix = images, tuple(images.shape)[1:], can_mix
         self.recipe: Recipe | None = None
         self._chosen: str | None = None
         self._only_permutes = self._only_moves = self._only_mixes = self._is_open = True
@@ -46,6 +42,8 @@ class Pass:
         if not self._is_open or len(self.shape) != 3 or (self.recipe and self._backend == "torch"):
             return False
         recipe = self.recipe or Recipe(Sampling((self.shape[1], self.shape[2])))
+        if table := self._as_adjustments(operation, recipe):
+            operation = Adjust(operation.shape, table)
         if isinstance(operation, Warp):
             longer = self._with_warp(recipe, operation)
         elif isinstance(operation, Recolour):
@@ -62,7 +60,7 @@ class Pass:
             longer = self._with_mixes(recipe, operation) if isinstance(operation, Branch) else None
         if longer is None or (self.recipe and not self._fuses(longer)):
             return False
-        if self._render and longer.partners is not None:
+        if not self._can_mix and longer.partners is not None:
             return False
         self._is_open = longer.partners is None
         self._only_mixes = self.recipe is None and not self._is_open and self._backend == "numba"
@@ -72,14 +70,17 @@ class Pass:
         self._only_moves &= isinstance(operation, (Warp, Mix, Branch)) and longer.lambdas is None
         return True
 
+    @property
+    def least_dtype(self) -> torch.dtype:
+        """That which holds the result with no rounding."""
+        own, sampling = self.images.dtype, self.recipe and self.recipe.sampling
+        is_unchanged = not sampling or (self._only_moves and sampling.nearest and not sampling.fill)
+        return own if is_unchanged else working_dtype(own)
+
     def finish(self, may_overwrite: bool, dtype: torch.dtype | None = None) -> Tensor:
         if (recipe := self.recipe) is None:
             return self.images
-        own, sampling = self.images.dtype, recipe.sampling
-        is_unchanged = self._only_moves and sampling.nearest and not sampling.fill
-        dtype = dtype or (own if is_unchanged else working_dtype(own))
-        if self._render:
-            return self._render(recipe, dtype)
+        own, dtype = self.images.dtype, dtype or self.least_dtype
         if may_overwrite and self._only_mixes and dtype == own and recipe.partners is not None:
             # A part that is missing is made neutral: this kernel alone takes any partners.
             count = recipe.partners.shape[0]
@@ -89,6 +90,17 @@ class Pass:
             )
             return _kernels.mix(self.images, recipe.partners, lambdas, boxes, dtype, True)
         return _kernels.fused(self.images, recipe, dtype)
+
+    def _as_adjustments(self, operation: Operation, recipe: Recipe) -> Adjustments | None:
+        """Only where that saves a pass. On a GPU a filter and the luma have no code."""
+        is_late_filter = isinstance(operation, Convolve) and self.recipe
+        is_late_grey = (
+            isinstance(operation, Recolour) and recipe.adjustments and recipe.colours is None
+        )
+        saves = is_late_filter or is_late_grey or isinstance(operation, Branch)
+        if not saves or self._backend == "torch":
+            return None
+        return as_codes(operation, self._backend == "numba")
 
     def _fuses(self, recipe: Recipe) -> bool:
         return self._backend == "numba" or (
@@ -172,19 +184,8 @@ class Pass:
 def _with_adjustments(recipe: Recipe, later: Adjustments) -> Recipe | None:
     if recipe.colours is not None or recipe.erased is not None:
         return None
-    if (earlier := recipe.adjustments) is None:
-        return recipe._replace(adjustments=later)
-    if earlier.matrices is not None and later.matrices is not None:
-        return None
-    joined = (later if earlier.matrices is None else earlier)._replace(
-        codes=torch.cat([earlier.codes, later.codes], 1),
-        amounts=torch.cat([earlier.amounts, later.amounts], 1),
-        kinds=earlier.kinds + later.kinds,
-    )
-    if joined.matrices is not None:
-        ends = (len(earlier.kinds), 0) if earlier.matrices is None else (0, len(later.kinds))
-        joined = joined._replace(matrices=pad(joined.matrices, (0, 0, 0, 0, *ends)))
-    return recipe._replace(adjustments=joined)
+    table = later if recipe.adjustments is None else joined(recipe.adjustments, later)
+    return table and recipe._replace(adjustments=table)
 
 
 def mixes_of(branch: Branch) -> list[tuple[Tensor, Mix]]:

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -13,13 +12,13 @@ from ..._core.errors import DimensionMismatchError
 from ..._core.pictures.picture import Picture
 from ..._core.tensors import convert
 from ..._kernels.pool import ahead
-from ..._kernels.recipe import Recipe
+from ..._kernels.recipe import Job, Recipe
 from ..operation import Program
 from ..resampling import ResizeWindow
 from ..targets.base import Target
 from .batch import Batch
 from .fusion import Pass
-from .run import run
+from .run import gathered, run
 
 Head = ResizeWindow | Sequence[Program]
 """What brings the images to one size: a resize with a window in each, or a program for each."""
@@ -27,34 +26,68 @@ Head = ResizeWindow | Sequence[Program]
 _REDUCTIONS = (2, 4, 8)
 
 
+class Rendering(NamedTuple):
+    """A program's first pass, which begins with a resize and has still to read the pictures. The
+    `rest` then runs on its result, in a `batch` whose images are a stand-in until then."""
+
+    job: Job
+    batch: Batch
+    rest: Program
+    dtype: torch.dtype | None
+
+    @staticmethod
+    def of(
+        head: ResizeWindow, rest: Program, batch: Batch, dtype: torch.dtype | None
+    ) -> "Rendering":
+        """The `batch` has its targets through the head already."""
+        fusing = Pass(batch.images, can_mix=False)
+        fusing.add(head)
+        batch, rest = gathered(rest, batch, fusing)
+        written = dtype if dtype and not rest else fusing.least_dtype
+        return Rendering((cast(Recipe, fusing.recipe), written), batch, rest, dtype)
+
+
+def rendered(pictures: list[Picture], passes: list[Rendering], may_reduce: bool) -> list[Batch]:
+    """Each picture is read once, and only in the rows that some pass shows."""
+    like, jobs = passes[0].batch.images, [each.job for each in passes]
+    windows = torch.stack([cast(Tensor, recipe.windows) for recipe, _ in jobs])
+    reductions = [1] * len(pictures)
+    if may_reduce:
+        reductions, windows = _reduced(pictures, windows)
+        jobs = [
+            (job[0]._replace(windows=its), job[1]) for job, its in zip(jobs, windows, strict=True)
+        ]
+    rows = windows.numpy(force=True)[:, :, 0, 2:].astype(int)
+    places = list(
+        zip(reductions, rows[..., 0].min(0).tolist(), rows[..., 1].max(0).tolist(), strict=True)
+    )
+    results = _kernels.fused_each(lambda index: pictures[index].pixels(*places[index]), like, jobs)
+    pairs = zip(passes, results, strict=True)
+    return [run(each.rest, each.batch.holding(images), each.dtype) for each, images in pairs]
+
+
+def _reduced(pictures: list[Picture], windows: Tensor) -> tuple[list[int], Tensor]:
+    """How much smaller each JPEG can be decoded for all the passes, and their windows then."""
+    steps = windows[..., 1].abs().amin((0, 2)).tolist()
+    reductions, overhangs = [], []
+    for picture, step in zip(pictures, steps, strict=True):
+        # Between sides of a few blocks, decoders do not tell the reductions apart.
+        most = min(step, min(picture.shape[1:]) / 8) if picture.can_reduce else 1
+        reductions.append(max((each for each in _REDUCTIONS if each <= most), default=1))
+        overhangs.append(picture.overhang(reductions[-1]))
+    scale, shift = windows.new_tensor(reductions)[:, None], windows.new_tensor(overhangs)
+    origin, step, low, high = windows.unbind(3)
+    edges = ((low + shift) / scale).floor(), ((high + shift) / scale).ceil()
+    return reductions, torch.stack([(origin + shift) / scale, step / scale, *edges], 3)
+
+
 class Items(NamedTuple):
     """`targets_of` reads one image's targets, and `shared` are those that hold all the images,
-    whatever their sizes. With `may_reduce`, a JPEG that is to shrink twofold is decoded smaller."""
+    whatever their sizes."""
 
     pictures: list[Picture]
     targets_of: Callable[[int], tuple[Target, ...]]
     shared: tuple[Target, ...]
-    may_reduce: bool
-
-    def run(self, head: Head, rest: Program, batch: Batch, dtype: torch.dtype | None) -> Batch:
-        """`batch` holds a stand-in for the images."""
-        if not isinstance(head, ResizeWindow):
-            return run(rest, self._one_by_one(head, batch), dtype)
-        like = batch.images
-        fusing = Pass(like, partial(self._rendered, like))
-        head.check(len(like), fusing.shape, like.device, batch.is_replay)
-        fusing.add(head)
-        return run(rest, batch._replace(targets=self.targets(head)), dtype, fusing)
-
-    def _rendered(self, like: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
-        assert recipe.windows is not None
-        reductions, windows = self._reduced(recipe.windows)
-        bottoms = [int(window[0][3]) for window in windows.tolist()]
-
-        def read(index: int) -> Tensor:
-            return convert(self.pictures[index].read(reductions[index], bottoms[index]), like.dtype)
-
-        return _kernels.fused_each(read, like, recipe._replace(windows=windows), dtype)
 
     def targets(self, head: ResizeWindow | None) -> tuple[Target, ...]:
         """Each image's targets through its own window, and then joined."""
@@ -65,14 +98,14 @@ class Items(NamedTuple):
         for index, targets in enumerate(ahead(self.targets_of, len(self.pictures))):
             row = head and self._row(head, index)
             moved.append(tuple([target.moved(row) for target in targets]) if row else targets)
-        return _joined(moved) + shared
+        return joined(moved) + shared
 
     def _row(self, head: ResizeWindow, index: int) -> ResizeWindow:
         return replace(
             head, shape=self.pictures[index].shape, windows=head.windows[index : index + 1]
         )
 
-    def _one_by_one(self, programs: Sequence[Program], batch: Batch) -> Batch:
+    def one_by_one(self, programs: Sequence[Program], batch: Batch) -> Batch:
         def read(index: int) -> Batch:
             image = convert(self.pictures[index].read(), batch.images.dtype)
             shared = [target.taken(torch.tensor([index])) for target in self.shared]
@@ -91,26 +124,10 @@ class Items(NamedTuple):
                 )
             images[index] = convert(one.images[0], images.dtype)
             targets.append(one.targets)
-        return batch.holding(images)._replace(targets=_joined(targets))
-
-    def _reduced(self, windows: Tensor) -> tuple[list[int], Tensor]:
-        """How much smaller each picture is decoded, and the windows in those pixels."""
-        if not self.may_reduce:
-            return [1] * len(windows), windows
-        steps = windows[..., 1].abs().amin(1).tolist()
-        reductions, overhangs = [], []
-        for picture, step in zip(self.pictures, steps, strict=True):
-            # Between sides of a few blocks, decoders do not tell the reductions apart.
-            most = min(step, min(picture.shape[1:]) / 8) if picture.is_jpeg else 1
-            reductions.append(max((each for each in _REDUCTIONS if each <= most), default=1))
-            overhangs.append(picture.overhang(reductions[-1]) if picture.is_jpeg else [0, 0])
-        scale, shift = windows.new_tensor(reductions)[:, None], windows.new_tensor(overhangs)
-        origin, step, low, high = windows.unbind(2)
-        edges = ((low + shift) / scale).floor(), ((high + shift) / scale).ceil()
-        return reductions, torch.stack([(origin + shift) / scale, step / scale, *edges], 2)
+        return batch.holding(images)._replace(targets=joined(targets))
 
 
-def _joined(each: list[tuple[Target, ...]]) -> tuple[Target, ...]:
+def joined(each: list[tuple[Target, ...]]) -> tuple[Target, ...]:
     if len({len(targets) for targets in each}) > 1:
         raise DimensionMismatchError("Some images lack masks or aligned tensors that others have.")
     return tuple(first.joined(others) for first, *others in zip(*each, strict=True))

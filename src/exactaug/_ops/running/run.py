@@ -1,7 +1,6 @@
 """Running a program on a batch. Every operation passes its check here before any kernel."""
 
 import itertools
-from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from typing import Any, cast
@@ -23,43 +22,40 @@ from ..targets.instances import Instances, refuse_copies
 from .batch import Batch
 from .fusion import Pass, mixes_of
 
-Begin = Callable[[Program, torch.dtype | None], Batch]
-"""Runs a program on images that are known to it, and may write the dtype."""
 
-
-def run(
-    program: Program, batch: Batch, dtype: torch.dtype | None = None, begun: Pass | None = None
-) -> Batch:
-    """In as few passes as the fused template allows, of which the first may be `begun` already.
-    The last one may write `dtype` directly."""
-    fusing = begun or Pass(batch.images)
+def run(program: Program, batch: Batch, dtype: torch.dtype | None = None) -> Batch:
+    """In as few passes as the fused template allows. The last one may write `dtype` directly."""
     if Branch in map(type, program) and not batch.targets:
         program = _chosen_by_one(program)
+    while program:
+        batch, program = gathered(program, batch, fusing := Pass(batch.images))
+        if fusing.recipe is None:
+            alone, *program = program
+            batch = _ALONE[type(alone)](alone, batch, None if program else dtype)
+        else:
+            batch = batch.holding(fusing.finish(bool(batch.overwrite), None if program else dtype))
+    return batch
+
+
+def gathered(program: Program, batch: Batch, fusing: Pass) -> tuple[Batch, Program]:
+    """Adds to the pass what fits. Returns the batch with its labels and targets through that, and
+    the rest of the program."""
     for position, operation in enumerate(program):
         _check(operation, fusing, batch.is_replay)
         if not fusing.add(operation):
-            is_alone = fusing.recipe is None
-            batch = batch.holding(fusing.finish(bool(batch.overwrite)))
-            fusing = Pass(batch.images)
-            if is_alone or not fusing.add(operation):
-                last_dtype = dtype if position + 1 == len(program) else None
-                batch = _ALONE[type(operation)](operation, batch, last_dtype)
-                fusing = Pass(batch.images)
-                continue
+            return batch, program[position:]
         batch = _followed(operation, batch)
-    return batch.holding(fusing.finish(bool(batch.overwrite), dtype))
-
-
-def resuming(batch: Batch) -> Begin:
-    return lambda program, dtype: run(program, batch, dtype)
+    return batch, []
 
 
 def _check(operation: Operation, fusing: Pass, is_replay: bool) -> None:
     operation.check(fusing.images.shape[0], fusing.shape, fusing.images.device, is_replay)
-    # A choice between mixings is fused, and so does not come through `run` again.
+    # A choice that is fused does not come through `run` again.
     for program in operation.programs if isinstance(operation, Branch) else ():
-        if program and isinstance(program[0], Mix):
-            _check(program[0], fusing, is_replay)
+        for each in program:
+            if each.is_opaque or each.shape != operation.shape:
+                break
+            _check(each, fusing, is_replay)
 
 
 def _followed(operation: Operation, batch: Batch) -> Batch:

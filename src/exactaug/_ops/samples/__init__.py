@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from ..._core.errors import InvalidArgumentError, InvalidImageSizeError
-from ..._core.pictures.picture import is_picture
+from ..._core.pictures.picture import Picture, is_picture
 from ..targets.looks import torchvision_type
 from .calls import Beside
 from .clips import read_clips
@@ -23,7 +23,7 @@ def read_input(images: Any, pipeline: Recipient, beside: Beside | None = None) -
             return read_clips(images, pipeline, beside)
     if isinstance(images, Tensor):
         return Input(images, beside, images.ndim == 3 and not pipeline._mixers())
-    is_single = isinstance(images, np.ndarray) or is_picture(images)
+    is_single = isinstance(images, (np.ndarray, Picture)) or is_picture(images)
     if is_single and pipeline._mixers():
         raise InvalidImageSizeError("A pipeline that mixes takes no single image. Pass a list.")
     if is_single or isinstance(images, (list, tuple)):

@@ -48,6 +48,7 @@ class Routes:
             )
         roles = {key: key if key in ROLES[1:] else self._role(key, v) for key, v in columns.items()}
         self._roles = Roles(columns, roles, settled=ROLES[1:])
+        self.moves_labels = any(key not in ROLES[1:] and roles[key] != "labels" for key in roles)
 
     def _is_listed(self, key: Any) -> bool:
         return key == "instances" and isinstance(self._asked.instances, (list, tuple))

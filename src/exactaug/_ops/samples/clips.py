@@ -38,6 +38,11 @@ class ClipInput(Input):
             beside._replace(labels=labels, aligned=planes[0], masks=planes[1]),
             False,
         )
+        self.asked = video, beside
+
+    @property
+    def has_plain_labels(self) -> bool:
+        return self._labels is not None
 
     def _flattened(self, values: Tensor) -> Tensor:
         if values.shape[: len(self._lead)] != self._lead:

@@ -40,6 +40,7 @@ class Input:
 
     def __init__(self, images: Any, beside: Beside, is_single: bool) -> None:
         self.given, self.beside, self.is_single = images, beside, is_single
+        self.asked = images, beside
         self.like = unmarked(images).unsqueeze(0) if is_single else unmarked(images)
         check_images(self.like)
         if beside.labels is not None or beside.instances is not None:
@@ -56,6 +57,11 @@ class Input:
             self.beside = self._routes.beside(stacks=type(self) is Input)
         if not self.is_single:
             check_label_rows(self.beside.labels, count)
+
+    @property
+    def has_plain_labels(self) -> bool:
+        """Whether there are labels, and nothing among them follows the image."""
+        return self.beside.labels is not None and not (self._routes and self._routes.moves_labels)
 
     def spec(self, dtype: torch.dtype) -> Spec:
         """Output in float64 is computed in float64."""

@@ -10,15 +10,16 @@ from torch import Tensor
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
 from ..._core.pictures.picture import Picture, is_picture, upright
 from ..._core.tensors import Shape, as_images, marked, unmarked
+from ..targets.options import Options
 
 _TURNED_BACK = {6: 8, 8: 6}  # the other orientations undo themselves
 
 
-def item_of(name: str, nest: Any, count: int, image: Picture, index: int, orientation: Any) -> Any:
+def item_of(name: str, nest: Any, count: int, image: Picture, index: int, options: Options) -> Any:
     """One image's part of a list or a dict of lists, as a batch of one."""
     if isinstance(nest, Mapping):
         return {
-            key: item_of(f"{name}[{key!r}]", each, count, image, index, orientation)
+            key: item_of(f"{name}[{key!r}]", each, count, image, index, options)
             for key, each in nest.items()
         }
     if nest is None:
@@ -28,25 +29,27 @@ def item_of(name: str, nest: Any, count: int, image: Picture, index: int, orient
             f"{name} must be a list with an item for each of {count} images."
         )
     item = marked(unmarked(nest)[index], nest) if isinstance(nest, Tensor) else nest[index]
-    return _as_planes(name, item, image, index, orientation)
+    return _as_planes(name, item, image, index, options)
 
 
-def _as_planes(name: str, item: Any, image: Picture, index: int, orientation: Any) -> Any:
+def _as_planes(name: str, item: Any, image: Picture, index: int, options: Options) -> Any:
     turn, values = 1, item
     if is_picture(item):
-        picture = Picture(item, name, index)
+        picture = Picture(item, name, index, options.cache)
         turn, values = picture.turn, _values_of(picture, is_mask=name.startswith("masks"))
     elif isinstance(item, Mapping):
-        return {key: _as_planes(name, v, image, index, orientation) for key, v in item.items()}
+        return {key: _as_planes(name, v, image, index, options) for key, v in item.items()}
     elif isinstance(item, (list, tuple)):
-        return [_as_planes(name, each, image, index, orientation) for each in item]
+        return [_as_planes(name, each, image, index, options) for each in item]
     elif isinstance(item, np.ndarray):
-        values = as_images(np.moveaxis(item, 2, 0) if is_interleaved(item, image.shape) else item)
+        values = as_images(
+            np.moveaxis(item, 2, 0) if is_interleaved(item, image.full_sides) else item
+        )
     if not isinstance(values, Tensor):
         return values
     values = unmarked(values)
     # A file with its image's own orientation lies right, whichever pixels were marked.
-    if turn != image.turn and marks_stored_pixels(image, name, orientation):
+    if turn != image.turn and marks_stored_pixels(image, name, options.orientation):
         values = upright(
             upright(_flippable(values), _TURNED_BACK.get(turn, turn)), image.turn
         ).view(values.dtype)
@@ -67,9 +70,9 @@ def _values_of(picture: Picture, is_mask: bool) -> Tensor:
     return values if values.ndim == 3 else values[None]
 
 
-def is_interleaved(array: np.ndarray, shape: Shape) -> bool:
-    """Whether an array beside an image of `shape` is (H, W, C), and not a stack (n, H, W)."""
-    return array.ndim == 3 and sorted(array.shape[:2]) == sorted(shape[1:])
+def is_interleaved(array: np.ndarray, sides: Shape) -> bool:
+    """Whether an array beside an image of these `sides` is (H, W, C), and not a stack (n, H, W)."""
+    return array.ndim == 3 and sorted(array.shape[:2]) == sorted(sides)
 
 
 def marks_stored_pixels(image: Picture, name: str, orientation: str | None) -> bool:

@@ -59,7 +59,7 @@ def placed_in(key: Any, column: Column, image: Callable[[int], Picture]) -> str 
         if is_picture(value) and not isinstance(value, Image):
             return "a mask" if _is_file_beside(key, value, partial(image, index)) else None
         # A dict's lists may be empty in this image alone.
-        if (what := looks_placed(key, value, image(index).shape[1:])) or not isinstance(
+        if (what := looks_placed(key, value, image(index).full_sides)) or not isinstance(
             value, Mapping
         ):
             return what
@@ -77,7 +77,7 @@ def _is_file_beside(key: Any, value: Any, image: Callable[[], Picture]) -> bool:
             return False
     with suppress(ExactAugError):
         sides = Picture(value).shape[1:]
-        return is_named_like("a mask", key) or sorted(sides) == sorted(image().shape[1:])
+        return is_named_like("a mask", key) or sorted(sides) == sorted(image().full_sides)
     return False
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..._core.pictures.cache import PixelCache
+
 
 class Unstated(str):
     """A default that can be told from the same word given on purpose."""
@@ -19,3 +21,4 @@ class Options(NamedTuple):
     min_size: float = 1
     orientation: str | None = None
     reduced_decoding: bool = False
+    cache: PixelCache | None = None

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -153,6 +154,9 @@ class Grayscale(Chromatic):
 
     def _rgb_matrix(self, value: Tensor) -> Tensor:
         return _towards_luma(value)
+
+    def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
+        return replace(super()._recolour(value, shape), to_grey=value)
 
 
 @declared

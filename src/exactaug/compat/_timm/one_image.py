@@ -24,7 +24,7 @@ from ..._ops.operation import Operation, Spec
 from ..._ops.pixelwise import Adjust, Recolour
 from ..._ops.resampling import ResizeWindow
 from ..._ops.running.batch import Batch
-from ..._ops.running.lists import Items, stand_in
+from ..._ops.running.lists import Rendering, rendered, stand_in
 from ..._ops.workers import is_worker, keep_in_step
 from ..._stages.colour.adjust import Clamp, ColorJitter
 from ..._stages.colour.linear import Grayscale, Normalize
@@ -126,8 +126,8 @@ class Draft:
             columns = _row(codes, np.int64), _row(amounts), kinds, True, _row(moves), self.fill
             program = [Adjust((3, *self.sides), Adjustments(*columns)), *program]
         head = ResizeWindow(picture.shape, _row(self.windows), self.sides, self.interpolation)
-        items, batch = Items([picture], lambda _: (), (), False), Batch(stand_in([picture]))
-        return convert(items.run(head, program, batch, self.dtype).images, self.dtype)[0]
+        first = Rendering.of(head, program, Batch(stand_in([picture])), self.dtype)
+        return convert(rendered([picture], [first], False)[0].images, self.dtype)[0]
 
 
 def _has_rule(stage: Any) -> bool:

@@ -1,0 +1,55 @@
+"""The views of SimCLR and of DINO, as their papers give them, in the other libraries."""
+
+import os
+from typing import Any, NamedTuple
+
+import cv2
+from peers import MEAN, STD
+from photograph_peers import Peer, with_opencv, with_pillow
+
+os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"
+
+
+class View(NamedTuple):
+    """`blur` and `solarize` are chances."""
+
+    size: int
+    scale: tuple[float, float]
+    interpolation: str
+    jitter: tuple[float, ...]
+    blur: float
+    solarize: float = 0
+
+
+_LARGE = View(224, (0.4, 1.0), "bicubic", (0.4, 0.4, 0.2, 0.1), 1.0)
+_SMALL = _LARGE._replace(size=96, scale=(0.05, 0.4), blur=0.5)
+VIEWS = {
+    "SimCLR's two views": [View(224, (0.08, 1.0), "bilinear", (0.8, 0.8, 0.8, 0.2), 0.5)] * 2,
+    "DINO's ten views": [_LARGE, _LARGE._replace(blur=0.1, solarize=0.2)] + [_SMALL] * 8,
+}
+
+
+def with_albumentations(work: str) -> Peer:
+    import albumentations as a
+
+    def chain(view: View) -> Any:
+        how = cv2.INTER_CUBIC if view.interpolation == "bicubic" else cv2.INTER_LINEAR
+        stages = [
+            a.RandomResizedCrop((view.size, view.size), view.scale, interpolation=how),
+            a.HorizontalFlip(),
+            a.ColorJitter(*view.jitter, p=0.8),
+            a.ToGray(p=0.2),
+            a.GaussianBlur(sigma_limit=(0.1, 2.0), p=view.blur),
+            *[a.Solarize(p=view.solarize)] * bool(view.solarize),
+        ]
+        return a.Compose([*stages, a.Normalize(MEAN, STD), a.ToTensorV2()])
+
+    chains = [chain(view) for view in VIEWS[work]]
+    return Peer(with_opencv, lambda image, y: ([each(image=image)["image"] for each in chains], y))
+
+
+def with_lightly(work: str) -> Peer:
+    from lightly.transforms import DINOTransform, SimCLRTransform
+
+    views = SimCLRTransform(224) if len(VIEWS[work]) == 2 else DINOTransform(n_local_views=8)
+    return Peer(with_pillow, lambda image, label: (views(image), label))

@@ -1,0 +1,234 @@
+"""`PixelCache`: decoded pixels on disk, a file for each picture.
+
+The file system is the store. An entry is written aside and renamed, so that it is whole or absent,
+and it is read and never mapped, so that one which is cut or deleted cannot raise SIGBUS and the
+reader's memory does not grow. It holds a header, a sum for each band of rows, and the rows.
+"""
+
+import hashlib
+import logging
+import math
+import os
+import re
+import shutil
+import struct
+import tempfile
+import time
+import zlib
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..checks import integer
+from ..errors import InvalidArgumentError
+
+_OWN_FOLDER = "exactaug-pixels-1"
+_OWN_FILE = re.compile(r"[0-9a-f]{32}\.(pixels|\w+\.part)")
+# The source's size and two times; then a `Description`.
+_HEADER, _LEDGER = struct.Struct("<3q4s3I2IB?"), struct.Struct("<qd")
+_CHECKED_HEADER = _HEADER.size + 4
+_BAND, _BLOCK = 8, 4096
+# A file's times move in ticks, so a second change within one would not show.
+_TICK_NS, _ABANDONED_SECONDS, _LOCK_SECONDS = 12_000_000, 3600, 10
+
+
+class PixelCache:
+    """Keeps the decoded pixels of files, for `collate(..., cache=)`.
+
+    It fills as paths are first met, and is shared by workers, ranks and later runs. A file that has
+    changed is decoded anew. The cache may be deleted at any time.
+
+    Args:
+        folder: It writes only into a subfolder of its own there.
+        shorter_side: Larger pictures are shrunk to it, whether they fit into the cache or not.
+            Masks and instances follow. Without it the pixels are those that decoding gives.
+        max_bytes: What does not fit is decoded as usual. By default half of the free space.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        shorter_side: int | None = None,
+        max_bytes: int | None = None,
+    ) -> None:
+        is_path = isinstance(folder, (str, os.PathLike))
+        self.folder = Path(folder).expanduser().absolute() if is_path else Path()
+        nearest = next(each for each in (self.folder, *self.folder.parents) if each.exists())
+        if not is_path or not nearest.is_dir():
+            raise InvalidArgumentError(f"PixelCache's folder is {folder!r}. Pass a folder's path.")
+        self.shorter_side = (
+            None if shorter_side is None else integer("shorter_side", shorter_side, 1)
+        )
+        self._root = str(self.folder / _OWN_FOLDER)
+        if max_bytes is None:
+            max_bytes = (shutil.disk_usage(nearest).free + self._ledger()[0]) // 2
+        self.max_bytes = integer("max_bytes", max_bytes, 0)
+
+    def __repr__(self) -> str:
+        options = f"shorter_side={self.shorter_side}, max_bytes={self.max_bytes}"
+        return f"PixelCache({str(self.folder)!r}, {options})"
+
+    def _ledger(self) -> tuple[int, float]:
+        """The bytes in use, and when they may next be counted afresh."""
+        try:
+            return _LEDGER.unpack(Path(self._root, "ledger").read_bytes())
+        except (OSError, struct.error):
+            return 0, -1
+
+    def _reserve(self, size: int) -> bool:
+        from filelock import FileLock
+
+        used, next_count = self._ledger()
+        if used + size > self.max_bytes and time.time() < next_count:
+            return False
+        os.makedirs(self._root, 0o700, exist_ok=True)  # the pictures may be private
+        with FileLock(os.path.join(self._root, "lock"), _LOCK_SECONDS):
+            used, next_count = self._ledger()
+            # Entries may have been deleted or replaced, and writers killed.
+            if next_count < 0 or (used + size > self.max_bytes and time.time() >= next_count):
+                start, used = time.time(), self._counted()
+                next_count = time.time() + max(1, 100 * (time.time() - start))
+            fits = used + size <= self.max_bytes
+            descriptor = os.open(
+                os.path.join(self._root, "ledger"), os.O_WRONLY | os.O_CREAT, 0o600
+            )
+            with open(descriptor, "wb", 0) as ledger:
+                ledger.write(_LEDGER.pack(used + size * fits, next_count))
+        return fits
+
+    def _counted(self) -> int:
+        used = 0
+        for path in Path(self._root).glob("??/*"):
+            with suppress(FileNotFoundError):
+                if _OWN_FILE.fullmatch(path.name):
+                    found = path.stat()
+                    if path.suffix == ".part" and found.st_mtime < time.time() - _ABANDONED_SECONDS:
+                        path.unlink()
+                    else:
+                        used += _on_disk(found.st_size)
+        return used
+
+
+class Description(NamedTuple):
+    """Of the array, whose `channels` are 0 if it has two axes, and of the file that it came
+    from."""
+
+    dtype: bytes
+    height: int
+    width: int
+    channels: int
+    full_height: int
+    full_width: int
+    turn: int
+    is_deep: bool
+
+
+class Entry:
+    """One `kind` of pixels of one file. `description` is None unless they are in the cache."""
+
+    def __init__(self, owner: PixelCache, path: Any, kind: str, shrinks: bool) -> None:
+        self._path, self._kind, self._shrinks = os.fspath(path), kind, shrinks
+        source = os.stat(self._path)
+        self._stamp = source.st_size, source.st_mtime_ns, source.st_ctime_ns
+        shorter_side = owner.shorter_side if shrinks else None
+        key = os.fsencode(os.path.abspath(self._path)) + f"\0{kind}\0{shorter_side}".encode()
+        self._owner, self._name = owner, hashlib.blake2b(key, digest_size=16).hexdigest()
+        self._file = f"{owner._root}{os.sep}{self._name[:2]}{os.sep}{self._name}.pixels"
+        self.description: Description | None = None
+        try:
+            with open(self._file, "rb", 0) as file:
+                self._start = file.read(_BLOCK)
+                found = Description(*_HEADER.unpack_from(self._start)[3:])
+                if self._start.startswith(self._header_for(found)):
+                    if (size := _CHECKED_HEADER + found.height + _BAND) > _BLOCK:
+                        self._start += file.read(size - _BLOCK)
+                    self.description = found
+        except (OSError, struct.error):
+            pass
+
+    def of_kind(self, kind: str) -> "Entry":
+        return self if kind == self._kind else Entry(self._owner, self._path, kind, self._shrinks)
+
+    def sides_for(self, full: tuple[int, ...]) -> tuple[int, ...]:
+        if not self._shrinks or (least := self._owner.shorter_side or math.inf) >= min(full):
+            return full
+        return tuple(round(side * least / min(full)) for side in full)
+
+    def _header_for(self, description: Description) -> bytes:
+        fields = _HEADER.pack(*self._stamp, *description)
+        return fields + zlib.crc32(fields + self._name.encode()).to_bytes(4)
+
+    def read(self, top: int = 0, bottom: int | None = None) -> np.ndarray | None:
+        """All the rows, of which only those from `top` to `bottom` need be right. None if the entry
+        has gone or is damaged."""
+        if (it := self.description) is None:
+            return None
+        bands = _empty_bands(it)
+        first, last = max(top, 0) // _BAND, -(-min(bottom or it.height, it.height) // _BAND)
+        wanted = bands[first:last]
+        try:
+            with open(self._file, "rb", 0) as file:
+                file.seek(_CHECKED_HEADER + 8 * len(bands) + first * bands.strides[0])
+                is_whole = file.readinto(wanted.data) == wanted.nbytes
+        except OSError:
+            return None
+        sums = self._start[_CHECKED_HEADER + 8 * first : _CHECKED_HEADER + 8 * last]
+        is_whole &= sums == _sums(wanted, first)
+        return _pixels_in(bands, it) if is_whole else None
+
+    def wait_for_a_tick(self) -> None:
+        """Before the source is read to be stored."""
+        if 0 <= (age := time.time_ns() - max(self._stamp[1:])) < _TICK_NS:
+            time.sleep((_TICK_NS - age) / 1e9)
+
+    def store(self, pixels: np.ndarray, *source: Any) -> None:
+        """`source` has the last four fields of a `Description`. Failing only costs time."""
+        fields: Any = pixels.dtype.str.encode().ljust(4, b"\0"), *(*pixels.shape, 0)[:3], *source
+        it = Description(*fields)
+        bands, draft = _empty_bands(it), None
+        size = _CHECKED_HEADER + 8 * len(bands) + bands.nbytes
+        try:
+            if not self._owner._reserve(_on_disk(size)):
+                return
+            bands[-1] = 0
+            _pixels_in(bands, it)[:] = pixels
+            os.makedirs(folder := os.path.dirname(self._file), exist_ok=True)
+            descriptor, draft = tempfile.mkstemp(".part", f"{self._name}.", folder)
+            with open(descriptor, "wb") as file:
+                file.write(self._header_for(it) + _sums(bands, 0))
+                file.write(bands.data)
+            os.replace(draft, self._file)
+        except OSError as error:
+            _say_once(f"The cache in {self._owner.folder} cannot grow: {error.strerror or error}.")
+            if draft:
+                with suppress(OSError):
+                    os.unlink(draft)
+
+
+def _empty_bands(it: Description) -> np.ndarray:
+    """A band of eight rows is a whole number of 64-bit words."""
+    row = it.width * (it.channels or 1) * np.dtype(it.dtype.rstrip(b"\0").decode()).itemsize
+    return np.empty((-(-it.height // _BAND), row), np.uint64)
+
+
+def _pixels_in(bands: np.ndarray, it: Description) -> np.ndarray:
+    row = (it.width, it.channels) if it.channels else (it.width,)
+    return bands.view(it.dtype.rstrip(b"\0").decode()).reshape(-1, *row)[: it.height]
+
+
+def _sums(bands: np.ndarray, first: int) -> bytes:
+    """Each band's number is added, so that a file of zeros is not taken for a black picture."""
+    numbers = np.arange(first + 1, first + 1 + len(bands), dtype=np.uint64)
+    return (np.add.reduce(bands, 1) + numbers).tobytes()
+
+
+def _on_disk(size: int) -> int:
+    return -(-size // _BLOCK) * _BLOCK
+
+
+@cache
+def _say_once(message: str) -> None:
+    logging.getLogger("exactaug").warning("%s Other files are decoded each time.", message)

@@ -1,0 +1,62 @@
+"""Operations as columns of adjustments, so that they need no pass of their own."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..._kernels.adjustments import Adjustments, Code
+from ..control import Branch
+from ..operation import Operation
+from ..pixelwise import Adjust, Recolour
+from ..resampling import Convolve
+
+
+def as_codes(operation: Operation, has_linear_codes: bool) -> Adjustments | None:
+    """None if it has no such form, or moves something that a target would have to follow."""
+    if isinstance(operation, Adjust):
+        return operation.table if operation.table.matrices is None else None
+    if isinstance(operation, Branch):
+        return _chosen(operation, has_linear_codes)
+    if has_linear_codes and isinstance(operation, Convolve):
+        return _column(Code.FILTER, operation.kernels[:, 0])._replace(kernels=operation.kernels)
+    if has_linear_codes and isinstance(operation, Recolour) and operation.to_grey is not None:
+        return _column(Code.GREY, operation.to_grey)
+    return None
+
+
+def _column(code: Code, amounts: Tensor) -> Adjustments:
+    codes = torch.full((len(amounts), 1), int(code), device=amounts.device)
+    return Adjustments(codes, amounts[:, None], ((code,),), False)
+
+
+def _chosen(branch: Branch, has_linear_codes: bool) -> Adjustments | None:
+    """The columns of all the programs, with nothing in those that a sample did not choose."""
+    table = None
+    for number, program in enumerate(branch.programs):
+        for operation in program:
+            if (own := as_codes(operation, has_linear_codes)) is None:
+                return None
+            own = own._replace(codes=own.codes * (branch.choice == number)[:, None])
+            if (table := own if table is None else joined(table, own)) is None:
+                return None
+    return table
+
+
+def joined(earlier: Adjustments, later: Adjustments) -> Adjustments | None:
+    """A table has one set of warps, and one filter."""
+    if any(
+        a is not None and b is not None
+        for a, b in ((earlier.matrices, later.matrices), (earlier.kernels, later.kernels))
+    ):
+        return None
+    table = (later if earlier.matrices is None else earlier)._replace(
+        codes=torch.cat([earlier.codes, later.codes], 1),
+        amounts=torch.cat([earlier.amounts, later.amounts], 1),
+        kinds=earlier.kinds + later.kinds,
+        of_bytes=earlier.of_bytes or later.of_bytes,
+        kernels=later.kernels if earlier.kernels is None else earlier.kernels,
+    )
+    if table.matrices is None:
+        return table
+    ends = (len(earlier.kinds), 0) if earlier.matrices is None else (0, len(later.kinds))
+    return table._replace(matrices=pad(table.matrices, (0, 0, 0, 0, *ends)))
