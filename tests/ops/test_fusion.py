@@ -29,12 +29,15 @@ KINDS = {
     "noise": ("GaussianNoise",),
 }
 BEFORE_ERASE = set(KINDS) - {"erase", "mix", "noise"}
+MOVES = BEFORE_ERASE - {"colour", "contrast"}
 # A stage joins a pass that so far holds only these kinds.
 MAY_FOLLOW = {
     **dict.fromkeys(["nearest", "filter", "noise"], frozenset()),
-    **dict.fromkeys(["flip", "erase"], BEFORE_ERASE),
+    "flip": BEFORE_ERASE,
+    "erase": BEFORE_ERASE | {"late blur"},
+    "late blur": MOVES,
     **dict.fromkeys(["turn", "window"], BEFORE_ERASE - {"filter"}),
-    **dict.fromkeys(["colour", "mix"], BEFORE_ERASE | {"erase"}),
+    **dict.fromkeys(["colour", "mix"], BEFORE_ERASE | {"erase", "late blur"}),
     "warp": {"flip", "turn"},
     "contrast": {"flip", "turn", "colour", "contrast"},
 }
@@ -45,6 +48,8 @@ def count_passes(parts):
     passes = []
     for part in parts:
         (kind,) = (kind for kind, starts in KINDS.items() if part.startswith(starts))
+        if part.startswith("GaussianBlur") and passes and passes[-1] <= MOVES:
+            kind = "late blur"
         if passes and passes[-1] <= MAY_FOLLOW[kind]:
             passes[-1].add(kind)
         else:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._core.labels import Pairing, are_indices, dense_labels
-from .._core.tensors import IMAGE_DTYPES, Pixels, Shape, as_planes, convert, memory_format
+from .._core.tensors import IMAGE_DTYPES, Pixels, Shape, memory_format
 from .backends import choose, run
 from .recipe import Job, Recipe
 from .reference import covariance, draws, masks, mixing, noise
