@@ -27,7 +27,7 @@ from ..errors import InvalidArgumentError
 
 _OWN_FOLDER = "exactaug-pixels-1"
 _OWN_FILE = re.compile(r"[0-9a-f]{32}\.(pixels|\w+\.part)")
-# The source's size and two times; then a `Description`.
+# The source's size and two times; then a `Contents`.
 _HEADER, _LEDGER = struct.Struct("<3q4s3I2IB?"), struct.Struct("<qd")
 _CHECKED_HEADER = _HEADER.size + 4
 _BAND, _BLOCK = 8, 4096
@@ -112,7 +112,7 @@ class PixelCache:
         return used
 
 
-class Description(NamedTuple):
+class Contents(NamedTuple):
     """Of the array, whose `channels` are 0 if it has two axes, and of the file that it came
     from."""
 
@@ -127,7 +127,7 @@ class Description(NamedTuple):
 
 
 class Entry:
-    """One `kind` of pixels of one file. `description` is None unless they are in the cache."""
+    """One `kind` of pixels of one file. `contents` is None unless they are in the cache."""
 
     def __init__(self, owner: PixelCache, path: Any, kind: str, shrinks: bool) -> None:
         self._path, self._kind, self._shrinks = os.fspath(path), kind, shrinks
@@ -137,15 +137,15 @@ class Entry:
         key = os.fsencode(os.path.abspath(self._path)) + f"\0{kind}\0{shorter_side}".encode()
         self._owner, self._name = owner, hashlib.blake2b(key, digest_size=16).hexdigest()
         self._file = f"{owner._root}{os.sep}{self._name[:2]}{os.sep}{self._name}.pixels"
-        self.description: Description | None = None
+        self.contents: Contents | None = None
         try:
             with open(self._file, "rb", 0) as file:
                 self._start = file.read(_BLOCK)
-                found = Description(*_HEADER.unpack_from(self._start)[3:])
+                found = Contents(*_HEADER.unpack_from(self._start)[3:])
                 if self._start.startswith(self._header_for(found)):
                     if (size := _CHECKED_HEADER + found.height + _BAND) > _BLOCK:
                         self._start += file.read(size - _BLOCK)
-                    self.description = found
+                    self.contents = found
         except (OSError, struct.error):
             pass
 
@@ -157,14 +157,14 @@ class Entry:
             return full
         return tuple(round(side * least / min(full)) for side in full)
 
-    def _header_for(self, description: Description) -> bytes:
-        fields = _HEADER.pack(*self._stamp, *description)
+    def _header_for(self, contents: Contents) -> bytes:
+        fields = _HEADER.pack(*self._stamp, *contents)
         return fields + zlib.crc32(fields + self._name.encode()).to_bytes(4)
 
     def read(self, top: int = 0, bottom: int | None = None) -> np.ndarray | None:
         """All the rows, of which only those from `top` to `bottom` need be right. None if the entry
         has gone or is damaged."""
-        if (it := self.description) is None:
+        if (it := self.contents) is None:
             return None
         bands = _empty_bands(it)
         first, last = max(top, 0) // _BAND, -(-min(bottom or it.height, it.height) // _BAND)
@@ -185,9 +185,9 @@ class Entry:
             time.sleep((_TICK_NS - age) / 1e9)
 
     def store(self, pixels: np.ndarray, *source: Any) -> None:
-        """`source` has the last four fields of a `Description`. Failing only costs time."""
+        """`source` has the last four fields of a `Contents`. Failing only costs time."""
         fields: Any = pixels.dtype.str.encode().ljust(4, b"\0"), *(*pixels.shape, 0)[:3], *source
-        it = Description(*fields)
+        it = Contents(*fields)
         bands, draft = _empty_bands(it), None
         size = _CHECKED_HEADER + 8 * len(bands) + bands.nbytes
         try:
@@ -208,13 +208,13 @@ class Entry:
                     os.unlink(draft)
 
 
-def _empty_bands(it: Description) -> np.ndarray:
+def _empty_bands(it: Contents) -> np.ndarray:
     """A band of eight rows is a whole number of 64-bit words."""
     row = it.width * (it.channels or 1) * np.dtype(it.dtype.rstrip(b"\0").decode()).itemsize
     return np.empty((-(-it.height // _BAND), row), np.uint64)
 
 
-def _pixels_in(bands: np.ndarray, it: Description) -> np.ndarray:
+def _pixels_in(bands: np.ndarray, it: Contents) -> np.ndarray:
     row = (it.width, it.channels) if it.channels else (it.width,)
     return bands.view(it.dtype.rstrip(b"\0").decode()).reshape(-1, *row)[: it.height]
 

@@ -108,7 +108,7 @@ class Picture:
             if cache is not None and isinstance(item, _PATHS):
                 kind = "values" if argument.startswith("masks") else "bytes"
                 self._entry = Entry(cache, item, kind, shrinks=argument == "images")
-                if it := self._entry.description:
+                if it := self._entry.contents:
                     self.shape, self.turn, self.is_deep = (
                         (3, it.full_height, it.full_width),
                         it.turn,

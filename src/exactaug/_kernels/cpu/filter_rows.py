@@ -152,12 +152,13 @@ def convolve_frame(
         _weigh(values[y * length : (y + 1) * length], spare, places, kernel, length)
 
 
-@inner
+@partial(inner, fastmath={"contract"})
 def _weigh(
     target: np.ndarray, source: np.ndarray, places: np.ndarray, weights: np.ndarray, stride: int
 ) -> None:
     """target[x] = Σₜ weights[t]·source[places[t]·stride + x]. The sums of a block stay in
-    registers, and the last block overlaps the one before. Failing that, four taps go to a pass."""
+    registers, and the last block overlaps the one before. Failing that, four taps go to a pass,
+    with the same rounding."""
     if len(target) >= BLOCK and source.itemsize != 2:
         for block in range(0, len(target), BLOCK):
             start = min(block, len(target) - BLOCK)
@@ -178,9 +179,9 @@ def _weigh(
         if tap + 3 <= last:
             at3, w3 = np.uint64(places[tap + 3] * stride), weights[tap + 3]
         for x in range(np.uint64(len(target))):
-            first = w0 * load(source[at0 + x]) + w1 * load(source[at1 + x])
-            second = w2 * load(source[at2 + x]) + w3 * load(source[at3 + x])
-            target[x] = (target[x] if tap else zero) + (first + second)
+            so_far = (target[x] if tap else zero) + w0 * load(source[at0 + x])
+            so_far = so_far + w1 * load(source[at1 + x]) + w2 * load(source[at2 + x])
+            target[x] = so_far + w3 * load(source[at3 + x])
 
 
 @inner
