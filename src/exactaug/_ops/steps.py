@@ -31,7 +31,7 @@ class Step:
     the mean and covariance to round-off. `parts()` are steps of fewer parameters that, in turn, do
     the same. `slides()` is a mixture that does, if the step holds a uniform shift over several
     pixels. `sides` are those that the draw depends on, if not the image's. With a `mixer`, the draw
-    is that one's.
+    is that one's. A step that calls a stage with hooks has the draw of the tree that is `called`.
     """
 
     spec: Spec
@@ -44,6 +44,7 @@ class Step:
     slides: Callable[[], Sequence["Slide"]] = list
     sides: list[Shape] | None = None
     mixer: Mixer | None = None
+    called: "Tree | None" = None
 
     @cached_property
     def example(self) -> Program:
@@ -157,6 +158,7 @@ def flat(tree: Tree) -> list[AnyStep]:
 
 def _mixers_on_ways(tree: Tree) -> list[list[Mixer]]:
     """Those that a sample meets in turn, for each way through the tree that has any."""
+    tree = _unwrapped(tree)
     if isinstance(tree, Step):
         return [[tree.mixer]] if tree.mixer else []
     if isinstance(tree, Fork):
@@ -180,6 +182,10 @@ def mixes_twice(tree: Tree) -> bool:
     return has_hidden or any(way[1:] for way in _mixers_on_ways(steps))
 
 
+def _unwrapped(tree: Tree) -> Tree:
+    return tree.called if isinstance(tree, Step) and tree.called is not None else tree
+
+
 def _shared_pairing(fork: Fork) -> str | None:
     ways = _mixers_on_ways(fork)
     kinds = {None if way[1:] or way[0].independent else way[0].pairing for way in ways}
@@ -188,6 +194,7 @@ def _shared_pairing(fork: Fork) -> str | None:
 
 def _kept(tree: Tree, drawn: Any) -> Any:
     """The share of itself that each sample keeps, or None if nothing in the tree mixes."""
+    tree = _unwrapped(tree)
     if drawn is None or isinstance(tree, Step):
         return drawn[1] if drawn is not None and isinstance(tree, Step) and tree.mixer else None
     if not isinstance(tree, Fork):
@@ -203,7 +210,7 @@ def _kept(tree: Tree, drawn: Any) -> Any:
 
 def _arranged(tree: Tree, drawn: Any, partners: Tensor, rows: Tensor) -> Any:
     """With the choices, weights and boxes of `rows`. Other stages keep their own draws."""
-    if drawn is None or not _mixers_on_ways(tree):
+    if drawn is None or not _mixers_on_ways(tree := _unwrapped(tree)):
         return drawn
     if isinstance(tree, Step):
         return partners, *[

@@ -314,7 +314,7 @@ def _as_call(stage: Stage, own: Tree, spec: Spec) -> Step:
 
     distributions = own.distributions if isinstance(own, Step) else None
     draw, sides = partial(steps.draw, own), steps.sides_drawn_for(own)
-    return Step(spec, draw, operations, distributions, output, sides=sides)
+    return Step(spec, draw, operations, distributions, output, sides=sides, called=own)
 
 
 def _call(stage: Stage, images: Tensor, drawn: Any, labels: Any, **targets: Any) -> tuple[Any, ...]:
