@@ -19,7 +19,8 @@ def accuracy(pipeline: Pipeline, train: Labelled, test: Labelled, steps: int, se
         for narrow, wide in ((train[0].shape[1], 24), (24, 48), (48, 96))
     ]
     model = nn.Sequential(*blocks, nn.Flatten(), nn.Linear(96 * 16, 10))
-    optimiser = torch.optim.AdamW(model.parameters())
+    model.to(memory_format=torch.channels_last)
+    optimiser = torch.optim.AdamW(model.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, total_steps=steps)
     for rows in torch.randint(len(train[0]), (steps, BATCH)):
         batch, labels = pipeline(train[0][rows], train[1][rows])

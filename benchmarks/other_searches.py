@@ -10,7 +10,8 @@ from torch.nn.functional import cross_entropy
 
 import exactaug as ea
 from exactaug._linear.features.base import Features
-from exactaug._linear.tuning.search import Few, ScoringModel
+from exactaug._linear.tuning.objective import Few
+from exactaug._linear.tuning.search import ScoringModel
 from exactaug._linear.tuning.space import Space, default_space
 from exactaug._stages.base import Stage
 

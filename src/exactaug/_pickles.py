@@ -49,7 +49,7 @@ _OLD_MODULES: dict[str, dict[str, str]] = {
     "_stages.rectangles": {"RectangleLaw": _DERIVED},
     "_stages.resizing": {},
     "_stages.warps": {},
-    "_tuning.search": {"Curve": "._linear.tuning.search:Curve"},
+    "_tuning.search": {"Curve": "._linear.tuning.objective:Curve"},
     "_tuning.tune": {},
     "compat._choices": {"Either": ":OneOf", "MaybeColorJitter": ".compat.timm:MaybeColorJitter"},
     "compat._fitting": {"Fit": ".compat.timm:Fit"},

@@ -51,7 +51,10 @@ def test_it_finds_the_flip_and_prints_code_for_it(run, searched):
     printed = run("tune", "data.npz", *FLIPS, "--validation", "real.npz", "--json", "tune.json")
     found, model, code = figures(), ea.LinearModel.load("model.safetensors"), {}
     exec(printed[printed.index("import exactaug") : printed.index("Wrote")], code)
-    assert repr(code["aug"]) == found["augment"] == repr(model.aug) == "Compose([HorizontalFlip()])"
+    assert found["augment"] == repr(model.aug) == "Compose([HorizontalFlip()])"
+    assert repr(code["aug"]) == found["augment_for_networks"]
+    assert "HorizontalFlip" in found["augment_for_networks"]
+    assert "VerticalFlip" not in found["augment_for_networks"]
     assert len(searched[0]) == 40 + 60
 
     run("fit", "data.npz", "--augment", found["augment"], "--validation", "real.npz", "--json", "f")

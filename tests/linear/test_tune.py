@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import exactaug as ea
 from exactaug._linear.tuning import search
-from exactaug._linear.tuning.search import _PENALTIES, held_out_scores
+from exactaug._linear.tuning.objective import _PENALTIES, held_out_scores
 
 FLIPS = "HorizontalFlip(), VerticalFlip()"
 
@@ -130,3 +130,41 @@ def test_hopeless_input_is_named(change, message):
 def test_a_class_with_one_sample_gets_a_note():
     found = ea.tune(*digits(19), space="Rotate(10)", features="pixels")
     assert any("single sample" in note for note in found.notes)
+
+
+def mirrored(prototypes, each, seed):
+    labels = torch.arange(len(prototypes)).repeat(each)
+    return ea.parse("GaussianNoise(0.5), HorizontalFlip()")(
+        prototypes[labels], labels, seeded(seed)
+    )
+
+
+@pytest.mark.parametrize("validates", [False, True])
+def test_a_flip_is_found_among_a_thousand_classes(validates, monkeypatch):
+    monkeypatch.undo()  # how many samples it reads is what is tested
+    prototypes = torch.randn(1000, 1, 1, 48, generator=seeded())
+    (images, labels), validation = mirrored(prototypes, 3, 1), mirrored(prototypes, 1, 2)
+    found = ea.tune(
+        images,
+        labels,
+        space="HorizontalFlip()",
+        features="pixels",
+        hold_out=0,
+        validation=validation if validates else None,
+    )
+    (curve,) = found.curves
+    assert curve.losses[0] - curve.losses[1] > 2 * curve.errors[1] > 0
+    assert repr(found.augmentation) == "Compose([HorizontalFlip()])"
+
+
+def test_features_are_chosen_by_their_best_policy(monkeypatch):
+    """Raw values are ahead only once the gain is eight times as strong as it starts."""
+
+    def losses(self, stage):
+        strength = stage[0].factor
+        is_raw = not isinstance(self.features, search.Features)
+        return torch.full((5,), 3.0 - min(strength, 0.8) * 3 if is_raw else 1.0)
+
+    monkeypatch.setattr(search.Objective, "losses", losses)
+    found = ea.tune(*spectra(20, 0, 0), space="Brightness(0.1)", hold_out=0)
+    assert (found.model.features, found.augmentation[0].factor >= 0.8) == (None, True)

@@ -72,7 +72,11 @@ def tune(
     model = in_own_units(found.model, dataset)._encoded()
     outputs.write((out, model), (page, text), (shared.json, figures))
     outputs.print_trials(dataset, study, study.trials[-1])
-    outputs.say(conclusion(study).headline, "", *as_code(found.augmentation).splitlines(), "")
+    outputs.say(conclusion(study).headline)
+    if study.trials[1:]:
+        outputs.say(f"The saved model is fitted with {found.augmentation!r}.")
+    outputs.say("", "To train a network, paste this:", "")
+    outputs.say(*as_code(found.for_networks).splitlines(), "")
     outputs.say(f"Wrote {out} and {page}. Intervals and ± are at 95%.")
 
 

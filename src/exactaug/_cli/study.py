@@ -166,8 +166,12 @@ def tuned(dataset: Dataset, **options: Any) -> tuple[Tuned, Study]:
 def tuning_as_json(found: Tuned, study: Study) -> dict[str, Any]:
     last = study.trials[-1]._replace(name=repr(found.augmentation))
     named = study._replace(trials=[study.trials[0], last]) if study.trials[1:] else study
-    curves = [curve._asdict() for curve in found.curves]
-    return named.as_json(last) | {"curves": curves, "left_out": found.left_out}
+    return named.as_json(last) | {
+        "augment_for_networks": repr(found.for_networks),
+        "curves": [curve._asdict() for curve in found.curves],
+        "network_curves": [curve._asdict() for curve in found.network_curves],
+        "left_out": found.left_out,
+    }
 
 
 def as_code(pipeline: Stage) -> str:

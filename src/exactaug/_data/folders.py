@@ -17,6 +17,7 @@ from torch import Tensor
 from .._core.errors import ExactAugError, InvalidFileError
 from .._core.pictures.decoding import EXTENSIONS, FLOATS, SIXTEEN_BITS, File, naming
 from .._kernels.pool import on_threads
+from .._linear.files import size_for_networks
 from .dataset import Dataset, Request, Split, Task, counted, split_named
 from .groups import group_by_subfolder
 from .tables.layout import Lookup
@@ -220,6 +221,8 @@ def settle_pixels(dataset: Dataset, request: Request) -> None:
                 dataset.notes.append(
                     f"The images are scaled and cut to {shape[1]}×{shape[2]}; --size changes that."
                 )
+        size = size_for_networks(sides, shape)
+        dataset.train.size_for_networks = size and request.sides if request.size else size
     elif len(shape) != 3 or shape[0] not in (1, 3):
         raise InvalidFileError(
             f"The model takes samples of shape {shape}, which pictures cannot give. Pass an array."

@@ -17,6 +17,7 @@ from .._stages.pipeline import has_own_sizes
 from .features.base import Features
 
 _MOST_KEPT_PIXELS, _SMALL_SIDE, _LARGE_SIDE = 256 * 256, 32, 256
+_SIDE_OF_NETWORKS = 224
 _Found = TypeVar("_Found")
 
 
@@ -36,6 +37,18 @@ def shape_for(files: Any, stage: Stage, features: Features | None) -> Shape:
     if features and features.name and not has_own_sizes(stage):
         size = features.function.input_size
     return (max(counts), *((size, size) if isinstance(size, int) else size))
+
+
+def sides_of(files: Any) -> set[tuple[int, int]]:
+    return set(_each(files, lambda file: file.sides))
+
+
+def size_for_networks(sides: set[tuple[int, int]], shape: Shape) -> tuple[int, int] | None:
+    """What a network should resize files of these `sides` to. None if they all have `shape`."""
+    if len(sides) == 1 and math.prod(min(sides)) <= _MOST_KEPT_PIXELS:
+        return None if min(sides) == tuple(shape[1:]) else min(sides)
+    side = min(_SIDE_OF_NETWORKS, max(map(min, sides)))
+    return side, side
 
 
 def as_tensor(images: Any, shape: Shape | None) -> Any:

@@ -20,7 +20,7 @@ from .._ops.randomness import private_generator
 from .copies import fingerprints, joined, sketch
 from .samples import Progress, Samples, classes_in
 
-MOST_SEARCHED = 300
+_MOST_SEARCHED, _MOST_CLASSES_IN_PROPORTION, _FEWEST_OF_A_CLASS = 300, 20, 5
 FEWEST_HELD_OUT, _MOST_HELD_OUT = 5, 2000
 _VALUES_AHEAD, _MOST_RECENT, _MOST_REMEMBERED = 2**22, 1000, 2**18
 _Samples = TypeVar("_Samples", bound=Samples)
@@ -256,6 +256,28 @@ def kept_from_search(samples: _Samples, share: float) -> tuple[_Samples, _Sample
     order = np.lexsort((places, _ranks_in_class(members)[0]))
     rows, is_out = samples.rows[order], is_out[order]
     return samples.only(rows[~is_out]), samples.only(rows[is_out])
+
+
+def searched(train: _Samples, validation: _Samples | None) -> tuple[_Samples, _Samples | None]:
+    """The few that a search reads, of samples in the order of `kept_from_search`.
+
+    A held-out sample says nothing unless others of its class remain. So of many classes it takes
+    some, one after another, and every beginning has several samples of each class in it.
+    """
+    rows, others = train.rows, validation.rows if validation else None
+    if train.classes is not None:
+        classes = train.classes[rows]
+        kinds, members = np.unique(classes, return_inverse=True)
+        if len(kinds) > _MOST_CLASSES_IN_PROPORTION and len(rows) > _MOST_SEARCHED // 3:
+            each = max(_FEWEST_OF_A_CLASS, _MOST_SEARCHED // len(kinds))
+            ranks, sizes = _ranks_in_class(classes)
+            asked = validation.classes[others] if validation else classes[sizes > 1]  # type: ignore[index]
+            keys = hashes(0, len(kinds))[members], ~np.isin(classes, asked), ranks >= each
+            rows = rows[np.lexsort(keys)]
+            if others is not None:
+                others = others[np.isin(asked, train.classes[rows[:_MOST_SEARCHED]])]
+    few = validation and validation.only(others[:_MOST_SEARCHED])  # type: ignore[index]
+    return train.only(rows[:_MOST_SEARCHED]), few or validation
 
 
 def _in_proportion(rows: np.ndarray, classes: np.ndarray | None) -> np.ndarray:

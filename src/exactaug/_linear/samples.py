@@ -38,6 +38,8 @@ class Samples:
     groups: Tensor | None = None
     """An int64 for every row, as `labels` has. Rows with one number are held out together, in
     whichever of the training, validation and test samples they are."""
+    size_for_networks: tuple[int, int] | None = None
+    """What a training script should resize the pictures to, if they were resized to be read."""
     knows_copies = False
     """Whether the copies have joined `groups`."""
 

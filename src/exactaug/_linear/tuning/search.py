@@ -7,44 +7,21 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ..._core.errors import InvalidImageSizeError
 from ..._core.tensors import convert, to_working
-from ..._moments.views.views import Sitting, Views
 from ..._stages.base import Stage
 from ..._stages.geometry.resize import Resize
 from ..._stages.pipeline import has_own_sizes, in_eval
 from ..features.base import Features
 from ..features.patches import FILTER_SAMPLES, Patches
 from ..samples import Progress
+from .objective import Curve, Few, Objective, is_better
 from .space import Searchable, Space
 
 _FILTERS, _ROWS, _ROWS_OF_A_NETWORK, _ROWS_IF_WIDE, _WIDE = 8, 2000, 400, 1000, 1024
 _SIDE, _SIDE_FOR_A_NETWORK = 32, 64
-# One loss is clearly below another by this many standard errors, and this share of it.
-_CLEARLY, _LEAST_GAIN = 1.0, 2e-3
 _TRIES_OF_A_PARAMETER = 5
-# In units of the mean eigenvalue.
-_PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 0.04, 0.15, 0.5, 1.5, 5, 20)
-
-
-class Curve(NamedTuple):
-    """The held-out loss at some values of one strength, with the others held."""
-
-    name: str
-    strengths: list[float]
-    losses: list[float]
-    chosen: float
-
-
-class Few(NamedTuple):
-    """Samples with dense targets (N, K) in float64, their losses' weights, and their groups."""
-
-    images: Tensor
-    targets: Tensor
-    weights: Tensor
-    groups: Tensor
 
 
 class Found(NamedTuple):
@@ -71,47 +48,63 @@ def search(
     if name == "auto":
         kinds = [None, "patches"] if 1 in data.images.shape[2:] else ["patches"]
     scorers = [ScoringModel(space, data, validation, Features.of(k), are_classes) for k in kinds]
-    start = (1.0,) * len(space.parameters)
-    scorer = min(scorers, key=lambda each: float(each.losses(start).mean()))
+    total = _TRIES_OF_A_PARAMETER * len(space.parameters) * len(scorers)
+
+    def tell() -> None:
+        done = sum(each.losses.cache_info().currsize for each in scorers)
+        progress("Searching", min(done, total - 1), total)
+
+    # Features that lose at the starting strengths may win at their best ones.
+    scorer, factors, curves = min(
+        ((each, *_ladder(space, each, tell)) for each in scorers),
+        key=lambda found: float(found[0].losses(tuple(found[1])).mean()),
+    )
+    progress("Searching", total, total)
     if name == "auto":
         why = "they did better on held-out samples" if scorers[1:] else "the samples are images"
         notes.append(f"The features are {'patches' if scorer.features else 'pixels'}, since {why}.")
     if scorer.shrink < 1:
         sides = "×".join(map(str, scorer.objective.data.images.shape[2:]))
         notes.append(f"The strengths were searched on images scaled to {sides}.")
+    if not any(factors):
+        notes.append("No augmentation in this space clearly helps.")
+    return Found(space.for_user(factors), scorer.features, curves, notes)
 
-    factors, curves, total = list(start), {}, _TRIES_OF_A_PARAMETER * len(start)
+
+def _ladder(
+    space: Space, scorer: "ScoringModel", tell: Callable[[], None]
+) -> tuple[list[float], list[Curve]]:
+    """The factors, and for each the losses that it was last judged by."""
+    factors, evidence = [1.0] * len(space.parameters), {}
 
     def losses(changes: dict[int, float]) -> Tensor:
-        progress("Searching", min(scorer.losses.cache_info().currsize, total - 1), total)
+        tell()
         return scorer.losses(tuple(changes.get(at, each) for at, each in enumerate(factors)))
 
     def settle(place: int, is_fine: bool) -> None:
         parameter = space.parameters[place]
         tried = _climb(lambda factor: losses({place: factor}), factors[place], parameter, is_fine)
-        factors[place] = _chosen(tried, is_fine)
-        strengths = [each * parameter.start for each in sorted(tried)]
-        errors = [float(tried[each].mean()) for each in sorted(tried)]
-        curves[place] = Curve(parameter.name, strengths, errors, 0)
+        factors[place], evidence[place] = _chosen(tried, is_fine), tried
 
     def keeps(places: Sequence[int]) -> bool:
         """Turns these strengths off unless together they clearly help."""
-        helps = _is_better(losses({}), losses(dict.fromkeys(places, 0.0)))
-        for place in () if helps else places:
+        if is_better(losses({}), losses(dict.fromkeys(places, 0.0))):
+            return True
+        for place in [each for each in places if factors[each]]:
+            evidence[place] = {0.0: losses({place: 0.0}), factors[place]: losses({})}
             factors[place] = 0.0
-        return helps
+        return False
 
-    for place in range(len(start)):
+    for place in range(len(factors)):
         settle(place, is_fine=False)
     for places in [each for each in space.stages if keeps(each)]:
         for place in [each for each in places if not space.parameters[each].strength.is_chance]:
             settle(place, is_fine=True)
-    if not keeps(range(len(start))):
-        notes.append("No augmentation in this space clearly helps.")
-    for place, parameter in enumerate(space.parameters):
-        curves[place] = curves[place]._replace(chosen=factors[place] * parameter.start)
-    progress("Searching", total, total)
-    return Found(space.for_user(factors), scorer.features, list(curves.values()), notes)
+    keeps(range(len(factors)))
+    return factors, [
+        Curve.of(each.name, {f * each.start: at for f, at in tried.items()}, factor * each.start)
+        for each, tried, factor in zip(space.parameters, evidence.values(), factors, strict=True)
+    ]
 
 
 def _climb(
@@ -139,16 +132,10 @@ def _climb(
 
 
 def _chosen(tried: dict[float, Tensor], is_generous: bool) -> float:
-    """The best, or the strongest that is not clearly worse: a model that is more flexible than the
-    scoring model gains from more of a change that does no harm."""
+    """The best, or the strongest that is not clearly worse: the final model, with more features
+    than the scoring model, gains from more of a change that does no harm."""
     best = min(tried, key=lambda factor: float(tried[factor].mean()))
-    return max(f for f in tried if not _is_better(tried[best], tried[f])) if is_generous else best
-
-
-def _is_better(losses: Tensor, others: Tensor) -> bool:
-    gains = others - losses
-    noise = float(gains.std()) / math.sqrt(len(gains)) if len(gains) > 1 else 0
-    return float(gains.mean()) > max(_CLEARLY * noise, _LEAST_GAIN * float(others.mean()))
+    return max(f for f in tried if not is_better(tried[best], tried[f])) if is_generous else best
 
 
 class ScoringModel:
@@ -197,81 +184,3 @@ def _shrink(space: Space, images: Tensor, side: int) -> float:
     """A pipeline that crops has sizes of its own, and a signal has no pixels to spare."""
     is_free = 1 not in images.shape[2:] and not has_own_sizes(space.pipeline)
     return min(1.0, side / math.sqrt(math.prod(images.shape[2:]))) if is_free else 1.0
-
-
-class Objective:
-    """Each group is left out in turn with all its views, in closed form; or the fit to them all is
-    scored on `validation`."""
-
-    def __init__(
-        self,
-        data: Few,
-        validation: Few | None,
-        features: Callable[[Tensor], Tensor],
-        views: int,
-        are_classes: bool,
-    ) -> None:
-        self.data, self.validation, self.features = data, validation, features
-        self.views, self.are_classes = views, are_classes
-        self._plain: Tensor | None = None
-
-    def losses(self, stage: Stage) -> Tensor:
-        """Each held-out group's squared error, at the best penalty. A cross-entropy would rest on
-        the few samples that are wrong, and be too noisy to compare two strengths by."""
-        (images, targets, _, groups), scored = self.data, self.validation or self.data
-        if self._plain is None:  # no strength changes what a pipeline does in eval mode
-            self._plain = self.features(in_eval(stage, scored.images))
-        makers = Views.of(stage, images).sobol(Sitting(images, None, self.views))
-        parts = [self.features(make().values.flatten(0, 1)) for make in makers]
-        rows = torch.cat([part.unflatten(0, (len(images), -1)) for part in parts], 1)
-        scores = held_out_scores(rows, targets, self._plain, None if self.validation else groups)
-        wanted = scored.targets
-        if self.are_classes:  # where the scores' size is of no account, so it gets its best value
-            scores, wanted = (each - targets.mean(0) for each in (scores, wanted))
-            gains = (scores * wanted).sum((1, 2)) / scores.square().sum((1, 2)).clamp(min=1e-300)
-            scores = scores * gains.clamp(min=0)[:, None, None]
-        members = scored.groups.unique(return_inverse=True)[1]
-        count, weights = int(members.max()) + 1, scored.weights.to(scores.device)
-        each = (scores - wanted).square().sum(2) * (weights * count / weights.sum())
-        losses = each.new_zeros(len(each), count).index_add_(1, members.to(each.device), each)
-        return losses[losses.mean(1).nan_to_num(torch.inf).argmin()]
-
-
-def held_out_scores(rows: Tensor, targets: Tensor, plain: Tensor, groups: Tensor | None) -> Tensor:
-    """Scores (penalties, M, K) for `plain` (M, D), from the views `rows` (N, V, D). With
-    `groups`, `plain` is of the same samples, and each is scored without its group.
-
-    With A = XᵀX + λ and H = X A⁻¹ Xᵀ, leaving out the rows Xᵢ takes A⁻¹ Xᵢᵀ (1 − Hᵢᵢ)⁻¹ rᵢ off the
-    weights, where rᵢ are their residuals. In the eigenvectors of XᵀX, A is diagonal for every λ.
-    """
-    (count, views, size), centre = rows.shape, rows.mean((0, 1))
-    flat, plain = (rows - centre).flatten(0, 1), plain - centre
-    is_tall = len(flat) >= size
-    values, vectors = torch.linalg.eigh((flat.T @ flat if is_tall else flat @ flat.T).double())
-    kept = values > 30 * torch.finfo(flat.dtype).eps * values[-1]
-    values, vectors = values[kept], vectors[:, kept]
-    basis = vectors.to(flat) if is_tall else flat.T @ (vectors / values.sqrt()).to(flat)
-    # The intercept is one more direction, with no penalty.
-    along, plain = (pad(each @ basis, (0, 1), value=1) for each in (flat, plain))
-    along, targets = along.unflatten(0, (count, views)), targets.to(flat)
-    moments, scale, scores = along.sum(1).T @ targets, values.sum() / size, []
-    batches = [] if groups is None else _by_size(groups.to(flat.device))
-    for penalty in _PENALTIES:
-        gains = pad(1 / (values + penalty * scale), (0, 1), value=1 / len(flat)).to(flat)
-        weight = gains[:, None] * moments
-        scores.append(plain @ weight)
-        for members in batches:
-            own = along[members].flatten(1, 2)
-            scaled = own * gains
-            free = torch.eye(own.shape[1], device=flat.device) - scaled @ own.mT
-            missed = targets[members].repeat_interleave(views, 1) - own @ weight
-            lifted = torch.linalg.solve_ex(free, missed).result
-            scores[-1][members] -= plain[members] @ scaled.mT @ lifted
-    return torch.stack(scores).double()
-
-
-def _by_size(groups: Tensor) -> list[Tensor]:
-    """The rows (G, S) of the groups of each size S."""
-    _, members, sizes = groups.unique(return_inverse=True, return_counts=True)
-    order = members.argsort(stable=True)
-    return [order[sizes[members[order]] == size].view(-1, size) for size in sizes.unique().tolist()]

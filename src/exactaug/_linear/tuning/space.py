@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..._core.errors import InvalidArgumentError
 from ..._core.tensors import to_working
+from ..._ops.randomness import private_generator
 from ..._stages.arguments import Strength
 from ..._stages.base import Stage, parts
 from ..._stages.containers import Compose
@@ -15,7 +16,7 @@ from ..._stages.pipeline import is_flip, snapshot
 
 # A strength that is off keeps a trace of itself, and so its place among the random numbers: every
 # candidate is then scored on the same draws.
-_TRACE = 1e-7
+TRACE = 1e-7
 
 
 class Searchable(NamedTuple):
@@ -70,12 +71,23 @@ class Space:
             [n for n, each in enumerate(self.parameters) if each.place == at] for at in places
         ]
 
+    def members_with_strengths(self) -> list[Stage]:
+        every = parts(self.pipeline)
+        searched = {every[parameter.place] for parameter in self.parameters}
+        return [stage for stage in self.pipeline._in_turn() if searched & set(parts(stage))]
+
+    def flipped(self, at: int, images: Tensor) -> Tensor:
+        """By the flip that has parameter number `at`."""
+        flip = copy.deepcopy(parts(self.pipeline)[self.parameters[at].place])
+        flip.p = 1
+        return flip(images, generator=private_generator(0))  # type: ignore[no-any-return]
+
     def for_search(self, factors: list[float], shrink: float) -> Stage:
         """For images `shrink` times the size of the user's."""
         pipeline = copy.deepcopy(self.pipeline)
         stages = parts(pipeline)
         for parameter, factor in zip(self.parameters, factors, strict=True):
-            factor = max(factor, _TRACE) * (shrink if parameter.strength.in_pixels else 1)
+            factor = max(factor, TRACE) * (shrink if parameter.strength.in_pixels else 1)
             setattr(
                 stages[parameter.place],
                 parameter.argument,
@@ -113,12 +125,16 @@ def default_space(images: Tensor) -> Stage:
             f"Translate({max(0.5, length / 400)}, {edge}), Zoom({min(0.02, 4 / length)}, {edge}), "
             f"Brightness(0.1), {baselines}GaussianNoise({spread / 50})"
         )
-    edges = [sample[..., [0, -1], :], sample[..., [0, -1]]]
-    # On a black ground, what a warp brings in should be black too.
-    is_on_black = max(float(each.abs().mean()) for each in edges) < spread / 4
-    padding = "zeros" if is_on_black else "reflection"
+    padding = padding_for(sample)
     return parse(
         "HorizontalFlip(), VerticalFlip(), Affine(12, translate_frac=0.06, translate_frac_y=0.06, "
         f"scale=0.1, shear_slope=0.1, padding_mode={padding!r}), Brightness(0.2), Contrast(0.2), "
         f"{'Saturation(0.3), Hue(0.04), ' * (channels == 3)}GaussianNoise({spread / 10})"
     )
+
+
+def padding_for(images: Tensor) -> str:
+    """On a black ground, what a warp brings in should be black too."""
+    edges = [images[..., [0, -1], :], images[..., [0, -1]]]
+    is_on_black = max(float(each.abs().mean()) for each in edges) < float(images.std()) / 4
+    return "zeros" if is_on_black else "reflection"

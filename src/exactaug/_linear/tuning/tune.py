@@ -15,16 +15,19 @@ from ..._stages.base import Stage
 from ..._stages.pipeline import snapshot
 from ..comparison import NO_AUGMENTATION, Comparison, Trial, notes_on_classes
 from ..features.base import Features
-from ..files import are_files, as_tensor, shape_for
-from ..holdout import MOST_SEARCHED, check_groups, kept_from_search, numbered, separated
+from ..files import are_files, as_tensor, shape_for, sides_of, size_for_networks
+from ..holdout import check_groups, kept_from_search, numbered, searched, separated
 from ..model import LinearModel
 from ..samples import Progress, Samples, TensorSamples, as_names, as_triple
 from ..scores import Answers, Score
-from .search import Curve, Few, search
+from .advice import Advice, advise
+from .objective import Curve, Few
+from .search import search
 from .space import Space, default_space
 
 _FEWEST_SAMPLES = 6
 _LEARNT = "the learnt pipeline"
+_CURVES = ("curves", "network_curves")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,15 +35,19 @@ class Tuned:
     """What `tune` found.
 
     Attributes:
-        augmentation: A plain pipeline, without the stages that did not clearly help.
-        model: Fitted with it on all the data.
+        augmentation: The pipeline for `model`, without the stages that did not clearly help it.
+        for_networks: The pipeline to train a network with: the usual recipe, less what destroys the
+            label, plus what does no harm. For photographs it begins with `ResizedCrop`.
+        model: Fitted with `augmentation` on all the data.
         score: The accuracy, or for a regression the root-mean-square error, on samples that took no
             part in the search or in the fit that is scored, nor did a copy or their group. None if
             there were too few to spare.
         baseline_score: The same with no augmentation.
         held_out: How many such samples there were.
-        curves: For each strength its `name`, the `strengths` tried, their held-out `losses` and the
-            one `chosen`. These losses were minimised, and so are optimistic.
+        curves: For each strength its `name`, the `strengths` tried, their held-out `losses`, the
+            one `chosen`, and the standard `errors` of the losses' differences from the first. These
+            losses were minimised, and so are optimistic.
+        network_curves: The same for `for_networks`.
         left_out: The names of the strengths that did not clearly help.
         notes: What was decided for you.
         trials: The fits that were scored: with every strength off, and then with `augmentation` if
@@ -58,6 +65,8 @@ class Tuned:
     left_out: list[str]
     notes: list[str]
     trials: list[Trial] = field(default_factory=list, repr=False)
+    for_networks: Stage = field(kw_only=True)
+    network_curves: list[Curve] = field(kw_only=True, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         trials = [
@@ -67,7 +76,8 @@ class Tuned:
             )
             for each in self.trials
         ]
-        return vars(self) | {"curves": [tuple(each) for each in self.curves], "trials": trials}
+        curves = {name: [tuple(each) for each in getattr(self, name)] for name in _CURVES}
+        return vars(self) | curves | {"trials": trials}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         trials = [
@@ -81,7 +91,9 @@ class Tuned:
             )
             for name, model, count, own, test, said in state.get("trials", ())
         ]
-        vars(self).update(state, curves=[Curve(*each) for each in state["curves"]], trials=trials)
+        curves = {name: [Curve(*each) for each in state.get(name, ())] for name in _CURVES}
+        # Earlier releases gave one pipeline for both uses.
+        vars(self).update({"for_networks": state["augmentation"]} | state | curves, trials=trials)
 
 
 @full_precision
@@ -115,7 +127,8 @@ def tune(
     """
     share, views = number("hold_out", hold_out, 0, 0.5), integer("views", views, 2)
     progress = progress or (lambda step, done, total: None)
-    if are_files(images):
+    sides = sides_of(images) if are_files(images) else None
+    if sides:
         is_named = isinstance(features, str) and features in ("auto", "pixels")
         known = None if is_named else Features.of(features)
         images, features = (
@@ -123,6 +136,7 @@ def tune(
             known or features,
         )
     splits = _read(images, targets, as_names(groups), validation, test)
+    size = size_for_networks(sides, splits[0].shape) if sides else splits[0].size_for_networks
     _check_learnable(splits[0])
     train, validation, test, notes = separated(*splits, progress)
     if train is not images:  # whoever separated the samples has said what there is to say
@@ -143,10 +157,14 @@ def tune(
         )
 
     progress("Searching", 0, 0)
-    data = _few(fitted, reader, None, flag("balanced", balanced))
+    few, few_choosing = searched(fitted, choosing)
+    data = _few(few, reader, None, flag("balanced", balanced))
     plan = Space(default_space(data.images) if space is None else space)
-    chosen_on = choosing and _few(choosing, reader, data.images.device, balanced)
+    chosen_on = few_choosing and _few(few_choosing, reader, data.images.device, balanced)
     found = search(plan, data, chosen_on, features, train.classes is not None, progress)
+    advice = Advice(snapshot(found.augmentation), [], [])  # signals have no usual recipe
+    if 1 not in train.shape[1:]:
+        advice = advise(plan, data, chosen_on, size, train.classes is not None, progress)
 
     plain = plan.for_user([0.0] * len(plan.parameters))
     pipelines = {repr(plain) if plain._in_turn() else NO_AUGMENTATION: plain}
@@ -154,7 +172,7 @@ def tune(
         pipelines[_LEARNT] = found.augmentation
     classes = reader.width if reader.kind == "indices" else None
     on_all = Comparison(train, validation, test, classes, found.features, views, progress, balanced)
-    on_all.spent = seen.row_groups[:MOST_SEARCHED]
+    on_all.spent = (few_choosing or few).row_groups
     if unseen:
         apart = replace(on_all, train=fitted, validation=choosing, test=unseen)
         # Whatever there is to warn of, the final fit says.
@@ -174,8 +192,10 @@ def tune(
         held_out=tests[0].samples if tests else 0,
         curves=found.curves,
         left_out=[curve.name for curve in found.curves if not curve.chosen],
-        notes=notes + found.notes,
+        notes=notes + found.notes + advice.notes,
         trials=trials,
+        for_networks=advice.pipeline,
+        network_curves=advice.curves,
     )
 
 
@@ -203,7 +223,7 @@ def _read(
 def _few(
     samples: Samples, reader: TargetReader, device: torch.device | None, balanced: bool
 ) -> Few:
-    images, targets = samples.first(MOST_SEARCHED)
+    images, targets = samples.first(len(samples))
     targets = reader.dense(targets).to(device)
     weights = (
         (targets.clamp(min=0) / targets.clamp(min=0).sum(0)).nansum(1)

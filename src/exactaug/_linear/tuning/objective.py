@@ -1,0 +1,144 @@
+"""What a pipeline is scored by: the held-out error of a ridge fit on a few views, with its
+noise."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..._moments.views.views import Sitting, Views
+from ..._stages.base import Stage
+from ..._stages.pipeline import in_eval
+
+LEAST_GAIN = 2e-3
+# In units of the mean eigenvalue.
+_PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 0.04, 0.15, 0.5, 1.5, 5, 20)
+
+
+class Curve(NamedTuple):
+    """The held-out loss at some values of one strength, from 0, with the others held. `errors` are
+    the standard errors of each loss's difference from the first."""
+
+    name: str
+    strengths: list[float]
+    losses: list[float]
+    chosen: float
+    errors: Sequence[float] = ()
+
+    @staticmethod
+    def of(name: str, tried: dict[float, Tensor], chosen: float) -> "Curve":
+        strengths = sorted(tried)
+        losses = [float(tried[each].mean()) for each in strengths]
+        errors = [gain(tried[each], tried[0])[1] for each in strengths]
+        return Curve(name, strengths, losses, chosen, errors)
+
+
+class Few(NamedTuple):
+    """Samples with dense targets (N, K) in float64, their losses' weights, and their groups."""
+
+    images: Tensor
+    targets: Tensor
+    weights: Tensor
+    groups: Tensor
+
+
+def gain(losses: Tensor, others: Tensor) -> tuple[float, float]:
+    """How far the mean of `losses` is below that of `others`, and the standard error of that."""
+    gains = others - losses
+    return float(gains.mean()), float(gains.std()) / math.sqrt(len(gains)) if len(gains) > 1 else 0
+
+
+def is_better(losses: Tensor, others: Tensor) -> bool:
+    """By a standard error, and by the share `LEAST_GAIN`."""
+    gained, noise = gain(losses, others)
+    return gained > max(noise, LEAST_GAIN * float(others.mean()))
+
+
+class Objective:
+    """Each group is left out in turn with all its views, in closed form; or the fit to them all is
+    scored on `validation`."""
+
+    def __init__(
+        self,
+        data: Few,
+        validation: Few | None,
+        features: Callable[[Tensor], Tensor],
+        views: int,
+        are_classes: bool,
+    ) -> None:
+        self.data, self.validation, self.features = data, validation, features
+        self.views, self.are_classes = views, are_classes
+        self._plain: Tensor | None = None
+
+    def losses(self, stage: Stage) -> Tensor:
+        """Each held-out group's squared error, at the best penalty. A cross-entropy would rest on
+        the few samples that are wrong, and be too noisy to compare two strengths by."""
+        (images, targets, _, groups), scored = self.data, self.validation or self.data
+        if self._plain is None:  # no strength changes what a pipeline does in eval mode
+            self._plain = self.features(in_eval(stage, scored.images))
+        makers = Views.of(stage, images).sobol(Sitting(images, None, self.views))
+        parts = [self.features(make().values.flatten(0, 1)) for make in makers]
+        rows = torch.cat([part.unflatten(0, (len(images), -1)) for part in parts], 1)
+        scores = held_out_scores(rows, targets, self._plain, None if self.validation else groups)
+        wanted = scored.targets
+        if self.are_classes:  # where the scores' size is of no account, so it gets its best value
+            scores, wanted = (each - targets.mean(0) for each in (scores, wanted))
+            gains = (scores * wanted).sum((1, 2)) / scores.square().sum((1, 2)).clamp(min=1e-300)
+            scores = scores * gains.clamp(min=0)[:, None, None]
+        losses = self._by_group((scores - wanted).square().sum(2))
+        return losses[losses.mean(1).nan_to_num(torch.inf).argmin()]
+
+    def guessed(self) -> Tensor:
+        """The losses of always answering the mean."""
+        wanted = (self.validation or self.data).targets
+        return self._by_group((wanted - self.data.targets.mean(0)).square().sum(1)[None])[0]
+
+    def _by_group(self, losses: Tensor) -> Tensor:
+        scored = self.validation or self.data
+        members = scored.groups.unique(return_inverse=True)[1].to(losses.device)
+        count, weights = int(members.max()) + 1, scored.weights.to(losses.device)
+        each = losses * (weights * count / weights.sum())
+        return each.new_zeros(len(each), count).index_add_(1, members, each)
+
+
+def held_out_scores(rows: Tensor, targets: Tensor, plain: Tensor, groups: Tensor | None) -> Tensor:
+    """Scores (penalties, M, K) for `plain` (M, D), from the views `rows` (N, V, D). With
+    `groups`, `plain` is of the same samples, and each is scored without its group.
+
+    With A = XᵀX + λ and H = X A⁻¹ Xᵀ, leaving out the rows Xᵢ takes A⁻¹ Xᵢᵀ (1 − Hᵢᵢ)⁻¹ rᵢ off the
+    weights, where rᵢ are their residuals. In the eigenvectors of XᵀX, A is diagonal for every λ.
+    """
+    (count, views, size), centre = rows.shape, rows.mean((0, 1))
+    flat, plain = (rows - centre).flatten(0, 1), plain - centre
+    is_tall = len(flat) >= size
+    values, vectors = torch.linalg.eigh((flat.T @ flat if is_tall else flat @ flat.T).double())
+    kept = values > 30 * torch.finfo(flat.dtype).eps * values[-1]
+    values, vectors = values[kept], vectors[:, kept]
+    basis = vectors.to(flat) if is_tall else flat.T @ (vectors / values.sqrt()).to(flat)
+    # The intercept is one more direction, with no penalty.
+    along, plain = (pad(each @ basis, (0, 1), value=1) for each in (flat, plain))
+    along, targets = along.unflatten(0, (count, views)), targets.to(flat)
+    moments, scale, scores = along.sum(1).T @ targets, values.sum() / size, []
+    batches = [] if groups is None else _by_size(groups.to(flat.device))
+    for penalty in _PENALTIES:
+        gains = pad(1 / (values + penalty * scale), (0, 1), value=1 / len(flat)).to(flat)
+        weight = gains[:, None] * moments
+        scores.append(plain @ weight)
+        for members in batches:
+            own = along[members].flatten(1, 2)
+            scaled = own * gains
+            free = torch.eye(own.shape[1], device=flat.device) - scaled @ own.mT
+            missed = targets[members].repeat_interleave(views, 1) - own @ weight
+            lifted = torch.linalg.solve_ex(free, missed).result
+            scores[-1][members] -= plain[members] @ scaled.mT @ lifted
+    return torch.stack(scores).double()
+
+
+def _by_size(groups: Tensor) -> list[Tensor]:
+    """The rows (G, S) of the groups of each size S."""
+    _, members, sizes = groups.unique(return_inverse=True, return_counts=True)
+    order = members.argsort(stable=True)
+    return [order[sizes[members[order]] == size].view(-1, size) for size in sizes.unique().tolist()]
