@@ -12,7 +12,6 @@ import os
 import re
 import shutil
 import struct
-import tempfile
 import time
 import zlib
 from contextlib import suppress
@@ -31,6 +30,7 @@ _OWN_FILE = re.compile(r"[0-9a-f]{32}\.(pixels|\w+\.part)")
 _HEADER, _LEDGER = struct.Struct("<3q4s3I2IB?"), struct.Struct("<qd")
 _CHECKED_HEADER = _HEADER.size + 4
 _BAND, _BLOCK = 8, 4096
+_BOOKING, _BOOKINGS_TO_SPARE = 2**24, 256
 # A file's times move in ticks, so a second change within one would not show.
 _TICK_NS, _ABANDONED_SECONDS, _LOCK_SECONDS = 12_000_000, 3600, 10
 
@@ -66,6 +66,7 @@ class PixelCache:
         if max_bytes is None:
             max_bytes = (shutil.disk_usage(nearest).free + self._ledger()[0]) // 2
         self.max_bytes = integer("max_bytes", max_bytes, 0)
+        self._booked = 0, 0.0, 0
 
     def __repr__(self) -> str:
         options = f"shorter_side={self.shorter_side}, max_bytes={self.max_bytes}"
@@ -79,12 +80,25 @@ class PixelCache:
             return 0, -1
 
     def _reserve(self, size: int) -> bool:
+        """The lock costs as much as writing does. So far from the limit, a process books many
+        entries at once, and has a second to write them."""
+        process, now = os.getpid(), time.time()
+        holder, end, left = self._booked
+        if holder == process and now < end and size <= left:
+            self._booked = holder, end, left - size
+            return True
+        is_far = self._ledger()[0] + size + _BOOKINGS_TO_SPARE * _BOOKING < self.max_bytes
+        if is_booked := self._book(size + _BOOKING * is_far):
+            self._booked = process, now + 1, _BOOKING * is_far
+        return is_booked
+
+    def _book(self, size: int) -> bool:
         from filelock import FileLock
 
         used, next_count = self._ledger()
         if used + size > self.max_bytes and time.time() < next_count:
             return False
-        os.makedirs(self._root, 0o700, exist_ok=True)  # the pictures may be private
+        os.makedirs(self._root, 0o700, exist_ok=True)
         with FileLock(os.path.join(self._root, "lock"), _LOCK_SECONDS):
             used, next_count = self._ledger()
             # Entries may have been deleted or replaced, and writers killed.
@@ -195,9 +209,11 @@ class Entry:
                 return
             bands[-1] = 0
             _pixels_in(bands, it)[:] = pixels
-            os.makedirs(folder := os.path.dirname(self._file), exist_ok=True)
-            descriptor, draft = tempfile.mkstemp(".part", f"{self._name}.", folder)
-            with open(descriptor, "wb") as file:
+            if not os.path.isdir(folder := os.path.dirname(self._file)):
+                os.makedirs(self._owner._root, 0o700, exist_ok=True)  # the pictures may be private
+                os.makedirs(folder, exist_ok=True)
+            draft = f"{folder}{os.sep}{self._name}.{os.urandom(8).hex()}.part"
+            with open(draft, "xb") as file:
                 file.write(self._header_for(it) + _sums(bands, 0))
                 file.write(bands.data)
             os.replace(draft, self._file)
