@@ -30,6 +30,7 @@ nav:
   - Guides:
       - training.md
       - samples.md
+      - decoding-once.md
       - recipes.md
       - mixing.md
       - detection.md

@@ -8,6 +8,7 @@ from harness import machine, publish, race, table, verdict
 from sampling import RECIPE, batch
 from torch import Tensor
 from torchvision.transforms import v2
+from view_recipes import VIEWS, our_views
 
 import exactaug as ea
 
@@ -90,6 +91,9 @@ def main(device: str = "cuda", scale: int = 1) -> None:
             f"ResizedCrop, flip and normalise{work}, {len(images)}×3×256×256 to 224",
             cropping(images, is_full),
         )
+    for work in VIEWS:
+        views = our_views(work)
+        note(f"{work}, {len(images)}×3×256×256", {"exactaug": partial(views, images)})
     figures = table(["Work", "Microseconds", "Our speed"], rows)
     if device == "cpu":
         print(figures)

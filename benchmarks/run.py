@@ -12,10 +12,12 @@ import recipe_accuracy
 import sampling
 import stated_errors
 import torch
+import views
 
 if __name__ == "__main__":
     for benchmark in (
         photographs,
+        views,
         recipe_accuracy,
         detection,
         sampling,

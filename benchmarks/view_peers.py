@@ -1,32 +1,14 @@
-"""The views of SimCLR and of DINO, as their papers give them, in the other libraries."""
+"""The views of SimCLR and of DINO in the other libraries."""
 
 import os
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 from peers import MEAN, STD
 from photograph_peers import Peer, with_opencv, with_pillow
+from view_recipes import VIEWS, View
 
 os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"
-
-
-class View(NamedTuple):
-    """`blur` and `solarize` are chances."""
-
-    size: int
-    scale: tuple[float, float]
-    interpolation: str
-    jitter: tuple[float, ...]
-    blur: float
-    solarize: float = 0
-
-
-_LARGE = View(224, (0.4, 1.0), "bicubic", (0.4, 0.4, 0.2, 0.1), 1.0)
-_SMALL = _LARGE._replace(size=96, scale=(0.05, 0.4), blur=0.5)
-VIEWS = {
-    "SimCLR's two views": [View(224, (0.08, 1.0), "bilinear", (0.8, 0.8, 0.8, 0.2), 0.5)] * 2,
-    "DINO's ten views": [_LARGE, _LARGE._replace(blur=0.1, solarize=0.2)] + [_SMALL] * 8,
-}
 
 
 def with_albumentations(work: str) -> Peer:

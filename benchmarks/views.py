@@ -19,27 +19,24 @@ import torch
 from harness import isolated, machine, publish, race, resident, table, target, timed
 from photographs import BATCH, OURS, TITLES, each_of, epoch, files, for_each, lead
 from PIL import Image
-from sampling import NORMALISE
 from torch.utils.data import DataLoader
-from view_peers import VIEWS, with_albumentations, with_lightly
+from view_peers import with_albumentations, with_lightly
+from view_recipes import VIEWS, our_views
 
 import exactaug as ea
 
 KINDS = ("4:4:4", "4:2:0")
 MANY = 100_000
-
-
-def our_views(work: str) -> ea.MultiView:
-    def stages(view: Any) -> str:
-        return (
-            f"ResizedCrop({view.size}, scale={view.scale}, interpolation={view.interpolation!r}),"
-            f"HorizontalFlip(), Maybe(ColorJitter{view.jitter}, 0.8), Grayscale(0.2),"
-            f"Maybe(GaussianBlur((0.1, 2.0)), {view.blur}),"
-            + f"Solarize(0.5, p={view.solarize})," * bool(view.solarize)
-            + NORMALISE
-        )
-
-    return ea.MultiView([ea.parse(stages(view)) for view in VIEWS[work]])
+TARGETS = {
+    "plain": [
+        ("cached", "albumentations", 5, 8),
+        ("cached", "albumentations, decoded", 2.5, 4),
+        ("filling", "files", 1 / 1.3, 1 / 1.1),
+    ],
+    "modern": [("cached", "timm", 5, 9)],
+    "SimCLR's two views": [("files", "{best}", 1.5, 2)],
+    "DINO's ten views": [("files", "{best}", 1.7, 3)],
+}
 
 
 def saved(kind: str, folder: str) -> list[tuple[Path, int]]:
@@ -102,18 +99,6 @@ def one_thread(kind: str) -> list[list[Any]]:
                 rows.append([f"The same in the epoch that fills it, {kind}", "", times["filling"]])
                 rows[-1] += [""] * 3
     return rows
-
-
-TARGETS = {
-    "plain": [
-        ("cached", "albumentations", 5, 8),
-        ("cached", "albumentations, decoded", 2.5, 4),
-        ("filling", "files", 1 / 1.3, 1 / 1.1),
-    ],
-    "modern": [("cached", "timm", 5, 9)],
-    "SimCLR's two views": [("files", "{best}", 1.5, 2)],
-    "DINO's ten views": [("files", "{best}", 1.7, 3)],
-}
 
 
 def filling_epoch(items: list[Any], folder: Path) -> None:

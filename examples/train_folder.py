@@ -1,6 +1,8 @@
 """Fine-tune a timm model on a folder of photographs that has a subfolder for each class.
 
 python examples/train_folder.py photos --model resnet18.a1_in1k --size 224 --epochs 10
+
+With `--cache DIR` the photographs are decoded in the first epoch alone.
 """
 
 import argparse
@@ -15,7 +17,15 @@ from torchvision.datasets import ImageFolder
 import exactaug as ea
 
 
-def main(root: str, model: str, pretrained: bool, size: int, epochs: int, workers: int) -> float:
+def main(
+    root: str,
+    model: str,
+    pretrained: bool,
+    size: int,
+    epochs: int,
+    workers: int,
+    cache: str | None = None,
+) -> float:
     torch.manual_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     data = ImageFolder(root, loader=Path)  # items are (path, label), and the collate decodes them
@@ -35,8 +45,16 @@ def main(root: str, model: str, pretrained: bool, size: int, epochs: int, worker
     )
     centre = ea.Compose([ea.Resize(size * 8 // 7), ea.CenterCrop(size), normalize])
     kept, held_out = random_split(data, [0.8, 0.2])
-    training = DataLoader(kept, 20, True, num_workers=workers, collate_fn=ea.collate(augment))
-    validation = DataLoader(held_out, 50, num_workers=workers, collate_fn=ea.collate(centre))
+    pixels = ea.PixelCache(cache) if cache else None
+    options = {"num_workers": workers, "persistent_workers": workers > 0}
+    training = DataLoader(kept, 20, True, collate_fn=ea.collate(augment, cache=pixels), **options)
+    validation = DataLoader(held_out, 50, collate_fn=ea.collate(centre, cache=pixels), **options)
+
+    for name in ("first", "later") if cache else ():
+        start = time.perf_counter()
+        count = sum(len(labels) for _, labels in training)
+        speed = count / (time.perf_counter() - start)
+        print(f"the loader alone, {name} epoch: {speed:.0f} images a second")
 
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 2e-3, epochs * len(training))
@@ -67,4 +85,5 @@ if __name__ == "__main__":
     parser.add_argument("--size", type=int, default=128)
     parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--cache", help="a folder for the decoded pixels")
     main(**vars(parser.parse_args()))

@@ -73,3 +73,12 @@ def test_the_example_of_rows_skips_the_broken_file_and_keeps_the_grey_one(tmp_pa
     example = runpy.run_path(str(ROOT / "examples" / "train_rows.py"))
     assert example["main"](shared("flowers"), 2, 32, 1, tmp_path / "preview.png") == [11, 11]
     assert Image.open(tmp_path / "preview.png").width > 4 * 32
+
+
+def test_the_self_supervised_example_learns_with_both_methods(tmp_path):
+    for number, image in enumerate(digits(8)[0]):
+        (tmp_path / "all").mkdir(exist_ok=True)
+        Image.fromarray((image[0] * 255).byte().numpy()).save(tmp_path / "all" / f"{number}.png")
+    main = runpy.run_path(str(ROOT / "examples" / "self_supervised.py"))["main"]
+    losses = main(tmp_path, "test_resnet", 28, steps=12, batch=8, workers=0, cache=None)
+    assert [np.mean(each[-4:]) < np.mean(each[:4]) for each in losses.values()] == [True, True]

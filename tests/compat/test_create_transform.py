@@ -370,3 +370,8 @@ def test_the_folder_example_runs(tmp_path, capsys):
     main = runpy.run_path(str(ROOT / "examples" / "train_folder.py"))["main"]
     assert 0 <= main(tmp_path, "test_resnet", False, size=32, epochs=1, workers=0) <= 1
     assert "images a second" in capsys.readouterr().out
+    main(
+        tmp_path, "test_resnet", False, size=32, epochs=1, workers=0, cache=tmp_path / "a" / "kept"
+    )
+    assert "later epoch" in capsys.readouterr().out
+    assert len(list(tmp_path.rglob("*.pixels"))) == 10

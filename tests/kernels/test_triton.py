@@ -89,6 +89,12 @@ MODERN = (
         ("Crop(7, 3, fill=0.4)", (4, 6, 7), torch.uint8, INTERLEAVED),
         ("Erase(1.0, value='random'), CutMix()", (4, 6, 7), torch.float32, INTERLEAVED),
         ("Crop(5), ColorJitter(0.4, 0.4, 0.4, 0.3), Hue(0.1)", (3, 6, 7), torch.uint8, PLANAR),
+        (
+            "ResizedCrop(5), Maybe(ColorJitter(0.4, 0.4), 0.5), OneOf([Invert(1.0), Gamma(0.5)])",
+            (3, 6, 7),
+            torch.uint8,
+            PLANAR,
+        ),
         ("Gamma(0.5), Clamp(0.2, 0.7)", (3, 6, 7), torch.bfloat16, INTERLEAVED),
     ],
 )
@@ -155,6 +161,18 @@ def test_the_modern_recipe_is_one_pass():
     with ea.backend("torch"):
         assert_close(found, aug(images, labels, params=params))
     assert ran == ["triton"]
+
+
+def test_each_of_several_views_takes_the_whole_batch():
+    look = "Maybe(ColorJitter(0.4, 0.4), 0.8), Grayscale(0.5), Maybe(GaussianBlur(1), 0.5)"
+    views = ea.MultiView([ea.parse(f"ResizedCrop({size}), {look}") for size in (8, 5)])
+    params = views.draw(images := batch((3, 11, 13), count=3))
+    with ea.backend("triton") as ran:
+        found = views(images, params=params)
+    with ea.backend("torch"):
+        assert_close(found, views(images, params=params))
+    assert ran.count("triton") >= 2
+    assert len(ran) <= 4
 
 
 def test_images_and_masks_break_a_shears_ties_as_torch_does():
