@@ -52,11 +52,17 @@ def resnet_folder():
 
 
 @pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
+def run(capsys, tmp_path, monkeypatch, request):
     """The command, in an empty folder. It gives what was printed, or the one line of a failure."""
     monkeypatch.chdir(tmp_path)
 
     def call(*arguments, fails=False):
+        names_none = arguments[:1] in (("fit",), ("report",)) and not {
+            "--features",
+            "--backbone",
+        } & set(arguments)
+        if names_none and request.node.get_closest_marker("on_pixels"):
+            arguments += ("--features", "pixels")
         code = main([str(argument) for argument in arguments])
         out, error = capsys.readouterr()
         assert bool(code) == fails, error

@@ -36,6 +36,7 @@ nav:
       - detection.md
       - few-labels.md
       - tuning.md
+      - photographs.md
       - large-data.md
       - moments.md
       - networks.md

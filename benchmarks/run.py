@@ -8,6 +8,7 @@ import integration
 import networks
 import photograph_moments
 import photographs
+import pretrained
 import recipe_accuracy
 import sampling
 import stated_errors
@@ -26,6 +27,7 @@ if __name__ == "__main__":
         stated_errors,
         fits,
         honesty,
+        pretrained,
         networks,
     ):
         benchmark.main()

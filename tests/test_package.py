@@ -9,7 +9,6 @@ from graphlib import TopologicalSorter
 from support import ROOT, run_python
 
 import exactaug as ea
-from exactaug._cli.commands import main
 
 LAYERS = [
     *("_launch", "_core", "_kernels", "_ops", "_stages", "_moments", "_networks", "_linear"),
@@ -60,10 +59,9 @@ def test_only_a_checked_operation_reaches_the_kernels_of_images():
         assert module[0] == "_ops" or not used & {f"_kernels.{each}" for each in kernels}, module
 
 
-def test_a_missing_extra_is_named(monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "timm", None)
-    assert main(["report", "--model", "resnet18"]) == 1
-    assert "pip install timm" in capsys.readouterr().err
+def test_a_missing_extra_is_named(monkeypatch, run):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    assert '".[onnx]"' in run("export", ROOT / "tests/fixtures/model_v3.safetensors", fails=True)
 
 
 def test_the_wheel_writes_a_report_outside_the_checkout(tmp_path, monkeypatch):

@@ -16,6 +16,8 @@ import exactaug as ea
 from exactaug._cli.commands import main
 from exactaug._linear.holdout import shuffled
 
+pytestmark = pytest.mark.on_pixels
+
 CLASSES = ["<b>zero", "=1+1", "two é"]
 
 
@@ -49,7 +51,15 @@ def test_fit_picks_the_best_pipeline_and_predict_agrees_with_it(run, folder, tmp
 
     run("predict", "model.safetensors", folder / "test")
     rows = table("predictions.csv")
-    assert list(rows[0]) == ["file", "label", "score", "probability", "runner_up", "true_label"]
+    assert list(rows[0]) == [
+        "file",
+        "label",
+        "score",
+        "probability",
+        "runner_up",
+        "true_label",
+        "unfamiliar",
+    ]
     assert {row["label"] for row in rows} == {"<b>zero", "'=1+1", "two é"}
     right = np.mean([row["file"].split("/")[0] == row["label"] for row in rows])
     assert right == pytest.approx(figures["test_accuracy"])
@@ -166,7 +176,10 @@ def test_a_backbone_and_a_network_on_photographs(run, tmp_path, resnet_folder):
     )
     assert json.loads((tmp_path / "fit.json").read_text())["cv_accuracy"] > 0.4
     run("predict", "model", shared("exif_orientation"))
-    assert len({row["label"] for row in table("predictions.csv")}) == 1
+    # It is no flower, and each file bears its own numeral, so the first two classes may tie.
+    rows = table("predictions.csv")
+    assert len({frozenset((row["label"], row["runner_up"])) for row in rows}) == 1
+    assert np.ptp([float(row["score"]) for row in rows]) < 0.05
     run("report", *common, "--limit", 10, "--model", RESNET, "--json", "report.json")
     figures = json.loads((tmp_path / "report.json").read_text())["policies"][0]["model"]
     assert 0 < max(figures["alignment"]) <= 1

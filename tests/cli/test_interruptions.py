@@ -14,6 +14,8 @@ import pytest
 import exactaug as ea
 from exactaug._core.files import write_atomically, write_together
 
+pytestmark = pytest.mark.on_pixels
+
 
 def test_an_unwritable_output_is_refused_before_the_data_is_read(run, monkeypatch):
     monkeypatch.setattr(os, "access", lambda *_: False)  # a mode would not stop root

@@ -6,6 +6,8 @@ import torch
 
 import exactaug as ea
 
+pytestmark = pytest.mark.on_pixels
+
 
 @pytest.mark.parametrize(
     ("text", "message"),

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save
 
+pytestmark = pytest.mark.on_pixels
+
 WEIGHTS = save({"encoder.weight": np.ones((4, 4), np.float32)})
 TUNE = ("tune", "d.npz", "--features", "pixels", "--space", "HorizontalFlip()")
 REPORT = ("report", "d.npz", "--augment", "HorizontalFlip()")

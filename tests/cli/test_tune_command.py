@@ -57,7 +57,8 @@ def test_it_finds_the_flip_and_prints_code_for_it(run, searched):
     assert "VerticalFlip" not in found["augment_for_networks"]
     assert len(searched[0]) == 40 + 60
 
-    run("fit", "data.npz", "--augment", found["augment"], "--validation", "real.npz", "--json", "f")
+    chosen = "--augment", found["augment"], "--features", "pixels"
+    run("fit", "data.npz", *chosen, "--validation", "real.npz", "--json", "f")
     fitted = json.loads(Path("f").read_text())
     same = [name for name in fitted if not name.startswith(("notes", "policies", "cv_"))]
     assert [found[name] for name in same] == [fitted[name] for name in same]

@@ -14,6 +14,8 @@ import exactaug as ea
 from exactaug._data.dataset import Request
 from exactaug._data.loading import load
 
+pytestmark = pytest.mark.on_pixels
+
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 3, 8, 10), dtype=np.uint8)
 LABELS = np.array([0, 1, 2, 0, 1, 2], np.uint8)
 

@@ -9,6 +9,8 @@ import exactaug as ea
 from exactaug._data.dataset import Request
 from exactaug._data.loading import add_validation, load
 
+pytestmark = pytest.mark.on_pixels
+
 THREES = (np.arange(24) // 3).tolist()
 
 

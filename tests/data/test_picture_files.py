@@ -13,6 +13,8 @@ import exactaug as ea
 from exactaug._data.dataset import Request
 from exactaug._data.loading import load
 
+pytestmark = pytest.mark.on_pixels
+
 
 def save_tiff(path, values):
     """Uncompressed, and by hand, since Pillow writes few of these types."""

@@ -14,6 +14,8 @@ import exactaug as ea
 from exactaug._data.dataset import Request
 from exactaug._data.loading import load
 
+pytestmark = pytest.mark.on_pixels
+
 ROWS = [["µg", "°C", "label"], [0.5, 7, "crème"], [1.25, -3, "pâté"], [2, 0.001, "crème"]]
 
 

@@ -19,6 +19,8 @@ from exactaug._cli.standardising import standardise
 from exactaug._data.dataset import Request, Task
 from exactaug._data.loading import load
 
+pytestmark = pytest.mark.on_pixels
+
 CLEAN = "id,400.5,401,402,Sugar\n7,0.5,1.25,-3,1.5\n3,0.25,1234.5,2e-3,2.5\n9,1,0,4,0.5\n"
 VALUES = [[0.5, 1.25, -3], [0.25, 1234.5, 0.002], [1, 0, 4]]
 

@@ -1,28 +1,16 @@
 """A model and the backbone that it was fitted on."""
 
-import json
 import pickle
 
 import pytest
-import timm
 import torch
-from safetensors.torch import save_file
 from support import random_images
+from support.backbones import write_backbone
 from torch.testing import assert_close
 
 import exactaug as ea
 
 IMAGES, LABELS = random_images(6, (3, 16, 16), torch.float32), torch.arange(6) % 2
-
-
-def write_backbone(folder, seed=0, mean=0.45):
-    torch.manual_seed(seed)
-    network = timm.create_model("test_resnet", zero_init_last=False)
-    save_file(network.state_dict(), folder / "model.safetensors")
-    settings = {"input_size": [3, 16, 16], "mean": [mean] * 3, "std": [0.2] * 3}
-    config = {"architecture": "test_resnet", "pretrained_cfg": settings | {"num_classes": 1000}}
-    (folder / "config.json").write_text(json.dumps(config))
-    return folder
 
 
 def test_bytes_are_intensities(tmp_path):

@@ -51,7 +51,9 @@ def test_a_stream_is_calibrated_as_its_tensor_and_a_pickle_holds_no_images(ridge
     pickled = pickle.dumps(ea.fit_linear("HorizontalFlip(0.1)", stream, ridge=ridge))
     expected = ea.fit_linear("HorizontalFlip(0.1)", *TRAIN, ridge=ridge).predict_proba(TEST[0])
     assert_close(pickle.loads(pickled).predict_proba(TEST[0]), expected)
-    assert len(pickled) < 20_000
+    centres = pickle.loads(pickled)._profile["centres"]
+    assert torch.cdist(centres, TRAIN[0].flatten(1)).min() > 0.1
+    assert len(pickled) - centres.nbytes < 20_000
 
 
 def test_a_regression_and_a_first_version_file_have_none():

@@ -47,7 +47,9 @@ def test_pipeline_and_ridge_are_chosen_without_the_fold_that_they_answer():
     amounts = rows[:, 0] + 0.3 * rows[:, -1] + random.normal(size=30)
     train = separated(TensorSamples("", rows[:, None, None], amounts), None, None, print).train
     pipelines = {"plain": ea.Compose([]), "flip": ea.HorizontalFlip()}
-    trials = Comparison(train, None, None, None, None, 16, print).trials(pipelines, chooses=True)
+    trials = (
+        Comparison(train, None, None, None, None, 16, print).outcome(pipelines, chooses=True).trials
+    )
 
     def predicted(flips, fitted, asked):
         """(rows, penalties), on the grid of penalties in units of the mean eigenvalue."""

@@ -1,4 +1,4 @@
-"""`exactaug tune`, `report`, `fit` and `predict`."""
+"""`exactaug tune`, `report`, `fit`, `predict` and `export`."""
 
 import sys
 import warnings
@@ -7,18 +7,19 @@ from typing import Annotated
 
 import torch
 from PIL.Image import DecompressionBombWarning
-from typer import Argument, Typer
+from typer import Typer
 
 from .._core.errors import AccuracyWarning, ExactAugError
 from .._data.dataset import Request, counted
 from .._data.loading import load
 from .._launch import has_started
 from .._linear.comparison import best
+from .._linear.export import exported
 from .._linear.model import LinearModel
 from . import options, outputs, predictions
 from .options import Shared, option, output_option, read_pipelines, with_shared
 from .outputs import ProgressBar
-from .ownership import MODEL, PAGE, PREDICTIONS, check_outputs
+from .ownership import GRAPH, MODEL, PAGE, PREDICTIONS, check_outputs
 from .report.chapters import Subject, chapters_of, report_as_json
 from .report.findings import conclusion, findings
 from .standardising import in_own_units
@@ -55,11 +56,10 @@ def tune(
     shared.limit = shared.limit if data or shared.limit else _DIGITS_TO_TUNE_ON
     with ProgressBar() as bar:
         dataset, features = shared.read(data, spaces, Request(needs_labels=True))
-        kind = features or shared.features or "auto"
         found, study = tuned(
             dataset,
             space=space,
-            features=kind,
+            features=features,
             views=shared.views,
             balanced=shared.balanced,
             progress=bar,
@@ -135,7 +135,7 @@ def fit(
 
 @app.command()
 def predict(
-    model: Annotated[Path, Argument(help="A file written by exactaug tune or fit.")],
+    model: options.SavedModel,
     data: options.Data,
     out: Annotated[Path | None, output_option(PREDICTIONS, "The table to write.")] = None,
     views: Annotated[
@@ -161,6 +161,25 @@ def predict(
         outputs.write((out, outputs.as_csv(columns)))
     outputs.print_notes(dataset)
     outputs.say(f"Wrote {counted(len(dataset.train), 'prediction')} to {out}", *verdict)
+
+
+@app.command()
+def export(
+    model: options.SavedModel,
+    out: Annotated[Path | None, output_option(GRAPH, "The graph to write.")] = None,
+) -> None:
+    """Write a model, with its features, as one ONNX graph that runs without torch."""
+    out = GRAPH.at(out)
+    check_outputs([out], [model])
+    fitted = LinearModel.load(model)
+    with ProgressBar() as bar:
+        bar("Exporting")
+        outputs.write((out, exported(fitted)))
+    shape = ", ".join(map(str, fitted.input_shape or ()))
+    outputs.say(
+        f"Wrote {out}, which gives the model's answers under ONNX Runtime. It takes images, "
+        f"float32 (B, {shape}); its metadata says how to prepare them."
+    )
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -12,11 +12,21 @@ from typer import Argument, Option
 
 from .._core.errors import InvalidArgumentError
 from .._data.dataset import MAX_SIDE, Dataset, Request, Task
+from .._data.folders import FileSplit
 from .._data.loading import add_validation, load
 from .._linear.features.base import Features
+from .._linear.features.choice import (
+    AUTO,
+    ROOMY_SIDE,
+    Chosen,
+    are_photographs,
+    for_photographs,
+    is_auto,
+)
 from .._networks.backbone import Backbone
 from .._ops.operation import Spec
 from .._stages.parse import parse
+from .._stages.pipeline import has_own_sizes
 from .ownership import MODEL, Output
 from .standardising import standardise
 from .study import Pipelines
@@ -28,6 +38,7 @@ class ChannelOrder(StrEnum):
 
 
 class FeatureKind(StrEnum):
+    auto = "auto"
     pixels = "pixels"
     patches = "patches"
 
@@ -48,6 +59,7 @@ Data = Annotated[Path, Argument(help=DATA_HELP)]
 DataOrDigits = Annotated[
     Path | None, Argument(help=f"{DATA_HELP} By default, scikit-learn's digits.")
 ]
+SavedModel = Annotated[Path, Argument(help="A file written by exactaug tune or fit.")]
 ModelFile = Annotated[Path | None, output_option(MODEL, "The model to write, as safetensors.")]
 Augment = Annotated[
     list[str] | None,
@@ -75,14 +87,24 @@ class Shared:
 
     features: Annotated[
         FeatureKind | None,
-        Option(help="Fit on the values themselves (the default, except in tune), or on patches."),
+        Option(
+            help="What to fit on. The default, auto, is a pretrained network for photographs, "
+            "patches for small images, and for tables the better of patches and pixels, "
+            "their own values."
+        ),
     ] = None
     backbone: Annotated[
         str | None, option("NAME", "Fit on the features of this timm network or folder.")
     ] = None
     views: Annotated[
-        int, option("N", "Views of each image for patches or a backbone.", min=2, max=4096)
-    ] = 16
+        int | None,
+        option(
+            "N",
+            "Views of each image for patches or a backbone.  [default: 16; 4 for auto's network]",
+            min=2,
+            max=4096,
+        ),
+    ] = None
     targets: Targets = None
     span: Annotated[
         str | None,
@@ -119,17 +141,30 @@ class Shared:
 
     def read(
         self, data: Path | None, pipelines: Pipelines, request: Request
-    ) -> tuple[Dataset, Features | None]:
+    ) -> tuple[Dataset, Features | str | None]:
         """`request` holds what the subcommand demands. A stage that cannot take the images fails
-        here, not mid-run."""
+        here, not mid-run. The features are still "auto" where fits must choose them."""
         if self.features and self.backbone:
             raise InvalidArgumentError(f"Pass --features {self.features} or --backbone, not both.")
-        features = Features("patches") if self.features == FeatureKind.patches else None
+        features: Any = self.features or AUTO
+        features = features if is_auto(features) else Features.of(features)
         if self.backbone:
             features = Features(backbone := Backbone(self.backbone))
             request = request._replace(network_size=request.network_size or backbone.input_size)
         request = request._replace(**{k: v for k, v in vars(self).items() if k in request._fields})
         dataset = load(data, request)
+        if is_auto(features) and (choice := _for_photographs(dataset, pipelines, request)):
+            features, is_free = (
+                choice.features,
+                not (request.size or request.network_size or request.shape),
+            )
+            if features.name and is_free and isinstance(dataset.train, FileSplit):
+                crops = any(map(has_own_sizes, pipelines.values()))
+                request = request._replace(
+                    network_size=ROOMY_SIDE if crops else features.function.input_size
+                )
+                dataset = load(data, request)
+            dataset.notes.append(choice.note)
         if self.validation:
             add_validation(dataset, self.validation, request)
         if self.balanced and dataset.is_regression:
@@ -143,6 +178,16 @@ class Shared:
         for stage in pipelines.values():
             stage._output(Spec(dataset.train.shape, torch.float32, torch.device("cpu")))
         return dataset, features
+
+
+def _for_photographs(dataset: Dataset, pipelines: Pipelines, request: Request) -> Chosen | None:
+    """None for other data, and for data without labels, which is not worth a download."""
+    train, (channels, *sides) = dataset.train, dataset.train.shape
+    is_sized = request.size or request.network_size or request.shape
+    side = train.own_side if isinstance(train, FileSplit) and not is_sized else min(sides)
+    if dataset.can_be_learnt and are_photographs(channels, side, pipelines.values()):
+        return for_photographs(next(iter(train)).images, request.size)
+    return None
 
 
 def with_shared(command: Callable[..., None]) -> Callable[..., None]:

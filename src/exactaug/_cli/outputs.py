@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
@@ -20,7 +21,7 @@ from .report.findings import basis_of_fit
 from .study import Study
 
 _ERROR_WORTH_SAYING = 1e-3
-_CLASSES_SHOWN = 12
+_CLASSES_SHOWN, _SUSPECTS_SHOWN = 12, 3
 _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]\d+)?")
 _PLAIN_SIGNS = {"−": "-", "–": "-", "±": "+/-", "×": "x", "…": "..."}
 _SECONDS_BETWEEN_LINES = 5
@@ -75,6 +76,21 @@ def print_trials(dataset: Dataset, study: Study, chosen: Trial) -> None:
         shown = ", ".join(f"{name} {n / size:.0%} ({n:,} of {size:,})" for name, n, size in recall)
         title = "The lowest recall" if are_many else "Recall"
         say(f"{title} on the {study.dataset.scored_on}: {shown}.")
+    _print_suspects(study)
+
+
+def _print_suspects(study: Study) -> None:
+    def shown(value: Any) -> str:
+        return value if isinstance(value, str) else np.array2string(np.array(value), precision=4)
+
+    if suspects := study.named_suspects():
+        first = [
+            f"{each.get('file') or 'index ' + str(each['index'])} ({shown(each['label'])}, but "
+            f"predicted {shown(each['predicted'])})"
+            for each in suspects[:_SUSPECTS_SHOWN]
+        ]
+        rest = f" --json lists all {len(suspects):,}." * (len(suspects) > _SUSPECTS_SHOWN)
+        say(f"The labels to check first: {', '.join(first)}.{rest}")
 
 
 def print_basis(study: Study, chosen: Trial) -> None:

@@ -17,8 +17,10 @@ _PAGE = re.compile(
 )
 _PREDICTIONS = re.compile(
     rb"(index|file),(label,score,probability,runner_up|value|\"?value_[^\r]*)"
-    rb"(,true_label)?(,id)?\r\n"
+    rb"(,true_label)?(,id)?(,unfamiliar)?\r\n"
 )
+# Protocol buffers: the format's version, and then the name of the producer.
+_GRAPH = re.compile(rb"\x08.\x12\x08exactaug", re.DOTALL)
 
 
 class Output(NamedTuple):
@@ -49,6 +51,7 @@ def _begins_like(pattern: re.Pattern[bytes]) -> Callable[[Path], bool]:
 MODEL = Output("--out", "model.safetensors", model_file.is_model)
 PAGE = Output("--out", "report.html", _begins_like(_PAGE))
 PREDICTIONS = Output("--out", "predictions.csv", _begins_like(_PREDICTIONS))
+GRAPH = Output("--out", "model.onnx", _begins_like(_GRAPH))
 
 
 def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:

@@ -43,8 +43,16 @@ def predict(
     ):
         split.labels = None
         dataset.notes.append(f"The labels are not used: the model predicts {len(model.bias)}.")
-    outputs = (model.predict(images, views) for images in split.counted(bar, "Predicting"))
-    answers = Answers.of(model, split, outputs)
+    marks: list[str] = []
+
+    def scores_of(images: torch.Tensor) -> torch.Tensor:
+        scores, own = model._judged(images)
+        marks.extend(
+            [""] * len(images) if own is None else (str(each).lower() for each in own.tolist())
+        )
+        return scores if views is None else model.predict(images, views)
+
+    answers = Answers.of(model, split, map(scores_of, split.counted(bar, "Predicting")))
     if answers.predicted.ndim == 1:
         columns, scored = _columns(answers, dataset.classes or _names(model)), {"": answers}
     else:
@@ -66,6 +74,12 @@ def predict(
     columns = {key: [str(split.names[row]) for row in split.rows], **columns}
     if split.identifiers:
         columns["id"] = split.identifiers
+    columns["unfamiliar"] = marks
+    if count := marks.count("true"):
+        verdict.append(
+            f"Marked as unfamiliar: {count:,} of {len(marks):,}. They are unlike the training set, "
+            "so do not trust their predictions. One ordinary sample in fifty is marked too."
+        )
     return columns, verdict
 
 

@@ -8,6 +8,7 @@ from .._data.arrays import ArraySplit
 from .._data.dataset import Dataset
 from .._data.tables.layout import pattern_of
 from .._data.tables.roles import SHORTEST_SERIES
+from .._linear.familiarity import in_units
 from .._linear.model import LinearModel
 
 _COUNT_BEGINS = re.compile(r"\D*0*[0-3]")
@@ -51,4 +52,6 @@ def in_own_units(model: LinearModel, dataset: Dataset) -> LinearModel:
             model.column_means, model.column_scales = means.tolist(), scales.tolist()
         else:
             model.bias.sub_(model.weight.div_(scales) @ means)
+            profile = model._profiled()
+            model._profile = profile and in_units(profile, means, scales)
     return model

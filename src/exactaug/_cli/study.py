@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,10 +12,12 @@ import numpy as np
 from .._core.errors import InvalidFileError, TooLargeError
 from .._data.dataset import Dataset, Task, counted, listed
 from .._linear.comparison import NO_AUGMENTATION, Comparison, Trial, best, notes_on_classes
-from .._linear.features.base import Features
+from .._linear.features.base import Features, remembering
+from .._linear.features.choice import is_auto, rivals_for
 from .._linear.holdout import FEWEST_HELD_OUT, separated
 from .._linear.samples import Progress
 from .._linear.scores import Score
+from .._linear.suspects import Suspect
 from .._linear.tuning.tune import Tuned, tune
 from .._stages.base import Stage
 from .._stages.containers import Compose
@@ -33,6 +35,7 @@ class Study(NamedTuple):
     dataset: Dataset
     features: Features | None
     trials: list[Trial]
+    suspects: Sequence[Suspect] = ()
 
     @property
     def features_name(self) -> str:
@@ -55,6 +58,19 @@ class Study(NamedTuple):
             str(name): Score.of(own.column(k), plain.column(k), in_folds=in_folds)
             for k, name in enumerate(dataset.targets or range(own.predicted.shape[1]))
         }
+
+    def named_suspects(self) -> list[Suspect]:
+        """With the names of the files and of the classes."""
+        names, classes = self.dataset.train.names, self.dataset.classes
+
+        def named(index: int, **fields: Any) -> Suspect:
+            key = "index" if isinstance(names, range) else "file"
+            labels = (
+                {each: classes[fields[each]] for each in ("label", "predicted")} if classes else {}
+            )
+            return {key: names[index]} | fields | labels
+
+        return [named(**each) for each in self.suspects]
 
     def figures_of(self, trial: Trial) -> dict[str, Any]:
         measure = "rmse" if self.dataset.is_regression else "accuracy"
@@ -98,31 +114,43 @@ class Study(NamedTuple):
             "skipped": dataset.skipped(),
             **(self.figures_of(chosen) if chosen else {}),
             "policies": [self.figures_of(trial) for trial in self.trials],
+            "suspects": self.named_suspects(),
         }
 
 
 def compared(
     dataset: Dataset,
     pipelines: Pipelines,
-    features: Features | None,
-    views: int,
+    features: Any,
+    views: int | None,
     bar: Progress,
     balanced: bool = False,
 ) -> Study:
     """A trial with no augmentation, then one for each pipeline."""
     classes = len(dataset.classes) if dataset.classes else None
-    with _fitting(dataset, bar):
+    first, *rivals = rivals_for(dataset.train.shape) if is_auto(features) else [features]
+    with _fitting(dataset, bar), remembering(first):
         splits = dataset.train, dataset.validation, dataset.test
-        comparison = Comparison(*splits, classes, features, views, bar, balanced)
-        trials = comparison.trials({NO_AUGMENTATION: Compose([]), **pipelines}, len(pipelines) > 1)
-    return _concluded(Study(dataset, features, trials), best(trials))
+        comparison = Comparison(*splits, classes, first, views, bar, balanced)
+        candidates = {NO_AUGMENTATION: Compose([]), **pipelines}
+        trials, place, fit, _ = comparison.outcome(candidates, len(pipelines) > 1, *rivals)
+        model = trials[place].model
+        study = Study(dataset, model.features, trials, comparison.suspects(fit, model))
+    if is_auto(features):
+        why = "the images are small"
+        if rivals:
+            why = (
+                "they did better on held-out samples" if model.features else "patches did no better"
+            )
+        dataset.notes.append(f"The features are {study.features_name}, since {why}.")
+    return _concluded(study, best(trials))
 
 
 def compared_if_quick(
     dataset: Dataset,
     pipelines: Pipelines,
-    features: Features | None,
-    views: int,
+    features: Any,
+    views: int | None,
     bar: Progress,
     balanced: bool = False,
 ) -> Study:
@@ -135,7 +163,7 @@ def compared_if_quick(
     elif is_large and features is None and dataset.noun == "image":
         why = (
             f"A report fits the pixels of images up to {_MOST_PIXELS_TO_FIT:,} values. Pass "
-            "--size 32, --features patches or --backbone."
+            "--size 32, or other --features."
         )
     else:
         try:
@@ -143,7 +171,7 @@ def compared_if_quick(
         except TooLargeError as error:
             why = str(error)
     dataset.notes.append(f"No model was fitted. {why}")
-    return Study(dataset, features, [])
+    return Study(dataset, None if is_auto(features) else features, [])
 
 
 def tuned(dataset: Dataset, **options: Any) -> tuple[Tuned, Study]:
@@ -160,7 +188,9 @@ def tuned(dataset: Dataset, **options: Any) -> tuple[Tuned, Study]:
             "the saved model is fitted on all the data."
         )
     trials = [*others, last._replace(model=found.model)]
-    return found, _concluded(Study(dataset, found.model.features, trials), trials[-1])
+    return found, _concluded(
+        Study(dataset, found.model.features, trials, found.suspects), trials[-1]
+    )
 
 
 def tuning_as_json(found: Tuned, study: Study) -> dict[str, Any]:
@@ -232,9 +262,9 @@ def _concluded(study: Study, chosen: Trial) -> Study:
         merit = float((asked - taught.mean(0)).square().mean().sqrt())
         beats, guess = score.interval[1] < merit, f"the mean, whose RMSE is {merit:.3g}"
     if not beats:
-        remedy = f"Add {dataset.noun}s" + ", or try --features patches" * (study.features is None)
+        remedy = f"Add {dataset.noun}s"
         if study.features is None and dataset.noun == "image":
-            remedy += " or, for photographs, --backbone"
+            remedy += ", or try --features auto"
         dataset.notes.append(
             f"The {dataset.scored_on} do not show that any model here beats always answering "
             f"{guess}. {remedy}."

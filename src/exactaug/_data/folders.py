@@ -17,6 +17,7 @@ from torch import Tensor
 from .._core.errors import ExactAugError, InvalidFileError
 from .._core.pictures.decoding import EXTENSIONS, FLOATS, SIXTEEN_BITS, File, naming
 from .._kernels.pool import on_threads
+from .._linear.features.choice import typical_side
 from .._linear.files import size_for_networks
 from .dataset import Dataset, Request, Split, Task, counted, split_named
 from .groups import group_by_subfolder
@@ -24,7 +25,7 @@ from .tables.layout import Lookup
 from .targets import set_labels
 
 _LARGEST_KEPT_SHAPE = 4096
-_CACHE_BYTES = 2**24
+_CACHE_BYTES = 2**26
 _ADVICE = "Remove, shrink or convert it, or pass --skip-broken."
 _Found = TypeVar("_Found")
 
@@ -36,9 +37,10 @@ class FileSplit(Split):
         super().__init__(names, None, ())
         self.root, self.skip_broken = root, request.skip_broken
         self._cache: dict[int, np.ndarray] = {}
+        self.own_side = 0  # the files' typical shorter one, where their shape was not prescribed
 
-    def survey(self, read: Callable[[File], _Found]) -> set[_Found]:
-        return set(self._each(read, self.order).values())
+    def survey(self, read: Callable[[File], _Found]) -> list[_Found]:
+        return list(self._each(read, self.order).values())
 
     def _read(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
         wanted = [row for row in rows if row not in self._cache]
@@ -209,6 +211,7 @@ def settle_pixels(dataset: Dataset, request: Request) -> None:
         assert isinstance(dataset.train, FileSplit)
         headers = dataset.train.survey(lambda file: (file.channels, file.sides, file.white))
         counts, sides, whites = map(set, zip(*headers, strict=True))
+        dataset.train.own_side = typical_side(header[1] for header in headers)
         dataset.value_range = _value_range(dataset.train, whites, dataset.notes)
         dataset.array_scale = None if dataset.value_range else 255
         channels = max(counts)

@@ -3,15 +3,15 @@
 import math
 import warnings
 from collections.abc import Iterator
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.errors import DEFAULT_MAX_BYTES
+from .._core.errors import DEFAULT_MAX_BYTES, TooLargeError
 from .._core.tensors import full_precision, to_working
 from .._moments.refine import Accuracy
 from .._ops.operation import Spec
@@ -19,13 +19,14 @@ from .._stages.base import Stage
 from .._stages.containers import Compose
 from .._stages.pipeline import does_nothing_in_eval, snapshot
 from .designs import FitOptions
-from .features.base import Features
+from .features.base import Features, usual_views
 from .fit import Apart, Data, RidgeFit, fitted
 from .holdout import FEWEST_HELD_OUT, groups_by_class
 from .model import LinearModel
 from .samples import Progress, Samples
 from .scores import Answers, Score
 from .selection import scores_of
+from .suspects import Suspect, suspects_among
 
 NO_AUGMENTATION = "no augmentation"
 _MOST_FEATURES_KEPT = 2**26
@@ -64,6 +65,15 @@ class _HeldOut(NamedTuple):
     losses: dict[int, float]
 
 
+class Standings(NamedTuple):
+    """`fit` is that of the trial at `place`: the best if there is a choice, or else the last."""
+
+    trials: list[Trial]
+    place: int
+    fit: RidgeFit
+    held: list[_HeldOut]
+
+
 @dataclass
 class Comparison:
     """What the fits have in common. The samples have been `separated`. `classes` is the number of
@@ -74,7 +84,7 @@ class Comparison:
     test: Samples | None
     classes: int | None
     features: Features | None
-    views: int
+    views: int | None
     progress: Progress
     balanced: bool = False
     spent: np.ndarray | None = None
@@ -82,12 +92,39 @@ class Comparison:
 
     @full_precision
     @torch.no_grad()
-    def trials(self, pipelines: dict[str, Stage], chooses: bool = False) -> list[Trial]:
-        """Gains are over the first pipeline. Whatever its fit warns of, the others say.
+    def outcome(
+        self, pipelines: dict[str, Stage], chooses: bool = False, rival: Features | None = None
+    ) -> Standings:
+        """Gains are over the first pipeline. Whatever its fit warns of, the others say. The trials
+        are of the `rival` features if those do better.
 
-        If it `chooses`, the best one's held-out figure is that of the choice itself: each fold is
-        answered by the pipeline that does best without it.
+        If it `chooses` a pipeline or has a rival, the winner's held-out figure is that of the
+        choice itself: each fold is answered by the candidate that does best without it.
         """
+        outcomes = [self._outcome(pipelines, chooses, chooses or bool(rival))]
+        if rival:
+            with suppress(TooLargeError):
+                outcomes.append(replace(self, features=rival)._outcome(pipelines, chooses, True))
+        trials, place, _, own = won = min(outcomes, key=lambda each: each.trials[each.place].loss)
+        held = [one for each in outcomes for one in (each.held if chooses else each.held[-1:])]
+        if held[1:]:
+            trials[place] = self._with(trials[place], _of_the_choice(held), own[0].answers)
+        return won
+
+    @full_precision
+    @torch.no_grad()
+    def suspects(self, fit: RidgeFit, model: LinearModel) -> list[Suspect]:
+        """Among all the training samples. A fit that `validation` judged has no folds, so one with
+        folds stands in for it."""
+        if self.validation:
+            if len(np.unique(self.train.row_groups)) < 2:
+                return []
+            folded = replace(self, validation=None, features=fit.design.options.features)
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                model = (fit := folded.fit("folds, to check the labels", fit.aug)).model(0)
+        return suspects_among(self.train, model, fit.held_out_scores())
+
+    def _outcome(self, pipelines: dict[str, Stage], chooses: bool, is_rivalled: bool) -> Standings:
         trials: list[Trial] = []
         held: list[_HeldOut] = []
         tested: list[Answers] = []
@@ -99,7 +136,7 @@ class Comparison:
                 model = fit.model(trials[0].model.cv_error if trials else None)
             trial = Trial(name, model, len(self.train), None, None, None, model.cv_error or 0)
             if scored.any():
-                refits = chooses or fit.splitter.group_count <= _MOST_GROUPS_TO_REFIT
+                refits = is_rivalled or fit.splitter.group_count <= _MOST_GROUPS_TO_REFIT
                 held.append(_held_out(fit, fit.apart(refits), model, self._judges, scored))
                 trial = self._with(trial, held[-1].answers, held[0].answers)
                 trial = trial._replace(loss=self._loss(held[-1].answers))
@@ -107,17 +144,18 @@ class Comparison:
                 tested.append(Answers.of(model, self.test, self._outputs(name, model, self.test)))
                 trial = trial._replace(test=Score.of(tested[-1], tested[0]), answers=tested[-1])
             trials.append(trial)
-        if chooses and held:
-            place = min(range(len(trials)), key=lambda each: trials[each].loss)
-            trials[place] = self._with(trials[place], _of_the_choice(held), held[0].answers)
-        return trials
+            if not chooses or best(trials) is trial:
+                kept = place - 1, fit
+        return Standings(trials, *kept, held)
 
     def fit(self, name: str, stage: Stage) -> RidgeFit:
         accuracy = Accuracy.read(1e-3, 4096, DEFAULT_MAX_BYTES)
         # Bytes are only how the data is kept. Saturating them would take the closed forms away.
         fit = fitted(
             snapshot(Compose([stage], torch.float32)),
-            FitOptions(None, True, self.features, self.views, accuracy),
+            FitOptions(
+                None, True, self.features, self.views or usual_views(self.features), accuracy
+            ),
             Data(self.train),
             self.validation,
             self.balanced,

@@ -102,7 +102,7 @@ class Reservoir:
 
 
 class Design:
-    """Its problems may be in other coordinates than the model's: see `reduced` and `restored`.
+    """Its problems may be in other coordinates than the model's: see `reduced` and `expanded`.
 
     `views` is the number of each image's that stand for the augmentation, if any do.
     `without` is a bit mask of folds.
@@ -135,8 +135,12 @@ class Design:
     def reduced(self, inputs: Tensor) -> Tensor:
         return inputs
 
+    def expanded(self, inputs: Tensor) -> Tensor:
+        """Undoes `reduced`, for the design's own rows."""
+        return inputs
+
     def restored(self, solution: Solution) -> Solution:
-        return solution
+        return Solution(self.expanded(solution.weight), solution.bias)
 
     def unaugmented(self, images: Tensor) -> Tensor:
         """The rows that the model will see at test time."""
@@ -328,12 +332,8 @@ class RowDesign(Design):
     def reduced(self, inputs: Tensor) -> Tensor:
         return inputs if self._basis is None else inputs.double() @ self._basis
 
-    def restored(self, solution: Solution) -> Solution:
-        return (
-            solution
-            if self._basis is None
-            else Solution(solution.weight @ self._basis.T, solution.bias)
-        )
+    def expanded(self, inputs: Tensor) -> Tensor:
+        return inputs if self._basis is None else inputs.double() @ self._basis.T
 
 
 def _drained(blocks: list[Block]) -> InputRows:

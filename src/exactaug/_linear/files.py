@@ -1,4 +1,4 @@
-"""A list of picture files as one tensor."""
+"""A list of picture files as one tensor, in the shape that its features want."""
 
 import math
 import os
@@ -8,15 +8,18 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from .._core.errors import DEFAULT_MAX_BYTES, check_memory
+from .._core.errors import DEFAULT_MAX_BYTES, InvalidArgumentError, check_memory
 from .._core.pictures.decoding import FLOATS, File, naming
 from .._core.tensors import Shape, as_images
 from .._kernels.pool import on_threads
 from .._stages.base import Stage
 from .._stages.pipeline import has_own_sizes
 from .features.base import Features
+from .features.choice import ROOMY_SIDE, are_photographs, for_photographs, is_auto, typical_side
+from .samples import Samples
 
-_MOST_KEPT_PIXELS, _SMALL_SIDE, _LARGE_SIDE = 256 * 256, 32, 256
+_MOST_KEPT_PIXELS, _SMALL_SIDE = 256 * 256, 32
+_SAMPLES_LOOKED_AT = 64
 _SIDE_OF_NETWORKS = 224
 _Found = TypeVar("_Found")
 
@@ -26,14 +29,43 @@ def are_files(images: Any) -> bool:
     return is_listed and isinstance(next(iter(images), None), (str, bytes, os.PathLike))
 
 
-def shape_for(files: Any, stage: Stage, features: Features | None) -> Shape:
+def with_features(images: Any, stage: Stage, features: Any) -> tuple[Any, Any, str | None]:
+    """The images, read if they are files, their `Features` or None, and a note on any choice.
+    "auto" stays as it is for what are no photographs."""
+    note, headers = None, list[Shape]()
+    if are_files(images):
+        headers = _each(images, lambda file: (file.channels, *file.sides))
+    else:
+        images = as_images(images)
+    if not is_auto(features):
+        features = Features.of(features)
+    elif not (headers or isinstance(images, Samples)):
+        if not isinstance(images, torch.Tensor):
+            raise InvalidArgumentError(
+                'features="auto" needs a tensor or a list of files. For a stream, pass "pixels", '
+                '"patches" or a backbone.'
+            )
+        if images.ndim == 4 and are_photographs(images.shape[1], min(images.shape[2:]), [stage]):
+            features, note = for_photographs(images[:_SAMPLES_LOOKED_AT])
+    elif headers and are_photographs(
+        max(headers)[0], typical_side(h[1:] for h in headers), [stage]
+    ):
+        features, note = for_photographs()
+    if headers:
+        images = as_tensor(
+            images, _shape_for(headers, stage, None if is_auto(features) else features)
+        )
+    return images, features, note
+
+
+def _shape_for(headers: list[Shape], stage: Stage, features: Features | None) -> Shape:
     """Their own, if they share a modest one. Else a backbone's, or one that leaves a pipeline room
     to crop, or a small one."""
-    counts, sides = map(set, zip(*_each(files, lambda f: (f.channels, f.sides)), strict=True))
+    counts, sides = {each[0] for each in headers}, {each[1:] for each in headers}
     if len(sides) == 1 and math.prod(min(sides)) <= _MOST_KEPT_PIXELS:
         return (max(counts), *min(sides))
     is_large = has_own_sizes(stage) or (features and not features.patches)
-    size: Any = _LARGE_SIDE if is_large else _SMALL_SIDE
+    size: Any = ROOMY_SIDE if is_large else _SMALL_SIDE
     if features and features.name and not has_own_sizes(stage):
         size = features.function.input_size
     return (max(counts), *((size, size) if isinstance(size, int) else size))

@@ -18,7 +18,7 @@ from .._core.errors import (
     warn,
 )
 from .._core.labels import are_indices, as_labels
-from .._core.tensors import as_images, check_finite, full_precision
+from .._core.tensors import check_finite, full_precision
 from .._moments.pooled.reading import Reading
 from .._moments.refine import Accuracy
 from .._moments.targets import TargetReader
@@ -27,15 +27,18 @@ from .._stages.base import Stage
 from .._stages.pipeline import in_eval, snapshot
 from .calibration import Calibration, calibrated
 from .designs import Design, FitOptions, design_for
-from .features.base import Features
+from .familiarity import Profile, Survey, profile_of, some
+from .features.base import Features, remembering, usual_views
+from .features.choice import is_auto, rivals_for
 from .features.patches import FILTER_SAMPLES, MOST_VIEWS_IN_ALL, Patches
-from .files import are_files, as_tensor, shape_for
+from .files import as_tensor, with_features
 from .holdout import (
     Splitter,
     Traits,
     by_turns,
     check_groups,
     check_validation,
+    dealt,
     groups_of,
     head_of,
     numbered,
@@ -65,7 +68,7 @@ def fit_linear(
     sample_weight: Any = None,
     fit_intercept: bool = True,
     features: Callable[[Tensor], Tensor] | str | None = None,
-    views: int = 16,
+    views: int | None = None,
     validation: Any = None,
     rtol: float = 1e-3,
     max_nodes: int = 4096,
@@ -88,7 +91,9 @@ def fit_linear(
     folds' place, for data that will drift from the training set.
 
     `features` is `Patches()`, another frozen function between T and W, or the name or folder of a
-    timm backbone; it sees each image at most `views` times. `sample_weight` counts as frequencies.
+    timm backbone; it sees each image at most `views` times. "auto" is a pretrained network for
+    photographs, patches for small images, and for signals the better of patches and raw values.
+    `sample_weight` counts as frequencies.
     With a `process_group`, each rank passes its shard and all get the same model.
 
     With `keep_held_out`, `model.held_out_scores` (N, K) has each training sample's scores from the
@@ -105,16 +110,17 @@ def fit_linear(
     if isinstance(ridge, str) and ridge != "auto":
         raise InvalidArgumentError(f'ridge is {ridge!r}. Pass a number of at least 0, or "auto".')
     penalty = None if isinstance(ridge, str) else number("ridge", ridge, 0)
-    options = FitOptions(
-        penalty,
-        flag("fit_intercept", fit_intercept),
-        Features.of(features),
-        integer("views", views, 1),
-        accuracy,
-    )
-    if are_files(images):
-        images = as_tensor(images, shape_for(images, stage, options.features))
-    is_sized = isinstance(images := as_images(images), (Samples, Tensor))
+    intercept = flag("fit_intercept", fit_intercept)
+    views = None if views is None else integer("views", views, 1)
+    if is_auto(features) and (penalty is not None or process_group is not None):
+        raise InvalidArgumentError(
+            'features="auto" needs ridge="auto" and one rank, since a penalty suits one kind of '
+            'features, and all ranks need the same. Pass "pixels", "patches" or a backbone.'
+        )
+    images, given, note = with_features(images, stage, features)
+    if note and given.patches:
+        warn(note)
+    is_sized = isinstance(images, (Samples, Tensor))
     if flag("keep_held_out", keep_held_out) and not (validation or (penalty is None and is_sized)):
         raise InvalidArgumentError(
             'keep_held_out needs validation=, or else ridge="auto" and images in one tensor.'
@@ -122,21 +128,27 @@ def fit_linear(
     if baseline_cv_error is not None:
         number("baseline_cv_error", baseline_cv_error, 0)
     data, used = _without_ignored(stage, Data(images, targets, sample_weight, as_names(groups)))
-    fit = fitted(
-        stage,
-        options,
-        data,
-        None if validation is None else as_triple("validation", validation),
-        flag("balanced", balanced),
-        progress or (lambda step, done, total: None),
-        num_classes=num_classes,
-        mix_batch_size=mix_batch_size,
-        process_group=process_group,
-    )
-    model = fit.model(baseline_cv_error)
-    if keep_held_out and fit.chosen:
-        solutions = fit.chosen.solutions
-        scores = torch.cat([scores_of(solutions, *part) for part in fit.held_out_inputs()])
+
+    def fit_on(kind: Features | None) -> RidgeFit:
+        return fitted(
+            stage,
+            FitOptions(penalty, intercept, kind, views or usual_views(kind), accuracy),
+            data,
+            None if validation is None else as_triple("validation", validation),
+            flag("balanced", balanced),
+            progress or (lambda step, done, total: None),
+            num_classes=num_classes,
+            mix_batch_size=mix_batch_size,
+            process_group=process_group,
+        )
+
+    with remembering(given):
+        kinds = rivals_for(tuple(images.shape[1:])) if is_auto(given) else [given]
+        fit = min(map(fit_on, kinds), key=lambda each: each.chosen.error if each.chosen else 0)
+        model = fit.model(baseline_cv_error)
+        held_out = list(fit.held_out_scores()) if keep_held_out and fit.chosen else []
+    if held_out:
+        scores = torch.cat(held_out)
         if used is not None and validation is None:
             scores = scores.new_full((len(used), scores.shape[1]), torch.nan).index_put_(
                 (used,), scores
@@ -231,6 +243,7 @@ def fitted(
     options.accuracy.warn_if_missed(design.error)
     rows = held.rows(design, balanced) if held else None
     fit = RidgeFit(design, held.splitter if held else splitter, rows, images, progress)
+    fit.groups = splitter.given
     if samples:  # which can tell amounts that add up to 1 from the shares of classes
         fit.is_classifier = samples.classes is not None
     return fit
@@ -336,7 +349,7 @@ class RidgeFit:
     ) -> None:
         self.design, self.validation, self.problem = design, validation, design.augmented()
         self.splitter, self._source, self._progress = splitter, source, progress
-        self.aug = design.stage
+        self.aug, self.groups = design.stage, splitter.given
         self.chosen: Selection | None = None
         self._add = design.reading.ranks.add if validation else list
         if design.reading.in_folds or validation:
@@ -371,6 +384,9 @@ class RidgeFit:
         model.cv_error, model.baseline_cv_error = chosen.error if chosen else None, baseline_error
         model.views, model.moments_error = design.views, design.error
         model.is_classifier = self.is_classifier
+        model._profile = self._profile()
+        if self.validation and features and features.name:
+            model._profiled()  # while the features are remembered
         if chosen:  # on every rank, whatever its own shard holds
             own = self._scored(chosen.solutions) if self._has_classes else None
             parts, width = design.reading.ranks.gather(own), len(model.bias)
@@ -389,6 +405,27 @@ class RidgeFit:
                 _calibrated_later, design.stage, design.options, total, data, kept.count
             )
         return model
+
+    def _profile(self) -> Callable[[], Profile | None] | None:
+        """How to find it, so that a model that is never asked or saved does not pay for that."""
+        design, kept, ranks = self.design, self.design.reservoir, self.design.reading.ranks
+        features, has_classes = design.options.features, self.is_classifier
+        if not design.reading.in_folds:
+            if ranks or not kept.rows:
+                return None
+            check_groups(self.groups, kept.count)
+            names = self.groups and [self.groups[place] for place in kept.places]
+            data = Data(kept.rows[0], kept.rows[1], kept.rows[2], names)
+            return partial(_profiled_later, design.stage, features, data, has_classes)
+        surveys = []
+        if kept.rows:
+            inputs, targets, weights, folds, _ = self._held_out
+            rows = weights.nonzero()[:, 0]
+            rows = rows[some(len(rows))]
+            inputs, classes = design.expanded(inputs[rows]), targets[rows].argmax(1) * has_classes
+            surveys = [Survey.of(inputs, classes, folds[rows], kept.rows[0])]
+        surveys = [each for part in ranks.gather(surveys) for each in part]
+        return partial(profile_of, surveys, bool(features and features.name))
 
     def _scored(self, solutions: dict[int | None, Solution]) -> tuple[Tensor, Tensor, Tensor]:
         """Scores, targets and weights of the held-out rows that these fits are for."""
@@ -428,6 +465,10 @@ class RidgeFit:
             found[fold] = Apart(attempt.solution(place), calibration, loss)
         return found
 
+    def held_out_scores(self) -> Iterator[Tensor]:
+        assert self.chosen is not None
+        return (scores_of(self.chosen.solutions, *part) for part in self.held_out_inputs())
+
     def held_out_inputs(self) -> Iterator[tuple[Tensor, Tensor]]:
         """With their folds. From the rows that the pass kept if those are all, and else from a
         second pass."""
@@ -453,6 +494,22 @@ def _with_filters(patches: Patches, stage: Stage, reading: Reading) -> Patches:
     if reading.ranks:
         fitted.load_state_dict(reading.ranks.first_of(fitted.state_dict(), has_any))
     return fitted
+
+
+@full_precision
+@torch.no_grad()
+def _profiled_later(
+    stage: Stage, features: Features | None, data: Data, has_classes: bool
+) -> Profile | None:
+    """For a fit without folds, from a sample of its data."""
+    rows = data.weights.nonzero()[:, 0]
+    images, targets = data.images[rows], data.targets[rows]
+    traits = Traits.of(images, targets, data.groups and [data.groups[k] for k in rows.tolist()])
+    folds, seen = dealt(traits.classes, groups_of([traits])[0]), in_eval(stage, images)
+    survey = Survey.of(
+        features(seen) if features else seen, targets.argmax(1) * has_classes, folds, images
+    )
+    return profile_of([survey], bool(features and features.name))
 
 
 @full_precision

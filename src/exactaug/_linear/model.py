@@ -19,11 +19,12 @@ from .._stages.parse import parse, reads_back
 from .._stages.pipeline import calls_functions, in_eval, snapshot, without_mixing
 from . import model_file
 from .calibration import Calibration
+from .familiarity import Profile, are_unfamiliar, check_profile
 from .features.base import Features
 from .features.patches import Patches
 from .files import as_tensor
 
-_PATCHES = "patches."
+_PATCHES, _PROFILE = "patches.", "familiar."
 # The attributes that a file holds under their own names, and that the constructor does not take.
 _STORED = (
     *("cv_error", "baseline_cv_error", "is_classifier", "views"),
@@ -72,6 +73,7 @@ class LinearModel(nn.Module):
     # The parts of a `Calibration`, or in `_factor` how to find one when it is first needed.
     _factor: float | Callable[[], Calibration | None] | None = None
     _correction: Tensor | None = None
+    _profile: Profile | Callable[[], Profile | None] | None = None
     _is_linear_map = True  # by which `expected_loss` knows it
 
     def __init__(
@@ -132,8 +134,7 @@ class LinearModel(nn.Module):
         With `views`, the scores are averaged over the augmentation instead. Mixing is left out
         there, so that an image's prediction does not depend on the rest of the batch.
         """
-        images = as_tensor(images, self.input_shape)
-        check_images(images)
+        images = self._read(images)
         if tuple(images.shape) == self.input_shape:
             return self.predict(images[None], views)[0]
         images = self._standardised(images)
@@ -153,6 +154,44 @@ class LinearModel(nn.Module):
         if self.is_classifier is False:
             raise InvalidArgumentError("This model is a regression, which has no probabilities.")
         return self._needed_calibration()(self.predict(images, views)).softmax(-1)
+
+    def unfamiliar(self, images: Tensor) -> Tensor:
+        """Whether each sample is unlike the training set, as about one in fifty ordinary ones is.
+
+        >>> images = torch.rand(100, 1, 8, 8)
+        >>> model = ea.fit_linear(None, images, images.mean((1, 2, 3)))
+        >>> model.unfamiliar(torch.ones(1, 1, 8, 8))
+        tensor([True])
+        """
+        if tuple((images := self._read(images)).shape) == self.input_shape:
+            return self.unfamiliar(images[None])[0]
+        if (marks := self._judged(images)[1]) is None:
+            raise InvalidArgumentError(
+                "This model holds no profile of its training set. Fit it again, on samples of "
+                'several groups; over several ranks, with a ridge of "auto" and no validation.'
+            )
+        return marks
+
+    @torch.no_grad()
+    def _judged(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+        """`predict` and `unfamiliar`, from one pass through the features."""
+        profile, scores, marks = self._profiled(), [], []
+        if profile and tuple(images.shape[1:]) != self.input_shape:  # traits go with the size
+            profile = {name: each for name, each in profile.items() if name != "traits"}
+        images = self._standardised(images)
+        for raw, part in zip(images.split(rows_for(images)), self._in_eval(images), strict=True):
+            scores.append(self((inputs := self._inputs(part)).to(self.weight.device)))
+            marks += [are_unfamiliar(profile, raw, inputs.flatten(1))] if profile else []
+        return torch.cat(scores), torch.cat(marks) if marks else None
+
+    def _profiled(self) -> Profile | None:
+        if callable(self._profile):
+            self._profile = self._profile()
+        return self._profile
+
+    def _read(self, images: Any) -> Tensor:
+        check_images(images := as_tensor(images, self.input_shape))
+        return images
 
     def _calibrated(self) -> Calibration | None:
         if callable(self._factor):
@@ -186,6 +225,9 @@ class LinearModel(nn.Module):
             yield in_eval(stage, part if has_function else convert(part, torch.float64))
 
     def _scores(self, images: Tensor) -> Tensor:
+        return self(self._inputs(images).to(self.weight.device))
+
+    def _inputs(self, images: Tensor) -> Tensor:
         shape = tuple(images.shape[1:])
         inputs = self._features(images) if self._features else images
         fitted = None
@@ -200,7 +242,7 @@ class LinearModel(nn.Module):
                 f"The images reach the model with shape {shape}, but it was fitted on images of "
                 f"shape {self.input_shape}. Pass images of that shape."
             )
-        return self(inputs.to(self.weight.device))
+        return inputs
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file, atomically. Your own functions are not stored: `load` asks
@@ -229,6 +271,7 @@ class LinearModel(nn.Module):
         patches = self._features and self._features.patches
         tensors = patches.state_dict(prefix=_PATCHES) if patches else {}
         tensors |= {} if correction is None else {model_file.CORRECTION: correction}
+        tensors |= {_PROFILE + name: each for name, each in (self._profiled() or {}).items()}
         return model_file.encoded(
             description, {"weight": self.weight, "bias": self.bias, **tensors}
         )
@@ -245,6 +288,10 @@ class LinearModel(nn.Module):
         found, tensors = model_file.read(path)
         weight, bias = tensors.pop("weight"), tensors.pop("bias")
         correction = tensors.pop(model_file.CORRECTION, None)
+        names = [name for name in tensors if name.startswith(_PROFILE)]
+        if profile := {name.removeprefix(_PROFILE): tensors.pop(name) for name in names}:
+            with model_file.reading(path):
+                check_profile(profile, weight.shape[1])
         if aug is None and found.augment_has_functions:
             aug = _missing(f"aug={found.augment}")
         if features is None and tensors:
@@ -262,11 +309,13 @@ class LinearModel(nn.Module):
         model = cls(weight, bias, aug=aug, features=features, **given)
         vars(model).update({name: getattr(found, name) for name in _STORED})
         model._factor, model._correction = found.probability_factor, correction
+        model._profile = profile or None
         return model
 
     def __getstate__(self) -> dict[str, Any]:
-        """With the calibration, and not the samples that it would be found from."""
+        """With the calibration and the profile, and not the samples that they are found from."""
         self._calibrated()
+        self._profiled()
         features = self._features and self._features.given
         imprint = self._features and self._features.fitted
         return super().__getstate__() | {

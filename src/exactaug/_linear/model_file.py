@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, get_args
 from torch import Tensor
 
 from .._core.errors import InvalidFileError
+from .._networks.backbone import LARGEST_SIZE
 
 FORMAT, VERSION = "exactaug.LinearModel", 3
 CORRECTION = "probability_correction"
@@ -42,6 +43,7 @@ class Description(NamedTuple):
     backbone_fingerprint: str | None = None
     backbone_mean: list[float] | None = None
     backbone_std: list[float] | None = None
+    backbone_size: int | None = None
 
 
 def encoded(description: Description, tensors: dict[str, Tensor]) -> bytes:
@@ -125,6 +127,7 @@ def _is_sound(found: Description, weight: Tensor, bias: Tensor) -> bool:
         and (found.array_scale is None or 0 < found.array_scale < 1e300)
         and _can_standardise(found.column_means, found.column_scales)
         and _can_standardise(found.backbone_mean, found.backbone_std)
+        and (found.backbone_size is None or 0 < found.backbone_size <= LARGEST_SIZE)
         and (found.backbone_fingerprint is None) == (found.backbone_mean is None)
     )
 

@@ -1,27 +1,38 @@
 """Pretrained timm networks, by name or from a folder."""
 
+import copy
 import hashlib
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import interpolate
 
-from .._core.errors import InvalidArgumentError, InvalidFileError, InvalidImageSizeError, require
+from .._core.checks import integer
+from .._core.errors import InvalidArgumentError, InvalidFileError, InvalidImageSizeError
 from .._core.tensors import convert, to_grey
 from .._stages.base import Stage
 from .._stages.pipeline import standardises
 
+DINOV2_SIDE = 168
+"""DINOv2 ends its training at 518 pixels, which takes over ten times as long. Chosen by the section
+`sizes` of benchmarks/photographs.py."""
+LARGEST_SIZE = 2048
+_FILES = "config.json", "model.safetensors"
+
 
 class Imprint(NamedTuple):
     """What a model keeps of its backbone: a digest of the architecture and the weights' file, and
-    how the input is normalised."""
+    how the input is normalised and scaled."""
 
     fingerprint: str
     mean: list[float]
     std: list[float]
+    size: int | None = None
 
 
 class Backbone(nn.Module):
@@ -30,16 +41,24 @@ class Backbone(nn.Module):
     `name` is a Hugging Face name such as "timm/resnet18.a1_in1k", a timm name, or a folder that
     holds `config.json` and `model.safetensors`. It returns pooled features or, with `classifier`,
     logits. It normalises its input itself, so leave `Normalize` out of the pipeline. Only
-    safetensors weights are read. `input_size` is the side that it was trained on, or a height and
-    a width.
+    safetensors weights are read.
+
+    With `size`, it scales its input to as many pixels as a square of that side has. Otherwise it
+    takes images as they come; a vision transformer rounds their sides to whole patches.
+    `input_size` is the side, or the height and width, that files are read at: `size`, or what it
+    was trained on, or 168 for DINOv2.
     """
 
     mean: Tensor
     std: Tensor
+    size: int | None = None
     _imprint: tuple | None = None  # a plain tuple, so that a pickle names no private class
 
-    def __init__(self, name: str | os.PathLike[str], *, classifier: bool = False) -> None:
+    def __init__(
+        self, name: str | os.PathLike[str], *, classifier: bool = False, size: int | None = None
+    ) -> None:
         super().__init__()
+        self.size = None if size is None else integer("size", size, 1, LARGEST_SIZE)
         self.name, self.classifier = full_name(name), classifier
         self.network, fingerprint = _load(self.name)
         settings = self.network.pretrained_cfg
@@ -47,13 +66,16 @@ class Backbone(nn.Module):
             self.network.reset_classifier(0)
         channels, height, width = settings["input_size"]
         self.input_size: int | tuple[int, int] = height if height == width else (height, width)
+        if self.size or (height == 518 and "dinov2" in settings.get("architecture", "")):
+            self.input_size = self.size or DINOV2_SIDE
         for statistic in ("mean", "std"):
             values = torch.tensor(settings[statistic], dtype=torch.float32)
             # A network made for other channels may still list those of RGB.
             values = values if len(values) == channels else values.mean().repeat(channels)
             self.register_buffer(statistic, values[:, None, None])
         self.requires_grad_(False).eval()
-        self._imprint = fingerprint, self.mean.flatten().tolist(), self.std.flatten().tolist()
+        statistics = self.mean.flatten().tolist(), self.std.flatten().tolist()
+        self._imprint = fingerprint, *statistics, self.size
 
     def _become(self, fitted: Imprint) -> None:
         """The backbone that a model was fitted on, whatever its settings now say of the input."""
@@ -63,8 +85,30 @@ class Backbone(nn.Module):
                 f"The backbone {self.name} has changed since this model was fitted on it. Put the "
                 "old one back, or fit the model again."
             )
-        self.mean, self.std = (self.mean.new_tensor(each)[:, None, None] for each in fitted[1:])
-        self._imprint = tuple(fitted)
+        self.mean, self.std = (self.mean.new_tensor(each)[:, None, None] for each in fitted[1:3])
+        self.size, self._imprint = fitted.size, tuple(fitted)
+
+    def _for(self, height: int, width: int) -> "Backbone":
+        """A twin with the same weights, whose network takes what becomes of such images."""
+        sides = self._sides(height, width)
+        if not _patch_of(self.network) or sides == tuple(self.network.patch_embed.img_size):
+            return self
+        # timm resamples the position embedding for good, so a twin must keep the original whole.
+        twin = copy.deepcopy(self, {id(each): each for each in self.parameters()})
+        twin.network.set_input_size(img_size=sides)
+        for each in set(twin.parameters()) - set(self.parameters()):
+            each.requires_grad_(False)
+        return twin
+
+    def _sides(self, height: int, width: int) -> tuple[int, int]:
+        """Those at which the network sees such an image."""
+        zoom = self.size / math.sqrt(height * width) if self.size else 1
+        patch = _patch_of(self.network)
+        if patch and zoom == 1 and (height, width) == tuple(self.network.patch_embed.img_size):
+            return height, width
+        down, across = patch or (1, 1)
+        rows, columns = round(height * zoom / down), round(width * zoom / across)
+        return max(rows, 1) * down, max(columns, 1) * across
 
     def forward(self, images: Tensor) -> Tensor:
         if images.dtype == torch.uint8:
@@ -75,15 +119,31 @@ class Backbone(nn.Module):
             raise InvalidImageSizeError(
                 f"{self.name} got a batch of shape {tuple(images.shape)}. Pass grey or RGB images."
             )
+        network, sides = self._for(*images.shape[2:]).network, self._sides(*images.shape[2:])
+        if sides != images.shape[2:]:
+            images = interpolate(images, sides, mode="bilinear", antialias=True)
         try:
-            return self.network((images - self.mean) / self.std)
-        except AssertionError as error:  # how timm's transformers refuse another size
+            return network((images - self.mean) / self.std)
+        except AssertionError as error:  # how timm's other transformers refuse another size
             size = self.input_size
             height, width = (size, size) if isinstance(size, int) else size
             raise InvalidImageSizeError(
                 f"{self.name} cannot take images of {images.shape[2]}×{images.shape[3]}. "
                 f"Resize them to {height}×{width}."
             ) from error
+
+
+def _patch_of(network: Any) -> tuple[int, int] | None:
+    """The size of a patch, for a transformer that can take any number of them."""
+    is_flexible = hasattr(network, "set_input_size") and hasattr(network, "pos_embed")
+    is_plain = is_flexible and type(network.patch_embed).__name__ == "PatchEmbed"
+    return network.patch_embed.patch_size if is_plain else None
+
+
+def is_downloaded(repository: str) -> bool:
+    from huggingface_hub import try_to_load_from_cache
+
+    return all(isinstance(try_to_load_from_cache(repository, file), str) for file in _FILES)
 
 
 def full_name(name: str | os.PathLike[str]) -> str:
@@ -96,20 +156,21 @@ def _load(name: str) -> tuple[Any, str]:
 
     timm builds the network and loads its weights, but from the one file named here: left to
     itself it would fall back to pickles."""
-    timm = require("timm", "backbones")
+    import timm
     from huggingface_hub import hf_hub_download
     from timm.models._hub import load_model_config_from_path
 
     try:
         if Path(name).is_dir():
-            paths = [str(Path(name, file)) for file in ("config.json", "model.safetensors")]
+            paths = [str(Path(name, file)) for file in _FILES]
         else:
             repository = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
             if "/" not in repository:
-                repository = timm.get_pretrained_cfg(name, allow_unregistered=False).hf_hub_id
-            paths = [
-                hf_hub_download(repository, file) for file in ("config.json", "model.safetensors")
-            ]
+                known: Any = timm.get_pretrained_cfg(name, allow_unregistered=False)
+                repository = known.hf_hub_id
+            # What is at hand needs no connection, and must stay what models were fitted on.
+            at_hand = is_downloaded(repository)
+            paths = [hf_hub_download(repository, file, local_files_only=at_hand) for file in _FILES]
         settings, architecture, arguments = load_model_config_from_path(Path(paths[0]).parent)
         if not timm.is_model(architecture) or ":" in architecture:
             raise ValueError(f"timm has no architecture {architecture!r}")

@@ -6,6 +6,7 @@ mixes too.
 
 import math
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from .. import _kernels
 from .._core.checks import positive
 from .._core.distributions import symmetric_beta
-from .._core.errors import InvalidArgumentError, InvalidImageSizeError, require
+from .._core.errors import InvalidArgumentError, InvalidImageSizeError
 from .._core.labels import IGNORE_INDEX, check_labels, check_num_classes
 from .._core.tensors import check_images, marked, sent, unmarked, working_dtype
 from .._ops.mixing import Mix, MixDraw, Mixer, ordered_partners
@@ -25,8 +26,8 @@ from .._ops.running.run import run
 
 __all__ = ["CutMix", "MixUp"]
 
-_tv_tensors: Any = require("torchvision.tv_tensors", "backbones")
-_v2: Any = require("torchvision.transforms.v2", "backbones")
+_tv_tensors: Any = import_module("torchvision.tv_tensors")
+_v2: Any = import_module("torchvision.transforms.v2")
 _Box = list[list[int]]
 _BLEND, _CUT = Mixer("MixUp", 1, None), Mixer("CutMix", 1, 2)
 

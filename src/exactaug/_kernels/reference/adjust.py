@@ -28,6 +28,19 @@ def adjust(images: Tensor, table: Adjustments) -> Tensor:
     return images
 
 
+def adjusted_alike(table: Adjustments) -> Callable[[Tensor], Tensor]:
+    """The first sample's changes, for a batch of any size, as a function that looks at no codes."""
+    codes = [Code(code) for code in table.codes[0].tolist()]
+
+    def changed(images: Tensor) -> Tensor:
+        for column, code in enumerate(codes):
+            if code != Code.NOTHING:
+                images = _changed(code, images, table, (slice(1), column))
+        return images
+
+    return changed
+
+
 def _changed(code: Code, images: Tensor, table: Adjustments, at: tuple) -> Tensor:
     if code == Code.FILTER and table.kernels is not None:
         return convolve(images, table.kernels[at[0]])

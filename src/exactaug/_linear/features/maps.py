@@ -219,7 +219,7 @@ class SignalMap(PatchMap):
         weight, _, floor = _filters("dilated", state)
         taps = self._taps(samples.device)
         patches = self._principal(samples, state).flatten(0, 2).index_select(1, taps.flatten())
-        patches = _centred(patches.view(len(samples), -1, *taps.shape), 3)
+        patches = _centred(patches.view(-1, self.kept, *taps.shape), 3)
         patches = patches.transpose(1, 2).flatten(2, 3)
         energies = patches.square().mean(2, keepdim=True) + floor[:, None, None]
         responses = weight @ (patches * energies.rsqrt())
@@ -292,13 +292,13 @@ def _responses(images: Tensor, filters: Filters, side: int, is_signed: bool = Fa
 
 def _pooled(values: Tensor, rows: int, columns: int = 0, spread: float = 0.5) -> Tensor:
     """Gaussian means of (B, H, W, C) on a grid, which is square unless `columns` is given."""
-    _, height, width, channels = values.shape
+    count, height, width, channels = values.shape
     down = _windows(height, rows, spread, values.device)
     across = _windows(width, columns or rows, spread, values.device)
-    lines = torch.bmm(down.expand(len(values), -1, -1), values.flatten(2))
+    lines = torch.bmm(down.expand(count, -1, -1), values.flatten(2))
     lines = lines.view(-1, width, channels)
-    cells = torch.bmm(across.expand(len(lines), -1, -1), lines)
-    return cells.view(len(values), len(down), len(across), channels)
+    cells = torch.bmm(across.expand(lines.shape[0], -1, -1), lines)
+    return cells.view(count, len(down), len(across), channels)
 
 
 def _root_of_excess(above: Tensor, below: Tensor, threshold: float) -> Tensor:

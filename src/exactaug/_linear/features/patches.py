@@ -1,7 +1,7 @@
 """Features that need no training: filters cut from the data, rectified and pooled."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Self
 
 import torch
@@ -101,6 +101,18 @@ class Patches(nn.Module):
                 for part in images.split(max(1, at_once // mapping.responses))
             ]
         return torch.cat(parts)
+
+    def _traceable(self) -> tuple[Shape, tuple[int, int], Callable[[Tensor], Tensor]]:
+        """The samples' shape as planes, the size that those are averaged down to, and the rest of
+        `forward` with no checks and no loop."""
+        shape = tuple(self.shape.tolist())
+        mapping, offset, scale = _map_for(shape, self.filters), self.offset, self.scale
+        state = {name: each.float() for name, each in self.named_buffers()}
+        return (
+            _as_planes(shape),
+            mapping.size,
+            lambda x: mapping(_standardised(x, offset, scale), state),
+        )
 
     def extra_repr(self) -> str:
         return f"filters={self.filters}"

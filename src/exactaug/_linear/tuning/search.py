@@ -152,6 +152,7 @@ class ScoringModel:
         self.features = features
         side = _SIDE_FOR_A_NETWORK if features and features.name else _SIDE
         is_own = features is not None and not features.name and not features.patches
+        features = features and features.at_most(side)
         self.shrink = 1.0 if is_own else _shrink(space, data.images, side)
         if features and features.name and self.shrink < 1:
             try:

@@ -14,15 +14,17 @@ from ..._moments.targets import TargetReader
 from ..._stages.base import Stage
 from ..._stages.pipeline import snapshot
 from ..comparison import NO_AUGMENTATION, Comparison, Trial, notes_on_classes
-from ..features.base import Features
-from ..files import are_files, as_tensor, shape_for, sides_of, size_for_networks
+from ..features.base import Features, remembering
+from ..files import are_files, as_tensor, sides_of, size_for_networks, with_features
 from ..holdout import check_groups, kept_from_search, numbered, searched, separated
 from ..model import LinearModel
 from ..samples import Progress, Samples, TensorSamples, as_names, as_triple
 from ..scores import Answers, Score
+from ..suspects import Suspect
 from .advice import Advice, advise
 from .objective import Curve, Few
-from .search import search
+from .probe import why_not_search
+from .search import Found, search
 from .space import Space, default_space
 
 _FEWEST_SAMPLES = 6
@@ -50,6 +52,9 @@ class Tuned:
         network_curves: The same for `for_networks`.
         left_out: The names of the strengths that did not clearly help.
         notes: What was decided for you.
+        suspects: The training samples whose label is most likely wrong, likeliest first. Each is a
+            dict of its `index`, its `label`, what a fit without it `predicted`, and for a class the
+            `probability` of that.
         trials: The fits that were scored: with every strength off, and then with `augmentation` if
             that differs. Each has its `name` and `model`; its `held_out` and `test` scores, with
             their `value`, 95% `interval` and `gain`; and its `answers` for the rows that tested it.
@@ -65,6 +70,7 @@ class Tuned:
     left_out: list[str]
     notes: list[str]
     trials: list[Trial] = field(default_factory=list, repr=False)
+    suspects: list[Suspect] = field(default_factory=list, repr=False)
     for_networks: Stage = field(kw_only=True)
     network_curves: list[Curve] = field(kw_only=True, repr=False)
 
@@ -93,7 +99,8 @@ class Tuned:
         ]
         curves = {name: [Curve(*each) for each in state.get(name, ())] for name in _CURVES}
         # Earlier releases gave one pipeline for both uses.
-        vars(self).update({"for_networks": state["augmentation"]} | state | curves, trials=trials)
+        earlier = {"for_networks": state["augmentation"], "suspects": []}
+        vars(self).update(earlier | state | curves, trials=trials)
 
 
 @full_precision
@@ -109,38 +116,54 @@ def tune(
     validation: Any = None,
     test: Any = None,
     hold_out: float = 0.2,
-    views: int = 16,
+    views: int | None = None,
     progress: Progress | None = None,
 ) -> Tuned:
     """Learn which augmentation helps a linear model on these samples, and how strong.
 
-    `space` is a pipeline whose strengths are the starting point. `features` is "auto", "pixels",
-    "patches", or anything that `fit_linear` takes. With `validation=(images, targets)`, those
-    samples choose. `score` is of `test=(images, targets)`, or else of the share `hold_out` of the
-    samples that would choose, which is kept from the search. Files, `groups`, `balanced`, `views`
-    and `progress` are as for `fit_linear`. The result is deterministic.
+    `space` is a pipeline whose strengths are the starting point. `features` is as for `fit_linear`.
+    On a backbone, unless `space` is given, a small trial first tells whether a search can gain
+    anything. With `validation=(images, targets)`, those samples choose. `score` is of
+    `test=(images, targets)`, or else of the share `hold_out` of the samples that would choose,
+    which is kept from the search. Files, `groups`, `balanced`, `views` and `progress` are as for
+    `fit_linear`. The result is deterministic.
 
     >>> images, labels = torch.rand(40, 1, 1, 8), torch.arange(40) % 2
     >>> images[..., 0] += labels.view(-1, 1, 1)
     >>> ea.tune(images, labels, space=ea.HorizontalFlip(), features="pixels").augmentation
     Compose([])
     """
-    share, views = number("hold_out", hold_out, 0, 0.5), integer("views", views, 2)
+    share, balanced = number("hold_out", hold_out, 0, 0.5), flag("balanced", balanced)
+    views = None if views is None else integer("views", views, 2)
     progress = progress or (lambda step, done, total: None)
     sides = sides_of(images) if are_files(images) else None
-    if sides:
-        is_named = isinstance(features, str) and features in ("auto", "pixels")
-        known = None if is_named else Features.of(features)
-        images, features = (
-            as_tensor(images, shape_for(images, snapshot(space), known)),
-            known or features,
-        )
+    images, features, note = with_features(images, snapshot(space), features)
     splits = _read(images, targets, as_names(groups), validation, test)
-    size = size_for_networks(sides, splits[0].shape) if sides else splits[0].size_for_networks
+    if sides:
+        splits[0].size_for_networks = size_for_networks(sides, splits[0].shape)
     _check_learnable(splits[0])
     train, validation, test, notes = separated(*splits, progress)
     if train is not images:  # whoever separated the samples has said what there is to say
         notes += notes_on_classes(train, None)
+    notes += filter(None, [note])
+    with remembering(features):
+        return _tuned(
+            train, validation, test, notes, space, features, share, views, balanced, progress
+        )
+
+
+def _tuned(
+    train: Samples,
+    validation: Samples | None,
+    test: Samples | None,
+    notes: list[str],
+    space: Any,
+    features: Any,
+    share: float,
+    views: int | None,
+    balanced: bool,
+    progress: Progress,
+) -> Tuned:
     reader = TargetReader([])
     for each in filter(None, (train, validation, test)):
         reader.survey(torch.from_numpy(each.labels))  # of every row, so that no class is lost
@@ -158,30 +181,37 @@ def tune(
 
     progress("Searching", 0, 0)
     few, few_choosing = searched(fitted, choosing)
-    data = _few(few, reader, None, flag("balanced", balanced))
+    data, are_classes = _few(few, reader, None, balanced), train.classes is not None
     plan = Space(default_space(data.images) if space is None else space)
-    chosen_on = few_choosing and _few(few_choosing, reader, data.images.device, balanced)
-    found = search(plan, data, chosen_on, features, train.classes is not None, progress)
+    chosen_on = _few(few_choosing, reader, data.images.device, balanced) if few_choosing else None
+    plain, why = plan.for_user([0.0] * len(plan.parameters)), None
+    if space is None and isinstance(features, Features) and features.name:
+        why = why_not_search(plan, data, chosen_on, features, are_classes)
+    if why:
+        found = Found(plain, features, [], [why])
+    else:
+        found = search(plan, data, chosen_on, features, are_classes, progress)
     advice = Advice(snapshot(found.augmentation), [], [])  # signals have no usual recipe
     if 1 not in train.shape[1:]:
-        advice = advise(plan, data, chosen_on, size, train.classes is not None, progress)
+        advice = advise(plan, data, chosen_on, train.size_for_networks, are_classes, progress)
 
-    plain = plan.for_user([0.0] * len(plan.parameters))
     pipelines = {repr(plain) if plain._in_turn() else NO_AUGMENTATION: plain}
     if any(curve.chosen for curve in found.curves):
         pipelines[_LEARNT] = found.augmentation
     classes = reader.width if reader.kind == "indices" else None
     on_all = Comparison(train, validation, test, classes, found.features, views, progress, balanced)
     on_all.spent = (few_choosing or few).row_groups
+    trials: list[Trial] = []
     if unseen:
         apart = replace(on_all, train=fitted, validation=choosing, test=unseen)
         # Whatever there is to warn of, the final fit says.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            trials = apart.trials(pipelines)
+            trials = apart.outcome(pipelines).trials
+    if unseen or not (test or share):
+        model = (fit := on_all.fit("all the data", found.augmentation)).model()
     else:
-        trials = on_all.trials(pipelines) if test or share else []
-    is_final = trials and not unseen
-    model = trials[-1].model if is_final else on_all.fit("all the data", found.augmentation).model()
+        trials, _, fit, _ = on_all.outcome(pipelines)
+        model = trials[-1].model
 
     tests = [trial.test for trial in trials if trial.test]
     return Tuned(
@@ -196,6 +226,7 @@ def tune(
         trials=trials,
         for_networks=advice.pipeline,
         network_curves=advice.curves,
+        suspects=on_all.suspects(fit, model),
     )
 
 

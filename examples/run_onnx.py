@@ -1,0 +1,33 @@
+"""Label pictures with an exported model. It needs onnxruntime, NumPy and Pillow, and no torch.
+
+python examples/run_onnx.py model.onnx new-photos/*.jpg
+"""
+
+import json
+import sys
+
+import numpy as np
+import onnxruntime
+from PIL import Image, ImageOps
+
+
+def prepared(path, channels, height, width):
+    """For pictures of 8 bits, as the graph's metadata `preprocessing` says."""
+    picture = ImageOps.exif_transpose(Image.open(path)).convert("RGBA")
+    picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+    picture = picture.convert("RGB").convert("L" if channels == 1 else "RGB")
+    picture = ImageOps.fit(picture, (width, height), Image.Resampling.BILINEAR)
+    return np.asarray(picture, np.float32).reshape(height, width, -1).transpose(2, 0, 1) / 255
+
+
+def main(model, *paths):
+    runtime = onnxruntime.InferenceSession(model)
+    metadata = runtime.get_modelmeta().custom_metadata_map
+    classes, shape = json.loads(metadata["classes"]), json.loads(metadata["input_shape"])
+    for path in paths:
+        (probabilities,) = runtime.run(None, {"images": prepared(path, *shape)[None]})[0]
+        print(path, classes[probabilities.argmax()], f"{probabilities.max():.6f}", sep="\t")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,42 @@
+"""Whether a search is worth a backbone's time, from a few dozen of its calls.
+
+Augmentation gains most where samples are fewest. So if it gains little for a fit to a few of them,
+it gains less for the fit to all.
+"""
+
+import torch
+
+from ..._core.tensors import to_working
+from ..._stages.containers import Compose
+from ..features.base import Features
+from .objective import Few, Objective, gain
+from .space import Space
+
+_FEWEST, _MOST, _VIEWS = 24, 100, 3
+# In standard errors, and as a share of the squared error.
+_CLEARLY, _WORTH_A_SEARCH = 2, 0.1
+
+
+def why_not_search(
+    space: Space, data: Few, validation: Few | None, features: Features, are_classes: bool
+) -> str | None:
+    """A note, or None if augmentation clearly helps."""
+    data = data._replace(images=to_working(data.images))
+    count = min(max(_FEWEST, 2 * data.targets.shape[1]), _MOST)
+    few = Few(*(part[:count] for part in data))
+    # The final fit needs the others' features anyway, so they judge for nothing.
+    is_apart = ~torch.isin(data.groups, few.groups)
+    if validation is None and is_apart.sum() >= _FEWEST:
+        validation = Few(*(part[is_apart] for part in data))
+    plain, augmented = (
+        Objective(few, validation, features, views, are_classes).losses(stage)
+        for views, stage in ((1, Compose([])), (_VIEWS, space.pipeline))
+    )
+    gained, noise = (each / (float(plain.mean()) or 1) for each in gain(augmented, plain))
+    if gained > max(_CLEARLY * noise, _WORTH_A_SEARCH):
+        return None
+    return (
+        f"Augmentation adds little or nothing on these features: in a trial on {len(few.images)} "
+        f"images it changed the held-out squared error by {-gained:+.0%} ± {2 * noise:.0%}. So the "
+        "model has none, and no search was run for it. Name a space to search all the same."
+    )
