@@ -32,6 +32,7 @@ nav:
       - samples.md
       - decoding-once.md
       - recipes.md
+      - albumentations.md
       - mixing.md
       - detection.md
       - few-labels.md

@@ -27,6 +27,8 @@ STAGES = [
     *("Resize(24)", "CenterCrop(32)", "Clamp(0.2, 0.7)", "ColorJitter(0.4, 0.4, 0.4, 0.1)"),
     *("Invert()", "Equalize()", "AutoContrast()", "Solarize((0.4, 1))", "Posterize((1, 4))"),
     *("Sharpness((0, 4))", "Gamma(0.6)", "RandAugment()", "TrivialAugment()"),
+    *("AutoAugment()", "AugMix()", "CLAHE((1, 6), 2)", "MedianBlur((3, 7))", "JPEG((5, 40))"),
+    "MotionBlur(7)",
     *("OneOf([Rotate(15), Zoom(0.2)])", "Maybe(GaussianBlur(1.5), 0.5)"),
 ]
 TITLES = ["image", *["draw"] * 3, "mean", "variance"]

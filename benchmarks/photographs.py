@@ -75,11 +75,11 @@ def epoch(collate: Any, items: list[Any]) -> None:
         collate(items[start : start + BATCH])
 
 
-def for_each(calls: dict[str, Callable[[], Any]], count: int) -> dict[str, Timing]:
+def for_each(calls: dict[str, Callable[[], Any]], count: int, rounds: int = 7) -> dict[str, Timing]:
     """CPU time, on one thread, which a peer's own threads cannot hide."""
     torch.set_num_threads(1)
     cv2.setNumThreads(0)
-    times = race(calls, rounds=7, clock=time.process_time)
+    times = race(calls, rounds, clock=time.process_time)
     return {name: Timing(each.median / count, each.spread / count) for name, each in times.items()}
 
 

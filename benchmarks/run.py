@@ -8,6 +8,7 @@ import integration
 import networks
 import photograph_moments
 import photographs
+import pixel_stages
 import pretrained
 import recipe_accuracy
 import sampling
@@ -21,6 +22,7 @@ if __name__ == "__main__":
         views,
         recipe_accuracy,
         detection,
+        pixel_stages,
         sampling,
         photograph_moments,
         integration,

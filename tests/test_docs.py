@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 from support import RESNET, ROOT, digits, shared
 
+import exactaug as ea
 from exactaug._cli.commands import main
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -82,3 +83,12 @@ def test_the_self_supervised_example_learns_with_both_methods(tmp_path):
     main = runpy.run_path(str(ROOT / "examples" / "self_supervised.py"))["main"]
     losses = main(tmp_path, "test_resnet", 28, steps=12, batch=8, workers=0, cache=None)
     assert [np.mean(each[-4:]) < np.mean(each[:4]) for each in losses.values()] == [True, True]
+
+
+def test_each_row_from_albumentations_runs():
+    page = (ROOT / "docs" / "albumentations.md").read_text("utf-8")
+    table = page.partition("## The transforms")[2]
+    texts = re.findall(r"^\| `[^|]*` \| `([^`]*)` \|", table, re.MULTILINE)
+    assert len(texts) >= 30
+    for text in texts:
+        assert ea.parse(text)([np.zeros((230, 230, 3), np.uint8)] * 2).shape[:2] == (2, 3)

@@ -50,7 +50,7 @@ from ._stages.colour.adjust import (
     Solarize,
 )
 from ._stages.colour.linear import Brightness, Contrast, Grayscale, Hue, Normalize, Saturation
-from ._stages.colour.policies import RandAugment, TrivialAugment
+from ._stages.colour.policies import AugMix, AutoAugment, RandAugment, TrivialAugment
 from ._stages.containers import Compose, Maybe, OneOf
 from ._stages.corrupt import Baseline, Erase, GaussianBlur, GaussianNoise, PixelDropout
 from ._stages.custom import ColourStage, Function, Parametric, WarpStage
@@ -63,12 +63,17 @@ from ._stages.multiview import MultiView
 from ._stages.params import Params
 from ._stages.parse import parse
 from ._stages.preview import preview
+from ._stages.retouch import CLAHE, JPEG, MedianBlur, MotionBlur
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "CLAHE",
+    "JPEG",
     "AccuracyWarning",
     "Affine",
+    "AugMix",
+    "AutoAugment",
     "AutoContrast",
     "Backbone",
     "Baseline",
@@ -103,9 +108,11 @@ __all__ = [
     "LinearModel",
     "LogUniform",
     "Maybe",
+    "MedianBlur",
     "MixOutput",
     "MixUp",
     "Moments",
+    "MotionBlur",
     "MultiView",
     "Normal",
     "Normalize",

@@ -6,22 +6,24 @@ import pickle
 import random
 import re
 import runpy
+from itertools import chain
 
 import numpy as np
 import pytest
 import timm.data
 import torch
-from PIL import Image
+from PIL import Image, ImageFilter
 from scipy import ndimage
 from support import ROOT, assert_same_law, box_of, random_images, seeded
 from timm.data import auto_augment
+from torchvision import transforms
 
 import exactaug as ea
 from exactaug._kernels.adjustments import WARPS, Code
 from exactaug._ops.operation import Spec
 from exactaug._ops.randomness import Source
 from exactaug._stages.colour.policies import Move
-from exactaug.compat._timm.rand_augment import _operations
+from exactaug.compat._timm.rand_augment import named_operations
 from exactaug.compat.timm import create_transform
 
 RAND = "rand-m9-mstd0.5-inc1"
@@ -122,7 +124,7 @@ def test_each_operation_has_timms_pixels(magnitude, increasing, interpolation, m
     ours, theirs = both((40, 56), **STILL, auto_augment=text, interpolation=interpolation)
     stage, image = ours[-2], photo(40, 56)
     by_name = {op.name.removesuffix("Increasing"): op for op in theirs.transforms[1].ops}
-    outcomes = [row for each in _operations(increasing, interpolation, (40, 56)) for row in each]
+    outcomes = [*chain(*named_operations(increasing, interpolation, (40, 56)).values())]
     assert {NAMES[each.change] for each in outcomes} == set(by_name)
 
     batch = pixels(image).expand(len(outcomes), -1, -1, -1)
@@ -164,7 +166,7 @@ def test_the_policy_has_timms_law(text):
     drawn = stage._draw(Source(count, frame.device, seeded()), frame)
     table = stage._operations(drawn, frame)[0].table
     assert table.codes.shape[1] == policy.num_layers
-    outcomes = [row for each in _operations(stage.increasing, "random", (32, 32)) for row in each]
+    outcomes = [*chain(*named_operations(stage.increasing, "random", (32, 32)).values())]
     changes = torch.tensor([0, *[int(each.change) for each in outcomes]])
     changes = changes[torch.stack(drawn[::2], 1).long()]
     is_cubic = table.codes == Code.WARP_BICUBIC
@@ -191,6 +193,92 @@ def test_the_policy_has_timms_law(text):
     assert_same_law(is_cubic[changes < 0], expected[expected[:, 0] < 0, 2])
     for code in NAMES:
         assert_same_law(table.amounts[changes == code], expected[expected[:, 0] == code, 1])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("v0", "v0r", "original", "originalr", "original-mstd2", "3a", "3a-mstd3"),
+        *("augmix", "augmix-m9-w2-d2-a0.4-mstd1", "augmix-m5-b1"),
+    ],
+)
+def test_the_other_policies_have_timms_law(text):
+    """Of what is done, at what strength, as the kernels are told it and as timm's functions are."""
+    ours, theirs = both(32, **STILL, auto_augment=text, interpolation="bilinear")
+    stage, policy, count, calls = ours[1], theirs.transforms[1], 3000, []
+    stage = stage.stages[0] if text.startswith("3a") else stage
+    frame = Spec.of(torch.empty(count, 3, 32, 32, dtype=torch.uint8))
+    drawn = stage._draw(Source(count, frame.device, seeded()), frame)
+    (operation,), codes = stage._operations(drawn, frame), {v: k for k, v in NAMES.items()}
+    tables = [each.table for each in getattr(operation, "chains", [operation])]
+    found, amounts = (torch.cat([table[at] for table in tables], 1) for at in (0, 1))
+    for op in policy.ops if "augmix" in text else chain(*policy.policy):
+        name = re.sub("Increasing|Original", "", op.name).replace("Desaturate", "Color")
+        unit = {"Solarize": 1 / 255, "Translat": 32}.get(name[:8], 1)
+        code = max(codes.get(name, 0), Code.WARP_BILINEAR) if name in codes else 0
+
+        def record(image, amount=0, *, code=code, unit=unit, name=name, **_):
+            calls[-1].append(
+                (code, 1 - amount if name == "Color" and "3a" in text else amount * unit)
+            )
+            return image
+
+        op.aug_fn = record
+    while len(calls) < count:
+        calls.append([])
+        policy(Image.new("RGB", (1, 1)))
+        if calls[-1][:1] and not calls[-1][0][0]:  # the blur of 3a, which is a stage of its own
+            calls.pop()
+    expected = np.array([*chain(*calls)], float)
+    assert_same_law((found != 0).sum(1), [len(each) for each in calls])
+    assert_same_law(found[found != 0], expected[:, 0])
+    for code in np.unique(expected[:, 0]):
+        assert_same_law(amounts[found == code], expected[expected[:, 0] == code, 1])
+
+
+def test_three_augment_has_timms_outcomes_and_keeps_its_jitter():
+    image = Image.fromarray(random_images(24, (24, 3), torch.uint8).numpy())
+    draws = draws_of(image, 1500, 24, **STILL, auto_augment="3a", normalize=False)
+    assert_same_law(
+        *[each[:, :, 8:16, 8:16].float().diff().abs().mean((1, 2, 3)).round() for each in draws]
+    )
+    names = [type(s).__name__ for s in create_transform(24, True, auto_augment="3a").transforms]
+    assert names == ["ResizedCrop", "HorizontalFlip", "OneOf", "ColorJitter", "Normalize"]
+
+
+# At 0.1 a pass moves no pixel by half a level, so Pillow does nothing.
+@pytest.mark.parametrize("sigma", [0.25, 0.4, 1, 1.4, 1.5, 2])
+def test_the_blur_of_three_augment_is_pillows(sigma):
+    blur = create_transform(24, **STILL, auto_augment="3a")[1].stages[1]
+    image = Image.fromarray(random_images(24, (24, 3), torch.uint8).numpy())
+    params = blur.draw(batch := pixels(image)[None])
+    params._drawn[0].fill_((sigma - 0.1) / 1.9)
+    found = blur(batch, params=params).int()
+    difference = found - pixels(image.filter(ImageFilter.GaussianBlur(sigma)))
+    # Pillow rounds after each of its six passes, and repeats the edge.
+    assert difference[..., 6:-6, 6:-6].abs().max() <= 3
+    # That rounding has no part along the change itself, and a wrong strength would.
+    change, rest = (e[..., 6:-6, 6:-6].float() for e in (found - batch, difference))
+    assert abs((change * rest).sum() / change.square().sum()) < 0.02
+
+
+@pytest.mark.parametrize("text", ["3a", "v0-mstd0.5", "augmix-m5"])
+def test_the_other_policies_pickle_by_public_names(text):
+    transform, image = create_transform(16, True, auto_augment=text), photo(30, 40)
+    assert b"._timm" not in (stored := pickle.dumps(transform))
+    assert torch.equal(*[t(image, generator=seeded()) for t in (transform, pickle.loads(stored))])
+
+
+def test_transforms_is_a_list_that_changes_the_pipeline():
+    transform, image = create_transform(32, **STILL, normalize=False), photo(32, 32)
+    transform.transforms[0] = transforms.RandomCrop(32, padding=4)  # as in DeiT's script
+    padded = torch.nn.functional.pad(pixels(image), [4] * 4).unfold(1, 32, 1).unfold(2, 32, 1)
+    draws = torch.stack([transform(image) for _ in range(8)])
+    assert all((padded == each[:, None, None]).all((0, 3, 4)).any() for each in draws)
+    assert len(draws.unique(dim=0)) > 1
+    transform.transforms = [ea.HorizontalFlip(1.0)] + transform.transforms[1:]  # noqa: RUF005
+    transform.transforms.append(ea.VerticalFlip(1.0))
+    assert torch.equal(transform(image), pixels(image).flip(1, 2))
 
 
 def draws_of(image, count, *arguments, **options):
@@ -281,6 +369,7 @@ def test_it_is_one_pass_and_an_ordinary_pipeline(options, tmp_path):
         {**MODERN, "interpolation": "random"},
         {"auto_augment": "rand-m20-mmax15-mstd200-p1-n3", "mean": [0.5], "std": [0.25]},
         {"auto_augment": "rand-m7-inc1", "use_prefetcher": True},
+        {"auto_augment": "originalr-mstd0.5"},
     ],
     ids=str,
 )
@@ -333,7 +422,9 @@ def test_the_separate_parts_make_the_whole():
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        *[({"auto_augment": f"{n}-mstd0.5"}, f"'{n}'") for n in ("v0", "original", "augmix", "3a")],
+        ({"auto_augment": "v1-mstd0.5"}, "'v1'"),
+        *[({"auto_augment": f"{n}-n2"}, "'n2'") for n in ("v0", "augmix", "3a")],
+        ({"auto_augment": "augmix-w0"}, "width"),
         *[
             ({"auto_augment": f"rand-{n}"}, f"'{n}'")
             for n in ("tweights", "t3a", "inc", "m9.5", "")

@@ -113,6 +113,49 @@ def check(image, classes, found, box_format):
     return int(cores.flatten(1).any(1).sum())
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("CLAHE(0.01, 1)", "MedianBlur((3, 5))", "JPEG(100)", "MotionBlur((2, 4))"),
+        "Erase(1, (0.002, 0.01), value=140 / 255, count=3)",
+    ],
+)
+def test_targets_stay_on_their_objects_through_a_change_of_pixels(text):
+    chance, seen = random.Random(0), 0
+    aug = ea.parse(f"ResizedCrop(56, (0.4, 1)), Rotate(40), {text}, HorizontalFlip()")
+    for seed in range(10):
+        pixels, classes = scene(chance, 0)
+        rows = [(pixels, classes, instances_of(classes, "xyxy", False, True))]
+        keys = {"image": 0, "masks": 1, "instances": 2}
+        batch = ea.collate(aug, keys=keys, generator=seeded(seed))(rows)
+        seen += check(*[column[0] for column in batch], "xyxy")
+    assert seen >= 10
+
+
+def test_targets_follow_the_warps_of_auto_augment():
+    """Its colours change, so the object is the level that differs from the corner's."""
+    classes = torch.zeros(300, 40, 40, dtype=torch.uint8)
+    classes[:, 14:26, 16:24] = 1
+    aug, boxes = ea.AutoAugment("svhn"), [{"boxes": torch.tensor([[16.0, 14, 24, 26]])}] * 300
+    images, masks, found = aug(
+        60 + 90 * classes[:, None], generator=seeded(), masks=classes + 1, instances=boxes
+    )
+    assert 50 < (masks != classes + 1).any((1, 2)).sum() < 290
+    for image, mask, each in zip(images[:, 0], masks, found, strict=True):
+        assert len(image[mask == 2].unique()) == len(image[mask == 1].unique()) == 1
+        assert (
+            each["boxes"] - ops.masks_to_boxes(mask[None] == 2) - torch.tensor([0, 0, 1, 1])
+        ).abs().max() < 2
+
+
+@pytest.mark.parametrize("text", ["AugMix()", "Maybe(AugMix(), 1e-9)"])
+def test_augmix_refuses_targets_since_it_shows_an_object_in_several_places(text):
+    images, boxes = torch.rand(2, 3, 9, 9), [{"boxes": torch.tensor([[1.0, 1, 5, 5]])}] * 2
+    for targets in ({"masks": torch.ones(2, 9, 9).long()}, {"instances": boxes}):
+        with pytest.raises(ea.InvalidArgumentError, match="AugMix averages"):
+            ea.parse(text)(images, **targets)
+
+
 @pytest.mark.parametrize("first", range(0, 240, 60))
 def test_every_target_lies_on_its_object_or_the_call_is_refused(first):
     seen, refused = 0, 0

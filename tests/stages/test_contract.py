@@ -18,12 +18,12 @@ def cases(keep=lambda case: True):
 
 
 def mixes(case):
-    return "Mix" in case.text
+    return "MixUp" in case.text or "CutMix" in case.text
 
 
 def is_affine(case):
     return not re.search(
-        "Clamp|Invert|Equal|Auto|Solar|Poster|Sharp|Gamma|Jitter|Augment", case.text
+        "Clamp|Invert|Equal|Auto|Solar|Poster|Sharp|Gamma|Jitter|Aug|CLAHE|Median|JPEG", case.text
     )
 
 

@@ -24,6 +24,8 @@ OTHERS += [
     "Sharpness(1)",
 ]
 OTHERS += ["Resize(5, interpolation='bicubic')", "CenterCrop(4)", "Erase(1, value='random')"]
+OTHERS += ["CLAHE((1, 300), (2, 5))", "MedianBlur(Choice([3, 13]))", "MotionBlur((1, 12))"]
+OTHERS += ["JPEG((1, 100))", "Erase(1, count=(1, 3))", "AugMix()"]
 random.seed(0)
 torch.manual_seed(0)
 warnings.simplefilter("error", RuntimeWarning)

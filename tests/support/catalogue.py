@@ -25,6 +25,7 @@ FLIP = over(lambda x, flip: x[..., ::-1] if flip else x, equal(0, 1))
 BRIGHTEN = over(lambda x, f: f * x, uniform(0.7, 1.3, 1))
 NORMAL = o.weighted_by(stats.norm(0.3, 0.8).pdf, uniform(-8, 8, 32, 10))
 FILL = np.array([0.2, 0.5, 1])[:, None, None]
+SQUARE = o.erase_square(1, (0.1, 0.3), 0.25)
 SIGNAL = (2, 1, 11)
 
 CASES = [
@@ -216,6 +217,25 @@ CASES = [
     Case("ColorJitter(0.4, 0.4, 0.4, 0.1)", None, False),
     Case("RandAugment(interpolation='bilinear', fill=0.5)", None, True),
     Case("TrivialAugment()", None, True),
+    Case("AutoAugment('svhn', interpolation='bilinear', fill=0.5)", None, True),
+    Case("AugMix()", None, False),
+    Case("AugMix(9, 2, 1, 0.4, False)", None, False, (1, 5, 7)),
+    Case("CLAHE(Choice([1, 90, 200]), (2, 3))", None, True),
+    Case("MedianBlur((1, 5))", over(o.median, equal(1, 3, 5)), True),
+    Case("JPEG((20, 23))", over(o.jpeg, equal(20, 21, 22, 23)), True),
+    Case("MotionBlur(4)", over(lambda x, a: o.smear(x, 4, a), uniform(-90, 90, 60)), False),
+    Case(
+        "MotionBlur(Choice([1, 2.5, 9]), degrees=Choice([0, 30]))",
+        over(o.smear, equal(1, 2.5, 9), equal(0, 30)),
+        True,
+    ),
+    Case(
+        "Erase(0.8, (0.1, 0.3), (1, 1), 0.25, count=(1, 2))",
+        either((0.2, nothing), (0.4, SQUARE), (0.4, then(SQUARE, SQUARE))),
+        True,
+        (2, 4, 5),
+    ),
+    Case("Erase(1, value='random', count=3)", None, True),
     Case("MixUp(alpha=0.4, num_classes=3)", None, True),
     Case("CutMix(num_classes=3, pairing='derangement', p=0.7)", None, True),
     Case(

@@ -7,7 +7,9 @@ import itertools
 import math
 
 import numpy as np
+import torch
 from scipy import ndimage, stats
+from torchvision import io
 
 LUMA = np.array([0.2989, 0.587, 0.114])
 SCIPY_MODES = {
@@ -333,3 +335,23 @@ def perspective(distortion, p):
         return either((1 - p, nothing), (p, over(warped, *reach * 4)))(x)
 
     return law
+
+
+def median(image, size):
+    return ndimage.median_filter(image, (1, size, size), mode="nearest")
+
+
+def jpeg(image, quality):
+    """By torchvision's codec."""
+    levels = torch.from_numpy(np.rint(image * 255).astype(np.uint8))
+    return io.decode_jpeg(io.encode_jpeg(levels, quality)).numpy() / 255
+
+
+def smear(image, length, degrees):
+    """Each whole step along the line counts by how much of its pixel the line covers."""
+    total, (cos, sin) = 0, (np.cos(np.radians(degrees)), np.sin(np.radians(degrees)))
+    for step in range(-int(length), int(length) + 1):
+        if (covered := min(step + 0.5, length / 2) - max(step - 0.5, -length / 2)) > 0:
+            shift = (0, -step * sin, step * cos)
+            total = total + covered * ndimage.shift(image, shift, order=1, mode="mirror")
+    return total / length

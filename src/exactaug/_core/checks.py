@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from enum import Enum
 from numbers import Integral, Real
 from typing import Any
 
@@ -19,9 +20,13 @@ def is_integer(value: Any) -> bool:
 
 
 def plain(value: Any) -> Any:
-    """NumPy and torch values as Python numbers, and sequences as tuples. What is learnt stays."""
+    """NumPy and torch values as Python numbers, and sequences as tuples. What is learnt stays.
+
+    An enumeration of words, such as torchvision's `InterpolationMode`, gives its word."""
     if type(value) in (int, float, bool, str) or is_learnt(value):
         return value
+    if isinstance(value, Enum) and isinstance(value.value, str):
+        return value.value.removesuffix("-exact")  # which "nearest" is here
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Sequence) and not isinstance(value, (str, bytes)):

@@ -14,6 +14,7 @@ from torch.distributions import Distribution as TorchDistribution
 from .checks import (
     chances,
     current,
+    integer,
     interval,
     is_learnt,
     is_number,
@@ -329,6 +330,7 @@ class Distributed(Distribution):
 
 
 Parameter = Real | tuple[Real, Real] | Distribution | TorchDistribution
+WholeNumbers = int | tuple[int, int] | Choice
 
 
 def fixed(value: int) -> Distribution:
@@ -383,6 +385,22 @@ def _read_distribution(name: str, parameter: Any, neutral: float | None) -> Dist
         if is_learnt(parameter)
         else Uniform(neutral - value, neutral + value)
     )
+
+
+def whole_numbers(name: str, value: Any, most: int, are_odd: bool = False) -> Choice:
+    """Read one from 1 to `most`, a pair that includes both ends, or a `Choice`."""
+    if isinstance(value, Choice):
+        given = value.values
+    elif is_number(value) or isinstance(value, tuple):
+        given = interval(name, value) if isinstance(value, tuple) else (value,)
+    else:
+        raise InvalidArgumentError(f"{name} is {value!r}. Pass a whole number, a pair or a Choice.")
+    checked = [integer(name, each, 1, most) for each in given]
+    if are_odd and not all(each % 2 for each in checked):
+        raise InvalidArgumentError(f"{name} is {value!r}. Pass odd numbers, which have a middle.")
+    if isinstance(value, Choice):
+        return value
+    return Choice(range(checked[0], checked[-1] + 1, 1 + are_odd))
 
 
 def learnt_tensors(value: Any) -> list[Tensor]:

@@ -11,6 +11,7 @@ from .._ops.pixelwise import AddNoise, AddPolynomial, Adjust, DropPixels, FillBo
 from .._ops.randomness import Source, private_generator, sobol_points, to_unit
 from .._ops.resampling import Resampling
 from .._ops.steps import AnyStep, Fork, Step, Steps, examples, output, sample
+from .._ops.whole import Average, Retouch, Smear
 from .._stages.base import Stage, parts
 from .._stages.colour.adjust import Clamp
 from .views.cube import Cube
@@ -53,6 +54,8 @@ def sampled_steps(stage: Stage, images: Tensor, has_more: bool = False) -> list[
 def _only_selects(operation: Operation) -> bool:
     """Whether each value that it gives is one that came in, or a constant from 0 to 1."""
     match operation:
+        case Smear():
+            return False
         case Resampling():
             sampling = operation.recipe().sampling
             selects, fill = sampling.nearest and operation.taps_per_pixel() == 1, sampling.fill
@@ -90,6 +93,10 @@ def _through(operation: Operation, low: Tensor, high: Tensor) -> Bounds:
     match operation:
         case Recolour():
             return _recoloured(operation.mapped(lambda table: table.cpu().double()), low, high)
+        case Smear() | Retouch(takes_bytes=False):
+            return low, high
+        case Retouch():
+            return low.new_zeros(1), high.new_ones(1)
         case Resampling():
             sampling = operation.recipe().sampling
             stays = getattr(operation, "reach", "window") in ("flip", "turn", "window")
@@ -112,6 +119,8 @@ def _through(operation: Operation, low: Tensor, high: Tensor) -> Bounds:
         case Adjust() if operation.table.kinds == ((Code.AT_LEAST,), (Code.AT_MOST,)):
             least, most = operation.table.amounts[0].tolist()
             return low.clamp(least, most), high.clamp(least, most)
+        case Average():
+            return _hull((low, high), _through(operation.chains[0], low, high))
         case Adjust() if low.min() >= -_SLACK and high.max() <= 1 + _SLACK:
             return _with(operation.table.fill or (0,), low.new_zeros(1), high.new_ones(1))
     return low.new_full((1,), -_ANY), high.new_full((1,), _ANY)

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from .. import _kernels
 from .._core.distributions import Distribution
-from .._core.tensors import Shape
+from .._core.tensors import Shape, constant, convert, kept_constant, to_working, working_dtype
 from .._kernels.adjustments import WARPS, Adjustments
+from .._kernels.recipe import Recipe
+from .._kernels.reference.mixing import inside_boxes
 from .._kernels.taps import INTERPOLATIONS, Sampling
 from .operation import Operation, are_inside
 from .resampling import Resampling, Warp
@@ -47,19 +50,53 @@ class Recolour(Operation):
 class FillBox(Operation):
     """Each sample's box gets `fill`, one value or one for each channel, or with `seeds` standard
     normal values. The boxes lie at a uniform position, and `size_chances()` is the distribution (H,
-    W) of their height and width."""
+    W) of their height and width.
+
+    With `counts`, each number of them and its chance, `boxes` (B, K, 2, 2) holds several
+    independent ones, and those that are not needed are empty."""
 
     boxes: Tensor
     fill: tuple[float, ...]
     size_chances: Callable[[], Tensor]
     seeds: Tensor | None = None
+    counts: tuple[tuple[int, float], ...] = ()
     is_affine = True
 
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
-        return [(self.boxes, (2, 2)), (self.seeds, ())]
+        return [(self.boxes, (*self.boxes.shape[1:2] * bool(self.counts), 2, 2)), (self.seeds, ())]
 
     def is_in_bounds(self) -> bool:
-        return are_inside(self.boxes, self.shape)
+        return are_inside(self.boxes.reshape(-1, 2, 2), self.shape)
+
+    def applied(self, images: Tensor, dtype: torch.dtype | None) -> Tensor:
+        """Several boxes, which no fused pass holds."""
+        is_whole = self.seeds is None and all(0 <= v <= 1 and v * 255 % 1 == 0 for v in self.fill)
+        stays = images.dtype == dtype or (images.dtype == torch.uint8 and is_whole)
+        result = images if stays else to_working(images)
+        result = result.clone() if result is images else result
+        filling = self._filling(result)
+        if _kernels.fusing_backend(images) == "numba":
+            for target, source, boxes in zip(result, filling, self.boxes.tolist(), strict=True):
+                for (top, bottom), (left, right) in boxes:
+                    target[:, top:bottom, left:right] = source[:, top:bottom, left:right]
+            return result
+        for boxes in self.boxes.unbind(1):
+            result = torch.where(inside_boxes(boxes, result), filling, result)
+        return result
+
+    def _filling(self, like: Tensor) -> Tensor:
+        """What the images would be if a box covered them."""
+        (count, channels, height, width), working = like.shape, working_dtype(like.dtype)
+        fills = kept_constant(self.fill * (channels // len(self.fill)), working, like.device, count)
+        if self.seeds is None:
+            # A whole row in the images' layout is copied in runs, where one pixel would not be.
+            row = torch.empty_like(like[:1, :, :1]).copy_(
+                convert(fills[:1, :, None, None], like.dtype)
+            )
+            return row.expand_as(like)
+        everything = constant(((0, height), (0, width)), self.boxes, count)
+        recipe = Recipe(Sampling((height, width)), erased=everything, fills=fills, seeds=self.seeds)
+        return _kernels.fused(like, recipe, like.dtype)
 
 
 @dataclass(eq=False)

@@ -2,13 +2,25 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from functools import partial
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from .._core.checks import integer, numbers, option, probability
-from .._core.distributions import Distribution, Normal, Parameter, as_distribution, coin, fixed
+from .._core.distributions import (
+    Choice,
+    Distribution,
+    Normal,
+    Parameter,
+    WholeNumbers,
+    as_distribution,
+    coin,
+    fixed,
+    whole_numbers,
+)
 from .._core.errors import InvalidArgumentError
 from .._core.quadrature import two_point
 from .._core.tensors import Shape
@@ -23,7 +35,7 @@ from .base import Stage
 from .colour.linear import check_channels
 from .rectangles import Rectangles, size_chances, sizes_at
 
-MAX_SIGMA, MAX_DEGREE = 100, 64
+MAX_SIGMA, MAX_DEGREE, MAX_BOXES = 100, 64, 256
 
 
 @declared
@@ -145,9 +157,10 @@ class PixelDropout(Stage):
 
 @declared
 class Erase(Stage):
-    """With chance `p`, fill a rectangle with `value`.
+    """With chance `p`, fill `count` rectangles with `value`.
 
-    That is one intensity, one for each channel, or "random" for standard normal values.
+    That is one intensity, one for each channel, or "random" for standard normal values. A pair for
+    `count` includes both ends. The rectangles are independent, and may overlap.
 
     The distribution is torchvision's `RandomErasing`: up to ten tries at an area within `scale` of
     the image's and a height over width within `ratio`. A rectangle must be smaller than the image
@@ -162,6 +175,8 @@ class Erase(Stage):
     scale: tuple[float, float] = (0.02, 0.33)
     ratio: tuple[float, float] = (0.3, 3.3)
     value: float | Sequence[float] | str = 0
+    _: KW_ONLY
+    count: WholeNumbers = 1
     _strengths: ClassVar = {"p": CHANCE._replace(has_gradient=False)}
 
     def _configure(self) -> None:
@@ -173,20 +188,31 @@ class Erase(Stage):
         )
         self._values = (0,) if is_random else numbers(self._named("value"), self.value)
         self._keeps_range = not is_random and min(self._values) >= 0 and max(self._values) <= 1
+        given = whole_numbers(self._named("count"), self.count, MAX_BOXES)
+        counts, chances = given._atoms()
+        several = Choice([0, *counts], [1 - self.p, *[self.p * chance for chance in chances]])
+        self._counts = several if max(counts) > 1 else None
 
     def _shape(self, shape: Shape) -> Shape:
         check_channels("Erase", len(self._values), super()._shape(shape))
         return shape
 
     def _draw(self, source: Source, spec: Spec) -> Tensor | tuple[Tensor, Tensor]:
-        sides = source.repeated(spec.shape[1:])
-        if source.has_points:
-            (happens,) = source.values([coin(self._named("p"), self.p)])
-            sizes, _ = sizes_at(self._size_chances(*spec.shape[1:], p=1), source.cube(2))
-            boxes = placed(sizes * happens[:, None], sides, source.cube(2))
+        if self._counts is None:
+            boxes = self._box(source, spec, self.p)
         else:
-            boxes = self._rectangles.boxes(source, sides, self.p)
+            (counts,), most = source.values([self._counts]), max(int(self._counts._bounds()[1]), 1)
+            boxes = torch.stack([self._box(source, spec, 1) for _ in range(most)], 1)
+            boxes *= (torch.arange(most, device=spec.device) < counts[:, None])[..., None, None]
         return (boxes, source.seeds()) if self.value == "random" else boxes
+
+    def _box(self, source: Source, spec: Spec, p: float) -> Tensor:
+        sides = source.repeated(spec.shape[1:])
+        if not source.has_points:
+            return self._rectangles.boxes(source, sides, p)
+        (happens,) = source.values([coin(self._named("p"), p)])
+        sizes, _ = sizes_at(self._size_chances(*spec.shape[1:], p=1), source.cube(2))
+        return placed(sizes * happens[:, None], sides, source.cube(2))
 
     def _size_chances(self, height: int, width: int, *, p: float) -> Tensor:
         """The chance (H, W) that a rectangle of each height and width is erased."""
@@ -194,12 +220,6 @@ class Erase(Stage):
 
     def _operations(self, drawn: Tensor | tuple[Tensor, Tensor], spec: Spec) -> Program:
         boxes, seeds = drawn if isinstance(drawn, tuple) else (drawn, None)
-        return [
-            FillBox(
-                spec.shape,
-                boxes,
-                self._values,
-                lambda: self._size_chances(*spec.shape[1:], p=self.p),
-                seeds,
-            )
-        ]
+        sizes = partial(self._size_chances, *spec.shape[1:], p=1 if self._counts else self.p)
+        counts = tuple(zip(*self._counts._atoms(), strict=True)) if self._counts else ()
+        return [FillBox(spec.shape, boxes, self._values, sizes, seeds, counts)]

@@ -28,6 +28,7 @@ from .._ops.operation import Program
 from .._ops.running.batch import Batch
 from .._ops.running.run import run
 from ._timm.one_image import Transform
+from ._timm.policies import TimmAugMix, TimmAutoAugment, TimmBlur
 from ._timm.rand_augment import TimmRandAugment
 from ._timm.stages import Fit, MaybeColorJitter
 from ._timm.transform import create_transform
@@ -35,7 +36,8 @@ from ._timm.transform import create_transform
 __all__ = ["FastCollateMixup", "Mixup", "create_transform", "mixup_target"]
 _BLEND, _CUT = Mixer("Mixup", 1, None), Mixer("Mixup", 1, 2)
 # Pickles name these by this module.
-for _each in (create_transform, Transform, Fit, MaybeColorJitter, TimmRandAugment):
+_POLICIES = TimmRandAugment, TimmAutoAugment, TimmAugMix, TimmBlur
+for _each in (create_transform, Transform, Fit, MaybeColorJitter, *_POLICIES):
     _each.__module__ = __name__
 
 

@@ -80,7 +80,7 @@ def resized_row(
     for plane in range(planes):
         to = summed[(plane * width + low) * depth : (plane * width + high) * depth]
         source = image[plane * (len(image) // planes) + low * depth :]
-        _weigh(to, source, down, down_weights, width * depth)
+        weigh(to, source, down, down_weights, width * depth)
     if not interleaved:
         interleave(line, low * channels, summed, low, high - low, channels)
     if paired.size:
@@ -111,7 +111,7 @@ def convolved_row(
     for plane in range(planes):
         middle, source = line[radius * depth :][:length], image[plane * height * length :]
         if height > 1:
-            _weigh(middle, source, down, kernel, length)
+            weigh(middle, source, down, kernel, length)
         else:
             interleave(middle, 0, source[:length], 0, length, 1)
         for beyond in range(radius):
@@ -119,7 +119,7 @@ def convolved_row(
                 inside = fold(x, width, MIRROR) * depth
                 for channel in range(depth):
                     line[(radius + x) * depth + channel] = middle[inside + channel]
-        _weigh(spread[plane * length :][:length], line, along, kernel, depth)
+        weigh(spread[plane * length :][:length], line, along, kernel, depth)
     first = width - 1 if mirrored else 0
     read_span(rows, 0, width, spread[: rows.size], first, not mirrored, interleaved)
 
@@ -145,15 +145,15 @@ def convolve_frame(
         for beyond in range(radius):
             for x in (-1 - beyond, width + beyond):
                 line[radius + x] = row[fold(x, width, MIRROR)]
-        _weigh(spare[start : start + width], line, places, kernel, 1)
+        weigh(spare[start : start + width], line, places, kernel, 1)
     for y in range(height):
         for tap in range(len(kernel)):
             places[tap] = fold(y + tap - radius, height, MIRROR)
-        _weigh(values[y * length : (y + 1) * length], spare, places, kernel, length)
+        weigh(values[y * length : (y + 1) * length], spare, places, kernel, length)
 
 
 @partial(inner, fastmath={"contract"})
-def _weigh(
+def weigh(
     target: np.ndarray, source: np.ndarray, places: np.ndarray, weights: np.ndarray, stride: int
 ) -> None:
     """target[x] = Σₜ weights[t]·source[places[t]·stride + x]. The sums of a block stay in

@@ -19,6 +19,17 @@ def erase_neighbours(sizes: Tensor, rows: int, columns: int) -> Tensor:
     return (down.mT @ sizes)[:, None] @ across
 
 
+def any_box_covers(
+    both: Tensor, one: Tensor, other: Tensor, counts: tuple[tuple[int, float], ...]
+) -> Tensor:
+    """The chance that each of two pixels lies in some box, from the chances that a single box
+    covers `both`, the `one` and the `other`. n boxes miss what each of them misses."""
+    total, neither = torch.zeros_like(both), 1 - one - other + both
+    for n, chance in counts:
+        total.add_(neither**n - (1 - one) ** n - (1 - other) ** n + 1, alpha=chance)
+    return total
+
+
 def _coverage(length: int, reach: int) -> Tensor:
     """[a, n, i]: the chance that an interval of length n at a uniform position covers a pair."""
     first, last = _pairs(length, reach)

@@ -115,7 +115,7 @@ class ResamplingRule(Rule):
         planes, centre = mean.reshape(1, -1, self.pixels), self.linear(mean)
         before = pixels.covariance.reshape(groups, *[channels, self.pixels] * 2).contiguous()
         total = before.new_zeros(groups, *[channels, self.outputs] * 2)
-        by_axis = self.taps_per_pixel > _MOST_JOINT_TAPS
+        by_axis = isinstance(self.operation, Filter) and self.taps_per_pixel > _MOST_JOINT_TAPS
         deviations = []
         for taps, weights in self.weighted_taps():
             views = gather(planes.expand(len(weights), -1, -1), taps).reshape(-1, *centre.shape)

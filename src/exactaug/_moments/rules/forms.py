@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..._core.distributions import Real
 from ..._core.quadrature import mean_and_variance, root
@@ -16,7 +17,13 @@ from ..._ops.mixing import Mix, Mixer
 from ..._ops.operation import Operation
 from ..._ops.pixelwise import AddNoise, AddPolynomial, DropPixels, FillBox, Recolour
 from ..._ops.steps import AnyStep, Step
-from .boxes import cutmix_moments, cutmix_neighbours, erase_neighbours, erase_second_moment
+from .boxes import (
+    any_box_covers,
+    cutmix_moments,
+    cutmix_neighbours,
+    erase_neighbours,
+    erase_second_moment,
+)
 
 AtMean = Callable[[Tensor], Operation]
 """From a 1 for each sample to the operation that gives the step's mean."""
@@ -93,10 +100,8 @@ def form_of(step: AnyStep) -> Additive | Mask | Maps | Blending | None:
             return _polynomial(operation)
         case DropPixels():
             return _dropout(operation.chance, operation.shape)
-        case FillBox(size_chances=sizes):
-            neighbours = cache(lambda rows, columns: erase_neighbours(sizes(), rows, columns))
-            is_noise = operation.seeds is not None
-            return Mask(operation.fill, is_noise, neighbours, lambda: erase_second_moment(sizes()))
+        case FillBox():
+            return _erasure(operation)
     return Maps(step, operation)
 
 
@@ -108,6 +113,24 @@ def _polynomial(operation: AddPolynomial) -> Additive:
 
     moves = operation.distribution._given or mean
     return Additive(0, mean * powers.sum(0), powers * root(variance), at_mean if moves else None)
+
+
+def _erasure(box: FillBox) -> Mask:
+    @cache
+    def neighbours(rows: int, columns: int) -> Tensor:
+        both = erase_neighbours(box.size_chances(), rows, columns)
+        if not box.counts:
+            return both
+        own = both[rows, columns]
+        others = pad(own, (columns, columns, rows, rows)).unfold(0, len(own), 1)
+        return any_box_covers(both, own, others.unfold(1, own.shape[1], 1), box.counts)
+
+    def pairs() -> Tensor:
+        both = erase_second_moment(box.size_chances())
+        own = both.diagonal()
+        return any_box_covers(both, own, own[:, None], box.counts) if box.counts else both
+
+    return Mask(box.fill, box.seeds is not None, neighbours, pairs)
 
 
 def _dropout(p: float, shape: Shape) -> Mask:

@@ -53,7 +53,7 @@ class Pass:
         elif isinstance(operation, Adjust):
             longer = _with_adjustments(recipe, operation.table)
         elif isinstance(operation, FillBox):
-            longer = self._with_box(recipe, operation)
+            longer = None if operation.counts else self._with_box(recipe, operation)
         elif isinstance(operation, Mix):
             longer = self._with_mix(recipe, operation)
         else:

@@ -9,16 +9,17 @@ import torch
 from torch import Tensor
 
 from ... import _kernels
-from ..._core.errors import DimensionMismatchError
+from ..._core.errors import DimensionMismatchError, InvalidArgumentError
 from ..._core.labels import map_tensors
 from ..._core.tensors import convert, to_working
 from ..control import Branch, CallFunction, CallLinear, CallModule, mixers_of
 from ..mixing import DenseLabels, Mix
 from ..operation import Operation, Program
-from ..pixelwise import AddNoise, AddPolynomial, DropPixels
+from ..pixelwise import AddNoise, AddPolynomial, DropPixels, FillBox
 from ..seeding import seeded
 from ..targets.base import Target, choose, merge
 from ..targets.instances import Instances, refuse_copies
+from ..whole import Average, Retouch, Smear
 from .batch import Batch
 from .fusion import Pass, mixes_of
 
@@ -111,6 +112,14 @@ def _drop_pixels(dropout: DropPixels, batch: Batch, _: Any) -> Batch:
     return batch.holding(torch.where(dropout.dropped, 0, batch.images))
 
 
+def _by_itself(
+    operation: Average | FillBox | Retouch | Smear, batch: Batch, dtype: torch.dtype | None
+) -> Batch:
+    for target in batch.targets:
+        _admit(target, operation)
+    return batch.holding(operation.applied(batch.images, dtype))
+
+
 def _chosen_by_one(program: Program) -> Program:
     """A lone image gets its own branch's operations, which fuse with those around them."""
     spliced: list[Operation] = []
@@ -128,6 +137,12 @@ def _admit(target: Target, operation: Operation) -> None:
             _admit(target, each)
     elif isinstance(operation, CallFunction) and operation.may_move:
         target.left_behind(operation.name)
+    elif isinstance(operation, Average):
+        name = next(iter(target.arguments()))
+        raise InvalidArgumentError(
+            f"AugMix averages copies that are moved differently, so {name} cannot follow it. "
+            "Use AutoAugment, RandAugment or TrivialAugment."
+        )
     elif isinstance(target, Instances):
         refuse_copies(operation)
 
@@ -212,6 +227,7 @@ _ALONE: dict[type, Any] = {
     AddNoise: _add_noise,
     AddPolynomial: _add_polynomial,
     DropPixels: _drop_pixels,
+    **dict.fromkeys((Average, FillBox, Retouch, Smear), _by_itself),
     Branch: _branch,
     CallFunction: _call_function,
     CallLinear: _call_function,

@@ -1,15 +1,16 @@
-"""RandAugment and TrivialAugment: each sample draws its own operations from a list."""
+"""RandAugment and its kin: each sample draws its own operations from a list."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from enum import IntEnum
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..._core.checks import integer, option
-from ..._core.distributions import Integers, fixed
+from ..._core.checks import flag, integer, option
+from ..._core.distributions import Choice, Integers, fixed
 from ..._core.tensors import Shape, constant
 from ..._kernels.adjustments import Adjustments, Code
 from ..._kernels.taps import INTERPOLATIONS
@@ -18,7 +19,9 @@ from ..._ops.pixelwise import Adjust
 from ..arguments import declared
 from ..base import Stage
 from ..geometry.base import Fill, Inverse, pixel_matrices, read_fill
+from .chains import Chains
 from .linear import check_channels, grey_or_rgb
+from .searched import POLICIES, outcomes
 
 MOST_OPERATIONS = 64
 
@@ -58,28 +61,38 @@ def adjusting(
 
 _CHANGES = (
     *(Code.NOTHING, *Move, Code.BRIGHTNESS, Code.SATURATION, Code.CONTRAST, Code.SHARPNESS),
-    *(Code.POSTERIZE, Code.SOLARIZE, Code.AUTOCONTRAST, Code.EQUALIZE),
+    *(Code.POSTERIZE, Code.SOLARIZE, Code.AUTOCONTRAST, Code.EQUALIZE, Code.INVERT),
 )
-_NEUTRAL = (0,) * 6 + (1,) * 4 + (8, 1, 0, 0)
+_ANY_OF_FOURTEEN, _SIGN = Integers(0, 13), Integers(0, 1)
+_SIGNED = range(1, 10)
+
+
+class Strongest(NamedTuple):
+    """What the last level does. The shifts are in pixels, and the `bits` fall from the first."""
+
+    across: float
+    down: float
+    shear: float = 0.3
+    turn: float = 30
+    colour: float = 0.9
+    bits: tuple[int, int] = (8, 4)
 
 
 @declared
-class Policy(Stage):
-    """torchvision's fourteen operations. Each has three distributions: which, its strength and its
-    sign."""
+class Choosing(Stage):
+    """Operations from torchvision's list, each by its place there, its level and its sign."""
 
     _: KW_ONLY
-    num_magnitude_bins: int = 31
     interpolation: str = "nearest"
     fill: Fill = 0
     _keeps_range = _needs_unit = True
+    _levels = 10
+    _kinds = _CHANGES[:-1]
 
-    def _strongest(self, shape: Shape) -> tuple[float, ...]:
-        """Shear, shift across, shift down, turn, change of colour, and bits lost."""
-        raise NotImplementedError
+    def _strongest(self, shape: Shape) -> Strongest:
+        return Strongest(150 / 331 * shape[2], 150 / 331 * shape[1])
 
     def _configure(self) -> None:
-        integer(self._named("num_magnitude_bins"), self.num_magnitude_bins, 2, 2**16)
         option(self._named("interpolation"), self.interpolation, INTERPOLATIONS)
         self._fill = read_fill(self._named("fill"), self.fill)
 
@@ -87,25 +100,40 @@ class Policy(Stage):
         check_channels(self._named("fill"), len(self._fill) or 1, super()._shape(shape))
         return grey_or_rgb(type(self).__name__, shape)
 
-    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
-        which, level, is_negative = torch.stack(drawn, 1).unflatten(1, (-1, 3)).unbind(2)
-        shear, across, down, turn, colour, bits = self._strongest(spec.shape)
-        reach = (0, shear, shear, across, down, turn, *[colour] * 4, -bits, -1, 0, 0)
+    def _adjusting(self, chosen: Tensor, spec: Spec) -> Adjust:
+        """`chosen` (B, 3·K) has the three numbers of each operation in turn."""
+        which, level, is_negative = chosen.unflatten(1, (-1, 3)).unbind(2)
+        across, down, shear, turn, colour, bits = self._strongest(spec.shape)
+        neutral = (0,) * 6 + (1,) * 4 + (bits[0], 1, 0, 0, 0)
+        reach = (0, shear, shear, across, down, turn, *[colour] * 4, bits[1] - bits[0], -1, 0, 0, 0)
         index, warp = which.long(), INTERPOLATIONS.index(self.interpolation) + 1
-        changes, reaches = (
-            constant(tuple([int(c) for c in _CHANGES]), index),
-            constant(reach, level),
-        )
-        change = reaches[index] * level / (self.num_magnitude_bins - 1)
+        changes = constant(tuple([int(each) for each in _CHANGES]), index)
+        change = constant(reach, level)[index] * level / (self._levels - 1)
         for place, most in ((3, across), (4, down)):
             # Whole pixels, from float32 as in torchvision, where half of 32 thus becomes 15.
-            shifts = torch.linspace(
-                0, most, self.num_magnitude_bins, dtype=torch.float32, device=spec.device
-            )
+            shifts = torch.linspace(0, most, self._levels, dtype=torch.float32, device=spec.device)
             change = torch.where(index == place, shifts.floor_()[level.long()], change)
-        amounts = constant(_NEUTRAL, level)[index] + change * (1 - 2 * is_negative * (index < 10))
-        kinds = (*_CHANGES, Code(warp))
-        return [adjusting(spec, changes[index], amounts, kinds, warp, self._fill)]
+        signs = 1 - 2 * is_negative * (index < _SIGNED.stop)
+        amounts, kinds = (
+            constant(neutral, level)[index] + change * signs,
+            (*self._kinds, Code(warp)),
+        )
+        return adjusting(spec, changes[index], amounts, kinds, warp, self._fill)
+
+
+@declared
+class Policy(Choosing):
+    """Each operation has three distributions: which, its level and its sign."""
+
+    _: KW_ONLY
+    num_magnitude_bins: int = 31
+
+    def _configure(self) -> None:
+        self._levels = integer(self._named("num_magnitude_bins"), self.num_magnitude_bins, 2, 2**16)
+        super()._configure()
+
+    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
+        return [self._adjusting(torch.stack(drawn, 1), spec)]
 
 
 @declared
@@ -123,11 +151,7 @@ class RandAugment(Policy):
         super()._configure()
         level = integer(self._named("magnitude"), self.magnitude, 0, self.num_magnitude_bins - 1)
         count = integer(self._named("num_ops"), self.num_ops, 0, MOST_OPERATIONS)
-        one = (Integers(0, len(_CHANGES) - 1), fixed(level), Integers(0, 1))
-        self._drawn_from = one * count or (fixed(0),) * 3
-
-    def _strongest(self, shape: Shape) -> tuple[float, ...]:
-        return 0.3, 150 / 331 * shape[2], 150 / 331 * shape[1], 30, 0.9, 4
+        self._drawn_from = (_ANY_OF_FOURTEEN, fixed(level), _SIGN) * count or (fixed(0),) * 3
 
 
 class TrivialAugment(Policy):
@@ -139,8 +163,71 @@ class TrivialAugment(Policy):
 
     def _configure(self) -> None:
         super()._configure()
-        levels = Integers(0, self.num_magnitude_bins - 1)
-        self._drawn_from = (Integers(0, len(_CHANGES) - 1), levels, Integers(0, 1))
+        self._drawn_from = (_ANY_OF_FOURTEEN, Integers(0, self._levels - 1), _SIGN)
 
-    def _strongest(self, shape: Shape) -> tuple[float, ...]:
-        return 0.99, 32, 32, 135, 0.99, 6
+    def _strongest(self, shape: Shape) -> Strongest:
+        return Strongest(32, 32, 0.99, 135, 0.99, (8, 2))
+
+
+@declared
+class AutoAugment(Choosing):
+    """torchvision's `AutoAugment`: one of 25 pairs of operations, each operation with its chance.
+
+    `policy` names the data that the pairs were found on: "imagenet", "cifar10" or "svhn".
+
+    >>> ea.moments(ea.AutoAugment("cifar10"), torch.rand(1, 3, 32, 32)).exact
+    True
+    """
+
+    policy: str = "imagenet"
+    _kinds = _CHANGES
+
+    def _configure(self) -> None:
+        super()._configure()
+        option(self._named("policy"), self.policy, ("imagenet", "cifar10", "svhn"))
+        places = {change.name.lower(): place for place, change in enumerate(_CHANGES)}
+
+        def ways(name: str, level: int) -> list[tuple]:
+            return [(places[name], level, sign) for sign in range(1 + (places[name] in _SIGNED))]
+
+        found = outcomes(POLICIES[self.policy], ways, (0, 0, 0))
+        self._outcomes = tuple(found)
+        self._drawn_from = (Choice(range(len(found)), list(found.values())),)
+
+    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
+        return [self._adjusting(constant(self._outcomes, drawn[0])[drawn[0].long()], spec)]
+
+
+@declared
+class AugMix(Choosing):
+    """torchvision's `AugMix`: a random average of the image and of `mixture_width` changed copies.
+
+    Each copy takes `chain_depth` operations, or with −1 from one to three, at levels below
+    `severity`. Without `all_ops`, brightness, saturation, contrast and sharpness are left out.
+    An object then lies in several places, so masks and instances are refused.
+
+    >>> ea.AugMix()(torch.rand(8, 3, 32, 32)).shape
+    torch.Size([8, 3, 32, 32])
+    """
+
+    severity: int = 3
+    mixture_width: int = 3
+    chain_depth: int = -1
+    alpha: float = 1.0
+    all_ops: bool = True
+    _: KW_ONLY
+    interpolation: str = "bilinear"
+
+    def _configure(self) -> None:
+        super()._configure()
+        levels = Integers(0, integer(self._named("severity"), self.severity, 1, self._levels) - 1)
+        is_all = flag(self._named("all_ops"), self.all_ops)
+        which = Choice([place for place in range(1, 14) if is_all or not 6 <= place < 10])
+        self._chains = Chains.read(self, "mixture_width", "chain_depth")
+        self._drawn_from = self._chains.distributions(which, levels, _SIGN)
+
+    def _strongest(self, shape: Shape) -> Strongest:
+        return Strongest(shape[2] / 3, shape[1] / 3, bits=(4, 0))
+
+    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
+        return [self._chains.average(drawn, spec, self._adjusting)]

@@ -7,7 +7,7 @@ its stage, and the tests hold the two to the same pixels from the same seed.
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, MutableSequence, Sequence
 from statistics import NormalDist
 from typing import Any
 
@@ -34,7 +34,8 @@ from ..._stages.corrupt import Erase
 from ..._stages.geometry.rearrange import CenterCrop, HorizontalFlip, VerticalFlip
 from ..._stages.geometry.resize import Resize, ResizedCrop
 from ..._stages.rectangles import TRIES, Rectangles
-from .rand_augment import TimmRandAugment
+from .policies import TimmAutoAugment
+from .rand_augment import TimmPolicy, TimmRandAugment
 from .stages import Fit, MaybeColorJitter
 
 Box = list[tuple[int, int]]
@@ -63,6 +64,15 @@ class Transform(Compose):
         super().__init__(stages, dtype)
         self._made_with = tuple(self.stages)
 
+    @property
+    def transforms(self) -> "Members":
+        """The stages, by torchvision's name. DeiT's script replaces the first for small images."""
+        return Members(self)
+
+    @transforms.setter
+    def transforms(self, stages: Iterable[StageLike]) -> None:
+        self[:] = list(stages)
+
     # A `forward` of its own would hide its stages from fusion and from integration.
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         if is_worker():
@@ -88,6 +98,37 @@ class Transform(Compose):
             and tuple(self.stages) == self._made_with
             and all(map(_has_rule, self._made_with))
         )
+
+
+class Members(MutableSequence):
+    """A list whose changes are those of its pipeline."""
+
+    def __init__(self, pipeline: Compose) -> None:
+        self._pipeline = pipeline
+
+    def __len__(self) -> int:
+        return len(self._pipeline)
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(self._pipeline)[index]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._pipeline[index] = value
+
+    def __delitem__(self, index: Any) -> None:
+        del self._pipeline[index]
+
+    def insert(self, index: int, value: Any) -> None:
+        self._pipeline[index:index] = [value]
+
+    def __add__(self, others: list[Any]) -> list[Any]:
+        return [*self, *others]
+
+    def __radd__(self, others: list[Any]) -> list[Any]:
+        return [*others, *self]
+
+    def __repr__(self) -> str:
+        return repr(list(self))
 
 
 class _NoShortcut(Exception):
@@ -232,10 +273,13 @@ def _grayscale(draft: Draft, stage: Grayscale) -> None:
     draft.change(Code.SATURATION if _values(stage)[0] else Code.NOTHING, 0)
 
 
-def _rand_augment(draft: Draft, stage: TimmRandAugment) -> None:
+def _policy(draft: Draft, stage: TimmPolicy) -> None:
     if len(stage._fill) not in (0, 1, 3):
         raise _NoShortcut
     values, draft.fill = _values(stage), stage._fill
+    if isinstance(stage, TimmAutoAugment):
+        noise, values = values[1:], list(stage._outcomes[int(values[0])])
+        values[1::2] = [level + each for level, each in zip(values[1::2], noise, strict=True)]
     for row, magnitude in zip(values[::2], values[1::2], strict=True):
         change, amount, warp = stage._outcome(int(row), magnitude, draft.sides)
         if warp:
@@ -265,6 +309,8 @@ def _normalize(draft: Draft, stage: Normalize) -> None:
 
 def _erase(draft: Draft, stage: Erase) -> None:
     (height, width), has_noise = draft.sides, stage.value == "random"
+    if stage._counts:
+        raise _NoShortcut
     units = _units(2 * TRIES + 3 + has_noise)
     coin, *places = units[2 * TRIES : 2 * TRIES + 3]
     for tall, wide in _tries(stage._rectangles, units, height * width) if coin < stage.p else ():
@@ -294,7 +340,8 @@ _RULES: dict[type, Callable[[Draft, Any], None]] = {
     ColorJitter: _jitter,
     MaybeColorJitter: _jitter,
     Grayscale: _grayscale,
-    TimmRandAugment: _rand_augment,
+    TimmRandAugment: _policy,
+    TimmAutoAugment: _policy,
     Normalize: _normalize,
     Erase: _erase,
 }

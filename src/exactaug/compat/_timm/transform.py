@@ -25,7 +25,7 @@ from ..._stages.geometry.base import read_size
 from ..._stages.geometry.rearrange import CenterCrop, HorizontalFlip, VerticalFlip
 from ..._stages.geometry.resize import Resize, ResizedCrop
 from .one_image import Transform
-from .rand_augment import read_policy
+from .policies import read_policy
 from .stages import Fit, MaybeColorJitter
 
 Size = tuple[int, int]
@@ -82,7 +82,7 @@ def create_transform(
     for name, value in lacking.items():
         if value:
             raise _lacking(name, value, "Leave it off")
-    given = plain(input_size)
+    given, interpolation = plain(input_size), plain(interpolation)
     given = given[-2:] if isinstance(given, tuple) else given
     size = read_size("input_size", given)
     ending: list[Stage] = [] if use_prefetcher or not normalize else [Normalize(mean, std)]
@@ -93,10 +93,11 @@ def create_transform(
             raise _lacking("train_crop_mode", train_crop_mode, "Pass 'rrc'")
         framing = [_random_crop(size, scale, ratio, interpolation), *_flips(hflip, vflip)]
         framing += _saturation(interpolation)
-        if auto_augment:
-            changes: list[Stage] = [read_policy(auto_augment, interpolation, _in_levels(mean))]
-        else:
-            changes = _jitter(color_jitter, color_jitter_prob)
+        changes = (
+            [read_policy(auto_augment, interpolation, _in_levels(mean))] if auto_augment else []
+        )
+        if not auto_augment or auto_augment.startswith("3a"):
+            changes += _jitter(color_jitter, color_jitter_prob)
         changes += _grey_and_blur(grayscale_prob, gaussian_blur_prob)
         ending += _erasure(re_prob, re_mode, re_count) if ending else []
         if separate:

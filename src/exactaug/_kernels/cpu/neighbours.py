@@ -1,0 +1,236 @@
+"""The median and the smear. Both keep a ring of padded rows, in the image's own layout."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._core.tensors import memory_format, to_working, working_dtype
+from ..outputs import empty
+from ..reference import neighbours as reference
+from .filter_rows import weigh
+from .host import array, inner, kernel, memory
+from .networks import SORTS_ITS_COLUMNS, WIDTH, pick_median, sort_columns
+from .threads import in_parallel
+from .values import load, stored_as
+from .warp_rows import MIRROR, fold
+
+# A network's code, and the time to compile it, grow faster than the square's area.
+_LARGEST_NETWORK = 11
+
+
+def planes_of(images: Tensor, dtype: torch.dtype) -> tuple[Tensor, np.ndarray, np.ndarray, int]:
+    """An output like the images, the memory (B, planes, H, W·depth) of both, and the depth: the
+    number of channels that are interleaved."""
+    (count, channels, height, width), layout = images.shape, memory_format(images)
+    depth = channels if layout == torch.channels_last else 1
+    result, shape = (
+        empty(images.shape, dtype, layout),
+        (count, channels // depth, height, width * depth),
+    )
+    dense = images.contiguous(memory_format=layout)
+    return result, memory(result, *shape), memory(dense, *shape), depth
+
+
+def median(images: Tensor, sizes: Tensor, possible: tuple[int, ...]) -> Tensor:
+    are_bytes, each = images.dtype == torch.uint8, array(sizes, torch.int64)
+    if not are_bytes and each.max() > _LARGEST_NETWORK:
+        return reference.median(images, sizes, possible)
+    images = images if are_bytes else to_working(images)
+    result, *planes = planes_of(images, images.dtype)
+    for size in set(each.tolist()):
+        samples = np.flatnonzero(each == size)
+        how = (_by_network, (0,) * size) if size <= _LARGEST_NETWORK else (_by_counting, size)
+        work = len(samples) * images[0].numel()
+        in_parallel(how[0], len(samples), work, *planes, samples, how[1])
+    return result
+
+
+@kernel
+def _by_network(
+    result: np.ndarray,
+    images: np.ndarray,
+    depth: int,
+    samples: np.ndarray,
+    window: tuple[int, ...],
+    start: int,
+    stop: int,
+) -> None:
+    lanes, rows = WIDTH // images.itemsize, len(window)
+    stride = ((images.shape[3] + rows * depth) // lanes + 2) * lanes
+    spare = np.zeros((2 * rows + 1) * stride + lanes, images.dtype)
+    # A vector that straddles two cache lines costs twice as much.
+    aligned = spare[(WIDTH - np.int64(spare.ctypes.data) % WIDTH) // images.itemsize :]
+    scratch = aligned, aligned[rows * stride :], aligned[2 * rows * stride :]
+    for sample in samples[start:stop]:
+        for plane in range(images.shape[1]):
+            steps = lanes, stride, depth
+            _plane_by_network(result[sample, plane], images[sample, plane], window, steps, scratch)
+
+
+@inner
+def _plane_by_network(
+    out: np.ndarray,
+    image: np.ndarray,
+    window: tuple[int, ...],
+    steps: tuple[int, ...],
+    scratch: tuple[np.ndarray, ...],
+) -> None:
+    (height, length), (lanes, stride, depth), (ring, ordered, line) = image.shape, steps, scratch
+    size, radius = len(window), len(window) // 2
+    is_small = size <= SORTS_ITS_COLUMNS
+    squares = ring if is_small else ordered
+    for y in range(-2 * radius, height):
+        newest = image[min(max(y + radius, 0), height - 1)]
+        _pad_with_edge(ring, (y + 2 * radius) % size * stride, newest, radius * depth, depth)
+        if y >= 0:
+            for vector in range(0 if is_small else stride // lanes):
+                sort_columns(window, ordered, ring, vector * lanes, stride)
+            for vector in range((length + lanes - 1) // lanes):
+                pick_median(window, line, squares, vector * lanes, stride, depth)
+            _keep_nan(out[y], line, image[y])
+
+
+@inner
+def _pad_with_edge(ring: np.ndarray, start: int, row: np.ndarray, margin: int, depth: int) -> None:
+    padded, middle = ring[start:], ring[start + margin :]
+    black = row.dtype.type(0)
+    for x in range(len(row)):
+        value = row[x]
+        middle[x] = value if value == value else black
+    for x in range(margin):
+        padded[margin - 1 - x] = padded[margin - 1 - x + depth]
+        middle[len(row) + x] = middle[len(row) + x - depth]
+
+
+@inner
+def _keep_nan(target: np.ndarray, line: np.ndarray, before: np.ndarray) -> None:
+    for x in range(len(target)):
+        found, value = line[x], before[x]
+        target[x] = found if value == value else value
+
+
+@kernel
+def _by_counting(
+    result: np.ndarray,
+    images: np.ndarray,
+    depth: int,
+    samples: np.ndarray,
+    size: int,
+    start: int,
+    stop: int,
+) -> None:
+    (_, planes, height, length), counts = images.shape, np.empty(256, np.int32)
+    # Column by column, so that those which enter and leave the square are runs of memory.
+    columns = np.empty((length, height + size - 1), np.uint8)
+    for sample in samples[start:stop]:
+        for plane in range(planes):
+            for y in range(height + size - 1):
+                row = images[sample, plane, min(max(y - size // 2, 0), height - 1)]
+                for x in range(length):
+                    columns[x, y] = row[x]
+            for y in range(height):
+                for channel in range(depth):
+                    _slide(result[sample, plane, y], columns, (y, channel, depth, size), counts)
+
+
+@inner
+def _slide(
+    row: np.ndarray, columns: np.ndarray, place: tuple[int, ...], counts: np.ndarray
+) -> None:
+    """Huang's running histogram of bytes: `darker` of the square's values lie below `level`."""
+    y, channel, depth, size = place
+    width, radius, level, darker = len(row) // depth, size // 2, 0, 0
+    for each in range(256):
+        counts[each] = 0
+    for x in range(-2 * radius, width):
+        for value in columns[min(max(x + radius, 0), width - 1) * depth + channel, y : y + size]:
+            counts[value] += 1
+            darker += value < level
+        if x >= 0:
+            while darker > size * size // 2:
+                level -= 1
+                darker -= counts[level]
+            while darker + counts[level] <= size * size // 2:
+                darker += counts[level]
+                level += 1
+            row[x * depth + channel] = level
+            for value in columns[max(x - radius, 0) * depth + channel, y : y + size]:
+                counts[value] -= 1
+                darker -= value < level
+
+
+def smear(images: Tensor, shifts: Tensor, weights: Tensor, dtype: torch.dtype) -> Tensor:
+    result, *planes = planes_of(images, dtype)
+    gain = (255 if dtype == torch.uint8 else 1) / (255 if images.dtype == torch.uint8 else 1)
+    tables = array(shifts, torch.float64), array(weights * gain, working_dtype(images.dtype))
+    in_parallel(_smear, len(images), images.numel(), *planes, *tables)
+    return result
+
+
+@kernel
+def _smear(
+    result: np.ndarray,
+    images: np.ndarray,
+    depth: int,
+    shifts: np.ndarray,
+    weights: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    _, planes, height, length = images.shape
+    for sample in range(start, stop):
+        down, across, shares = _merged_taps(shifts[sample], weights[sample])
+        rise, reach = np.abs(down).max(), np.abs(across).max()
+        size, stride = 2 * rise + 1, length + 2 * reach * depth
+        ring, line = np.empty(size * stride, weights.dtype), np.empty(length, weights.dtype)
+        places = np.empty(len(shares), np.int64)
+        for plane in range(planes):
+            for y in range(-2 * rise, height):
+                newest = images[sample, plane, fold(y + rise, height, MIRROR)]
+                _pad_mirrored(ring, (y + 2 * rise) % size * stride, newest, reach, depth)
+                if y >= 0:
+                    for tap in range(len(places)):
+                        slot = (y + rise + down[tap]) % size
+                        places[tap] = slot * stride + (reach + across[tap]) * depth
+                    _add_up(result[sample, plane, y], line, ring, places, shares)
+
+
+@kernel
+def _merged_taps(shifts: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The whole offsets down and across, each once, and their weights."""
+    radius = int(np.abs(shifts).max()) + 1
+    square = np.zeros((2 * radius + 1, 2 * radius + 1))
+    for copy in range(len(weights)):
+        x, y = shifts[copy, 0], shifts[copy, 1]
+        for row in (math.floor(y), math.floor(y) + 1):
+            for column in (math.floor(x), math.floor(x) + 1):
+                share = (1 - abs(y - row)) * (1 - abs(x - column))
+                square[radius + row, radius + column] += weights[copy] * share
+    rows, columns = np.nonzero(square)
+    shares = np.empty(len(rows), weights.dtype)
+    for tap in range(len(rows)):
+        shares[tap] = square[rows[tap], columns[tap]]
+    return rows - radius, columns - radius, shares
+
+
+@inner
+def _pad_mirrored(ring: np.ndarray, start: int, row: np.ndarray, reach: int, depth: int) -> None:
+    padded, middle, width = ring[start:], ring[start + reach * depth :], len(row) // depth
+    for x in range(len(row)):
+        middle[x] = load(row[x])
+    for beyond in range(reach):
+        for x in (-1 - beyond, width + beyond):
+            inside = fold(x, width, MIRROR) * depth
+            for channel in range(depth):
+                padded[(reach + x) * depth + channel] = middle[inside + channel]
+
+
+@inner
+def _add_up(
+    target: np.ndarray, line: np.ndarray, ring: np.ndarray, places: np.ndarray, shares: np.ndarray
+) -> None:
+    weigh(line, ring, places, shares, 1)
+    for x in range(len(target)):
+        target[x] = stored_as(target, line[x])

@@ -1,0 +1,103 @@
+"""Operations that take a pass of their own over whole images, and move nothing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from .. import _kernels
+from .._core.tensors import Shape, convert, per_sample, to_working, working_dtype
+from .._kernels import whole
+from .._kernels.recipe import Recipe
+from .._kernels.reference.neighbours import shift_matrices, smear_sampling
+from .._kernels.taps import Sampling, Taps, warp_taps
+from .operation import Operation
+from .pixelwise import Adjust
+from .resampling import Resampling
+
+
+@dataclass(eq=False)
+class Retouch(Operation):
+    """kernel(images, amounts, *options), with amounts within `bounds`. If it `takes_bytes`, floats
+    are rounded for it, and NaN is black to it and stays NaN."""
+
+    kernel: Callable[..., Tensor]
+    amounts: Tensor
+    bounds: tuple[float, float]
+    options: tuple[Any, ...] = ()
+    takes_bytes: bool = False
+    is_affine = False
+
+    def rows(self) -> list[tuple[Tensor | None, Shape]]:
+        return [(self.amounts, ())]
+
+    def is_in_bounds(self) -> bool:
+        return torch.equal(self.amounts, self.amounts.clamp(*self.bounds))
+
+    def applied(self, images: Tensor, dtype: torch.dtype | None) -> Tensor:
+        if not self.takes_bytes or images.dtype == torch.uint8:
+            return self.kernel(images, self.amounts, *self.options)
+        images = to_working(images)
+        levels = convert(images.detach().nan_to_num(), torch.uint8)
+        result = convert(self.kernel(levels, self.amounts, *self.options), images.dtype)
+        # A step function: the product keeps it in the graph, with a gradient of zero.
+        return result.addcmul(images, images.new_zeros(()))
+
+
+@dataclass(eq=False)
+class Smear(Resampling):
+    """The sum, with `weights` (B, n), of copies that are read bilinearly at `shifts` (B, n, 2) to
+    the right and down. Borders are mirrored."""
+
+    shifts: Tensor
+    weights: Tensor
+
+    def rows(self) -> list[tuple[Tensor | None, Shape]]:
+        copies = self.weights.shape[-1]
+        return [(self.shifts, (copies, 2)), (self.weights, (copies,))]
+
+    def is_in_bounds(self) -> bool:
+        are_near = (self.shifts.abs() <= self.weights.shape[-1]).all()
+        return bool(are_near and (self.weights.sum(1) > 0).all())
+
+    def taps_per_pixel(self) -> int:
+        return 4 * self.weights.shape[1]
+
+    def taps(self) -> Taps:
+        (_, height, width), matrices = self.shape, shift_matrices(self.shifts).flatten(0, 1)
+        source, weight = warp_taps(matrices, height, width, smear_sampling(height, width))
+        parts = source, weight * self.weights.reshape(-1, 1, 1)
+        return Taps(*[p.unflatten(0, self.weights.shape).transpose(1, 2).flatten(2) for p in parts])
+
+    def applied(self, images: Tensor, dtype: torch.dtype | None) -> Tensor:
+        return whole.smear(images, self.shifts, self.weights, dtype or working_dtype(images.dtype))
+
+
+@dataclass(eq=False)
+class Average(Operation):
+    """The image and what each of the `chains` makes of it, with `weights` (B, 1 + chains)."""
+
+    chains: list[Adjust]
+    weights: Tensor
+    is_affine = False
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
+        chains = [chain.mapped(function) for chain in self.chains]
+        return replace(self, chains=chains, weights=function(self.weights))
+
+    def rows(self) -> list[tuple[Tensor | None, Shape]]:
+        inside = [row for chain in self.chains for row in chain.rows()]
+        return [(self.weights, (1 + len(self.chains),)), *inside]
+
+    def applied(self, images: Tensor, dtype: torch.dtype | None) -> Tensor:
+        own, *weights = self.weights.to(working := working_dtype(images.dtype)).unbind(1)
+        total, unmoved = (
+            to_working(images) * per_sample(own, images),
+            Sampling((self.shape[1], self.shape[2])),
+        )
+        for chain, weight in zip(self.chains, weights, strict=True):
+            changed = _kernels.fused(images, Recipe(unmoved, adjustments=chain.table), working)
+            total.addcmul_(changed, per_sample(weight, images))
+        return total
