@@ -66,8 +66,8 @@ def test_it_finds_the_flip_and_prints_code_for_it(run, searched):
     assert found["test_gain"] > found["test_gain_margin"]
     page = Path("report.html").read_text("utf-8")
     assert "ea.HorizontalFlip()" in page
-    assert "Left out, since they did not clearly help: VerticalFlip" in page
-    assert page.count("<div><span>") == len(found["curves"]) == 2
+    assert page.count("<strong>vertical flip</strong><span>left out: raises the error") == 2
+    assert page.count('role="img"') == len(found["curves"] + found["network_curves"])
 
 
 def test_without_a_test_set_its_figure_is_of_samples_that_the_search_never_saw(
@@ -147,7 +147,7 @@ def test_the_time_left_ignores_a_pause(monkeypatch, capsys):
 def test_stages_with_no_strength_stay_in_the_baseline(run):
     np.savez("data.npz", *bars(40, 0))
     printed = run("tune", "data.npz", "--space", "Normalize(0, 2), VerticalFlip()", *FLIPS[2:])
-    assert "Use Compose([Normalize(0, 2)]), or try another --space." in printed
+    assert "Use Compose([Normalize(0, 2)]) for this model" in printed
 
 
 def test_it_goes_on_without_broken_pictures_and_warns_of_nothing(run, capsys):

@@ -155,7 +155,7 @@ def test_a_span_of_columns(read, span):
 
 
 @pytest.mark.parametrize("are_shares", [False, True])
-def test_several_targets_are_fitted_together(run, monkeypatch, are_shares):
+def test_several_targets_are_fitted_together(run, are_shares):
     values = np.random.default_rng(0).random((30, 3))
     sand = values @ [0.5, 0.2, 0.1]
     amounts = np.stack([sand, 1 - sand if are_shares else values[:, 2] * 3], 1)
@@ -170,7 +170,6 @@ def test_several_targets_are_fitted_together(run, monkeypatch, are_shares):
     np.testing.assert_allclose(written[["true_sand", "true_=clay"]], amounts)
     Path("new.csv").write_text("c,b,a\n0.1,0.2,0.3\n")
     assert "RMSE" not in run("predict", "model.safetensors", "new.csv")
-    monkeypatch.setattr("exactaug._cli.report.page.render", lambda *_: "")
     options = ("--model", "model.safetensors", "--augment", "GaussianNoise(1e-4)", "--json", "r")
     run("report", "soil.csv", "--target", "sand", "--target", "=clay", *options)
     response = json.loads(Path("r").read_text())["policies"][0]["model"]

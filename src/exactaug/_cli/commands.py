@@ -21,7 +21,7 @@ from .options import Shared, option, output_option, read_pipelines, with_shared
 from .outputs import ProgressBar
 from .ownership import GRAPH, MODEL, PAGE, PREDICTIONS, check_outputs
 from .report.chapters import Subject, chapters_of, report_as_json
-from .report.findings import conclusion, findings
+from .report.findings import conclusion, on_draws, on_model
 from .standardising import in_own_units
 from .study import as_code, compared, compared_if_quick, tuned, tuning_as_json
 
@@ -55,7 +55,7 @@ def tune(
     check_outputs([out, page, shared.json], [data, shared.labels, shared.validation])
     shared.limit = shared.limit if data or shared.limit else _DIGITS_TO_TUNE_ON
     with ProgressBar() as bar:
-        dataset, features = shared.read(data, spaces, Request(needs_labels=True))
+        dataset, features = shared.read(data, spaces, Request(needs_labels=True, turns_digits=True))
         found, study = tuned(
             dataset,
             space=space,
@@ -108,7 +108,8 @@ def report(
         text = render(study, chapters)
     outputs.write((out, text), (shared.json, outputs.as_json(report_as_json(study, chapters))))
     outputs.print_notes(dataset)
-    outputs.say(*(finding.headline for finding in findings(study, chapters)), f"Wrote {out}")
+    findings = on_model(study) + on_draws(study, chapters)
+    outputs.say(*(finding.headline for finding in findings), f"Wrote {out}")
 
 
 @app.command()

@@ -57,7 +57,8 @@ DATA_HELP = (
 )
 Data = Annotated[Path, Argument(help=DATA_HELP)]
 DataOrDigits = Annotated[
-    Path | None, Argument(help=f"{DATA_HELP} By default, scikit-learn's digits.")
+    Path | None,
+    Argument(help=f"{DATA_HELP} By default, scikit-learn's digits, which tune turns at random."),
 ]
 SavedModel = Annotated[Path, Argument(help="A file written by exactaug tune or fit.")]
 ModelFile = Annotated[Path | None, output_option(MODEL, "The model to write, as safetensors.")]

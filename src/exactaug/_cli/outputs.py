@@ -113,7 +113,7 @@ def _print_data(dataset: Dataset) -> None:
 
 
 def print_notes(dataset: Dataset) -> None:
-    say(*dataset.notes, *(f"Skipped: {why}." for why in dataset.skipped()))
+    say(*dataset.caveats, *dataset.notes, *(f"Skipped: {why}." for why in dataset.skipped()))
 
 
 def write(*files: tuple[Path | None, str | bytes]) -> None:

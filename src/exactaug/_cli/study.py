@@ -110,7 +110,7 @@ class Study(NamedTuple):
             "classes": dataset.classes,
             "features": self.features_name,
             "backbone": self.features and self.features.name,
-            "notes": dataset.notes,
+            "notes": dataset.caveats + dataset.notes,
             "skipped": dataset.skipped(),
             **(self.figures_of(chosen) if chosen else {}),
             "policies": [self.figures_of(trial) for trial in self.trials],
@@ -265,7 +265,7 @@ def _concluded(study: Study, chosen: Trial) -> Study:
         remedy = f"Add {dataset.noun}s"
         if study.features is None and dataset.noun == "image":
             remedy += ", or try --features auto"
-        dataset.notes.append(
+        dataset.caveats.append(
             f"The {dataset.scored_on} do not show that any model here beats always answering "
             f"{guess}. {remedy}."
         )
@@ -274,7 +274,7 @@ def _concluded(study: Study, chosen: Trial) -> Study:
         for name, (n, size) in study.recall(chosen).items()
         if size >= FEWEST_HELD_OUT and not n
     ]:
-        dataset.notes.append(
+        dataset.caveats.append(
             f"The model finds none of the {dataset.scored_on} of {listed(missed)}. Add more of "
             "them; for a rare class, try --balanced."
         )

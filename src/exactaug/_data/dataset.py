@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
+from torch import Tensor
 
 from .._core.errors import DEFAULT_MAX_BYTES, TooLargeError
 from .._core.tensors import Shape
@@ -34,7 +35,8 @@ class Request(NamedTuple):
     `network_size` is a network's own, which serves if neither is given. `span` is --columns.
 
     `columns`, `classes`, `fitted_targets` and the two scales are those of the training data, which
-    other data must match. Of several splits in such data, `wanted_split` is read.
+    other data must match. Of several splits in such data, `wanted_split` is read. `turns_digits` is
+    for the digits that stand in for a path.
     """
 
     size: int | None = None
@@ -56,6 +58,7 @@ class Request(NamedTuple):
     value_range: list[float] | None = None
     array_scale: float | None = None
     wanted_split: str = "test"
+    turns_digits: bool = False
 
     @property
     def sides(self) -> tuple[int, int]:
@@ -101,10 +104,15 @@ class Split(Samples):
         """A few samples, of as many classes as possible."""
         return self.only(by_turns(self.rows, self.classes)[:count])
 
+    def to_look_at(self) -> Tensor:
+        """All its images, as sharp as they are stored."""
+        return self.whole().images
+
 
 @dataclass
 class Dataset:
-    """`notes` tell the user what was decided for them. `columns` and `targets` are a table's.
+    """`notes` tell the user what was decided for them, and `caveats` what to know before reading
+    any figure. `columns` and `targets` are a table's.
     `value_range` is what was read as 0 to 1, where the files' own type does not say.
     `array_scale` is what the numbers of an array or table are divided by."""
 
@@ -115,6 +123,7 @@ class Dataset:
     classes: list[str] | None = None
     columns: list[str] | None = None
     targets: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
     grouped_by: str | None = None
     validation: Split | None = None
     value_range: list[float] | None = None

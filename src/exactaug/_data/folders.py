@@ -1,5 +1,6 @@
 """Folders of pictures: one for each class, with or without train and test above them, or flat."""
 
+import copy
 import math
 import os
 import re
@@ -25,6 +26,7 @@ from .tables.layout import Lookup
 from .targets import set_labels
 
 _LARGEST_KEPT_SHAPE = 4096
+_LARGEST_SIDE_SHOWN = 256
 _CACHE_BYTES = 2**26
 _ADVICE = "Remove, shrink or convert it, or pass --skip-broken."
 _Found = TypeVar("_Found")
@@ -41,6 +43,14 @@ class FileSplit(Split):
 
     def survey(self, read: Callable[[File], _Found]) -> list[_Found]:
         return list(self._each(read, self.order).values())
+
+    def to_look_at(self) -> Tensor:
+        side = min(max(self.survey(lambda file: min(file.sides))), _LARGEST_SIDE_SHOWN)
+        larger = copy.copy(self)
+        if side > min(self.shape[1:]):
+            sides = [round(each * side / min(self.shape[1:])) for each in self.shape[1:]]
+            larger.shape, larger._cache = (self.shape[0], *sides), {}
+        return larger.whole().images
 
     def _read(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
         wanted = [row for row in rows if row not in self._cache]

@@ -3,10 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from .._core.errors import InvalidArgumentError, InvalidFileError
 from .._linear.holdout import shuffled
 from .._linear.samples import UNKNOWN
+from .._ops.randomness import private_generator
+from .._stages.parse import parse
 from .array_files import Arrays, is_array_file, read_folder
 from .arrays import read_arrays
 from .dataset import Dataset, Request, Task, listed
@@ -18,6 +21,11 @@ from .tables.table import read_tables, tables_by_split
 from .targets import are_given
 
 _DIGITS_TO_TRAIN = 1200
+_TURNING = "Resize(16), CenterCrop(20), Rotate(90)"
+_PLANTED = (
+    "This is a demonstration with something planted in it: every digit, in training and in the "
+    "test, was enlarged and turned at random by up to 90° either way. The search is not told."
+)
 
 
 def load(path: Path | None, request: Request, training: bool = True) -> Dataset:
@@ -51,7 +59,7 @@ def load(path: Path | None, request: Request, training: bool = True) -> Dataset:
 
 def _read(path: Path | None, name: str, request: Request, training: bool) -> Dataset:
     if path is None:
-        return read_arrays(name, _digits(), request, training)
+        return _digits(name, request, training)
     root, files = (path, sorted(path.iterdir())) if path.is_dir() else (path.parent, [path])
     arrays, pictures = [*filter(is_array_file, files)], pictures_in(path) if path.is_dir() else []
     tables = tables_among(files, has_other_data=bool(arrays or pictures))
@@ -112,11 +120,16 @@ def add_validation(dataset: Dataset, path: Path, request: Request) -> None:
     dataset.notes += [f"Validation: {note}" for note in held.notes if note not in dataset.notes]
 
 
-def _digits() -> Arrays:
+def _digits(name: str, request: Request, training: bool) -> Dataset:
     from sklearn import datasets
 
-    digits, arrays = datasets.load_digits(), {}
+    digits, arrays = datasets.load_digits(), Arrays()
+    images = torch.tensor(digits.images[:, None] / 16, dtype=torch.float32)
+    if request.turns_digits:
+        images = parse(_TURNING)(images, generator=private_generator(0))
     for split, rows in (("train", np.s_[:_DIGITS_TO_TRAIN]), ("test", np.s_[_DIGITS_TO_TRAIN:])):
-        arrays[split, "images"] = (digits.images[rows] / 16).astype("float32")
+        arrays[split, "images"] = images[rows, 0].numpy()
         arrays[split, "labels"] = digits.target[rows]
-    return arrays
+    dataset = read_arrays(name, arrays, request, training)
+    dataset.caveats += [_PLANTED] * request.turns_digits
+    return dataset

@@ -23,6 +23,7 @@ from ..study import Pipelines, Study
 
 SHOWN = 4
 _DRAWS_SHOWN, _EIGENVALUES, _VALUES_AT_ONCE = 6, 32, 2**22
+_DRAWS_OF_A_PHOTOGRAPH, _SMALL = 4, 64
 # Pictures need less than a fit does.
 _ACCURACY: dict[str, Any] = {"rtol": 1e-2, "max_nodes": 1024}
 _MOMENTS = _ACCURACY | {"max_bytes": 2**30}
@@ -90,7 +91,8 @@ def portray(stage: Stage, images: Tensor) -> Portrait:
 
 def draws_of(stage: Stage, images: Tensor) -> Tensor:
     """(N, V, C, H, W), for the images that are shown."""
-    drawn = views(stage, images, _DRAWS_SHOWN, method="random", generator=private_generator(0))
+    count = _DRAWS_OF_A_PHOTOGRAPH if min(images.shape[2:]) > _SMALL else _DRAWS_SHOWN
+    drawn = views(stage, images, count, method="random", generator=private_generator(0))
     return drawn.images.transpose(0, 1)[:SHOWN]
 
 

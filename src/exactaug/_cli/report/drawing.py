@@ -94,16 +94,6 @@ def agreement_chart(truth: Tensor, predicted: Tensor, target: str) -> str:
     return _saved(axes.figure)
 
 
-def strength_chart(strengths: list[float], losses: list[float], chosen: float) -> str:
-    axes, at = _axes("", "squared error", (2.4, 1.7)), np.interp(chosen, strengths, losses)
-    axes.plot(strengths, losses, ".-", color=INK, linewidth=1)
-    axes.plot(chosen, at, "o", color=ACCENT, fillstyle="none", markersize=11, mew=2)
-    axes.margins(0.12)
-    axes.locator_params(nbins=3)
-    axes.ticklabel_format(useOffset=False)
-    return _saved(axes.figure)
-
-
 def draws_chart(signal: Tensor, draws: Tensor) -> str:
     """A signal (L,) over its draws (V, L), and below them what each changed."""
     figure = Figure((7, 2.6), layout="constrained")

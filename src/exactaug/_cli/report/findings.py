@@ -1,10 +1,11 @@
 """A study's findings in plain words, each with its uncertainty."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 from torch import Tensor
 
-from ..._data.dataset import counted
+from ..._data.dataset import Dataset, counted
 from ..._linear.comparison import Trial, best
 from ..study import Study
 from .chapters import Chapter, Portrait, Response
@@ -42,9 +43,35 @@ def accuracy_of_moments(portrait: Portrait) -> str:
     )
 
 
-def findings(study: Study, chapters: list[Chapter]) -> list[Finding]:
-    found = [_winner(study)] if len(study.trials) > 2 and study.trials[0].held_out else []
-    found += [_verdict(study, trial) for trial in study.trials[1:] if trial.score]
+def on_model(study: Study) -> list[Finding]:
+    if not study.trials:
+        return []
+    found = [quality(study, best(study.trials))]
+    found += [_winner(study)] if len(study.trials) > 2 and study.trials[0].held_out else []
+    return found + [_verdict(study, trial) for trial in study.trials[1:] if trial.score]
+
+
+def quality(study: Study, trial: Trial) -> Finding:
+    dataset, score = study.dataset, trial.score
+    if score is None:
+        return Finding(
+            "There is no figure for this model.",
+            f"No {dataset.noun} was left that took no part in the fit or in a choice. Add more.",
+        )
+    tested, amounts = f"{score.samples:,} {dataset.scored_on}", study.by_target(trial)
+    headline = f"The model gets {score} of {tested} right."
+    if score.is_rmse:
+        each = " and ".join(f"{own} for {name}" for name, own in amounts.items()) or score
+        headline = f"The model's root mean squared error on {tested} is {each}."
+    return Finding(
+        headline,
+        f"In brackets is a 95% interval. It is a linear model on {_fitted_on(study)}, fitted with "
+        f"{trial.name}.",
+    )
+
+
+def on_draws(study: Study, chapters: list[Chapter]) -> list[Finding]:
+    found = []
     for chapter in chapters:
         found.append(_draws(chapter, study.dataset.noun))
         if chapter.response:
@@ -56,8 +83,8 @@ def conclusion(study: Study) -> Finding:
     plain, chosen = study.trials[0], study.trials[-1]
     if chosen is plain:
         return Finding(
-            f"Use {plain.name}, or try another --space.",
-            "None of the strengths that were tried clearly lowered the held-out error.",
+            f"Use {plain.name} for this model, since nothing more clearly helps it.",
+            "A network may gain from augmentation all the same.",
         )
     if chosen.score is None:
         return Finding(
@@ -75,16 +102,11 @@ def _verdict(study: Study, trial: Trial) -> Finding:
     verb = "helps" if score.gain > 0 else "hurts"
     if abs(score.gain) <= score.gain_margin:
         verb = "makes no clear difference to"
-    tested = f"{score.samples:,} {dataset.scored_on}"
-    result = f"It gets {score} of {tested} right"
-    if score.is_rmse:
-        result = f"Its RMSE on {tested} is {score}"
     return Finding(
         f"{trial.name} {verb} a linear model on {_fitted_on(study)}.",
-        f"{result}, against {baseline.score} with {baseline.name}: a gain of {score.gain_text}"
-        f"{'' if score.is_rmse else ' points'} on the same {dataset.noun}s. Intervals and ± are at "
-        f"95%. The fit is to {basis_of_fit(study, trial)}. A network "
-        "trained on them may respond otherwise.",
+        f"Its {score.name} is {score}, against {baseline.score} with {baseline.name}: a gain of "
+        f"{score.gain_text}{'' if score.is_rmse else ' points'} on the same {dataset.noun}s, at "
+        f"95%. The fit is to {basis_of_fit(study, trial)}.",
     )
 
 
@@ -99,6 +121,15 @@ def _winner(study: Study) -> Finding:
         f"Allowing for the choice, its {study.dataset.held_out_name} {score.name} is {score}; next "
         f"comes {runner_up.name} with {runner_up.held_out}. Test data had no part in this.",
     )
+
+
+def taken_for(dataset: Dataset, label: Any, predicted: Any, probability: Any = None) -> str:
+    """Of a class's number, or of one amount or several."""
+    if classes := dataset.classes:
+        return f"{classes[label]}, taken for {classes[predicted]} ({probability:.0%})"
+    pairs = [f"{a:.4g}, taken for {b:.4g}" for a, b in np.c_[np.ravel(label), np.ravel(predicted)]]
+    names = [f"{name}: " for name in dataset.targets] if dataset.targets[1:] else [""] * len(pairs)
+    return "\n".join(name + pair for name, pair in zip(names, pairs, strict=True))
 
 
 def _typical(counts: Tensor) -> tuple[str, str]:

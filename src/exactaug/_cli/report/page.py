@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
-from torch import Tensor
 
 from ..._core.tensors import to_working
 from ..._data.dataset import Split
@@ -14,8 +13,9 @@ from ..._linear.tuning.tune import Tuned
 from ..study import Study, as_code
 from . import drawing, findings
 from .chapters import SHOWN, Chapter, draws_of
+from .curves import plots_of
 
-_MOST_CLASSES, _MOST_MISTAKES = 20, 10
+_MOST_CLASSES, _MOST_PICTURED = 20, 10
 
 
 def render(study: Study, chapters: list[Chapter]) -> str:
@@ -25,9 +25,13 @@ def render(study: Study, chapters: list[Chapter]) -> str:
 
 
 def render_tuning(found: Tuned, study: Study, has_own_test_set: bool) -> str:
-    images = to_working(study.dataset.train.examples(SHOWN).whole().images)
-    values = {"code": as_code(found.augmentation), "has_own_test_set": has_own_test_set}
-    return _fill("tuning.html", study, study.trials[-1], found=found, images=images, **values)
+    examples = study.dataset.train.examples(SHOWN)
+    # A pipeline that resizes is shown on the pictures as they are stored, as it will run on them.
+    stored = examples.to_look_at() if examples.size_for_networks else examples.whole().images
+    values = {"images": to_working(examples.whole().images), "stored": to_working(stored)}
+    return _fill(
+        "tuning.html", study, study.trials[-1], found=found, tested=has_own_test_set, **values
+    )
 
 
 def _fill(template: str, study: Study, chosen: Trial | None, **values: Any) -> str:
@@ -42,6 +46,8 @@ def _fill(template: str, study: Study, chosen: Trial | None, **values: Any) -> s
     environment.globals.update(
         draw=drawing, words=findings, draws_of=draws_of, confusions=_confusions, worst=_worst
     )
+    environment.globals.update(as_code=as_code, plots_of=plots_of)
+    environment.globals.update(pictured=_pictured, MOST_PICTURED=_MOST_PICTURED)
     environment.globals.update(study=study, dataset=study.dataset, chosen=chosen, SHOWN=SHOWN)
     return environment.get_template(template).render(**values)
 
@@ -55,25 +61,30 @@ def _confusions(answers: Answers, classes: list[str]) -> tuple[list[str], list[l
     return [classes[at] for at in shown], np.stack(counts).tolist()
 
 
-class Mistake(NamedTuple):
-    """`place` is among the answers."""
+def _worst(answers: Answers) -> list[int]:
+    """The places among the answers of the largest errors, or of the most confident wrong ones.
+    Several amounts count by their own errors, since their units may differ."""
+    if answers.are_values:
+        squares = (answers.predicted - answers.truth).square().view(len(answers.rows), -1)
+        badness = (squares / squares.nanmean(0)).nansum(1)
+    else:
+        badness = (1 + answers.probability.nan_to_num()) * answers.losses
+    places = badness.argsort(descending=True)[:_MOST_PICTURED]
+    return places[badness[places] > 0].tolist()
 
-    place: int
+
+class Pictured(NamedTuple):
     name: str
     picture: str
 
 
-def _worst(answers: Answers, split: Split) -> list[Mistake]:
-    """The largest errors, or the most confident of the wrong answers."""
-    badness: Tensor = answers.losses if answers.are_values else answers.probability * answers.losses
-    places = badness.argsort(descending=True)[:_MOST_MISTAKES]
-    places = places if answers.are_values else places[answers.losses[places]]
-    if not len(rows := answers.rows[places].numpy()):
+def _pictured(split: Split, rows: list[int]) -> list[Pictured]:
+    if not (rows := rows[:_MOST_PICTURED]):
         return []
     names = split.identifiers or split.names
     prefix = "index " * isinstance(names, range)
-    images = to_working(split.only(rows).whole().images)
+    images = to_working(split.only(np.array(rows)).to_look_at())
     return [
-        Mistake(place, f"{prefix}{names[row]}", drawing.as_image(image, images))
-        for place, row, image in zip(places.tolist(), rows, images, strict=True)
+        Pictured(f"{prefix}{names[row]}", drawing.as_image(image, images))
+        for row, image in zip(rows, images, strict=True)
     ]

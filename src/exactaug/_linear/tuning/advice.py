@@ -172,14 +172,17 @@ def advise(
 
     others = [place for place in range(len(parameters)) if place != recipe.flip]
     others.sort(key=lambda place: (not parameters[place].is_flip, parameters[place].place))
-    for done, place in enumerate(order := [usual[0], *others, *usual[1:]]):
+    # A horizontal flip that does not help at once waits for the other stages. It would hide what
+    # they do, and its own harm stands out against the better fit.
+    is_early = gain(at(recipe.flip, 1), at(recipe.flip, 0.0))[0] > 0
+    order = [recipe.flip, *others] if is_early else [*others, recipe.flip]
+    for done, place in enumerate(order := order + usual[1:]):
         progress("Testing stages for a network", done, len(order))
         choose = weaken if place in usual[1:] else flip if parameters[place].is_flip else add
         factors[place] = choose(place, tried := {0.0: at(place, 0.0)})
         by_strength = {recipe.strength(place, factor): each for factor, each in tried.items()}
-        curves.append(
-            Curve.of(recipe.name(place), by_strength, recipe.strength(place, factors[place]))
-        )
+        chosen = recipe.strength(place, factors[place])
+        curves.append(Curve.of(recipe.name(place), by_strength, chosen))
     return Advice(recipe.for_user(factors), curves, [])
 
 
