@@ -26,10 +26,10 @@ def adjust(
     settings: tuple[float, bool, np.ndarray],
     scratch: tuple[np.ndarray, ...],
     counts: np.ndarray,
-    filtering: tuple[np.ndarray, np.ndarray],
+    filtering: tuple[np.ndarray, ...] | None,
 ) -> None:
     """`values` is the frame, flat. `scratch` is that of `padded_row`."""
-    (codes, amounts, matrices, kernel), (white, of_bytes, fill) = columns, settings
+    (codes, amounts, matrices), (white, of_bytes, fill) = columns, settings
     is_rgb = frame.shape[1] == 3
     for column in range(len(codes)):
         code, amount = codes[column], _F32(amounts[column])
@@ -51,7 +51,8 @@ def adjust(
         elif code == Code.GREY and is_rgb and amount:
             _saturate(frame, _F32(1) - amount, _F32(-np.inf), _F32(np.inf), scratch[2][0])
         elif code == Code.FILTER:
-            convolve_frame(values, frame.shape, kernel, scratch[0], filtering)
+            if filtering is not None:  # or else it is not compiled
+                convolve_frame(values, frame.shape, scratch[0], filtering)
         elif code == Code.HUE and is_rgb:
             _turn_hue(frame, amount, white, scratch[2])
         elif code == Code.SHARPNESS:

@@ -128,12 +128,11 @@ def convolved_row(
 def convolve_frame(
     values: np.ndarray,
     shape: tuple[int, int, int],
-    kernel: np.ndarray,
     spare: np.ndarray,
-    scratch: tuple[np.ndarray, np.ndarray],
+    filtering: tuple[np.ndarray, ...],
 ) -> None:
     """A flat frame (H, C, W) in place: along its rows into `spare`, and down that back into it."""
-    (height, channels, width), (line, places) = shape, scratch
+    (height, channels, width), (kernel, line, places) = shape, filtering
     while len(kernel) > 1 and abs(kernel[0]) + abs(kernel[-1]) < _BELOW_ROUND_OFF:
         kernel = kernel[1:-1]
     radius, length, places = len(kernel) // 2, channels * width, places[: len(kernel)]

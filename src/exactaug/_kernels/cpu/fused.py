@@ -94,11 +94,9 @@ def _tables(recipe: Recipe, like: Tensor, dtype: torch.dtype) -> Iterable[Any]:
     if (changes := recipe.adjustments) is not None:
         shape, moves = (count, len(changes.kinds), 2, 3), changes.matrices
         matrices = np.zeros(shape) if moves is None else table(moves, np.float64)
-        kernels = (
-            np.ones((count, 1), real) if changes.kernels is None else table(changes.kernels, real)
-        )
-        codes, amounts = table(changes.codes, np.int64), table(changes.amounts, np.float64)
-        columns = codes, amounts, matrices, kernels
+        columns = table(changes.codes, np.int64), table(changes.amounts, np.float64), matrices
+        if changes.kernels is not None:
+            tables["late_kernels"] = table(changes.kernels, real)
         fill = _fill(changes.fill, channels, real, white_in)
         settings = np.float32(white_in), changes.of_bytes, fill
         tables.update(columns=columns, settings=settings, streams=False)
@@ -140,6 +138,7 @@ def _neutral(
         "fill": _fill(sampling.fill, channels, real, white_in),
         "columns": None,
         "settings": None,
+        "late_kernels": None,
         "colours": np.full((count, channels, 1), white / white_in, real),
         "offsets": np.zeros((count, channels), real),
         "erased": no_boxes,
@@ -177,6 +176,7 @@ def _fuse(
     fill: np.ndarray,
     columns: tuple[np.ndarray, ...] | None,
     settings: Any,
+    late_kernels: np.ndarray | None,
     colours: np.ndarray,
     offsets: np.ndarray,
     erased: np.ndarray,
@@ -214,7 +214,8 @@ def _fuse(
             (spare, places, fractions, spread, positions),
             np.empty((4, 256), np.int32),
         )
-        most_taps = columns[3].shape[1]
+    if late_kernels is not None:
+        most_taps = late_kernels.shape[1]
         filtering = np.empty(out_width + most_taps, real), np.empty(most_taps, np.int64)
     held = np.full(2, -1)
     for position in range(start, stop):
@@ -245,9 +246,10 @@ def _fuse(
                 reading, warp = (height, width, padding, reach), (warps[0][at], warps[1][at])
                 _render_warp(sink, image, reading, (interleaved, pads), warp, fill, warping)
             if columns is not None:
-                its_columns = (columns[0][at], columns[1][at], columns[2][at], columns[3][at])
+                its_columns = (columns[0][at], columns[1][at], columns[2][at])
                 flat = frame.reshape(frame.size)
-                adjust(frame, flat, its_columns, settings, adjusting, counts, filtering)
+                late = None if late_kernels is None else (late_kernels[at], *filtering)
+                adjust(frame, flat, its_columns, settings, adjusting, counts, late)
                 for y in range(out_height):
                     _paint(frame[y], y, paint)
         if streams:

@@ -1,5 +1,6 @@
 """What the Numba kernels need from the host: compilation, its cache, and views of tensors."""
 
+import gc
 import hashlib
 import logging
 import zlib
@@ -25,6 +26,7 @@ if numba.config.DISABLE_JIT:
     raise ImportError("NUMBA_DISABLE_JIT is set")
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _TYPE_CODES = {
     torch.uint8: "|u1",
     torch.bfloat16: "=u2",  # as values.py reads them
@@ -92,7 +94,15 @@ def _locked(lock: Path) -> Iterator[None]:
 def _compile_in_turn(compile_now: Callable[[Any], Any], stem: Path, signature: Any) -> Any:
     """Workers start together. One compiles, and the others wait and then find it in the cache."""
     with _locked(Path(f"{stem}-{zlib.crc32(repr(signature).encode()):x}.lock")):
-        return compile_now(signature)
+        # Numba makes millions of objects, and collecting among them and torch's takes a tenth
+        # longer.
+        thresholds = gc.get_threshold()
+        gc.set_threshold(thresholds[0] and max(thresholds[0], _OBJECTS_BETWEEN_COLLECTIONS))
+        try:
+            return compile_now(signature)
+        finally:
+            if thresholds[0] < _OBJECTS_BETWEEN_COLLECTIONS:
+                gc.set_threshold(*thresholds)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
