@@ -8,8 +8,17 @@ from torch import Tensor
 
 from .. import _kernels
 from .._core.distributions import Distribution
-from .._core.tensors import Shape, constant, convert, kept_constant, to_working, working_dtype
+from .._core.tensors import (
+    Shape,
+    constant,
+    convert,
+    kept_constant,
+    memory_format,
+    to_working,
+    working_dtype,
+)
 from .._kernels.adjustments import WARPS, Adjustments
+from .._kernels.outputs import empty
 from .._kernels.recipe import Recipe
 from .._kernels.reference.mixing import inside_boxes
 from .._kernels.taps import INTERPOLATIONS, Sampling
@@ -73,7 +82,8 @@ class FillBox(Operation):
         is_whole = self.seeds is None and all(0 <= v <= 1 and v * 255 % 1 == 0 for v in self.fill)
         stays = images.dtype == dtype or (images.dtype == torch.uint8 and is_whole)
         result = images if stays else to_working(images)
-        result = result.clone() if result is images else result
+        if result is images and _kernels.fusing_backend(images) == "numba":
+            result = empty(tuple(images.shape), images.dtype, memory_format(images)).copy_(images)
         filling = self._filling(result)
         if _kernels.fusing_backend(images) == "numba":
             for target, source, boxes in zip(result, filling, self.boxes.tolist(), strict=True):

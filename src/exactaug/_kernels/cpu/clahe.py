@@ -1,6 +1,8 @@
 """CLAHE on bytes. Look-ups and arithmetic are separate loops over a row, so the latter
 vectorise."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -105,7 +107,7 @@ def _pack(corners: np.ndarray, upper: np.ndarray, lower: np.ndarray) -> None:
 
 
 @inner
-def _byte(packed: int, shift: int) -> float:
+def _byte(packed: int, shift: int) -> Any:
     return _F32(np.int32(np.uint8(packed >> shift)))
 
 
@@ -166,7 +168,7 @@ def _to_lab(
 
 
 @inner
-def _cubed(f: float) -> float:
+def _cubed(f: float) -> Any:
     return f * f * f if f > _F32(lab.KNEE) else (f - _F32(lab.FOOT)) * _F32(lab.SLOPE)
 
 
