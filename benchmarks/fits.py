@@ -61,12 +61,14 @@ def fit_folder(copies: int) -> float:
             Path(root, path.parent.name).mkdir(exist_ok=True)
             for copy in range(copies):
                 Path(root, path.parent.name, f"{copy}-{path.name}").symlink_to(path.resolve())
-        return timed(partial(command, ["fit", root, "--size", "32", "--out", f"{root}/model"]))[1]
+        options = "--features", "pixels", "--size", "32", "--out", f"{root}/model"
+        return timed(partial(command, ["fit", root, *options]))[1]
 
 
 def report_seconds() -> float:
     with tempfile.TemporaryDirectory() as folder:
         arguments = ["report", DATA / "mnist.npz", "--augment", "Rotate(15), CutMix(alpha=1)"]
+        arguments += ["--features", "pixels"]
         run = partial(subprocess.run, cwd=folder, check=True, capture_output=True)
         return timed(partial(run, [sys.executable, "-m", "exactaug", *arguments]))[1]
 
@@ -117,12 +119,12 @@ def main() -> None:
             f"60,000 streamed: {short:.1f} s, {short_peak:.2f} GB",
         ],
         [
-            "`exactaug fit`, 10,000 JPEG files",
+            "`exactaug fit` on pixels, 10,000 JPEG files",
             f"{large:.0f} s, {large_peak:.2f} GB",
             f"1,000 files: {small:.0f} s, {small_peak:.2f} GB",
         ],
         [
-            "`exactaug report`, `Rotate(15), CutMix()`",
+            "`exactaug report` on pixels, `Rotate(15), CutMix()`",
             f"{report:.0f} s",
             "",
         ],

@@ -76,7 +76,9 @@ def test_the_library_takes_files_and_tensors_of_any_size(tmp_path, computed):
     model = ea.fit_linear("Rotate(5)", large, labels, features="auto")
     assert (model.features.function.size, model.views) == (72, 3)
     model.save(tmp_path / "model")
-    assert torch.equal(ea.LinearModel.load(tmp_path / "model").predict(large), model.predict(large))
+    for moved in (None, choice.FOR_PHOTOGRAPHS):
+        loaded = ea.LinearModel.load(tmp_path / "model", features=moved)
+        assert torch.equal(loaded.predict(large), model.predict(large))
     with pytest.warns(UserWarning, match="from 0 to 1"):
         assert ea.fit_linear(None, large.float(), labels, features="auto").features.patches
     with pytest.raises(ea.InvalidArgumentError, match='ridge="auto"'):

@@ -71,6 +71,22 @@ def test_the_profile_is_stored_and_checked(tmp_path):
         )
 
 
+def test_a_stored_profile_keeps_its_meaning():
+    """It is of `images`, which are wide enough to be sketched, and only that sketch is near."""
+    ramp = torch.linspace(0, 1, 20, dtype=torch.float64)
+    images = (ramp * ramp[:, None]).expand(3, 1, 20, 20) * torch.tensor([0.9, 0.95, 1]).view(3, 1, 1, 1)
+    model = ea.LinearModel.load(ROOT / "tests/fixtures/model_v3_profile.safetensors")
+    assert not model.unfamiliar(images).any()
+    assert model.unfamiliar(images.flip(3)).all()
+
+
+def test_samples_of_several_classes_are_no_suspects():
+    rows, labels = clusters(90, 4, 0)
+    signs = 2 * torch.eye(3).double()[labels] - 1
+    signs[:, 0] = torch.where(torch.arange(90) % 9 == 1, 1, signs[:, 0])
+    assert not ea.tune(rows, signs, space="Brightness(0.1)", features="pixels").suspects
+
+
 def write_table(name, rows, amounts):
     header = "dose,income,slope,crop"
     np.savetxt(name, np.c_[rows, amounts], delimiter=",", header=header, comments="")

@@ -137,12 +137,9 @@ def compared(
         model = trials[place].model
         study = Study(dataset, model.features, trials, comparison.suspects(fit, model))
     if is_auto(features):
-        why = "the images are small"
-        if rivals:
-            why = (
-                "they did better on held-out samples" if model.features else "patches did no better"
-            )
-        dataset.notes.append(f"The features are {study.features_name}, since {why}.")
+        why = "they did better on held-out samples" if rivals else "the images are small"
+        kind = "patches" if model.features else "the values themselves"
+        dataset.notes.append(f"The features are {kind}, since {why}.")
     return _concluded(study, best(trials))
 
 

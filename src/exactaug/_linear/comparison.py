@@ -101,10 +101,10 @@ class Comparison:
         If it `chooses` a pipeline or has a rival, the winner's held-out figure is that of the
         choice itself: each fold is answered by the candidate that does best without it.
         """
-        outcomes = [self._outcome(pipelines, chooses, chooses or bool(rival))]
+        outcomes = [self._outcome(pipelines, chooses)]
         if rival:
             with suppress(TooLargeError):
-                outcomes.append(replace(self, features=rival)._outcome(pipelines, chooses, True))
+                outcomes.append(replace(self, features=rival)._outcome(pipelines, chooses))
         trials, place, _, own = won = min(outcomes, key=lambda each: each.trials[each.place].loss)
         held = [one for each in outcomes for one in (each.held if chooses else each.held[-1:])]
         if held[1:]:
@@ -124,7 +124,7 @@ class Comparison:
                 model = (fit := folded.fit("folds, to check the labels", fit.aug)).model(0)
         return suspects_among(self.train, model, fit.held_out_scores())
 
-    def _outcome(self, pipelines: dict[str, Stage], chooses: bool, is_rivalled: bool) -> Standings:
+    def _outcome(self, pipelines: dict[str, Stage], chooses: bool) -> Standings:
         trials: list[Trial] = []
         held: list[_HeldOut] = []
         tested: list[Answers] = []
@@ -136,7 +136,7 @@ class Comparison:
                 model = fit.model(trials[0].model.cv_error if trials else None)
             trial = Trial(name, model, len(self.train), None, None, None, model.cv_error or 0)
             if scored.any():
-                refits = is_rivalled or fit.splitter.group_count <= _MOST_GROUPS_TO_REFIT
+                refits = chooses or fit.splitter.group_count <= _MOST_GROUPS_TO_REFIT
                 held.append(_held_out(fit, fit.apart(refits), model, self._judges, scored))
                 trial = self._with(trial, held[-1].answers, held[0].answers)
                 trial = trial._replace(loss=self._loss(held[-1].answers))

@@ -26,7 +26,9 @@ _MARKED, _MARKED_BY_A_TRAIT = 0.02, 1e-4
 _WIDTH, _MOST_ROWS, _MOST_PICTURES = 384, 2000, 250
 _FEWEST_MEMBERS, _USUAL_CENTRES, _ROUNDS = 4, 200, 5
 _ENOUGH_FOR_A_QUANTILE = 100
-_LEAST_SPREAD_OF_A_TRAIT = 0.02
+# Haze and plain backgrounds are ordinary, though a small sample may show none. A blank page is far
+# fainter, and a drawing flatter.
+_LEAST_SPREADS = (0.5, 0.02, 0.15)
 
 
 class Survey(NamedTuple):
@@ -67,17 +69,17 @@ def profile_of(surveys: list[Survey], by_direction: bool) -> Profile | None:
             for k in folds.unique()
         ]
     )
-    radius = distances.quantile(1 - _MARKED)
-    if len(distances) < _ENOUGH_FOR_A_QUANTILE:  # too few to have shown their tail
-        radius = radius.maximum(
-            distances.mean() + _reach(len(distances), _MARKED) * distances.std()
-        )
+    if (count := len(distances)) < _ENOUGH_FOR_A_QUANTILE:  # too few to have shown their tail
+        radius = distances.mean() + _reach(count, _MARKED) * distances.std()
+        radius = radius.maximum(distances.quantile(1 - _MARKED))
+    else:  # another passes the k-th largest with a chance of k / (count + 1)
+        radius = distances.quantile(1 - (_MARKED * (count + 1) - 1) / (count - 1))
     # Where the samples repeat exactly, rounding must not decide.
     radius = radius.maximum(1e-9 * points.norm(dim=1).max())
     name = "directions" if by_direction else "centres"
     profile = {name: scaled(_centres(points, classes)), "radius": radius}
     if traits.numel() and len(traits) > 1:
-        spread = traits.std(0).clamp(min=_LEAST_SPREAD_OF_A_TRAIT)
+        spread = traits.std(0).maximum(traits.new_tensor(_LEAST_SPREADS))
         reach, mean = _reach(len(traits), _MARKED_BY_A_TRAIT) * spread, traits.mean(0)
         ends = traits.amin(0).minimum(mean - reach), traits.amax(0).maximum(mean + reach)
         profile["traits"] = torch.stack(ends)

@@ -12,7 +12,7 @@ from .._core.files import write_atomically
 from .._core.tensors import Shape, as_images, check_images, convert, full_precision, on_host
 from .._moments.pooled.reading import rows_for
 from .._networks.averaging import expected_output
-from .._networks.backbone import Imprint
+from .._networks.backbone import Backbone, Imprint
 from .._ops.operation import Spec
 from .._stages.base import Stage
 from .._stages.parse import parse, reads_back
@@ -304,6 +304,8 @@ class LinearModel(nn.Module):
                 features.fitted = Imprint(
                     *(getattr(found, f"backbone_{n}") for n in Imprint._fields)
                 )
+        elif isinstance(features, (str, os.PathLike)) and found.backbone_size:
+            features = Backbone(features, size=found.backbone_size)
         given = {name: getattr(found, name) for name in ("ridge", "input_shape", "classes")}
         aug = parse(found.augment) if aug is None else aug
         model = cls(weight, bias, aug=aug, features=features, **given)

@@ -36,6 +36,8 @@ def suspects_among(samples: Samples, model: LinearModel, scores: Iterable[Tensor
         own, most, predicted = map(torch.cat, zip(*parts, strict=True))
         # No fit knows a class without its only group.
         is_known = torch.from_numpy(groups_by_class(labels.numpy(), samples.row_groups) > 1)[labels]
+        if (targets := samples.targets).ndim == 2:  # a sample of several classes has no one label
+            is_known &= (targets > 0).any(1) & ((targets == 1).sum(1) < 2)
         doubts = (most - own) * is_known
         columns = {"label": labels, "predicted": predicted, "probability": most}
     order = doubts.argsort(descending=True, stable=True)[: int((doubts > 0).sum())]
