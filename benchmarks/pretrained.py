@@ -166,6 +166,15 @@ def flowers():
             )
             ordinary = marks[~taught & (labels != seed)]
             found[f"The other classes marked, with {count} a class"].append(share(ordinary))
+    # Five splits say little of so rare an event: it rests on where a few odd photographs fall.
+    images, backbone = as_tensor(list(files), model.input_shape), model.features.function
+    for few in (turns(labels, seed) < 10 for seed in range(SPLITS // 2)):
+        marks = ea.fit_linear(None, images[few], labels[few], features=backbone).unfamiliar(
+            images[~few]
+        )
+        found[f"Other flowers marked, with 10 a class, over {SPLITS // 2} splits"].append(
+            share(marks)
+        )
     rows = [[name, with_error(shares)] for name, shares in found.items()]
     publish("benchmarks.md", "pretrained_flowers", table(["Flowers", "Percent"], rows))
     targets = {"Right after": (0.9, 0.94), "Planted": (0.7, 0.9), "A class": (0, 0.5)}

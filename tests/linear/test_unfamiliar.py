@@ -74,7 +74,9 @@ def test_the_profile_is_stored_and_checked(tmp_path):
 def test_a_stored_profile_keeps_its_meaning():
     """It is of `images`, which are wide enough to be sketched, and only that sketch is near."""
     ramp = torch.linspace(0, 1, 20, dtype=torch.float64)
-    images = (ramp * ramp[:, None]).expand(3, 1, 20, 20) * torch.tensor([0.9, 0.95, 1]).view(3, 1, 1, 1)
+    images = (ramp * ramp[:, None]).expand(3, 1, 20, 20) * torch.tensor([0.9, 0.95, 1]).view(
+        3, 1, 1, 1
+    )
     model = ea.LinearModel.load(ROOT / "tests/fixtures/model_v3_profile.safetensors")
     assert not model.unfamiliar(images).any()
     assert model.unfamiliar(images.flip(3)).all()
