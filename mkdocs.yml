@@ -35,6 +35,7 @@ nav:
       - albumentations.md
       - mixing.md
       - detection.md
+      - object-recipes.md
       - few-labels.md
       - tuning.md
       - photographs.md

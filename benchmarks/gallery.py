@@ -29,6 +29,8 @@ STAGES = [
     *("Sharpness((0, 4))", "Gamma(0.6)", "RandAugment()", "TrivialAugment()"),
     *("AutoAugment()", "AugMix()", "CLAHE((1, 6), 2)", "MedianBlur((3, 7))", "JPEG((5, 40))"),
     "MotionBlur(7)",
+    *("Letterbox((40, 56))", "RandomScale((0.5, 2)), Crop(48, pad_if_needed=True)"),
+    *("ScaleJitter(48), Crop(48, pad_if_needed=True)", "Mosaic(24)"),
     *("OneOf([Rotate(15), Zoom(0.2)])", "Maybe(GaussianBlur(1.5), 0.5)"),
 ]
 TITLES = ["image", *["draw"] * 3, "mean", "variance"]
@@ -42,7 +44,8 @@ def photographs(side: int) -> Tensor:
 def strip(figure: Figure, aug: torch.nn.Module, images: Tensor) -> str:
     """Fills a row of `figure`, and says how accurate its moments are."""
     with warnings.catch_warnings(action="ignore", category=ea.AccuracyWarning):
-        found = ea.moments(aug, images if "Mix" in repr(aug) else images[:1], rtol=0.01)
+        nodes = 256 if aug._begins_run else None  # a run takes one view at a time
+        found = ea.moments(aug, images if aug._mixers() else images[:1], rtol=0.01, max_nodes=nodes)
         values, vectors = (part[0] for part in found.eigen(3))
     variance, shares = found.variance[0].mean(0), values / found.variance[0].sum().clamp(min=1e-30)
     signed = [
@@ -71,6 +74,7 @@ def main() -> None:
     sections = []
     for aug in [*map(ea.parse, STAGES), gamma]:
         figure, name = Figure((10, 1.35), layout="constrained"), type(aug).__name__
+        name = type(aug[0]).__name__ if isinstance(aug, ea.Compose) else name
         accuracy = strip(figure, aug, photographs(48))
         save(figure, f"gallery/{name}.jpg")
         sections.append(

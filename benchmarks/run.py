@@ -15,6 +15,7 @@ import sampling
 import stated_errors
 import torch
 import views
+import whole_recipes
 
 if __name__ == "__main__":
     for benchmark in (
@@ -23,6 +24,7 @@ if __name__ == "__main__":
         recipe_accuracy,
         detection,
         pixel_stages,
+        whole_recipes,
         sampling,
         photograph_moments,
         integration,

@@ -92,3 +92,13 @@ def test_each_row_from_albumentations_runs():
     assert len(texts) >= 30
     for text in texts:
         assert ea.parse(text)([np.zeros((230, 230, 3), np.uint8)] * 2).shape[:2] == (2, 3)
+
+
+@pytest.mark.parametrize("name", ["yolo", "copy_paste", "segmentation"])
+def test_the_recipes_take_steps_from_files_and_save_a_preview(name, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    example = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+    losses = example["main"](64, 2, tmp_path / "preview.png")
+    assert len(losses) == 2
+    assert np.isfinite(losses).all()
+    assert Image.open(tmp_path / "preview.png").width > 4 * 64

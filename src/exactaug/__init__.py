@@ -56,8 +56,10 @@ from ._stages.corrupt import Baseline, Erase, GaussianBlur, GaussianNoise, Pixel
 from ._stages.custom import ColourStage, Function, Parametric, WarpStage
 from ._stages.geometry.affine import Affine, Rotate, Shear, Translate, Zoom
 from ._stages.geometry.bend import Elastic, Perspective
+from ._stages.geometry.joining import CopyPaste, Mosaic
 from ._stages.geometry.rearrange import CenterCrop, Crop, HorizontalFlip, Rotate90, VerticalFlip
 from ._stages.geometry.resize import Resize, ResizedCrop
+from ._stages.geometry.scaling import IoUCrop, Letterbox, RandomScale, ScaleJitter
 from ._stages.mixing import CutMix, MixOutput, MixUp, cutmix, mixup
 from ._stages.multiview import MultiView
 from ._stages.params import Params
@@ -85,6 +87,7 @@ __all__ = [
     "ColourStage",
     "Compose",
     "Contrast",
+    "CopyPaste",
     "Crop",
     "CutMix",
     "DimensionMismatchError",
@@ -105,6 +108,8 @@ __all__ = [
     "InvalidImageSizeError",
     "InvalidNumClassesError",
     "Invert",
+    "IoUCrop",
+    "Letterbox",
     "LinearModel",
     "LogUniform",
     "Maybe",
@@ -112,6 +117,7 @@ __all__ = [
     "MixOutput",
     "MixUp",
     "Moments",
+    "Mosaic",
     "MotionBlur",
     "MultiView",
     "Normal",
@@ -126,12 +132,14 @@ __all__ = [
     "PooledMoments",
     "Posterize",
     "RandAugment",
+    "RandomScale",
     "RandomStream",
     "Resize",
     "ResizedCrop",
     "Rotate",
     "Rotate90",
     "Saturation",
+    "ScaleJitter",
     "Sensitivity",
     "Sharpness",
     "Shear",

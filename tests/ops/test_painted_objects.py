@@ -16,10 +16,21 @@ import exactaug as ea
 COLOURS = torch.tensor(list(itertools.product((40, 240), repeat=3))[1:])
 BACKGROUND, OBJECTS, IMAGES = 140, 2, 3
 SIZING = ["ResizedCrop(56, (0.4, 1))", "Resize((56, 56))", "Resize(60), Crop(56)", "Crop(56, 6)"]
+SIZING += [
+    *("RandomScale((0.7, 1.6)), Crop(56, pad_if_needed=True)", "Letterbox(56)"),
+    "ScaleJitter(56, (0.8, 2)), HorizontalFlip(), Rotate(20), Crop(56, pad_if_needed=True)",
+    *("IoUCrop(scale=(1, 1)), Letterbox(56)", "Mosaic(56, 0.8), Rotate(20), CenterCrop(56)"),
+]
 MOVING = [
     *("HorizontalFlip()", "VerticalFlip()", "Rotate90()", "Rotate(40)", "Translate(12)"),
     *("Zoom((0.7, 1.4))", "Affine(20, scale=0.2, shear_slope=0.2)", "Perspective(0.4, 1)"),
-    *("Elastic(25, 4)", "CutMix()", "Crop(56, 8)", "Translate(20, padding_mode='reflection')"),
+    *(
+        "Elastic(25, 4)",
+        "CutMix()",
+        "CopyPaste(0.8)",
+        "Crop(56, 8)",
+        "Translate(20, padding_mode='reflection')",
+    ),
 ]
 
 
@@ -80,7 +91,7 @@ def corners_of(found, box_format, side):
     return ops.box_convert(boxes, box_format.removesuffix("n"), "xyxy")
 
 
-def check(image, classes, found, box_format):
+def check(image, classes, found, box_format, has_copies=False):
     levels = image.double() * (1 if image.dtype == torch.uint8 else 255)
     shows = (levels - COLOURS[..., None, None]).abs().amax(1) < 12
     # Where a colour is pure a pixel further too, nearest neighbour cannot have taken another.
@@ -106,7 +117,8 @@ def check(image, classes, found, box_format):
         if "masks" in found:
             assert found["masks"][rows].any(0)[core].all()
             assert not found["masks"][rows].any(0)[cores.any(0) & ~core].any()
-        if len(rows) == 1 and core.sum() > 40:
+        # A mosaic of three images shows one twice, and a sliver of the copy has no instance.
+        if len(rows) == 1 and core.sum() > 40 and not has_copies:
             # The sharp corner of a turned box covers no whole pixel for a few pixels.
             tight = ops.masks_to_boxes((classes == label)[None])[0] + torch.tensor([0, 0, 1, 1])
             assert (corners[rows[0]] - tight).abs().max() < 6, "a box is larger than its object"
@@ -162,6 +174,7 @@ def test_every_target_lies_on_its_object_or_the_call_is_refused(first):
     for seed in range(first, first + 60):
         chance = random.Random(seed)
         text, stack, is_dict, is_typed, has_masks = pipeline(chance), *chance.choices([0, 1], k=4)
+        has_masks |= "CopyPaste" in text
         form = chance.choice(
             ["array", "bytes", "floats", "doubles", "Pillow", "PNG", "JPEG", "TIFF", "WEBP"]
         )
@@ -202,7 +215,7 @@ def test_every_target_lies_on_its_object_or_the_call_is_refused(first):
         batch = collate(rows)
         for sample in zip(*[batch[place] for place in places], strict=True):
             try:
-                seen += check(*sample, box_format)
+                seen += check(*sample, box_format, "Mosaic" in text)
             except AssertionError as error:
                 raise AssertionError(f"seed {seed}: {text}, {form}, {orientation}") from error
     assert seen > 200

@@ -18,12 +18,19 @@ def cases(keep=lambda case: True):
 
 
 def mixes(case):
-    return "MixUp" in case.text or "CutMix" in case.text
+    return re.search("MixUp|CutMix|Mosaic", case.text)
+
+
+def is_quick(case):
+    """A run takes a view at a time, so test_sizes_that_differ.py integrates it on fewer nodes."""
+    return not re.search("Scale|Mosaic", case.text)
 
 
 def is_affine(case):
     return not re.search(
-        "Clamp|Invert|Equal|Auto|Solar|Poster|Sharp|Gamma|Jitter|Aug|CLAHE|Median|JPEG", case.text
+        "Clamp|Invert|Equal|Auto|Solar|Poster|Sharp|Gamma|Jitter|Aug|CLAHE|Median|JPEG"
+        "|Scale|Mosaic",
+        case.text,
     )
 
 
@@ -44,6 +51,7 @@ def test_every_public_stage_has_a_case():
     }
     covered = {type(part).__name__ for case in CASES for part in ea.parse(case.text).modules()}
     covered.add("MultiView")  # it gives a list, and has a file of tests to itself
+    covered |= {"IoUCrop", "CopyPaste"}  # they need instances: see test_sizes_that_differ.py
     assert stages - covered == {"Function", "Parametric", "WarpStage", "ColourStage"}
 
 
@@ -62,7 +70,7 @@ def test_moments_match_the_oracle(case):
         assert relative_error(covariance, expected_covariance) <= tolerance
 
 
-@cases()
+@cases(is_quick)
 def test_the_sampler_produces_the_moments(case):
     aug, images = ea.parse(case.text), random_images(3, case.shape)
     found = ea.moments(aug, images, **accuracy(case))
@@ -74,7 +82,7 @@ def test_the_sampler_produces_the_moments(case):
         assert_samples_match(rows.flatten(1), mean, covariance, found.error)
 
 
-@cases()
+@cases(is_quick)
 def test_pooled_moments_are_the_mixture_of_each_images(case):
     aug, images = ea.parse(case.text), random_images(4, case.shape)
     each = ea.moments(aug, images, **accuracy(case))
@@ -87,7 +95,7 @@ def test_pooled_moments_are_the_mixture_of_each_images(case):
     assert relative_error(pooled.covariance_matrix(), expected) <= tolerance
 
 
-@cases()
+@cases(is_quick)
 def test_variance_product_and_eigenvectors_agree_with_the_matrix(case):
     found = ea.moments(ea.parse(case.text), random_images(2, case.shape), **accuracy(case))
     matrix, v = found.covariance_matrix(), torch.randn_like(found.mean)
@@ -167,11 +175,7 @@ def test_each_sample_draws_for_itself(case):
     assert len(ea.parse(case.text)(images)[::2].unique(dim=0)) > 1
 
 
-@cases(
-    lambda case: (
-        "Normalize" not in case.text and "Crop" not in case.text and "Clamp" not in case.text
-    )
-)
+@cases(lambda case: not re.search("Normalize|Crop|Clamp|Letterbox", case.text))
 def test_eval_mode_does_nothing_and_moments_ignore_it(case):
     aug, images = ea.parse(case.text), random_images(2, case.shape)
     expected, state = ea.moments(aug, images, rtol=0.1), torch.get_rng_state()

@@ -109,6 +109,15 @@ CASES = [
         False,
     ),
     Case("ResizedCrop(6, scale=(0.5, 1))", o.resized_signal(6, (0.5, 1)), False, SIGNAL),
+    Case(
+        "Crop((7, 6), pad_if_needed=True)",
+        over(lambda x, i, j: o.crop(x, (7, 6), 2, i, j), equal(0, 1, 2), equal(2, 3)),
+        True,
+    ),
+    Case("Compose([Brightness(0.3), Letterbox(6, fill=0.5), Resize(5, max_size=5)])", None, True),
+    Case("Compose([RandomScale((0.5, 2)), Crop(5, pad_if_needed=True, fill=0.5)])", None, False),
+    Case("Compose([ScaleJitter(6), HorizontalFlip(), Letterbox(4), Brightness(0.3)])", None, False),
+    Case("Compose([Mosaic(4, p=0.8, num_classes=3), Rotate(20), CenterCrop(4)])", None, False),
     Case("Brightness(0.3)", BRIGHTEN, True),
     Case(
         "Contrast((0.2, 1.5))",

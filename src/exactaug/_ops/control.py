@@ -77,12 +77,25 @@ class CallModule(Opaque):
     mixers: list[Mixer]
 
 
+@dataclass(eq=False)
+class Composite(Operation):
+    """What depends on the targets or on each sample's size, and so runs itself."""
+
+    mixers: list[Mixer]
+    is_affine = False
+
+    def perform(self, batch: Any, rest: Program, dtype: Any) -> tuple[Any, Program]:
+        """Returns the batch, and what it has left undone of the `rest`. If that is nothing, it may
+        write `dtype`."""
+        raise NotImplementedError
+
+
 def mixers_of(program: Program) -> list[Mixer]:
     found: list[Mixer] = []
     for operation in program:
         if isinstance(operation, DenseLabels):
             found.append(operation.mixer)
-        elif isinstance(operation, CallModule):
+        elif isinstance(operation, (CallModule, Composite)):
             found += operation.mixers
         elif isinstance(operation, Branch):
             found += [mixer for each in operation.programs for mixer in mixers_of(each)]

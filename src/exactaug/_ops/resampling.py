@@ -1,7 +1,8 @@
 """Operations whose output pixels are weighted sums of input pixels, alike in each channel."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -176,6 +177,20 @@ class ResizeWindow(Filter):
         weights, first = (constant(each, self.windows) for each in _WINDOWS_AS_MATRIX)
         matrices = ((self.windows.flatten(1)[..., None] * weights).sum(1) + first).view(-1, 2, 3)
         return Warp(self.shape, matrices, Sampling(self.size, "nearest", "border"))
+
+
+class Tiling(NamedTuple):
+    """Several samples on one canvas of `size`. `parts` has, by its number, the resize and the place
+    of each that shows. `windows` take each to the whole canvas."""
+
+    size: tuple[int, int]
+    parts: dict[int, tuple[ResizeWindow, tuple[slice, slice]]]
+    windows: list[list[list[float]]]
+
+    def as_warp(self) -> Warp:
+        windows = torch.tensor(self.windows, dtype=torch.float64, device="cpu")
+        warp = ResizeWindow((1, *self.size), windows, self.size, "nearest").as_warp()
+        return replace(warp, sampling=Sampling(self.size))
 
 
 def cropped(windows: Tensor, starts: Tensor, signs: Tensor | float = 1.0) -> Tensor:

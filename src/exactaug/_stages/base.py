@@ -19,6 +19,7 @@ from .._ops.operation import Operation, Program, Spec, channels_last_error, is_c
 from .._ops.randomness import Source, draw_seed, private_generator
 from .._ops.running.batch import Batch
 from .._ops.running.run import run
+from .._ops.running.sketches import Sides, Sketch
 from .._ops.samples import read_input
 from .._ops.samples.calls import Beside
 from .._ops.samples.inputs import Input
@@ -29,6 +30,7 @@ from .._ops.workers import is_worker, keep_in_step
 from .arguments import Configurable
 from .params import Params, check_fit, unpack
 from .ranges import UNIT, UNKNOWN, Note, Scaling, checked
+from .runs import by_its_step, in_runs
 from .sizes import Framing, bring_to_one_size
 
 _MOST_KEPT_STEPS = 64
@@ -48,6 +50,9 @@ class Stage(Configurable):
     _takes_any_rank = False
     _is_pointwise = False  # whether it treats all axes alike
     _drawn_from: tuple[Distribution, ...] = ()
+    _begins_run = False  # whether it begins a run, in which each sample has its own size
+    _pads_to_fit = False  # whether a list is best brought to it in a run
+    _in_a_run: str | None = None  # "flip", "crop" or "warp", if a run can take it in at its end
 
     def forward(
         self,
@@ -154,6 +159,21 @@ class Stage(Configurable):
         """Its draw for images of differing `sides` (B, 2), if that is a box in each."""
         return None
 
+    def _sides_after(self, sides: Sides | None) -> Sides | None:
+        """Those of every output. None, here and for the input's, says that they are not known."""
+        return sides
+
+    def _units(self, source: Source, spec: Spec) -> Any:
+        """Its draw inside a run, which must not depend on the size."""
+        return source.cube(1) if self._is_random and self._is_training(spec) else None
+
+    def _frame(self, sketch: Sketch, drawn: Any) -> None:
+        """Do it to one sample of a run, whose row of `_units` is `drawn`."""
+        spec = sketch.spec
+        if self._is_random and self._is_training(spec) == (drawn is None):  # the other mode's draw
+            spec = spec._replace(training=drawn is not None)
+        by_its_step(self, sketch, drawn, spec)
+
     def _plan(self, spec: Spec) -> Step:
         """Its step in training mode. A subclass may add what integration can use, or work out
         beforehand what depends on the spec alone."""
@@ -248,7 +268,7 @@ class Start(NamedTuple):
         stages: list[Stage], spec: Spec, source: Source, dtype: Any, caller: Any = None
     ) -> "Start":
         pending: list[Operation] = []
-        for taken, stage in enumerate(stages, 1):
+        for taken, stage in enumerate(stages := in_runs(stages), 1):
             pending += (program := steps.sample(stage._step(spec, caller), source))
             if program and program[-1].is_opaque:
                 return Start(pending, stages[taken:], spec, source, dtype)

@@ -13,6 +13,7 @@ from .._core.checks import flag, option
 from .._core.errors import (
     ExactAugError,
     InvalidFileError,
+    SizesDifferError,
     TooLargeError,
 )
 from .._core.labels import is_scalar
@@ -30,7 +31,6 @@ from .base import Stage
 from .containers import as_stage
 from .multiview import MultiView
 from .parse import parse
-from .sizes import SizesDifferError
 
 # Each broken file costs another try. After this many, all the images are checked at once.
 _TRIES_BEFORE_CHECKING_ALL = 4
@@ -209,8 +209,8 @@ class Collate:
         def nothing(stage: Stage) -> Any:
             if isinstance(stage, MultiView):
                 return [nothing(view) for view in stage._members()]
-            shape, dtype = stage._output(spec).shape, stage._dtype(torch.uint8)
-            return torch.empty(0, *shape, dtype=dtype) if self.stack else []
+            dtype = stage._dtype(torch.uint8)
+            return torch.empty(0, *stage._output(spec).shape, dtype=dtype) if self.stack else []
 
         found: dict[Any, Any] = {key: [] for key in rows.columns}
         for key, column in rows.columns.items():

@@ -15,12 +15,14 @@ from .._ops import steps
 from .._ops.mixing import DenseLabels
 from .._ops.operation import Program, Spec
 from .._ops.randomness import Source
+from .._ops.running.sketches import Sides, Sketch
 from .._ops.steps import Fork, Step, Tree
 from .arguments import CHANCE
 from .base import Stage
 from .custom import Function
 from .foreign import adopted
 from .ranges import UNKNOWN, Note, Scaling
+from .runs import Run, frame, in_runs, sides_after, units
 
 StageLike = Stage | Callable[[Tensor], Tensor]
 
@@ -34,6 +36,10 @@ class Container(Stage):
     @property
     def _takes_any_rank(self) -> bool:  # type: ignore[override]
         return all(member._takes_any_rank for member in self._members())
+
+    @property
+    def _begins_run(self) -> bool:  # type: ignore[override]
+        return any(member._begins_run for member in self._members())
 
     def _members(self) -> list[Stage]:
         stages: Any = self._modules["stages"]  # as `self.stages`, without the slow look-up
@@ -112,7 +118,7 @@ class Compose(Container):
         return [scale.begun(UNKNOWN)] if self._is_intercepted() else scales
 
     def _by_stage(self, drawn: Any) -> list[tuple[str, Any]]:
-        pairs = zip(self._members(), drawn, strict=True)
+        pairs = zip(self._grouped(), drawn, strict=True)
         return [row for member, own in pairs for row in member._by_stage(own)]
 
     def _dtype(self, dtype: torch.dtype) -> torch.dtype:
@@ -122,10 +128,23 @@ class Compose(Container):
 
     def _own_step(self, spec: Spec) -> Tree:
         trees: list[Tree] = []
-        for member in self._members():
+        for member in self._grouped():
             spec = steps.output(trees[-1], spec) if trees else spec
             trees.append(member._step(spec))
         return trees
+
+    def _grouped(self) -> list[Any]:
+        """A run reaches across the ends of an inner `Compose`."""
+        return in_runs(self._in_turn()) if self._begins_run else self._members()
+
+    def _sides_after(self, sides: Sides | None) -> Sides | None:
+        return sides_after(self._members(), sides)
+
+    def _units(self, source: Source, spec: Spec) -> Any:
+        return units(self._members(), source, spec)
+
+    def _frame(self, sketch: Sketch, drawn: Any) -> None:
+        frame(self._members(), sketch, drawn)
 
     def _in_turn(self) -> list[Stage]:
         stages = []
@@ -150,7 +169,32 @@ class Branching(Container):
             dtypes[0] = torch.promote_types(dtypes[0], other)
         return dtypes[0]
 
+    def _sides_after(self, sides: Sides | None) -> Sides | None:
+        ends = {member._sides_after(sides) for member in self._members()}
+        return ends.pop() if len(ends) == 1 else None
+
+    def _units(self, source: Source, spec: Spec) -> Any:
+        if not self._is_training(spec):
+            return None
+        (choice,) = source.values([self._choice], per_sample=self.per_sample)
+        return choice.to(source.dtype), units(self._members(), source, spec)
+
+    def _frame(self, sketch: Sketch, drawn: Any) -> None:
+        if drawn is not None:
+            frame([self._members()[int(drawn[0])]], sketch, [drawn[1][int(drawn[0])]])
+        elif not self._begins_run:
+            super()._frame(sketch, None)
+        elif self._sides_after(sketch.sides) != sketch.sides and self._sides_after(None):
+            member, spec = self._members()[self._likeliest()], sketch.spec._replace(training=False)
+            frame([member], sketch, units([member], Source(1, spec.device), spec))
+
+    def _likeliest(self) -> int:
+        numbers, shares = current(tuple(map(tuple, self._choice._atoms())))
+        return int(numbers[shares.index(max(shares))])
+
     def _own_step(self, spec: Spec) -> Tree:
+        if self._begins_run:
+            return Run([self])._step(spec, self)
         members = self._members()
         branches = [member._step(spec) for member in members]
         results = [steps.output(branch, spec) for branch in branches]
@@ -178,8 +222,8 @@ class Branching(Container):
         return _distinct(ends if self._is_training(spec) else [[scale]])
 
     def _by_stage(self, drawn: Any) -> list[tuple[str, Any]]:
-        if drawn is None:
-            return super()._by_stage(None)
+        if drawn is None or self._begins_run:
+            return super()._by_stage(drawn)
         pairs = zip(self._members(), drawn[1], strict=True)
         rows = [(f"  {name}", it) for member, own in pairs for name, it in member._by_stage(own)]
         return [(f"{type(self).__name__}'s branch", drawn[0]), *rows]
@@ -188,8 +232,7 @@ class Branching(Container):
         program = [DenseLabels(spec.shape, mixer) for mixer in self._mixers()[:1]]
         if not resizing:
             return program
-        numbers, shares = current(tuple(map(tuple, self._choice._atoms())))
-        likeliest = resizing[int(numbers[shares.index(max(shares))])]
+        likeliest = resizing[self._likeliest()]
         return [*program, *steps.sample(likeliest, Source(spec.samples, spec.device))]
 
 

@@ -23,6 +23,7 @@ from .geometry.rearrange import Flip
 from .mixing import Mixing
 from .parse import parse
 from .ranges import checked
+from .runs import in_runs
 from .sizes import sizing_stages
 
 
@@ -91,7 +92,8 @@ def batches_of_one_size(stage: Stage, given: Any) -> list[tuple[Stage, Tensor]]:
     for position, image in enumerate(images):
         check_finite("images", image, position)
     if not stage._mixers() and all(1 not in sides for sides in given.sides):
-        sizing_stages(stages, [picture.shape for picture in given.pictures], Spec.of(given.like))
+        shapes = [picture.shape for picture in given.pictures]
+        sizing_stages(in_runs(stages), shapes, Spec.of(given.like))
         return [(stage, image) for image in images]
     # Partners need one batch, so the head becomes a function of each image's place in the list.
     taken = next((at for at, each in enumerate(stages) if each._mixers()), len(stages))

@@ -5,16 +5,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._core.errors import DimensionMismatchError, ExactAugError
+from .._core.errors import DimensionMismatchError, ExactAugError, SizesDifferError
 from .._core.tensors import Shape
 from .._ops import steps
 from .._ops.operation import Operation, Spec
 from .._ops.randomness import Source
 from .._ops.resampling import ResizeWindow, cropped
-
-
-class SizesDifferError(DimensionMismatchError):
-    """The pipeline ends before the images of a list have one size."""
+from .runs import Run, run_length
 
 
 class Framing(NamedTuple):
@@ -30,6 +27,8 @@ def bring_to_one_size(
 ) -> tuple[list[Any], Spec]:
     """Gives the list its head. Returns the stages that are left, and the spec that they see."""
     stages, are_signals = pipeline._in_turn(), given.are_tensors and spec.shape[1] == 1
+    if length := _sketched_head(stages):
+        return [Run(stages[:length]), *stages[length:]], spec
     sides = torch.tensor(given.sides, dtype=source.dtype, device=spec.device)
     if not are_signals and (found := _as_one_resize(stages, sides, source, spec)):
         given.head, taken = found
@@ -45,6 +44,17 @@ def bring_to_one_size(
             at = at.shaped(program[-1].result_shape) if program else at
         given.head.append(program)
     return stages[taken:], spec.shaped(shape)
+
+
+def _sketched_head(stages: list[Any]) -> int:
+    """How many stages make a run that takes the list, if a stage that needs one comes in time."""
+    length = run_length(stages)
+    for stage in stages[:length]:
+        if stage._begins_run or stage._pads_to_fit:
+            return length
+        if stage._mixers() or stage._sides_after(None):
+            break
+    return 0
 
 
 def sizing_stages(stages: list[Any], shapes: list[Shape], spec: Spec) -> tuple[int, Shape]:

@@ -6,6 +6,7 @@ from enum import IntEnum
 from ..._core.distributions import Distribution
 from ..._core.quadrature import atoms
 from ..._kernels.adjustments import Code
+from ..._ops.control import Composite
 from ..._ops.mixing import Mix
 from ..._ops.operation import Operation
 from ..._ops.pixelwise import Adjust, DropPixels, FillBox
@@ -69,7 +70,7 @@ def _has_threshold(operation: Operation) -> bool:
 def _own_jump(operation: Operation, step: Step) -> Jump:
     tables = [found.weights for each in step.distributions or () if (found := atoms(each))]
     has_rare_outcome = any(len(t) > MOST_OUTCOMES and t.min() < t.max() / 4 for t in tables)
-    if has_rare_outcome or isinstance(operation, (DropPixels, FillBox, Mix)):
+    if has_rare_outcome or isinstance(operation, (DropPixels, FillBox, Mix, Composite)):
         return Jump.REPLACES
     rounds = is_stepwise(step) or isinstance(operation, ResizeWindow)
     return Jump.MOVES if rounds else Jump.NONE

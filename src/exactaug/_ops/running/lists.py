@@ -15,10 +15,11 @@ from ..._kernels.pool import ahead
 from ..._kernels.recipe import Job, Recipe
 from ..operation import Program
 from ..resampling import ResizeWindow
-from ..targets.base import Target
+from ..targets.base import Target, joined
 from .batch import Batch
 from .fusion import Pass
 from .run import gathered, run
+from .sketches import Sample
 
 Head = ResizeWindow | Sequence[Program]
 """What brings the images to one size: a resize with a window in each, or a program for each."""
@@ -105,11 +106,14 @@ class Items(NamedTuple):
             head, shape=self.pictures[index].shape, windows=head.windows[index : index + 1]
         )
 
+    def sample(self, index: int) -> Sample:
+        shared = [target.taken(torch.tensor([index])) for target in self.shared]
+        return Sample(self.pictures[index], (*self.targets_of(index), *shared), {index: 1})
+
     def one_by_one(self, programs: Sequence[Program], batch: Batch) -> Batch:
         def read(index: int) -> Batch:
             image = convert(self.pictures[index].read(), batch.images.dtype)
-            shared = [target.taken(torch.tensor([index])) for target in self.shared]
-            return Batch(image[None], None, (*self.targets_of(index), *shared))
+            return Batch(image[None], None, self.sample(index).targets)
 
         images, targets = torch.empty(0), []
         for index, one in enumerate(ahead(read, len(programs))):
@@ -125,12 +129,6 @@ class Items(NamedTuple):
             images[index] = convert(one.images[0], images.dtype)
             targets.append(one.targets)
         return batch.holding(images)._replace(targets=joined(targets))
-
-
-def joined(each: list[tuple[Target, ...]]) -> tuple[Target, ...]:
-    if len({len(targets) for targets in each}) > 1:
-        raise DimensionMismatchError("Some images lack masks or aligned tensors that others have.")
-    return tuple(first.joined(others) for first, *others in zip(*each, strict=True))
 
 
 def stand_in(pictures: list[Picture]) -> Tensor:

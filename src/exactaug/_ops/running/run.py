@@ -12,7 +12,7 @@ from ... import _kernels
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
 from ..._core.labels import map_tensors
 from ..._core.tensors import convert, to_working
-from ..control import Branch, CallFunction, CallLinear, CallModule, mixers_of
+from ..control import Branch, CallFunction, CallLinear, CallModule, Composite, mixers_of
 from ..mixing import DenseLabels, Mix
 from ..operation import Operation, Program
 from ..pixelwise import AddNoise, AddPolynomial, DropPixels, FillBox
@@ -30,7 +30,9 @@ def run(program: Program, batch: Batch, dtype: torch.dtype | None = None) -> Bat
         program = _chosen_by_one(program)
     while program:
         batch, program = gathered(program, batch, fusing := Pass(batch.images))
-        if fusing.recipe is None:
+        if fusing.recipe is None and isinstance(first := program[0], Composite):
+            batch, program = first.perform(batch, program[1:], dtype)
+        elif fusing.recipe is None:
             alone, *program = program
             batch = _ALONE[type(alone)](alone, batch, None if program else dtype)
         else:

@@ -21,9 +21,10 @@ from ..._kernels.pool import ahead
 from ..operation import Program
 from ..resampling import ResizeWindow
 from ..running.batch import Batch
-from ..running.lists import Head, Items, Rendering, joined, rendered, stand_in
+from ..running.lists import Head, Items, Rendering, rendered, stand_in
 from ..running.run import run
-from ..targets.base import Target
+from ..running.sketching import Sketched
+from ..targets.base import Target, joined
 from ..targets.instances import read_instances
 from ..targets.looks import looks_placed
 from ..targets.planes import read_planes
@@ -85,6 +86,10 @@ class ListInput(Input):
         batch, items = self._batch(is_replay), self._items()
         if self.head is not None:
             return run(program, items.one_by_one(cast(list[Program], self.head), batch), dtype)
+        if program and isinstance(head := program[0], Sketched):
+            head.check(len(self.like), tuple(self.like.shape[1:]), self.like.device, is_replay)
+            batch, rest = head.from_samples(items.sample, batch, program[1:], dtype)
+            return run(rest, batch, dtype)
         batch = batch.holding(self._widened(self.stacked()))
         return run(program, batch._replace(targets=items.targets(None)), dtype)
 

@@ -2,15 +2,39 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.errors import InvalidArgumentError
+from ..._core.errors import DimensionMismatchError, InvalidArgumentError
 from ..._core.tensors import Shape, per_sample
 from ..mixing import Mix
-from ..resampling import Resampling
+from ..resampling import Resampling, Tiling
+
+
+class Patch(NamedTuple):
+    """A `sample` shows its `partner` in the `region` (H, W), which lies within `place`. `rows`
+    number the instances that are pasted."""
+
+    sample: int
+    partner: int
+    rows: np.ndarray
+    region: np.ndarray
+    place: tuple[slice, slice]
+
+    @staticmethod
+    def of(sample: int, partner: int, rows: np.ndarray, masks: list[np.ndarray]) -> "Patch":
+        region = np.zeros(masks[0].shape, bool)
+        for mask in masks:
+            np.logical_or(region, mask, out=region)
+        down, across = (np.flatnonzero(region.any(axis)) for axis in (1, 0))
+        place = slice(down[0], down[-1] + 1), slice(across[0], across[-1] + 1)
+        return Patch(sample, partner, rows, region, place)
+
+    def inside(self, device: torch.device) -> Tensor:
+        return torch.from_numpy(self.region[self.place]).to(device)
 
 
 class Target(ABC):
@@ -30,6 +54,14 @@ class Target(ABC):
 
     @abstractmethod
     def mixed(self, operation: Mix) -> Self: ...
+
+    @abstractmethod
+    def tiled(self, others: Sequence[Self], tiling: Tiling) -> Self:
+        """Its one sample, and that of each of the `others`, on one canvas."""
+
+    @abstractmethod
+    def patched(self, patches: list[Patch], shape: Shape) -> Self:
+        """After some samples of `shape` took regions from their partners."""
 
     @abstractmethod
     def joined(self, others: Sequence[Self]) -> Self:
@@ -53,6 +85,28 @@ class Target(ABC):
 
     def value(self) -> Any:
         return next(iter(self.arguments().values()))
+
+
+def joined(each: Sequence[tuple[Target, ...]]) -> tuple[Target, ...]:
+    if len({len(targets) for targets in each}) > 1:
+        raise DimensionMismatchError("Some images lack masks or aligned tensors that others have.")
+    return tuple(first.joined(others) for first, *others in zip(*each, strict=True))
+
+
+def patched(values: Tensor, patches: list[Patch], may_overwrite: bool = False) -> Tensor:
+    """All are read before any is written, since a partner may get a patch too."""
+    parts = [
+        torch.where(
+            each.inside(values.device),
+            values[each.partner][..., *each.place],
+            values[each.sample][..., *each.place],
+        )
+        for each in patches
+    ]
+    values = values if may_overwrite else values.clone()
+    for each, part in zip(patches, parts, strict=True):
+        values[each.sample][..., *each.place] = part
+    return values
 
 
 def choose(chosen: Tensor, new: Tensor, old: Tensor | float) -> Tensor:

@@ -12,13 +12,13 @@ from ..._core.errors import DimensionMismatchError, InvalidArgumentError
 from ..._core.tensors import Shape
 from ..mixing import Mix
 from ..operation import Operation
-from ..resampling import Resampling, Warp
+from ..resampling import Resampling, Tiling, Warp
 from .annotations import Annotation, Group, groups_of
-from .base import Target
+from .base import Patch, Target
 from .motion import Motion
 from .options import Options, Unstated
 from .reading import TO_CORNERS, Confirmed, Reader, mirror_orders, read_set
-from .table import InstanceTable
+from .table import InstanceTable, pixels_of
 from .writing import copied, write
 
 _FORMATS = tuple(name + end for end in ("", "n") for name in TO_CORNERS)
@@ -93,6 +93,56 @@ class Instances(Target):
 
         return replace(self, tables=[mix(each) for each in self.tables])
 
+    def tiled(self, others: Sequence[Self], tiling: Tiling) -> Self:
+        moved = (self.joined(others) if others else self).moved(tiling.as_warp())
+        tables = [each._replace(samples=each.samples * 0) for each in moved.tables]
+        return replace(self, sides=[tiling.size], tables=tables)
+
+    def patched(self, patches: list[Patch], shape: Shape) -> Self:
+        tables = [
+            each.covered(patches, g) for g, each in zip(self.groups, self.tables, strict=True)
+        ]
+        at = self._masked_group()
+        if at is not None:
+            pasted = [
+                self.tables[at].taken(it.rows)._replace(samples=np.full(len(it.rows), it.sample))
+                for it in patches
+            ]
+            tables[at] = tables[at].joined(pasted)
+        return replace(self, tables=tables)
+
+    def boxes(self) -> np.ndarray:
+        """(N, 2, 2), the corners of what is left of all the boxes that are in view."""
+        found = [each.boxes(g) for g, each in zip(self.groups, self.tables, strict=True)]
+        boxes = np.concatenate(found)
+        return boxes[(boxes[:, 1] > boxes[:, 0]).all(1)]
+
+    def centred_in(self, window: np.ndarray) -> Self:
+        """Without the instances whose boxes have their centres outside."""
+        tables = []
+        for group, table in zip(self.groups, self.tables, strict=True):
+            centres = table.boxes(group).mean(1)
+            is_inside = ((window[0] < centres) & (centres < window[1])).all(1)
+            tables.append(table.taken(np.flatnonzero(is_inside | (table.sides[:, 0] < 0))))
+        return replace(self, tables=tables)
+
+    def masks_in_view(self, owner: str) -> tuple[np.ndarray, list[Any]]:
+        """Each masked instance's image, or −1 if nothing of it shows, and its mask."""
+        if (at := self._masked_group()) is None:
+            if any(len(table.samples) for table in self.tables):
+                raise InvalidArgumentError(
+                    f'{owner} needs a mask for each instance. Pass "masks" (n, H, W) in the dicts.'
+                )
+            return np.zeros(0, int), []
+        table = self.tables[at]
+        planes = table.columns[self.groups[at].masks].planes
+        masks = [None if each is None else pixels_of(each) for each in planes]
+        shows = np.array([each is not None and each.any() for each in masks], bool)
+        return np.where(shows, table.samples, -1), masks
+
+    def _masked_group(self) -> int | None:
+        return next((at for at, group in enumerate(self.groups) if group.masks), None)
+
     def joined(self, others: Sequence[Self]) -> Self:
         parts = [self, *others]
         starts = np.cumsum([len(each.own) for each in parts])[:-1]
@@ -162,6 +212,16 @@ class Instances(Target):
             numbers += len(self.annotations)
         self.annotations += fresh.annotations
         return replace(fresh, annotations=self.annotations)
+
+
+def instances_among(targets: Sequence[Target], owner: str) -> Instances:
+    for target in targets:
+        if isinstance(target, Instances):
+            return target
+    raise InvalidArgumentError(
+        f"{owner} depends on where the objects are, and got no instances. Pass instances= to the "
+        "call. It has no moments or views: leave it out for those."
+    )
 
 
 def refuse_copies(operation: Operation) -> None:

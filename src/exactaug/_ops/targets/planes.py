@@ -20,8 +20,8 @@ from ..._core.tensors import (
     working_dtype,
 )
 from ..mixing import Mix
-from ..resampling import Resampling
-from .base import Target, choose, merge
+from ..resampling import Resampling, Tiling
+from .base import Patch, Target, choose, merge, patched
 from .looks import torchvision_type
 
 # torch can do little with these, and values that are only moved may go as their signed twins.
@@ -81,18 +81,34 @@ class Planes(Target):
 
         return self._mapped(mix, self.originals)
 
+    def tiled(self, others: Sequence[Self], tiling: Tiling) -> Self:
+        def lay(values: Tensor, original: Tensor, *parts: Tensor) -> Tensor:
+            is_mask, shape = self._is_mask(original), (*values.shape[:-2], *tiling.size)
+            if len(parts) == 1 and parts[0].shape == shape:
+                return parts[0]
+            fill = self._fill_for(original.dtype) if is_mask else 0
+            dtype = values.dtype if is_mask else working_dtype(values.dtype)
+            self._check_alike({(shape[1:-2], dtype), *[(p.shape[1:-2], p.dtype) for p in parts]})
+            canvas = values.new_full(shape, fill, dtype=dtype)
+            for part, (_, place) in zip(parts, tiling.parts.values(), strict=True):
+                canvas[..., *place] = part
+            return canvas
+
+        self._check_counts(others)
+        moved = [(self, *others)[at].moved(resize) for at, (resize, _) in tiling.parts.items()]
+        return self._mapped(lay, self.originals, *[each.tensors for each in moved])
+
+    def patched(self, patches: list[Patch], shape: Shape) -> Self:
+        for values in self.tensors:
+            self._check_sides(values, shape, 2)
+        return self._mapped(lambda values: patched(values, patches))
+
     def joined(self, others: Sequence[Self]) -> Self:
         def join(*parts: Tensor) -> Tensor:
-            if len(kinds := {(tuple(part.shape[1:]), part.dtype) for part in parts}) > 1:
-                raise DimensionMismatchError(
-                    f"The items of {self.name} differ: {kinds}. Make them alike."
-                )
+            self._check_alike({(tuple(part.shape[1:]), part.dtype) for part in parts})
             return torch.cat(parts)
 
-        if any(len(other.tensors) != len(self.tensors) for other in others):
-            raise DimensionMismatchError(
-                f"The items of {self.name} hold different numbers of tensors."
-            )
+        self._check_counts(others)
         return self._mapped(join, *[other.tensors for other in others])
 
     def taken(self, rows: Tensor) -> Self:
@@ -127,6 +143,18 @@ class Planes(Target):
     def _is_mask(self, original: Tensor) -> bool:
         is_typed = torchvision_type(original) == "Mask"
         return self.name == "masks" or is_typed or original.dtype not in IMAGE_DTYPES
+
+    def _check_alike(self, kinds: set[Any]) -> None:
+        if len(kinds) > 1:
+            raise DimensionMismatchError(
+                f"The items of {self.name} differ: {kinds}. Make them alike."
+            )
+
+    def _check_counts(self, others: Sequence[Self]) -> None:
+        if any(len(other.tensors) != len(self.tensors) for other in others):
+            raise DimensionMismatchError(
+                f"The items of {self.name} hold different numbers of tensors."
+            )
 
     def _check_sides(self, values: Tensor, shape: Shape, axes: int) -> None:
         sides = tuple(values.shape[1:])

@@ -8,12 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .annotations import Group
+from .base import Patch
 from .motion import Motion, are_inside
+from .outlines import Outlines
 from .planes import Planes
 
 # A point on the image's edge stays in it, and a box keeps its size, in spite of round-off.
 MARGIN = 1e-3
 _MOST_PUSHED = 4096
+# From so many pixels on, finding a mask's box costs less than moving all of it.
+_LEAST_SPARSE = 2**14
 
 
 class Points(NamedTuple):
@@ -40,6 +45,14 @@ class Points(NamedTuple):
         values[..., 2] *= are_inside(values, boxes) == is_source
         return Points(values, self.order)
 
+    def covered(self, patches: list[Patch], samples: np.ndarray) -> "Points":
+        values = self.values.copy()
+        for patch in patches:
+            rows, (height, width) = samples == patch.sample, patch.region.shape
+            places = np.nan_to_num(values[rows, :, :2]).clip(0, [width - 1, height - 1]).astype(int)
+            values[rows, :, 2] *= ~patch.region[places[..., 1], places[..., 0]]
+        return Points(values, self.order)
+
     def taken(self, rows: np.ndarray) -> "Points":
         return Points(self.values[rows], self.order)
 
@@ -61,12 +74,9 @@ class Masks(NamedTuple):
         planes, is_there = list(self.planes), np.array([p is not None for p in self.planes], bool)
         for sample in np.unique(samples[is_there]).tolist():
             rows = np.flatnonzero(is_there & (samples == sample))
-            stack = torch.stack([planes[row] for row in rows])
-            own = motion.warp.mapped(lambda table, at=sample: table[at : at + 1])  # type: ignore[misc]
-            own = replace(own, shape=(1, *stack.shape[1:]))
-            moved = Planes.read("masks", stack[None], 1, 0).moved(own).value()[0]
-            for row, mask, pixels in zip(rows, moved, pixels_of(moved), strict=True):
-                if self.areas[row] and not pixels.any():
+            moved = _moved([planes[row] for row in rows], motion, sample)
+            for row, mask in zip(rows, moved, strict=True):
+                if self.areas[row] and not pixels_of(mask).any():
                     _push(planes[row], mask, motion, sample)
                 planes[row] = mask
         return Masks(planes, self.areas)
@@ -81,6 +91,16 @@ class Masks(NamedTuple):
                 )
                 mask[y1:y2, x1:x2] = inside if is_source else 0
             planes.append(mask)
+        return Masks(planes, self.areas)
+
+    def covered(self, patches: list[Patch], samples: np.ndarray) -> "Masks":
+        planes = list(self.planes)
+        for patch in patches:
+            for row in np.flatnonzero(samples == patch.sample):
+                if (mask := planes[row]) is not None:
+                    part, planes[row] = mask[patch.place], mask.clone()
+                    inside = patch.inside(mask.device)
+                    planes[row][patch.place] = torch.where(inside, part.new_zeros(()), part)
         return Masks(planes, self.areas)
 
     def taken(self, rows: np.ndarray) -> "Masks":
@@ -103,6 +123,33 @@ class Masks(NamedTuple):
 def pixels_of(masks: Tensor) -> np.ndarray:
     """Not zero where the masks are not."""
     return (masks if masks.element_size() == 1 else masks != 0).numpy(force=True)
+
+
+def _moved(masks: list[Tensor], motion: Motion, sample: int) -> Sequence[Tensor]:
+    """One image's masks through the warp."""
+    warp = motion.warp.mapped(lambda table: table[sample : sample + 1])
+    (height, width), size = masks[0].shape, warp.sampling.size
+    (xx, xy, x), (yx, yy, y) = warp.matrices[0, :2].tolist()
+    is_upright = not (xy or yx or warp.recipe().bends) and warp.sampling.padding == "zeros"
+    are_bytes = all(each.is_cpu and each.dtype in (torch.uint8, torch.bool) for each in masks)
+    if not (is_upright and are_bytes and height * width >= _LEAST_SPARSE):
+        stack, warp = torch.stack(masks)[None], replace(warp, shape=(1, height, width))
+        return Planes.read("masks", stack, 1, 0).moved(warp).value()[0].unbind()
+    down, across = np.rint(yy * np.arange(size[0]) + y), np.rint(xx * np.arange(size[1]) + x)
+    return [torch.from_numpy(_picked(each.numpy(), down, across)) for each in masks]
+
+
+def _picked(mask: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
+    """The rows and columns that these number. Only the object's own box is worked on."""
+    result = np.zeros((len(down), len(across)), mask.dtype)
+    if len(ys := np.flatnonzero(mask.any(1))):
+        xs = np.flatnonzero(mask[ys[0] : ys[-1] + 1].any(0))
+        rows = np.flatnonzero((ys[0] <= down) & (down <= ys[-1]))
+        columns = np.flatnonzero((xs[0] <= across) & (across <= xs[-1]))
+        if len(rows) and len(columns):
+            part = mask[ys[0] : ys[-1] + 1].take(across[columns].astype(int), 1)
+            result[rows, columns[0] : columns[-1] + 1] = part[down[rows].astype(int) - ys[0]]
+    return result
 
 
 def _push(before: Tensor, after: Tensor, motion: Motion, sample: int) -> None:
@@ -137,6 +184,31 @@ class InstanceTable(NamedTuple):
         return self._replace(
             columns={p: c.pasted(boxes, is_source) for p, c in self.columns.items()}
         )
+
+    def boxes(self, group: Group) -> np.ndarray:
+        """(N, 2, 2) as they are now, and zeros for an instance that has none."""
+        return self.columns[group.boxes].measured()[0] * (self.sides[:, :1, None] > 0)
+
+    def covered(self, patches: list[Patch], group: Group) -> "InstanceTable":
+        """What a patch covers of an instance's mask, or else of its box, no longer counts."""
+        columns: dict[Any, Any] = {
+            path: each if isinstance(each, Outlines) else each.covered(patches, self.samples)
+            for path, each in self.columns.items()
+        }
+        outlines, boxes = columns[group.boxes], self.boxes(group).round().astype(int)
+        masks, left = self.columns.get(group.masks), np.ones((len(boxes), 1))
+        for patch in patches:
+            for row in np.flatnonzero(self.samples == patch.sample):
+                if masks and masks.areas[row]:
+                    before = int(np.count_nonzero(pixels_of(masks.planes[row])))
+                    after = np.count_nonzero(pixels_of(columns[group.masks].planes[row]))
+                    left[row] = after / max(before, 1)
+                else:
+                    (x1, y1), (x2, y2) = boxes[row]
+                    under = patch.region[y1:y2, x1:x2]
+                    left[row] = 1 - np.count_nonzero(under) / max(under.size, 1)
+        columns[group.boxes] = outlines._replace(shares=outlines.shares * left)
+        return self._replace(columns=columns)
 
     def taken(self, rows: np.ndarray) -> "InstanceTable":
         columns = {path: each.taken(rows) for path, each in self.columns.items()}

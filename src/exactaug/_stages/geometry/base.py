@@ -90,6 +90,7 @@ class Warping(Interpolating):
     plain numbers for a lone sample, if it `_takes_numbers`."""
 
     _takes_numbers = True
+    _in_a_run: str | None = "warp"
 
     def _inverse(self, values: Sequence[Entry], shape: Shape) -> Inverse:
         raise NotImplementedError
@@ -173,6 +174,12 @@ def read_size(name: str, size: Any) -> tuple[int, int]:
     if (len(sides) == 2 and sides[0] * sides[1] > MAX_PIXELS) or max(sides) > MAX_PIXELS:
         raise TooLargeError(f"{name} is {size!r}, past the limit of {MAX_PIXELS:,} pixels.")
     return sides[0], sides[-1]
+
+
+def fitted(sides: Sequence[int], size: tuple[int, int]) -> tuple[int, int]:
+    """The largest sides of the same ratio that fit into `size`."""
+    scale = min(size[0] / sides[0], size[1] / sides[1])
+    return max(round(sides[0] * scale), 1), max(round(sides[1] * scale), 1)
 
 
 def output_size(name: str, size: Any, shape: Shape) -> tuple[int, int]:

@@ -8,15 +8,19 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from ..._core.checks import is_integer
+from ..._core.checks import flag, is_integer
 from ..._core.distributions import Distribution, Integers, coin, fixed
 from ..._core.errors import InvalidArgumentError, InvalidImageSizeError
-from ..._core.tensors import Shape
+from ..._core.tensors import Shape, table_dtype
 from ..._kernels.reference.draws import placed
+from ..._kernels.taps import Sampling
 from ..._ops.operation import Program, Spec
 from ..._ops.randomness import Source
+from ..._ops.resampling import Warp
+from ..._ops.running.sketches import Sides, Sketch
 from ..._ops.steps import AnyStep, Step
 from ..arguments import CHANCE, declared
+from ..colour.linear import check_channels
 from ..sizes import Framing
 from .base import Entry, Fill, Inverse, Warping, output_size, read_size
 
@@ -27,6 +31,8 @@ MAX_PADDING = 2**20
 class Flip(Warping):
     p: float = 0.5
     _strengths: ClassVar = {"p": CHANCE}
+    _in_a_run = "flip"
+    _axis = 1
 
     def _configure(self) -> None:
         super()._configure()
@@ -34,6 +40,15 @@ class Flip(Warping):
 
     def _reach(self, shape: Shape) -> str:
         return "flip"
+
+    def _units(self, source: Source, spec: Spec) -> Any:
+        return (
+            source.values(self._drawn_from)[0].to(source.dtype) if self._is_training(spec) else None
+        )
+
+    def _frame(self, sketch: Sketch, drawn: Any) -> None:
+        if drawn:
+            sketch.flip(self._axis)
 
 
 class HorizontalFlip(Flip):
@@ -53,6 +68,8 @@ class VerticalFlip(Flip):
     >>> ea.VerticalFlip(1.0)(torch.tensor([[[1.0], [2.0]]])).flatten()
     tensor([2., 1.])
     """
+
+    _axis = 0
 
     def _inverse(self, values: Sequence[Entry], shape: Shape) -> Inverse:
         return Inverse(yy=1 - 2 * values[0])
@@ -89,6 +106,7 @@ class Cropping(Warping):
     """Its distributions give the window's left and top edge, in the image's own coordinates."""
 
     size: int | Sequence[int]
+    _in_a_run = "crop"
 
     def _configure(self) -> None:
         super()._configure()
@@ -100,6 +118,31 @@ class Cropping(Warping):
             dx=(shape[2] - width) / 2 - values[0], dy=(shape[1] - height) / 2 - values[1]
         )
 
+    def _sides_after(self, sides: Sides | None) -> Sides:
+        return self._size
+
+    def _starts(self, side: int, axis: int) -> tuple[int, int]:
+        """The first and the last place of the window along an axis of a picture."""
+        raise NotImplementedError
+
+    def _units(self, source: Source, spec: Spec) -> Any:
+        return source.cube(2) if self._is_random and self._is_training(spec) else None
+
+    def _frame(self, sketch: Sketch, drawn: Any) -> None:
+        check_channels(self._named("fill"), len(self._fill) or 1, shape := sketch.spec.shape)
+        starts = []
+        for axis, side in enumerate(sketch.sides):
+            low, high = self._starts(side, axis)
+            along = int(drawn[axis] * (high - low + 1)) if drawn else round((high - low) / 2)
+            starts.append(low + along)
+        if self.padding_mode == "zeros":
+            sketch.crop(starts, self._size, self._fill)
+        else:
+            rows = [[[1, 0, starts[1]], [0, 1, starts[0]]]]
+            matrices = torch.tensor(rows, dtype=table_dtype(at := sketch.spec.device), device=at)
+            sampling = Sampling(self._size, padding=self.padding_mode)
+            sketch.then([Warp(shape, matrices, sampling, "whole")])
+
     def _framing(self, source: Source, sides: Tensor, spec: Spec) -> Framing | None:
         sizes = source.repeated(self._size)
         if getattr(self, "padding", 0) or (sizes > sides).any():
@@ -108,6 +151,10 @@ class Cropping(Warping):
             return Framing(placed(sizes, sides, source.cube(2)), sizes)
         start = ((sides - sizes) / 2).round()
         return Framing(torch.stack([start, start + sizes], 2), sizes)
+
+
+def _middle(spare: int) -> int:
+    return round(spare / 2) if spare > 0 else -(-spare // 2)
 
 
 @declared
@@ -131,7 +178,10 @@ class CenterCrop(Cropping):
         return shape[2] - width, shape[1] - height
 
     def _distributions(self, shape: Shape) -> tuple[Distribution, ...]:
-        return tuple([fixed(round(n / 2) if n > 0 else -(-n // 2)) for n in self._spare(shape)])
+        return tuple([fixed(_middle(spare)) for spare in self._spare(shape)])
+
+    def _starts(self, side: int, axis: int) -> tuple[int, int]:
+        return (start := _middle(side - self._size[axis])), start
 
     def _reach(self, shape: Shape) -> str:
         return "window" if min(self._spare(shape)) >= 0 else "whole"
@@ -141,7 +191,8 @@ class CenterCrop(Cropping):
 class Crop(Cropping):
     """Pad, then cut a window of `size` at a uniform position; in eval mode, at the centre.
 
-    `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom).
+    `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom). With
+    `pad_if_needed`, a side that is still too short gets what it lacks at both ends.
 
     >>> ea.Crop(24, padding=4)(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 24, 24])
@@ -149,6 +200,7 @@ class Crop(Cropping):
 
     size: int | Sequence[int]
     padding: int | Sequence[int] = 0
+    pad_if_needed: bool = False
     _: KW_ONLY
     padding_mode: str = "zeros"
     fill: Fill = 0
@@ -164,14 +216,34 @@ class Crop(Cropping):
                 f"{MAX_PADDING:,}."
             )
         self._all_margins = margins * (4 // len(margins))
+        self._pads_to_fit = flag(self._named("pad_if_needed"), self.pad_if_needed)
 
     def _reach(self, shape: Shape) -> str:
-        return "whole" if any(self._all_margins) else "window"
+        return "whole" if any(self._all_margins) or any(self._margins(shape)) else "window"
 
     def _margins(self, shape: Shape) -> tuple[int, int, int, int]:
         left, top, right, bottom = self._all_margins
         wide, tall = int(shape[2] > 1), int(shape[1] > 1)
-        return left * wide, top * tall, right * wide, bottom * tall
+        left, top, right, bottom = left * wide, top * tall, right * wide, bottom * tall
+        height, width = output_size(self._named("size"), self.size, shape)
+        across, down = (
+            self._lack(width, shape[2] + left + right),
+            self._lack(height, shape[1] + top + bottom),
+        )
+        return left + across, top + down, right + across, bottom + down
+
+    def _lack(self, size: int, padded: int) -> int:
+        return max(size - padded, 0) if self.pad_if_needed else 0
+
+    def _starts(self, side: int, axis: int) -> tuple[int, int]:
+        before, after, size = *self._all_margins[1 - axis :: 2], self._size[axis]
+        lack = self._lack(size, padded := side + before + after)
+        if size > padded + lack:
+            raise InvalidImageSizeError(
+                f"Crop's size is {self._size[0]}×{self._size[1]}, but a sample has a padded "
+                f"side of {padded} there. Pass pad_if_needed=True."
+            )
+        return -before - lack, side + after + lack - size
 
     def _shape(self, shape: Shape) -> Shape:
         channels, height, width = super()._shape(shape)
@@ -180,8 +252,8 @@ class Crop(Cropping):
         if size[0] > height + top + bottom or size[1] > width + left + right:
             raise InvalidImageSizeError(
                 f"Crop's size is {size[0]}×{size[1]}, larger than the padded image of "
-                f"{height + top + bottom}×{width + left + right}. Pass a smaller size or more "
-                "padding."
+                f"{height + top + bottom}×{width + left + right}. Pass a smaller size, more "
+                "padding, or pad_if_needed=True."
             )
         return (channels, *size)
 

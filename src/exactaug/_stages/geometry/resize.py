@@ -8,18 +8,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._core.checks import option
+from ..._core.checks import integer, option
 from ..._core.distributions import Uniform, fixed
+from ..._core.errors import InvalidArgumentError
 from ..._core.tensors import Shape, kept_constant, table_dtype
 from ..._kernels.reference.draws import central_boxes, placed
 from ..._kernels.taps import INTERPOLATIONS
 from ..._ops.operation import Program, Spec
 from ..._ops.randomness import Source
 from ..._ops.resampling import ResizeWindow
+from ..._ops.running.sketches import Sides, Sketch
 from ..._ops.steps import Step
 from ..arguments import declared
 from ..base import Stage
 from ..rectangles import Rectangles, size_chances, sizes_at
+from ..runs import source_for
 from ..sizes import Framing, whole
 from .base import output_size, read_size
 
@@ -33,6 +36,18 @@ class Resizing(Stage):
         option(self._named("interpolation"), self.interpolation, INTERPOLATIONS)
         self._keeps_range = self.interpolation != "bicubic"
 
+    def _sides_after(self, sides: Sides | None) -> Sides | None:
+        return self._size
+
+    def _frame(self, sketch: Sketch, drawn: Any) -> None:
+        spec = sketch.spec._replace(training=drawn is not None)
+        source = source_for(drawn, spec)
+        framing: Any = self._framing(source, source.repeated(sketch.sides), spec)
+        (top, bottom), (left, right) = framing.boxes[0].long().tolist()
+        size = output_size(self._named("size"), tuple(framing.sizes[0].long().tolist()), spec.shape)
+        sketch.crop((top, left), (bottom - top, right - left))
+        sketch.resize(size, self.interpolation)
+
     def _resizing(self, boxes: Tensor, spec: Spec) -> Program:
         return self._windows(spec, self._shape(spec.shape)[1:], boxes)
 
@@ -45,7 +60,7 @@ class Resizing(Stage):
 @declared
 class Resize(Resizing):
     """Resize to (height, width), antialiased. One number scales the shorter side to it, or a
-    signal's length. It also runs in eval mode.
+    signal's length, but never the longer side past `max_size`. It also runs in eval mode.
 
     >>> ea.Resize(20)(torch.rand(8, 3, 40, 60)).shape
     torch.Size([8, 3, 20, 30])
@@ -53,15 +68,35 @@ class Resize(Resizing):
 
     size: int | Sequence[int]
     _: KW_ONLY
+    max_size: int | None = None
     interpolation: str = "bilinear"
     _is_random = False
     _drawn_from = (fixed(0),)
 
+    def _configure(self) -> None:
+        super()._configure()
+        self._is_pair = isinstance(self.size, tuple) and len(self.size) == 2
+        if self.max_size is not None and self._is_pair:
+            raise InvalidArgumentError(
+                f"Resize's max_size came with the size {self.size}. Pass only the shorter side."
+            )
+        if self.max_size is not None:
+            integer(self._named("max_size"), self.max_size, self._size[0])
+
+    def _sides_after(self, sides: Sides | None) -> Sides | None:
+        if sides is not None:
+            return self._size_for(*sides)
+        # A subclass may keep the ratio, although it has a pair.
+        ends = {self._size_for(*each) for each in ((2**20, 2**21), (2**21, 2**20))}
+        return ends.pop() if len(ends) == 1 else None
+
     def _size_for(self, height: float, width: float) -> tuple[int, int]:
-        if isinstance(self.size, tuple) and len(self.size) == 2:
+        if self._is_pair:
             return self._size
         side = self._size[0]
         longer = int(side * max(height, width) / min(height, width))
+        if self.max_size is not None and longer > self.max_size:
+            side, longer = max(int(self.max_size * side / longer), 1), self.max_size
         return (side, longer) if height <= width else (longer, side)
 
     def _shape(self, shape: Shape) -> Shape:
