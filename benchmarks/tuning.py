@@ -1,4 +1,4 @@
-"""Does the learnt pipeline help? The closed-form model and a small network, beside fixed ones.
+"""Do `tune`'s pipelines help? The closed-form model and two networks, beside fixed pipelines.
 
 `--results FILE` keeps each run, so that the work can be stopped and taken up again.
 """
@@ -8,13 +8,27 @@ import json
 import statistics
 import time
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import convnet
 import other_searches
+import timm
 import torch
-from harness import Labelled, arrays, flowers, isolated, machine, publish, table, target, timed
+from harness import (
+    RESNET,
+    Labelled,
+    arrays,
+    flowers,
+    isolated,
+    machine,
+    publish,
+    table,
+    target,
+    timed,
+)
+from torch.nn.functional import cross_entropy
 
 import exactaug as ea
 
@@ -33,6 +47,13 @@ FIXED = {
     "TrivialAugment": "TrivialAugment()",
 }
 PIPELINES = [*FIXED, "Learnt"]
+RECIPES = {
+    "Crop and flip": "{crop}, HorizontalFlip()",
+    "TrivialAugment": "{resize}TrivialAugment()",
+    "All three": "{crop}, HorizontalFlip(), TrivialAugment()",
+}
+ADVISED = "`for_networks`"
+FINE_TUNED, SIDE, FLOWERS, EPOCHS, BATCH = "Flowers at 96×96", 96, 50, 12, 25
 SEARCHES = {"Random search": other_searches.at_random, "Gradients": other_searches.by_gradients}
 _arrays, _flowers = cache(arrays), cache(flowers)
 
@@ -68,9 +89,51 @@ def pipelines(name: str, seed: int) -> dict[str, Any]:
         model = ea.fit_linear(stage, *train, features=FEATURES)
         run["fit seconds"], run[f"model {key}"] = time.process_time() - start, score(model, test)
     run["model Learnt"] = score(found.model, test)
-    for key, stage in {**stages, "Learnt": found.augmentation}.items():
-        run[f"network {key}"] = convnet.accuracy(stage, train, test, STEPS, seed)
+    run["network Learnt"] = convnet.accuracy(found.augmentation, train, test, STEPS, seed)
     return run
+
+
+def small_network(name: str, seed: int) -> dict[str, Any]:
+    """The advice does not depend on the features, so `tune` gets the quickest."""
+    train, test = split(name, seed)
+    advised = ea.tune(*train, features=ea.Patches(filters=1), hold_out=0).for_networks
+    stages = recipes(f"Crop({train[0].shape[2]}, 4)", "") | {ADVISED: advised}
+    return {"advised": repr(advised)} | {
+        f"network {key}": convnet.accuracy(stage, train, test, STEPS, seed)
+        for key, stage in stages.items()
+    }
+
+
+def resnet(name: str, seed: int) -> dict[str, Any]:
+    """Ten flowers of each class, and the others to test on. Crops are cut from a larger size."""
+    images, labels = _flowers(SIDE * 4 // 3)
+    order = torch.randperm(len(images), generator=torch.Generator().manual_seed(seed))
+    rows = torch.cat([order[labels[order] == k][: FLOWERS // 5] for k in range(5)])
+    others, small = order[~torch.isin(order, rows)], ea.Resize(SIDE)(images)
+    found = ea.tune(small[rows], labels[rows], features=ea.Patches(filters=1), hold_out=0)
+    stages = recipes(f"ResizedCrop({SIDE})", f"Resize({SIDE}), ") | {ADVISED: found.for_networks}
+    run: dict[str, Any] = {"advised": repr(found.for_networks)}
+    for key, stage in stages.items():
+        torch.manual_seed(seed)
+        model = timm.create_model(RESNET.partition("/")[2], pretrained=True, num_classes=5)
+        model.to(memory_format=torch.channels_last)
+        optimiser = torch.optim.AdamW(model.parameters(), fused=True)
+        batches = torch.cat([rows[torch.randperm(FLOWERS)] for _ in range(EPOCHS)]).split(BATCH)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 2e-3, total_steps=len(batches))
+        normalise = ea.Normalize(model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
+        for batch in batches:
+            optimiser.zero_grad()
+            cross_entropy(model(normalise(stage(images[batch] / 255))), labels[batch]).backward()
+            optimiser.step()
+            schedule.step()
+        with torch.no_grad():
+            answers = model.eval()(normalise(small[others] / 255)).argmax(1)
+        run[f"network {key}"] = 100 * float((answers == labels[others]).float().mean())
+    return run
+
+
+def recipes(crop: str, resize: str) -> dict[str, Any]:
+    return {key: ea.parse(text.format(crop=crop, resize=resize)) for key, text in RECIPES.items()}
 
 
 def searches(name: str, seed: int, run: dict[str, Any]) -> dict[str, Any]:
@@ -100,7 +163,7 @@ def tabled(runs: dict[str, list[dict[str, Any]]], keys: list[str], title: str) -
     }
     rows = [[name, len(columns[0]), *map(cell, columns)] for name, columns in values.items()]
     means = torch.tensor([list(map(statistics.mean, columns)) for columns in values.values()])
-    rows.append(["Mean", "", *[f"{each:.1f}" for each in means.mean(0).tolist()]])
+    rows += [["Mean", "", *[f"{each:.1f}" for each in means.mean(0).tolist()]]] * (len(rows) > 1)
     return table([title, "Seeds", *[key.partition(" ")[2] for key in keys]], rows), means
 
 
@@ -109,16 +172,7 @@ def report(runs: dict[str, list[dict[str, Any]]]) -> None:
     gains = means[:, 3] - means[:, 0]
     target("The least gain over no augmentation, in points", float(gains.min()), -0.5, -0.5)
     target("The mean gain", float(gains.mean()), 2, 2)
-    network, means = tabled(runs, [f"network {key}" for key in PIPELINES], "Small network")
-    target(
-        "The network's mean lead over TrivialAugment",
-        float((means[:, 3] - means[:, 2]).mean()),
-        0,
-        0,
-    )
-    target("Its least lead", float((means[:, 3] - means[:, 2]).min()), -100, 0)
-    target("Its mean lead over crop and flip", float((means[:, 3] - means[:, 1]).mean()), 0, 0)
-    publish("benchmarks.md", "evidence", closed, network)
+    publish("benchmarks.md", "evidence", closed)
     if any("model Gradients" in run for each in runs.values() for run in each):
         titles = {"model": "Closed-form model", "network": "Small network"}
         tables = [
@@ -126,6 +180,16 @@ def report(runs: dict[str, list[dict[str, Any]]]) -> None:
             for kind, title in titles.items()
         ]
         publish("benchmarks.md", "searches", *tables)
+
+
+def report_advice(runs: dict[str, list[dict[str, Any]]], part: str) -> None:
+    keys, title = [f"network {key}" for key in (*RECIPES, ADVISED)], NETWORKS[part][0]
+    text, means = tabled(runs, keys, title)
+    leads = means[:, -1] - means[:, :-1].amax(1)
+    target(f"{title}: the least lead over a set's best recipe", float(leads.min()), -1, 0)
+    lead = float(means[:, -1].mean() - means[:, :-1].mean(0).max())
+    target(f"{title}: the mean lead over the best single one", lead, *NETWORKS[part][3])
+    publish("benchmarks.md", part, text)
 
 
 def tune_seconds(name: str, count: int) -> float:
@@ -141,29 +205,51 @@ def cost() -> None:
     target("30 s over the time for 1,000 images", 30 / seconds, 0, 1)
     target("2 GB over its memory", 2 / peak, 0, 1)
     publish(
-        "benchmarks.md", "tuning_cost", table(["`ea.tune`", "Time", "Peak memory"], rows), machine()
+        "benchmarks.md",
+        "tuning_cost",
+        table(["`ea.tune`", "Time", "Peak memory"], rows),
+        machine(),
     )
+
+
+NETWORKS = {
+    "small_network": ("Small network", small_network, list(SETS), (3, 6)),
+    "resnet": ("ResNet-18", resnet, [FINE_TUNED], (-1, 1)),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["pipelines", "searches", "report", "cost"])
+    parser.add_argument("parts", nargs="*", default=["pipelines", "searches", *NETWORKS, "cost"])
     parser.add_argument("--results", type=Path)
+    parser.add_argument("--seeds", type=int, default=SEEDS)
     options = parser.parse_args()
     kept = options.results and options.results.exists()
-    runs = json.loads(options.results.read_text()) if kept else {name: [] for name in SETS}
+    results = json.loads(options.results.read_text()) if kept else {}
+
+    def keep(name: str, seed: int, run: dict[str, Any]) -> None:
+        print(name, seed, run, flush=True)
+        if options.results:
+            options.results.write_text(json.dumps(results))
+
+    runs = results.setdefault("pipelines", {name: [] for name in SETS})
     for part in [each for each in ("pipelines", "searches") if each in options.parts]:
-        for seed in range(SEEDS):
-            for name, done in runs.items():
-                if part == "pipelines" and len(done) == seed:
-                    done.append(pipelines(name, seed))
-                elif part == "searches" and "model Gradients" not in done[seed]:
-                    done[seed] |= searches(name, seed, done[seed])
-                print(name, seed, done[seed], flush=True)
-                if options.results:
-                    options.results.write_text(json.dumps(runs))
-    if "report" in options.parts:
+        for seed, (name, done) in product(range(options.seeds), runs.items()):
+            if len(done) == seed:
+                done.append(pipelines(name, seed))
+            if part == "searches" and "model Gradients" not in done[seed]:
+                done[seed] |= searches(name, seed, done[seed])
+            keep(name, seed, done[seed])
         report(runs)
+    for part in [each for each in NETWORKS if each in options.parts]:
+        _, train, names, _ = NETWORKS[part]
+        runs = results.setdefault(part, {name: [] for name in names})
+        # The rules of the advice were tried out on seed 0, so it gives no figure.
+        for seed, (name, done) in product(range(1, options.seeds + 1), runs.items()):
+            if len(done) < seed:
+                done.append(train(name, seed))
+                keep(name, seed, done[-1])
+        report_advice(runs, part)
     if "cost" in options.parts:
         cost()
 
