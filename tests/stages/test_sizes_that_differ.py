@@ -283,6 +283,17 @@ def test_text_pickles_replays_and_collate_give_the_same_draw(text, sides):
         assert_close(aug(images, params=params, instances=instances), expected, rtol=0, atol=0)
 
 
+def test_threads_change_nothing(request):
+    (images, given), threads = scenes(torch.uint8, SIDES * 4), torch.get_num_threads()
+    request.addfinalizer(lambda: torch.set_num_threads(threads))
+    aug, results = ea.parse("Mosaic(16), Rotate(9), CenterCrop(16), Normalize(0.5, 0.2)"), []
+    for count in (1, 3):
+        torch.set_num_threads(count)
+        with torch.inference_mode():
+            results.append(aug(images, generator=seeded(), **given))
+    assert_close(*results, rtol=0, atol=0)
+
+
 def test_sizes_may_stay_apart_in_a_list_of_results():
     rows = [(torch.rand(3, 20, 20), torch.zeros(20, 20, dtype=torch.uint8))] * 6
     images, masks = ea.collate("RandomScale(0.5)", target="masks", stack=False)(rows)
