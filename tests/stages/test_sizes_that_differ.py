@@ -37,6 +37,8 @@ def scenes(dtype=torch.float64, sides=SIDES):
 
 
 def resized(image, size):
+    if size[1] == 1 < size[0]:  # torch's antialiasing repeats the first row of a single column
+        return resized(image.mT.contiguous(), size[::-1]).mT
     return tv.resize(image, list(size), antialias=True)
 
 
@@ -54,7 +56,7 @@ def test_max_size_is_torchvisions():
         assert_close(ea.Resize(20, max_size=27)(image), tv.resize(image, [20], max_size=27))
 
 
-@pytest.mark.parametrize("size", [(20, 20), (15, 34)])
+@pytest.mark.parametrize("size", [(20, 20), (15, 34), (2, 2)])
 def test_letterbox_fits_and_pads_in_a_list_and_in_a_batch(size):
     images, aug = scenes()[0], ea.Letterbox(size, 0.25).eval()
     for image, found in zip(images, aug(images), strict=True):

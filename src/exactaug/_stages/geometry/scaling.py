@@ -197,6 +197,8 @@ class Letterbox(Interpolating):
         return [resize, CenterCrop(self._size, fill=self.fill)]
 
     def _own_step(self, spec: Spec) -> Tree:
+        if 1 in fitted(self._shape(spec.shape)[1:], self._size):  # a crop would see a signal
+            return Run([self])._step(spec, self)
         if (kept := self._kept_steps.get("step")) is None or kept[0].spec != spec:
             resize, pad = self._stages_for(spec.shape)
             kept = self._kept_steps["step"] = [resize._step(spec), pad._step(resize._output(spec))]
