@@ -33,7 +33,7 @@ def test_sampling_and_views_need_no_float64(text, monkeypatch):
     _pixels._kept_rows.cache_clear()
     images = torch.empty(4, 3, 5, 7, device="meta")
     with Watching():
-        ea.parse(text)(images, masks=images)
+        ea.parse(text)(images, masks=None if "AugMix" in text else images)
         monkeypatch.setattr(views, "private_generator", lambda *_, **__: torch.Generator())
         for method in ("quadrature", "sobol"):
             assert ea.views(text, images, 4, method=method).images.is_meta

@@ -168,3 +168,20 @@ def test_features_are_chosen_by_their_best_policy(monkeypatch):
     monkeypatch.setattr(search.Objective, "losses", losses)
     found = ea.tune(*spectra(20, 0, 0), space="Brightness(0.1)", hold_out=0)
     assert (found.model.features, found.augmentation[0].factor >= 0.8) == (None, True)
+
+
+def test_validation_samples_too_few_to_spare_score_one_anothers_choice():
+    images, amounts = torch.rand(46, 1, 1, 12), torch.randn(46)
+    images[..., 3] += amounts.view(-1, 1, 1)
+    options = {"space": ea.GaussianNoise(0.2), "features": "pixels"}
+
+    def tuned(validation, **more):
+        pair = images[validation], amounts[validation]
+        return ea.tune(images[:30], amounts[:30], validation=pair, **options, **more)
+
+    found = tuned(slice(30, 46))
+    assert found.held_out == 16
+    assert found.trials[-1].held_out.value == found.score
+    low, high = found.trials[-1].held_out.interval
+    assert low < 12**-0.5 < high < 0.8  # the spread of the uniform noise
+    assert tuned(slice(30, 38)).score is None

@@ -10,6 +10,7 @@ import torch
 from ..._core.checks import flag, integer, number
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
 from ..._core.tensors import full_precision
+from ..._moments.pooled.reading import FOLDS
 from ..._moments.targets import TargetReader
 from ..._stages.base import Stage
 from ..._stages.pipeline import snapshot
@@ -163,6 +164,7 @@ def _tuned(
     views: int | None,
     balanced: bool,
     progress: Progress,
+    advises: bool = True,
 ) -> Tuned:
     reader = TargetReader([])
     for each in filter(None, (train, validation, test)):
@@ -174,7 +176,13 @@ def _tuned(
     choosing = validation and seen
     if not validation and len(np.unique(seen.row_groups)) < 2:
         raise InvalidArgumentError("The samples are all one group, so none can be held out.")
-    if share and not unseen:
+    folds = _folds(validation) if validation and share and not unseen else []
+    if folds:
+        notes.append(
+            "The validation samples are too few to spare any, so for the figure the search ran "
+            "again without each fifth of them."
+        )
+    elif share and not unseen:
         notes.append(
             "There are too few samples to hold any out of the search, so there is no figure."
         )
@@ -192,7 +200,7 @@ def _tuned(
     else:
         found = search(plan, data, chosen_on, features, are_classes, progress)
     advice = Advice(snapshot(found.augmentation), [], [])  # signals have no usual recipe
-    if 1 not in train.shape[1:]:
+    if advises and 1 not in train.shape[1:]:
         advice = advise(plan, data, chosen_on, train.size_for_networks, are_classes, progress)
 
     pipelines = {repr(plain) if plain._in_turn() else NO_AUGMENTATION: plain}
@@ -214,6 +222,14 @@ def _tuned(
         model = trials[-1].model
 
     tests = [trial.test for trial in trials if trial.test]
+    if folds:
+        options = space, features, 0.0, views, balanced, progress, False
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            runs = [_tuned(train, rest, own, [], *options).trials for rest, own in folds]
+        plainly, chosen = (_joined([run[place] for run in runs]) for place in (0, -1))
+        tests = [Score.of(each, plainly, in_folds=True) for each in (plainly, chosen)]
+        trials[0] = trials[0]._replace(held_out=tests[0], answers=plainly)
+        trials[-1] = trials[-1]._replace(held_out=tests[1], answers=chosen)
     return Tuned(
         augmentation=found.augmentation,
         model=model,
@@ -228,6 +244,21 @@ def _tuned(
         network_curves=advice.curves,
         suspects=on_all.suspects(fit, model),
     )
+
+
+def _folds(samples: Samples) -> list[tuple[Samples, Samples]]:
+    """The others and each fold, or nothing unless every fold can have two groups."""
+    groups, members = np.unique(samples.row_groups, return_inverse=True)
+    if len(groups) < 2 * FOLDS:
+        return []
+    are_own = [members % FOLDS == fold for fold in range(FOLDS)]
+    return [(samples.only(samples.rows[~own]), samples.only(samples.rows[own])) for own in are_own]
+
+
+def _joined(trials: list[Trial]) -> Answers:
+    parts = [trial.answers for trial in trials if trial.answers]
+    answers = Answers._make(torch.cat(each) for each in zip(*parts, strict=True))
+    return answers.only(answers.rows.argsort())
 
 
 def _read(

@@ -150,6 +150,7 @@ class ColourRule(Rule):
 
     def __init__(self, maps: Recolour, weights: Tensor) -> None:
         super().__init__(maps.shape)
+        maps = replace(maps, to_grey=None)
         parts = [part for part, _ in maps.rows() if part is not None]
         table = torch.cat([part.flatten(1) for part in parts], 1)
         mean = weights @ table

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..resampling import Warp
 
-_NEWTON_STEPS, _STARTS, _CLOSE, _PROBES = 12, 4, 0.02, 24
+_NEWTON_STEPS, _STARTS, _CLOSE, _PROBES = 12, 8, 0.02, 24
 # A field folds where a slope reaches 1, which is five deviations of this.
 _STEEP = 0.2
 _ROWS, _COLUMNS = np.array([[1, 2, 1, 2], [1, 2, 2, 1]])[..., None, None]
