@@ -55,12 +55,11 @@ def test_targets_may_lie_on_another_device(text):
     assert (aligned.device.type, moved.device.type, ran.count("numba")) == ("meta", "meta", 1)
 
 
-def test_boxes_in_the_place_of_labels_are_refused():
+def test_boxes_in_the_place_of_labels_follow_the_image():
     from torchvision.tv_tensors import BoundingBoxes
 
     boxes = BoundingBoxes([[0, 0, 1, 1]], format="XYXY", canvas_size=(4, 4))
-    with pytest.raises(ea.DimensionMismatchError, match="BoundingBoxes"):
-        ea.HorizontalFlip()(torch.rand(1, 4, 4), boxes)
+    assert ea.HorizontalFlip(1.0)(torch.rand(1, 4, 4), boxes)[1].tolist() == [[3, 0, 4, 1]]
 
 
 MIX_TWICE = """

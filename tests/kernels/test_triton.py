@@ -13,6 +13,7 @@ from exactaug._kernels.adjustments import Adjustments, Code
 from exactaug._kernels.recipe import Recipe
 from exactaug._kernels.taps import INTERPOLATIONS, Sampling
 
+ON_GPU = tuple(code for code in Code if code not in (Code.GREY, Code.FILTER))
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 pytest.importorskip("triton")
 
@@ -118,7 +119,7 @@ def column_of(codes, amounts, of_bytes):
     amounts = torch.tensor(amounts, dtype=torch.float64, device=DEVICE)[:, None]
     matrix = amounts.new_tensor([[0.9, 0.3, -1.1], [-0.2, 1.1, 0.7]])
     matrices = matrix.expand(len(codes), 1, 2, 3)
-    return Adjustments(codes, amounts, (tuple(Code),), of_bytes, matrices, (0.3,))
+    return Adjustments(codes, amounts, (ON_GPU,), of_bytes, matrices, (0.3,))
 
 
 @pytest.mark.parametrize(
@@ -127,10 +128,10 @@ def column_of(codes, amounts, of_bytes):
 )
 def test_every_code_in_one_column(shape, dtype, layout):
     special = {Code.POSTERIZE: 3, Code.SHARPNESS: 1.8, Code.SATURATION: 1.6, Code.BRIGHTNESS: 1.3}
-    amounts = [special.get(code, 0.4) for code in Code]
-    table = column_of(list(Code), amounts, dtype == torch.uint8)
+    amounts = [special.get(code, 0.4) for code in ON_GPU]
+    table = column_of(ON_GPU, amounts, dtype == torch.uint8)
     # Floats reach outside 0…1, where the codes differ in what they clamp.
-    images = batch(shape, dtype, layout, len(Code))
+    images = batch(shape, dtype, layout, len(ON_GPU))
     images = images // 2 + 9 if dtype == torch.uint8 else images * 1.2 - 0.1
     assert_fuses_as_torch(images, Recipe(Sampling(shape[1:]), adjustments=table))
 

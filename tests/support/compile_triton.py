@@ -73,7 +73,7 @@ if __name__ == "__main__":
     ]:
         images = torch.zeros(shape, dtype=dtype).contiguous(memory_format=layout)
         ea.parse(text)(images, torch.zeros(len(images)))
-    every = (tuple(code for code in Code if code not in WARPS),)
+    every = (tuple(code for code in Code if code not in (*WARPS, Code.GREY, Code.FILTER)),)
     for channels, of_bytes in [(3, True), (4, False)]:
         table = Adjustments(torch.zeros(4, 1).long(), torch.zeros(4, 1), every, of_bytes)
         adjust.adjust(torch.zeros(4, channels, 8, 8).contiguous(memory_format=interleaved), table)

@@ -14,7 +14,6 @@ from .pool import on_threads
 LONGEST_SIDE = 65500
 
 
-@torch.compiler.disable
 def recompress(images: Tensor, qualities: Tensor) -> Tensor:
     """Of grey or RGB bytes, with the chroma at half the size."""
     if images.is_meta:

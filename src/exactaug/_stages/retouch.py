@@ -101,7 +101,7 @@ class JPEG(Stage):
         return grey_or_rgb("JPEG", shape)
 
     def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
-        return [Retouch(spec.shape, jpeg.recompress, drawn[0], (1, 100), takes_bytes=True)]
+        return [Retouch(spec.shape, _recompressed, drawn[0], (1, 100), takes_bytes=True)]
 
 
 @declared
@@ -136,3 +136,9 @@ class MotionBlur(Stage):
         covered = ((lengths + 1) / 2 - steps.abs()).clamp(0, 1)
         shifts = torch.stack([steps * radians.cos(), -steps * radians.sin()], 2)
         return [Smear(spec.shape, shifts, covered / covered.sum(1, keepdim=True))]
+
+
+def _recompressed(images: Tensor, qualities: Tensor) -> Tensor:
+    """As a decorator, `disable` would load the compiler with the library."""
+    hidden = torch.compiler.disable if torch.compiler.is_compiling() else lambda work: work
+    return hidden(jpeg.recompress)(images, qualities)
