@@ -1,6 +1,6 @@
 """Steps of SimCLR and of DINO on a folder of photographs, each decoded once for all its views.
 
-python examples/self_supervised.py photos --steps 10 --cache /tmp/pixels
+python examples/self_supervised.py photos --steps 10 --cache pixels
 """
 
 import argparse

@@ -1,5 +1,7 @@
 """What other devices and tracing need, as far as a machine with neither can tell."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -26,7 +28,13 @@ class Watching(TorchFunctionMode):
         return result
 
 
-@pytest.mark.parametrize("text", [case.text for case in CASES if case.shape == (3, 5, 7)])
+# The host reads these stages' draws, since they set sizes, and the meta device has no values.
+SIZING = re.compile("RandomScale|ScaleJitter|Mosaic")
+
+
+@pytest.mark.parametrize(
+    "text", [c.text for c in CASES if c.shape == (3, 5, 7) and not SIZING.search(c.text)]
+)
 def test_sampling_and_views_need_no_float64(text, monkeypatch):
     """The meta device stands in for Apple's."""
     monkeypatch.setattr(_pixels, "is_apples", lambda device: device.type == "meta")
