@@ -139,10 +139,11 @@ def many_files() -> str:
         before, free = resident(), shutil.disk_usage(folder).free
         filling, reading = (timed(partial(epoch, collate, paths))[1] for _ in range(2))
         rise, used = 1e3 * (resident() - before), (free - shutil.disk_usage(folder).free) / 1e9
+    growth = f"grows by {rise:.0f} MB" if rise > 0 else "does not grow"
     return (
         f"With {MANY:,} files of 128×96 pixels, cropped to 32×32 on one thread, the first epoch "
         f"takes {filling:.0f} s and the second {reading:.0f} s. The cache takes {used:.1f} GB, and "
-        f"the process's memory grows by {rise:.0f} MB."
+        f"the process's memory {growth}."
     )
 
 
