@@ -121,7 +121,7 @@ def with_workers(kind: str, workers: int = 2) -> list[list[Any]]:
             }
             calls["threads"] = partial(epoch, *runners["files"])
             count = len(runners["files"][1])
-            rates = [f"{count / each.median:,.0f}" for each in race(calls, 5).values()]
+            rates = [f"{count / each.median:,.0f}" for each in race(calls, 2).values()]
             rows.append([f"{TITLES.get(work, work)}, {kind}", *rates])
     return rows
 
