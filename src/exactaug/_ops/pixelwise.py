@@ -82,10 +82,11 @@ class FillBox(Operation):
         is_whole = self.seeds is None and all(0 <= v <= 1 and v * 255 % 1 == 0 for v in self.fill)
         stays = images.dtype == dtype or (images.dtype == torch.uint8 and is_whole)
         result = images if stays else to_working(images)
-        if result is images and _kernels.fusing_backend(images) == "numba":
+        in_place = _kernels.fusing_backend(images) == "numba"
+        if in_place and result is images:
             result = empty(tuple(images.shape), images.dtype, memory_format(images)).copy_(images)
         filling = self._filling(result)
-        if _kernels.fusing_backend(images) == "numba":
+        if in_place:
             for target, source, boxes in zip(result, filling, self.boxes.tolist(), strict=True):
                 for (top, bottom), (left, right) in boxes:
                     target[:, top:bottom, left:right] = source[:, top:bottom, left:right]
