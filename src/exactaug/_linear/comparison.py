@@ -20,10 +20,11 @@ from .._stages.containers import Compose
 from .._stages.pipeline import does_nothing_in_eval, snapshot
 from .designs import FitOptions
 from .features.base import Features, usual_views
-from .fit import Apart, Data, RidgeFit, fitted
 from .holdout import FEWEST_HELD_OUT, groups_by_class
 from .model import LinearModel
-from .samples import Progress, Samples
+from .one_pass import fitted
+from .ridge_fit import Apart, RidgeFit
+from .samples import Data, Progress, Samples
 from .scores import Answers, Score
 from .selection import scores_of
 from .suspects import Suspect, suspects_among

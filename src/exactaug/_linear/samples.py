@@ -175,3 +175,12 @@ def as_triple(name: str, given: Any) -> tuple[Any, Any, list[Any] | None]:
             f"{name} must be a pair (images, targets), or (images, targets, groups)."
         )
     return given[0], given[1], as_names(given[2]) if given[2:] else None
+
+
+class Data(NamedTuple):
+    """`images` is a tensor, `Samples` or a stream. `groups` are names, as the user gave them."""
+
+    images: Any
+    targets: Any = None
+    weights: Any = None
+    groups: list[Any] | None = None
