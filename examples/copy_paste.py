@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from scenes import CLASSES, options, scenes
+from scenes import CLASSES, options, scenes, train
 from torch.utils.data import DataLoader
 from torchvision.models.detection import MaskRCNN
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
@@ -28,20 +28,13 @@ def main(size: int, steps: int, out: str) -> list[float]:
     torch.manual_seed(0)
     backbone = resnet_fpn_backbone(backbone_name="resnet18", weights=None, trainable_layers=5)
     model = MaskRCNN(backbone, len(CLASSES), min_size=size, box_batch_size_per_image=16)
-    optimiser, losses = torch.optim.SGD(model.parameters(), 0.005), []
+    optimiser = torch.optim.SGD(model.parameters(), 0.005)
     with tempfile.TemporaryDirectory() as folder:
-        data = [
-            (scene.path, {"boxes": scene.boxes, "labels": scene.labels, "masks": scene.masks})
-            for scene in scenes(Path(folder), BATCH * steps)
-        ]
-        collate = ea.collate(recipe(size))
-        for images, instances in DataLoader(data, BATCH, shuffle=True, collate_fn=collate):
-            optimiser.zero_grad()
-            (loss := sum(model(images, instances).values())).backward()
-            optimiser.step()
-            losses.append(loss.item())
+        data = [(scene.path, scene.instances) for scene in scenes(Path(folder), BATCH * steps)]
+        loader = DataLoader(data, BATCH, shuffle=True, collate_fn=ea.collate(recipe(size)))
+        losses = train(optimiser, loader, lambda *batch: sum(model(*batch).values()))
         ea.preview(recipe(size), data[:4]).save(out)
-    print(f"Losses: {', '.join(f'{each:.2f}' for each in losses)}. A preview is in {out}.")
+    print(f"A preview is in {out}.")
     return losses
 
 

@@ -1,10 +1,11 @@
-"""What the examples with objects share: a folder of labelled photographs, and their options.
+"""What the examples with objects share: labelled photographs, a loop, and their options.
 
 The objects are shapes pasted on scikit-learn's two sample photographs, so nothing is downloaded.
 """
 
 import argparse
 import random
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +27,10 @@ class Scene(NamedTuple):
     def boxes(self) -> torch.Tensor:
         return ops.masks_to_boxes(self.masks) + torch.tensor([0, 0, 1, 1])
 
+    @property
+    def instances(self) -> dict[str, torch.Tensor]:
+        return {"boxes": self.boxes, "labels": self.labels, "masks": self.masks}
+
 
 def scenes(folder: Path, count: int) -> list[Scene]:
     """JPEG files of differing sizes, with three objects in each."""
@@ -42,6 +47,17 @@ def scenes(folder: Path, count: int) -> list[Scene]:
         image.save(path := folder / f"{number}.jpg", quality=90)
         found.append(Scene(path, torch.stack(masks), torch.tensor(labels)))
     return found
+
+
+def train(optimiser: torch.optim.Optimizer, batches: Iterable, loss_of: Callable) -> list[float]:
+    losses = []
+    for images, targets in batches:
+        optimiser.zero_grad()
+        (loss := loss_of(images, targets)).backward()
+        optimiser.step()
+        losses.append(loss.item())
+    print(f"Losses: {', '.join(f'{each:.2f}' for each in losses)}")
+    return losses
 
 
 def options(description: str | None, size: int, out: str) -> dict:

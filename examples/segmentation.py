@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 from PIL import Image
-from scenes import CLASSES, Scene, options, scenes
+from scenes import CLASSES, Scene, options, scenes, train
 from torch.nn import functional
 from torch.utils.data import DataLoader
 from torchvision.models.segmentation import lraspp_mobilenet_v3_large
@@ -32,23 +32,22 @@ def item(scene: Scene) -> tuple[Path, Path]:
     return scene.path, path
 
 
+def loss_of(outputs: dict[str, torch.Tensor], masks: torch.Tensor) -> torch.Tensor:
+    return functional.cross_entropy(outputs["out"], masks.long(), ignore_index=IGNORED)
+
+
 def main(size: int, steps: int, out: str) -> list[float]:
     torch.manual_seed(0)
     model = lraspp_mobilenet_v3_large(weights_backbone=None, num_classes=len(CLASSES))
-    optimiser, losses = torch.optim.Adam(model.parameters()), []
+    optimiser = torch.optim.Adam(model.parameters())
     with tempfile.TemporaryDirectory() as folder:
         data = [item(scene) for scene in scenes(Path(folder), BATCH * steps)]
         reading = {"target": "masks", "mask_fill": IGNORED}
         collate = ea.collate(recipe(size), **reading)
-        for images, masks in DataLoader(data, BATCH, shuffle=True, collate_fn=collate):
-            optimiser.zero_grad()
-            scores = model(images)["out"]
-            loss = functional.cross_entropy(scores, masks.long(), ignore_index=IGNORED)
-            loss.backward()
-            optimiser.step()
-            losses.append(loss.item())
+        loader = DataLoader(data, BATCH, shuffle=True, collate_fn=collate)
+        losses = train(optimiser, loader, lambda images, masks: loss_of(model(images), masks))
         ea.preview(recipe(size), data[:BATCH], **reading).save(out)
-    print(f"Losses: {', '.join(f'{each:.2f}' for each in losses)}. A preview is in {out}.")
+    print(f"A preview is in {out}.")
     return losses
 
 

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from scenes import CLASSES, Scene, options, scenes
+from scenes import CLASSES, Scene, options, scenes, train
 from torch import nn
 from torch.nn import functional
 from torch.utils.data import DataLoader
@@ -49,18 +49,15 @@ def main(size: int, steps: int, out: str) -> list[float]:
     torch.manual_seed(0)
     layers = [ops.Conv2dNormActivation(a, b, stride=2) for a, b in ((3, 16), (16, 32), (32, 64))]
     model = nn.Sequential(*layers, nn.Conv2d(64, 4 + len(CLASSES), 1))
-    optimiser, losses = torch.optim.Adam(model.parameters()), []
+    optimiser = torch.optim.Adam(model.parameters())
     with tempfile.TemporaryDirectory() as folder:
         data = [item(scene) for scene in scenes(Path(folder), BATCH * steps)]
         reading = {"box_format": "cxcywhn", "min_visibility": 0.1, "min_size": 2}
         collate = ea.collate(recipe(size), **reading)
-        for images, instances in DataLoader(data, BATCH, shuffle=True, collate_fn=collate):
-            optimiser.zero_grad()
-            (loss := loss_of(model(images), instances)).backward()
-            optimiser.step()
-            losses.append(loss.item())
+        loader = DataLoader(data, BATCH, shuffle=True, collate_fn=collate)
+        losses = train(optimiser, loader, lambda images, found: loss_of(model(images), found))
         ea.preview(recipe(size), data[:BATCH], **reading).save(out)
-    print(f"Losses: {', '.join(f'{each:.2f}' for each in losses)}. A preview is in {out}.")
+    print(f"A preview is in {out}.")
     return losses
 
 

@@ -238,6 +238,7 @@ def test_collate_takes_dicts_for_instances():
 
 def test_the_detection_example_takes_a_step_and_draws(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["", "--out", str(tmp_path / "a.png"), "--size", "96"])
+    monkeypatch.syspath_prepend(ROOT / "examples")
     runpy.run_path(str(ROOT / "examples" / "detection.py"), run_name="__main__")
     assert "loss" in capsys.readouterr().out
     assert (tmp_path / "a.png").stat().st_size > 10_000
