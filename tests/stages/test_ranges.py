@@ -33,6 +33,17 @@ def test_floats_far_outside_are_refused(aug, scale):
             aug(images)
 
 
+@pytest.mark.parametrize("place", range(4))
+def test_one_far_image_anywhere_in_a_list_is_refused(place):
+    aug = ea.parse("Resize((8, 8)), Invert()")
+    images = [IMAGES[row, :, : 12 - row] for row in range(4)]
+    assert aug(images).shape == (4, 3, 8, 8)
+    images[place] = 255 * images[place]
+    for given in (images, [each.permute(1, 2, 0).numpy() for each in images]):
+        with pytest.raises(ea.InvalidArgumentError, match="needs values from 0 to 1"):
+            aug(given)
+
+
 @pytest.mark.parametrize(
     "use",
     [

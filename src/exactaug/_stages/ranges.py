@@ -15,11 +15,12 @@ from torch import Tensor
 from .._core.errors import InvalidArgumentError
 from .._core.tensors import is_recording
 from .._ops.operation import Spec
+from .._ops.samples.inputs import LOOKED_AT
 
 # Values are far outside if, on average, they overshoot 0…1 and its margin by the mean excess.
 # Noise of σ = 0.25 on black stays below that, and a photograph in −1…1 is several times above it.
 _MARGIN, _MEAN_EXCESS = 0.25, 0.03
-_LOOKED_AT, _MOST_REMEMBERED = 256, 1024
+_MOST_REMEMBERED = 1024
 
 INPUT, UNIT, UNKNOWN = -1, -2, -3
 """Where values come from, beside the `id` of a function. `UNIT` ones are known to lie in 0…1."""
@@ -146,6 +147,6 @@ def far_ends(images: Tensor, maps: tuple = ()) -> tuple[float, float] | None:
 def _places(count: int, device: torch.device) -> Tensor:
     """Steps of the golden ratio, which keep in step with no row, channel or sample."""
     with torch.inference_mode(False):
-        places = torch.arange(min(count, _LOOKED_AT), dtype=torch.float64, device="cpu")
-        places = places if count <= _LOOKED_AT else (places * (5**0.5 - 1) / 2) % 1 * count
+        places = torch.arange(min(count, LOOKED_AT), dtype=torch.float64, device="cpu")
+        places = places if count <= LOOKED_AT else (places * (5**0.5 - 1) / 2) % 1 * count
         return places.long().to(device)

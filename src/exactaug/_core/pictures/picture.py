@@ -76,6 +76,10 @@ class Picture:
     def can_reduce(self) -> bool:
         return self.is_jpeg and not (self._entry or self.keeps_pixels)
 
+    @property
+    def came_as_floats(self) -> bool:
+        return isinstance(self._source, Tensor) and self._source.is_floating_point()
+
     def _read_values(self, item: Any) -> None:
         if isinstance(item, np.ndarray):
             is_first = item.ndim == 3 and item.shape[0] <= _MOST_COLOURS < min(item.shape[1:])

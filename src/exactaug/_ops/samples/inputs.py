@@ -18,6 +18,9 @@ from ..targets.planes import read_planes
 from .calls import Beside, Routes
 from .roles import ROLES, item_at
 
+LOOKED_AT = 256
+"""How many of an input's values tell their scale."""
+
 
 class Recipient(Protocol):
     """What a pipeline says of how its input is to be read."""

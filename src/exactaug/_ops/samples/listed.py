@@ -1,5 +1,6 @@
 """A list of images, which may differ in size and be files, with the targets beside them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, cast
@@ -29,7 +30,7 @@ from ..targets.instances import read_instances
 from ..targets.looks import looks_placed
 from ..targets.planes import read_planes
 from .calls import Beside
-from .inputs import Input, Recipient
+from .inputs import LOOKED_AT, Input, Recipient
 from .planes import is_interleaved, item_of, marks_stored_pixels
 from .roles import ROLES
 
@@ -60,7 +61,16 @@ class ListInput(Input):
         return self.pictures[min(index, len(self.pictures) - 1)]
 
     def some(self) -> Tensor:
-        return self.pictures[0].read()[None]
+        """Pixels from a coarse grid on each image that came as floats, in one row. The others are
+        within 0…1 by their kind."""
+        floats = [each.read() for each in self.pictures if each.came_as_floats]
+        if not floats:
+            return self.like[:0]
+        across, grids = math.isqrt(LOOKED_AT // len(floats)) + 1, []
+        for image in floats:
+            rows, columns = (max(1, side // across) for side in image.shape[1:])
+            grids.append(image.detach()[:, rows // 2 :: rows, columns // 2 :: columns].flatten(1))
+        return torch.cat(grids, 1)[None, :, None]
 
     def stacked(self) -> Tensor:
         if self.are_tensors:
