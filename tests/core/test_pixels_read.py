@@ -1,14 +1,13 @@
 """No pixel is misread: arrays, grey pictures, 16 bits, transparency, pages and orientations."""
 
 import io
-import struct
-import zlib
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageOps, PngImagePlugin
 from support import shared
+from support.pictures import deep_png, encoded
 from torch.testing import assert_close
 
 import exactaug as ea
@@ -17,27 +16,6 @@ FLIP, TO_FLOATS = ea.HorizontalFlip(1), ea.Compose([], torch.float32)
 RANDOM = np.random.default_rng(0)
 PIXELS = RANDOM.integers(0, 256, (12, 20, 3), np.uint8)
 DEEP = RANDOM.integers(0, 65536, (12, 20, 4), np.uint16)
-
-
-def encoded(image, kind="PNG", **options):
-    image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
-    image.save(file := io.BytesIO(), kind, **options)
-    return file.getvalue()
-
-
-def deep_png(values):
-    """Pillow writes no colour of 16 bits."""
-
-    def chunk(kind, data):
-        return (
-            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-        )
-
-    height, width, channels = values.shape
-    header = struct.pack(">IIBBBBB", width, height, 16, [0, 4, 2, 6][channels - 1], 0, 0, 0)
-    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
-    parts = (b"IHDR", header), (b"IDAT", zlib.compress(rows)), (b"IEND", b"")
-    return b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*each) for each in parts)
 
 
 @pytest.mark.parametrize("array", [PIXELS, PIXELS[..., 0], PIXELS[..., :1], PIXELS[::-1] / 255])

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from support import run_python
+from support.pictures import deep_png
 
 import exactaug as ea
 from exactaug._data.dataset import Request
@@ -53,6 +54,20 @@ def test_deep_pictures_are_read_on_one_scale(tmp_path, dtype, low, high, scale):
     black, white = scale or (low, high)
     expected = (values[:, None].astype(float) - black) / (white - black)
     assert np.allclose(pixels_in(tmp_path), expected, rtol=1e-6, atol=0)
+
+
+def test_colour_of_16_bits_keeps_its_levels_in_the_command_and_in_a_fit(tmp_path):
+    values = np.random.default_rng(0).integers(0, 20, (10, 4, 4, 3), np.uint16)
+    values[1::2, ..., 1] += 100  # the classes differ in the low bytes alone
+    paths = [tmp_path / f"{number}.png" for number in range(10)]
+    for path, each in zip(paths, values, strict=True):
+        path.write_bytes(deep_png(each))
+    expected = values.transpose(0, 3, 1, 2) / 65535
+    assert np.allclose(pixels_in(tmp_path), expected, rtol=1e-6, atol=0)
+    grey = pixels_in(tmp_path, shape=(1, 4, 4), value_range=[0.0, 200.0])
+    assert np.allclose(grey[:, 0], values @ [0.299, 0.587, 0.114] / 200, rtol=1e-6, atol=0)
+    model = ea.fit_linear(None, paths, np.arange(10) % 2)
+    assert model.predict(paths).argmax(1).tolist() == [0, 1] * 5
 
 
 def test_a_model_remembers_the_scale_and_refuses_another(run):

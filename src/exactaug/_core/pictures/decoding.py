@@ -35,6 +35,7 @@ _LOW_BYTES = {"LA;16B": "RGBA"} | {
     for mode in ("RGB", "RGBA", "RGBX")
     for end, other in _OTHER_END.items()
 }
+_PILLOWS_LUMA = np.array([[0.299], [0.587], [0.114]])
 _SUBFILE_TYPE, _MOST_THUMBNAILS = 254, 8
 _SAMPLE_FORMAT, _SIGNED = 339, 2  # a tag of TIFF's, and one of its values
 _TURNS = ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270")
@@ -78,9 +79,10 @@ class File:
             raise Image.DecompressionBombError
         if image.format == "TIFF" and _is_stack(image):
             raise ValueError("it is a stack of pages, and only one picture can be read")
-        self.is_jpeg, self.white, self.turn = image.format in ("JPEG", "MPO"), _white_of(image), 1
+        self.is_jpeg, self.turn = image.format in ("JPEG", "MPO"), 1
         self._raw_mode = _raw_mode(image) if image.format in ("PNG", "TIFF") else ""
-        self.is_deep = is_deep(image) or self._raw_mode in _LOW_BYTES
+        self.white = 65535 if self._raw_mode in _LOW_BYTES else _white_of(image)
+        self.is_deep = self.white != 255
         # Pillow decodes a PNG to look for its EXIF data.
         if image.format != "PNG" or any(each in data for each in _PNG_METADATA):
             with suppress(Exception):  # damaged EXIF data leaves the pixels whole
@@ -134,7 +136,7 @@ class File:
         return (values[..., :3] * alpha + (1 - alpha.astype(np.float32))).astype(np.float32)
 
     def extremes(self) -> tuple[float, float]:
-        values = _stored_values(self.upright())
+        values = self.values() if self._raw_mode in _LOW_BYTES else _stored_values(self.upright())
         return float(values.min()), float(values.max())
 
     def covering(self, shape: Shape, value_range: list[float] | None = None) -> np.ndarray:
@@ -146,16 +148,25 @@ class File:
         channels, height, width = shape
         if self.image.width * self.image.height >= _DRAFT_FROM_PIXELS:
             self.image.draft(None, (4 * max(height, width),) * 2)
-        if value_range and self.white != 255:
-            image = as_floats(self.upright(), value_range)
+        if value_range and self.is_deep:
+            planes = self._float_planes(channels, value_range)
         elif value_range in (None, FLOATS, SIXTEEN_BITS):
-            image = as_bytes(self.upright(), channels)
+            planes = [as_bytes(self.upright(), channels)]
         else:
             raise ValueError(f"it has 8 bits, and {_training_values(value_range or FLOATS)}")
-        if image.size != (width, height):
-            image = ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
-        pixels = np.asarray(image).reshape(height, width, -1).transpose(2, 0, 1)
-        return pixels / np.float32(255) if value_range and self.white == 255 else pixels
+        if planes[0].size != (width, height):
+            planes = [ImageOps.fit(it, (width, height), Image.Resampling.BILINEAR) for it in planes]
+        pixels = np.dstack([np.asarray(each) for each in planes]).transpose(2, 0, 1)
+        return pixels / np.float32(255) if value_range and not self.is_deep else pixels
+
+    def _float_planes(self, channels: int, value_range: list[float]) -> list[Image.Image]:
+        """Pillow resamples floats one channel at a time."""
+        if self._raw_mode not in _LOW_BYTES:
+            return [as_floats(self.upright(), value_range)]
+        low, high = SIXTEEN_BITS if value_range == FLOATS else value_range
+        colour = (self.in_full().astype(np.float64) * 65535 - low) / (high - low)
+        colour = colour @ _PILLOWS_LUMA if channels == 1 else colour
+        return [Image.fromarray(each) for each in np.moveaxis(colour, 2, 0).astype(np.float32)]
 
 
 def as_bytes(image: Image.Image, channels: int) -> Image.Image:
