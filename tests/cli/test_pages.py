@@ -68,7 +68,7 @@ def test_curves_share_a_scale_and_have_plain_names():
         Curve("GaussianBlur's sigma (2)", [0, 1], [0.5, 0.475], 0, [0, 0.05]),
         Curve("VerticalFlip's p", [0, 0.5], [1, 3], 0, [0, 0.1]),
     ]
-    (hue, blur, flip), ticks = plots_of(curves, "no clear gain")
+    (hue, blur, flip), ticks = plots_of(curves)
     assert [each[:2] for each in (hue, blur, flip)] == [
         ("hue", "up to 4% of a turn"),
         ("gaussian blur (2)", "left out: no clear gain"),

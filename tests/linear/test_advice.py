@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import seeded, shared
+from support import digits, seeded, shared
 
 import exactaug as ea
 from exactaug._linear.tuning import advice, search
@@ -108,6 +108,29 @@ def test_it_runs_on_images_that_trivial_augment_refuses(channels, scale):
     again = pickle.loads(pickle.dumps(found))
     assert again.network_curves == found.network_curves != []
     assert repr(again.for_networks) == repr(found.for_networks)
+
+
+def test_a_pretrained_network_gets_only_what_the_data_calls_for():
+    space = "VerticalFlip(), Rotate(10), Hue(0.04), GaussianNoise(0.02)"
+    options = {"space": space, "features": ea.Patches(filters=1), "hold_out": 0, "views": 2}
+    files = [
+        file
+        for folder in sorted(shared("flowers").glob("*/"))
+        for file in sorted(folder.glob("*.jpg"))[-10:]
+    ]
+    found = ea.tune(files, torch.arange(50) // 10, **options)
+    usual = "ResizedCrop(224, (0.35, 1)), HorizontalFlip(), Maybe(TrivialAugment(), 0.5)"
+    assert repr(found.for_networks) == repr(ea.parse(usual))
+    assert any("fine-tuning" in note for note in found.notes)
+
+
+def test_a_pretrained_network_gets_the_turns_that_its_pictures_have():
+    images, labels = digits(150)
+    turned = ea.parse("Resize(64), Rotate(90)")(images.float(), None, seeded())
+    found = ea.tune(
+        turned, labels, space="Rotate(12)", features=ea.Patches(filters=1), hold_out=0, views=2
+    )
+    assert found.for_networks[-1].degrees >= 48
 
 
 def test_large_images_keep_their_size():

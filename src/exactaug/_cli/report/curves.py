@@ -62,8 +62,7 @@ class Plots(NamedTuple):
     ticks: dict[int, float]
 
 
-def plots_of(curves: list[Curve], in_doubt: str) -> Plots:
-    """`in_doubt` says why a stage that does no clear harm is left out."""
+def plots_of(curves: list[Curve]) -> Plots:
     bands = [_changes(curve) for curve in curves]
     bottom = min(-2, *(band.min() for band in bands))
     top = min(max(2, *(band.max() for band in bands)), max(_LEAST_ROOM_ABOVE, -bottom))
@@ -74,7 +73,7 @@ def plots_of(curves: list[Curve], in_doubt: str) -> Plots:
     plots = []
     for curve, band in zip(curves, bands, strict=True):
         name, amount = _in_words(curve.name)
-        why = "raises the error" if (band[1:, 0] > _LEAST_HARM).all() else in_doubt
+        why = "raises the error" if (band[1:, 0] > _LEAST_HARM).all() else "no clear gain"
         verdict = amount.format(curve.chosen) if curve.chosen else f"left out: {why}"
         strongest = curve.strengths[-1] or 1
         points = [

@@ -1,8 +1,12 @@
 """The pipeline for a network: the usual recipe, less what destroys the label, plus what is
 harmless.
 
-The search asks what helps a linear model, whose pooled features bear shifts already. A network
+The search asks what helps a linear model, whose pooled features bear shifts already. A new network
 gains from whatever leaves the label intact, so here the linear model only looks out for harm.
+
+On photographs the network is most likely a pretrained one. That has the usual invariances, and
+loses when it never sees a picture as it will be asked about. So half of its pictures are spared
+TrivialAugment, and a stage is added only where the data plainly calls for it.
 """
 
 import math
@@ -31,8 +35,14 @@ _SIDE, _SIDE_OF_A_PHOTOGRAPH = 32, 64
 # error by this share, but may not take more than that share of what it has learnt.
 _BORNE_OF_THE_ERROR, _BORNE_OF_THE_LEARNT = 0.05, 0.25
 _WEAKER = (1, 1 / 2, 1 / 4)
-_LEAST_AREAS = {1: 0.08, 1 / 2: 0.35, 1 / 4: 0.7, 0: 1}
-_STANDARD_ERRORS_OF_AN_ASYMMETRY = 3
+_LEAST_AREAS = {1: 0.35, 1 / 2: 0.6, 1 / 4: 0.8, 0: 1}
+_CHANCE_IF_PRETRAINED = 0.5
+# A flip needs fewer, since its symmetry has been tested too.
+_STANDARD_ERRORS_OF_A_FACT, _STANDARD_ERRORS_OF_A_FLIP = 3, 2
+_FOR_FINE_TUNING = (
+    "The pipeline for a network is made for fine-tuning a pretrained one. A long training from "
+    "scratch may want stronger settings of the same stages."
+)
 
 
 class Advice(NamedTuple):
@@ -49,6 +59,7 @@ class _Recipe:
         (channels, height, width), values = images.shape[1:], to_working(images)
         self.is_resized = bool(size) or min(height, width) >= _SIDE_OF_A_PHOTOGRAPH
         self.size, self.padding = size or (height, width), padding_for(values)
+        self.is_pretrained = min(self.size) >= _SIDE_OF_A_PHOTOGRAPH
         self.shrink = min(1.0, _SIDE / math.sqrt(math.prod(self.size))) if self.is_resized else 1.0
         flip = HorizontalFlip()
         others = [
@@ -73,22 +84,28 @@ class _Recipe:
             return 1 - _LEAST_AREAS[factor]
         if place == self.crop:
             return int(factor * min(self.size) / 8 + 0.5)
-        return factor if place == self.policy else factor * self.space.parameters[place].start
+        if place == self.policy:
+            return factor * (_CHANCE_IF_PRETRAINED if self.is_pretrained else 1)
+        return factor * self.space.parameters[place].start
 
     def for_search(self, factors: Sequence[float]) -> Stage:
-        *own, crop, chance = factors
+        own, crop, chance = self._split(factors)
         flip, *others = self.space.for_search(own, self.shrink)._in_turn()
         size = [max(2, round(side * self.shrink)) for side in self.size]
         policy = [Maybe(TrivialAugment(), max(chance, TRACE))] * (self.policy in self.usual)
         return Compose([self._cropping(crop, size), flip, *policy, *others])
 
     def for_user(self, factors: Sequence[float]) -> Stage:
-        *own, crop, chance = factors
+        own, crop, chance = self._split(factors)
         stages = list(self.space.for_user(own)._in_turn())
         if chance:
             policy = TrivialAugment() if chance == 1 else Maybe(TrivialAugment(), chance)
             stages.insert(bool(own[self.flip]), policy)
         return Compose([self._cropping(crop, self.size)] * bool(crop or self.is_resized) + stages)
+
+    def _split(self, factors: Sequence[float]) -> tuple[list[float], float, float]:
+        *own, crop, policy = factors
+        return own, crop, self.strength(self.policy, policy)
 
     def _cropping(self, factor: float, sides: Sequence[int]) -> Stage:
         size = sides[0] if sides[0] == sides[1] else tuple(sides)
@@ -96,7 +113,7 @@ class _Recipe:
             return Crop(size, int(self.strength(self.crop, factor)), padding_mode=self.padding)
         shape, stretch = sides[1] / sides[0], 1 + factor / 3
         if stretch == 4 / 3 and shape == 1:
-            return ResizedCrop(size)
+            return ResizedCrop(size, (_LEAST_AREAS[factor], 1))
         low, high = (float(f"{shape * each:.3g}") for each in (1 / stretch, stretch))
         return ResizedCrop(size, (_LEAST_AREAS[factor], 1), (low, high))
 
@@ -121,13 +138,14 @@ def advise(
     scored = cache(lambda factors: objective.losses(recipe.for_search(factors)))
 
     usual, parameters = recipe.usual, recipe.space.parameters
+    notes = [_FOR_FINE_TUNING] * recipe.is_pretrained
     if not is_better(scored(tuple(factors)), objective.guessed()):
         factors = [float(place in usual) for place in range(len(factors))]
         note = (
             "The pipeline for a network is the usual recipe, untested: a fit on patches learns too "
             "little here to see harm. Check that its draws keep their labels."
         )
-        return Advice(recipe.for_user(factors), [], [note])
+        return Advice(recipe.for_user(factors), [], [*notes, note])
 
     def at(place: int, factor: float) -> Tensor:
         return scored((*factors[:place], factor, *factors[place + 1 :]))
@@ -151,7 +169,7 @@ def advise(
         factor = parameters[place].largest_factor
         losses = tried[factor] = at(place, factor)
         changes = features(plain) - features(recipe.space.flipped(place, plain))
-        is_symmetric = _asymmetry(changes, data, are_classes) < _STANDARD_ERRORS_OF_AN_ASYMMETRY
+        is_symmetric = _asymmetry(changes, data, are_classes) < _STANDARD_ERRORS_OF_A_FACT
         is_kept = is_symmetric and not is_better(tried[0], losses)
         if place in usual:
             is_kept = is_borne(losses, tried[0]) if is_symmetric else gain(losses, tried[0])[0] > 0
@@ -180,10 +198,13 @@ def advise(
         progress("Testing stages for a network", done, len(order))
         choose = weaken if place in usual[1:] else flip if parameters[place].is_flip else add
         factors[place] = choose(place, tried := {0.0: at(place, 0.0)})
+        if recipe.is_pretrained and place not in usual:
+            doubt = _STANDARD_ERRORS_OF_A_FLIP if choose is flip else _STANDARD_ERRORS_OF_A_FACT
+            factors[place] *= is_better(tried[factors[place]], tried[0], doubt)
         by_strength = {recipe.strength(place, factor): each for factor, each in tried.items()}
         chosen = recipe.strength(place, factors[place])
         curves.append(Curve.of(recipe.name(place), by_strength, chosen))
-    return Advice(recipe.for_user(factors), curves, [])
+    return Advice(recipe.for_user(factors), curves, notes)
 
 
 def _small(data: Few) -> Few:

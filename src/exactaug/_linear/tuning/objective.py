@@ -51,10 +51,10 @@ def gain(losses: Tensor, others: Tensor) -> tuple[float, float]:
     return float(gains.mean()), float(gains.std()) / math.sqrt(len(gains)) if len(gains) > 1 else 0
 
 
-def is_better(losses: Tensor, others: Tensor) -> bool:
-    """By a standard error, and by the share `LEAST_GAIN`."""
+def is_better(losses: Tensor, others: Tensor, standard_errors: float = 1) -> bool:
+    """By so many standard errors, and by the share `LEAST_GAIN`."""
     gained, noise = gain(losses, others)
-    return gained > max(noise, LEAST_GAIN * float(others.mean()))
+    return gained > max(standard_errors * noise, LEAST_GAIN * float(others.mean()))
 
 
 class Objective:
