@@ -11,6 +11,7 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import convnet
 import other_searches
@@ -28,9 +29,11 @@ from harness import (
     target,
     timed,
 )
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, one_hot
 
 import exactaug as ea
+from exactaug._linear.features.base import Features
+from exactaug._linear.tuning.search import Found
 
 SEEDS, LABELS, STEPS = 5, 300, 400
 FEATURES = ea.Patches(filters=24)
@@ -53,9 +56,19 @@ RECIPES = {
     "All three": "{crop}, HorizontalFlip(), TrivialAugment()",
 }
 ADVISED = "`for_networks`"
-FINE_TUNED, SIDE, FLOWERS, EPOCHS, BATCH = "Flowers at 96×96", 96, 50, 12, 25
+BY_GRADIENTS, GRADIENT_SECONDS = "Gradients", 15
+SIDE, OF_A_CLASS, BATCH = 96, 10, 25
+# The steps, and the highest learning rates of the pretrained layers and of the new one.
+FINE_TUNINGS = {"Flowers, 60 steps": (60, 3e-4, 1e-2), "Flowers, 24 steps": (24, 2e-3, 2e-3)}
+UNSEEN_OF_A_CLASS = 25
 SEARCHES = {"Random search": other_searches.at_random, "Gradients": other_searches.by_gradients}
 _arrays, _flowers = cache(arrays), cache(flowers)
+
+
+def are_unseen(labels: torch.Tensor) -> torch.Tensor:
+    """The first flowers of each class, as they are loaded. The advice was developed on the others,
+    which never test."""
+    return one_hot(labels).cumsum(0)[range(len(labels)), labels] <= UNSEEN_OF_A_CLASS
 
 
 def split(name: str, seed: int) -> tuple[Labelled, Labelled]:
@@ -63,7 +76,9 @@ def split(name: str, seed: int) -> tuple[Labelled, Labelled]:
     images, labels = _flowers(32) if source == "flowers" else _arrays(source)
     order = torch.randperm(len(images), generator=generator)
     if source == "flowers":
-        parts = [(images[rows], labels[rows]) for rows in order.tensor_split([150])]
+        tested = order[are_unseen(labels)[order]][:100]
+        trained = order[~torch.isin(order, tested)]
+        parts = [(images[rows], labels[rows]) for rows in (trained, tested)]
     else:
         test = tuple(each[:1000] for each in _arrays(source, "test"))
         parts = [(images[order[:LABELS]], labels[order[:LABELS]]), test]
@@ -89,15 +104,25 @@ def pipelines(name: str, seed: int) -> dict[str, Any]:
         model = ea.fit_linear(stage, *train, features=FEATURES)
         run["fit seconds"], run[f"model {key}"] = time.process_time() - start, score(model, test)
     run["model Learnt"] = score(found.model, test)
-    run["network Learnt"] = convnet.accuracy(found.augmentation, train, test, STEPS, seed)
     return run
 
 
+def advice_for(images: torch.Tensor, labels: torch.Tensor) -> ea.Compose:
+    """It depends neither on the features nor on the search for `tune`'s own model, which would
+    take most of the time."""
+    nothing = Found(ea.Compose([]), Features(ea.Patches(filters=1)), [], [])
+    with mock.patch("exactaug._linear.tuning.tune.search", return_value=nothing):
+        return ea.tune(images, labels, features="pixels", hold_out=0).for_networks
+
+
 def small_network(name: str, seed: int) -> dict[str, Any]:
-    """The advice does not depend on the features, so `tune` gets the quickest."""
     train, test = split(name, seed)
-    advised = ea.tune(*train, features=ea.Patches(filters=1), hold_out=0).for_networks
-    stages = recipes(f"Crop({train[0].shape[2]}, 4)", "") | {ADVISED: advised}
+    advised = advice_for(*train)
+    targets = one_hot(train[1]).double()
+    stages = recipes(f"Crop({train[0].shape[2]}, 4)", "") | {
+        ADVISED: advised,
+        BY_GRADIENTS: other_searches.by_gradients(train[0], targets, GRADIENT_SECONDS, seed),
+    }
     return {"advised": repr(advised)} | {
         f"network {key}": convnet.accuracy(stage, train, test, STEPS, seed)
         for key, stage in stages.items()
@@ -105,30 +130,33 @@ def small_network(name: str, seed: int) -> dict[str, Any]:
 
 
 def resnet(name: str, seed: int) -> dict[str, Any]:
-    """Ten flowers of each class, and the others to test on. Crops are cut from a larger size."""
-    images, labels = _flowers(SIDE * 4 // 3)
+    """Crops are cut from a larger size."""
+    (images, labels), (steps, *rates) = _flowers(SIDE * 4 // 3), FINE_TUNINGS[name]
     order = torch.randperm(len(images), generator=torch.Generator().manual_seed(seed))
-    rows = torch.cat([order[labels[order] == k][: FLOWERS // 5] for k in range(5)])
-    others, small = order[~torch.isin(order, rows)], ea.Resize(SIDE)(images)
-    found = ea.tune(small[rows], labels[rows], features=ea.Patches(filters=1), hold_out=0)
-    stages = recipes(f"ResizedCrop({SIDE})", f"Resize({SIDE}), ") | {ADVISED: found.for_networks}
-    run: dict[str, Any] = {"advised": repr(found.for_networks)}
+    unseen, small = are_unseen(labels), ea.Resize(SIDE)(images)
+    order = order[~unseen[order]]
+    rows = torch.cat([order[labels[order] == k][:OF_A_CLASS] for k in range(5)])
+    advised = advice_for(small[rows], labels[rows])
+    stages = recipes(f"ResizedCrop({SIDE})", f"Resize({SIDE}), ") | {ADVISED: advised}
+    run: dict[str, Any] = {"advised": repr(advised)}
     for key, stage in stages.items():
         torch.manual_seed(seed)
         model = timm.create_model(RESNET.partition("/")[2], pretrained=True, num_classes=5)
-        model.to(memory_format=torch.channels_last)
-        optimiser = torch.optim.AdamW(model.parameters(), fused=True)
-        batches = torch.cat([rows[torch.randperm(FLOWERS)] for _ in range(EPOCHS)]).split(BATCH)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 2e-3, total_steps=len(batches))
+        torch.nn.init.zeros_(model.to(memory_format=torch.channels_last).fc.weight)
+        pretrained = [each for path, each in model.named_parameters() if not path.startswith("fc")]
+        groups = [{"params": pretrained}, {"params": model.fc.parameters()}]
+        optimiser = torch.optim.AdamW(groups, fused=True)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rates, total_steps=steps)
         normalise = ea.Normalize(model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
-        for batch in batches:
+        epochs = [rows[torch.randperm(len(rows))] for _ in range(steps * BATCH // len(rows))]
+        for batch in torch.cat(epochs).split(BATCH):
             optimiser.zero_grad()
             cross_entropy(model(normalise(stage(images[batch] / 255))), labels[batch]).backward()
             optimiser.step()
             schedule.step()
         with torch.no_grad():
-            answers = model.eval()(normalise(small[others] / 255)).argmax(1)
-        run[f"network {key}"] = 100 * float((answers == labels[others]).float().mean())
+            answers = model.eval()(normalise(small[unseen] / 255)).argmax(1)
+        run[f"network {key}"] = 100 * float((answers == labels[unseen]).float().mean())
     return run
 
 
@@ -139,13 +167,12 @@ def recipes(crop: str, resize: str) -> dict[str, Any]:
 def searches(name: str, seed: int, run: dict[str, Any]) -> dict[str, Any]:
     (train, test), found = split(name, seed), {}
     targets, seconds = (
-        torch.nn.functional.one_hot(train[1]).double(),
+        one_hot(train[1]).double(),
         run["seconds"] - run["fit seconds"],
     )
     for key, search in SEARCHES.items():
         stage = search(train[0], targets, seconds, seed)
         found[f"model {key}"] = score(ea.fit_linear(stage, *train, features=FEATURES), test)
-        found[f"network {key}"] = convnet.accuracy(stage, train, test, STEPS, seed)
         found[f"found by {key}"] = repr(stage)
     return found
 
@@ -174,20 +201,17 @@ def report(runs: dict[str, list[dict[str, Any]]]) -> None:
     target("The mean gain", float(gains.mean()), 2, 2)
     publish("benchmarks.md", "evidence", closed)
     if any("model Gradients" in run for each in runs.values() for run in each):
-        titles = {"model": "Closed-form model", "network": "Small network"}
-        tables = [
-            tabled(runs, [f"{kind} {key}" for key in ("Learnt", *SEARCHES)], title)[0]
-            for kind, title in titles.items()
-        ]
-        publish("benchmarks.md", "searches", *tables)
+        keys = [f"model {key}" for key in ("Learnt", *SEARCHES)]
+        publish("benchmarks.md", "searches", tabled(runs, keys, "Closed-form model")[0])
 
 
 def report_advice(runs: dict[str, list[dict[str, Any]]], part: str) -> None:
-    keys, title = [f"network {key}" for key in (*RECIPES, ADVISED)], NETWORKS[part][0]
-    text, means = tabled(runs, keys, title)
-    leads = means[:, -1] - means[:, :-1].amax(1)
-    target(f"{title}: the least lead over a set's best recipe", float(leads.min()), -1, 0)
-    lead = float(means[:, -1].mean() - means[:, :-1].mean(0).max())
+    title, first = NETWORKS[part][0], next(iter(runs.values()))[0]
+    text, means = tabled(runs, [key for key in first if key.startswith("network")], title)
+    fixed, advised = means[:, : len(RECIPES)], means[:, len(RECIPES)]
+    least = float((advised - fixed.amax(1)).min())
+    target(f"{title}: the least lead over a set's best recipe", least, -1, 0)
+    lead = float(advised.mean() - fixed.mean(0).max())
     target(f"{title}: the mean lead over the best single one", lead, *NETWORKS[part][3])
     publish("benchmarks.md", part, text)
 
@@ -214,7 +238,7 @@ def cost() -> None:
 
 NETWORKS = {
     "small_network": ("Small network", small_network, list(SETS), (3, 6)),
-    "resnet": ("ResNet-18", resnet, [FINE_TUNED], (-1, 1)),
+    "resnet": ("ResNet-18", resnet, list(FINE_TUNINGS), (-1, 1)),
 }
 
 

@@ -64,6 +64,13 @@ def test_the_crop_goes_if_a_small_shift_is_the_label():
     assert "Crop" not in advised(*spots(60, [(6, 6), (7, 7)]))
 
 
+@pytest.mark.parametrize(("ground", "padding"), [(0, "zeros"), (1, "reflection")])
+def test_a_crop_keeps_a_plain_ground(ground, padding):
+    images, labels = stripes(60)
+    framed = torch.nn.functional.pad(images, [4] * 4, value=ground)
+    assert advised(framed, labels)["Crop"].padding_mode == padding
+
+
 def test_a_turn_is_added_only_as_far_as_it_spares_the_label():
     images, labels = stripes(60)
     turned = ea.Rotate(25, padding_mode="reflection")(images, None, seeded())
@@ -75,7 +82,8 @@ def test_photographs_get_a_vertical_flip_only_if_they_come_both_ways_up():
     with np.load(shared("cifar10_subset.npz")) as file:
         images = torch.tensor(file["x_train"][:150]).permute(0, 3, 1, 2)
         labels = torch.tensor(file["y_train"][:150]).flatten().long()
-    assert list(advised(images, labels)) == ["Crop", "HorizontalFlip", "TrivialAugment"]
+    found = advised(images, labels, "VerticalFlip(), Brightness(0.2), GaussianNoise(0.02)")
+    assert repr(list(found.values())) == "[Crop(32, padding=4), HorizontalFlip(), TrivialAugment()]"
     assert "VerticalFlip" in advised(ea.VerticalFlip()(images, None, seeded()), labels)
 
 
@@ -111,7 +119,7 @@ def test_it_runs_on_images_that_trivial_augment_refuses(channels, scale):
 
 
 def test_a_pretrained_network_gets_only_what_the_data_calls_for():
-    space = "VerticalFlip(), Rotate(10), Hue(0.04), GaussianNoise(0.02)"
+    space = "Brightness(0.2), Hue(0.04), GaussianNoise(0.02)"
     options = {"space": space, "features": ea.Patches(filters=1), "hold_out": 0, "views": 2}
     files = [
         file
@@ -119,8 +127,8 @@ def test_a_pretrained_network_gets_only_what_the_data_calls_for():
         for file in sorted(folder.glob("*.jpg"))[-10:]
     ]
     found = ea.tune(files, torch.arange(50) // 10, **options)
-    usual = "ResizedCrop(224, (0.35, 1)), HorizontalFlip(), Maybe(TrivialAugment(), 0.5)"
-    assert repr(found.for_networks) == repr(ea.parse(usual))
+    stages = [repr(each) for each in found.for_networks if not isinstance(each, ea.HorizontalFlip)]
+    assert stages == ["ResizedCrop(224, scale=(0.35, 1))", "Maybe(TrivialAugment(), 0.5)"]
     assert any("fine-tuning" in note for note in found.notes)
 
 

@@ -51,10 +51,12 @@ def gain(losses: Tensor, others: Tensor) -> tuple[float, float]:
     return float(gains.mean()), float(gains.std()) / math.sqrt(len(gains)) if len(gains) > 1 else 0
 
 
-def is_better(losses: Tensor, others: Tensor, standard_errors: float = 1) -> bool:
-    """By so many standard errors, and by the share `LEAST_GAIN`."""
+def is_better(
+    losses: Tensor, others: Tensor, standard_errors: float = 1, share: float = LEAST_GAIN
+) -> bool:
+    """By so many standard errors, and by this share of the others."""
     gained, noise = gain(losses, others)
-    return gained > max(standard_errors * noise, LEAST_GAIN * float(others.mean()))
+    return gained > max(standard_errors * noise, share * float(others.mean()))
 
 
 class Objective:

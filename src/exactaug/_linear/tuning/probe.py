@@ -9,7 +9,7 @@ import torch
 from ..._core.tensors import to_working
 from ..._stages.containers import Compose
 from ..features.base import Features
-from .objective import Few, Objective, gain
+from .objective import Few, Objective, gain, is_better
 from .space import Space
 
 _FEWEST, _MOST, _VIEWS = 24, 100, 3
@@ -32,9 +32,9 @@ def why_not_search(
         Objective(few, validation, features, views, are_classes).losses(stage)
         for views, stage in ((1, Compose([])), (_VIEWS, space.pipeline))
     )
-    gained, noise = (each / (float(plain.mean()) or 1) for each in gain(augmented, plain))
-    if gained > max(_CLEARLY * noise, _WORTH_A_SEARCH):
+    if is_better(augmented, plain, _CLEARLY, _WORTH_A_SEARCH):
         return None
+    gained, noise = (each / (float(plain.mean()) or 1) for each in gain(augmented, plain))
     return (
         f"Augmentation adds little or nothing on these features: in a trial on {len(few.images)} "
         f"images it changed the held-out squared error by {-gained:+.0%} ± {2 * noise:.0%}. So the "

@@ -3,6 +3,7 @@
 import copy
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from ..._core.errors import InvalidArgumentError
@@ -135,6 +136,10 @@ def default_space(images: Tensor) -> Stage:
 
 def padding_for(images: Tensor) -> str:
     """On a black ground, what a warp brings in should be black too."""
-    edges = [images[..., [0, -1], :], images[..., [0, -1]]]
-    is_on_black = max(float(each.abs().mean()) for each in edges) < float(images.std()) / 4
+    is_on_black = edges_of(images).abs().mean() < images.std() / 4
     return "zeros" if is_on_black else "reflection"
+
+
+def edges_of(images: Tensor) -> Tensor:
+    """The outermost pixels, as (N, C, P)."""
+    return torch.cat([images[..., [0, -1], :].flatten(2), images[..., [0, -1]].flatten(2)], 2)
