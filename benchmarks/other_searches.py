@@ -13,7 +13,7 @@ from exactaug._linear.features.base import Features
 from exactaug._linear.tuning.objective import Few
 from exactaug._linear.tuning.search import ScoringModel
 from exactaug._linear.tuning.space import Space, default_space
-from exactaug._stages.base import Stage
+from exactaug._stages.base import Stage, parts
 
 
 def at_random(images: Tensor, targets: Tensor, seconds: float, seed: int) -> Stage:
@@ -44,7 +44,7 @@ def by_gradients(images: Tensor, targets: Tensor, seconds: float, seed: int) -> 
     while time.process_time() < end:
         stage = copy.deepcopy(space.pipeline)
         for parameter, factor in zip(space.parameters, logarithms.exp(), strict=False):
-            setattr(stage._parts()[parameter.place], parameter.argument, parameter.start * factor)
+            setattr(parts(stage)[parameter.place], parameter.argument, parameter.start * factor)
         flips, others = ea.Compose(list(stage)[:2]), ea.Compose(list(stage)[2:])
         flipped = ea.views(flips, images, 4)
         views = others(flipped.images.repeat(2, 1, 1, 1, 1).flatten(0, 1), None, generator)
@@ -58,7 +58,7 @@ def by_gradients(images: Tensor, targets: Tensor, seconds: float, seed: int) -> 
             )
             for k, gram in enumerate(grams)
         ]
-        gram, moment = (sum(parts) for parts in zip(*sums, strict=True))
+        gram, moment = (sum(each) for each in zip(*sums, strict=True))
         ridge = 0.1 * logarithms[-2].exp() * gram.detach().diagonal().mean() * torch.eye(len(gram))
         loss = 0
         for k, (own_gram, own_moment) in enumerate(sums):
