@@ -34,7 +34,11 @@ _WEAKER, _LEAP = (1, 1 / 2, 1 / 4), 4.0
 # In standard errors, and as a share of the error. A flip, which alters no pixel, needs no share.
 _PLAINLY, _WORTH_A_STAGE = 2, 0.05
 _STANDARD_ERRORS_OF_AN_ASYMMETRY = 3
-_FOR_FINE_TUNING = (
+_UNTESTED = (
+    "The pipeline for a network is the usual recipe, untested: a fit on patches learns too little "
+    "here to see harm. Check that its draws keep their labels."
+)
+FOR_FINE_TUNING = (
     "The pipeline for a network is made for fine-tuning a pretrained one. A long training from "
     "scratch may want stronger settings of the same stages."
 )
@@ -54,91 +58,116 @@ def advise(
     are_classes: bool,
     progress: Progress,
 ) -> Advice:
-    """Each stage is tried on top of those that have been accepted. The judge is always a fit on
-    patches, which is as untaught as a new network, and far cheaper than a backbone."""
     recipe = Recipe(space, data.images, size)
-    data, validation = _small(data), validation and _small(validation)
-    factors, evidence = [0.0] * (recipe.policy + 1), dict[int, dict[float, Tensor]]()
-    plain = in_eval(recipe.for_search(factors), data.images)
-    features = Patches(filters=_FILTERS).fitted(plain)
-    views = min(_ROWS // len(plain), _MOST_VIEWS)
-    objective = Objective(data, validation, features, views, are_classes)
-    scored = cache(lambda factors: objective.losses(recipe.for_search(factors)))
+    judge = _Judge(recipe, _small(data), validation and _small(validation), are_classes)
+    notes = [FOR_FINE_TUNING] * recipe.is_pretrained
+    if not judge.has_learnt():
+        factors = [float(place in recipe.usual) for place in range(recipe.policy + 1)]
+        return Advice(recipe.for_user(factors), [], [*notes, _UNTESTED])
+    # Whether TrivialAugment stays in full is known only at the end. Pictures that fill their frame
+    # mostly bear it, and drawings do not, so that guess seldom needs a second round.
+    is_sparing = recipe.is_pretrained or (recipe.policy in recipe.usual and not recipe.has_ground)
+    curves = judge.decide(is_sparing, progress)
+    if not recipe.is_pretrained and is_sparing != (judge.factors[recipe.policy] == 1):
+        curves = judge.decide(not is_sparing, progress)
+    return Advice(recipe.for_user(judge.factors), curves, notes)
 
-    usual, parameters = recipe.usual, recipe.space.parameters
-    notes = [_FOR_FINE_TUNING] * recipe.is_pretrained
-    if not is_better(scored(tuple(factors)), objective.guessed()):
-        factors = [float(place in usual) for place in range(len(factors))]
-        note = (
-            "The pipeline for a network is the usual recipe, untested: a fit on patches learns too "
-            "little here to see harm. Check that its draws keep their labels."
-        )
-        return Advice(recipe.for_user(factors), [], [*notes, note])
 
-    def at(place: int, factor: float) -> Tensor:
-        return scored((*factors[:place], factor, *factors[place + 1 :]))
+class _Judge:
+    """A fit on patches, which is as untaught as a new network, and far cheaper than a backbone.
+    `factors` has the stages that are accepted so far, and another is tried on top of those."""
 
-    def is_borne(losses: Tensor, without: Tensor) -> bool:
+    def __init__(
+        self, recipe: Recipe, data: Few, validation: Few | None, are_classes: bool
+    ) -> None:
+        self.recipe, self.factors = recipe, [0.0] * (recipe.policy + 1)
+        self._plain = in_eval(recipe.for_search(self.factors), data.images)
+        features = Patches(filters=_FILTERS).fitted(self._plain)
+        views = min(_ROWS // len(self._plain), _MOST_VIEWS)
+        self._objective = objective = Objective(data, validation, features, views, are_classes)
+        self._losses = cache(lambda factors: objective.losses(recipe.for_search(factors)))
+
+    def has_learnt(self) -> bool:
+        return is_better(self._losses(tuple(self.factors)), self._objective.guessed())
+
+    def decide(self, is_sparing: bool, progress: Progress) -> list[Curve]:
+        """Sets `factors` afresh. If it `is_sparing`, to be harmless is no reason to be added."""
+        recipe, parameters, curves = self.recipe, self.recipe.space.parameters, []
+        self.factors = [0.0] * len(self.factors)
+        order = sorted(range(len(parameters)), key=self._turn) + recipe.usual[1:]
+        for done, place in enumerate(order):
+            progress("Testing stages for a network", done, len(order))
+            tried = {0.0: self._at(place, 0.0)}
+            if place in recipe.usual[1:]:
+                factor = self._weakened(place, tried)
+            elif parameters[place].is_flip:
+                factor = self._flip(place, tried)
+                if recipe.is_pretrained and place not in recipe.usual:
+                    factor *= is_better(tried[factor], tried[0], _PLAINLY)
+            else:
+                factor = self._added(place, tried)
+                if is_sparing:
+                    factor *= is_better(tried[factor], tried[0], _PLAINLY, _WORTH_A_STAGE)
+            self.factors[place] = factor
+            curves.append(recipe.curve(place, tried, factor))
+        return curves
+
+    def _at(self, place: int, factor: float) -> Tensor:
+        return self._losses((*self.factors[:place], factor, *self.factors[place + 1 :]))
+
+    def _turn(self, place: int) -> tuple[int, int]:
+        """A flip that does not clearly help at once waits for the other stages. It would hide what
+        they do, and its own harm stands out against the better fit."""
+        rank, own = 1, self.recipe.space.parameters[place]
+        if own.is_flip:
+            rank = 0 if is_better(self._at(place, own.largest_factor), self._at(place, 0.0)) else 2
+        return rank, own.place
+
+    def _is_borne(self, losses: Tensor, without: Tensor) -> bool:
         (gained, noise), error = gain(losses, without), float(without.mean())
-        learnt = float(objective.guessed().mean()) - error
+        learnt = float(self._objective.guessed().mean()) - error
         return -gained - noise <= min(_BORNE_OF_THE_ERROR * error, _BORNE_OF_THE_LEARNT * learnt)
 
-    def weaken(place: int, tried: dict[float, Tensor]) -> float:
+    def _weakened(self, place: int, tried: dict[float, Tensor]) -> float:
+        strength = self.recipe.strength
         for factor in _WEAKER:
-            if recipe.strength(place, factor) not in {recipe.strength(place, f) for f in tried}:
-                tried[factor] = at(place, factor)
-                if is_borne(tried[factor], tried[0]):
+            if strength(place, factor) not in {strength(place, each) for each in tried}:
+                tried[factor] = self._at(place, factor)
+                if self._is_borne(tried[factor], tried[0]):
                     return factor
         return 0
 
-    def flip(place: int, tried: dict[float, Tensor]) -> float:
+    def _flip(self, place: int, tried: dict[float, Tensor]) -> float:
         """The errors of so few samples hardly show whether left and right, or up and down, matter.
         The images do."""
-        factor = parameters[place].largest_factor
-        losses = tried[factor] = at(place, factor)
-        changes = features(plain) - features(recipe.space.flipped(place, plain))
-        is_symmetric = _asymmetry(changes, data, are_classes) < _STANDARD_ERRORS_OF_AN_ASYMMETRY
-        is_kept = is_symmetric and not is_better(tried[0], losses)
-        if place in usual:
-            is_kept = is_borne(losses, tried[0]) if is_symmetric else gain(losses, tried[0])[0] > 0
-        return factor * (is_kept or is_better(losses, tried[0]))
+        space, objective, without = self.recipe.space, self._objective, tried[0]
+        factor = space.parameters[place].largest_factor
+        losses = tried[factor] = self._at(place, factor)
+        plain, flipped = map(objective.features, (self._plain, space.flipped(place, self._plain)))
+        asymmetry = _asymmetry(plain - flipped, objective.data, objective.are_classes)
+        is_symmetric = asymmetry < _STANDARD_ERRORS_OF_AN_ASYMMETRY
+        if place not in self.recipe.usual:
+            is_kept = is_symmetric and not is_better(without, losses)
+        elif is_symmetric:
+            is_kept = self._is_borne(losses, without)
+        else:
+            is_kept = gain(losses, without)[0] > 0
+        return factor * (is_kept or is_better(losses, without))
 
-    def add(place: int, tried: dict[float, Tensor]) -> float:
+    def _added(self, place: int, tried: dict[float, Tensor]) -> float:
         """What the judge is blind to looks harmless at any strength, so beyond the first only what
         clearly helps is doubled. A leap finds a gain that a first step is too short to show."""
-        chosen, most = 0.0, parameters[place].largest_factor
-        if is_better(losses := at(place, leap := min(_LEAP, most)), tried[0], _PLAINLY):
+        chosen, most = 0.0, self.recipe.space.parameters[place].largest_factor
+        if is_better(losses := self._at(place, leap := min(_LEAP, most)), tried[0], _PLAINLY):
             chosen, tried[leap] = leap, losses
         while chosen < most and (not chosen or is_better(tried[chosen], tried[0])):
             best = min(tried.values(), key=torch.mean)
             factor = min(2 * chosen or 1, most)
-            losses = tried[factor] = at(place, factor)
+            losses = tried[factor] = self._at(place, factor)
             if losses.mean() > tried[0].mean() * (1 + LEAST_GAIN) or is_better(best, losses):
                 break
             chosen = factor
         return chosen
-
-    # A flip that does not clearly help at once waits for the other stages. It would hide what they
-    # do, and its own harm stands out against the better fit.
-    def turn(place: int) -> tuple[int, int]:
-        rank, own = 1, parameters[place]
-        if own.is_flip:
-            rank = 0 if is_better(at(place, own.largest_factor), at(place, 0.0)) else 2
-        return rank, own.place
-
-    order = sorted(range(len(parameters)), key=turn) + usual[1:]
-    for done, place in enumerate(order):
-        progress("Testing stages for a network", done, len(order))
-        choose = weaken if place in usual[1:] else flip if parameters[place].is_flip else add
-        evidence[place] = {0.0: at(place, 0.0)}
-        factors[place] = choose(place, evidence[place])
-    for place in evidence.keys() - usual:
-        is_flip, tried = parameters[place].is_flip, evidence[place]
-        if recipe.is_pretrained or (factors[recipe.policy] == 1 and not is_flip):
-            share = LEAST_GAIN if is_flip else _WORTH_A_STAGE
-            factors[place] *= is_better(tried[factors[place]], tried[0], _PLAINLY, share)
-    curves = [recipe.curve(place, tried, factors[place]) for place, tried in evidence.items()]
-    return Advice(recipe.for_user(factors), curves, notes)
 
 
 def _small(data: Few) -> Few:

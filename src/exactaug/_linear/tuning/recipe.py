@@ -30,9 +30,9 @@ class Recipe:
         self.size = size or (height, width)
         # A network gets the usual black padding, unless its pictures lie on a plain ground. The
         # judge would read the shift from a black border, and so not see it destroy a label.
-        is_plain = edges_of(values).std((0, 2)).max() < values.std() / 4
+        self.has_ground = bool(edges_of(values).std((0, 2)).max() < values.std() / 4)
         self.unseen_padding = padding_for(values)
-        self.padding = self.unseen_padding if is_plain else "zeros"
+        self.padding = self.unseen_padding if self.has_ground else "zeros"
         self.is_pretrained = min(self.size) >= SIDE_OF_A_PHOTOGRAPH
         self.shrink = min(1.0, _SIDE / math.sqrt(math.prod(self.size))) if self.is_resized else 1.0
         flip = HorizontalFlip()
