@@ -1,10 +1,10 @@
 """Label pictures with an exported model. It needs onnxruntime, NumPy and Pillow, and no torch.
 
-python examples/run_onnx.py model.onnx new-photos/*.jpg
+python examples/run_onnx.py model.onnx new-photos/*
 """
 
+import argparse
 import json
-import sys
 
 import numpy as np
 import onnxruntime
@@ -20,14 +20,17 @@ def prepared(path, channels, height, width):
     return np.asarray(picture, np.float32).reshape(height, width, -1).transpose(2, 0, 1) / 255
 
 
-def main(model, *paths):
+def main(model, pictures):
     runtime = onnxruntime.InferenceSession(model)
     metadata = runtime.get_modelmeta().custom_metadata_map
     classes, shape = json.loads(metadata["classes"]), json.loads(metadata["input_shape"])
-    for path in paths:
+    for path in pictures:
         (probabilities,) = runtime.run(None, {"images": prepared(path, *shape)[None]})[0]
         print(path, classes[probabilities.argmax()], f"{probabilities.max():.6f}", sep="\t")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("pictures", nargs="+")
+    main(**vars(parser.parse_args()))

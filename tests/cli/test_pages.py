@@ -64,15 +64,17 @@ def test_several_targets_each_get_their_figure_and_their_worst_errors(run, comma
 
 def test_curves_share_a_scale_and_have_plain_names():
     curves = [
-        Curve("Hue's turns", [0, 0.04], [2, 1.9], 0.04, [0, 0.02]),
         Curve("GaussianBlur's sigma (2)", [0, 1], [0.5, 0.475], 0, [0, 0.05]),
         Curve("VerticalFlip's p", [0, 0.5], [1, 3], 0, [0, 0.1]),
+        Curve("Hue's turns", [0, 0.04], [2, 1.9], 0.04, [0, 0.02]),
+        Curve("Rotate's degrees", [0, 10], [1, 0.97], 0, [0, 0.01]),
     ]
-    (hue, blur, flip), ticks = plots_of(curves)
-    assert [each[:2] for each in (hue, blur, flip)] == [
+    (hue, blur, flip, turn), ticks = plots_of(curves)
+    assert [each[:2] for each in (hue, blur, flip, turn)] == [
         ("hue", "up to 4% of a turn"),
         ("gaussian blur (2)", "left out: no clear gain"),
         ("vertical flip", "left out: raises the error"),
+        ("rotation", "left out: too little gain"),
     ]
     assert [each.points[0].middle for each in (hue, blur, flip)] == [ticks[0]] * 3
     assert hue.points[1].middle == blur.points[1].middle

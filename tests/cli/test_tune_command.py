@@ -147,7 +147,7 @@ def test_the_time_left_ignores_a_pause(monkeypatch, capsys):
 def test_stages_with_no_strength_stay_in_the_baseline(run):
     np.savez("data.npz", *bars(40, 0))
     printed = run("tune", "data.npz", "--space", "Normalize(0, 2), VerticalFlip()", *FLIPS[2:])
-    assert "Use Compose([Normalize(0, 2)]) for this model" in printed
+    assert "Use Compose([Normalize(0, 2)]) for the saved linear model" in printed
 
 
 def test_it_goes_on_without_broken_pictures_and_warns_of_nothing(run, capsys):

@@ -106,7 +106,7 @@ def test_a_table_is_judged_in_its_own_units(run, features):
     assert (first["index"], second["index"]) == (7, 90)
     assert first["label"] - first["predicted"] == pytest.approx(40, abs=5)
     write_table("new.csv", [[5, 3000, 0], [5.05, 3300, 1], [7, 3000, 0]], [0, 0, 0])
-    assert "unfamiliar: 1 of 3" in run("predict", "model.safetensors", "new.csv")
+    assert "unfamiliar: 1 of 3 (index 2)" in run("predict", "model.safetensors", "new.csv")
     with open("predictions.csv") as file:
         assert [row["unfamiliar"] for row in csv.DictReader(file)] == ["false", "false", "true"]
 

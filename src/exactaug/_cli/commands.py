@@ -21,7 +21,7 @@ from .options import Shared, option, output_option, read_pipelines, with_shared
 from .outputs import ProgressBar
 from .ownership import GRAPH, MODEL, PAGE, PREDICTIONS, check_outputs
 from .report.chapters import Subject, chapters_of, report_as_json
-from .report.findings import conclusion, on_draws, on_model
+from .report.findings import conclusion, on_draws, on_model, purpose
 from .standardising import in_own_units
 from .study import as_code, compared, compared_if_quick, tuned, tuning_as_json
 
@@ -75,7 +75,7 @@ def tune(
     outputs.say(conclusion(study).headline)
     if study.trials[1:]:
         outputs.say(f"The saved model is fitted with {found.augmentation!r}.")
-    outputs.say("", "To train a network, paste this:", "")
+    outputs.say("", f"{purpose(found, dataset)}:", "")
     outputs.say(*as_code(found.for_networks).splitlines(), "")
     outputs.say(f"Wrote {out} and {page}. Intervals and ± are at 95%.")
 

@@ -62,8 +62,9 @@ def print_trials(dataset: Dataset, study: Study, chosen: Trial) -> None:
         gain = "" if trial is study.trials[0] or not trial.score else trial.score.gain_text
         scores = [str(trial.held_out or "-"), str(trial.test or "-"), gain]
         rows.append(["*" * (trial is chosen), printable(trial.name), *scores])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    say(*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+    filled = [column for column in zip(*rows, strict=True) if set(column[1:]) - {"", "-"}]
+    widths = [max(map(len, column)) for column in filled]
+    say(*("  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*filled, strict=True)))
     if study.trials[2:] and chosen.held_out:
         say(
             f"The {dataset.held_out_name} figure at * allows for the choice: each fold is answered "

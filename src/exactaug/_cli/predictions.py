@@ -12,6 +12,7 @@ from .._linear.samples import UNKNOWN, Progress
 from .._linear.scores import Answers, Score, is_regression
 
 Columns = dict[str, list[str]]
+_NAMES_SHOWN = 3
 
 
 def request_for(model: LinearModel, path: Path, request: Request) -> Request:
@@ -75,10 +76,12 @@ def predict(
     if split.identifiers:
         columns["id"] = split.identifiers
     columns["unfamiliar"] = marks
-    if count := marks.count("true"):
+    if marked := [name for name, mark in zip(columns[key], marks, strict=True) if mark == "true"]:
+        first = ", ".join(marked[:_NAMES_SHOWN]) + ", …" * (len(marked) > _NAMES_SHOWN)
         verdict.append(
-            f"Marked as unfamiliar: {count:,} of {len(marks):,}. They are unlike the training set, "
-            "so do not trust their predictions. One ordinary sample in fifty is marked too."
+            f"Marked as unfamiliar: {len(marked):,} of {len(marks):,} ({key} {first}). They are "
+            "unlike the training set, so do not trust their predictions. One ordinary sample in "
+            "fifty is marked too."
         )
     return columns, verdict
 

@@ -180,8 +180,8 @@ def tuned(dataset: Dataset, **options: Any) -> tuple[Tuned, Study]:
     if last.test and last.answers and not dataset.test:
         dataset = replace(dataset, test=dataset.held_out.only(last.answers.rows.numpy()))
         dataset.notes.append(
-            f"There is no test set, so {counted(found.held_out, dataset.noun)} were kept out of "
-            f"the search to serve as one. The figures are of models fitted on {last.samples:,}; "
+            f"There is no test set, so {counted(found.held_out, dataset.noun)} were set aside "
+            f"to serve as one. The figures are of models fitted on {last.samples:,}; "
             "the saved model is fitted on all the data."
         )
     trials = [*others, last._replace(model=found.model)]

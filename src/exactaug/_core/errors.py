@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 import warnings
 from importlib import import_module
 from types import ModuleType
@@ -82,8 +83,8 @@ def require(package: str, extra: str) -> ModuleType:
     except ModuleNotFoundError as error:
         name = package.partition(".")[0]
         raise ImportError(
-            f"This needs {name}, which is not installed. Run: pip install {name} "
-            f'(or, in exactaug\'s folder, pip install ".[{extra}]").'
+            f"This needs {name}, which is not installed. In exactaug's folder, run: "
+            f'{sys.executable} -m pip install ".[{extra}]"'
         ) from error
 
 

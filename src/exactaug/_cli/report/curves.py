@@ -10,7 +10,7 @@ from ..._linear.tuning.objective import Curve
 
 # In percent. A stage that ruins the fit runs off the top, or all the others would look flat.
 _LEAST_ROOM_ABOVE = 12
-_LEAST_HARM = 0.5
+_LEAST_CHANGE = 0.5
 _DEGREES, _SHARE, _PIXELS = "up to {:.3g}°", "up to {:.0%}", "up to {:.2g} px"
 _CHANCE, _AMOUNT = "{:.0%} of the time", "{:.2g}"
 _WORDS = {
@@ -73,7 +73,8 @@ def plots_of(curves: list[Curve]) -> Plots:
     plots = []
     for curve, band in zip(curves, bands, strict=True):
         name, amount = _in_words(curve.name)
-        why = "raises the error" if (band[1:, 0] > _LEAST_HARM).all() else "no clear gain"
+        why = "too little gain" if (band[1:, 2] < -_LEAST_CHANGE).any() else "no clear gain"
+        why = "raises the error" if (band[1:, 0] > _LEAST_CHANGE).all() else why
         verdict = amount.format(curve.chosen) if curve.chosen else f"left out: {why}"
         strongest = curve.strengths[-1] or 1
         points = [
@@ -82,6 +83,7 @@ def plots_of(curves: list[Curve]) -> Plots:
         ]
         short = re.findall(r"\{.*\}(?:°| px)?", amount)[0]
         plots.append(Plot(name, verdict, short.format(strongest), points))
+    plots.sort(key=lambda plot: plot.points[0].is_chosen)  # those that were kept come first
     step = next(each for each in (1, 2, 5, 10, 20, 50, math.inf) if 5 * each >= top - bottom)
     ticks = [tick for tick in range(math.ceil(bottom), math.floor(top) + 1) if not tick % step]
     return Plots(plots, {tick: height(tick) for tick in ticks})

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from ..._data.dataset import Dataset, counted
 from ..._linear.comparison import Trial, best
+from ..._linear.tuning.advice import FOR_FINE_TUNING
+from ..._linear.tuning.tune import Tuned
 from ..study import Study
 from .chapters import Chapter, Portrait, Response
 
@@ -83,7 +85,7 @@ def conclusion(study: Study) -> Finding:
     plain, chosen = study.trials[0], study.trials[-1]
     if chosen is plain:
         return Finding(
-            f"Use {plain.name} for this model, since nothing more clearly helps it.",
+            f"Use {plain.name} for the saved linear model: no stage clearly helps it.",
             "A network may gain from augmentation all the same.",
         )
     if chosen.score is None:
@@ -94,6 +96,14 @@ def conclusion(study: Study) -> Finding:
     headline, evidence = _verdict(study, chosen)
     unseen = f"The test {study.dataset.noun}s took no part in the search."
     return Finding(headline[0].upper() + headline[1:], f"{evidence} {unseen}")
+
+
+def purpose(found: Tuned, dataset: Dataset) -> str:
+    """What the pipeline to paste is for."""
+    is_pretrained = FOR_FINE_TUNING in found.notes
+    task = "fine-tune a pretrained network" if is_pretrained else "train a network"
+    ending = "" if 1 in dataset.train.shape[1:] else ", and end it with the network's Normalize"
+    return f"To {task}, paste this{ending}"
 
 
 def _verdict(study: Study, trial: Trial) -> Finding:

@@ -37,6 +37,7 @@ def why_not_search(
     gained, noise = (each / (float(plain.mean()) or 1) for each in gain(augmented, plain))
     return (
         f"Augmentation adds little or nothing on these features: in a trial on {len(few.images)} "
-        f"images it changed the held-out squared error by {-gained:+.0%} ± {2 * noise:.0%}. So the "
-        "model has none, and no search was run for it. Name a space to search all the same."
+        f"images it {'lowered' if gained > 0 else 'raised'} the held-out squared error by "
+        f"{abs(gained):.0%} ± {2 * noise:.0%}. So the model has none, and no search was run for "
+        "it. To search all the same, name a space (the command's --space)."
     )
