@@ -128,12 +128,11 @@ def test_a_pretrained_network_gets_only_what_the_data_calls_for():
     ]
     found = ea.tune(files, torch.arange(50) // 10, **options)
     stages = [repr(each) for each in found.for_networks if not isinstance(each, ea.HorizontalFlip)]
-    assert stages == ["ResizedCrop(224, scale=(0.35, 1))", "Maybe(TrivialAugment(), 0.5)"]
+    assert stages == ["ResizedCrop(224)", "TrivialAugment()"]
     kept = None  # each curve begins where the stages that were kept before it end
     for curve in found.network_curves:
         assert curve.losses[0] == (kept or curve.losses[0])
         kept = curve.losses[curve.strengths.index(curve.chosen)]
-    assert any("fine-tuning" in note for note in found.notes)
 
 
 def test_a_pretrained_network_gets_the_turns_that_its_pictures_have():

@@ -75,7 +75,7 @@ def tune(
     outputs.say(conclusion(study).headline)
     if study.trials[1:]:
         outputs.say(f"The saved model is fitted with {found.augmentation!r}.")
-    outputs.say("", f"{purpose(found, dataset)}:", "")
+    outputs.say("", f"{purpose(dataset)}:", "")
     outputs.say(*as_code(found.for_networks).splitlines(), "")
     outputs.say(f"Wrote {out} and {page}. Intervals and ± are at 95%.")
 

@@ -7,8 +7,6 @@ from torch import Tensor
 
 from ..._data.dataset import Dataset, counted
 from ..._linear.comparison import Trial, best
-from ..._linear.tuning.advice import FOR_FINE_TUNING
-from ..._linear.tuning.tune import Tuned
 from ..study import Study
 from .chapters import Chapter, Portrait, Response
 
@@ -98,12 +96,10 @@ def conclusion(study: Study) -> Finding:
     return Finding(headline[0].upper() + headline[1:], f"{evidence} {unseen}")
 
 
-def purpose(found: Tuned, dataset: Dataset) -> str:
+def purpose(dataset: Dataset) -> str:
     """What the pipeline to paste is for."""
-    is_pretrained = FOR_FINE_TUNING in found.notes
-    task = "fine-tune a pretrained network" if is_pretrained else "train a network"
     ending = "" if 1 in dataset.train.shape[1:] else ", and end it with the network's Normalize"
-    return f"To {task}, paste this{ending}"
+    return f"To train a network, paste this{ending}"
 
 
 def _verdict(study: Study, trial: Trial) -> Finding:

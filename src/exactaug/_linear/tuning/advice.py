@@ -38,10 +38,6 @@ _UNTESTED = (
     "The pipeline for a network is the usual recipe, untested: a fit on patches learns too little "
     "here to see harm. Check that its draws keep their labels."
 )
-FOR_FINE_TUNING = (
-    "The pipeline for a network is made for fine-tuning a pretrained one. A long training from "
-    "scratch may want stronger settings of the same stages."
-)
 
 
 class Advice(NamedTuple):
@@ -60,17 +56,16 @@ def advise(
 ) -> Advice:
     recipe = Recipe(space, data.images, size)
     judge = _Judge(recipe, _small(data), validation and _small(validation), are_classes)
-    notes = [FOR_FINE_TUNING] * recipe.is_pretrained
     if not judge.has_learnt():
         factors = [float(place in recipe.usual) for place in range(recipe.policy + 1)]
-        return Advice(recipe.for_user(factors), [], [*notes, _UNTESTED])
+        return Advice(recipe.for_user(factors), [], [_UNTESTED])
     # Whether TrivialAugment stays in full is known only at the end. Pictures that fill their frame
     # mostly bear it, and drawings do not, so that guess seldom needs a second round.
     is_sparing = recipe.is_pretrained or (recipe.policy in recipe.usual and not recipe.has_ground)
     curves = judge.decide(is_sparing, progress)
     if not recipe.is_pretrained and is_sparing != (judge.factors[recipe.policy] == 1):
         curves = judge.decide(not is_sparing, progress)
-    return Advice(recipe.for_user(judge.factors), curves, notes)
+    return Advice(recipe.for_user(judge.factors), curves, [])
 
 
 class _Judge:

@@ -16,8 +16,7 @@ from .objective import Curve
 from .space import TRACE, Space, edges_of, padding_for
 
 _SIDE, SIDE_OF_A_PHOTOGRAPH = 32, 64
-_LEAST_AREAS = {1: 0.35, 1 / 2: 0.6, 1 / 4: 0.8, 0: 1}
-_CHANCE_IF_PRETRAINED = 0.5
+_LEAST_AREAS = {1: 0.08, 1 / 2: 0.35, 1 / 4: 0.7, 0: 1}
 
 
 class Recipe:
@@ -60,19 +59,17 @@ class Recipe:
             return 1 - _LEAST_AREAS[factor]
         if place == self.crop:
             return int(factor * min(self.size) / 8 + 0.5)
-        if place == self.policy:
-            return factor * (_CHANCE_IF_PRETRAINED if self.is_pretrained else 1)
-        return factor * self.space.parameters[place].start
+        return factor if place == self.policy else factor * self.space.parameters[place].start
 
     def for_search(self, factors: Sequence[float]) -> Stage:
-        own, crop, chance = self._split(factors)
+        *own, crop, chance = factors
         flip, *others = self.space.for_search(own, self.shrink)._in_turn()
         size = [max(2, round(side * self.shrink)) for side in self.size]
         policy = [Maybe(TrivialAugment(), max(chance, TRACE))] * (self.policy in self.usual)
         return Compose([self._cropping(crop, size, self.unseen_padding), flip, *policy, *others])
 
     def for_user(self, factors: Sequence[float]) -> Stage:
-        own, crop, chance = self._split(factors)
+        *own, crop, chance = factors
         stages = list(self.space.for_user(own)._in_turn())
         if chance:
             policy = TrivialAugment() if chance == 1 else Maybe(TrivialAugment(), chance)
@@ -80,16 +77,12 @@ class Recipe:
         cropping = self._cropping(crop, self.size, self.padding)
         return Compose([cropping] * bool(crop or self.is_resized) + stages)
 
-    def _split(self, factors: Sequence[float]) -> tuple[list[float], float, float]:
-        *own, crop, policy = factors
-        return own, crop, self.strength(self.policy, policy)
-
     def _cropping(self, factor: float, sides: Sequence[int], padding: str) -> Stage:
         size = sides[0] if sides[0] == sides[1] else tuple(sides)
         if not self.is_resized:
             return Crop(size, int(self.strength(self.crop, factor)), padding_mode=padding)
         shape, stretch = sides[1] / sides[0], 1 + factor / 3
         if stretch == 4 / 3 and shape == 1:
-            return ResizedCrop(size, (_LEAST_AREAS[factor], 1))
+            return ResizedCrop(size)
         low, high = (float(f"{shape * each:.3g}") for each in (1 / stretch, stretch))
         return ResizedCrop(size, (_LEAST_AREAS[factor], 1), (low, high))

@@ -40,8 +40,7 @@ class Tuned:
     Attributes:
         augmentation: The pipeline for `model`, without the stages that did not clearly help it.
         for_networks: The pipeline to train a network with: the usual recipe, less what destroys the
-            label, plus what suits the data. For photographs it begins with `ResizedCrop`, and is
-            made for fine-tuning a pretrained network.
+            label, plus what suits the data. For photographs it begins with `ResizedCrop`.
         model: Fitted with `augmentation` on all the data.
         score: The accuracy, or for a regression the root-mean-square error, on samples that took no
             part in the search or in the fit that is scored, nor did a copy or their group. None if
