@@ -140,6 +140,9 @@ def resnet(name: str, seed: int) -> dict[str, Any]:
     stages = recipes(f"ResizedCrop({SIDE})", f"Resize({SIDE}), ") | {ADVISED: advised}
     run: dict[str, Any] = {"advised": repr(advised)}
     for key, stage in stages.items():
+        if key == ADVISED and repr(stage) == repr(stages["All three"]):
+            run[f"network {key}"] = run["network All three"]  # the same seed gives the same run
+            continue
         torch.manual_seed(seed)
         model = timm.create_model(RESNET.partition("/")[2], pretrained=True, num_classes=5)
         torch.nn.init.zeros_(model.to(memory_format=torch.channels_last).fc.weight)
@@ -268,8 +271,9 @@ def main() -> None:
     for part in [each for each in NETWORKS if each in options.parts]:
         _, train, names, _ = NETWORKS[part]
         runs = results.setdefault(part, {name: [] for name in names})
+        seeds = options.seeds * (3 if train is resnet else 1)  # it has only two rows to average
         # The rules of the advice were tried out on seed 0, so it gives no figure.
-        for seed, (name, done) in product(range(1, options.seeds + 1), runs.items()):
+        for seed, (name, done) in product(range(1, seeds + 1), runs.items()):
             if len(done) < seed:
                 done.append(train(name, seed))
                 keep(name, seed, done[-1])
