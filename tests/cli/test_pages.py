@@ -98,7 +98,8 @@ def test_the_page_of_photographs_in_a_browser(run, monkeypatch):
     assert found["shape"] == [3, 32, 32]
     pictures = re.findall(r'base64,([^"]*)" alt="([^"]*)"', page())
     widths = [(alt, Image.open(io.BytesIO(base64.b64decode(data))).width) for data, alt in pictures]
-    assert widths[:2] == [("image", 256), ("draw", 224)]
+    assert widths[:2] == [("<i>bright", 256), ("draw", 224)]
+    assert [alt for alt, _ in widths if alt != "draw"][:4] == ["<i>bright", "dark"] * 2
     assert {width for alt, width in widths if ".jpg" in alt} == {256}
 
     chromium = shutil.which("chromium") or pytest.skip("needs chromium on the PATH")

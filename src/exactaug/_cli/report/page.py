@@ -6,7 +6,7 @@ import jinja2
 import numpy as np
 
 from ..._core.tensors import to_working
-from ..._data.dataset import Split
+from ..._data.dataset import Dataset, Split
 from ..._linear.comparison import Trial, best
 from ..._linear.scores import Answers
 from ..._linear.tuning.tune import Tuned
@@ -46,10 +46,17 @@ def _fill(template: str, study: Study, chosen: Trial | None, **values: Any) -> s
     environment.globals.update(
         draw=drawing, words=findings, draws_of=draws_of, confusions=_confusions, worst=_worst
     )
-    environment.globals.update(as_code=as_code, plots_of=plots_of)
+    environment.globals.update(as_code=as_code, plots_of=plots_of, captions=_captions)
     environment.globals.update(pictured=_pictured, MOST_PICTURED=_MOST_PICTURED)
     environment.globals.update(study=study, dataset=study.dataset, chosen=chosen, SHOWN=SHOWN)
     return environment.get_template(template).render(**values)
+
+
+def _captions(dataset: Dataset) -> list[str]:
+    """Of the examples that are shown."""
+    if not dataset.classes:
+        return ["image"] * SHOWN
+    return [dataset.classes[at] for at in dataset.train.examples(SHOWN).targets.tolist()]
 
 
 def _confusions(answers: Answers, classes: list[str]) -> tuple[list[str], list[list[int]]]:
