@@ -23,7 +23,7 @@ from ..._stages.pipeline import in_eval
 from ..features.patches import Patches
 from ..samples import Progress
 from .objective import LEAST_GAIN, Curve, Few, Objective, gain, is_better
-from .recipe import SIDE_OF_A_PHOTOGRAPH, Recipe
+from .recipe import SIDE_OF_A_PHOTOGRAPH, NetworkRecipe
 from .space import Space
 
 _FILTERS, _ROWS, _MOST_VIEWS = 6, 1200, 16
@@ -54,7 +54,7 @@ def advise(
     are_classes: bool,
     progress: Progress,
 ) -> Advice:
-    recipe = Recipe(space, data.images, size)
+    recipe = NetworkRecipe(space, data.images, size)
     judge = _Judge(recipe, _small(data), validation and _small(validation), are_classes)
     if not judge.has_learnt():
         factors = [float(place in recipe.usual) for place in range(recipe.policy + 1)]
@@ -73,7 +73,7 @@ class _Judge:
     `factors` has the stages that are accepted so far, and another is tried on top of those."""
 
     def __init__(
-        self, recipe: Recipe, data: Few, validation: Few | None, are_classes: bool
+        self, recipe: NetworkRecipe, data: Few, validation: Few | None, are_classes: bool
     ) -> None:
         self.recipe, self.factors = recipe, [0.0] * (recipe.policy + 1)
         self._plain = in_eval(recipe.for_search(self.factors), data.images)

@@ -19,7 +19,7 @@ _SIDE, SIDE_OF_A_PHOTOGRAPH = 32, 64
 _LEAST_AREAS = {1: 0.08, 1 / 2: 0.35, 1 / 4: 0.7, 0: 1}
 
 
-class Recipe:
+class NetworkRecipe:
     """A horizontal flip, the stages of `space`, a crop and TrivialAugment, as a list of factors in
     that order. With a `size` to resize to, the images are treated as photographs."""
 
