@@ -1,10 +1,13 @@
 """Two real gloo processes under torchrun. This file is also the script that they run."""
 
+import gc
 import os
+import weakref
 
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # loaded later, by DDP, its default arguments would keep the group
 from support import ROOT, digits, run_python
 from torch import nn
 from torch.testing import assert_close
@@ -30,6 +33,24 @@ def test_a_group_with_the_default_backend_works_on_the_cpu(monkeypatch):
     finally:
         dist.destroy_process_group()
     assert_close(found.weight, expected.weight)
+
+
+@pytest.mark.parametrize("features", [None, ea.Patches(filters=4)], ids=["pixels", "patches"])
+@pytest.mark.parametrize("text", [None, "Rotate(5)", "CenterCrop(6), MixUp()"])
+def test_a_fit_lets_go_of_its_group(monkeypatch, text, features):
+    """A group that outlives `destroy_process_group` has threads that can abort Python's exit."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    dist.init_process_group(store=dist.HashStore(), rank=0, world_size=1)
+    group = weakref.ref(dist.group.WORLD)
+    gc.disable()
+    try:
+        model = ea.fit_linear(text, *digits(60), features=features, process_group=group())
+    finally:
+        dist.destroy_process_group()
+        is_kept = group() is not None
+        gc.enable()
+    assert not is_kept
+    assert model.predict(digits(3)[0]).shape == (3, 10)
 
 
 def check_fits(rank, group):
@@ -99,4 +120,7 @@ if __name__ == "__main__":
     check_data_parallel(int(os.environ["RANK"]))
     check_streams()
     print("agrees")
+    world = weakref.ref(dist.group.WORLD)
+    gc.collect()  # the tracebacks of the errors above hold the group
     dist.destroy_process_group()
+    assert world() is None

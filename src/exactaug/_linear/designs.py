@@ -3,7 +3,7 @@ smaller."""
 
 import math
 from collections import Counter
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -165,7 +165,7 @@ class MomentDesign(Design):
             reading,
             plan,
             views=budget,
-            features=self._features if features else None,
+            features=partial(_dense_features, reading, options) if features else None,
             rough=rough,
             also=[self.reservoir.add, *[self._add_plain] * self._sums_plain],
         )
@@ -227,16 +227,19 @@ class MomentDesign(Design):
         offset = affine(torch.zeros_like(raw.mean))
         return Summary(affine(raw.mean), on_both_sides(linear, raw.covariance))
 
-    def _features(self, images: Tensor) -> Tensor:
-        found = self.options.inputs(images)
-        size = found.shape[1] + self.reading.reader.width
-        check_memory(
-            f"A dense covariance of {size:,} features and targets, with its working copies,",
-            8 * size**2 * (5 + 2 * FOLDS * self.reading.in_folds),
-            self.options.accuracy.max_bytes,
-            "Pool the features to fewer values, or raise max_bytes.",
-        )
-        return found
+
+def _dense_features(reading: Reading, options: FitOptions, images: Tensor) -> Tensor:
+    """Not a method, since the pool keeps it: in a cycle, the covariances and the process group
+    would outlive the fit."""
+    found = options.inputs(images)
+    size = found.shape[1] + reading.reader.width
+    check_memory(
+        f"A dense covariance of {size:,} features and targets, with its working copies,",
+        8 * size**2 * (5 + 2 * FOLDS * reading.in_folds),
+        options.accuracy.max_bytes,
+        "Pool the features to fewer values, or raise max_bytes.",
+    )
+    return found
 
 
 class RowStore:
