@@ -3,6 +3,7 @@
 import gc
 import os
 import weakref
+from contextlib import contextmanager
 
 import pytest
 import torch
@@ -24,14 +25,20 @@ def test_two_ranks():
     assert printed.count("agrees") == 2
 
 
-def test_a_group_with_the_default_backend_works_on_the_cpu(monkeypatch):
+@contextmanager
+def one_rank(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    expected = ea.fit_linear(None, *digits(20), ridge=1.0)
     dist.init_process_group(store=dist.HashStore(), rank=0, world_size=1)
     try:
-        found = ea.fit_linear(None, *digits(20), ridge=1.0, process_group=dist.group.WORLD)
+        yield
     finally:
         dist.destroy_process_group()
+
+
+def test_a_group_with_the_default_backend_works_on_the_cpu(monkeypatch):
+    expected = ea.fit_linear(None, *digits(20), ridge=1.0)
+    with one_rank(monkeypatch):
+        found = ea.fit_linear(None, *digits(20), ridge=1.0, process_group=dist.group.WORLD)
     assert_close(found.weight, expected.weight)
 
 
@@ -39,17 +46,14 @@ def test_a_group_with_the_default_backend_works_on_the_cpu(monkeypatch):
 @pytest.mark.parametrize("text", [None, "Rotate(5)", "CenterCrop(6), MixUp()"])
 def test_a_fit_lets_go_of_its_group(monkeypatch, text, features):
     """A group that outlives `destroy_process_group` has threads that can abort Python's exit."""
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    dist.init_process_group(store=dist.HashStore(), rank=0, world_size=1)
-    group = weakref.ref(dist.group.WORLD)
     gc.disable()
     try:
-        model = ea.fit_linear(text, *digits(60), features=features, process_group=group())
+        with one_rank(monkeypatch):
+            group = weakref.ref(dist.group.WORLD)
+            model = ea.fit_linear(text, *digits(60), features=features, process_group=group())
+        assert group() is None
     finally:
-        dist.destroy_process_group()
-        is_kept = group() is not None
         gc.enable()
-    assert not is_kept
     assert model.predict(digits(3)[0]).shape == (3, 10)
 
 
