@@ -14,7 +14,7 @@ from support.stored import DATA, MODEL_FILES, SETTINGS, leaves
 
 import exactaug as ea
 
-FIXTURES, RELEASES = ROOT / "tests" / "fixtures", ("c01007a", "cb743b1")
+FIXTURES, RELEASES = ROOT / "tests" / "fixtures", ("c01007a", "cb743b1", "bfde791")
 PICKLES = {}
 for release in RELEASES:
     with zipfile.ZipFile(FIXTURES / release / "pickles.zip") as file:
@@ -74,9 +74,10 @@ def test_a_stage_that_was_used_pickles_nothing_that_it_derived(name):
     assert type(PublicOnly(io.BytesIO(pickle.dumps(made))).load()) is type(made)
 
 
+@pytest.mark.parametrize("release", RELEASES[1:])
 @pytest.mark.parametrize("name", MODEL_FILES)
-def test_model_files_of_format_2(name):
-    assert_whole("cb743b1", name, ea.LinearModel.load(FIXTURES / "cb743b1" / name))
+def test_model_files_of_formats_2_and_3(release, name):
+    assert_whole(release, name, ea.LinearModel.load(FIXTURES / release / name))
 
 
 @pytest.mark.parametrize("release", RELEASES)

@@ -260,6 +260,81 @@ def use_list_draw(params):
     return list_pipeline()(PICTURES, LABELS[:2], params=params)
 
 
+def scene(height, width, seed):
+    image = random_images(1, (3, height, width), torch.float32, seed)[0]
+    mask = torch.zeros(1, height, width, dtype=torch.bool)
+    mask[:, 2:7, 1:6] = True
+    instances = {
+        "boxes": torch.tensor([[1.0, 2, 6, 7]]),
+        "masks": mask,
+        "labels": LABELS[:1] + seed,
+    }
+    return image, (image[0] * 5).long(), instances
+
+
+def call_arguments(form):
+    """Three samples with their targets, as a batch, a list of one size, or one of three sizes."""
+    sides = [(9, 12), (14, 10), (11, 11)] if form == "sizes" else [(9, 12)] * 3
+    scenes = [scene(*each, seed) for seed, each in enumerate(sides)]
+    images, masks, instances = map(list, zip(*scenes, strict=True))
+    if form == "batch":
+        images, masks = torch.stack(images), torch.stack(masks)
+    return images, {"labels": LABELS[:3], "masks": masks, "instances": instances}
+
+
+def hooked_scale():
+    aug = ea.parse("RandomScale(0.3), Rotate(20), Crop(5)")
+    for stage in aug[:2]:
+        stage.register_forward_hook(doubled)
+    return aug
+
+
+def with_function(text):
+    return ea.Compose([ea.Function(jitter, moves=False), ea.parse(text)])
+
+
+# Between them, these took every way from a call to pixels that format 3 had.
+ROUTES = {
+    text: partial(ea.parse, text)
+    for text in (
+        "ResizedCrop(5), HorizontalFlip(), Brightness(0.3), MixUp(num_classes=3)",
+        "Crop(5), VerticalFlip(), Erase()",
+        "Resize(8), Crop(7), CenterCrop(5), Rotate(20)",
+        "Resize(8), HorizontalFlip(), Crop(5)",
+        "ResizedCrop(5), RandomScale(0.3), Crop(4, 1, True), Brightness(0.3)",
+        "Crop(6, 2), HorizontalFlip(), CutMix(num_classes=3)",
+        "HorizontalFlip(), Rotate(20), GaussianNoise(0.1), Erase(), ResizedCrop(5), Hue(0.1)",
+        "Perspective(p=1), Elastic(9, 2), Maybe(Brightness(0.3), 0.5), Crop(9), Crop(5)",
+        "Maybe(ResizedCrop(7), 0.5), Letterbox(6, 0.5), HorizontalFlip(), Invert()",
+        "OneOf([ResizedCrop(5), Resize((5, 5))]), Rotate90()",
+        "Crop(10, 1, True), HorizontalFlip(), Rotate(20), Crop(5), VerticalFlip(), Zoom(0.2)",
+        "RandomScale((0.5, 2)), GaussianNoise(0.1), ColorJitter(0.4), ResizedCrop(5), Gamma(0.3)",
+        "Brightness(0.3), ScaleJitter(9), Compose([VerticalFlip(), Crop(6, 0, True)]), Invert()",
+        "Mosaic(5, 0.8, num_classes=3), Affine(9, scale=0.3), CenterCrop(6), HorizontalFlip()",
+        "Maybe(RandomScale(0.4), 0.5), Mosaic(4, num_classes=3), CopyPaste(1, num_classes=3)",
+        "OneOf([Compose([Mosaic(3, num_classes=3), Invert()]), Letterbox(6)]), Crop(5)",
+        "IoUCrop(), Resize((5, 5)), HorizontalFlip()",
+        "Letterbox((1, 4)), Brightness(0.3)",
+        "MultiView([ResizedCrop(5), Crop(6, 2), Compose([RandomScale(0.3), Crop(4)])])",
+    )
+} | {
+    "hooks between sizes": hooked_scale,
+    "a function before a resize": partial(with_function, "ResizedCrop(5), HorizontalFlip()"),
+    "a function before a scale": partial(with_function, "RandomScale(0.3), Crop(5)"),
+    "eval mode between sizes": lambda: ea.parse("RandomScale(0.3), Crop(8, 1, True)").eval(),
+    "eval mode before a resize": lambda: ea.parse("Rotate(9), ResizedCrop(5), Crop(4)").eval(),
+}
+
+
+def route_draw(make, form):
+    return make().draw(call_arguments(form)[0], seeded())
+
+
+def use_route_draw(make, form, params):
+    images, targets = call_arguments(form)
+    return make()(images, **targets, params=params)
+
+
 def use_classifier(model):
     names = ("columns", "target", "value_range", "is_classifier", "views")
     found = {name: getattr(model, name) for name in names}
@@ -351,6 +426,16 @@ DATA = {
         AugmentedRidgeClassifier, ea.CutMix, np.array(["a", "b", "c"])[Y.numpy()]
     ),
     "a draw for a list": (lambda: list_pipeline().draw(PICTURES, seeded()), use_list_draw),
+    **{
+        f"a draw of {name} for {form}": (
+            partial(route_draw, make, form),
+            partial(use_route_draw, make, form),
+        )
+        for name, make in ROUTES.items()
+        for form in ("batch", "list", "sizes")
+        if form != "list" or "Scale" in name
+        if form == "sizes" or not name.startswith("Maybe(ResizedCrop")
+    },
     "Patches": (lambda: ea.Patches(filters=1).fitted(X), lambda patches: patches(X[:2])),
     "LinearModel on patches": (patch_model, use_classifier),
     "LinearModel of a table": (table_model, use_regression),
