@@ -243,3 +243,37 @@ def test_the_error_has_the_path_and_the_index(files, workers, broken):
 def test_bad_rows_and_options_are_named(options, rows, message):
     with pytest.raises(ea.ExactAugError, match=message):
         ea.collate(FLIP, **options)(rows)
+
+
+FLAT_BOXES = torch.tensor([[1.0, 1, 8, 8], [25, 20, 35, 30], [30, 22, 38, 30]])
+
+
+@pytest.mark.parametrize("kind", [torch.tensor, np.array, list])
+@pytest.mark.parametrize("counts", [(2, 3), (3, 3), (0, 3), (2,)])
+def test_the_fields_of_a_flat_row_go_with_their_boxes(kind, counts):
+    rows = [
+        {"image": torch.rand(3, 48, 64), "boxes": FLAT_BOXES[:n], "labels": kind([3, 7, 9][:n])}
+        | {"scores": kind([0.25, 0.5, 0.75][:n]), "number": n}
+        for n in counts
+    ]
+    batch = ea.collate("CenterCrop(24)", keys={"instances": "boxes"})(rows)
+    assert [list(each) for each in batch["labels"]] == [[3, 7, 9][1:n] for n in counts]
+    assert [list(each) for each in batch["scores"]] == [[0.25, 0.5, 0.75][1:n] for n in counts]
+    assert batch["number"].tolist() == list(counts)
+
+
+def test_labels_that_stand_outside_the_dicts_of_their_boxes_are_refused():
+    images, labels = torch.rand(2, 3, 48, 64), [torch.arange(2), torch.arange(3)]
+    boxes = [{"boxes": FLAT_BOXES[: len(each)]} for each in labels]
+    rows = [{"image": images[at], "target": boxes[at], "labels": labels[at]} for at in range(2)]
+    with pytest.raises(ea.InvalidArgumentError, match="Put it into the dicts"):
+        ea.collate("CenterCrop(24)")(rows)
+    with pytest.raises(ea.InvalidArgumentError, match="Put it into the dicts"):
+        ea.CenterCrop(24)(images, labels, instances=boxes)
+
+
+def test_unstacked_batches_are_augmented_as_often_as_was_asked():
+    collate = ea.collate("Maybe(RandomScale((1.5, 2)), 0.2)", stack=False)
+    rows = [(torch.rand(3, 12, 12), 0)] * 2
+    scaled = [image.shape[-1] != 12 for _ in range(400) for image in collate(rows)[0]]
+    assert abs(np.mean(scaled) - 0.2) < 4 * (0.2 * 0.8 / len(scaled)) ** 0.5

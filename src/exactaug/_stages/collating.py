@@ -132,6 +132,9 @@ class Collate:
     def _augmented(self, rows: Rows) -> dict[Any, Any]:
         roles = rows.roles(bool(self.stage._mixers()))
         arguments = roles.arguments(rows.as_argument)
+        if not self.stack and self.stage._begins_run and not self.stage._mixers():
+            # Drawing again only where the sizes differ would favour the draws that keep them.
+            return self._joined(rows, roles, self._each_alone(rows, roles))
         try:
             views = self._called(rows.images, arguments)
         except SizesDifferError:

@@ -11,7 +11,7 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from ..._core.errors import ExactAugError
+from ..._core.errors import ExactAugError, InvalidArgumentError
 from ..._core.pictures.decoding import EXTENSIONS
 from ..._core.pictures.picture import Picture, is_picture
 from ..._core.tensors import marked, unmarked
@@ -97,17 +97,33 @@ class Roles:
     ) -> None:
         self.columns, self.roles = dict(columns), dict(roles)
         self._lifted: list[tuple[Any, Any]] = []
+        undecided = [key for key in columns if key not in settled]
         for key in self.keys("instances"):
             if all(isinstance(item, Mapping) for item in self.columns[key]):
+                self._refuse_fields_outside(key, undecided)
                 self._lift_pictures(key)
-            elif torchvision_type(self.columns[key][0]):
-                counts = [_rows_in(item) for item in self.columns[key]]
-                for other, column in columns.items():
-                    if other not in settled and _has_rows(column, counts):
-                        self.roles[other] = "instances"
+                continue
+            counts = [_rows_in(item) for item in self.columns[key]]
+            for other in undecided:
+                if None not in counts and _has_rows(columns[other], counts):
+                    self.roles[other] = "instances"
 
     def keys(self, role: str | None) -> list[Any]:
         return [key for key, its in self.roles.items() if its == role]
+
+    def _refuse_fields_outside(self, key: Any, undecided: list[Any]) -> None:
+        """Refuse a column that has a row for each instance of the dicts at `key`, since it would
+        keep the rows of instances that go. Where all counts are equal, that may be chance."""
+        others = [other for other in undecided if self.roles[other] in (None, "labels")]
+        if not others:
+            return
+        counts = [_instances_in(item) for item in self.columns[key]]
+        for other in others:
+            if len(set(counts)) > 1 and _has_rows(self.columns[other], counts):
+                raise InvalidArgumentError(
+                    f"{other!r} has a row for each instance in {key!r}, but stands outside those "
+                    "dicts, so it would keep the rows of instances that go. Put it into the dicts."
+                )
 
     def _lift_pictures(self, key: Any) -> None:
         dicts: Any = self.columns[key]
@@ -175,6 +191,13 @@ def stacked(column: Sequence[Tensor]) -> Tensor:
 def _rows_in(value: Any) -> int | None:
     is_sized = isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0
     return len(value) if is_sized else None
+
+
+def _instances_in(annotation: Mapping[Any, Any]) -> int | None:
+    for name in ("boxes", "bbox", "bboxes", "masks", "keypoints"):
+        if name in annotation:
+            return _rows_in(annotation[name])
+    return 0
 
 
 def _has_rows(column: Column, counts: list[int | None]) -> bool:
