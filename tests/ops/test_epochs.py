@@ -117,7 +117,7 @@ def test_assignments_reach_persistent_workers(start, in_data):
     aug[0].factor = (4, 4)
     assert set(factors(batches)) == {20}
     aug.eval()
-    assert set(factors(batches)) == {1}
+    assert set(factors(batches)) == {20}  # a running worker keeps its mode
     del aug.train()[1]
     aug[0].factor = 0.5
     stream.set_epoch(6)

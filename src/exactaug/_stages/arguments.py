@@ -114,11 +114,8 @@ class Configurable(Followed, nn.Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in vars(self).get("_argument_names", ()):
-            is_switch = name == "training" and value != self.training
             super().__setattr__(name, value)
             vars(self)["_kept_steps"] = {}
-            if is_switch:
-                self._announce(name, value)
             return
         before = getattr(self, name)
         try:
