@@ -55,8 +55,9 @@ from ._stages.containers import Compose, Maybe, OneOf
 from ._stages.corrupt import Baseline, Erase, GaussianBlur, GaussianNoise, PixelDropout
 from ._stages.custom import ColourStage, Function, Parametric, WarpStage
 from ._stages.geometry.affine import Affine, Rotate, Shear, Translate, Zoom
-from ._stages.geometry.bend import Elastic, Perspective
+from ._stages.geometry.bend import Elastic
 from ._stages.geometry.joining import CopyPaste, Mosaic
+from ._stages.geometry.perspective import Perspective
 from ._stages.geometry.rearrange import CenterCrop, Crop, HorizontalFlip, Rotate90, VerticalFlip
 from ._stages.geometry.resize import Resize, ResizedCrop
 from ._stages.geometry.scaling import IoUCrop, Letterbox, RandomScale, ScaleJitter
