@@ -56,11 +56,12 @@ from ._stages.corrupt import Baseline, Erase, GaussianBlur, GaussianNoise, Pixel
 from ._stages.custom import ColourStage, Function, Parametric, WarpStage
 from ._stages.geometry.affine import Affine, Rotate, Shear, Translate, Zoom
 from ._stages.geometry.bend import Elastic
+from ._stages.geometry.iou_crop import IoUCrop
 from ._stages.geometry.joining import CopyPaste, Mosaic
 from ._stages.geometry.perspective import Perspective
 from ._stages.geometry.rearrange import CenterCrop, Crop, HorizontalFlip, Rotate90, VerticalFlip
 from ._stages.geometry.resize import Resize, ResizedCrop
-from ._stages.geometry.scaling import IoUCrop, Letterbox, RandomScale, ScaleJitter
+from ._stages.geometry.scaling import Letterbox, RandomScale, ScaleJitter
 from ._stages.mixing import CutMix, MixOutput, MixUp, cutmix, mixup
 from ._stages.multiview import MultiView
 from ._stages.params import Params

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 
 from ._stages.mixing import MixOutput
+from ._stages.params import Params
+from ._stages.stored_draws import upgraded_program
 
 _DERIVED = "._pickles:_Derived"
 
@@ -87,6 +89,7 @@ def publish(namespace: dict[str, Any]) -> None:
 
 
 def admit_old_pickles() -> None:
+    Params._upgrade = staticmethod(upgraded_program)
     torch.serialization.add_safe_globals(
         [MixOutput, (MixOutput, "exactaug._stages.mixing.MixOutput")]
     )

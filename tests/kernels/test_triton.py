@@ -10,7 +10,7 @@ from torch.testing import assert_close
 import exactaug as ea
 from exactaug import _kernels
 from exactaug._kernels.adjustments import Adjustments, Code
-from exactaug._kernels.recipe import Recipe
+from exactaug._kernels.recipe import Pieces, Recipe
 from exactaug._kernels.taps import INTERPOLATIONS, Sampling
 
 ON_GPU = tuple(code for code in Code if code not in (Code.GREY, Code.FILTER))
@@ -190,10 +190,11 @@ def test_wild_tables_read_nothing_outside_the_batch(interpolation):
     around = torch.full((9, 1, 2, 2), 1e6, device=DEVICE)
     images = around[3:6].fill_(1)
     rows = [[-3, 1, -9, 9], [1, 1e12, 5, -5], [0, 1, float("nan"), float("inf")]]
-    windows = images.new_tensor(rows)[:, None].expand(3, 2, 4)
+    windows = images.new_tensor(rows)[:, None, None].expand(3, 1, 2, 4)
     partners = torch.tensor([-2, 4, 2**40], device=DEVICE)
+    pieces = Pieces(windows, interpolation)
     recipe = Recipe(
-        Sampling((8, 8), interpolation), windows, partners=partners, lambdas=images.new_zeros(3)
+        Sampling((8, 8), interpolation), pieces, partners=partners, lambdas=images.new_zeros(3)
     )
     with ea.backend("triton") as ran:
         assert _kernels.fused(images, recipe, torch.float32).max() < 2

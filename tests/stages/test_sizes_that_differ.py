@@ -2,7 +2,8 @@
 
 import io
 import pickle
-import random
+import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,8 +17,6 @@ from torchvision.transforms.v2 import functional as tv
 
 import exactaug as ea
 from exactaug._core.pictures.picture import Picture
-from exactaug._ops.running.sketches import Sketch
-from exactaug._stages import runs
 
 SIDES = [(23, 31), (40, 17), (12, 12), (30, 45), (19, 26)]
 
@@ -100,45 +99,6 @@ def test_the_iou_crop_has_torchvisions_windows_and_boxes():
     assert aug(places, instances={})[0].shape == places.shape
 
 
-STARTS = ["RandomScale((0.3, 2.5))", "ScaleJitter(24)", "Mosaic(16, 0.8, 0.2)", "IoUCrop()"]
-MIDDLES = [
-    *("HorizontalFlip()", "VerticalFlip()", "RandomScale(0.5)", "Resize(15)", "Rotate(30)"),
-    *("Crop(18, 2, True, fill=0.5)", "CenterCrop(14)", "Letterbox(21, 0.7)", "Brightness(0.3)"),
-    *("Maybe(RandomScale(0.4), 0.5)", "Crop(15, 3, True, padding_mode='border')", "Mosaic(12)"),
-    *("Affine(10, scale=0.5, translate_px=9, fill=0.3)", "Perspective()", "ResizedCrop(13)"),
-]
-ENDS = ["Crop(16, pad_if_needed=True)", "CenterCrop(16, fill=0.1)", "Letterbox(16)"]
-TAILS = ["", ", HorizontalFlip(), Normalize(0.4, 0.3)", ", Contrast(0.4)", ", Gamma(0.3), Erase()"]
-
-
-@pytest.mark.parametrize("dtype", [torch.float64, torch.uint8])
-def test_a_run_gives_what_its_stages_give_one_after_another(dtype, monkeypatch):
-    def in_turn(stages, sketch, drawn, caller=None):
-        for stage, own in zip(stages, drawn, strict=True):
-            stage._frame(sketch, own)
-            sketch.settle()
-
-    # A run rescues a mask that no pixel reads once, at its end, and so keeps more of them.
-    monkeypatch.setattr("exactaug._ops.targets.table._push", lambda *given: None)
-    images, targets = scenes(dtype)
-    for seed in range(60):
-        chance = random.Random(seed)
-        parts = [chance.choice(STARTS), *chance.sample(MIDDLES, seed % 4), chance.choice(ENDS)]
-        text = ", ".join(parts) + chance.choice(TAILS)
-        aug = ea.Compose([ea.parse(text)], torch.float32 if dtype == torch.uint8 else None)
-        given = {**targets, "mask_fill": 255, "params": aug.draw(images, seeded(seed))}
-        given["aligned"] = [each.double() for each in images]
-        found = aug(images, **given)
-        with monkeypatch.context() as patch:
-            patch.setattr(runs, "frame", in_turn)
-            patch.setattr(Sketch, "_narrow", lambda self: None)
-            patch.setattr("exactaug._ops.running.sketching._is_local", lambda operation: False)
-            expected = aug(images, **given)
-        for each in (*found[3], *expected[3]):  # a hidden point has no place
-            each["keypoints"] = each["keypoints"] * each["keypoints"][..., 2:]
-        assert_close(found, expected, msg=lambda message, text=text: f"{text}: {message}")
-
-
 @pytest.mark.parametrize("backend", ["auto", "torch"])
 def test_files_lists_and_batches_agree_and_aligned_tensors_follow(backend, monkeypatch):
     monkeypatch.setenv("EXACTAUG_BACKEND", backend)
@@ -209,13 +169,14 @@ def test_a_sample_alone_lies_in_the_middle(aug):
 def test_only_what_is_kept_is_rendered_and_a_file_is_read_about_once(monkeypatch):
     # The scaled image and the square would take gigabytes.
     for text in ("RandomScale((500, 500)), Crop(8)", "Mosaic(8000), Rotate(9), CenterCrop(8)"):
-        sizes, blank = [], Sketch._blank
-        with monkeypatch.context() as patch:
-            patch.setattr(
-                Sketch, "_blank", lambda it, s=sizes, b=blank: s.append(it._canvas) or b(it)
-            )
-            assert ea.parse(text)(torch.rand(4, 3, 30, 30)).shape == (4, 3, 8, 8)
-        assert max(map(max, sizes), default=0) < 20
+        images, masks = torch.rand(4, 3, 30, 30), torch.ones(4, 1, 30, 30, dtype=torch.bool)
+        call = partial(ea.parse(text), images, masks=masks, instances=[{"masks": masks[0]}] * 4)
+        call()  # which may compile
+        tracemalloc.start()
+        assert call()[0].shape == (4, 3, 8, 8)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 4e6
     reads, read = [], Picture._bytes
     monkeypatch.setattr(Picture, "_bytes", lambda *given: reads.append(1) or read(*given))
     ea.Mosaic(8)([Image.new("RGB", (9, 9 + at)) for at in range(100)])
@@ -348,10 +309,6 @@ def test_the_sampler_produces_the_moments(text, sides):
         (lambda x: ea.RandomScale(0.5)(x[:, :, :1]), "signal"),
         (lambda x: ea.Mosaic(8, fill=(0.1, 0.2))(x), "fill"),
         (lambda x: ea.Mosaic(8)(x, torch.arange(8)), "num_classes"),
-        (
-            lambda x: ea.parse("Maybe(Compose([Rotate(9), Mosaic(15)]), 1)")(x),
-            "first of its branch",
-        ),
         (lambda x: ea.CopyPaste()(x, instances=[{"boxes": [[1, 1, 5, 5]]}] * 8), "needs a mask"),
         (lambda x: ea.moments("RandomScale(0.5)", x), "one size is needed"),
         (lambda x: ea.moments("IoUCrop(), Resize((4, 4))", x), "no moments"),

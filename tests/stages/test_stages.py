@@ -119,7 +119,7 @@ def test_masks_are_never_blended_or_recoloured():
         ("Hue(0.1)", "Hue.*2 channels"),
         ("Rotate90()", "Rotate90.*square"),
         ("Crop(9, 1)", "Crop.*padd"),
-        ("OneOf([Crop(3), Rotate(5)])", r"branches disagree.*Crop\(3\)"),
+        ("OneOf([Crop(3), Rotate(5)])", "draws a size of its own.*stack=False"),
         ("Rotat(15)", "Did you mean Rotate"),
         ("RandomHorizontalFlip()", "Did you mean HorizontalFlip"),
         ("Rotate(angle=3)", "Rotate takes degrees"),

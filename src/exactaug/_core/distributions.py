@@ -273,10 +273,14 @@ class Coin(Choice):
 
 
 class Integers(Distribution):
-    """Uniform on the whole numbers from `low` to `high`, both included."""
+    """Uniform on the whole numbers from `low` to `high`, both included. For samples of differing
+    sizes those may be tensors (B,), and it can then only be drawn from."""
 
-    def __init__(self, low: int, high: int) -> None:
+    def __init__(self, low: Any, high: Any) -> None:
         self.low, self.high = low, high
+
+    def _is_fixed(self) -> bool:
+        return not isinstance(self.high, Tensor) and self.low == self.high
 
     def _quantile(self, unit: Tensor) -> Tensor:
         return (unit * (self.high - self.low + 1)).floor() + self.low

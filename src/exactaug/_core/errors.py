@@ -49,10 +49,6 @@ class DimensionMismatchError(ExactAugError):
     """Images, labels or `num_classes` disagree."""
 
 
-class SizesDifferError(DimensionMismatchError):
-    """The pipeline ends before the images have one size."""
-
-
 class TooLargeError(ExactAugError):
     """The work would pass a limit on memory. Raised before the allocation."""
 

@@ -29,6 +29,12 @@ def map_tensors(function: Callable[..., Any], nest: Any, *others: Any) -> Any:
     return nest
 
 
+def tensors_in(nest: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+    map_tensors(found.append, nest)
+    return found
+
+
 def map_heads(
     function: Callable[[str, Tensor, int | None], Tensor], labels: Any, num_classes: NumClasses
 ) -> Any:

@@ -164,6 +164,11 @@ def per_sample(values: Tensor, like: Tensor) -> Tensor:
     return values.reshape(-1, *[1] * (like.ndim - 1))
 
 
+def choose(chosen: Tensor, new: Tensor, old: Tensor | float) -> Tensor:
+    """`new` for the samples that are `chosen` (B,), and `old` for the others."""
+    return torch.where(per_sample(chosen.to(new.device), new), new, old)
+
+
 def constant(values: Any, like: Tensor, count: int | None = None) -> Tensor:
     """A number or a tuple in the dtype and on the device of `like`, or `count` rows of it."""
     return kept_constant(values, like.dtype, like.device, count)
@@ -222,4 +227,13 @@ Pixels = Tensor | np.ndarray
 
 
 def as_planes(pixels: Pixels) -> Tensor:
-    return torch.from_numpy(pixels.transpose(2, 0, 1)) if isinstance(pixels, np.ndarray) else pixels
+    if not isinstance(pixels, np.ndarray):
+        return pixels
+    if pixels.flags.writeable:
+        return torch.from_numpy(pixels.transpose(2, 0, 1))
+    return as_images(pixels).permute(2, 0, 1)
+
+
+class Unstacked(list[Tensor]):
+    """The samples of one batch, which may differ in size. Any other list among a call's results
+    holds several batches."""

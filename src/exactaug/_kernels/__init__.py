@@ -3,14 +3,14 @@
 The compiled ones check no bounds: their arguments must come from operations that were checked.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._core.labels import Pairing, are_indices, dense_labels
-from .._core.tensors import IMAGE_DTYPES, Pixels, Shape, memory_format
+from .._core.tensors import IMAGE_DTYPES, Shape, memory_format
 from .backends import choose, run
 from .recipe import Job, Recipe
 from .reference import covariance, draws, masks, mixing, noise
@@ -37,10 +37,13 @@ def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
     return run(_backend_for(recipe, images), template.fused, images, recipe, dtype)
 
 
-def fused_each(read: Callable[[int], Pixels], like: Tensor, jobs: Sequence[Job]) -> list[Tensor]:
-    """Several recipes for images of differing sizes, each read when a thread is ready for it."""
-    is_compiled = all(_backend_for(recipe, like) == "numba" for recipe, _ in jobs)
-    return run("numba" if is_compiled else "torch", template.fused_each, read, like, jobs)
+def job_for(
+    recipe: Recipe, like: Tensor, dtype: torch.dtype, mask_fill: float | None = None
+) -> Job:
+    """For a table of sources. The arguments are those of a `Job`."""
+    if mask_fill is None or _moves_as_images(like, mask_fill):
+        return Job(recipe, like, dtype, _backend_for(recipe, like))
+    return Job(recipe, like, dtype, _on_cpu(like, *recipe.tensors()), mask_fill)
 
 
 def _backend_for(recipe: Recipe, images: Tensor) -> str:
@@ -53,8 +56,10 @@ def _backend_for(recipe: Recipe, images: Tensor) -> str:
 
 
 def fits_on_gpu(recipe: Recipe) -> bool:
-    """Triton has no kernel for a filter, or for a warp that is not affine."""
-    return recipe.kernels is None and not recipe.bends
+    """Triton has no kernel for a filter, for a warp that is not affine, or for adjustments of
+    images of differing sizes."""
+    has_one_size = recipe.adjustments is None or recipe.sizes is None
+    return recipe.kernels is None and not recipe.bends and has_one_size
 
 
 def tried_boxes(
@@ -130,13 +135,16 @@ def mix(
     return images.copy_(result) if inplace and result is not images else result
 
 
-def move_masks(values: Tensor, warp: Recipe, fill: float) -> Tensor:
-    """By nearest neighbour, whatever the warp's own interpolation."""
-    warp = warp._replace(sampling=Sampling(warp.sampling.size, "nearest", warp.sampling.padding))
-    if values.dtype in IMAGE_DTYPES and not fill and choose(values) == "triton":
-        return fused(values, warp, values.dtype)
-    arguments = (values, warp.matrices, warp.sampling, fill, warp.shifts)
-    return run(_on_cpu(values, *warp.tensors()), masks.nearest, *arguments)
+def move_masks(values: Tensor, recipe: Recipe, fill: float) -> Tensor:
+    """A recipe that only moves pixels, by nearest neighbour, on values of any dtype."""
+    if _moves_as_images(values, fill):
+        return fused(values, recipe, values.dtype)
+    return run(_on_cpu(values, *recipe.tensors()), masks.nearest, values, recipe, fill)
+
+
+def _moves_as_images(masks: Tensor, fill: float) -> bool:
+    """Triton has no kernel for masks, but its kernel for images serves for some."""
+    return masks.dtype in IMAGE_DTYPES and not fill and choose(masks) == "triton"
 
 
 def normal(shape: Shape, seed: Tensor) -> Tensor | None:

@@ -87,6 +87,8 @@ def run(
 ) -> _Result:
     """Run the back end `name`'s counterpart of a reference kernel. A back end that cannot be
     loaded, compiled or launched is given up for the rest of the process."""
+    if name in _failed:  # since a job chose it
+        name = "torch"
     if name != "torch":
         try:
             result = _counterpart(name, reference)(*arguments)
@@ -96,9 +98,15 @@ def run(
             _failed.add(name)
             warn_once(f"The {name} kernels cannot run", error, "Plain torch, which is slower, does")
             name = "torch"
-    if is_pass and not torch.compiler.is_compiling() and (context := _context.get()):
-        context[1].append(name)
+    if is_pass:
+        record(name)
     return reference(*arguments) if name == "torch" else result
+
+
+def record(name: str) -> None:
+    """Add a pass to the list that `backend` gives."""
+    if not torch.compiler.is_compiling() and (context := _context.get()):
+        context[1].append("torch" if name in _failed else name)
 
 
 @cache

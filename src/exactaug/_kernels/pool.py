@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import copy_context
 from functools import cache
 from typing import TypeVar
 
@@ -23,13 +24,21 @@ def on_threads(function: Callable[[int], _Result], items: range) -> list[_Result
             list(numbers)
 
     threads = min(torch.get_num_threads(), len(items))
-    others = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
+    if threads <= 1:
+        return [function(number) for number in items]
+    # The context holds the back end that the caller has forced.
+    others = [_pool(os.getpid()).submit(copy_context().run, work) for _ in range(threads - 1)]
     try:
         work()
     finally:
         wait(started := [other for other in others if not other.cancel()])
-    for other in started:
-        other.result()
+    try:
+        while started:
+            started.pop().result()
+    finally:
+        # A future holds its error, whose traceback holds this frame and the caller's pixels.
+        others.clear()
+        started.clear()
     return [results[number] for number in items]
 
 

@@ -1,6 +1,7 @@
-"""The one template that is fused: resample, adjust, colour, erase, mix and cast."""
+"""The one template that is fused: lay out, warp, adjust, colour, erase, mix and cast."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,15 +10,36 @@ from .adjustments import Adjustments
 from .taps import Sampling
 
 
+class Pieces(NamedTuple):
+    """Resized windows of the source images, K for each sample, side by side on a canvas.
+
+    A resize is one piece that covers the canvas, and a mosaic is four. Crops and flips only move
+    the windows and the places, so no pixel is computed that is not kept.
+    """
+
+    windows: Tensor
+    """(B, K, 2, 4), for the rows and for the columns. Each is as for `window_taps`, and begins at
+    the canvas's first pixel wherever the piece lies."""
+    interpolation: str
+    places: Tensor | None = None
+    """(B, K, 2, 2), start and stop of the canvas's rows and columns that each piece takes. They do
+    not overlap, and may be empty. With None, the one piece covers the canvas."""
+    sources: Tensor | None = None
+    """(B, K), the number of each piece's image. With None, it is the sample's own."""
+    fill: tuple[float, ...] = ()
+    """What shows between the pieces. Empty for black."""
+    sizes: Tensor | None = None
+    """(B, 2), each canvas's height and width, if a warp reads it. Otherwise it is the output."""
+
+
 class Recipe(NamedTuple):
     """A row of parameters for each sample. The parts apply in this order; None skips one."""
 
     sampling: Sampling
-    windows: Tensor | None = None
-    """(B, 2, 4), a resize of the rows and of the columns, as for `window_taps`. It stands alone."""
+    pieces: Pieces | None = None
     kernels: Tensor | None = None
-    """(B, K), K odd: a filter along both axes, with mirrored borders. `matrices` can then only
-    flip."""
+    """(B, K), K odd: a filter along both axes, with mirrored borders. There are then no `pieces`,
+    and `matrices` can only flip."""
     matrices: Tensor | None = None
     """(B, 2, 3), from an output pixel's (x, y, 1) to the input position that it shows. A
     perspective has a third row, which divides the other two."""
@@ -40,9 +62,11 @@ class Recipe(NamedTuple):
     """(B,), each sample's own weight in a blend."""
     pasted: Tensor | None = None
     """(B, 2, 2), the box taken from the partner. A sample that has one does not blend."""
+    sizes: Tensor | None = None
+    """(B, 2), each output's height and width, if they differ. `sampling` then has the largest."""
 
     def tensors(self) -> list[Tensor]:
-        parts = self[1:] if self.adjustments is None else (*self, *self.adjustments)
+        parts = (*self[2:], *(self.pieces or ()), *(self.adjustments or ()))
         return [part for part in parts if part is not None and isinstance(part, Tensor)]
 
     @property
@@ -50,5 +74,28 @@ class Recipe(NamedTuple):
         return self.matrices is not None and (self.shifts is not None or self.matrices.shape[1] > 2)
 
 
-Job = tuple[Recipe, torch.dtype]
-"""A recipe, and the dtype that it writes."""
+@dataclass(eq=False)
+class Job:
+    """A recipe for a table of sources, which a back end renders some rows at a time."""
+
+    recipe: Recipe
+    like: Tensor
+    """A batch that takes no memory. It has a row for each output, and the channels, dtype and
+    device that the sources are read in."""
+    dtype: torch.dtype
+    """That of the outputs."""
+    backend: str
+    mask_fill: float | None = None
+    """If it is given, the sources are masks: their values are only moved, and this lies outside."""
+    prepared: Any = None
+    """The recipe as the back end wants it, which that works out with its first rows."""
+
+    def __post_init__(self) -> None:
+        count = self.like.shape[0]
+        pieces, sizes = self.recipe.pieces, self.recipe.sizes
+        self.sizes: list[Any] = [self.recipe.sampling.size] * count
+        if sizes is not None:
+            self.sizes = sizes.long().tolist()
+        self.sources: list[list[int]] = [[row] for row in range(count)]
+        if pieces is not None and pieces.sources is not None:
+            self.sources = pieces.sources.tolist()

@@ -99,7 +99,7 @@ def _through(operation: Operation, low: Tensor, high: Tensor) -> Bounds:
             return low.new_zeros(1), high.new_ones(1)
         case Resampling():
             sampling = operation.recipe().sampling
-            stays = getattr(operation, "reach", "window") in ("flip", "turn", "window")
+            stays = getattr(operation, "kind", "window") in ("flip", "turn", "window")
             if not stays and sampling.padding == "zeros":
                 low, high = _with(sampling.fill or (0,), low, high)
             spill = (high - low) * _OVERSHOOT * (sampling.interpolation == "bicubic")

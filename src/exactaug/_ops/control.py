@@ -1,14 +1,16 @@
-"""Operations that hand the batch on: to one of several programs, or to a user's code."""
+"""Operations that hand the batch on: to one of several programs, to a user's code, or to
+operations that can only be made once the samples' sizes are known."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from torch import Tensor
 
+from .._core.labels import map_tensors, tensors_in
 from .._core.tensors import Shape
 from .mixing import DenseLabels, Mixer
-from .operation import Operation, Program
+from .operation import Operation, Program, Spec
 
 
 @dataclass(eq=False)
@@ -28,7 +30,7 @@ class Branch(Operation):
         return self.programs[0][-1].result_shape if self.programs[0] else self.shape
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
-        programs: list[Program] = [[each.mapped(function) for each in p] for p in self.programs]
+        programs = _mapped(self.programs, function)
         return replace(self, choice=function(self.choice), programs=programs)
 
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
@@ -79,15 +81,95 @@ class CallModule(Opaque):
 
 @dataclass(eq=False)
 class Composite(Operation):
-    """What depends on the targets or on each sample's size, and so runs itself."""
+    """An operation whose effect depends on the targets or on each sample's size."""
 
     mixers: list[Mixer]
     is_affine = False
 
-    def perform(self, batch: Any, rest: Program, dtype: Any) -> tuple[Any, Program]:
-        """Returns the batch, and what it has left undone of the `rest`. If that is nothing, it may
-        write `dtype`."""
-        raise NotImplementedError
+
+class Arrival(Protocol):
+    """The samples as they reach an operation."""
+
+    @property
+    def count(self) -> int: ...
+    @property
+    def shape(self) -> Shape:
+        """If their sizes differ, it has the largest sides."""
+
+    @property
+    def sizes(self) -> Tensor | None:
+        """(B, 2), if they differ."""
+
+    def result_sizes(self) -> Tensor: ...
+
+
+@dataclass(eq=False)
+class Varying(Composite):
+    """An operation that takes or gives samples whose sizes may differ."""
+
+    spec: Spec
+    output: Callable[[], Spec]
+    gives_one_size: bool
+    may_use_threads: bool
+    """False if it holds a user's code or something learnt."""
+
+    @property
+    def result_shape(self) -> Shape:
+        return self.output().shape
+
+    def takes(self, shape: Shape) -> bool:
+        return len(shape) == 3
+
+
+@dataclass(eq=False)
+class Deferred(Varying):
+    """The draw of the stage `name`. It holds no sizes, so its operations are made when it runs."""
+
+    name: str
+    drawn: Any
+    resolve: Callable[[Any, Arrival, Sequence[Any]], Program]
+    """From the draw, the samples and their targets to the operations."""
+    takes_any_sizes: bool
+    """If not, the samples come one at a time while their sizes differ."""
+    example: Callable[[], Program] = list
+    """Operations of the same kinds, by which targets are refused before any sample comes."""
+    needs_instances: bool = False
+    takes_one_clip: bool = False
+    """Whether the samples come one at a time even if they have one size."""
+
+    def fits_a_plan(self, samples: Arrival) -> bool:
+        return not self.takes_one_clip and (self.takes_any_sizes or samples.sizes is None)
+
+    def resolved(self, samples: Arrival, targets: Sequence[Any]) -> Program:
+        return self.resolve(self.drawn, samples, targets)
+
+    def for_one_clip(self) -> Self:
+        return replace(self, takes_one_clip=False)
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
+        return replace(self, drawn=map_tensors(function, self.drawn))
+
+    def rows(self) -> list[tuple[Tensor | None, Shape]]:
+        return [(table, tuple(table.shape[1:])) for table in tensors_in(self.drawn)]
+
+
+@dataclass(eq=False)
+class VaryingBranch(Varying):
+    """A `Branch` whose samples may differ in size, before it or after it."""
+
+    choice: Tensor
+    programs: list[Program]
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
+        programs = _mapped(self.programs, function)
+        return replace(self, choice=function(self.choice), programs=programs)
+
+    def rows(self) -> list[tuple[Tensor | None, Shape]]:
+        return [(self.choice, ())]
+
+
+def _mapped(programs: list[Program], function: Callable[[Tensor], Tensor]) -> list[Program]:
+    return [[operation.mapped(function) for operation in program] for program in programs]
 
 
 def mixers_of(program: Program) -> list[Mixer]:

@@ -10,20 +10,32 @@ from torch import Tensor
 from .._core.errors import DimensionMismatchError, InvalidImageSizeError
 from .._core.labels import map_tensors
 from .._core.tensors import CPU, Shape, working_dtype
+from .sizes import PossibleSizes
 
 
 class Spec(NamedTuple):
-    """What is known of a batch before its pixels. `dtype` is the working one. `training` is the
-    mode for every stage, or None for each one's own. `of_bytes` says that it began as uint8.
-    `notes` tell the pipeline's functions what scale reaches them, and who needs 0…1 of them."""
+    """What is known of a batch before its pixels, at one place in a pipeline."""
 
     shape: Shape
+    """Of a sample. If `sizes` is given, only its channels count."""
     dtype: torch.dtype
+    """The working one."""
     device: torch.device
     samples: int = 1
     training: bool | None = None
+    """False for a model's prediction, in which nothing at all may be random."""
     of_bytes: bool = False
+    """Whether the images began as uint8."""
     notes: tuple[Any, ...] = ()
+    """They tell the pipeline's functions what scale reaches them, and who needs 0…1 of them."""
+    sizes: PossibleSizes | None = None
+    """Given if the samples may differ in size."""
+    frames: int = 1
+    """So many consecutive samples are one clip."""
+    mode: bool | None = None
+    """Whether every stage is to be in training mode, or None for each one's own mode."""
+    was_resized: bool = False
+    """Whether draws have decided the sides, which then say nothing of where the channels are."""
 
     @staticmethod
     def of(images: Tensor, training: bool | None = None) -> "Spec":
@@ -34,7 +46,25 @@ class Spec(NamedTuple):
         return Spec(sides, working_dtype(dtype), images.device, shape[0], training, of_bytes)
 
     def shaped(self, shape: Shape) -> "Spec":
-        return self if shape == self.shape else self._replace(shape=shape)
+        """For samples that all have this shape."""
+        if shape == self.shape and self.sizes is None:
+            return self
+        return self._replace(shape=shape, sizes=None)
+
+    def possible_sizes(self) -> PossibleSizes:
+        return self.sizes or PossibleSizes.of([self.shape[1:]])
+
+    def sized(self, sizes: PossibleSizes) -> "Spec":
+        """For samples that may have these sizes. If only one is possible, it becomes the shape,
+        unless a side of 1 would make the stages take pictures for signals."""
+        spec = self._replace(sizes=sizes, was_resized=self.was_resized or sizes.are_drawn)
+        size = sizes.only_size
+        return spec if size is None or 1 in size else spec.of_size(size)
+
+    def of_size(self, size: Sequence[int]) -> "Spec":
+        """For samples that all have this height and width. A user's function may be tried."""
+        trial = self.sizes and self.sizes.tried_channels
+        return self.shaped((trial() if trial else self.shape[0], *size))
 
 
 @dataclass(eq=False)
@@ -67,9 +97,12 @@ class Operation:
         """Whether its boxes and indices lie inside the batch."""
         return True
 
+    def takes(self, shape: Shape) -> bool:
+        return shape == self.shape
+
     def check(self, count: int, shape: Shape, device: torch.device, is_replay: bool) -> None:
         """The gate. A fresh draw is in bounds for its own shape, so only a replay is read."""
-        fits = shape == self.shape
+        fits = self.takes(shape)
         for table, row in self.rows():
             fits &= table is None or (table.shape == (count, *row) and table.device == device)
         # Reading would stall an accelerator, whose kernels mask what they touch.

@@ -23,7 +23,7 @@ from .._kernels.recipe import Recipe
 from .._kernels.reference.mixing import inside_boxes
 from .._kernels.taps import INTERPOLATIONS, Sampling
 from .operation import Operation, are_inside
-from .resampling import Resampling, Warp
+from .resampling import Movement, Warp
 
 
 @dataclass(eq=False)
@@ -169,8 +169,8 @@ class Adjust(Operation):
             (table.matrices, (*columns, 2, 3)),
         ]
 
-    def movements(self) -> list[Resampling]:
-        warps: list[Resampling] = []
+    def movements(self) -> list[Movement]:
+        warps: list[Movement] = []
         for column, kinds in enumerate(self.table.kinds):
             if self.table.matrices is not None and (codes := [k for k in kinds if k in WARPS]):
                 sampling = Sampling((self.shape[1], self.shape[2]), INTERPOLATIONS[min(codes) - 1])

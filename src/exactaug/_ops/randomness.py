@@ -146,6 +146,20 @@ class Source:
         return sent(drawn, self.device)
 
 
+class Recorded(Source):
+    """Gives out the columns of `units` (B, n) in turn, as if it drew them, and after those ½."""
+
+    def __init__(self, units: Tensor) -> None:
+        super().__init__(len(units), units.device)
+        self._units = units
+
+    def _draw(self, sampler: Any, size: Any, dtype: torch.dtype) -> Tensor:
+        count = math.prod(size[1:])
+        taken, self._units = self._units[:, :count], self._units[:, count:]
+        padded = torch.nn.functional.pad(taken, (0, count - taken.shape[1]), value=0.5)
+        return padded.reshape(size).to(dtype)
+
+
 def sobol_points(count: int, columns: int, seed: int) -> Tensor:
     """Scrambled Sobol points (count, columns), as integers for `to_unit`."""
     if columns == 0:

@@ -1,15 +1,16 @@
 """Operations whose output pixels are weighted sums of input pixels, alike in each channel."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from .. import _kernels
-from .._core.tensors import Shape, constant, rows_of
-from .._kernels.recipe import Recipe
+from .._core.labels import map_tensors
+from .._core.tensors import Shape, constant, kept_constant, rows_of, table_dtype
+from .._kernels.recipe import Pieces, Recipe
 from .._kernels.taps import (
     INTERPOLATIONS,
     NUDGE,
@@ -20,6 +21,7 @@ from .._kernels.taps import (
     warp_taps,
     window_taps,
 )
+from .mixing import Mixer
 from .operation import Operation, are_inside
 
 # Output x reads step·x + origin + step/2 − ½. A row for each number of the two windows.
@@ -44,10 +46,6 @@ class Resampling(Operation):
     def recipe(self) -> Recipe:
         raise NotImplementedError
 
-    def as_warp(self) -> "Warp":
-        """Where it moves things, if it does."""
-        raise NotImplementedError
-
     def taps(self) -> Taps:
         """Into the flattened plane."""
         raise NotImplementedError
@@ -57,39 +55,87 @@ class Resampling(Operation):
 
 
 @dataclass(eq=False)
-class Warp(Resampling):
-    """`matrices` take an output pixel's (x, y, 1) to the input position that it shows; with
-    a third row, in perspective. `shifts` (B, 2, H, W) are added to that position.
+class Movement(Resampling):
+    """A resampling that moves things, so that masks and instances must follow it."""
 
-    `reach` is "flip", "turn" (by quarters), "window" (it reads whole pixels inside the image),
-    "whole" (whole pixels, perhaps outside) or "any".
-    """
+    sizes: Tensor | None = field(default=None, kw_only=True)
+    """(B, 2), each result's height and width, for an operation that was made for samples of any
+    sizes. Its shapes then have the largest sides."""
+    permutes = False
+    """Whether it only changes the order of the pixels."""
+    is_frame = False
+    """Whether it is a flip, or a crop that stays inside the image."""
 
+    def movements(self) -> list["Movement"]:
+        return [self]
+
+    def as_warp(self) -> "Warp":
+        """A warp that moves things in the same way."""
+        raise NotImplementedError
+
+    def for_targets(self, are_masks: bool) -> Self:
+        """Without the images' fill, and for masks by nearest neighbour."""
+        raise NotImplementedError
+
+    def result_sizes(self) -> Tensor:
+        if self.sizes is not None:
+            return self.sizes
+        table: Any = self.rows()[0][0]
+        size = self.result_shape[1:]
+        return kept_constant(size, table_dtype(table.device), table.device, table.shape[0])
+
+    def differing_sizes(self) -> Tensor | None:
+        """`sizes`, unless they are all those of `result_shape`."""
+        if self.sizes is None or tuple(self.sizes.amin(0).tolist()) == self.result_shape[1:]:
+            return None
+        return self.sizes
+
+
+@dataclass(eq=False)
+class Warp(Movement):
     matrices: Tensor
+    """From an output pixel's (x, y, 1) to the input position that it shows. A perspective has a
+    third row."""
     sampling: Sampling
-    reach: str = "any"
+    kind: str = "any"
+    """ "flip", "turn" (by quarters), "window" (a crop inside the image), "whole" (a crop that may
+    reach outside) or "any"."""
     shifts: Tensor | None = None
+    """(B, 2, H, W), added to that position."""
+    drops_off_centre: bool = False
+    """Whether an instance goes if the centre of its box does not show."""
 
     @property
     def result_shape(self) -> Shape:
         return (self.shape[0], *self.sampling.size)
 
     @property
-    def permutes(self) -> bool:
-        return self.reach in ("flip", "turn")
+    def permutes(self) -> bool:  # type: ignore[override]
+        return self.kind in ("flip", "turn")
+
+    @property
+    def is_frame(self) -> bool:  # type: ignore[override]
+        return self.kind in ("flip", "window")
+
+    @property
+    def bends(self) -> bool:
+        return self.shifts is not None or self.matrices.shape[1] > 2
 
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
         rows = 3 if self.matrices.shape[1:] == (3, 3) else 2
-        return [(self.matrices, (rows, 3)), (self.shifts, (2, *self.sampling.size))]
+        shifts = (2, *self.sampling.size)
+        return [(self.matrices, (rows, 3)), (self.shifts, shifts), (self.sizes, (2,))]
 
     def recipe(self) -> Recipe:
         return Recipe(self.sampling, matrices=self.matrices, shifts=self.shifts)
 
-    def movements(self) -> list[Resampling]:
-        return [self]
-
     def as_warp(self) -> "Warp":
         return self
+
+    def for_targets(self, are_masks: bool) -> Self:
+        size, interpolation, padding, _ = self.sampling
+        interpolation = "nearest" if are_masks else interpolation
+        return replace(self, sampling=Sampling(size, interpolation, padding))
 
     def taps_per_pixel(self) -> int:
         return max(1, 2 * INTERPOLATIONS.index(self.sampling.interpolation)) ** 2
@@ -136,7 +182,7 @@ class Convolve(Filter):
 
 
 @dataclass(eq=False)
-class ResizeWindow(Filter):
+class ResizeWindow(Filter, Movement):
     """A window of each sample to `size`, antialiased. `windows` (B, 2, 4) are as for `window_taps`,
     for the rows and for the columns."""
 
@@ -157,44 +203,86 @@ class ResizeWindow(Filter):
         return (self.shape[0], *self.size)
 
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
-        return [(self.windows, (2, 4))]
+        return [(self.windows, (2, 4)), (self.sizes, (2,))]
 
     def is_in_bounds(self) -> bool:
         return are_inside(self.windows[..., 2:], self.shape) and bool(self.windows[..., 1].all())
 
     def recipe(self) -> Recipe:
-        return Recipe(Sampling(self.size, self.interpolation), self.windows)
+        pieces = Pieces(self.windows[:, None], self.interpolation)
+        return Recipe(Sampling(self.size, self.interpolation), pieces)
 
     def axis_taps(self) -> tuple[Taps, Taps]:
         axes = zip(self.windows.unbind(1), self.shape[1:], self.size, strict=True)
         down, across = (window_taps(*axis, self.interpolation) for axis in axes)
         return down, across
 
-    def movements(self) -> list[Resampling]:
-        return [self]
-
     def as_warp(self) -> Warp:
-        weights, first = (constant(each, self.windows) for each in _WINDOWS_AS_MATRIX)
-        matrices = ((self.windows.flatten(1)[..., None] * weights).sum(1) + first).view(-1, 2, 3)
-        return Warp(self.shape, matrices, Sampling(self.size, "nearest", "border"))
+        sampling = Sampling(self.size, "nearest", "border")
+        return Warp(self.shape, _as_matrices(self.windows), sampling, sizes=self.sizes)
+
+    def for_targets(self, are_masks: bool) -> Self:
+        return replace(self, interpolation="nearest") if are_masks else self
 
 
-class Tiling(NamedTuple):
-    """Several samples on one canvas of `size`. `parts` has, by its number, the resize and the place
-    of each that shows. `windows` take each to the whole canvas."""
+@dataclass(eq=False)
+class Tile(Movement):
+    """Resized samples of the batch, side by side on a canvas of `size`. Each label counts by the
+    area that its sample takes."""
 
+    pieces: Pieces
     size: tuple[int, int]
-    parts: dict[int, tuple[ResizeWindow, tuple[slice, slice]]]
-    windows: list[list[list[float]]]
+    mixer: Mixer
+    is_affine = False
+
+    @property
+    def result_shape(self) -> Shape:
+        return (self.shape[0], *self.size)
+
+    def rows(self) -> list[tuple[Tensor | None, Shape]]:
+        windows, _, places, sources, *_ = self.pieces
+        count = windows.shape[1]
+        return [(windows, (count, 2, 4)), (places, (count, 2, 2)), (sources, (count,))]
+
+    def is_in_bounds(self) -> bool:
+        sources = self.pieces.sources
+        return sources is None or bool(((sources >= 0) & (sources < len(sources))).all())
+
+    def recipe(self) -> Recipe:
+        return Recipe(Sampling(self.size, self.pieces.interpolation), self.pieces)
+
+    def for_targets(self, are_masks: bool) -> Self:
+        interpolation = "nearest" if are_masks else self.pieces.interpolation
+        return replace(self, pieces=self.pieces._replace(interpolation=interpolation, fill=()))
+
+    def areas(self) -> Tensor:
+        """(B, K), of each piece."""
+        assert self.pieces.places is not None
+        return self.pieces.places.diff()[..., 0].prod(2)
+
+    def piece_by_piece(self) -> Self:
+        """The same with a canvas for each piece, whose source is the sample of its own number."""
+        alone = map_tensors(lambda table: table.flatten(0, 1)[:, None], self.pieces)
+        sizes = self.result_sizes()[:1].expand(len(alone.windows), -1)
+        return replace(self, pieces=alone._replace(sources=None), sizes=sizes)
 
     def as_warp(self) -> Warp:
-        windows = torch.tensor(self.windows, dtype=torch.float64, device="cpu")
-        warp = ResizeWindow((1, *self.size), windows, self.size, "nearest").as_warp()
-        return replace(warp, sampling=Sampling(self.size))
+        """That of each sample's first piece."""
+        return Warp(self.shape, _as_matrices(self.pieces.windows[:, 0]), Sampling(self.size))
+
+    def labels(self, labels: Any) -> Any:
+        sources, areas = self.pieces.sources, self.areas()
+        assert sources is not None
+
+        def weighted(head: Tensor) -> Tensor:
+            shares = (areas / areas.sum(1, keepdim=True)).to(head)
+            parts = head[sources.to(head.device)]
+            return (parts * shares.view(*shares.shape, *[1] * (head.ndim - 1))).sum(1)
+
+        return map_tensors(weighted, self.mixer.labels(labels, len(areas)))
 
 
-def cropped(windows: Tensor, starts: Tensor, signs: Tensor | float = 1.0) -> Tensor:
-    """The windows of a resize whose output is then read from the pixels `starts` (B, 2) on, and
-    backwards where `signs` is −1."""
-    origin, step, low, high = windows.unbind(2)
-    return torch.stack([origin + (starts + (1 - signs) / 2) * step, step * signs, low, high], 2)
+def _as_matrices(windows: Tensor) -> Tensor:
+    """The matrices (B, 2, 3) of a warp that reads where the `windows` (B, 2, 4) do."""
+    weights, first = (constant(each, windows) for each in _WINDOWS_AS_MATRIX)
+    return ((windows.flatten(1)[..., None] * weights).sum(1) + first).view(-1, 2, 3)

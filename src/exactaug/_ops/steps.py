@@ -24,27 +24,31 @@ from .randomness import Source, private_generator
 
 @dataclass(eq=False)
 class Step:
-    """A draw, and the operations that it means. In eval mode a random stage draws None.
-
-    The other fields are for those who can use them. Where the whole draw is one value from each of
-    a few `distributions`, nodes can stand in for it, and `exact_nodes(distribution, position)` give
-    the mean and covariance to round-off. `parts()` are steps of fewer parameters that, in turn, do
-    the same. `slides()` is a mixture that does, if the step holds a uniform shift over several
-    pixels. `sides` are those that the draw depends on, if not the image's. With a `mixer`, the draw
-    is that one's. A step that calls a stage with hooks has the draw of the tree that is `called`.
-    """
+    """A draw, and the operations that it means. In eval mode a random stage draws None."""
 
     spec: Spec
     draw: Callable[[Source], Any]
     operations: Callable[[Any], Program]
     distributions: tuple[Distribution, ...] | None = None
+    """Given if the whole draw is one value from each. Nodes can then stand in for the draw."""
     output: Callable[[], Spec] | None = None
     exact_nodes: Callable[[Distribution, int], Nodes | None] = lambda each, position: atoms(each)
+    """For the distribution at a position, nodes that give the mean and covariance to round-off."""
     parts: Callable[[], Sequence["AnyStep"]] = list
+    """Steps of fewer parameters that, in turn, do the same."""
     slides: Callable[[], Sequence["Slide"]] = list
+    """A mixture that does the same, if the step holds a uniform shift over several pixels."""
     sides: list[Shape] | None = None
+    """Those that the draw depends on, if not the image's."""
     mixer: Mixer | None = None
+    """Given if the draw is that mixer's."""
     called: "Tree | None" = None
+    """For a step that calls a stage with hooks: the stage's own tree, whose draw it has."""
+    is_varying: bool = False
+    """Whether its operations depend on each sample's size when they run."""
+    gives_one_size: bool = True
+    fork: "Fork | None" = None
+    """For a choice that `is_varying`: the fork whose draw it has."""
 
     @cached_property
     def example(self) -> Program:
@@ -135,25 +139,26 @@ def output(tree: Tree, spec: Spec) -> Spec:
         return tree.output() if tree.output else spec.shaped(tree.example[-1].result_shape)
     if isinstance(tree, Fork):
         return output(tree.branches[0], tree.spec)
-    steps = flat(tree)
-    return output(steps[-1], steps[-1].spec) if steps else spec
+    last = last_step(tree)
+    return spec if last is None else output(last, last.spec)
+
+
+def last_step(tree: Tree) -> AnyStep | None:
+    if isinstance(tree, (Step, Fork)):
+        return tree
+    return next(filter(None, map(last_step, reversed(tree))), None)
 
 
 def sides_drawn_for(tree: Tree) -> list[Shape]:
     """A replay must have these, though it may have other channels."""
+    if isinstance(tree, Step) and tree.is_varying:
+        # It suits any sides, but values and seeds cannot stand in for each other.
+        inside = sides_drawn_for(tree.fork) if tree.fork else []
+        return [(tree.distributions is None,), *inside]
     if isinstance(tree, Step):
         return [tree.spec.shape[1:]] if tree.sides is None else tree.sides
     inside = tree.branches if isinstance(tree, Fork) else tree
     return [sides for each in inside for sides in sides_drawn_for(each)]
-
-
-def flat(tree: Tree) -> list[AnyStep]:
-    if isinstance(tree, Step):
-        return [tree]
-    if isinstance(tree, Fork):
-        branches = [flat(each) for each in tree.branches]
-        return [Fork(tree.spec, tree.choice, branches, tree.per_sample, tree.in_eval)]
-    return [step for each in tree for step in flat(each)]
 
 
 def _mixers_on_ways(tree: Tree) -> list[list[Mixer]]:
@@ -164,18 +169,13 @@ def _mixers_on_ways(tree: Tree) -> list[list[Mixer]]:
     if isinstance(tree, Fork):
         return [way for branch in tree.branches for way in _mixers_on_ways(branch)]
     parts = list(filter(None, map(_mixers_on_ways, tree)))
-    return (
-        [[mixer for ways in parts for way in ways for mixer in way]]
-        if parts[1:]
-        else parts[0]
-        if parts
-        else []
-    )
+    if len(parts) > 1:
+        return [[mixer for ways in parts for way in ways for mixer in way]]
+    return parts[0] if parts else []
 
 
-def mixes_twice(tree: Tree) -> bool:
+def mixes_twice(steps: Steps) -> bool:
     """Only then does a sample's distribution depend on how the draws of a batch go together."""
-    steps = flat(tree)
     has_hidden = any(
         isinstance(step, Step) and not step.mixer and mixers([step]) for step in walk(steps)
     )

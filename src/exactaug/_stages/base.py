@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,24 +15,23 @@ from .._core.pictures.cache import PixelCache
 from .._core.tensors import Shape, check_images, is_recording
 from .._ops import steps
 from .._ops.control import CallModule
+from .._ops.flattening import flat, of_one_size
 from .._ops.mixing import Mixer
-from .._ops.operation import Operation, Program, Spec, channels_last_error, is_channels_last
-from .._ops.randomness import Source, draw_seed, private_generator
-from .._ops.running.batch import Batch
-from .._ops.running.run import run
-from .._ops.running.sketches import Sides, Sketch
+from .._ops.operation import Program, Spec, channels_last_error, is_channels_last
+from .._ops.randomness import Source
 from .._ops.samples import read_input
-from .._ops.samples.calls import Beside
+from .._ops.samples.calls import CallTargets
 from .._ops.samples.inputs import Input
+from .._ops.sizes import PossibleSizes, drawn_sizes_differ
 from .._ops.steps import AnyStep, Step, Tree
 from .._ops.streams import Generator
 from .._ops.targets.options import XYXY, Options
 from .._ops.workers import is_worker, keep_in_step
-from .arguments import Configurable
-from .params import Params, check_fit, unpack
+from .arguments import Configurable, is_ours, learnt
+from .calling import PlannedCall
+from .deferring import TYPICAL_SIZE, SizesAfter, deferred, on_arrival, varying_step
+from .params import FORMAT, Params, check_fit, unpack
 from .ranges import UNIT, UNKNOWN, Note, Scaling, checked
-from .runs import by_its_step, in_runs
-from .sizes import Framing, bring_to_one_size
 
 _MOST_KEPT_STEPS = 64
 
@@ -46,13 +46,15 @@ class Stage(Configurable):
 
     _is_random = True
     _keeps_range = False
-    _needs_unit = False  # whether it takes the values to lie in 0…1
+    _needs_unit = False
+    """Whether it takes the values to lie in 0…1."""
     _takes_any_rank = False
-    _is_pointwise = False  # whether it treats all axes alike
+    _is_pointwise = False
+    """Whether it treats all axes alike."""
+    _is_size_free = False
+    """Whether its operations are the same for any size, so that a plan can hold them where the
+    samples' sizes differ."""
     _drawn_from: tuple[Distribution, ...] = ()
-    _begins_run = False  # whether it begins a run, in which each sample has its own size
-    _pads_to_fit = False  # whether a list is best brought to it in a run
-    _in_a_run: str | None = None  # "flip", "crop" or "warp", if a run can take it in at its end
 
     def forward(
         self,
@@ -72,6 +74,8 @@ class Stage(Configurable):
         orientation: str | None = None,
         reduced_decoding: bool = False,
         cache: PixelCache | None = None,
+        stack: bool = True,
+        train: bool | None = None,
     ) -> Any:
         """Augment a batch. Returns the images, or a tuple of those of `images`, `labels`,
         `aligned`, `masks` and `instances` that were given, in that order.
@@ -88,28 +92,50 @@ class Stage(Configurable):
         `instances` has a dict for each image, with any of "boxes", "labels", "masks" and
         "keypoints". An instance goes when nothing of its box is left, or less than
         `min_visibility`. A mirror image swaps the keypoints in `flip_pairs`.
+
+        With `stack=False` the images and masks come back as lists, and their sizes may differ.
+        `train` states the mode of every stage for this call.
         """
         if is_worker():
             keep_in_step()
         of_instances = min_visibility, flip_pairs, box_format, min_size
-        options = Options(mask_fill, *of_instances, orientation, reduced_decoding, cache)
-        beside = Beside(labels, aligned, masks, instances, options)
-        return self._augmented(read_input(images, self, beside), generator, params)
-
-    def _augmented(self, given: Input, generator: Generator, params: Params | None) -> Any:
-        start = begun(self, given, generator, params)
-        return start.finished(given, given.run(start.program, start.written, start.is_replay))
+        of_files = orientation, reduced_decoding, cache
+        options = Options(mask_fill, *of_instances, *of_files, stack, train)
+        targets = CallTargets(labels, aligned, masks, instances, options)
+        return self._augmented(read_input(images, self, targets), generator, params)
 
     def draw(self, images: Any, generator: Generator = None) -> Params:
         """Draw for this batch without applying. `self(images, params=...)` replays the draw."""
         given = read_input(images, self)
-        spec, sides = Spec.of(given.like), given.sides
-        if sides:
-            return Params(draw_seed(generator), outline(self), spec.samples, spec.shape, sides)
+        spec = given.spec()
         tree = self._own_step(spec)
         drawn = steps.draw(tree, Source.like(given.like, generator, given.frames))
-        made_for = spec.samples, spec.shape, steps.sides_drawn_for(tree)
-        return Params(drawn, outline(self), *made_for, self._by_stage(drawn))
+        modes = {part.training for part in parts(self)}
+        return Params(
+            drawn,
+            outline(self),
+            spec.samples,
+            spec.shape,
+            _drawn_for=(given.sides or []) + steps.sides_drawn_for(tree),
+            _by_stage=self._by_stage(drawn),
+            _mode=modes.pop() if len(modes) == 1 else None,
+            _is_for_list=given.sides is not None,
+        )
+
+    def _augmented(self, given: Input, generator: Generator, params: Params | None) -> Any:
+        return self._plan_call(given, generator, params).result_for(given)
+
+    def _plan_call(self, given: Input, generator: Generator, params: Params | None) -> PlannedCall:
+        dtype = self._dtype(given.like.dtype)
+        spec = given.spec(dtype)
+        if isinstance(params, Params) and params._mode not in (None, self._is_training(spec)):
+            spec = spec._replace(mode=params._mode)
+        spec = checked(self, spec, given.some, dtype)
+        if params is not None:
+            return PlannedCall(replayed(self, params, spec, given.sides, caller=self), dtype)
+        source = Source.like(given.like, generator, given.frames)
+        needs_one_size = given.targets.options.stack
+        return PlannedCall.drawn(self._in_turn(), spec, source, dtype, needs_one_size, caller=self)
 
     # The hooks.
 
@@ -130,6 +156,11 @@ class Stage(Configurable):
     def _is_misread(self, spec: Spec) -> bool:
         """Whether it would take a channels-last image's axes for others."""
         return not self._is_pointwise and is_channels_last(spec.shape)
+
+    def _check_axes(self, spec: Spec) -> None:
+        # `predict` is spared, since a stored model may have been fitted on such images.
+        if spec.training is not False and not spec.was_resized and self._is_misread(spec):
+            raise channels_last_error(type(self).__name__, spec.shape)
 
     def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
         """What its output's scale may be. It adds to `notes` what it needs of its input's."""
@@ -155,31 +186,22 @@ class Stage(Configurable):
     def _eval_operations(self, spec: Spec) -> Program:
         return []
 
-    def _framing(self, source: Source, sides: Tensor, spec: Spec) -> Framing | None:
-        """Its draw for images of differing `sides` (B, 2), if that is a box in each."""
-        return None
+    def _sizes_after(self, sizes: PossibleSizes, spec: Spec) -> SizesAfter:
+        """What it makes of sizes that may differ. Raises if it cannot take one of them."""
+        if hasattr(self, "fn"):
 
-    def _sides_after(self, sides: Sides | None) -> Sides | None:
-        """Those of every output. None, here and for the input's, says that they are not known."""
-        return sides
+            def channels() -> int:
+                size = sizes.extremes[0].long().tolist() if sizes.are_known else (32, 32)
+                return self._output(spec.of_size(size)).shape[0]
 
-    def _units(self, source: Source, spec: Spec) -> Any:
-        """Its draw inside a run, which must not depend on the size."""
-        return source.cube(1) if self._is_random and self._is_training(spec) else None
-
-    def _frame(self, sketch: Sketch, drawn: Any) -> None:
-        """Do it to one sample of a run, whose row of `_units` is `drawn`."""
-        spec = sketch.spec
-        if self._is_random and self._is_training(spec) == (drawn is None):  # the other mode's draw
-            spec = spec._replace(training=drawn is not None)
-        by_its_step(self, sketch, drawn, spec)
+            after = PossibleSizes(are_signals=sizes.are_signals) if self.moves else sizes
+            return replace(after, tried_channels=channels)
+        return sizes
 
     def _plan(self, spec: Spec) -> Step:
         """Its step in training mode. A subclass may add what integration can use, or work out
         beforehand what depends on the spec alone."""
-        # `predict` is spared, since a stored model may have been fitted on such images.
-        if spec.training is not False and self._is_misread(spec):
-            raise channels_last_error(type(self).__name__, spec.shape)
+        self._check_axes(spec)
         result = spec.shaped(self._shape(spec.shape))
         operations = partial(self._operations, spec=spec)
         if type(self)._draw is not Stage._draw:
@@ -187,39 +209,98 @@ class Stage(Configurable):
         each = self._distributions(spec.shape)
         return Step(spec, lambda source: source.values(each), operations, each, lambda: result)
 
+    def _plan_for_sizes(self, spec: Spec) -> Tree:
+        """Its step where the samples' sizes may differ: the ordinary one, made when they arrive.
+
+        A value from each distribution is drawn now. Any other draw depends on the size, and so
+        waits for it behind a seed.
+        """
+        sizes, name, mixers = spec.possible_sizes(), type(self).__name__, self._mixers()
+        is_off = self._is_random and not self._is_training(spec)
+        if mixers and sizes.are_drawn and not is_off:
+            raise drawn_sizes_differ(name)
+        self._check_axes(spec)
+        typical = spec._replace(shape=(spec.shape[0], *TYPICAL_SIZE), sizes=None)
+        is_shape_known = not (sizes.are_signals or sizes.tried_channels)
+        is_seeded = type(self)._draw is not Stage._draw or not is_shape_known
+        distributions = None if is_seeded or is_off else self._distributions(typical.shape)
+
+        def draw(source: Source) -> Any:
+            if is_off:
+                return None
+            return source.seeds() if distributions is None else source.values(distributions)
+
+        def operations(drawn: Any, step: Step) -> Program:
+            if drawn is None and not sizes.are_signals:  # no pixel changes, but labels may
+                return self._eval_operations(typical)
+            return deferred(
+                step,
+                drawn,
+                name=name,
+                mixers=mixers,
+                resolve=on_arrival(self._own_step, spec, is_seeded),
+                takes_any_sizes=self._is_size_free,
+                may_use_threads=self._is_plain(),
+                example=list if sizes.are_signals else partial(self._example, typical),
+            )
+
+        after = sizes if is_off else self._sizes_after(sizes, spec)
+        return varying_step(spec, after, draw, operations, distributions)
+
     # What containers and engines call.
 
     def _own_step(self, spec: Spec) -> Tree:
+        """Its step, whatever hooks it has."""
+        if spec.sizes is not None:
+            return self._plan_for_sizes(spec)
         if is_recording():
             return self._in_mode(self._plan(spec))
-        if (step := (kept := self._kept_steps).get(spec)) is None:
+        kept = self._kept_steps
+        step = kept.get(spec)
+        if step is None:
             if len(kept) >= _MOST_KEPT_STEPS:
                 kept.clear()
             step = kept[spec] = self._in_mode(self._plan(spec))
         return step
 
     def _in_mode(self, step: Step) -> Step:
-        """A draw of either mode can be replayed in the other."""
+        """Let the step draw None in eval mode. It can replay a draw of either mode."""
         spec, of_draw = step.spec, step.operations
-        step.operations = lambda it: self._eval_operations(spec) if it is None else of_draw(it)
+
+        def operations(drawn: Any) -> Program:
+            return self._eval_operations(spec) if drawn is None else of_draw(drawn)
+
+        step.operations = operations
         if self._is_random and not self._is_training(spec):
-            step.draw, step.distributions, step.mixer = lambda source: None, None, None
+            step.draw = lambda source: None
+            step.distributions = step.mixer = None
         return step
 
-    def _step(self, spec: Spec, caller: Any = None) -> Tree:
-        """With hooks or a `forward` of its own that is a call of it, unless it is the `caller`."""
+    def _step(self, spec: Spec, caller: object = None) -> Tree:
+        """Its step. If it has hooks or overrides `forward`, the step calls the module so that they
+        run, unless it is the `caller`, whose hooks are running already."""
         own = self._own_step(spec)
-        return own if caller is self or not self._is_intercepted() else _as_call(self, own, spec)
+        if caller is self or not self._is_intercepted():
+            return own
+        last = steps.last_step(own)
+        ends_apart = isinstance(last, Step) and not last.gives_one_size
+        if spec.sizes is None and not ends_apart:
+            return _as_call(self, own, spec)
+        return _as_calls_on_arrival(self, own, spec)
 
     def _steps(self, spec: Spec) -> list[AnyStep]:
-        return steps.flat(self._step(spec))
+        return flat(self._step(spec))
 
     def _steps_for(self, images: Tensor) -> list[AnyStep]:
         """Its steps, once it is known that they suit these values."""
         return self._steps(checked(self, Spec.of(images), lambda: images))
 
     def _output(self, spec: Spec) -> Spec:
-        return steps.output(self._own_step(spec), spec)
+        """What comes out, which must have one size."""
+        return of_one_size(steps.output(self._own_step(spec), spec))
+
+    def _example(self, spec: Spec) -> Program:
+        return steps.examples(flat(self._own_step(spec)))
 
     def _in_turn(self) -> list["Stage"]:
         """The stages that it runs one after another: for all but a `Compose`, itself."""
@@ -236,7 +317,14 @@ class Stage(Configurable):
         return any(member._needs_colour() for member in self._members())
 
     def _is_training(self, spec: Spec) -> bool:
-        return self.training if spec.training is None else spec.training
+        if spec.training is not None:
+            return spec.training
+        return self.training if spec.mode is None else spec.mode
+
+    def _is_plain(self) -> bool:
+        """Whether it holds no code of the user's and nothing learnt, so any thread may run it."""
+        is_users = hasattr(self, "fn") or self._is_intercepted() or not is_ours(type(self))
+        return not is_users and not learnt(self) and all(m._is_plain() for m in self._members())
 
     def _is_intercepted(self) -> bool:
         has_forward = type(self).forward is not Stage.forward or "forward" in self.__dict__
@@ -253,83 +341,32 @@ def outline(stage: Stage) -> str:
     return " ".join([type(part).__name__ for part in parts(stage)])
 
 
-class Start(NamedTuple):
-    """A `program` that runs up to the first function of the user's. The `stages` after that are
-    planned on what it gives, which spares a trial call. A replay has no `source`."""
-
-    program: Program
-    stages: list[Stage]
-    spec: Spec
-    source: Source | None
-    dtype: torch.dtype | None
-
-    @staticmethod
-    def drawn(
-        stages: list[Stage], spec: Spec, source: Source, dtype: Any, caller: Any = None
-    ) -> "Start":
-        pending: list[Operation] = []
-        for taken, stage in enumerate(stages := in_runs(stages), 1):
-            pending += (program := steps.sample(stage._step(spec, caller), source))
-            if program and program[-1].is_opaque:
-                return Start(pending, stages[taken:], spec, source, dtype)
-            spec = spec.shaped(program[-1].result_shape) if program else spec
-        return Start(pending, [], spec, source, dtype)
-
-    @property
-    def is_replay(self) -> bool:
-        return self.source is None
-
-    @property
-    def written(self) -> torch.dtype | None:
-        return None if self.stages else self.dtype
-
-    def resumed(self, batch: Batch) -> Batch:
-        """The rest, on what the program gave."""
-        start = self
-        while start.stages and self.source:
-            spec = start.spec.shaped(tuple(batch.images.shape[1:]))
-            start = Start.drawn(start.stages, spec, self.source, self.dtype)
-            batch = run(start.program, batch, start.written)
-        return batch
-
-    def finished(self, given: Input, batch: Batch) -> Any:
-        return given.outputs(self.resumed(batch), cast(torch.dtype, self.dtype))
-
-
-def begun(stage: Stage, given: Input, generator: Generator, params: Params | None) -> Start:
-    dtype = stage._dtype(given.like.dtype)
-    spec = checked(stage, given.spec(dtype), given.some, dtype)
-    if given.sides is not None:
-        if params is not None:
-            check_fit(params, outline(stage), spec, is_for_list=True)
-        seed = draw_seed(generator) if params is None else unpack(params, spec, given.sides)
-        source = Source.like(given.like, private_generator(seed, device=spec.device))
-        source.balances = params is None or params._format > 2
-        stages, spec = bring_to_one_size(stage, given, source, spec)
-    elif params is None:
-        stages, source = stage._in_turn(), Source.like(given.like, generator, given.frames)
-    else:
-        return Start(replayed(stage, params, spec, stage), [], spec, None, dtype)
-    return Start.drawn(stages, spec, source, dtype, stage)
-
-
-def sampled(stages: list[Stage], spec: Spec, source: Source, batch: Batch, dtype: Any) -> Batch:
-    start = Start.drawn(stages, spec, source, dtype)
-    return start.resumed(run(start.program, batch, start.written))
-
-
-def replayed(stage: Stage, params: Params, spec: Spec, caller: Any = None) -> Program:
-    check_fit(params, outline(stage), spec, is_for_list=False)
+def replayed(
+    stage: Stage,
+    params: Params,
+    spec: Spec,
+    sides: list[Shape] | None = None,
+    caller: object = None,
+) -> Program:
+    """The operations of a kept draw. `sides` are each image's, if they form no batch."""
+    check_fit(params, outline(stage), spec, is_for_list=sides is not None)
+    if params._format < FORMAT:
+        program = Params._upgrade(stage, params, spec, sides)
+        if program is not None:
+            return program
     tree = stage._step(spec, caller)
-    return steps.operations(tree, unpack(params, spec, steps.sides_drawn_for(tree)))
+    drawn_for = (sides or []) + steps.sides_drawn_for(tree)
+    return steps.operations(tree, unpack(params, spec, drawn_for))
 
 
 def _as_call(stage: Stage, own: Tree, spec: Spec) -> Step:
+    """A step that calls the module, with a draw of its `own` tree."""
+
     def output() -> Spec:
         return steps.output(own, spec)
 
     def operations(drawn: Any) -> Program:
-        call = partial(_call, stage)
+        call = partial(call_with_draw, stage, spec.mode, FORMAT)
         return [CallModule(spec.shape, call, drawn, lambda: output().shape, stage._mixers())]
 
     distributions = own.distributions if isinstance(own, Step) else None
@@ -337,9 +374,43 @@ def _as_call(stage: Stage, own: Tree, spec: Spec) -> Step:
     return Step(spec, draw, operations, distributions, output, sides=sides, called=own)
 
 
-def _call(stage: Stage, images: Tensor, drawn: Any, labels: Any, **targets: Any) -> tuple[Any, ...]:
+def _as_calls_on_arrival(stage: Stage, own: Tree, spec: Spec) -> Step:
+    """The same where sizes differ. The module is then called for one sample at a time."""
+    result = steps.output(own, spec)
+    # A hook may change the size, which only the stage's own fixed one rules out.
+    after: Any = result.shape[1:] if result.sizes is None else result.sizes.forgotten()
+
+    def step_for(arrived: Spec) -> Step:
+        return _as_call(stage, stage._own_step(arrived), arrived)
+
+    def operations(seeds: Tensor, step: Step) -> Program:
+        return deferred(
+            step,
+            seeds,
+            name=type(stage).__name__,
+            mixers=stage._mixers(),
+            resolve=on_arrival(step_for, spec, is_seeded=True),
+            takes_any_sizes=False,
+            may_use_threads=False,
+            takes_one_clip=result.sizes is not None and result.sizes.are_drawn,
+        )
+
+    return varying_step(spec, after, Source.seeds, operations)
+
+
+def call_with_draw(
+    stage: Stage,
+    mode: bool | None,
+    draw_format: int,
+    images: Tensor,
+    drawn: Any,
+    labels: Any,
+    **targets: Any,
+) -> tuple[Any, ...]:
+    """Call a stage that has hooks or a `forward` of its own. Returns a tuple."""
     arguments = (images,) if labels is None else (images, labels)
-    params = Params(drawn, outline(stage), images.shape[0], tuple(images.shape[1:]))
+    made_for = images.shape[0], tuple(images.shape[1:])
+    params = Params(drawn, outline(stage), *made_for, _format=draw_format, _mode=mode)
     try:
         inspect.signature(stage.forward).bind(*arguments, params=params, **targets)
     except TypeError as error:

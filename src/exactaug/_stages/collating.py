@@ -1,27 +1,22 @@
 """A pipeline as a `DataLoader`'s collate function."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.utils.data import default_collate
 
 from .._core.checks import flag, option
-from .._core.errors import (
-    ExactAugError,
-    InvalidFileError,
-    SizesDifferError,
-    TooLargeError,
-)
+from .._core.errors import InvalidFileError, TooLargeError
 from .._core.labels import is_scalar
 from .._core.pictures.cache import PixelCache
 from .._core.pictures.picture import Picture
-from .._core.tensors import CPU
+from .._core.tensors import CPU, Unstacked
 from .._kernels.pool import on_threads
 from .._ops.operation import Spec
+from .._ops.samples import read_input
+from .._ops.samples.calls import CallTargets
 from .._ops.samples.roles import ROLES, Roles, item_at
 from .._ops.samples.rows import Rows, read_keys
 from .._ops.streams import Generator
@@ -43,6 +38,7 @@ def collate(
     keys: Mapping[str, Any] | None = None,
     target: str = "labels",
     stack: bool = True,
+    train: bool | None = None,
     on_error: str = "raise",
     generator: Generator = None,
     mask_fill: float = 0,
@@ -67,6 +63,7 @@ def collate(
             it should follow the image: then it is refused, or must be listed as "unmoved".
         target: The role of a tuple's second value.
         stack: With False, images and masks come as lists, and their sizes may differ.
+        train: With True or False, every stage is in that mode here, whatever its own is.
         on_error: With "skip", an item whose file cannot be read is logged and left out.
         cache: Keeps the decoded pixels of paths, so that later epochs need not decode.
 
@@ -76,31 +73,40 @@ def collate(
     (torch.Size([2, 3, 16, 16]), tensor([0, 1]))
     """
     of_instances = min_visibility, flip_pairs, box_format, min_size
+    of_files = orientation, reduced_decoding, cache
+    mode = None if train is None else flag("train", train)
     return Collate(
         parse(aug) if isinstance(aug, str) else as_stage(aug),
         read_keys(keys),
         option("target", target, ROLES),
-        flag("stack", stack),
         option("on_error", on_error, ("raise", "skip")) == "skip",
-        {
-            "generator": generator,
-            **Options(mask_fill, *of_instances, orientation, reduced_decoding, cache)._asdict(),
-        },
+        generator,
+        Options(mask_fill, *of_instances, *of_files, flag("stack", stack), mode),
     )
 
 
 class Collate:
+    """What `collate` returns. It is a class so that spawned workers can unpickle it."""
+
     def __init__(
         self,
         stage: Stage,
         keys: dict[Any, str],
         target: str,
-        stack: bool,
         skips: bool,
-        options: dict[str, Any],
+        generator: Generator,
+        options: Options,
     ) -> None:
         self.stage, self.keys, self.target = stage, keys, target
-        self.stack, self.skips, self.options = stack, skips, options
+        self.skips, self.generator, self.options = skips, generator, options
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if isinstance(state["options"], dict):  # as it was stored up to format 3
+            named = dict(state["options"])
+            generator = named.pop("generator")
+            options = Options(**named, stack=state.pop("stack"))
+            state = state | {"generator": generator, "options": options}
+        vars(self).update(state)
 
     def __call__(self, items: Sequence[Any]) -> Any:
         rows, found = self.columns(items)
@@ -117,117 +123,81 @@ class Collate:
             except (InvalidFileError, TooLargeError) as error:
                 if not self.skips or error.index is None:
                     raise
-                errors = [error] if tries != _TRIES_BEFORE_CHECKING_ALL else [error, *_broken(rows)]
-            for index, each in (broken := {each.index: each for each in errors}).items():
-                # A shard's file has no path, and WebDataset names its sample instead.
-                name = (
-                    rows.columns["__key__"][index or 0] if "__key__" in rows.columns else "an item"
-                )
-                logging.getLogger("exactaug").warning("Skipped %s. %s", name, each)
+                # Only the text is kept: the error's traceback holds the half-made batch.
+                broken = {error.index: str(error)}
+            if tries == _TRIES_BEFORE_CHECKING_ALL:
+                broken |= _broken(rows)
+            # A shard's file has no path, and WebDataset names its sample instead.
+            names = rows.columns.get("__key__") or ["an item"] * len(rows.images)
+            for index, cause in broken.items():
+                logging.getLogger("exactaug").warning("Skipped %s. %s", names[index], cause)
             if len(broken) == len(rows.images):
                 break
             rows = rows.without(broken)
         return whole, self._nothing(whole)
 
     def _augmented(self, rows: Rows) -> dict[Any, Any]:
-        roles = rows.roles(bool(self.stage._mixers()))
+        mixes = bool(self.stage._mixers())
+        roles = rows.roles(mixes)
         arguments = roles.arguments(rows.as_argument)
-        if not self.stack and self.stage._begins_run and not self.stage._mixers():
-            # Drawing again only where the sizes differ would favour the draws that keep them.
-            return self._joined(rows, roles, self._each_alone(rows, roles))
-        try:
-            views = self._called(rows.images, arguments)
-        except SizesDifferError:
-            if self.stack:
-                raise
-            return self._joined(rows, roles, self._each_alone(rows, roles))
-        return self._joined(rows, roles, [self._restored(rows, roles, *view) for view in views])
-
-    def _joined(self, rows: Rows, roles: Roles, views: list[dict[Any, Any]]) -> dict[Any, Any]:
+        result = self._called(rows.images, CallTargets(**arguments, options=self.options))
+        images, *others = result if arguments else (result,)
+        results = dict(zip(arguments, others, strict=True))
         if not isinstance(self.stage, MultiView):
-            return rows.with_others(views[0])
-        shared = [] if self.stage._mixers() else roles.keys("labels")
-        return rows.with_others(
-            {
-                key: v if key in shared else [view[key] for view in views]
-                for key, v in views[0].items()
+            return rows.with_others(self._by_key(rows, roles, images, results))
+        # The views share their labels, unless one of them mixes.
+        shared_keys = [] if mixes else roles.keys("labels")
+        views = []
+        for number, view in enumerate(images):
+            own = {
+                role: its if role == "labels" and not mixes else its[number]
+                for role, its in results.items()
             }
-        )
+            views.append(self._by_key(rows, roles, view, own))
+        found = {key: [view[key] for view in views] for key in views[0]}
+        return rows.with_others(found | {key: views[0][key] for key in shared_keys})
 
-    def _restored(self, rows: Rows, roles: Roles, images: Tensor, results: Any) -> dict[Any, Any]:
+    def _called(self, images: list[Any], targets: CallTargets) -> Any:
+        if self.stage._is_intercepted():
+            return self.stage(images, generator=self.generator, **targets.as_keywords())
+        given = read_input(images, self.stage, targets._replace(has_roles=True))
+        return self.stage._augmented(given, self.generator, None)
+
+    def _by_key(self, rows: Rows, roles: Roles, images: Any, results: Any) -> dict[Any, Any]:
+        """One view's results under the items' own keys, from those under their roles."""
         found = {rows.image_key: images, **roles.restored(results, item_at)}
-        for key in (
-            () if self.stack else (rows.image_key, *roles.keys("aligned"), *roles.keys("masks"))
-        ):
+        planes = (rows.image_key, *roles.keys("aligned"), *roles.keys("masks"))
+        for key in planes if isinstance(images, Unstacked) else ():
             if key in found:
                 found[key] = [item_at(found[key], index) for index in range(len(images))]
         return found
 
-    def _called(self, images: list[Any], arguments: dict[str, Any]) -> list[tuple[Tensor, Any]]:
-        """Each view's images, and its result for each argument."""
-        result = self.stage(images, **arguments, **self.options)
-        batch, *others = result if arguments else (result,)
-        results = dict(zip(arguments, others, strict=True))
-        if not isinstance(self.stage, MultiView):
-            return [(batch, results)]
-        if "labels" in results and not self.stage._mixers():
-            results["labels"] = [results["labels"]] * len(batch)
-        return [(view, {k: v[at] for k, v in results.items()}) for at, view in enumerate(batch)]
-
-    def _each_alone(self, rows: Rows, roles: Roles) -> list[dict[Any, Any]]:
-        """Nothing mixes images of differing sizes, so their labels stay as they are."""
-        views: defaultdict[int, dict[Any, Any]] = defaultdict(dict)
-        for index, image in enumerate(rows.images):
-            arguments = roles.arguments(lambda role, key, column, at=index: column[at : at + 1])  # type: ignore[misc]
-            arguments.pop("labels", None)
-            try:
-                called = self._called([image], arguments)
-            except ExactAugError as error:
-                error.args = (str(error).replace("s[0]", f"s[{index}]"),)
-                error.index = None if error.index is None else index
-                raise
-            for view, (images, results) in enumerate(called):
-                for key, value in {
-                    rows.image_key: images,
-                    **roles.restored(results, item_at),
-                }.items():
-                    is_dict = roles.roles.get(key) == "instances"
-                    views[view].setdefault(key, []).append(
-                        value[0] if is_dict else item_at(value, 0)
-                    )
-        for found in views.values():
-            if {len(each) for each in found[rows.image_key]} == {1, 3}:
-                found[rows.image_key] = [
-                    each.repeat(3 // len(each), 1, 1) for each in found[rows.image_key]
-                ]
-            found |= {
-                k: rows.as_argument("labels", k, roles.columns[k]) for k in roles.keys("labels")
-            }
-        return list(views.values())
-
     def _nothing(self, rows: Rows) -> dict[Any, Any]:
         """A batch of no rows, as when its only file is broken."""
-        spec = Spec((3, _SIDE_OF_NO_IMAGE, _SIDE_OF_NO_IMAGE), torch.float32, CPU)
-
-        def nothing(stage: Stage) -> Any:
-            if isinstance(stage, MultiView):
-                return [nothing(view) for view in stage._members()]
-            dtype = stage._dtype(torch.uint8)
-            return torch.empty(0, *stage._output(spec).shape, dtype=dtype) if self.stack else []
-
         found: dict[Any, Any] = {key: [] for key in rows.columns}
         for key, column in rows.columns.items():
             if is_scalar(column[0]):
                 found[key] = default_collate(column)[:0]
-        return found | {rows.image_key: nothing(self.stage)}
+        return found | {rows.image_key: self._no_images(self.stage)}
+
+    def _no_images(self, stage: Stage) -> Any:
+        if isinstance(stage, MultiView):
+            return [self._no_images(view) for view in stage._members()]
+        if not self.options.stack:
+            return []
+        spec = Spec((3, _SIDE_OF_NO_IMAGE, _SIDE_OF_NO_IMAGE), torch.float32, CPU)
+        return torch.empty(0, *stage._output(spec).shape, dtype=stage._dtype(torch.uint8))
 
 
-def _broken(rows: Rows) -> list[ExactAugError]:
-    def error_of(index: int) -> ExactAugError | None:
+def _broken(rows: Rows) -> dict[int, str]:
+    """Why each image that cannot be read cannot be, by its index."""
+
+    def cause_of(index: int) -> str | None:
         try:
             Picture(rows.images[index], "images", index).read()
         except (InvalidFileError, TooLargeError) as error:
-            return error
+            return str(error)
         return None
 
-    return [each for each in on_threads(error_of, range(len(rows.images))) if each]
+    causes = on_threads(cause_of, range(len(rows.images)))
+    return {index: cause for index, cause in enumerate(causes) if cause}

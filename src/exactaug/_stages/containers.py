@@ -1,6 +1,7 @@
 """Stages made of stages: one after another, one of several, and one or none."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, overload
 
@@ -12,17 +13,18 @@ from .._core.distributions import Choice, coin, learnt_tensors
 from .._core.errors import DimensionMismatchError, InvalidArgumentError
 from .._core.tensors import IMAGE_DTYPES
 from .._ops import steps
+from .._ops.control import VaryingBranch
 from .._ops.mixing import DenseLabels
 from .._ops.operation import Program, Spec
 from .._ops.randomness import Source
-from .._ops.running.sketches import Sides, Sketch
+from .._ops.sizes import any_of
 from .._ops.steps import Fork, Step, Tree
 from .arguments import CHANCE
 from .base import Stage
 from .custom import Function
+from .deferring import SizesAfter, common_fields, varying_step
 from .foreign import adopted
 from .ranges import UNKNOWN, Note, Scaling
-from .runs import Run, frame, in_runs, sides_after, units
 
 StageLike = Stage | Callable[[Tensor], Tensor]
 
@@ -36,10 +38,6 @@ class Container(Stage):
     @property
     def _takes_any_rank(self) -> bool:  # type: ignore[override]
         return all(member._takes_any_rank for member in self._members())
-
-    @property
-    def _begins_run(self) -> bool:  # type: ignore[override]
-        return any(member._begins_run for member in self._members())
 
     def _members(self) -> list[Stage]:
         stages: Any = self._modules["stages"]  # as `self.stages`, without the slow look-up
@@ -118,7 +116,9 @@ class Compose(Container):
         return [scale.begun(UNKNOWN)] if self._is_intercepted() else scales
 
     def _by_stage(self, drawn: Any) -> list[tuple[str, Any]]:
-        pairs = zip(self._grouped(), drawn, strict=True)
+        if not isinstance(drawn, tuple):  # a seed for calls of its hooks
+            return super()._by_stage(drawn)
+        pairs = zip(self._members(), drawn, strict=True)
         return [row for member, own in pairs for row in member._by_stage(own)]
 
     def _dtype(self, dtype: torch.dtype) -> torch.dtype:
@@ -128,23 +128,10 @@ class Compose(Container):
 
     def _own_step(self, spec: Spec) -> Tree:
         trees: list[Tree] = []
-        for member in self._grouped():
+        for member in self._members():
             spec = steps.output(trees[-1], spec) if trees else spec
             trees.append(member._step(spec))
         return trees
-
-    def _grouped(self) -> list[Any]:
-        """A run reaches across the ends of an inner `Compose`."""
-        return in_runs(self._in_turn()) if self._begins_run else self._members()
-
-    def _sides_after(self, sides: Sides | None) -> Sides | None:
-        return sides_after(self._members(), sides)
-
-    def _units(self, source: Source, spec: Spec) -> Any:
-        return units(self._members(), source, spec)
-
-    def _frame(self, sketch: Sketch, drawn: Any) -> None:
-        frame(self._members(), sketch, drawn)
 
     def _in_turn(self) -> list[Stage]:
         stages = []
@@ -169,46 +156,18 @@ class Branching(Container):
             dtypes[0] = torch.promote_types(dtypes[0], other)
         return dtypes[0]
 
-    def _sides_after(self, sides: Sides | None) -> Sides | None:
-        ends = {member._sides_after(sides) for member in self._members()}
-        return ends.pop() if len(ends) == 1 else None
-
-    def _units(self, source: Source, spec: Spec) -> Any:
-        if not self._is_training(spec):
-            return None
-        (choice,) = source.values([self._choice], per_sample=self.per_sample)
-        return choice.to(source.dtype), units(self._members(), source, spec)
-
-    def _frame(self, sketch: Sketch, drawn: Any) -> None:
-        if drawn is not None:
-            frame([self._members()[int(drawn[0])]], sketch, [drawn[1][int(drawn[0])]])
-        elif not self._begins_run:
-            super()._frame(sketch, None)
-        elif self._sides_after(sketch.sides) != sketch.sides and self._sides_after(None):
-            member, spec = self._members()[self._likeliest()], sketch.spec._replace(training=False)
-            frame([member], sketch, units([member], Source(1, spec.device), spec))
-
     def _likeliest(self) -> int:
         numbers, shares = current(tuple(map(tuple, self._choice._atoms())))
         return int(numbers[shares.index(max(shares))])
 
     def _own_step(self, spec: Spec) -> Tree:
-        if self._begins_run:
-            return Run([self])._step(spec, self)
-        members = self._members()
-        branches = [member._step(spec) for member in members]
+        branches = [member._step(spec) for member in self._members()]
         results = [steps.output(branch, spec) for branch in branches]
-        for member, result in zip(members, results, strict=True):
-            if result.shape != results[0].shape:
-                first, other = (
-                    repr(each).replace("Compose([])", "doing nothing")
-                    for each in (members[0], member)
-                )
-                raise DimensionMismatchError(
-                    f"{type(self).__name__}'s branches disagree on the output's shape: {first} "
-                    f"gives {results[0].shape} but {other} gives {result.shape}. Make them agree."
-                )
-        in_eval = partial(self._in_eval, spec, branches if results[0] != spec else [])
+        self._check_channels(results)
+        shapes = {result.shape for result in results}
+        if len(shapes) > 1 or any(each.sizes is not None for each in (spec, *results)):
+            return self._varying_step(spec, branches, results)
+        in_eval = partial(self._in_eval, spec, branches if results[0].shape != spec.shape else [])
         fork = Fork(spec, self._choice, branches, self.per_sample, in_eval)
         if self._is_training(spec):
             return fork
@@ -217,12 +176,64 @@ class Branching(Container):
             spec, lambda source: None, fork.operations, None, lambda: results[0], sides=sides
         )
 
+    def _check_channels(self, results: list[Spec]) -> None:
+        """Sizes may differ from branch to branch, but the channels may not."""
+        shaped = [pair for pair in zip(self._members(), results, strict=True) if not pair[1].sizes]
+        for member, result in shaped[1:]:
+            first_member, first = shaped[0]
+            are_images = len(first.shape) == len(result.shape) == 3
+            if result.shape == first.shape or (are_images and result.shape[0] == first.shape[0]):
+                continue
+            one, other = (
+                repr(each).replace("Compose([])", "doing nothing")
+                for each in (first_member, member)
+            )
+            raise DimensionMismatchError(
+                f"{type(self).__name__}'s branches disagree on the output's channels: {one} gives "
+                f"{first.shape} but {other} gives {result.shape}. Make them agree."
+            )
+
+    def _varying_step(self, spec: Spec, branches: list[Tree], results: list[Spec]) -> Tree:
+        """Its step where the samples' sizes may differ, before the choice or after it."""
+        if not self._is_training(spec):
+            return self._varying_step_in_eval(spec, branches, results)
+        fork = Fork(spec, self._choice, branches, self.per_sample)
+        possible = [results[int(number)] for number in self._choice._atoms()[0]]
+
+        def operations(drawn: Any, step: Step) -> Program:
+            choice, draws = drawn
+            programs = [steps.operations(*pair) for pair in zip(branches, draws, strict=True)]
+            fields = {"mixers": self._mixers(), "may_use_threads": self._is_plain()}
+            return [
+                VaryingBranch(**common_fields(step), **fields, choice=choice, programs=programs)
+            ]
+
+        after = _sizes_of_any(possible, spec, self.per_sample)
+        step = varying_step(spec, after, fork.draw, operations, base=possible[0])
+        step.fork = fork
+        return step
+
+    def _varying_step_in_eval(self, spec: Spec, branches: list[Tree], results: list[Spec]) -> Step:
+        """Nothing if some branch leaves the size as it is, and else the likeliest branch."""
+        has_idle = any(each.shape == spec.shape and each.sizes is spec.sizes for each in results)
+        result = spec if has_idle else results[self._likeliest()]
+        resizing = [] if has_idle else branches
+        last = None if has_idle else steps.last_step(branches[self._likeliest()])
+        return Step(
+            spec,
+            lambda source: None,
+            lambda drawn: self._in_eval(spec, resizing),
+            output=lambda: result,
+            is_varying=spec.sizes is not None or (isinstance(last, Step) and last.is_varying),
+            gives_one_size=result.sizes is None,
+        )
+
     def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
         ends = [member._scales(scale, notes, spec) for member in self._members()]
         return _distinct(ends if self._is_training(spec) else [[scale]])
 
     def _by_stage(self, drawn: Any) -> list[tuple[str, Any]]:
-        if drawn is None or self._begins_run:
+        if not isinstance(drawn, tuple):
             return super()._by_stage(drawn)
         pairs = zip(self._members(), drawn[1], strict=True)
         rows = [(f"  {name}", it) for member, own in pairs for name, it in member._by_stage(own)]
@@ -240,8 +251,8 @@ class OneOf(Branching):
     """One of `stages` for each sample, with chances in proportion to `weights`.
 
     With `per_sample=False` one choice serves the batch. A mixing branch takes its partners from the
-    whole batch. Eval mode does nothing, unless the branches change the shape: then the likeliest
-    one runs, in eval mode.
+    whole batch. The branches may give different sizes. Eval mode does nothing, unless every branch
+    changes the shape: then the likeliest one runs, in eval mode.
 
     >>> ea.OneOf([ea.MixUp(0.8), ea.CutMix()], weights=[1, 3])
     OneOf([MixUp(alpha=0.8), CutMix()], weights=(1, 3))
@@ -298,6 +309,16 @@ def as_stage(stage: Any) -> Stage:
     if isinstance(stage, Stage):
         return stage
     return adopted(stage, Compose, Maybe, OneOf) or Function(stage)
+
+
+def _sizes_of_any(results: list[Spec], spec: Spec, per_sample: bool) -> SizesAfter:
+    """The sizes after a choice among branches with these results."""
+    first = results[0]
+    if all(each.sizes is None and each.shape == first.shape for each in results):
+        return first.shape[1], first.shape[2]
+    sizes = any_of([each.possible_sizes() for each in results], per_sample)
+    are_signals = sizes.are_signals or (spec.sizes is None and 1 in spec.shape[1:])
+    return replace(sizes.forgotten(), are_signals=True) if are_signals else sizes
 
 
 def _distinct(groups: list[list[Scaling]]) -> list[Scaling]:

@@ -1,6 +1,5 @@
 """`MultiView`: several pipelines on the same images, which are decoded once."""
 
-import copy
 from collections.abc import Iterable
 from functools import reduce
 from typing import Any
@@ -9,13 +8,15 @@ import torch
 
 from .._core.errors import InvalidArgumentError
 from .._ops.operation import Spec
-from .._ops.running.lists import rendered
+from .._ops.planning.plan import Plan, rendered_together
+from .._ops.running.run import Progress, gathered
 from .._ops.samples import read_input
 from .._ops.samples.inputs import Input
 from .._ops.samples.listed import ListInput
 from .._ops.steps import Tree
 from .._ops.streams import Generator
-from .base import Stage, begun, outline
+from .base import Stage, outline
+from .calling import PlannedCall
 from .containers import Container, StageLike, stage_list
 from .params import Params, check_fit
 
@@ -24,9 +25,9 @@ class MultiView(Container):
     """Each of the `stages` on the same images, with draws of its own. It returns a list of batches.
 
     Masks, aligned tensors and instances come back as lists too, with an item for each view, and so
-    do labels if a view mixes. Each file is decoded once, and a view that begins with a resize or a
-    crop is rendered while the picture is in the processor's cache. It cannot stand inside another
-    stage: put what the views share into each.
+    do labels if a view mixes. Each file is decoded once, and as far as it fuses a view is rendered
+    while the picture is in the processor's cache. It cannot stand inside another stage: put what
+    the views share into each.
 
     >>> large, small = ea.parse("ResizedCrop(16), HorizontalFlip()"), ea.ResizedCrop(8)
     >>> views = ea.MultiView([large] * 2 + [small] * 3)
@@ -47,7 +48,7 @@ class MultiView(Container):
         """Draw for every view without applying. `self(images, params=...)` replays the draws."""
         spec = Spec.of(read_input(images, self).like)
         drawn = tuple([view.draw(images, generator) for view in self._members()])
-        rows = [row for each in drawn for row in each._by_stage or [("seed", each._drawn)]]
+        rows = [row for each in drawn for row in each._by_stage or ()]
         return Params(drawn, outline(self), spec.samples, spec.shape, None, rows)
 
     def _dtype(self, dtype: torch.dtype) -> torch.dtype:
@@ -64,13 +65,21 @@ class MultiView(Container):
         if params is not None:
             check_fit(params, outline(self), Spec.of(given.like), is_for_list=False)
         draws = [None] * len(views) if params is None else params._drawn
-        if isinstance(given, ListInput) and not any(view._is_intercepted() for view in views):
-            results = _together(views, given, generator, draws)
-        else:
-            results = [
-                _alone(view, given, generator, each)
-                for view, each in zip(views, draws, strict=True)
-            ]
+        if isinstance(given, ListInput):
+            given.keep_targets()
+        results: list[Any] = [None] * len(views)
+        pending: dict[int, tuple[PlannedCall, Progress]] = {}
+        for number, (view, own) in enumerate(zip(views, draws, strict=True)):
+            if view._is_intercepted():
+                results[number] = _called(view, given, generator, own)
+            else:
+                pending[number] = _to_first_pass(view._plan_call(given, generator, own), given)
+        if isinstance(given, ListInput):
+            _render_together(pending, given)
+        for number in list(pending):
+            call, progress = pending.pop(number)
+            assert call.dtype is not None
+            results[number] = given.outputs(call.through(progress), call.dtype)
         if not isinstance(results[0], tuple):
             return results
         outputs: list[Any] = [list(each) for each in zip(*results, strict=True)]
@@ -79,33 +88,44 @@ class MultiView(Container):
         return tuple(outputs)
 
 
-def _alone(view: Stage, given: Input, generator: Generator, params: Params | None) -> Any:
-    """No view may overwrite what the next one reads."""
-    images, beside = given.asked
+def _to_first_pass(call: PlannedCall, given: Input) -> tuple[PlannedCall, Progress]:
+    """A view's plan as far as its first pass, and the rest of its call."""
+    assert call.dtype is not None
+    plan, batch = given.begun(call.dtype, call.is_replay)
+    # No view may overwrite what the next one reads.
+    progress, rest = gathered(call.program, Progress(plan, batch._replace(overwrite=False)))
+    return call._replace(program=rest), progress
+
+
+def _render_together(pending: dict[int, tuple[PlannedCall, Progress]], given: ListInput) -> None:
+    """Render the first pass of each view that reads a picture for each output, all at once."""
+
+    def is_shared(plan: Plan) -> bool:
+        if plan.images is not given.sources or plan.recipe is None or plan.sizes is not None:
+            return False
+        return plan.recipe.pieces is None or plan.recipe.pieces.sources is None
+
+    shared = [number for number, (_, progress) in pending.items() if is_shared(progress.plan)]
+    if len(shared) < len(pending):
+        given.keep_pixels()
+    plans, dtypes = [], []
+    for call, progress in map(pending.__getitem__, shared):
+        written = None if call.program else call.written_dtype
+        plans.append(progress.plan)
+        dtypes.append(written or progress.plan.least_dtype)
+    for number, images in zip(
+        shared, rendered_together(plans, dtypes) if plans else (), strict=True
+    ):
+        call, progress = pending[number]
+        pending[number] = call, progress.holding(images)
+
+
+def _called(view: Stage, given: Input, generator: Generator, params: Params | None) -> Any:
+    """The result of a view with hooks or a `forward` of its own, which must be called."""
+    images, targets = given.asked
     if isinstance(given, ListInput):
         given.keep_pixels()
         images = given.pictures[0] if given.is_single else given.pictures
     elif any(mixer.inplace for mixer in view._mixers()):
         images = images.clone()
-    labels, *targets, options = beside
-    named = dict(zip(("aligned", "masks", "instances"), targets, strict=True)) | options._asdict()
-    return view(images, labels, generator, params=params, **named)
-
-
-def _together(views: list[Stage], given: ListInput, generator: Generator, draws: Any) -> list[Any]:
-    """Each view is planned as far as its first pass, and those passes then share each picture."""
-    given.keep_targets()
-    plans = []
-    for view, params in zip(views, draws, strict=True):
-        start = begun(view, own := copy.copy(given), generator, params)
-        call = start.program, start.written, start.is_replay
-        plans.append((own, start, call, own.first_pass(*call)))
-    shared = [first for *_, first in plans if first]
-    if len(shared) < len(views):
-        given.keep_pixels()
-    may_reduce = given.beside.options.reduced_decoding
-    batches = iter(rendered(given.pictures, shared, may_reduce) if shared else ())
-    return [
-        start.finished(own, next(batches) if first else own.run(*call))
-        for own, start, call, first in plans
-    ]
+    return view(images, generator=generator, params=params, **targets.as_keywords())

@@ -1,16 +1,18 @@
 """A draw that is kept for a replay."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
 from .._core.errors import DimensionMismatchError, InvalidArgumentError
 from .._core.labels import map_tensors
 from .._core.tensors import Shape
-from .._ops.operation import Spec
+from .._ops.operation import Program, Spec
 
 _SHOWN = 4
+FORMAT = 4
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -21,13 +23,22 @@ class Params:
     """
 
     _drawn: Any
+    """Tensors with a row for each sample, nested as the stages are."""
     _outline: str
     _count: int
     _shape: Shape
     _drawn_for: list[Shape] | None = None
+    """The sides that a replay must have: each image's if those differ, and then each step's."""
     _by_stage: list[tuple[str, Any]] | None = None
-    # A list's draw is a seed, from which the values must come as they did when it was stored.
-    _format: int = 3
+    _format: int = FORMAT
+    _mode: bool | None = None
+    """The mode that all the stages were in. It decides where the sizes differ, and so what the
+    drawn values mean."""
+    _is_for_list: bool = False
+    """Whether the images differed in size."""
+    _upgrade: ClassVar[Callable[..., Program | None]]
+    """Makes the program of a draw of an earlier format, or None if today's steps read that draw.
+    It knows the catalogue, so `_pickles` sets it."""
 
     def __repr__(self) -> str:
         rows = self._by_stage or [("seed" if isinstance(self._drawn, int) else "all", self._drawn)]
@@ -39,7 +50,8 @@ class Params:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Format 2 had a choice of its own for `create_transform`.
         names = ["OneOf" if name == "Either" else name for name in state["_outline"].split()]
-        vars(self).update({"_format": 2} | state, _outline=" ".join(names))
+        defaults = {"_format": 2, "_is_for_list": isinstance(state["_drawn"], int)}
+        vars(self).update(defaults | state, _outline=" ".join(names))
 
 
 def _brief(drawn: Any) -> str:
@@ -48,25 +60,28 @@ def _brief(drawn: Any) -> str:
     if not isinstance(drawn, Tensor):
         return "nothing" if drawn is None else str(drawn)
     values = drawn.detach().flatten()
-    shown = [f"{value:.4g}" for value in values[:_SHOWN].tolist()] + ["…"] * (len(values) > _SHOWN)
-    return f"[{', '.join(shown)}]" + f" of shape {tuple(drawn.shape)}" * (drawn.ndim > 1)
+    shown = [f"{value:.4g}" for value in values[:_SHOWN].tolist()]
+    if len(values) > _SHOWN:
+        shown.append("…")
+    shape = f" of shape {tuple(drawn.shape)}" if drawn.ndim > 1 else ""
+    return f"[{', '.join(shown)}]{shape}"
 
 
 def check_fit(params: Any, outline: str, spec: Spec, is_for_list: bool) -> None:
-    """A list of differing sizes has a seed for its draw."""
+    """Refuse what is no draw of these stages for such a batch."""
     if not isinstance(params, Params) or params._outline != outline:
         shown = params._title() if isinstance(params, Params) else repr(params)
         raise InvalidArgumentError(
             f"params is {shown}. Pass the result of this {outline.split()[0]}'s draw()."
         )
-    given = (params._count, params._shape[1:], isinstance(params._drawn, int))
-    if given != (spec.samples, spec.shape[1:], is_for_list):
+    made_for = (params._count, params._shape[1:], params._is_for_list)
+    if made_for != (spec.samples, spec.shape[1:], is_for_list):
         raise _misfit(params, spec)
 
 
-def unpack(params: Params, spec: Spec, sides: list[Shape]) -> Any:
+def unpack(params: Params, spec: Spec, sides: list[Shape] | None) -> Any:
     """The draw, on the spec's device, if it was made for these `sides`."""
-    if params._drawn_for and params._drawn_for != sides:
+    if params._drawn_for and sides is not None and params._drawn_for != sides:
         raise _misfit(params, spec)
     return map_tensors(lambda tensor: tensor.to(spec.device), params._drawn)
 

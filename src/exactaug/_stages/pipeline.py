@@ -13,9 +13,13 @@ from .._ops.operation import Spec
 from .._ops.randomness import Source, private_generator
 from .._ops.running.batch import Batch
 from .._ops.samples import read_input
+from .._ops.samples.inputs import Input
+from .._ops.samples.listed import ListInput
+from .._ops.sizes import actual_sizes_differ
 from .._ops.steps import sample
 from .arguments import freeze, learnt
-from .base import Stage, parts, sampled
+from .base import Stage, parts
+from .calling import sampled
 from .colour.linear import Normalize
 from .containers import Compose, as_stage
 from .custom import Custom
@@ -23,8 +27,6 @@ from .geometry.rearrange import Flip
 from .mixing import Mixing
 from .parse import parse
 from .ranges import checked
-from .runs import in_runs
-from .sizes import sizing_stages
 
 
 def snapshot(aug: Any, learning: bool = False) -> Stage:
@@ -63,7 +65,7 @@ def in_eval(stage: Stage, images: Tensor) -> Tensor:
     batch, source = Batch(images, seed=0), Source(len(images), images.device)
     # No values are looked at: a fit also sends rows through here that are not images.
     spec = checked(stage, Spec.of(images, False), lambda: images[:0])
-    return to_working(sampled(Compose([stage])._in_turn(), spec, source, batch, None).images)
+    return to_working(sampled(Compose([stage])._in_turn(), spec, source, batch).images)
 
 
 def does_nothing_in_eval(stage: Stage, spec: Spec) -> bool:
@@ -82,18 +84,19 @@ def as_batch(stage: Stage, images: Any) -> tuple[Tensor, bool]:
     return given.stacked(), given.is_single
 
 
-def batches_of_one_size(stage: Stage, given: Any) -> list[tuple[Stage, Tensor]]:
+def batches_of_one_size(stage: Stage, given: Input) -> list[tuple[Stage, Tensor]]:
     """Pipelines and batches whose outputs, one after another, have the distribution of this
     call."""
-    if given.sides is None:
+    if given.sides is None or not isinstance(given, ListInput):
         check_finite("images", batch := given.stacked())
         return [(stage, batch)]
     images, stages = [picture.read()[None] for picture in given.pictures], stage._in_turn()
     for position, image in enumerate(images):
         check_finite("images", image, position)
     if not stage._mixers() and all(1 not in sides for sides in given.sides):
-        shapes = [picture.shape for picture in given.pictures]
-        sizing_stages(in_runs(stages), shapes, Spec.of(given.like))
+        sizes = [list(stage._output(Spec.of(image)).shape[1:]) for image in images]
+        if sizes.count(sizes[0]) < len(sizes):
+            raise actual_sizes_differ(sizes)
         return [(stage, image) for image in images]
     # Partners need one batch, so the head becomes a function of each image's place in the list.
     taken = next((at for at, each in enumerate(stages) if each._mixers()), len(stages))

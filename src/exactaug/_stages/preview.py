@@ -15,10 +15,11 @@ from .._core.errors import EmptyInputError, InvalidImageSizeError, TooLargeError
 from .._core.labels import map_tensors
 from .._core.tensors import convert, unmarked
 from .._ops.streams import RandomStream
+from .._ops.targets.instance_masks import Masks
 from .._ops.targets.instances import Instances
 from .._ops.targets.options import Options
 from .._ops.targets.outlines import Outlines
-from .._ops.targets.table import Masks, Points
+from .._ops.targets.table import Points
 from .base import Stage
 from .collating import collate
 from .colour.linear import Normalize
@@ -50,7 +51,7 @@ def preview(aug: Any, items: Sequence[Any], draws: int = 4, **options: Any) -> I
     columns = []
     for view in views * draws:
         batch_of: Any = collate(Compose([view], torch.float32), **options)
-        reading = Options(*[batch_of.options[name] for name in Options._fields])
+        reading = batch_of.options
         rows, found = batch_of.columns(items)
         if not (images := found[rows.image_key]):
             raise EmptyInputError("None of the items can be read.")

@@ -14,6 +14,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from ..errors import ExactAugError, InvalidFileError, TooLargeError
 from ..tensors import Shape
+from .orientation import ORIENTATIONS, UPRIGHT
 
 MOST_PIXELS = 178_956_970  # where Pillow refuses, unless it is told otherwise
 Encoded = bytes | bytearray | memoryview | str | os.PathLike
@@ -38,8 +39,6 @@ _LOW_BYTES = {"LA;16B": "RGBA"} | {
 _PILLOWS_LUMA = np.array([[0.299], [0.587], [0.114]])
 _SUBFILE_TYPE, _MOST_THUMBNAILS = 254, 8
 _SAMPLE_FORMAT, _SIGNED = 339, 2  # a tag of TIFF's, and one of its values
-_TURNS = ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270")
-_TURN_FOR = dict(enumerate([*_TURNS, "TRANSVERSE", "ROTATE_90"], 2))
 
 
 @contextmanager
@@ -47,21 +46,26 @@ def naming(
     name: str, advice: str = "Remove or convert it.", path: Any = None, index: int | None = None
 ) -> Iterator[None]:
     """Whatever goes wrong with a picture becomes an error that names it."""
-    named: ExactAugError
     try:
         yield
-        return
     except ExactAugError:
         raise
-    except Image.DecompressionBombError:
-        named = TooLargeError(f"{name} has more than {MOST_PIXELS:,} pixels. {advice}")
-    except FileNotFoundError:
-        named = InvalidFileError(f"Cannot read the image {name}: it does not exist.")
     except Exception as error:  # Pillow's decoders raise many kinds
+        # The new error gets no name here, or this frame and its traceback would form a cycle.
+        raise _named(error, name, advice, path, index) from None
+
+
+def _named(error: Exception, name: str, advice: str, path: Any, index: int | None) -> ExactAugError:
+    named: ExactAugError
+    if isinstance(error, Image.DecompressionBombError):
+        named = TooLargeError(f"{name} has more than {MOST_PIXELS:,} pixels. {advice}")
+    elif isinstance(error, FileNotFoundError):
+        named = InvalidFileError(f"Cannot read the image {name}: it does not exist.")
+    else:
         cause = "not a known format" if isinstance(error, Image.UnidentifiedImageError) else error
         named = InvalidFileError(f"Cannot read the image {name}: {cause}. {advice}")
     named.path, named.index = path, index
-    raise named from None
+    return named
 
 
 def bytes_of(source: Encoded) -> bytes:
@@ -87,13 +91,14 @@ class File:
         if image.format != "PNG" or any(each in data for each in _PNG_METADATA):
             with suppress(Exception):  # damaged EXIF data leaves the pixels whole
                 found = image.getexif().get(ExifTags.Base.Orientation)
-                self.turn = int(found) if found in _TURN_FOR else 1
-        self._turn_left = 1 if image.format == "TIFF" else self.turn  # Pillow turns those itself
+                self.turn = int(found) if found in ORIENTATIONS else UPRIGHT
+        # Pillow turns a TIFF itself.
+        self._orientation = ORIENTATIONS[UPRIGHT if image.format == "TIFF" else self.turn]
 
     @property
     def sides(self) -> tuple[int, int]:
         """Height and width, upright."""
-        return self.image.size if self._turn_left > 4 else self.image.size[::-1]
+        return self.image.size if self._orientation.swaps_axes else self.image.size[::-1]
 
     @property
     def channels(self) -> int:
@@ -104,8 +109,8 @@ class File:
         if reduction > 1:
             self.image.draft(None, (self.image.width // reduction, self.image.height // reduction))
         self.image.load()
-        turn = _TURN_FOR.get(self._turn_left)
-        return self.image.transpose(Image.Transpose[turn]) if turn else self.image
+        method = self._orientation.in_pillow
+        return self.image if method is None else self.image.transpose(method)
 
     def values(self) -> np.ndarray:
         """As they are stored, upright. Of 16-bit colour Pillow keeps each value's high byte, so it

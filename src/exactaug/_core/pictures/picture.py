@@ -19,9 +19,8 @@ from ..tensors import CPU, Pixels, Shape, as_images, as_planes, convert, unmarke
 from . import jpeg
 from .cache import Entry, PixelCache
 from .decoding import MOST_PIXELS, Encoded, File, as_bytes, bytes_of, in_full, is_deep, naming
+from .orientation import ORIENTATIONS, UPRIGHT
 
-# The orientations under which a file's last row, and its last column, come first.
-_REVERSED = ((3, 4, 7, 8), (2, 3, 6, 7))
 _MOST_COLOURS = 4
 _PATHS = (str, PurePath, os.PathLike)  # an abstract class is slow to test for
 _CHANGED = "it changed its size while it was read"
@@ -44,21 +43,26 @@ class Picture:
     """
 
     shape: Shape
+    dtype, device, turn = torch.uint8, CPU, UPRIGHT
+    path: Any = None
+    is_jpeg = is_deep = keeps_pixels = False
+    is_decoded = came_as_floats = has_gradients = reads_bands = False
+    _entry: Entry | None = None
+    _kept: Pixels | None = None
+    _given_kind: tuple[int, torch.dtype] | None = None
+    """The channels and dtype of pixels that a kernel can read where they lie."""
 
     def __init__(
         self, item: Any, argument: str = "images", index: int = 0, cache: PixelCache | None = None
     ) -> None:
-        self.item, self.index, self._lock = item, index, threading.RLock()
-        self.dtype, self.device, self.turn = torch.uint8, CPU, 1
-        self.is_jpeg = self.is_deep = self.keeps_pixels = False
-        self._entry: Entry | None = None
-        self._kept: Pixels | None = None
-        self.path: Any = item if isinstance(item, _PATHS) else None
+        self.item, self.index = item, index
         self.name, self._source = f"{argument}[{index}]", item
-        if self.path is None and isinstance(item, (Tensor, np.ndarray)):
+        if isinstance(item, (Tensor, np.ndarray)):
             self._read_values(item)
         elif is_picture(item) or item is None:
+            self._lock = threading.RLock()
             self._read_header(item, argument, cache)
+            self.reads_bands = self.is_jpeg or self._entry is not None
         else:
             raise InvalidArgumentError(
                 f"{self.name} is of type {type(item).__name__}. Pass a (C, H, W) tensor, an "
@@ -76,11 +80,8 @@ class Picture:
     def can_reduce(self) -> bool:
         return self.is_jpeg and not (self._entry or self.keeps_pixels)
 
-    @property
-    def came_as_floats(self) -> bool:
-        return isinstance(self._source, Tensor) and self._source.is_floating_point()
-
     def _read_values(self, item: Any) -> None:
+        self.is_decoded = True
         if isinstance(item, np.ndarray):
             is_first = item.ndim == 3 and item.shape[0] <= _MOST_COLOURS < min(item.shape[1:])
             if item.ndim not in (2, 3) or is_first or item.dtype.kind not in "fiub":
@@ -89,18 +90,27 @@ class Picture:
                     "array is one image, (H, W) or (H, W, C): pass a batch as a list of them, and "
                     "channels first as a tensor."
                 )
+            if item.ndim == 3 and item.dtype == np.uint8 and item.flags.c_contiguous:
+                self.shape = (item.shape[2], *item.shape[:2])
+                self._given_kind = item.shape[2], torch.uint8
+                return
             item = as_images(np.atleast_3d(item)).permute(2, 0, 1)
             self.is_deep = item.dtype == torch.uint16
-        self._source, self.device = unmarked(item), item.device
-        self.shape = tuple(item.shape)
-        self.dtype = torch.uint8 if self.is_deep else item.dtype
+        self._source = item if type(item) is Tensor else unmarked(item)
+        self.shape, self.device = tuple(item.shape), item.device
+        self.came_as_floats, self.has_gradients = item.is_floating_point(), item.requires_grad
+        if not self.is_deep and item.ndim:
+            self.dtype = item.dtype
+            self._given_kind = self.shape[0], item.dtype
 
     def _read_header(self, item: Any, argument: str, cache: PixelCache | None) -> None:
-        if self.path is None and isinstance(item, Mapping):
+        if isinstance(item, Image.Image):
+            self.path = getattr(item, "filename", None) or None
+        elif isinstance(item, _PATHS):
+            self.path = item
+        elif isinstance(item, Mapping):
             self.path = item["path"]
             self._source = item = self.path if item["bytes"] is None else item["bytes"]
-        elif isinstance(item, Image.Image):
-            self.path = getattr(item, "filename", None) or None
         self.name = self.name if self.path is None else f"{os.fsdecode(self.path)} ({self.name})"
         with self._naming():
             if item is None:
@@ -136,14 +146,16 @@ class Picture:
 
     def pixels(self, reduction: int = 1, top: int = 0, bottom: int | None = None) -> Pixels:
         """The same, but a file's bytes stay as they are decoded, which a kernel takes sooner."""
-        if not self.keeps_pixels:
+        if self._given_kind == (self.shape[0], self.dtype):
+            return self._source
+        if self.is_decoded or not self.keeps_pixels:
             return self._read(reduction, top, bottom)
         with self._lock:
             self._kept = self._read(1, 0, None) if self._kept is None else self._kept
         return self._kept
 
     def _read(self, reduction: int, top: int, bottom: int | None) -> Pixels:
-        if not isinstance(values := self._source, Tensor):
+        if not self.is_decoded:
             in_floats = self.is_deep and self.dtype != torch.uint8
             with self._naming(), self._lock:
                 if in_floats:
@@ -160,7 +172,9 @@ class Picture:
                 return pixels
             values = as_planes(np.atleast_3d(pixels))
         elif self.is_deep:
-            values = values.to(torch.float32) / 65535
+            values = self._source.to(torch.float32) / 65535
+        else:
+            values = as_planes(self._source)
         if values.shape[0] != self.shape[0]:
             values = values.expand(self.shape[0], -1, -1)
         return convert(values, self.dtype)
@@ -201,16 +215,10 @@ class Picture:
 
     def overhang(self, reduction: int) -> list[int]:
         """By how many pixels a reduced image begins before the whole one, on each axis."""
-        sides = zip(self.shape[1:], _REVERSED, strict=True)
-        return [-side % reduction * (self.turn in turns) for side, turns in sides]
+        _, rows, columns, _ = ORIENTATIONS[self.turn]
+        return [-self.shape[1] % reduction * rows, -self.shape[2] % reduction * columns]
 
 
 def _shrunk(pixels: np.ndarray, sides: Shape) -> np.ndarray:
     planes = as_planes(np.atleast_3d(pixels))[None]
     return interpolate(planes, sides, mode="bilinear", antialias=True)[0].permute(1, 2, 0).numpy()
-
-
-def upright(values: Tensor, turn: int) -> Tensor:
-    """Stored pixels, on the last two axes, as the EXIF orientation `turn` shows them."""
-    axes = [axis for axis, turns in zip((-2, -1), _REVERSED, strict=True) if turn in turns]
-    return (values.mT if turn > 4 else values).flip(axes) if turn > 1 else values

@@ -32,13 +32,19 @@ def tap_count(window: np.ndarray, reach: int) -> int:
 
 @inner
 def window_taps(
-    sources: np.ndarray, weights: np.ndarray, window: np.ndarray, length: int, reach: int
+    sources: np.ndarray,
+    weights: np.ndarray,
+    window: np.ndarray,
+    start: int,
+    length: int,
+    reach: int,
 ) -> None:
-    """Whatever the window says, no source lies outside `length`."""
+    """For the outputs from `start` on. Whatever the window says, no source lies outside
+    `length`."""
     origin, step, width = window[0], window[1], max(abs(window[1]), 1.0)
     last = min(int(window[3]), length) - 1
     for output in range(len(sources)):
-        centre, total = (output + 0.5) * step + origin - 0.5, 0.0
+        centre, total = (start + output + 0.5) * step + origin - 0.5, 0.0
         first = (
             math.floor(centre - reach * width) + 1 if reach else math.floor(centre + 0.5 + NUDGE)
         )
@@ -63,17 +69,19 @@ def pair_taps(paired: np.ndarray, sources: np.ndarray, weights: np.ndarray) -> N
 
 
 @inner
-def resized_row(
-    rows: np.ndarray,
+def resized_line(
+    target: np.ndarray,
     image: np.ndarray,
     width: int,
+    channels: int,
     taps: tuple[np.ndarray, ...],
     interleaved: bool,
     scratch: tuple[np.ndarray, ...],
 ) -> None:
-    """Down the columns into one line, in the image's own layout, and then along that line."""
-    (down, down_weights, columns, weights, paired), (planar, line, spread) = taps, scratch
-    channels, out_width = rows.shape
+    """Down the columns into one line, in the image's own layout, and then along that line. The
+    target is interleaved, and up to `LANES` values past its pixels are overwritten too."""
+    down, down_weights, columns, weights, paired = taps
+    planar, line = scratch
     low, high = min(columns[0, 0], columns[-1, 0]), max(columns[0, -1], columns[-1, -1]) + 1
     planes, depth = (1, channels) if interleaved else (channels, 1)
     summed = (line if interleaved else planar)[: width * channels]
@@ -86,10 +94,9 @@ def resized_row(
     if paired.size:
         for beyond in range(3 * high, 3 * high + paired.shape[1]):
             line[beyond] = 0
-        _gather_pairs(spread, line, columns, paired)
+        _gather_pairs(target, line, columns, paired)
     else:
-        _gather(spread, line, columns, weights, channels)
-    read_span(rows, 0, out_width, spread, 0, True, True)
+        _gather(target, line, columns, weights, channels)
 
 
 @inner

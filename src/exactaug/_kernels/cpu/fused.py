@@ -7,7 +7,6 @@ one row, which streams to the output. Every inner loop runs along a row with uns
 is the form that the compiler vectorises.
 """
 
-from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -15,16 +14,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.tensors import Pixels, as_planes, convert, memory_format
-from ..outputs import empty, empty_batch
-from ..pool import on_threads
+from ..._core.tensors import Pixels, memory_format
+from ..outputs import empty
 from ..recipe import Job, Recipe
 from ..taps import INTERPOLATIONS, PADDING_MODES, Sampling
+from .addresses import HEIGHT, INTERLEAVED, WIDTH, batch_table, image_at, list_table, row_of
 from .adjust import adjust
-from .filter_rows import convolved_row, pair_taps, resized_row, tap_count, window_taps
+from .filter_rows import convolved_row
 from .host import inner, kernel, memory, table
 from .mixing import cycle_order
 from .noise import seeded_normal
+from .pieces import canvas_line, piece_tables, piece_taps
 from .threads import in_parallel
 from .values import stored_as
 from .vectors import LANES, PAIR
@@ -35,6 +35,7 @@ from .warp_rows import (
     nearest_row,
     pad,
     padded_row,
+    read_span,
     shift_table,
 )
 
@@ -42,53 +43,71 @@ _WHITE = {torch.uint8: 255}
 
 
 def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
-    layout, sampling, shape = memory_format(images), recipe.sampling, images.shape
-    count, size = shape[0], shape[1] * sampling.size[0] * sampling.size[1]
-    result = empty((count, shape[1], *sampling.size), dtype, layout)
-    is_light = sampling.nearest and recipe.kernels is None and not recipe.adjustments
-    target = memory(result, count, size), layout != torch.contiguous_format
-    arguments = (*target, *_source(images, 0), *_tables(recipe, images, dtype))
-    in_parallel(_fuse, count, count * size * (2 if is_light else 4), *arguments)
+    layout, size = memory_format(images), recipe.sampling.size
+    count, channels = images.shape[0], images.shape[1]
+    result = empty((count, channels, *size), dtype, layout)
+    sources, _alive = batch_table(images)
+    order = _in_order(count)
+    if recipe.partners is not None:
+        order = cycle_order(table(recipe.partners, np.int64))[0]
+    target = memory(result, count, channels * size[0] * size[1])
+    is_interleaved = layout != torch.contiguous_format
+    tables = _tables(recipe, images, dtype, may_copy=False)
+    work = target.size * _effort(recipe)
+    in_parallel(_fuse, count, work, target, (*size, is_interleaved), *sources, order, *tables)
     return result
 
 
-def fused_each(read: Callable[[int], Pixels], like: Tensor, jobs: Sequence[Job]) -> list[Tensor]:
-    count, results, calls = like.shape[0], [], []
-    for recipe, dtype in jobs:
-        results.append(result := empty_batch((*like.shape[:2], *recipe.sampling.size), dtype))
-        target = memory(result, count, result.numel() // count)
-        calls.append((target, tuple(_tables(recipe, like, dtype))))
-
-    def render(index: int) -> None:
-        if isinstance(pixels := read(index), np.ndarray) and like.dtype == torch.uint8:
-            source = pixels.reshape(1, -1), True, (index, pixels.shape[2], *pixels.shape[:2])
-        else:
-            source = _source(convert(as_planes(pixels), like.dtype)[None], index)
-        for target, tables in calls:
-            _fuse(target, False, *source, *tables, index, index + 1)
-
-    on_threads(render, range(count))
+def fused_rows(
+    job: Job, rows: list[int], images: dict[int, Pixels], batch: Tensor | None, may_spread: bool
+) -> list[Tensor]:
+    if job.prepared is None:
+        job.prepared = _tables(job.recipe, job.like, job.dtype, may_copy=True)
+    sources, _alive = list_table(images, job.like.dtype)
+    order, channels = np.array(rows), job.like.shape[1]
+    if batch is not None:
+        size = job.recipe.sampling.size
+        target = memory(batch, len(job.sizes), channels * size[0] * size[1])
+        work = len(rows) * target.shape[1] * _effort(job.recipe) * may_spread
+        output = (*size, not batch.is_contiguous())
+        in_parallel(_fuse, len(rows), work, target, output, *sources, order, *job.prepared)
+        return []
+    results = []
+    for place, row in enumerate(rows):
+        height, width = job.sizes[row]
+        results.append(torch.empty(channels, height, width, dtype=job.dtype, device="cpu"))
+        target = memory(results[-1], 1, channels * height * width)
+        _fuse(target, (height, width, False), *sources, order, *job.prepared, place, place + 1)
     return results
 
 
-def _source(images: Tensor, first: int) -> tuple[Any, ...]:
-    images = images if images.stride(0) else images[:1]  # the views of one image
-    layout, (count, channels, height, width) = memory_format(images), images.shape
-    rows = memory(images.contiguous(memory_format=layout), count, channels * height * width)
-    return rows, layout != torch.contiguous_format, (first, channels, height, width)
+def _effort(recipe: Recipe) -> int:
+    """About how many copies of a value it costs to render one."""
+    is_light = recipe.sampling.nearest and recipe.kernels is None and not recipe.adjustments
+    return 2 if is_light else 4
 
 
-def _tables(recipe: Recipe, like: Tensor, dtype: torch.dtype) -> Iterable[Any]:
+@lru_cache(maxsize=64)
+def _in_order(count: int) -> np.ndarray:
+    return np.arange(count)
+
+
+def _tables(recipe: Recipe, like: Tensor, dtype: torch.dtype, may_copy: bool) -> tuple[Any, ...]:
     """The frames are painted in the output's units, so the scales of bytes cost nothing."""
     count, channels = like.shape[0], like.shape[1]
     real = np.float64 if like.dtype == torch.float64 else np.float32
     white_in, white = _WHITE.get(like.dtype, 1), _WHITE.get(dtype, 1)
-    tables = _neutral(recipe.sampling, count, channels, real, white_in, white).copy()
-    if recipe.windows is not None:
-        tables["windows"], tables["warps"] = table(recipe.windows, np.float64), None
-    elif recipe.matrices is not None:
+    how = recipe.sampling[1:]
+    tables = _neutral(how, count, channels, real, white_in, white).copy()
+    if recipe.matrices is not None:
         shifts = tables["warps"][1] if recipe.shifts is None else table(recipe.shifts, real)
         tables["warps"] = table(recipe.matrices, np.float64), shifts
+    elif recipe.pieces is not None:
+        tables["warps"] = None
+    if recipe.pieces is not None:
+        reach = INTERPOLATIONS.index(recipe.pieces.interpolation)
+        between = _fill(recipe.pieces.fill, channels, real, white_in)
+        tables["pieces"] = (*piece_tables(recipe.pieces), between, reach, may_copy or not reach)
     if recipe.kernels is not None:
         tables["kernels"] = table(recipe.kernels, real)
     if (changes := recipe.adjustments) is not None:
@@ -112,26 +131,27 @@ def _tables(recipe: Recipe, like: Tensor, dtype: torch.dtype) -> Iterable[Any]:
     elif recipe.fills is not None:
         tables["fills"] = _scaled(recipe.fills, white, real)
     if recipe.partners is not None:
-        partners = table(recipe.partners, np.int64)
-        tables.update(partners=partners, order=cycle_order(partners)[0], streams=False)
+        tables.update(partners=table(recipe.partners, np.int64), streams=False)
     if recipe.lambdas is not None:
         tables["weights"] = table(recipe.lambdas, real)
     if recipe.pasted is not None:
         tables["pasted"] = table(recipe.pasted, np.int64)
-    return tables.values()
+    return tuple(tables.values())
 
 
 @lru_cache(maxsize=64)
 def _neutral(
-    sampling: Sampling, count: int, channels: int, real: type, white_in: int, white: int
+    how: tuple[Any, ...], count: int, channels: int, real: type, white_in: int, white: int
 ) -> dict[str, Any]:
-    """The arguments of `_fuse`, in order, for a recipe with no parts."""
+    """The last arguments of `_fuse`, in order, for a recipe with no parts. `how` is its sampling
+    without the size."""
+    sampling = Sampling((0, 0), *how)
     unmoved = np.tile(np.eye(2, 3), (count, 1, 1)), shift_table(None, count, real)
-    no_boxes, in_order = np.zeros((count, 2, 2), np.int64), np.arange(count)
+    no_boxes = np.zeros((count, 2, 2), np.int64)
     return {
-        "sampling": (*sampling.size, PADDING_MODES.index(sampling.padding)),
+        "padding": PADDING_MODES.index(sampling.padding),
         "reach": INTERPOLATIONS.index(sampling.interpolation),
-        "windows": None,
+        "pieces": None,
         "streams": True,
         "kernels": None,
         "warps": unmoved,
@@ -144,8 +164,7 @@ def _neutral(
         "erased": no_boxes,
         "fills": np.full((count, channels), white, real),
         "seeds": np.full(count, -1, np.int64),
-        "partners": in_order,
-        "order": in_order,
+        "partners": _in_order(count),
         "weights": np.ones(count, real),
         "pasted": no_boxes,
     }
@@ -163,13 +182,13 @@ def _fill(values: tuple[float, ...], channels: int, real: type, white: int) -> n
 @kernel
 def _fuse(
     target: np.ndarray,
-    target_interleaved: bool,
-    source: np.ndarray,
-    interleaved: bool,
-    source_sizes: tuple[int, int, int, int],
-    sampling: tuple[int, int, int],
+    output: tuple[int, int, bool],
+    source_kind: np.ndarray,
+    sources: np.ndarray,
+    order: np.ndarray,
+    padding: int,
     reach: int,
-    windows: np.ndarray | None,
+    pieces: tuple[Any, ...] | None,
     streams: bool,
     kernels: np.ndarray | None,
     warps: tuple[np.ndarray, ...] | None,
@@ -183,31 +202,35 @@ def _fuse(
     fills: np.ndarray,
     seeds: np.ndarray,
     partners: np.ndarray,
-    order: np.ndarray,
     weights: np.ndarray,
     pasted: np.ndarray,
     start: int,
     stop: int,
 ) -> None:
-    """`source` begins with the sample `first`. Numba leaves out the code for what is None."""
-    (first, channels, height, width), (out_height, out_width, padding) = source_sizes, sampling
-    real, border = colours.dtype, 2 * BORDER_WIDTH
+    """Renders the samples `order[start:stop]`. `output` has the target's height and width, and
+    whether it is interleaved; a target with one row takes any sample. Numba leaves out the code
+    for what is None."""
+    out_height, out_width, target_interleaved = output
+    channels, real, border = colours.shape[1], colours.dtype, 2 * BORDER_WIDTH
+    widest = sources[:, WIDTH].max()
     frames = np.empty((2, 1 if streams else out_height, channels, out_width), real)
     spread = np.empty(out_width * channels + LANES, real)
     line, positions = np.empty((channels, out_width), real), np.empty((3, out_width), np.float64)
     places, fractions = np.empty(out_width, np.int32), np.empty((10, out_width), real)
-    if windows is not None:
-        sums = np.zeros((2, (2 * channels + 2) * width + 2 * PAIR), real)
+    if pieces is not None:
+        sums = np.zeros((2, (2 * channels + 2) * widest + 2 * PAIR), real)
     if kernels is not None:
-        margins, of_taps = (width + kernels.shape[1]) * channels, (2, kernels.shape[1])
+        margins, of_taps = (widest + kernels.shape[1]) * channels, (2, kernels.shape[1])
         sliding = (np.empty(margins, real), np.empty(of_taps, np.int64), spread)
     if warps is not None:
-        pads = reach > 0 or warps[0].shape[1] == 3 or warps[1].size > 0
-        pixels = (height + border) * (width + border) if pads else 0
+        pads = pieces is not None or reach > 0 or warps[0].shape[1] == 3 or warps[1].size > 0
+        pixels = 0
+        for position in range(start, stop if pads else start):
+            height, width = _warped_size(pieces, sources, order[position])
+            pixels = max(pixels, (height + border) * (width + border))
         padded = _with_spare_lanes(pixels * channels, colours)
         warping = (padded, places, fractions, spread, positions)
-        if pads:
-            fill_border(padded, height, width, fill)
+        bordered = (0, 0)
     if columns is not None:
         spare = _with_spare_lanes((out_height + border) * (out_width + border) * channels, colours)
         adjusting, counts = (
@@ -228,23 +251,35 @@ def _fuse(
         for slot, at in ((own, sample), (other, partner)):
             if held[slot] == at:
                 continue
-            held[slot], frame, image = at, frames[slot], source[(at - first) % len(source)]
+            held[slot], frame = at, frames[slot]
             paint = (colours[at], offsets[at], erased[at], fills[at], seeds[at], out_height)
             # Without adjustments each row is painted as soon as it is read.
-            sink = (frame, paint, columns is None, streams, target[at], target_interleaved)
-            if windows is not None:
-                down = _resizing(windows[at, 0], height, out_height, reach, colours)
-                across = _resizing(windows[at, 1], width, out_width, reach, colours)
-                lines, taps = (
-                    (sums[0], sums[1], spread),
-                    (*down, *across, _paired(*across, width, channels)),
-                )
-                _render_resize(sink, image, width, interleaved, taps, lines)
-            if warps is not None and kernels is not None:
-                _render_filter(sink, image, interleaved, warps[0][at], kernels[at], sliding)
-            if warps is not None and kernels is None:
-                reading, warp = (height, width, padding, reach), (warps[0][at], warps[1][at])
-                _render_warp(sink, image, reading, (interleaved, pads), warp, fill, warping)
+            sink = (frame, paint, columns is None, streams, target[at % len(target)], output[2])
+            if warps is not None:
+                height, width = _warped_size(pieces, sources, at)
+                if pads and bordered != (height, width):
+                    fill_border(padded, height, width, fill)
+                    bordered = (height, width)
+            if pieces is not None:
+                canvas = (out_height, out_width) if warps is None else (height, width)
+                taps = piece_taps(pieces, at, canvas, sources, colours)
+                drawing = (source_kind, sources, pieces, at, taps, (sums[0], sums[1]))
+                if warps is None:
+                    _render_canvas(sink, drawing, spread)
+                else:
+                    _pad_canvas(padded, height, width, channels, drawing)
+            if warps is not None:
+                image, interleaved = source_kind, False
+                if pieces is None:
+                    image = image_at(source_kind, sources, at, channels)
+                    interleaved = sources[row_of(sources, at), INTERLEAVED] != 0
+                    if pads:
+                        pad(padded, image, height, width, interleaved, padding)
+                if kernels is not None:
+                    _render_filter(sink, image, interleaved, warps[0][at], kernels[at], sliding)
+                else:
+                    reading, warp = (height, width, padding, reach), (warps[0][at], warps[1][at])
+                    _render_warp(sink, image, reading, (interleaved, pads), warp, fill, warping)
             if columns is not None:
                 its_columns = (columns[0][at], columns[1][at], columns[2][at])
                 flat = frame.reshape(frame.size)
@@ -267,23 +302,13 @@ def _with_spare_lanes(size: int, like: np.ndarray) -> np.ndarray:
     return values
 
 
-@kernel
-def _resizing(
-    window: np.ndarray, length: int, outputs: int, reach: int, like: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    shape = (outputs, tap_count(window, reach))
-    sources, weights = np.empty(shape, np.int64), np.empty(shape, like.dtype)
-    window_taps(sources, weights, window, length, reach)
-    return sources, weights
-
-
-@kernel
-def _paired(sources: np.ndarray, weights: np.ndarray, length: int, channels: int) -> np.ndarray:
-    """Empty where pairs do not serve. With one tap, a NaN must not reach its neighbour."""
-    count = len(sources) if channels == 3 and sources.shape[1] > 1 else 0
-    paired = np.zeros((count, (min(sources.shape[1], length) + 1) // 2 * PAIR), weights.dtype)
-    pair_taps(paired, sources, weights)
-    return paired
+@inner
+def _warped_size(pieces: Any, sources: np.ndarray, sample: int) -> tuple[int, int]:
+    """The height and width of what a sample's warp reads: its canvas, or else its source."""
+    if pieces is not None:
+        return pieces[3][sample, 0], pieces[3][sample, 1]
+    row = row_of(sources, sample)
+    return sources[row, HEIGHT], sources[row, WIDTH]
 
 
 @inner
@@ -306,8 +331,6 @@ def _render_warp(
     scratch: tuple[np.ndarray, ...],
 ) -> None:
     (height, width, padding, _), (interleaved, pads), matrix = reading, flags, warp[0]
-    if pads:
-        pad(scratch[0], image, height, width, interleaved, padding)
     for y in range(sink[1][-1]):
         rows = sink[0][y % len(sink[0])]
         if pads:
@@ -319,19 +342,20 @@ def _render_warp(
 
 
 @inner
-def _render_resize(
-    sink: Any,
-    image: np.ndarray,
-    width: int,
-    interleaved: bool,
-    taps: tuple[np.ndarray, ...],
-    scratch: tuple[np.ndarray, ...],
-) -> None:
-    down, down_weights, columns, weights, paired = taps
-    for y in range(len(down)):
-        of_row = (down[y], down_weights[y], columns, weights, paired)
-        resized_row(sink[0][y % len(sink[0])], image, width, of_row, interleaved, scratch)
+def _render_canvas(sink: Any, drawing: Any, line: np.ndarray) -> None:
+    for y in range(sink[1][-1]):
+        rows = sink[0][y % len(sink[0])]
+        canvas_line(line, y, rows.shape[1], drawing)
+        read_span(rows, 0, rows.shape[1], line, 0, True, True)
         _finish_row(sink, y)
+
+
+@inner
+def _pad_canvas(padded: np.ndarray, height: int, width: int, channels: int, drawing: Any) -> None:
+    """Draw the canvas inside the border that the warp reads."""
+    for y in range(height):
+        origin = ((y + BORDER_WIDTH) * (width + 2 * BORDER_WIDTH) + BORDER_WIDTH) * channels
+        canvas_line(padded[origin:], y, width, drawing)
 
 
 @inner

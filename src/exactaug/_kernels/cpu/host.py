@@ -27,7 +27,7 @@ if numba.config.DISABLE_JIT:
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
-_TYPE_CODES = {
+TYPE_CODES = {
     torch.uint8: "|u1",
     torch.bfloat16: "=u2",  # as values.py reads them
     torch.float16: "=i2",
@@ -159,7 +159,7 @@ def memory(tensor: Tensor, *shape: int, code: str | None = None) -> np.ndarray:
 
     `Tensor.numpy` would mark the storage as not resizable for good, the user's input included.
     """
-    code, address = code or _TYPE_CODES[tensor.dtype], tensor.data_ptr()
+    code, address = code or TYPE_CODES[tensor.dtype], tensor.data_ptr()
     if not address:  # an empty tensor, whose null pointer older NumPy misreads
         return np.empty(shape, code)
     interface = {"data": (address, False), "shape": shape, "typestr": code, "version": 3}

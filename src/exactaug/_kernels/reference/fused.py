@@ -1,39 +1,46 @@
 """The fused recipe, a part at a time."""
 
-from collections.abc import Callable, Sequence
-
 import torch
 from torch import Tensor
 
-from ..._core.labels import map_tensors
-from ..._core.tensors import Pixels, as_planes, convert, to_working
-from ..pool import ahead
+from ..._core.tensors import Pixels, constant, convert, to_working
 from ..recipe import Job, Recipe
 from ..taps import window_taps
 from .adjust import adjust
 from .mixing import blend, inside_boxes
 from .noise import seeded_normal
+from .rows import each_row
 from .warp import convolve, filter_axes, warp
 
 
-def fused_each(read: Callable[[int], Pixels], like: Tensor, jobs: Sequence[Job]) -> list[Tensor]:
-    """For images of differing sizes, and recipes that resize and do not mix. `like` has the
-    batch's count, channels, dtype and device."""
+def fused_rows(
+    job: Job, rows: list[int], images: dict[int, Pixels], batch: Tensor | None, may_spread: bool
+) -> list[Tensor]:
+    """Some outputs of a job, from the source `images` by their numbers. They are written into
+    their rows of the `batch` if there is one, and else returned. If it `may_spread`, a back end
+    may use several threads."""
 
-    def rendered(index: int, pixels: Pixels) -> list[Tensor]:
-        image = convert(as_planes(pixels), like.dtype)
-        rows = map_tensors(lambda table: table[index : index + 1], [job[0] for job in jobs])
-        return [fused(image[None], row, job[1]) for row, job in zip(rows, jobs, strict=True)]
+    def canvas(size: tuple[int, int], image: Tensor) -> Tensor:
+        assert job.recipe.pieces is not None
+        colour = constant(job.recipe.pieces.fill or (0.0,), to_working(image[:, :, :0]))
+        return colour[:, None, None].expand(1, image.shape[1], *size).clone()
 
-    each = [rendered(*pair) for pair in enumerate(ahead(read, len(like)))]
-    return [torch.cat(parts) for parts in zip(*each, strict=True)]
+    def finished(image: Tensor, recipe: Recipe) -> Tensor:
+        return fused(image, recipe, job.dtype)
+
+    return each_row(job, rows, images, batch, _resized, canvas, finished)
+
+
+def _resized(images: Tensor, windows: Tensor, size: tuple[int, int], interpolation: str) -> Tensor:
+    axes = zip(windows.unbind(1), images.shape[2:], size, strict=True)
+    return filter_axes(images, *[window_taps(*axis, interpolation) for axis in axes])
 
 
 def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
-    sampling = recipe.sampling
-    if recipe.windows is not None:
-        axes = zip(recipe.windows.unbind(1), images.shape[2:], sampling.size, strict=True)
-        images = filter_axes(images, *[window_taps(*axis, sampling.interpolation) for axis in axes])
+    """The pieces of a batch tensor are one resize for each sample."""
+    sampling, pieces = recipe.sampling, recipe.pieces
+    if pieces is not None:
+        images = _resized(images, pieces.windows[:, 0], sampling.size, pieces.interpolation)
     if recipe.kernels is not None:
         images = convolve(images, recipe.kernels)
     if recipe.matrices is not None:

@@ -5,14 +5,14 @@ from torch import Tensor
 
 from ..._core.tensors import constant, to_working
 from ..taps import Sampling, Taps, fold, gather, warp_taps
-from .masks import nearest
+from .masks import nearest_warp
 
 
 def warp(
     images: Tensor, matrices: Tensor, sampling: Sampling, shifts: Tensor | None = None
 ) -> Tensor:
     if sampling.nearest and not sampling.fill:
-        return nearest(images, matrices, sampling, 0, shifts)
+        return nearest_warp(images, matrices, sampling, 0, shifts)
     planes = to_working(images).flatten(2)
     taps = warp_taps(matrices, images.shape[2], images.shape[3], sampling, shifts)
     moved = gather(planes, taps)

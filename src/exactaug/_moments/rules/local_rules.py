@@ -172,7 +172,7 @@ def _warp(step: Step, after: Need) -> Tail | None:
     assert isinstance(warp, Warp)
     if not is_exact or warp.recipe().bends or (after.means and not warp.permutes):
         return None
-    if warp.reach == "turn":
+    if warp.kind == "turn":
         return _turns(warp, weights, after._replace(rows=max(after[:2]), columns=max(after[:2])))
     matrices, need, along = warp.matrices.detach(), after, []
     varies = (matrices != matrices[0]).any(2).any(0)

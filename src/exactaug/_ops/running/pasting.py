@@ -1,7 +1,6 @@
 """Pasting a partner's instances through their masks."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +8,6 @@ from torch import Tensor
 
 from ..._core.tensors import Shape
 from ..control import Composite
-from ..operation import Program
 from ..targets.base import Patch, patched
 from ..targets.instances import instances_among
 from .batch import Batch
@@ -26,7 +24,7 @@ class PasteInstances(Composite):
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
         return [(self.partners, ()), (self.pastes, ()), (self.seeds, ())]
 
-    def perform(self, batch: Batch, rest: Program, dtype: Any) -> tuple[Batch, Program]:
+    def applied(self, batch: Batch) -> Batch:
         instances, count = instances_among(batch.targets, "CopyPaste"), len(batch.images)
         samples, masks = instances.masks_in_view("CopyPaste")
         patches, kept = [], [1.0] * count
@@ -41,4 +39,4 @@ class PasteInstances(Composite):
         labels = self.mixers[0].labels(batch.labels, count, mix)
         targets = tuple([target.patched(patches, self.shape) for target in batch.targets])
         images = patched(batch.images, patches, bool(batch.overwrite))
-        return batch.holding(images)._replace(labels=labels, targets=targets), rest
+        return batch.holding(images)._replace(labels=labels, targets=targets)

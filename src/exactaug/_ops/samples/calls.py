@@ -13,21 +13,27 @@ from ..targets.options import Options
 from .roles import ROLES, Roles, evident_role, item_at, placed_in, stacked
 
 
-class Beside(NamedTuple):
-    """In the order of the `ROLES`."""
+class CallTargets(NamedTuple):
+    """What a call is given beside its images, in the order of the `ROLES`."""
 
     labels: Any = None
     aligned: Any = None
     masks: Any = None
     instances: Any = None
     options: Options = Options()
+    has_roles: bool = False
+    """Whether each value is known to stand under its own role, as `collate` sees to."""
+
+    def as_keywords(self) -> dict[str, Any]:
+        given = {role: value for role, value in zip(ROLES, self, strict=False) if value is not None}
+        return given | self.options._asdict()
 
 
-class Routes:
+class CallColumns:
     """Each argument is a column, or if it holds several heads of labels, each of those is."""
 
     def __init__(
-        self, asked: Beside, count: int, is_single: bool, image: Callable[[int], Picture]
+        self, asked: CallTargets, count: int, is_single: bool, image: Callable[[int], Picture]
     ) -> None:
         self._asked, self._count, self._is_single, self._image = asked, count, is_single, image
         columns: dict[Any, Any] = {
@@ -70,8 +76,8 @@ class Routes:
                 )
         return "labels"
 
-    def beside(self, stacks: bool) -> Beside:
-        """Beside a batch tensor, which `stacks` says, the pictures of a column are one too."""
+    def by_role(self, stacks: bool) -> CallTargets:
+        """With a batch tensor, which `stacks` says, the pictures of a column are one too."""
 
         def read(role: str, key: Any, column: Any) -> Any:
             if role != "instances" and self._is_single:
@@ -83,7 +89,7 @@ class Routes:
                 else column
             )
 
-        return Beside(**self._roles.arguments(read), options=self._asked.options)
+        return CallTargets(**self._roles.arguments(read), options=self._asked.options)
 
     def restored(self, results: Mapping[str, Any]) -> list[Any]:
         found = self._roles.restored(results, (lambda it, _: it) if self._is_single else item_at)

@@ -1,5 +1,6 @@
 """Clips, whose frames share a draw."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -10,9 +11,9 @@ from ..._core.errors import (
     InvalidImageSizeError,
 )
 from ..._core.labels import check_label_rows, map_heads, map_tensors
-from ..._core.tensors import marked, unmarked
-from ..running.batch import Batch
-from .calls import Beside
+from ..._core.tensors import Unstacked, marked, unmarked
+from ..running.run import Progress
+from .calls import CallTargets
 from .inputs import Input, Recipient
 from .roles import stacked
 
@@ -22,9 +23,9 @@ class ClipInput(Input):
     Labels are for the clips, masks and aligned tensors have the clips' first axes, and instances
     have a dict for each frame."""
 
-    def __init__(self, video: Tensor, beside: Beside) -> None:
+    def __init__(self, video: Tensor, targets: CallTargets) -> None:
         self._lead, self.frames = video.shape[:-3], video.shape[-4]
-        self._labels = labels = beside.labels
+        self._labels = labels = targets.labels
         if video.ndim == 4:
             labels = None
         elif labels is not None:
@@ -32,13 +33,13 @@ class ClipInput(Input):
             labels = map_heads(
                 lambda _, head, __: head.repeat_interleave(self.frames, 0), labels, None
             )
-        planes = map_tensors(self._flattened, (beside.aligned, beside.masks))
+        planes = map_tensors(self._flattened, (targets.aligned, targets.masks))
         super().__init__(
             self._flattened(video),
-            beside._replace(labels=labels, aligned=planes[0], masks=planes[1]),
+            targets._replace(labels=labels, aligned=planes[0], masks=planes[1]),
             False,
         )
-        self.asked = video, beside
+        self.asked = video, targets
 
     @property
     def has_plain_labels(self) -> bool:
@@ -52,18 +53,27 @@ class ClipInput(Input):
             )
         return marked(unmarked(values).flatten(0, len(self._lead) - 1), values)
 
-    def outputs(self, batch: Batch, dtype: torch.dtype) -> Any:
-        found = super().outputs(batch, dtype)
+    def outputs(self, progress: Progress, dtype: torch.dtype) -> Any:
+        found = super().outputs(progress, dtype)
         video, *others = found if isinstance(found, tuple) else (found,)
         labels = [] if self._labels is None else [self._labels]
-        if self.beside.labels is not None:
+        if self.targets.labels is not None:
             labels = [map_tensors(lambda head: head[:: self.frames].contiguous(), others.pop(0))]
-        planes = len(others) - (self.beside.instances is not None)
-        video, *others[:planes] = map_tensors(
-            lambda each: marked(unmarked(each).unflatten(0, self._lead), each),
-            [video, *others[:planes]],
-        )
+        planes = len(others) - (self.targets.instances is not None)
+        video, *others[:planes] = self._as_clips([video, *others[:planes]])
         return (video, *labels, *others) if labels or others else video
+
+    def _as_clips(self, nest: Any) -> Any:
+        """A nest of batches of frames, with the clips' own first axes."""
+        if isinstance(nest, Unstacked):
+            starts = range(0, len(nest), self.frames)
+            clips = Unstacked([stacked(nest[start : start + self.frames]) for start in starts])
+            return clips if len(self._lead) > 1 else clips[0]
+        if isinstance(nest, Tensor):
+            return marked(unmarked(nest).unflatten(0, self._lead), nest)
+        if isinstance(nest, Mapping):
+            return {key: self._as_clips(each) for key, each in nest.items()}
+        return nest and type(nest)(map(self._as_clips, nest))
 
 
 def _stacked_clips(clips: Any) -> Any:
@@ -74,12 +84,12 @@ def _stacked_clips(clips: Any) -> Any:
     return stacked(clips)
 
 
-def read_clips(video: Any, pipeline: Recipient, beside: Beside) -> Input:
+def read_clips(video: Any, pipeline: Recipient, targets: CallTargets) -> Input:
     """Mixing alone takes a batch of clips as it is, and may cut along time."""
     if not isinstance(video, Tensor):
-        video, aligned, masks = map(_stacked_clips, (video, beside.aligned, beside.masks))
-        beside = beside._replace(aligned=aligned, masks=masks)
+        video, aligned, masks = map(_stacked_clips, (video, targets.aligned, targets.masks))
+        targets = targets._replace(aligned=aligned, masks=masks)
     if video.ndim == 4 and pipeline._mixers():
         raise InvalidImageSizeError("A pipeline that mixes takes no single Video. Pass a batch.")
     is_whole = video.ndim > 4 and pipeline._takes_any_rank
-    return Input(video, beside, False) if is_whole else ClipInput(video, beside)
+    return Input(video, targets, False) if is_whole else ClipInput(video, targets)

@@ -1,6 +1,6 @@
-"""A batch or one image, as a call was given it. It begins a run and shapes the result."""
+"""A batch or one image, as a call was given it. It begins the work and shapes the result."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -8,14 +8,15 @@ from torch import Tensor
 
 from ..._core.labels import check_label_rows, map_tensors
 from ..._core.pictures.picture import Picture
-from ..._core.tensors import check_images, convert, hand_back, marked, unmarked
-from ..operation import Program, Spec
+from ..._core.tensors import Unstacked, check_images, convert, hand_back, marked, unmarked
+from ..mixing import Mixer
+from ..operation import Spec
 from ..running.batch import Batch
-from ..running.run import run
+from ..running.run import Progress
 from ..targets.base import Target
 from ..targets.instances import read_instances
 from ..targets.planes import read_planes
-from .calls import Beside, Routes
+from .calls import CallColumns, CallTargets
 from .roles import ROLES, item_at
 
 LOOKED_AT = 256
@@ -25,7 +26,7 @@ LOOKED_AT = 256
 class Recipient(Protocol):
     """What a pipeline says of how its input is to be read."""
 
-    def _mixers(self) -> Sequence[Any]: ...
+    def _mixers(self) -> Sequence[Mixer]: ...
     def _dtype(self, dtype: torch.dtype) -> torch.dtype: ...
     def _needs_colour(self) -> bool: ...
     @property
@@ -33,46 +34,34 @@ class Recipient(Protocol):
 
 
 class Input:
-    """A batch tensor, or one image. `like` is the batch, or stands in for it."""
+    """A batch tensor, or one image."""
 
+    like: Tensor
+    """The batch, or a tensor that takes no memory and stands in for it."""
+    asked: tuple[Any, CallTargets]
+    """The arguments of the call, untouched."""
     sides: list[tuple[int, ...]] | None = None
-    """Each image's, where they must be brought to one size."""
+    """Each image's height and width, if the images do not form a batch."""
     frames = 1
     """So many consecutive images are one clip."""
-    _routes: Routes | None = None
+    _columns: CallColumns | None = None
 
-    def __init__(self, images: Any, beside: Beside, is_single: bool) -> None:
-        self.given, self.beside, self.is_single = images, beside, is_single
-        self.asked = images, beside
+    def __init__(self, images: Any, targets: CallTargets, is_single: bool) -> None:
+        self.given, self.targets, self.is_single = images, targets, is_single
+        self.asked = images, targets
         self.like = unmarked(images).unsqueeze(0) if is_single else unmarked(images)
         check_images(self.like)
-        if beside.labels is not None or beside.instances is not None:
+        if targets.labels is not None or targets.instances is not None:
             self._read_roles()
 
-    def _picture(self, index: int) -> Picture:
-        return Picture(self.like[0] if self.like.ndim == 4 else self.like.new_empty(1, 1, 1))
-
-    def _read_roles(self) -> None:
-        labels, count = self.beside.labels, self.like.shape[0]
-        are_plain = type(labels) is Tensor and labels.ndim <= 2 - self.is_single
-        if not are_plain or self.beside.instances is not None:
-            self._routes = Routes(self.beside, count, self.is_single, self._picture)
-            self.beside = self._routes.beside(stacks=type(self) is Input)
-        if not self.is_single:
-            check_label_rows(self.beside.labels, count)
-
-    @property
-    def has_plain_labels(self) -> bool:
-        """Whether there are labels, and nothing among them follows the image."""
-        return self.beside.labels is not None and not (self._routes and self._routes.moves_labels)
-
-    def spec(self, dtype: torch.dtype) -> Spec:
-        """Output in float64 is computed in float64."""
-        spec, self._is_double = Spec.of(self.like), dtype == torch.float64
-        return spec._replace(dtype=dtype) if self._is_double else spec
-
-    def _widened(self, images: Tensor) -> Tensor:
-        return convert(images, torch.float64) if self._is_double else images
+    def spec(self, dtype: torch.dtype | None = None) -> Spec:
+        """For an output in `dtype`. One in float64 is computed in float64."""
+        spec, mode = Spec.of(self.like), self.targets.options.train
+        if dtype == torch.float64:
+            spec = spec._replace(dtype=dtype)
+        if mode is not None or self.frames > 1:
+            spec = spec._replace(frames=self.frames, mode=mode)
+        return spec
 
     def stacked(self) -> Tensor:
         return self.like
@@ -81,38 +70,90 @@ class Input:
         """A batch of some of the images, for a look at their values."""
         return self.like
 
-    def run(self, program: Program, dtype: Any, is_replay: bool = False) -> Batch:
-        labels, aligned, masks, instances, options = self.beside
-        targets: tuple[Target, ...] = ()
+    def begun(self, dtype: torch.dtype, is_replay: bool) -> Progress:
+        """The samples before the first operation, for an output in `dtype`."""
+        labels = None if self.is_single else self.targets.labels
+        batch = Batch(self.like, labels, self._followers(), None, is_replay)
+        if dtype == torch.float64:
+            batch = batch.holding(convert(self.like, dtype))
+        return Progress.of(batch)
+
+    def outputs(self, progress: Progress, dtype: torch.dtype) -> Any:
+        """What the call returns."""
+        stacks = self.targets.options.stack or self.is_single
+        if progress.plan.sizes is not None and not stacks:
+            batch = progress.batch
+            images: Any = Unstacked(map(self._as_given, progress.plan.each(dtype)))
+        else:
+            batch = progress.finished(dtype)
+            images = hand_back(batch.images, self.like, dtype, may_alias=bool(batch.overwrite))
+            images = self._as_given(images.squeeze(0) if self.is_single else images)
+        if not stacks:
+            images = unstacked(images)
+        if self.targets.labels is None and not batch.targets:
+            return images
+        results = self._target_results(batch, stacks)
+        return images, *(self._columns.restored(results) if self._columns else results.values())
+
+    @property
+    def has_plain_labels(self) -> bool:
+        """Whether there are labels, and nothing among them follows the image."""
+        moves_labels = self._columns is not None and self._columns.moves_labels
+        return self.targets.labels is not None and not moves_labels
+
+    def _target_results(self, batch: Batch, stacks: bool) -> dict[str, Any]:
+        """The result for each role, in their order."""
+        results, labels = {}, self.targets.labels
+        if labels is not None:
+            is_unmixed = self.is_single or batch.labels is labels
+            results["labels"] = map_tensors(Tensor.clone, labels) if is_unmixed else batch.labels
+        for target in batch.targets:
+            result = target.value()
+            if target.name != ROLES[-1] and self.is_single:
+                result = self._one_plane(result, getattr(self.targets, target.name))
+            elif target.name != ROLES[-1] and not stacks:
+                result = unstacked(result)
+            results[target.name] = result
+        return results
+
+    def _followers(self) -> tuple[Target, ...]:
+        """The masks, aligned tensors and instances, ready to follow the images."""
+        aligned, masks, options = self.targets.aligned, self.targets.masks, self.targets.options
+        followers: tuple[Target, ...] = ()
         if aligned is not None or masks is not None:
             if self.is_single:
                 aligned, masks = map_tensors(lambda it: marked(it[None], it), (aligned, masks))
-            targets = read_planes(aligned, masks, self.like.shape[0], options.mask_fill)
-        if instances is not None:
+            followers = read_planes(aligned, masks, self.like.shape[0], options.mask_fill)
+        if self.targets.instances is not None:
             sides = [tuple(self.like.shape[2:])] * len(self.like)
-            targets += read_instances(instances, sides, self.is_single, options)
-        batch = Batch(self.like, None if self.is_single else labels, targets, None, is_replay)
-        return run(program, batch.holding(self._widened(self.like)), dtype)
+            followers += read_instances(self.targets.instances, sides, self.is_single, options)
+        return followers
 
-    def outputs(self, batch: Batch, dtype: torch.dtype) -> Any:
-        images = hand_back(batch.images, self.like, dtype, may_alias=bool(batch.overwrite))
-        images = self._as_given(images.squeeze(0) if self.is_single else images)
-        labels, values = self.beside.labels, [each.value() for each in batch.targets]
-        if labels is None and not values:
-            return images
-        if labels is not None:
-            is_unmixed = self.is_single or batch.labels is labels
-            values.insert(0, map_tensors(Tensor.clone, labels) if is_unmixed else batch.labels)
-        if not self.is_single and self._routes is None:
-            return images, *values
-        roles = [role for role, given in zip(ROLES, self.beside, strict=False) if given is not None]
-        results = dict(zip(roles, values, strict=True))
-        for role in {"aligned", "masks"} & results.keys() if self.is_single else ():
-            results[role] = self._one_plane(results[role], getattr(self.beside, role))
-        return images, *(self._routes.restored(results) if self._routes else results.values())
+    def _picture(self, index: int) -> Picture:
+        return Picture(self.like[0] if self.like.ndim == 4 else self.like.new_empty(1, 1, 1))
+
+    def _read_roles(self) -> None:
+        labels, count = self.targets.labels, self.like.shape[0]
+        are_plain = type(labels) is Tensor and labels.ndim <= 2 - self.is_single
+        if not self.targets.has_roles and (not are_plain or self.targets.instances is not None):
+            self._columns = CallColumns(self.targets, count, self.is_single, self._picture)
+            self.targets = self._columns.by_role(stacks=type(self) is Input)
+        if not self.is_single:
+            check_label_rows(self.targets.labels, count)
 
     def _as_given(self, images: Tensor) -> Any:
         return marked(images, self.given)
 
     def _one_plane(self, result: Any, given: Any) -> Any:
         return map_tensors(lambda each: item_at(each, 0), result)
+
+
+def unstacked(nest: Any) -> Any:
+    """A nest of batches, with a list of its samples in the place of each."""
+    if isinstance(nest, Tensor):
+        return Unstacked([marked(sample, nest) for sample in unmarked(nest).unbind()])
+    if isinstance(nest, Mapping):
+        return {key: unstacked(each) for key, each in nest.items()}
+    if isinstance(nest, (list, tuple)) and not isinstance(nest, Unstacked):
+        return [unstacked(each) for each in nest]
+    return nest

@@ -1,6 +1,6 @@
-"""Masks and aligned pictures beside a list, as tensors that lie as their upright image does."""
+"""Masks and aligned pictures beside a list, as tables of sources that lie as their images do."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,56 +8,151 @@ import torch
 from torch import Tensor
 
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
-from ..._core.pictures.picture import Picture, is_picture, upright
-from ..._core.tensors import Shape, as_images, marked, unmarked
+from ..._core.pictures.orientation import ORIENTATIONS, UPRIGHT
+from ..._core.pictures.picture import Picture, is_picture
+from ..._core.tensors import Pixels, Shape, as_images, marked, unmarked
+from ..._kernels.sources import Bands, Sources, stand_in
 from ..targets.options import Options
+from ..targets.planes import Planes, as_plain, misfit
 
-_TURNED_BACK = {6: 8, 8: 6}  # the other orientations undo themselves
+
+def read_listed_planes(
+    name: str, nest: Any, pictures: list[Picture], options: Options, keeps_files: bool
+) -> Planes:
+    """`nest` has an item for each picture, or is a dict of such lists. An item may be a dict or a
+    list itself. With `keeps_files`, a file is decoded once however often it is read."""
+    reader = _Reader(pictures, options, keeps_files)
+    first = reader.first_of_lists(name, nest)
+    return Planes.read(name, first, 1, options.mask_fill).listed(reader.columns)
 
 
-def item_of(name: str, nest: Any, count: int, image: Picture, index: int, options: Options) -> Any:
-    """One image's part of a list or a dict of lists, as a batch of one."""
-    if isinstance(nest, Mapping):
-        return {
-            key: item_of(f"{name}[{key!r}]", each, count, image, index, options)
-            for key, each in nest.items()
-        }
-    if nest is None:
-        return None
-    if not isinstance(nest, (list, tuple, Tensor, np.ndarray)) or len(nest) != count:
+class _Reader:
+    """Takes a nest apart into `columns`, one for each leaf of an item."""
+
+    def __init__(self, pictures: list[Picture], options: Options, keeps_files: bool) -> None:
+        self._settings, self._count = (pictures, options, keeps_files), len(pictures)
+        self.columns: list[Tensor | Sources] = []
+
+    def first_of_lists(self, name: str, nest: Any) -> Any:
+        if isinstance(nest, Mapping):
+            return {key: self.first_of_lists(f"{name}[{key!r}]", nest[key]) for key in nest}
+        return None if nest is None else self._first_of(name, _items(name, nest, self._count))
+
+    def _first_of(self, name: str, items: list[Any]) -> Any:
+        """The first item, with batches of one for leaves."""
+        first = items[0]
+        if isinstance(first, Mapping) and not is_picture(first):
+            return {key: self._first_of(name, _part_of_each(name, items, key)) for key in first}
+        if isinstance(first, (list, tuple)):
+            return [
+                self._first_of(name, _part_of_each(name, items, at)) for at in range(len(first))
+            ]
+        lacking = [index for index, item in enumerate(items) if item is None]
+        if len(lacking) == len(items):
+            return None
+        if lacking:
+            raise DimensionMismatchError(f"{name}[{lacking[0]}] is None. Pass one for each image.")
+        column = _Column(name, items, *self._settings)
+        self.columns.append(column if column.first.ndim > 1 else column.stacked())
+        return marked(unmarked(column.first)[None], column.first)
+
+
+def _items(name: str, given: Any, count: int) -> list[Any]:
+    if not isinstance(given, (list, tuple, Tensor, np.ndarray)) or len(given) != count:
         raise DimensionMismatchError(
             f"{name} must be a list with an item for each of {count} images."
         )
-    item = marked(unmarked(nest)[index], nest) if isinstance(nest, Tensor) else nest[index]
-    return _as_planes(name, item, image, index, options)
+    if isinstance(given, Tensor):
+        return [marked(each, given) for each in unmarked(given).unbind()]
+    return list(given)
 
 
-def _as_planes(name: str, item: Any, image: Picture, index: int, options: Options) -> Any:
-    turn, values = 1, item
-    if is_picture(item):
-        picture = Picture(item, name, index, options.cache)
-        turn, values = picture.turn, _values_of(picture, is_mask=name.startswith("masks"))
-    elif isinstance(item, Mapping):
-        return {key: _as_planes(name, v, image, index, options) for key, v in item.items()}
-    elif isinstance(item, (list, tuple)):
-        return [_as_planes(name, each, image, index, options) for each in item]
-    elif isinstance(item, np.ndarray):
-        values = as_images(
-            np.moveaxis(item, 2, 0) if is_interleaved(item, image.full_sides) else item
-        )
-    if not isinstance(values, Tensor):
+def _part_of_each(name: str, items: list[Any], key: Any) -> list[Any]:
+    try:
+        if len({len(item) for item in items}) == 1:
+            return [item[key] for item in items]
+    except (KeyError, IndexError, TypeError):
+        pass
+    raise DimensionMismatchError(f"The items of {name} hold different tensors. Make them alike.")
+
+
+class _Column(Sources):
+    """A tensor, an array or a picture for each image. `first` is the first one, as a tensor."""
+
+    def __init__(
+        self, name: str, items: list[Any], images: list[Picture], options: Options, keeps: bool
+    ) -> None:
+        self._name, self._items, self._images, self._options = name, items, images, options
+        self._keeps, self._kept = keeps, dict[int, Tensor]()
+        self.first = self._values(0)
+        if self.first.ndim < 2:
+            return
+        sizes = [image.full_sides for image in images]
+        if len(set(sizes)) == 1:  # then they need only fit the images if they are moved
+            sizes = [tuple(self.first.shape[-2:])] * len(images)
+        self.sizes, self._sizes = np.array(sizes), sizes
+        self._lead = self.first.shape[:-2]
+        plain = self._kept[0] = self._checked(0, self.first)
+        self.like = stand_in(self.sizes, plain)
+        self.needs_own_thread = plain.requires_grad or not plain.is_cpu
+        if is_picture(items[0]):
+            self.bytes_each = self.like.numel() // len(items) * plain.itemsize
+        else:
+            self._kept = dict(enumerate(self.read(range(len(items)), {})))  # type: ignore[arg-type]
+
+    def read(self, numbers: Sequence[int], bands: Bands) -> list[Pixels]:
+        kept, found = self._kept, list[Pixels]()
+        for index in numbers:
+            found.append(
+                kept[index] if index in kept else self._checked(index, self._values(index))
+            )
+            if self._keeps:
+                kept[index] = found[-1]  # type: ignore[assignment]
+        return found
+
+    def stacked(self) -> Tensor:
+        """For values that are no planes, and can only be mixed."""
+        each = [as_plain(self._values(index)) for index in range(len(self._items))]
+        if len({(values.shape, values.dtype) for values in each}) > 1:
+            raise DimensionMismatchError(f"The items of {self._name} differ. Make them alike.")
+        return torch.stack(each)
+
+    def _checked(self, index: int, values: Tensor) -> Tensor:
+        """One item's values as (n, H, W), once it is known that they suit the table."""
+        shape, name = values.shape, f"{self._name}[{index}]"
+        if shape[-2:] != self._sizes[index] or 0 in shape:
+            raise misfit(name, tuple(shape), self._images[index].shape)
+        first = self.first
+        if shape[:-2] != self._lead or values.dtype != first.dtype or values.device != first.device:
+            raise DimensionMismatchError(
+                f"{name} is a {values.dtype} tensor of shape {tuple(shape)}, and the first a "
+                f"{first.dtype} one of shape {tuple(first.shape)}. Make them alike."
+            )
+        return as_plain(values).reshape(-1, *shape[-2:])
+
+    def _values(self, index: int) -> Tensor:
+        """One item as a tensor that lies as its upright image does."""
+        item, image, turn = self._items[index], self._images[index], UPRIGHT
+        if isinstance(item, Tensor):
+            values = item
+        elif isinstance(item, np.ndarray):
+            channels_last = is_interleaved(item, image.full_sides)
+            values = as_images(np.moveaxis(item, 2, 0) if channels_last else item)
+        elif is_picture(item):
+            picture = Picture(item, self._name, index, self._options.cache)
+            turn, values = picture.turn, _values_of(picture, self._name.startswith("masks"))
+        else:
+            values = item
+        if not isinstance(values, Tensor):
+            raise InvalidArgumentError(
+                f"{self._name} holds a {type(item).__name__}. Pass a tensor, or a dict or list of "
+                "tensors."
+            )
+        # A file with its image's own orientation lies right, whichever pixels were marked.
+        if turn != image.turn and marks_stored_pixels(image, self._name, self._options.orientation):
+            stored = ORIENTATIONS[turn].stored(as_plain(values))
+            values = marked(ORIENTATIONS[image.turn].upright(stored).view(values.dtype), values)
         return values
-    values = unmarked(values)
-    # A file with its image's own orientation lies right, whichever pixels were marked.
-    if turn != image.turn and marks_stored_pixels(image, name, options.orientation):
-        values = upright(
-            upright(_flippable(values), _TURNED_BACK.get(turn, turn)), image.turn
-        ).view(values.dtype)
-    return marked(values[None], item)
-
-
-def _flippable(values: Tensor) -> Tensor:
-    return values.view(torch.int16) if values.dtype == torch.uint16 else values
 
 
 def _values_of(picture: Picture, is_mask: bool) -> Tensor:

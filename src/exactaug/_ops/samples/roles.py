@@ -14,7 +14,7 @@ from torch import Tensor
 from ..._core.errors import ExactAugError, InvalidArgumentError
 from ..._core.pictures.decoding import EXTENSIONS
 from ..._core.pictures.picture import Picture, is_picture
-from ..._core.tensors import marked, unmarked
+from ..._core.tensors import Unstacked, marked, unmarked
 from ..targets.looks import is_named_like, looks_placed, torchvision_type
 
 ROLES = ("labels", "aligned", "masks", "instances")
@@ -177,6 +177,8 @@ class Roles:
 
 def item_at(batch: Any, index: int) -> Any:
     """One image's part of a nest of tensors, in its own type."""
+    if isinstance(batch, Unstacked):
+        return batch[index]
     if isinstance(batch, Mapping):
         return {key: item_at(each, index) for key, each in batch.items()}
     if isinstance(batch, (list, tuple)):

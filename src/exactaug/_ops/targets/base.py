@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
-from ..._core.tensors import Shape, per_sample
+from ..._core.tensors import Shape, choose
 from ..mixing import Mix
-from ..resampling import Resampling, Tiling
+from ..resampling import Movement
 
 
 class Patch(NamedTuple):
@@ -40,24 +40,23 @@ class Patch(NamedTuple):
 class Target(ABC):
     """The value of one argument of a call, for the whole batch. It is never changed in place."""
 
+    name: str
+    """That of the argument."""
+
     def left_behind(self, function: str) -> None:
         """A user's function, which may move pixels, is about to run."""
         raise InvalidArgumentError(
-            f"{function} cannot say where it moves things, so {next(iter(self.arguments()))} "
+            f"{function} cannot say where it moves things, so {self.name} "
             "cannot follow it. If it moves nothing, say so: ea.Function(fn, moves=False), or "
             "moves=False in Parametric. For a warp, subclass ea.WarpStage."
         )
 
     @abstractmethod
-    def moved(self, operation: Resampling) -> Self:
+    def moved(self, operation: Movement) -> Self:
         """After one of an operation's movements."""
 
     @abstractmethod
     def mixed(self, operation: Mix) -> Self: ...
-
-    @abstractmethod
-    def tiled(self, others: Sequence[Self], tiling: Tiling) -> Self:
-        """Its one sample, and that of each of the `others`, on one canvas."""
 
     @abstractmethod
     def patched(self, patches: list[Patch], shape: Shape) -> Self:
@@ -65,7 +64,7 @@ class Target(ABC):
 
     @abstractmethod
     def joined(self, others: Sequence[Self]) -> Self:
-        """With the samples of `others` after its own, once all have one size."""
+        """With the samples of `others` after its own. Their sizes may differ."""
 
     @abstractmethod
     def taken(self, rows: Tensor) -> Self:
@@ -107,10 +106,6 @@ def patched(values: Tensor, patches: list[Patch], may_overwrite: bool = False) -
     for each, part in zip(patches, parts, strict=True):
         values[each.sample][..., *each.place] = part
     return values
-
-
-def choose(chosen: Tensor, new: Tensor, old: Tensor | float) -> Tensor:
-    return torch.where(per_sample(chosen.to(new.device), new), new, old)
 
 
 def merge(new: Tensor, others: Tensor | None, chosen: Tensor, rows: Tensor | None) -> Tensor:

@@ -9,16 +9,18 @@ from torch import Tensor
 
 from ..._core.checks import number, option, probability
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
+from ..._core.pictures.orientation import ORIENTATIONS, UPRIGHT
 from ..._core.tensors import Shape
 from ..mixing import Mix
 from ..operation import Operation
-from ..resampling import Resampling, Tiling, Warp
+from ..resampling import Movement, Tile, Warp
 from .annotations import Annotation, Group, groups_of
 from .base import Patch, Target
+from .instance_masks import pixels_of
 from .motion import Motion
 from .options import Options, Unstated
 from .reading import TO_CORNERS, Confirmed, Reader, mirror_orders, read_set
-from .table import InstanceTable, pixels_of
+from .table import InstanceTable
 from .writing import copied, write
 
 _FORMATS = tuple(name + end for end in ("", "n") for name in TO_CORNERS)
@@ -35,6 +37,7 @@ class Instances(Target):
     options: Options
     groups: list[Group]
     tables: list[InstanceTable]
+    name = "instances"
 
     @classmethod
     def read(
@@ -51,11 +54,11 @@ class Instances(Target):
             raise DimensionMismatchError(
                 f"instances {found}, but there are {len(sides)} images. Pass a dict for each."
             )
-        sides, turns = [tuple(each) for each in sides], turns or [1] * len(sides)
-        annotations = [
-            Annotation(each, at, sides[at][:: -1 if turns[at] > 4 else 1])
-            for at, each in enumerate(given)
-        ]
+        sides, turns = [tuple(each) for each in sides], turns or [UPRIGHT] * len(sides)
+        annotations = []
+        for index, own in enumerate(given):
+            is_swapped = ORIENTATIONS[turns[index]].swaps_axes
+            annotations.append(Annotation(own, index, sides[index][:: -1 if is_swapped else 1]))
         groups = groups_of(annotations, not isinstance(options.box_format, Unstated))
         if known and all(any(p in old.sets for old in known) for new in groups for p in new.sets):
             groups = list(known)
@@ -67,10 +70,36 @@ class Instances(Target):
         tables = [Reader(g, annotations, turns).table(options.box_format, orders) for g in groups]
         return cls(annotations, np.arange(len(given)), sides, options, groups, tables)
 
-    def moved(self, operation: Resampling) -> Self:
-        refuse_copies(warp := operation.as_warp())
-        motion, sides = Motion(warp), [warp.sampling.size] * len(self.own)
-        return replace(self, sides=sides, tables=[each.moved(motion) for each in self.tables])
+    def moved(self, operation: Movement) -> Self:
+        if isinstance(operation, Tile):
+            return self._tiled(operation)
+        refuse_copies(operation)
+        motion, tables = Motion(operation), self.tables
+        if motion.warp.drops_off_centre:
+            tables = [
+                self._centred(*pair, motion) for pair in zip(self.groups, tables, strict=True)
+            ]
+        sides = [tuple(each) for each in motion.canvases[:, 1, ::-1].astype(int).tolist()]
+        return replace(self, sides=sides, tables=[table.moved(motion) for table in tables])
+
+    @staticmethod
+    def _centred(group: Group, table: InstanceTable, motion: Motion) -> InstanceTable:
+        """The table without the instances whose boxes' centres the motion takes outside."""
+        centres = motion.projected(table.boxes(group).mean(1), table.samples)
+        is_inside = ((centres > 0) & (centres < motion.canvases[table.samples, 1])).all(1)
+        has_no_box = table.sides[:, 0] < 0
+        return table.taken(np.flatnonzero(is_inside | has_no_box))
+
+    def _tiled(self, tile: Tile) -> Self:
+        """Each piece moves a copy of its sample's instances, and a canvas gathers its pieces'."""
+        assert tile.pieces.sources is not None
+        sources, motion = tile.pieces.sources.numpy(force=True), Motion(tile.piece_by_piece())
+        pieces = np.flatnonzero(tile.areas().numpy(force=True))
+        tables = []
+        for table in self.tables:
+            moved = table.of_images(sources.ravel()[pieces], pieces).moved(motion)
+            tables.append(moved._replace(samples=moved.samples // sources.shape[1]))
+        return replace(self, sides=[tile.size] * len(sources), tables=tables)
 
     def mixed(self, operation: Mix) -> Self:
         partners, lambdas = (t.numpy(force=True) for t in (operation.partners, operation.lambdas))
@@ -93,11 +122,6 @@ class Instances(Target):
 
         return replace(self, tables=[mix(each) for each in self.tables])
 
-    def tiled(self, others: Sequence[Self], tiling: Tiling) -> Self:
-        moved = (self.joined(others) if others else self).moved(tiling.as_warp())
-        tables = [each._replace(samples=each.samples * 0) for each in moved.tables]
-        return replace(self, sides=[tiling.size], tables=tables)
-
     def patched(self, patches: list[Patch], shape: Shape) -> Self:
         tables = [
             each.covered(patches, g) for g, each in zip(self.groups, self.tables, strict=True)
@@ -111,20 +135,13 @@ class Instances(Target):
             tables[at] = tables[at].joined(pasted)
         return replace(self, tables=tables)
 
-    def boxes(self) -> np.ndarray:
-        """(N, 2, 2), the corners of what is left of all the boxes that are in view."""
-        found = [each.boxes(g) for g, each in zip(self.groups, self.tables, strict=True)]
-        boxes = np.concatenate(found)
-        return boxes[(boxes[:, 1] > boxes[:, 0]).all(1)]
-
-    def centred_in(self, window: np.ndarray) -> Self:
-        """Without the instances whose boxes have their centres outside."""
-        tables = []
-        for group, table in zip(self.groups, self.tables, strict=True):
-            centres = table.boxes(group).mean(1)
-            is_inside = ((window[0] < centres) & (centres < window[1])).all(1)
-            tables.append(table.taken(np.flatnonzero(is_inside | (table.sides[:, 0] < 0))))
-        return replace(self, tables=tables)
+    def boxes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The corners (N, 2, 2) of what is left of the boxes in view, and each one's image."""
+        pairs = zip(self.groups, self.tables, strict=True)
+        boxes = np.concatenate([table.boxes(group) for group, table in pairs])
+        samples = np.concatenate([table.samples for table in self.tables])
+        is_in_view = (boxes[:, 1] > boxes[:, 0]).all(1)
+        return boxes[is_in_view], samples[is_in_view]
 
     def masks_in_view(self, owner: str) -> tuple[np.ndarray, list[Any]]:
         """Each masked instance's image, or −1 if nothing of it shows, and its mask."""
@@ -225,7 +242,7 @@ def instances_among(targets: Sequence[Target], owner: str) -> Instances:
 
 
 def refuse_copies(operation: Operation) -> None:
-    may_pad = isinstance(operation, Warp) and operation.reach in ("any", "whole")
+    may_pad = isinstance(operation, Warp) and operation.kind in ("any", "whole")
     padding = cast(Warp, operation).sampling.padding if may_pad else "zeros"
     if padding not in ("zeros", "border"):
         raise InvalidArgumentError(

@@ -7,7 +7,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from ..resampling import Warp
+from ..resampling import Movement
 
 _NEWTON_STEPS, _STARTS, _CLOSE, _PROBES = 12, 8, 0.02, 24
 # A field folds where a slope reaches 1, which is five deviations of this.
@@ -18,9 +18,11 @@ _HALF_ON, _HALF_BACK = (np.array([[1, 0, by], [0, 1, by], [0, 0, 1]]) for by in 
 
 
 class Motion:
-    """For each sample of a warp. `canvas` has the corners of the output."""
+    """Where a `movement` takes the points of each sample. `canvases` (B, 2, 2) has the corners of
+    each output, and `canvas` those of the largest."""
 
-    def __init__(self, warp: Warp) -> None:
+    def __init__(self, movement: Movement) -> None:
+        self.movement, warp = movement, movement.as_warp()
         matrices = warp.matrices.numpy(force=True)
         backwards = np.zeros((len(matrices), 3, 3))
         backwards[:, 2, 2], backwards[:, : matrices.shape[1]] = 1, matrices
@@ -37,7 +39,10 @@ class Motion:
             self._shifts = np.ascontiguousarray(warp.shifts.numpy(force=True))
             self._reach = cache(lambda at, all=self._shifts: np.abs(all[at]).max() + 1)
         self.canvas = np.array([[0, 0], warp.sampling.size[::-1]], float)
-        depths = backwards[:, 2] @ [*self.canvas[1] / 2, 1]
+        self.canvases = np.tile(self.canvas, (len(matrices), 1, 1))
+        if warp.sizes is not None:
+            self.canvases[:, 1] = warp.sizes.numpy(force=True)[:, ::-1]
+        depths = (backwards[:, 2, :2] * self.canvases[:, 1] / 2).sum(1) + backwards[:, 2, 2]
         self.mirrors = determinants * depths < 0
         sizes = np.abs(backwards).reshape(-1, 9).T
         xx, xy, _, yx, yy, _, zx, zy, _ = sizes <= 1e-12 * (

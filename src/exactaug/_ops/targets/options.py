@@ -22,3 +22,5 @@ class Options(NamedTuple):
     orientation: str | None = None
     reduced_decoding: bool = False
     cache: PixelCache | None = None
+    stack: bool = True
+    train: bool | None = None

@@ -48,11 +48,12 @@ class Outlines(NamedTuple):
     def moved(self, motion: Motion, samples: np.ndarray) -> "Outlines":
         turns = ~motion.keeps_rectangles[samples]
         polygons, _, shares = self._cut(turns[:, None]) if turns.any() else self
+        canvases = motion.canvases[samples, None]
         if turns.all():
-            windows = np.broadcast_to(motion.canvas, self.windows.shape)
+            windows = np.broadcast_to(canvases, self.windows.shape)
         else:
-            windows = _overlap(_hulls(motion.projected(self.windows, samples)), motion.canvas)
-            windows[turns] = motion.canvas
+            windows = _overlap(_hulls(motion.projected(self.windows, samples)), canvases)
+            windows[turns] = canvases[turns]
         if motion.bends and len(samples):
             flat = polygons.reshape(-1, *polygons.shape[2:])
             flat = _bent(flat, motion, samples.repeat(shares.shape[1]))

@@ -1,4 +1,4 @@
-"""Masks and aligned tensors: targets that have the images' pixels."""
+"""Masks and aligned tensors: targets that have the images' pixels, and plans of their own."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,14 +14,21 @@ from ..._core.labels import check_rows, map_tensors
 from ..._core.tensors import (
     IMAGE_DTYPES,
     Shape,
+    Unstacked,
+    choose,
     hand_back,
+    marked,
     to_working,
     unmarked,
     working_dtype,
 )
+from ..._kernels.sources import Sources
 from ..mixing import Mix
-from ..resampling import Resampling, Tiling
-from .base import Patch, Target, choose, merge, patched
+from ..planning import rows as plan_rows
+from ..planning.fusion import moved
+from ..planning.plan import Plan
+from ..resampling import Movement
+from .base import Patch, Target, merge, patched
 from .looks import torchvision_type
 
 # torch can do little with these, and values that are only moved may go as their signed twins.
@@ -30,157 +37,182 @@ _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: t
 
 @dataclass(eq=False)
 class Planes(Target):
-    """`name` is "masks" or "aligned". The values of a mask, or of an aligned tensor that holds no
-    intensities, are moved and never blended."""
+    """The values of a mask, or of an aligned tensor that holds no intensities, are moved and never
+    blended."""
 
     name: str
+    """ "masks" or "aligned"."""
     given: Any
+    """A tensor, or a nest of them, in the form that the result takes."""
     originals: list[Tensor]
-    tensors: list[Tensor]
+    """The leaves of `given`, whose types and leading axes the results take."""
+    leaves: list[Tensor | Plan]
+    """Each one's values. In a plan all the axes before the last two count as channels."""
     fill: float
 
     @classmethod
     def read(cls, name: str, nest: Any, count: int, fill: float) -> Self:
         originals = _leaves(name, nest)
         for tensor in originals:
-            if (kind := torchvision_type(tensor)) in ("BoundingBoxes", "KeyPoints"):
+            kind = torchvision_type(tensor)
+            if kind in ("BoundingBoxes", "KeyPoints"):
                 raise InvalidArgumentError(f"{name} holds {kind}. Pass those in instances=.")
             check_rows(name, tensor, count)
-        tensors = [
-            t.view(_SIGNED[t.dtype]) if t.dtype in _SIGNED else unmarked(t) for t in originals
-        ]
-        return cls(name, nest, originals, tensors, number("mask_fill", fill))
+        leaves: Any = [as_plain(tensor) for tensor in originals]
+        return cls(name, nest, originals, leaves, number("mask_fill", fill))
 
-    def moved(self, operation: Resampling) -> Self:
-        def move(values: Tensor, original: Tensor) -> Tensor:
-            self._check_sides(values, operation.shape, 2)
-            planes = values.reshape(len(values), -1, *values.shape[-2:])
-            here = operation.mapped(lambda table: table.to(values.device))
-            if self._is_mask(original):
-                warp, fill = here.as_warp().recipe(), self._fill_for(original.dtype)
-                planes = _kernels.move_masks(planes, warp, fill)
-            else:
-                recipe = here.recipe()
-                recipe = recipe._replace(sampling=recipe.sampling._replace(fill=()))
-                planes = _kernels.fused(planes, recipe, working_dtype(planes.dtype))
-            return planes.reshape(*values.shape[:-2], *planes.shape[-2:])
+    def listed(self, columns: Sequence[Tensor | Sources]) -> Self:
+        """The planes of a whole list, if these are its first image's. There is a column for each
+        leaf."""
+        leaves = [each if isinstance(each, Tensor) else Plan.of(each) for each in columns]
+        return replace(self, leaves=leaves)
 
-        return self._mapped(move, self.originals)
+    def moved(self, operation: Movement) -> Self:
+        def move(leaf: Tensor | Plan, original: Tensor) -> Plan:
+            shape = leaf.shape if isinstance(leaf, Plan) else tuple(leaf.shape[1:])
+            self._check_sides(shape, operation.shape, 2)
+            is_mask, plan = self._is_mask(original), self._plan_of(leaf, original)
+            if is_mask:
+                plan = plan._replace(mask_fill=self._fill_for(original.dtype))
+            here = operation.mapped(lambda table: table.to(plan.like.device))
+            return moved(plan, here.for_targets(is_mask))
+
+        return self._mapped(move, self.leaves, self.originals)
 
     def mixed(self, operation: Mix) -> Self:
         def mix(values: Tensor, original: Tensor) -> Tensor:
-            here, dtype = (
-                operation.mapped(lambda t: t.to(values.device)),
-                working_dtype(values.dtype),
-            )
+            here = operation.mapped(lambda table: table.to(values.device))
             if here.boxes is not None:
-                self._check_sides(values, here.shape, here.boxes.shape[1])
+                self._check_sides(tuple(values.shape[1:]), here.shape, here.boxes.shape[1])
             elif self._is_mask(original):
                 return choose(here.lambdas >= 0.5, values, values[here.partners])
+            dtype = working_dtype(values.dtype)
             return _kernels.mix(values, here.partners, here.blend_weights, here.boxes, dtype)
 
-        return self._mapped(mix, self.originals)
-
-    def tiled(self, others: Sequence[Self], tiling: Tiling) -> Self:
-        def lay(values: Tensor, original: Tensor, *parts: Tensor) -> Tensor:
-            is_mask, shape = self._is_mask(original), (*values.shape[:-2], *tiling.size)
-            if len(parts) == 1 and parts[0].shape == shape:
-                return parts[0]
-            fill = self._fill_for(original.dtype) if is_mask else 0
-            dtype = values.dtype if is_mask else working_dtype(values.dtype)
-            self._check_alike({(shape[1:-2], dtype), *[(p.shape[1:-2], p.dtype) for p in parts]})
-            canvas = values.new_full(shape, fill, dtype=dtype)
-            for part, (_, place) in zip(parts, tiling.parts.values(), strict=True):
-                canvas[..., *place] = part
-            return canvas
-
-        self._check_counts(others)
-        moved = [(self, *others)[at].moved(resize) for at, (resize, _) in tiling.parts.items()]
-        return self._mapped(lay, self.originals, *[each.tensors for each in moved])
+        return self._mapped(mix, self._tensors(), self.originals)
 
     def patched(self, patches: list[Patch], shape: Shape) -> Self:
-        for values in self.tensors:
-            self._check_sides(values, shape, 2)
-        return self._mapped(lambda values: patched(values, patches))
+        for values in self._tensors():
+            self._check_sides(tuple(values.shape[1:]), shape, 2)
+        return self._mapped(lambda values: patched(values, patches), self._tensors())
 
     def joined(self, others: Sequence[Self]) -> Self:
-        def join(*parts: Tensor) -> Tensor:
-            self._check_alike({(tuple(part.shape[1:]), part.dtype) for part in parts})
-            return torch.cat(parts)
+        if any(len(other.leaves) != len(self.leaves) for other in others):
+            raise DimensionMismatchError(
+                f"The items of {self.name} hold different numbers of tensors."
+            )
 
-        self._check_counts(others)
-        return self._mapped(join, *[other.tensors for other in others])
+        def join(original: Tensor, *parts: Any) -> Tensor | Plan:
+            forms = {isinstance(part, Tensor) and (part.shape[1:], part.dtype) for part in parts}
+            if len(forms) == 1 and all(forms):
+                return torch.cat(parts)
+            return plan_rows.joined([self._plan_of(part, original) for part in parts])
+
+        return self._mapped(join, self.originals, *[each.leaves for each in (self, *others)])
 
     def taken(self, rows: Tensor) -> Self:
-        return self._mapped(lambda values: values.index_select(0, rows.to(values.device)))
+        def take(leaf: Tensor | Plan) -> Tensor | Plan:
+            if isinstance(leaf, Plan):
+                return plan_rows.taken(leaf, rows)
+            return leaf.index_select(0, rows.to(leaf.device))
+
+        return self._mapped(take, self.leaves)
 
     def merged(self, others: Self | None, chosen: Tensor, rows: Tensor | None) -> Self:
         def put(values: Tensor, original: Tensor, before: Tensor | None) -> Tensor:
             values = values if self._is_mask(original) else to_working(values)
             return merge(values, before, chosen, rows)
 
-        before = [None] * len(self.tensors) if others is None else others.tensors
-        return self._mapped(put, self.originals, before)
+        before = [None] * len(self.leaves) if others is None else others._tensors()
+        return self._mapped(put, self._tensors(), self.originals, before)
 
     def arguments(self) -> dict[str, Any]:
-        def finish(values: Tensor, original: Tensor) -> Tensor:
-            values = values.view(original.dtype).clone() if original.dtype in _SIGNED else values
-            return hand_back(values, original, original.dtype)
-
-        finished = self._mapped(finish, self.originals).tensors
+        pairs = zip(self.leaves, self.originals, strict=True)
+        results = [self._result(leaf, original) for leaf, original in pairs]
         return {
-            self.name: map_tensors(lambda _: finished.pop(0), self.given),
+            self.name: map_tensors(lambda _: results.pop(0), self.given),
             "mask_fill": self.fill,
         }
 
     def holding(self, value: Any, shape: Shape) -> Self:
-        return self.read(self.name, value, len(self.tensors[0]) if self.tensors else 0, self.fill)
+        first = self.leaves[0] if self.leaves else ()
+        count = first.count if isinstance(first, Plan) else len(first)
+        return self.read(self.name, value, count, self.fill)
 
-    def _mapped(self, function: Callable[..., Tensor], *others: list[Any]) -> Self:
-        rows = zip(self.tensors, *others, strict=True)
-        return replace(self, tensors=[function(*row) for row in rows])
+    def _result(self, leaf: Tensor | Plan, original: Tensor) -> Tensor | Unstacked:
+        if isinstance(leaf, Plan) and leaf.sizes is not None:
+            results = leaf.each(_SIGNED.get(original.dtype, original.dtype))
+            shaped = [each.reshape(*original.shape[1:-2], *each.shape[1:]) for each in results]
+            return Unstacked([marked(each.view(original.dtype), original) for each in shaped])
+        values = _as_tensor(leaf, original)
+        if original.dtype in _SIGNED:
+            values = values.view(original.dtype).clone()
+        return hand_back(values, original, original.dtype)
+
+    def _tensors(self) -> list[Tensor]:
+        """The leaves as tensors, which are kept so that no plan is rendered twice."""
+        tensors = [_as_tensor(*pair) for pair in zip(self.leaves, self.originals, strict=True)]
+        self.leaves = list(tensors)
+        return tensors
+
+    def _plan_of(self, leaf: Tensor | Plan, original: Tensor) -> Plan:
+        if isinstance(leaf, Plan):
+            plan = leaf
+        else:
+            plan = Plan.of(leaf.reshape(len(leaf), -1, *leaf.shape[-2:]))
+        # A mask that has not moved shows no fill yet, and its dtype need not hold that.
+        is_unmoved_mask = plan.mask_fill is None and self._is_mask(original)
+        return plan._replace(mask_fill=0) if is_unmoved_mask else plan
+
+    def _mapped(self, function: Callable[..., Any], *columns: Sequence[Any]) -> Self:
+        return replace(self, leaves=[function(*row) for row in zip(*columns, strict=True)])
 
     def _is_mask(self, original: Tensor) -> bool:
         is_typed = torchvision_type(original) == "Mask"
         return self.name == "masks" or is_typed or original.dtype not in IMAGE_DTYPES
 
-    def _check_alike(self, kinds: set[Any]) -> None:
-        if len(kinds) > 1:
-            raise DimensionMismatchError(
-                f"The items of {self.name} differ: {kinds}. Make them alike."
-            )
-
-    def _check_counts(self, others: Sequence[Self]) -> None:
-        if any(len(other.tensors) != len(self.tensors) for other in others):
-            raise DimensionMismatchError(
-                f"The items of {self.name} hold different numbers of tensors."
-            )
-
-    def _check_sides(self, values: Tensor, shape: Shape, axes: int) -> None:
-        sides = tuple(values.shape[1:])
-        if len(sides) < axes or sides[-axes:] != shape[-axes:] or not values.numel():
-            raise DimensionMismatchError(
-                f"{self.name} has a tensor of shape {sides} for each image of shape {shape}. "
-                f"Their last {axes} sides must agree, and no side may be 0."
-            )
+    def _check_sides(self, own: Shape, shape: Shape, axes: int) -> None:
+        if len(own) < axes or own[-axes:] != shape[-axes:] or 0 in own:
+            raise misfit(self.name, own, shape, axes)
 
     def _fill_for(self, dtype: torch.dtype) -> float:
         if dtype.is_floating_point or dtype.is_complex:
             return self.fill
-        low, high = (
-            (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
-        )
+        low, high = 0, 1
+        if dtype != torch.bool:
+            low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
         if self.fill != int(self.fill) or not low <= self.fill <= high:
             raise InvalidArgumentError(
                 f"mask_fill is {self.fill}, which a {dtype} mask cannot hold. "
                 f"Pass a whole number from {low} to {high}."
             )
-        return self.fill - (high + 1) * (dtype in _SIGNED and self.fill > high // 2)
+        is_negative_twin = dtype in _SIGNED and self.fill > high // 2
+        return self.fill - (high + 1) * is_negative_twin
 
 
 def read_planes(aligned: Any, masks: Any, count: int, fill: float = 0) -> tuple[Target, ...]:
     nests = (("aligned", aligned), ("masks", masks))
     return tuple([Planes.read(name, nest, count, fill) for name, nest in nests if nest is not None])
+
+
+def as_plain(values: Tensor) -> Tensor:
+    """Without torchvision's type, and in a dtype that torch can work with."""
+    values = unmarked(values)
+    return values.view(_SIGNED[values.dtype]) if values.dtype in _SIGNED else values
+
+
+def misfit(name: str, own: Shape, shape: Shape, axes: int = 2) -> DimensionMismatchError:
+    return DimensionMismatchError(
+        f"{name} has a tensor of shape {own} for an image of shape {shape}. "
+        f"Their last {axes} sides must agree, and no side may be 0."
+    )
+
+
+def _as_tensor(leaf: Tensor | Plan, original: Tensor) -> Tensor:
+    if isinstance(leaf, Tensor):
+        return leaf
+    values = leaf.batch()
+    return values.reshape(values.shape[0], *original.shape[1:-2], *values.shape[2:])
 
 
 def _leaves(name: str, nest: Any) -> list[Tensor]:

@@ -9,11 +9,13 @@ from torch import Tensor
 
 from ..._core.checks import is_integer, plain
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
+from ..._core.pictures.orientation import ORIENTATIONS
 from ..._core.tensors import as_images, is_marked, unmarked
 from .annotations import Annotation, Group, Path, alike
+from .instance_masks import Masks, pixels_of
 from .motion import are_inside
 from .outlines import Outlines
-from .table import MARGIN, InstanceTable, Masks, Points, pixels_of
+from .table import MARGIN, InstanceTable, Points
 
 # Corners = a format's four numbers times this.
 TO_CORNERS = {
@@ -23,10 +25,6 @@ TO_CORNERS = {
 }
 _SHAPES = {"boxes": "(n, 4)", "masks": "(n, H, W)", "keypoints": "(n, K, 2) or (n, K, 3)"}
 _LEAST_LARGE_SIDE, _LARGEST_SHARE = 16, 2
-# For each EXIF orientation: whether the axes are swapped, and then whether x and y are reversed.
-_TURNS = np.array(
-    [[int(bit) for bit in f"{code:03b}"] for code in (0, 0, 2, 3, 1, 4, 6, 7, 5)], bool
-)
 
 
 class Confirmed(str):
@@ -46,7 +44,9 @@ class Reader:
         self.rows = (
             np.arange(len(self.samples)) - np.subtract(self.stops, self.counts)[self.samples]
         )
-        self.turns = _TURNS[turns][self.samples]
+        self.orientations = [ORIENTATIONS[turn] for turn in turns]
+        # For each instance: whether the axes are swapped, and whether x and y are then reversed.
+        self.turns = np.array([each[:3] for each in self.orientations])[self.samples][:, [0, 2, 1]]
         self.stored = np.array([each.sides[::-1] for each in annotations], float)[self.samples]
         self.sizes = np.where(self.turns[:, :1], self.stored[:, ::-1], self.stored)
         self.canvases = self.sizes[:, None] * [[0], [1]]
@@ -151,14 +151,13 @@ class Reader:
         return Points(values, order)
 
     def _masks(self, path: Path) -> Masks:
-        masks = Masks([None] * len(self.samples), np.zeros(len(self.samples)))
-        for planes, rows in self._parts(path):
-            (swaps, *flips), planes = self.turns[rows.start], unmarked(planes)
-            masks.areas[rows] = [np.count_nonzero(each) for each in pixels_of(planes)]
-            planes = planes.mT if swaps else planes
-            axes = [axis for axis, flip in zip((2, 1), flips, strict=True) if flip]
-            masks.planes[rows] = (planes.flip(axes) if axes else planes).unbind()
-        return masks
+        planes: list[Any] = [None] * len(self.samples)
+        areas = np.zeros(len(self.samples))
+        for stack, rows in self._parts(path):
+            stack, orientation = unmarked(stack), self.orientations[self.samples[rows.start]]
+            areas[rows] = [np.count_nonzero(each) for each in pixels_of(stack)]
+            planes[rows] = orientation.upright(stack).unbind()
+        return Masks(planes, areas)
 
 
 def _numbers(values: Tensor) -> np.ndarray:

@@ -11,10 +11,11 @@ from torch import Tensor
 from ..._core.errors import DimensionMismatchError
 from ..._core.tensors import Shape, is_marked, marked, unmarked
 from .annotations import Annotation, Group, Path, alike
+from .instance_masks import pixels_of
 from .options import Options
 from .outlines import NOTHING
 from .reading import TO_CORNERS, format_of
-from .table import MARGIN, InstanceTable, pixels_of
+from .table import MARGIN, InstanceTable
 
 _FROM_CORNERS = {name: np.linalg.inv(matrix) for name, matrix in TO_CORNERS.items()}
 # Matrices in float32 keep an area no better than this.
@@ -79,8 +80,10 @@ def write(
         moved: Any = None
         if kind == "boxes":
             moved = (boxes if path == group.boxes else table.columns[path].measured()[0])[kept]
+        elif kind == "masks":
+            moved = table.columns[path].taken(kept).planes
         elif kind:
-            moved = table.columns[path].taken(kept)[0]
+            moved = table.columns[path].taken(kept).values
 
         def part(like: Any, parts: Any, rows: slice, canvas: Shape) -> Any:
             if kind:

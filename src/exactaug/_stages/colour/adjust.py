@@ -34,7 +34,7 @@ class Adjusting(Stage):
     """One code with chance `p`, by an amount from `_distribution`."""
 
     _strengths: ClassVar = {"p": CHANCE}
-    _keeps_range = _needs_unit = True
+    _keeps_range = _needs_unit = _is_size_free = True
     _code: ClassVar[Code]
     p: float
 
@@ -192,7 +192,7 @@ class Clamp(Stage):
     low: float = 0
     high: float = 1
     _is_random = False
-    _is_pointwise = True
+    _is_pointwise = _is_size_free = True
 
     def _configure(self) -> None:
         low, high = interval("Clamp's (low, high)", (self.low, self.high))
@@ -233,7 +233,7 @@ class ColorJitter(Stage):
     saturation: Parameter = 0
     hue: Parameter = 0
     _strengths: ClassVar = {**dict.fromkeys(_JITTERS, FACTOR), "hue": Strength(reach=0.5)}
-    _keeps_range = _needs_unit = True
+    _keeps_range = _needs_unit = _is_size_free = True
 
     def _configure(self) -> None:
         distributions = {

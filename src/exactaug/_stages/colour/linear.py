@@ -46,6 +46,8 @@ _QUARTER_TURN = _in_rgb([[0, 0, 0], [0, 0, 1], [0, -1, 0]])
 class Colour(Stage):
     """A subclass gives `_recolour`."""
 
+    _is_size_free = True
+
     def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
         raise NotImplementedError
 
@@ -119,6 +121,8 @@ class Contrast(Factor):
     >>> ea.Contrast((0.5, 0.5))(torch.tensor([[[0.0, 1.0]]]))
     tensor([[[0.2500, 0.7500]]])
     """
+
+    _is_size_free = False  # a plan takes the means of a batch tensor only
 
     def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
         factor = value[:, None].expand(-1, shape[0])

@@ -12,6 +12,7 @@ from torch import Tensor
 from ..._core.distributions import Distribution, Parameter, Uniform, as_distribution, fixed
 from ..._core.errors import InvalidArgumentError
 from ..._core.quadrature import Nodes, piecewise
+from ..._core.sides import is_signal_axis
 from ..._core.tensors import Shape
 from ..._ops.operation import Program, Spec
 from ..._ops.randomness import Source
@@ -264,9 +265,13 @@ def _for_axes(
 ) -> tuple[Distribution, ...]:
     """The distributions for x and y, with none for an axis of length 1."""
     across, down = distributions
-    return (across if shape[2] > 1 else fixed(neutral), down if shape[1] > 1 else fixed(neutral))
+    return (
+        fixed(neutral) if is_signal_axis(shape[2]) else across,
+        fixed(neutral) if is_signal_axis(shape[1]) else down,
+    )
 
 
 def _for_planes(distributions: tuple[Distribution, ...], shape: Shape) -> tuple[Distribution, ...]:
     """Rotation and shear would move a signal off its one row, so they leave it alone."""
-    return distributions if shape[1] > 1 and shape[2] > 1 else (fixed(0),) * len(distributions)
+    is_signal = is_signal_axis(shape[1]) or is_signal_axis(shape[2])
+    return (fixed(0),) * len(distributions) if is_signal else distributions

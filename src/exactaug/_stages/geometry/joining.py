@@ -4,19 +4,25 @@ from dataclasses import KW_ONLY
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ..._core.checks import integer
 from ..._core.labels import NumClasses
+from ..._core.sides import Shapes, as_table, largest
+from ..._kernels.recipe import Pieces
 from ..._ops.mixing import DenseLabels, Mixer
 from ..._ops.operation import Program, Spec
 from ..._ops.randomness import Source
+from ..._ops.resampling import Tile
 from ..._ops.running.pasting import PasteInstances
-from ..._ops.running.sketches import Piece, Sides, Sketch
 from ..arguments import declared
 from ..base import Stage
 from ..colour.linear import check_channels
-from .base import Fill, fitted, read_fill, read_size
-from .scaling import Varying
+from .base import Fill, fitted, own_sizes, read_fill, read_size
+from .scaling import Unshaped
+
+# For each corner of a mosaic: whether it lies above the meeting point, and whether to its left.
+_CORNERS = ((1.0, 1.0), (1.0, 0.0), (0.0, 1.0), (0.0, 0.0))
 
 
 class Joining(Stage):
@@ -41,7 +47,7 @@ class Joining(Stage):
 
 
 @declared
-class Mosaic(Joining, Varying):
+class Mosaic(Joining, Unshaped):
     """The sample and three others of the batch meet at a point of a square of 2·`size`.
 
     Each has its longer side scaled to `size`, and the point is uniform in the middle half. The
@@ -67,26 +73,37 @@ class Mosaic(Joining, Varying):
         self._fill = read_fill(self._named("fill"), self.fill)
         self._keeps_range = all(0 <= value <= 1 for value in self._fill)
 
-    def _sides_after(self, sides: Sides | None) -> Sides:
-        return self._canvas
+    def _shape(self, shape: Shapes) -> Shapes:
+        check_channels(self._named("fill"), len(self._fill) or 1, shape)
+        return (shape[0], *self._canvas)
 
-    def _units(self, source: Source, spec: Spec) -> Any:
-        return (source.cube(3), self._partners(source, 3)) if self._is_training(spec) else None
+    def _draw(self, source: Source, spec: Spec) -> tuple[Tensor, Tensor]:
+        """Coordinates for the meeting point's row and column and for the chance, and partners."""
+        return source.cube(3), self._partners(source, 3)
 
-    def _frame(self, sketch: Sketch, drawn: Any) -> None:
-        check_channels(self._named("fill"), len(self._fill) or 1, sketch.spec.shape)
-        size, own = self.size, sketch.sample()
-        if drawn is None or drawn[0][2] >= self.p:
-            sides = fitted(sketch.sides, (size, size))
-            pieces = [Piece.of(own, [(2 * size - side) // 2 for side in sides], sides)]
-        else:
-            least, pieces = (size + 1) // 2, []
-            y, x = (least + int(unit * (2 * (size - least) + 1)) for unit in drawn[0][:2])
-            for corner, sample in enumerate([own, *map(sketch.sample, drawn[1])]):
-                height, width = sides = fitted(sample.picture.shape[1:], (size, size))
-                starts = y - height * (corner < 2), x - width * (corner % 2 == 0)
-                pieces.append(Piece.of(sample, starts, sides))
-        sketch.lay_out(pieces, self._canvas, self._fill)
+    def _eval_draw(self, source: Source, shape: Shapes) -> tuple[Tensor, Tensor]:
+        return source.repeated((0, 0, 1)), source.repeated(()).long()
+
+    def _geometry(self, drawn: tuple[Tensor, Tensor], shape: Shapes) -> Tile:
+        units, partners = drawn
+        count, size = len(units), self.size
+        own = torch.arange(count, device=units.device)[:, None]
+        is_alone = units[:, 2:] >= self.p
+        sources = torch.cat([own, torch.where(is_alone, own, partners)], 1)
+        # From here on the axes are the sample, its piece, and rows or columns.
+        sides = as_table(shape[1:], count)[sources]
+        lengths = as_table(fitted(shape[1:], (size, size)), count)[sources]
+        least = (size + 1) // 2
+        points = least + (units[:, None, :2] * (2 * (size - least) + 1)).floor()
+        starts = points - lengths * units.new_tensor(_CORNERS[: sources.shape[1]])
+        starts = torch.where(is_alone[..., None], (2 * size - lengths) // 2, starts)
+        places = torch.stack([starts, starts + lengths], 3).clamp(0, 2 * size)
+        places[:, 1:] *= ~is_alone[..., None, None]
+        steps = sides / lengths
+        windows = torch.stack([-starts * steps, steps, torch.zeros_like(sides), sides], 3)
+        pieces = Pieces(windows, "bilinear", places, sources, self._fill)
+        sizes = own_sizes(shape, self._canvas)
+        return Tile(largest(shape), pieces, self._canvas, self._mixer, sizes=sizes)
 
 
 @declared

@@ -8,17 +8,18 @@ from torch import Tensor
 
 from ..._core.checks import probability
 from ..._core.distributions import Distribution, Integers, coin, fixed
-from ..._core.tensors import Shape, constant
-from ..._ops.operation import Program, Spec
+from ..._core.sides import Shapes, is_signal_axis, largest, truncated
+from ..._core.tensors import choose, constant
+from ..._ops.randomness import Source
 from ..._ops.resampling import Warp
 from ..arguments import CHANCE, Strength, declared
-from .base import Fill, Interpolating
+from .base import Fill, Geometric, Interpolating, own_sizes, sides_table
 
 _IDENTITY = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
 
 
 @declared
-class Perspective(Interpolating):
+class Perspective(Interpolating, Geometric):
     """With chance `p`, move each corner inwards by up to `distortion` times half a side.
 
     The distribution is torchvision's `RandomPerspective`. Signals are left alone.
@@ -33,32 +34,35 @@ class Perspective(Interpolating):
     interpolation: str = "bilinear"
     fill: Fill = 0
     _strengths: ClassVar = {"distortion": Strength(reach=1, has_gradient=False), "p": CHANCE}
+    _coordinates = 9
 
     def _configure(self) -> None:
         super()._configure()
         probability(self._named("distortion"), self.distortion)
         self._coin = coin(self._named("p"), self.p)
 
-    def _distributions(self, shape: Shape) -> tuple[Distribution, ...]:
+    def _distributions(self, shape: Shapes) -> tuple[Distribution, ...]:
         """The coin, and x and y of each corner, clockwise from the top left."""
-        if 1 in shape[1:]:
+        _, height, width = shape
+        if is_signal_axis(height) or is_signal_axis(width):
             return (fixed(0),) * 9
-        near = [Integers(0, int(self.distortion * (side // 2))) for side in shape[1:]]
-        top, left = near
-        bottom, right = (
-            Integers(side - 1 - distribution.high, side - 1)
-            for side, distribution in zip(shape[1:], near, strict=True)
-        )
+        down = truncated(self.distortion * (height // 2))
+        across = truncated(self.distortion * (width // 2))
+        top, bottom = Integers(0, down), Integers(height - 1 - down, height - 1)
+        left, right = Integers(0, across), Integers(width - 1 - across, width - 1)
         return self._coin, left, top, right, top, right, bottom, left, bottom
 
-    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
-        (_, height, width), corners = spec.shape, torch.stack(drawn[1:], 1).view(-1, 4, 2)
+    def _geometry(self, drawn: tuple[Tensor, ...], shape: Shapes) -> Warp:
+        corners = torch.stack(drawn[1:], 1).view(-1, 4, 2)
+        sides = sides_table(Source(corners.shape[0], corners.device), shape[1:]).to(corners.dtype)
         # The corners are positions on the pixels' edges, and a warp counts from their centres.
         to_square = _square_from(corners - 0.5)
-        to_image = constant(((width - 1, 0, -0.5), (0, height - 1, -0.5), (0, 0, 1)), corners)
-        matrices = (to_image[..., None] * to_square[:, None]).sum(2)
-        matrices = torch.where(drawn[0][:, None, None] > 0, matrices, constant(_IDENTITY, corners))
-        return [Warp(spec.shape, matrices, self._sampling(spec.shape))]
+        depths = to_square[:, 2:]
+        to_image = (sides.flip(1)[..., None] - 1) * to_square[:, :2] - depths / 2
+        acts = (drawn[0] > 0) & (sides > 1).all(1)
+        matrices = choose(acts, torch.cat([to_image, depths], 1), constant(_IDENTITY, corners))
+        sizes = own_sizes(shape, shape[1:])
+        return Warp(largest(shape), matrices, self._sampling(shape), sizes=sizes)
 
 
 def _square_from(corners: Tensor) -> Tensor:

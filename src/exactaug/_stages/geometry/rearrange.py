@@ -5,23 +5,25 @@ from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor
 
 from ..._core.checks import flag, is_integer
-from ..._core.distributions import Distribution, Integers, coin, fixed
+from ..._core.distributions import Distribution, Integers, coin
 from ..._core.errors import InvalidArgumentError, InvalidImageSizeError
-from ..._core.tensors import Shape, table_dtype
-from ..._kernels.reference.draws import placed
-from ..._kernels.taps import Sampling
-from ..._ops.operation import Program, Spec
+from ..._core.sides import (
+    Shapes,
+    Side,
+    anywhere,
+    first_where,
+    is_signal_axis,
+    larger,
+    rounded,
+    where,
+)
+from ..._ops.operation import Spec
 from ..._ops.randomness import Source
-from ..._ops.resampling import Warp
-from ..._ops.running.sketches import Sides, Sketch
 from ..._ops.steps import AnyStep, Step
 from ..arguments import CHANCE, declared
-from ..colour.linear import check_channels
-from ..sizes import Framing
 from .base import Entry, Fill, Inverse, Warping, output_size, read_size
 
 MAX_PADDING = 2**20
@@ -31,24 +33,13 @@ MAX_PADDING = 2**20
 class Flip(Warping):
     p: float = 0.5
     _strengths: ClassVar = {"p": CHANCE}
-    _in_a_run = "flip"
-    _axis = 1
 
     def _configure(self) -> None:
         super()._configure()
         self._drawn_from = (coin(self._named("p"), self.p),)
 
-    def _reach(self, shape: Shape) -> str:
+    def _kind(self, shape: Shapes) -> str:
         return "flip"
-
-    def _units(self, source: Source, spec: Spec) -> Any:
-        return (
-            source.values(self._drawn_from)[0].to(source.dtype) if self._is_training(spec) else None
-        )
-
-    def _frame(self, sketch: Sketch, drawn: Any) -> None:
-        if drawn:
-            sketch.flip(self._axis)
 
 
 class HorizontalFlip(Flip):
@@ -58,7 +49,7 @@ class HorizontalFlip(Flip):
     tensor([[[3., 2., 1.]]])
     """
 
-    def _inverse(self, values: Sequence[Entry], shape: Shape) -> Inverse:
+    def _inverse(self, values: Sequence[Entry], shape: Shapes) -> Inverse:
         return Inverse(xx=1 - 2 * values[0])
 
 
@@ -69,9 +60,7 @@ class VerticalFlip(Flip):
     tensor([2., 1.])
     """
 
-    _axis = 0
-
-    def _inverse(self, values: Sequence[Entry], shape: Shape) -> Inverse:
+    def _inverse(self, values: Sequence[Entry], shape: Shapes) -> Inverse:
         return Inverse(yy=1 - 2 * values[0])
 
 
@@ -85,18 +74,19 @@ class Rotate90(Warping):
 
     _drawn_from = (Integers(0, 3),)
 
-    def _reach(self, shape: Shape) -> str:
+    def _kind(self, shape: Shapes) -> str:
         return "turn"
 
-    def _shape(self, shape: Shape) -> Shape:
+    def _shape(self, shape: Shapes) -> Shapes:
         _, height, width = super()._shape(shape)
-        if height != width:
+        if anywhere(height != width):
+            height, width = first_where(height != width, height, width)
             raise InvalidImageSizeError(
                 f"Rotate90 got images of {height}×{width}, and needs a square. Crop them first."
             )
         return shape
 
-    def _inverse(self, values: Sequence[Entry], shape: Shape) -> Inverse:
+    def _inverse(self, values: Sequence[Entry], shape: Shapes) -> Inverse:
         turns: Any = values[0]
         cos, sin = abs(turns - 2) - 1, 1 - abs(turns - 1)
         return Inverse(cos, -sin, sin, cos)
@@ -106,55 +96,34 @@ class Cropping(Warping):
     """Its distributions give the window's left and top edge, in the image's own coordinates."""
 
     size: int | Sequence[int]
-    _in_a_run = "crop"
 
     def _configure(self) -> None:
         super()._configure()
         self._size = read_size(self._named("size"), self.size)
 
-    def _inverse(self, values: Sequence[Entry], shape: Shape) -> Inverse:
+    def _inverse(self, values: Sequence[Entry], shape: Shapes) -> Inverse:
         _, height, width = self._shape(shape)
         return Inverse(
             dx=(shape[2] - width) / 2 - values[0], dy=(shape[1] - height) / 2 - values[1]
         )
 
-    def _sides_after(self, sides: Sides | None) -> Sides:
-        return self._size
+    def _shape(self, shape: Shapes) -> Shapes:
+        return (super()._shape(shape)[0], *output_size(self._named("size"), self.size, shape))
 
-    def _starts(self, side: int, axis: int) -> tuple[int, int]:
-        """The first and the last place of the window along an axis of a picture."""
+    def _starts(self, shape: Shapes) -> list[tuple[Side, Side]]:
+        """The least and the greatest left edge of the window, and those of its top edge."""
         raise NotImplementedError
 
-    def _units(self, source: Source, spec: Spec) -> Any:
-        return source.cube(2) if self._is_random and self._is_training(spec) else None
+    def _distributions(self, shape: Shapes) -> tuple[Distribution, ...]:
+        return tuple([Integers(low, high) for low, high in self._starts(shape)])
 
-    def _frame(self, sketch: Sketch, drawn: Any) -> None:
-        check_channels(self._named("fill"), len(self._fill) or 1, shape := sketch.spec.shape)
-        starts = []
-        for axis, side in enumerate(sketch.sides):
-            low, high = self._starts(side, axis)
-            along = int(drawn[axis] * (high - low + 1)) if drawn else round((high - low) / 2)
-            starts.append(low + along)
-        if self.padding_mode == "zeros":
-            sketch.crop(starts, self._size, self._fill)
-        else:
-            rows = [[[1, 0, starts[1]], [0, 1, starts[0]]]]
-            matrices = torch.tensor(rows, dtype=table_dtype(at := sketch.spec.device), device=at)
-            sampling = Sampling(self._size, padding=self.padding_mode)
-            sketch.then([Warp(shape, matrices, sampling, "whole")])
-
-    def _framing(self, source: Source, sides: Tensor, spec: Spec) -> Framing | None:
-        sizes = source.repeated(self._size)
-        if getattr(self, "padding", 0) or (sizes > sides).any():
-            return None
-        if self._is_random and self._is_training(spec):
-            return Framing(placed(sizes, sides, source.cube(2)), sizes)
-        start = ((sides - sizes) / 2).round()
-        return Framing(torch.stack([start, start + sizes], 2), sizes)
-
-
-def _middle(spare: int) -> int:
-    return round(spare / 2) if spare > 0 else -(-spare // 2)
+    def _kind(self, shape: Shapes) -> str:
+        _, height, width = self._shape(shape)
+        spares = shape[2] - width, shape[1] - height
+        for (low, high), spare in zip(self._starts(shape), spares, strict=True):
+            if anywhere((low < 0) | (high > spare)):
+                return "whole"
+        return "window"
 
 
 @declared
@@ -169,22 +138,17 @@ class CenterCrop(Cropping):
     _: KW_ONLY
     fill: Fill = 0
     _is_random = False
+    _coordinates = 0
 
-    def _shape(self, shape: Shape) -> Shape:
-        return (super()._shape(shape)[0], *output_size(self._named("size"), self.size, shape))
-
-    def _spare(self, shape: Shape) -> tuple[int, int]:
+    def _starts(self, shape: Shapes) -> list[tuple[Side, Side]]:
         _, height, width = self._shape(shape)
-        return shape[2] - width, shape[1] - height
+        starts = _middle(shape[2] - width), _middle(shape[1] - height)
+        return [(start, start) for start in starts]
 
-    def _distributions(self, shape: Shape) -> tuple[Distribution, ...]:
-        return tuple([fixed(_middle(spare)) for spare in self._spare(shape)])
 
-    def _starts(self, side: int, axis: int) -> tuple[int, int]:
-        return (start := _middle(side - self._size[axis])), start
-
-    def _reach(self, shape: Shape) -> str:
-        return "window" if min(self._spare(shape)) >= 0 else "whole"
+def _middle(spare: Side) -> Side:
+    """Where a central window begins, rounded as torchvision does when it cuts and when it pads."""
+    return where(spare > 0, rounded(spare / 2), -(-spare // 2))
 
 
 @declared
@@ -204,6 +168,7 @@ class Crop(Cropping):
     _: KW_ONLY
     padding_mode: str = "zeros"
     fill: Fill = 0
+    _coordinates = 2
 
     def _configure(self) -> None:
         super()._configure()
@@ -216,51 +181,44 @@ class Crop(Cropping):
                 f"{MAX_PADDING:,}."
             )
         self._all_margins = margins * (4 // len(margins))
-        self._pads_to_fit = flag(self._named("pad_if_needed"), self.pad_if_needed)
+        flag(self._named("pad_if_needed"), self.pad_if_needed)
 
-    def _reach(self, shape: Shape) -> str:
-        return "whole" if any(self._all_margins) or any(self._margins(shape)) else "window"
+    def _may_pad(self) -> bool:
+        return self.pad_if_needed or any(self._all_margins)
 
-    def _margins(self, shape: Shape) -> tuple[int, int, int, int]:
+    def _margins(self, shape: Shapes) -> tuple[Side, Side, Side, Side]:
+        """The padding at the left, top, right and bottom."""
         left, top, right, bottom = self._all_margins
-        wide, tall = int(shape[2] > 1), int(shape[1] > 1)
-        left, top, right, bottom = left * wide, top * tall, right * wide, bottom * tall
+        if is_signal_axis(shape[2]):
+            left = right = 0
+        if is_signal_axis(shape[1]):
+            top = bottom = 0
+        if not self.pad_if_needed:
+            return left, top, right, bottom
         height, width = output_size(self._named("size"), self.size, shape)
-        across, down = (
-            self._lack(width, shape[2] + left + right),
-            self._lack(height, shape[1] + top + bottom),
-        )
+        across = larger(width - (shape[2] + left + right), 0)
+        down = larger(height - (shape[1] + top + bottom), 0)
         return left + across, top + down, right + across, bottom + down
 
-    def _lack(self, size: int, padded: int) -> int:
-        return max(size - padded, 0) if self.pad_if_needed else 0
-
-    def _starts(self, side: int, axis: int) -> tuple[int, int]:
-        before, after, size = *self._all_margins[1 - axis :: 2], self._size[axis]
-        lack = self._lack(size, padded := side + before + after)
-        if size > padded + lack:
-            raise InvalidImageSizeError(
-                f"Crop's size is {self._size[0]}×{self._size[1]}, but a sample has a padded "
-                f"side of {padded} there. Pass pad_if_needed=True."
-            )
-        return -before - lack, side + after + lack - size
-
-    def _shape(self, shape: Shape) -> Shape:
+    def _shape(self, shape: Shapes) -> Shapes:
         channels, height, width = super()._shape(shape)
+        if self.pad_if_needed:
+            return channels, height, width
         left, top, right, bottom = self._margins(shape)
-        size = output_size(self._named("size"), self.size, shape)
-        if size[0] > height + top + bottom or size[1] > width + left + right:
+        padded = shape[1] + top + bottom, shape[2] + left + right
+        is_too_small = (padded[0] < height) | (padded[1] < width)
+        if anywhere(is_too_small):
+            tall, wide = first_where(is_too_small, *padded)
             raise InvalidImageSizeError(
-                f"Crop's size is {size[0]}×{size[1]}, larger than the padded image of "
-                f"{height + top + bottom}×{width + left + right}. Pass a smaller size, more "
-                "padding, or pad_if_needed=True."
+                f"Crop's size is {height}×{width}, larger than the padded image of {tall}×{wide} "
+                "that can reach it. Pass a smaller size, more padding, or pad_if_needed=True."
             )
-        return (channels, *size)
+        return channels, height, width
 
-    def _distributions(self, shape: Shape) -> tuple[Distribution, ...]:
+    def _starts(self, shape: Shapes) -> list[tuple[Side, Side]]:
         _, height, width = self._shape(shape)
         left, top, right, bottom = self._margins(shape)
-        return Integers(-left, shape[2] + right - width), Integers(-top, shape[1] + bottom - height)
+        return [(-left, shape[2] + right - width), (-top, shape[1] + bottom - height)]
 
     def _plan(self, spec: Spec) -> Step:
         step = super()._plan(spec)
@@ -275,8 +233,8 @@ class Crop(Cropping):
         down = Crop((height, width), (0, top, 0, bottom), **options)
         return [across._plan(spec), down._plan(across._output(spec))]
 
-    def _eval_operations(self, spec: Spec) -> Program:
-        ranges = [distribution._bounds() for distribution in self._distributions(spec.shape)]
-        like = torch.empty(spec.samples, dtype=torch.float32, device=spec.device)
-        centre = [torch.full_like(like, low + round((high - low) / 2)) for low, high in ranges]
-        return self._operations(tuple(centre), spec)
+    def _eval_draw(self, source: Source, shape: Shapes) -> tuple[Tensor, ...]:
+        centres = [low + rounded((high - low) / 2) for low, high in self._starts(shape)]
+        return tuple(
+            [each if isinstance(each, Tensor) else source.repeated(each) for each in centres]
+        )

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,23 +10,45 @@ from torch import Tensor
 from ..._core.checks import integer, option
 from ..._core.distributions import Uniform, fixed
 from ..._core.errors import InvalidArgumentError
-from ..._core.tensors import Shape, kept_constant, table_dtype
+from ..._core.sides import (
+    Shapes,
+    Side,
+    Sides,
+    is_signal_axis,
+    larger,
+    largest,
+    smaller,
+    truncated,
+    where,
+)
 from ..._kernels.reference.draws import central_boxes, placed
 from ..._kernels.taps import INTERPOLATIONS
-from ..._ops.operation import Program, Spec
+from ..._ops.operation import Spec
 from ..._ops.randomness import Source
 from ..._ops.resampling import ResizeWindow
-from ..._ops.running.sketches import Sides, Sketch
-from ..._ops.steps import Step
 from ..arguments import declared
-from ..base import Stage
-from ..rectangles import Rectangles, size_chances, sizes_at
-from ..runs import source_for
-from ..sizes import Framing, whole
-from .base import output_size, read_size
+from ..rectangles import TRIES, Rectangles, size_chances, sizes_at
+from .base import Geometric, output_size, own_sizes, read_size, sides_table
 
 
-class Resizing(Stage):
+def resizing(boxes: Tensor, shape: Shapes, size: Sides, interpolation: str) -> ResizeWindow:
+    """The operation that takes `boxes` (B, 2, 2) of samples of this shape to this size."""
+    sizes = own_sizes(shape, size)
+    table = Source(boxes.shape[0], boxes.device).repeated(size) if sizes is None else sizes
+    windows = ResizeWindow.windows_for(boxes, table)
+    height, width = largest(size)
+    return ResizeWindow(largest(shape), windows, (height, width), interpolation, sizes=sizes)
+
+
+def whole_boxes(like: Tensor, shape: Shapes) -> Tensor:
+    """(B, 2, 2), which hold all of each image. `like` has a row for each."""
+    sides = sides_table(Source(like.shape[0], like.device), shape[1:])
+    return torch.stack([torch.zeros_like(sides), sides], 2)
+
+
+class Resizing(Geometric):
+    """A stage that resizes a box of each image to the size that its `_shape` says."""
+
     size: int | Sequence[int]
     interpolation: str
 
@@ -36,25 +57,13 @@ class Resizing(Stage):
         option(self._named("interpolation"), self.interpolation, INTERPOLATIONS)
         self._keeps_range = self.interpolation != "bicubic"
 
-    def _sides_after(self, sides: Sides | None) -> Sides | None:
-        return self._size
+    def _boxes(self, drawn: Any, shape: Shapes) -> Tensor:
+        raise NotImplementedError
 
-    def _frame(self, sketch: Sketch, drawn: Any) -> None:
-        spec = sketch.spec._replace(training=drawn is not None)
-        source = source_for(drawn, spec)
-        framing: Any = self._framing(source, source.repeated(sketch.sides), spec)
-        (top, bottom), (left, right) = framing.boxes[0].long().tolist()
-        size = output_size(self._named("size"), tuple(framing.sizes[0].long().tolist()), spec.shape)
-        sketch.crop((top, left), (bottom - top, right - left))
-        sketch.resize(size, self.interpolation)
-
-    def _resizing(self, boxes: Tensor, spec: Spec) -> Program:
-        return self._windows(spec, self._shape(spec.shape)[1:], boxes)
-
-    def _windows(self, spec: Spec, size: Any, boxes: Tensor) -> Program:
-        sizes = kept_constant(size, table_dtype(spec.device), spec.device, boxes.shape[0])
-        windows = ResizeWindow.windows_for(boxes, sizes)
-        return [ResizeWindow(spec.shape, windows, size, self.interpolation)]
+    def _geometry(self, drawn: Any, shape: Shapes) -> ResizeWindow:
+        return resizing(
+            self._boxes(drawn, shape), shape, self._shape(shape)[1:], self.interpolation
+        )
 
 
 @declared
@@ -83,34 +92,26 @@ class Resize(Resizing):
         if self.max_size is not None:
             integer(self._named("max_size"), self.max_size, self._size[0])
 
-    def _sides_after(self, sides: Sides | None) -> Sides | None:
-        if sides is not None:
-            return self._size_for(*sides)
-        # A subclass may keep the ratio, although it has a pair.
-        ends = {self._size_for(*each) for each in ((2**20, 2**21), (2**21, 2**20))}
-        return ends.pop() if len(ends) == 1 else None
-
-    def _size_for(self, height: float, width: float) -> tuple[int, int]:
+    def _size_for(self, height: Side, width: Side) -> Sides:
         if self._is_pair:
             return self._size
-        side = self._size[0]
-        longer = int(side * max(height, width) / min(height, width))
-        if self.max_size is not None and longer > self.max_size:
-            side, longer = max(int(self.max_size * side / longer), 1), self.max_size
-        return (side, longer) if height <= width else (longer, side)
+        shorter: Side = self._size[0]
+        longer = truncated(shorter * larger(height, width) / smaller(height, width))
+        if self.max_size is not None:
+            shrunk = larger(truncated(self.max_size * shorter / longer), 1)
+            shorter = where(longer > self.max_size, shrunk, shorter)
+            longer = smaller(longer, self.max_size)
+        is_wide = height <= width
+        return where(is_wide, shorter, longer), where(is_wide, longer, shorter)
 
-    def _shape(self, shape: Shape) -> Shape:
+    def _shape(self, shape: Shapes) -> Shapes:
         channels, height, width = super()._shape(shape)
-        size = self.size if 1 in (height, width) else self._size_for(height, width)
+        is_signal = is_signal_axis(height) or is_signal_axis(width)
+        size = self.size if is_signal else self._size_for(height, width)
         return (channels, *output_size(self._named("size"), size, shape))
 
-    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
-        sides = Source(drawn[0].shape[0], spec.device).repeated(spec.shape[1:])
-        return self._resizing(whole(sides), spec)
-
-    def _framing(self, source: Source, sides: Tensor, spec: Spec) -> Framing:
-        sizes = sides.new_tensor([self._size_for(*each) for each in sides.tolist()])
-        return Framing(whole(sides), sizes, self.interpolation)
+    def _boxes(self, drawn: tuple[Tensor, ...], shape: Shapes) -> Tensor:
+        return whole_boxes(drawn[0], shape)
 
 
 @declared
@@ -129,17 +130,19 @@ class ResizedCrop(Resizing):
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
     _: KW_ONLY
     interpolation: str = "bilinear"
+    _coordinates = 2 * TRIES + 2
 
     def _configure(self) -> None:
         super()._configure()
         self._rectangles = Rectangles.read(type(self).__name__, self.scale, self.ratio)
 
-    def _shape(self, shape: Shape) -> Shape:
+    def _shape(self, shape: Shapes) -> Shapes:
         return (super()._shape(shape)[0], *output_size(self._named("size"), self.size, shape))
 
     def _draw(self, source: Source, spec: Spec) -> Tensor:
-        (_, height, width), sides = spec.shape, source.repeated(spec.shape[1:])
-        if height == 1 or width == 1:
+        _, height, width = spec.shape
+        sides = sides_table(source, (height, width))
+        if is_signal_axis(height) or is_signal_axis(width):
             (share,) = source.values([Uniform(*self._rectangles.scale)])
             sizes = torch.minimum((share[:, None] * sides).round().clamp(min=1), sides)
             return placed(sizes, sides, source.cube(2))
@@ -150,23 +153,11 @@ class ResizedCrop(Resizing):
         fallback = central_boxes(sides, *self._rectangles.ratio)
         return torch.where(found[:, None, None], placed(sizes, sides, source.cube(2)), fallback)
 
-    def _plan(self, spec: Spec) -> Step:
-        step = super()._plan(spec)
-        step.operations = partial(self._windows, spec, self._shape(spec.shape)[1:])
-        return step
+    def _eval_draw(self, source: Source, shape: Shapes) -> Tensor:
+        _, height, width = shape
+        if not (is_signal_axis(height) or is_signal_axis(width)):
+            _, height, width = self._shape(shape)
+        return central_boxes(sides_table(source, shape[1:]), width / height, width / height)
 
-    def _eval_operations(self, spec: Spec) -> Program:
-        (_, height, width), size = spec.shape, self._shape(spec.shape)
-        ratio = width / height if height == 1 or width == 1 else size[2] / size[1]
-        sides = Source(spec.samples, spec.device).repeated((height, width))
-        return self._resizing(central_boxes(sides, ratio, ratio), spec)
-
-    def _framing(self, source: Source, sides: Tensor, spec: Spec) -> Framing:
-        ratio = self._size[1] / self._size[0]
-        is_random = self._is_training(spec)
-        boxes = (
-            self._rectangles.boxes(source, sides)
-            if is_random
-            else central_boxes(sides, ratio, ratio)
-        )
-        return Framing(boxes, source.repeated(self._size), self.interpolation)
+    def _boxes(self, drawn: Tensor, shape: Shapes) -> Tensor:
+        return drawn

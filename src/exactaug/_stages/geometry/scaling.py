@@ -1,46 +1,58 @@
 """Stages that give each sample a size of its own, and one that takes any size."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from typing import Any
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from ..._core.checks import interval, option
+from ..._core.checks import option
 from ..._core.distributions import Parameter, as_distribution
-from ..._core.errors import InvalidArgumentError, TooLargeError
-from ..._core.tensors import Shape
+from ..._core.errors import InvalidArgumentError, InvalidImageSizeError, TooLargeError
+from ..._core.sides import (
+    Shapes,
+    Side,
+    Sides,
+    anywhere,
+    first_where,
+    larger,
+    rounded,
+    smaller,
+    truncated,
+)
 from ..._kernels.taps import INTERPOLATIONS
+from ..._ops import steps
 from ..._ops.operation import Spec
-from ..._ops.running.sketches import Sides, Sketch
+from ..._ops.resampling import ResizeWindow
+from ..._ops.sizes import PossibleSizes, most_extreme
 from ..._ops.steps import Tree
-from ..._ops.targets.instances import Instances, instances_among
 from ..arguments import declared
-from ..base import Stage
-from ..runs import Run, seed_in
-from .base import MAX_PIXELS, Fill, Interpolating, fitted, read_size
+from ..deferring import SizesAfter
+from .base import MAX_PIXELS, Fill, Geometric, Interpolating, fitted, read_size
 from .rearrange import CenterCrop
-from .resize import Resize
-
-# SSD's least overlaps. The last leaves the image as it is.
-_OVERLAPS, _TRIES = (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1), 40
+from .resize import Resize, resizing, whole_boxes
 
 
-class Varying(Stage):
-    """A subclass gives `_frame`, and runs with what follows it until the sizes are one again."""
+class Unshaped(Geometric):
+    """A stage that works with each sample's own size even in a batch tensor, and so has no ordinary
+    step. It takes no signals."""
 
-    _begins_run = _keeps_range = True
-
-    def _sides_after(self, sides: Sides | None) -> Sides | None:
-        return None
+    _keeps_range = True
 
     def _own_step(self, spec: Spec) -> Tree:
-        return Run([self])._step(spec, self)
+        is_batch = spec.sizes is None
+        are_images = len(spec.shape) == 3 and 1 not in spec.shape[1:]
+        if not are_images if is_batch else spec.possible_sizes().are_signals:
+            raise InvalidImageSizeError(
+                f"{type(self).__name__} got samples of shape {spec.shape}. Pass images "
+                "(B, C, H, W); to stretch a signal, use Zoom or ResizedCrop."
+            )
+        return self._plan_for_sizes(spec)
 
 
-class Rescaling(Varying):
-    """A subclass gives `_lengths`."""
+class Rescaling(Unshaped):
+    """Resizes the whole image by a random factor. A subclass gives `_lengths`."""
 
     scale: Parameter
     interpolation: str
@@ -48,30 +60,47 @@ class Rescaling(Varying):
     def _configure(self) -> None:
         option(self._named("interpolation"), self.interpolation, INTERPOLATIONS)
         self._keeps_range = self.interpolation != "bicubic"
-        self._scale = as_distribution(self._named("scale"), self.scale, 1)
-        low, self._largest = self._scale._bounds()
-        if not 0 < low <= self._largest < np.inf:
+        self._drawn_from = (as_distribution(self._named("scale"), self.scale, 1),)
+        low, high = self._drawn_from[0]._bounds()
+        if not 0 < low <= high < torch.inf:
             raise InvalidArgumentError(
                 f"{self._named('scale')} is {self.scale!r}. Pass factors above 0 with a largest "
                 "one: a radius below 1, a pair such as (0.5, 2), or LogUniform."
             )
 
-    def _lengths(self, sides: Sides, scale: float) -> Sides:
+    def _lengths(self, sides: Sides, scale: Any) -> Sides:
         raise NotImplementedError
 
-    def _frame(self, sketch: Sketch, drawn: Any) -> None:
-        if drawn is None:
-            return
-        # The largest scale decides, so that no draw does.
-        height, width = self._lengths(sketch.sides, self._largest)
-        if max(height, 1) * max(width, 1) > MAX_PIXELS:
+    def _size_at(self, sides: Sides, scale: Any) -> Sides:
+        height, width = self._lengths(sides, scale)
+        return larger(height, 1), larger(width, 1)
+
+    def _largest_size(self, sides: Sides) -> Sides:
+        """The largest scale decides whether the stage is refused, so that no draw does."""
+        height, width = self._size_at(sides, self._drawn_from[0]._bounds()[1])
+        is_too_large = height * width > MAX_PIXELS
+        if anywhere(is_too_large):
+            numbers = first_where(is_too_large, *sides, height, width)
             raise TooLargeError(
-                f"{self!r} can take an image of {sketch.sides[0]}×{sketch.sides[1]} to {height}×"
-                f"{width}, past the limit of {MAX_PIXELS:,} pixels. Pass a smaller scale."
+                "{!r} can take an image of {}×{} to {}×{}, past the limit of {:,} pixels. Pass a "
+                "smaller scale.".format(self, *numbers, MAX_PIXELS)
             )
-        scale = self._scale._quantile(torch.tensor(drawn, dtype=torch.float64, device="cpu"))
-        height, width = self._lengths(sketch.sides, float(scale))
-        sketch.resize((max(height, 1), max(width, 1)), self.interpolation)
+        return height, width
+
+    def _sizes_after(self, sizes: PossibleSizes, spec: Spec) -> SizesAfter:
+        low, high = self._drawn_from[0]._bounds()
+        sides = (sizes.extremes[:, 0], sizes.extremes[:, 1])
+        most = torch.stack(self._largest_size(sides), 1)
+        if low == high:
+            return replace(sizes, extremes=most)
+        least = torch.stack(self._size_at(sides, low), 1)
+        return replace(sizes, extremes=most_extreme(torch.cat([least, most])), are_drawn=True)
+
+    def _geometry(self, drawn: tuple[Tensor, ...], shape: Shapes) -> ResizeWindow:
+        sides = shape[1], shape[2]
+        self._largest_size(sides)
+        size = self._size_at(sides, drawn[0])
+        return resizing(whole_boxes(drawn[0], shape), shape, size, self.interpolation)
 
 
 @declared
@@ -89,8 +118,8 @@ class RandomScale(Rescaling):
     _: KW_ONLY
     interpolation: str = "bilinear"
 
-    def _lengths(self, sides: Sides, scale: float) -> Sides:
-        return round(sides[0] * scale), round(sides[1] * scale)
+    def _lengths(self, sides: Sides, scale: Any) -> Sides:
+        return rounded(sides[0] * scale), rounded(sides[1] * scale)
 
 
 @declared
@@ -112,60 +141,17 @@ class ScaleJitter(Rescaling):
         super()._configure()
         self._size = read_size(self._named("size"), self.size)
 
-    def _lengths(self, sides: Sides, scale: float) -> Sides:
-        scale *= min(self._size[0] / sides[0], self._size[1] / sides[1])
+    def _lengths(self, sides: Sides, scale: Any) -> Sides:
+        scale = scale * smaller(self._size[0] / sides[0], self._size[1] / sides[1])
         # A side that is whole must not lose a pixel to round-off.
-        return int(sides[0] * scale + 1e-9), int(sides[1] * scale + 1e-9)
+        return truncated(sides[0] * scale + 1e-9), truncated(sides[1] * scale + 1e-9)
 
 
-@declared
-class IoUCrop(Varying):
-    """SSD's crop, with the distribution of torchvision's `RandomIoUCrop`. It needs `instances`.
+class _ResizeInside(Resize):
+    """Resizes to the largest sides of the image's own ratio that fit into `size`."""
 
-    It draws a least overlap, and then windows until one overlaps a box so much. `scale` bounds each
-    side's share, and `ratio` the width over the height. Boxes whose centres lie outside go.
-
-    >>> aug = ea.Compose([ea.IoUCrop(), ea.Resize((16, 16))])
-    >>> aug(torch.rand(3, 40, 40), instances={"boxes": [[5, 5, 30, 30]]})[0].shape
-    torch.Size([3, 16, 16])
-    """
-
-    _: KW_ONLY
-    scale: tuple[float, float] = (0.3, 1)
-    ratio: tuple[float, float] = (0.5, 2)
-
-    def _configure(self) -> None:
-        low, high = interval(self._named("scale"), self.scale)
-        if not 0 < low <= high <= 1 or interval(self._named("ratio"), self.ratio)[0] <= 0:
-            raise InvalidArgumentError(
-                f"IoUCrop's scale is {self.scale!r} and its ratio {self.ratio!r}. Pass numbers "
-                "above 0, and a scale of at most 1."
-            )
-
-    def _frame(self, sketch: Sketch, drawn: Any) -> None:
-        if drawn is None:
-            return
-        boxes = instances_among(sketch.settle().targets, "IoUCrop").boxes()
-        window = self._window(boxes, sketch.sides, np.random.default_rng(seed_in(drawn)))
-        if window is not None:
-            sketch.settle(lambda it: it.centred_in(window) if isinstance(it, Instances) else it)
-            (left, top), (right, bottom) = window.tolist()
-            sketch.crop((top, left), (bottom - top, right - left))
-
-    def _window(self, boxes: np.ndarray, sides: Sides, chance: Any) -> np.ndarray | None:
-        whole, centres = np.array(sides[::-1]), boxes.mean(1)
-        while len(boxes) and (least := _OVERLAPS[chance.integers(len(_OVERLAPS))]) < 1:
-            sizes = (whole * chance.uniform(*self.scale, (_TRIES, 1, 2))).astype(int)
-            starts = ((whole - sizes) * chance.random(sizes.shape)).astype(int)
-            stops, (width, height) = starts + sizes, sizes[:, 0].T
-            common = np.minimum(stops, boxes[:, 1]) - np.maximum(starts, boxes[:, 0])
-            common = common.clip(min=0).prod(2)
-            overlaps = common / (sizes.prod(2) + (boxes[:, 1] - boxes[:, 0]).prod(1) - common)
-            suits = (((starts < centres) & (centres < stops)).all(2) & (overlaps >= least)).any(1)
-            suits &= (self.ratio[0] * height <= width) & (width <= self.ratio[1] * height)
-            if suits.any():
-                return np.concatenate([starts[suits.argmax()], stops[suits.argmax()]])
-        return None
+    def _size_for(self, height: Side, width: Side) -> Sides:
+        return fitted((height, width), self._size)
 
 
 @declared
@@ -181,30 +167,22 @@ class Letterbox(Interpolating):
     _: KW_ONLY
     interpolation: str = "bilinear"
     _is_random = False
-    _pads_to_fit = True
 
     def _configure(self) -> None:
         super()._configure()
         self._size = read_size(self._named("size"), self.size)
-
-    def _sides_after(self, sides: Sides | None) -> Sides:
-        return self._size
-
-    def _stages_for(self, shape: Shape) -> list[Stage]:
-        resize = Resize(
-            fitted(self._shape(shape)[1:], self._size), interpolation=self.interpolation
+        # In a tuple, where they are no modules of its own.
+        self._parts = (
+            _ResizeInside(self._size, interpolation=self.interpolation),
+            CenterCrop(self._size, fill=self.fill),
         )
-        return [resize, CenterCrop(self._size, fill=self.fill)]
 
     def _own_step(self, spec: Spec) -> Tree:
-        if 1 in fitted(self._shape(spec.shape)[1:], self._size):  # a crop would see a signal
-            return Run([self])._step(spec, self)
-        if (kept := self._kept_steps.get("step")) is None or kept[0].spec != spec:
-            resize, pad = self._stages_for(spec.shape)
-            kept = self._kept_steps["step"] = [resize._step(spec), pad._step(resize._output(spec))]
-        return kept
-
-    def _frame(self, sketch: Sketch, drawn: Any) -> None:
-        sketch.resize(fitted(self._shape(sketch.spec.shape)[1:], self._size), self.interpolation)
-        spare = zip(self._size, sketch.sides, strict=True)
-        sketch.crop([-((size - side) // 2) for size, side in spare], self._size, self._fill)
+        resize, pad = self._parts
+        self._shape(spec.shape)
+        if spec.sizes is not None:
+            spec = spec._replace(sizes=replace(spec.sizes, are_signals=False))
+        elif 1 in fitted((spec.shape[1], spec.shape[2]), self._size) + spec.shape[1:]:
+            spec = spec._replace(sizes=spec.possible_sizes())  # or the parts would see a signal
+        resized = resize._step(spec)
+        return [resized, pad._step(steps.output(resized, spec))]

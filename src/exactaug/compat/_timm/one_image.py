@@ -22,9 +22,11 @@ from ..._core.tensors import convert
 from ..._kernels.adjustments import Adjustments, Code
 from ..._ops.operation import Operation, Spec
 from ..._ops.pixelwise import Adjust, Recolour
+from ..._ops.planning.plan import Plan
 from ..._ops.resampling import ResizeWindow
 from ..._ops.running.batch import Batch
-from ..._ops.running.lists import Rendering, rendered, stand_in
+from ..._ops.running.run import Progress, advanced
+from ..._ops.samples.pictures import Pictures
 from ..._ops.workers import is_worker, keep_in_step
 from ..._stages.colour.adjust import Clamp, ColorJitter
 from ..._stages.colour.linear import Grayscale, Normalize
@@ -167,8 +169,10 @@ class Draft:
             columns = _row(codes, np.int64), _row(amounts), kinds, True, _row(moves), self.fill
             program = [Adjust((3, *self.sides), Adjustments(*columns)), *program]
         head = ResizeWindow(picture.shape, _row(self.windows), self.sides, self.interpolation)
-        first = Rendering.of(head, program, Batch(stand_in([picture])), self.dtype)
-        return convert(rendered([picture], [first], False)[0].images, self.dtype)[0]
+        sources = Pictures([picture])
+        progress = Progress(Plan.of(sources), Batch(sources.like))
+        batch = advanced([head, *program], progress, self.dtype).finished(self.dtype)
+        return convert(batch.images, self.dtype)[0]
 
 
 def _has_rule(stage: Any) -> bool:

@@ -4,19 +4,17 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ..._core.checks import integer, option
 from ..._core.distributions import coin
 from ..._core.errors import InvalidImageSizeError
-from ..._core.tensors import Shape
+from ..._core.sides import Shapes, Side, Sides, anywhere, first_where, larger, rounded, smaller
+from ..._core.tensors import constant
 from ..._ops.operation import Program, Spec
-from ..._ops.randomness import Source
 from ..._stages.arguments import declared
 from ..._stages.colour.adjust import ColorJitter
 from ..._stages.geometry.resize import Resize
-from ..._stages.sizes import Framing
 
 
 @declared
@@ -38,31 +36,27 @@ class Fit(Resize):
         option(self._named("rule"), self.rule, ("resize", "cover", "inside"))
         integer(self._named("trim"), self.trim, 0)
 
-    def _size_for(self, height: float, width: float) -> tuple[int, int]:
-        if min(height, width) <= 2 * self.trim:
+    def _size_for(self, height: Side, width: Side) -> Sides:
+        is_all_trimmed = smaller(height, width) <= 2 * self.trim
+        if anywhere(is_all_trimmed):
+            height, width = first_where(is_all_trimmed, height, width)
             raise InvalidImageSizeError(
                 f"crop_border_pixels is {self.trim}, which leaves nothing of an image of "
-                f"{height:g}×{width:g}. Pass fewer pixels."
+                f"{height}×{width}. Pass fewer pixels."
             )
         height, width = height - 2 * self.trim, width - 2 * self.trim
         if self.rule == "resize":
             return super()._size_for(height, width)
-        pick = min if self.rule == "cover" else max
+        pick = smaller if self.rule == "cover" else larger
         shrinkage = pick(height / self._size[0], width / self._size[1])
-        return max(round(height / shrinkage), 1), max(round(width / shrinkage), 1)
+        return larger(rounded(height / shrinkage), 1), larger(rounded(width / shrinkage), 1)
 
-    def _shape(self, shape: Shape) -> Shape:
+    def _shape(self, shape: Shapes) -> Shapes:
         return (super()._shape(shape)[0], *self._size_for(*shape[1:]))
 
-    def _kept(self, sides: Tensor) -> Tensor:
-        return torch.stack([torch.full_like(sides, self.trim), sides - self.trim], 2)
-
-    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
-        sides = Source(drawn[0].shape[0], spec.device).repeated(spec.shape[1:])
-        return self._resizing(self._kept(sides), spec)
-
-    def _framing(self, source: Source, sides: Tensor, spec: Spec) -> Framing:
-        return super()._framing(source, sides, spec)._replace(boxes=self._kept(sides))
+    def _boxes(self, drawn: tuple[Tensor, ...], shape: Shapes) -> Tensor:
+        whole = super()._boxes(drawn, shape)
+        return whole + constant((self.trim, -self.trim), whole)
 
 
 @declared

@@ -1,0 +1,1 @@
+"""Gathering operations into a plan, which one pass of a kernel then renders."""

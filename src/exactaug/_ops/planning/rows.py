@@ -1,0 +1,111 @@
+"""Taking some rows of a plan, and joining the rows of several plans, as branches need."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..._core.errors import DimensionMismatchError
+from ..._core.labels import map_tensors
+from ..._kernels.recipe import Pieces, Recipe
+from ..._kernels.sources import Selection, Sources
+from ..._kernels.taps import Sampling
+from .layout import as_pieces, covering
+from .plan import Plan
+
+
+def taken(plan: Plan, rows: Tensor) -> Plan:
+    """The plan of these samples alone."""
+    plan = plan.with_table()
+    sources, recipe = _table_of(plan), plan.recipe
+    if recipe is None or recipe.pieces is None or recipe.pieces.sources is None:
+        sources = Selection([sources], rows.numpy(force=True))
+    if recipe is None:
+        return Plan.of(sources, plan.mask_fill)
+    rows = rows.to(plan.like.device)
+    recipe = map_tensors(lambda table: table.index_select(0, rows), recipe)
+    return _with_rows(plan, sources, recipe, plan.result_sizes().index_select(0, rows))
+
+
+def joined(plans: Sequence[Plan]) -> Plan:
+    """One plan with the rows of all. Those that are only pieces stay pieces, so that a later crop
+    still spares their pixels. Any other becomes a source."""
+    channels = sorted({plan.shape[0] for plan in plans})
+    if len(channels) > 1:
+        raise DimensionMismatchError(
+            f"Some samples came out with {channels[0]} channels and some with {channels[-1]}. "
+            "Make the branches and functions of the pipeline agree."
+        )
+    parts, interpolation, fill = _sharing_their_options(plans)
+    sources = Selection([_table_of(part) for part in parts])
+    if all(part.recipe is None for part in parts):
+        return Plan.of(sources, plans[0].mask_fill)
+    pieces = _joined_pieces(parts)._replace(interpolation=interpolation, fill=fill)
+    whole = Plan.of(sources, plans[0].mask_fill)._replace(
+        only_moves=all(part.only_moves for part in parts),
+        only_permutes=False,
+        only_frames=all(part.only_frames for part in parts),
+    )
+    sizes = torch.cat([part.result_sizes() for part in parts])
+    return _with_rows(whole, sources, Recipe(Sampling((0, 0), interpolation), pieces), sizes)
+
+
+def _table_of(plan: Plan) -> Sources:
+    assert isinstance(plan.images, Sources)
+    return plan.images
+
+
+def _with_rows(plan: Plan, sources: Sources, recipe: Recipe, sizes: Tensor) -> Plan:
+    (least, most), like = torch.stack(sizes.aminmax(dim=0)).long().tolist(), sources.like
+    differing = None if least == most else sizes
+    sampling = recipe.sampling._replace(size=tuple(most))
+    return plan._replace(
+        images=sources,
+        like=like[:1].expand(len(sizes), -1, -1, -1),
+        shape=(plan.shape[0], *most),
+        sizes=differing,
+        recipe=recipe._replace(sampling=sampling, sizes=differing),
+    )
+
+
+def _sharing_their_options(plans: Sequence[Plan]) -> tuple[list[Plan], str, tuple[float, ...]]:
+    """The plans, with those settled that cannot be pieces of one interpolation and one fill."""
+    parts, interpolation, fill = [], None, None
+    for plan in plans:
+        recipe = plan.recipe
+        if recipe is not None and not plan.only_frames:
+            pieces = recipe.pieces
+            if (
+                pieces is not None
+                and not recipe._replace(pieces=None, sizes=None).tensors()
+                and interpolation in (None, pieces.interpolation)
+                and (pieces.places is None or fill in (None, pieces.fill))
+            ):
+                interpolation = pieces.interpolation
+                fill = fill if pieces.places is None else pieces.fill
+            else:
+                plan = plan.settled()
+        parts.append(plan.with_table())
+    return parts, interpolation or "nearest", fill or ()
+
+
+def _joined_pieces(parts: list[Plan]) -> Pieces:
+    """Rows with fewer pieces than others get empty ones, of their first source."""
+    each = [as_pieces(part.whole_recipe(), part.source_sizes()) for part in parts]
+    most = max(pieces.windows.shape[1] for pieces in each)
+    firsts = np.cumsum([0, *[len(_table_of(part)) for part in parts]]).tolist()
+    windows, places, numbers = [], [], []
+    for part, pieces, first in zip(parts, each, firsts, strict=False):
+        count, lacking = len(pieces.windows), most - pieces.windows.shape[1]
+        own = pieces.sources
+        if own is None:
+            own = torch.arange(count, device=pieces.windows.device)[:, None]
+        own_places = covering(part.result_sizes()) if pieces.places is None else pieces.places
+        windows.append(torch.cat([pieces.windows, *[pieces.windows[:, :1]] * lacking], 1))
+        numbers.append(torch.cat([own, *[own[:, :1]] * lacking], 1) + first)
+        places.append(pad(own_places, (0, 0, 0, 0, 0, lacking)))
+    has_places = any(pieces.places is not None for pieces in each)
+    all_places = torch.cat(places) if has_places else None
+    return Pieces(torch.cat(windows), "nearest", all_places, torch.cat(numbers))

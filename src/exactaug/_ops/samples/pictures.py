@@ -1,0 +1,114 @@
+"""The images of a list as a table of sources. A file is decoded when a kernel is ready for it."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._core.errors import DimensionMismatchError, EmptyInputError, InvalidArgumentError
+from ..._core.pictures.cache import PixelCache
+from ..._core.pictures.picture import Picture
+from ..._core.tensors import Pixels
+from ..._kernels.recipe import Recipe
+from ..._kernels.sources import Bands, Sources, stand_in
+
+_REDUCTIONS = (2, 4, 8)
+_JPEG_BLOCK = 8
+
+
+class Pictures(Sources):
+    """Pictures with the same channels, dtype and device. If they `may_reduce`, a JPEG that is to
+    shrink twofold or more is decoded smaller."""
+
+    # A decoded picture should be rendered while it is still in the processor's cache.
+    bytes_at_once = 2**20
+
+    def __init__(self, pictures: list[Picture], may_reduce: bool = False) -> None:
+        self._pictures, self._may_reduce = pictures, may_reduce
+        self._reductions = [1] * len(pictures)
+        first = pictures[0]
+        self.sizes = np.array([each.shape[1:] for each in pictures])
+        self.like = stand_in(
+            self.sizes,
+            torch.empty(0, dtype=first.dtype, device=first.device),
+            channels=first.shape[0],
+            has_gradients=True in [each.has_gradients for each in pictures],
+        )
+        if False in [each.is_decoded for each in pictures]:
+            self.bytes_each = self.like.numel() // len(pictures) * first.dtype.itemsize
+            self.reads_bands = True in [each.reads_bands for each in pictures]
+        self.needs_own_thread = self.like.requires_grad or not self.like.is_cpu
+
+    def read(self, numbers: Sequence[int], bands: Bands) -> list[Pixels]:
+        pictures, reductions = self._pictures, self._reductions
+        return [pictures[at].pixels(reductions[at], *bands.get(at, ())) for at in numbers]
+
+    def reduced(self, recipes: list[Recipe]) -> tuple[Sources, list[Recipe]]:
+        each = [recipe.pieces for recipe in recipes if recipe.pieces is not None]
+        are_resizes = len(each) == len(recipes) and all(it.sources is None for it in each)
+        if not (self._may_reduce and are_resizes):
+            return self, recipes
+        steps = torch.stack([pieces.windows[:, 0, :, 1] for pieces in each])
+        pairs = list(zip(self._pictures, steps.abs().amin((0, 2)).tolist(), strict=True))
+        smaller = copy.copy(self)
+        smaller._reductions = [_reduction(picture, step) for picture, step in pairs]
+        scales = steps.new_tensor(smaller._reductions)[:, None, None]
+        overhangs = map(Picture.overhang, self._pictures, smaller._reductions)
+        shifts = steps.new_tensor(list(overhangs))[:, None]
+        smaller.sizes = -(-self.sizes // np.array(smaller._reductions)[:, None])
+        return smaller, [
+            recipe._replace(pieces=pieces._replace(windows=_shrunk(pieces.windows, shifts, scales)))
+            for recipe, pieces in zip(recipes, each, strict=True)
+        ]
+
+
+def _reduction(picture: Picture, step: float) -> int:
+    """By how much a picture can be decoded smaller, if one output pixel covers `step` of its."""
+    if not picture.can_reduce:
+        return 1
+    # Between sides of a few blocks, decoders do not tell the reductions apart.
+    most = min(step, min(picture.shape[1:]) / _JPEG_BLOCK)
+    return max([each for each in _REDUCTIONS if each <= most], default=1)
+
+
+def _shrunk(windows: Tensor, shifts: Tensor, scales: Tensor) -> Tensor:
+    origin, step, low, high = windows.unbind(3)
+    low, high = ((low + shifts) / scales).floor(), ((high + shifts) / scales).ceil()
+    return torch.stack([(origin + shifts) / scales, step / scales, low, high], 3)
+
+
+def read_pictures(
+    items: Sequence[Any], cache: Any, needs_colour: bool, gives_floats: bool
+) -> list[Picture]:
+    """The headers of a list's images, made alike. Grey ones become RGB among colour ones, or if the
+    pipeline `needs_colour`. More than 8 bits stay if it `gives_floats`."""
+    if not len(items):
+        raise EmptyInputError("images is an empty list. Pass at least one image.")
+    if not (cache is None or isinstance(cache, PixelCache)):
+        raise InvalidArgumentError(f"cache is {cache!r}. Pass ea.PixelCache(folder).")
+    if isinstance(items[0], Picture):
+        return list(items)
+    # One object that stands twice is one picture, so that two threads do not load it at once.
+    known: dict[int, Picture] = {}
+    for index, item in enumerate(items):
+        if id(item) not in known:
+            known[id(item)] = Picture(item, "images", index, cache)
+    pictures = list(known.values())
+    channels = {each.shape[0] for each in pictures}
+    if channels == {1, 3} or (channels == {1} and needs_colour and not torch.is_tensor(items[0])):
+        for each in pictures:
+            each.shape = (3, *each.shape[1:])
+    if gives_floats and True in [each.is_deep for each in pictures]:
+        for each in pictures:
+            each.dtype = torch.float32 if each.dtype == torch.uint8 else each.dtype
+    kinds = [(each.shape[0], each.dtype, each.device) for each in pictures]
+    for each, kind in zip(pictures, kinds, strict=True):
+        if kind != kinds[0]:
+            first, other = ("{} channels of {} on {}".format(*it) for it in (kinds[0], kind))
+            raise DimensionMismatchError(
+                f"images[0] has {first} but {each.name} has {other}. Make them alike."
+            )
+    return [known[id(item)] for item in items]

@@ -1,0 +1,163 @@
+"""The masks of a table of instances. They go through a plan with a row for each mask."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._kernels.sources import InMemory
+from ..planning.fusion import moved
+from ..planning.plan import Plan
+from .base import Patch
+from .motion import Motion, are_inside
+
+_MOST_PUSHED = 4096
+
+
+class _Pending(NamedTuple):
+    """Movements that the masks have still to make. The `plan` has the masks of `rows`, and `steps`
+    has each movement's motion, with the sample that each mask belongs to in it."""
+
+    rows: np.ndarray
+    plan: Plan
+    steps: tuple[tuple[Motion, np.ndarray], ...]
+
+
+class Masks:
+    """A column of masks (H, W), with None for an instance that has none. `areas` are those at the
+    start. Consecutive movements are rendered at once, when the masks are next looked at."""
+
+    def __init__(
+        self, planes: list[Any], areas: np.ndarray, pending: _Pending | None = None
+    ) -> None:
+        self._planes, self.areas, self._pending = planes, areas, pending
+
+    @property
+    def planes(self) -> list[Any]:
+        if self._pending is not None:
+            rows, plan, steps = self._pending
+            results = [each[0] for each in plan.each()]
+            self._planes, self._pending = self._with(rows, results, steps), None
+        return self._planes
+
+    def moved(self, motion: Motion, samples: np.ndarray) -> "Masks":
+        rows = np.flatnonzero([plane is not None for plane in self._planes])
+        if not len(rows):
+            return self
+        if motion.warp.bends:
+            return self._bent(motion, samples, rows)
+        _, plan, steps = self._pending or (rows, _plan_of([self._planes[row] for row in rows]), ())
+        index, device = torch.from_numpy(samples[rows]), plan.like.device
+        movement = replace(motion.movement, sizes=motion.movement.result_sizes())
+        movement = movement.mapped(lambda table: table[index].to(device))
+        plan = moved(plan, movement.for_targets(are_masks=True))
+        return Masks(self._planes, self.areas, _Pending(rows, plan, (*steps, (motion, samples))))
+
+    def _bent(self, motion: Motion, samples: np.ndarray, rows: np.ndarray) -> "Masks":
+        """An image's masks are the channels of one sample, and so share its field of positions."""
+        planes, results = self.planes, {}
+        for sample in np.unique(samples[rows]).tolist():
+            own = rows[samples[rows] == sample].tolist()
+            stack = torch.stack([planes[row] for row in own])[None]
+            index, size = [sample], motion.canvases[sample, 1, ::-1].astype(int).tolist()
+            warp = motion.warp.mapped(lambda table, at=index, on=stack: table[at].to(on.device))
+            warp = replace(warp, sampling=warp.sampling._replace(size=tuple(size)), sizes=None)
+            plan = moved(Plan.of(stack, mask_fill=0), warp.for_targets(are_masks=True))
+            results.update(zip(own, plan.batch()[0], strict=True))
+        in_order = [results[row] for row in rows.tolist()]
+        return Masks(self._with(rows, in_order, ((motion, samples),)), self.areas)
+
+    def _with(
+        self, rows: np.ndarray, results: list[Tensor], steps: Sequence[tuple[Motion, np.ndarray]]
+    ) -> list[Any]:
+        """The planes with the `results` of these `steps` in their `rows`."""
+        planes = list(self._planes)
+        for row, result in zip(rows.tolist(), results, strict=True):
+            result = result.to(planes[row].dtype)
+            if self.areas[row] and not pixels_of(result).any():
+                _push(planes[row], result, [(motion, samples[row]) for motion, samples in steps])
+            planes[row] = result
+        return planes
+
+    def pasted(self, boxes: np.ndarray, is_source: bool) -> "Masks":
+        """What lies inside each mask's box if its image `is_source`, and else what lies outside."""
+        planes = []
+        for mask, corners in zip(self.planes, boxes.astype(int), strict=True):
+            (left, top), (right, bottom) = corners
+            result = None
+            if mask is not None:
+                result = torch.zeros_like(mask) if is_source else mask.clone()
+                result[top:bottom, left:right] = mask[top:bottom, left:right] if is_source else 0
+            planes.append(result)
+        return Masks(planes, self.areas)
+
+    def covered(self, patches: list[Patch], samples: np.ndarray) -> "Masks":
+        planes = list(self.planes)
+        for patch in patches:
+            for row in np.flatnonzero(samples == patch.sample):
+                mask = planes[row]
+                if mask is not None:
+                    part, inside = mask[patch.place], patch.inside(mask.device)
+                    planes[row] = mask.clone()
+                    planes[row][patch.place] = torch.where(inside, part.new_zeros(()), part)
+        return Masks(planes, self.areas)
+
+    def taken(self, rows: np.ndarray) -> "Masks":
+        planes = self.planes
+        return Masks([planes[row] for row in rows], self.areas[rows])
+
+    def joined(self, others: Sequence["Masks"]) -> "Masks":
+        parts = [self, *others]
+        planes = [mask for part in parts for mask in part.planes]
+        return Masks(planes, np.concatenate([part.areas for part in parts]))
+
+    def tight_boxes(self, rows: np.ndarray) -> np.ndarray:
+        boxes = np.zeros((len(rows), 2, 2))
+        for box, row in zip(boxes, rows, strict=True):
+            pixels = pixels_of(self.planes[row])
+            ys = np.flatnonzero(pixels.any(1))
+            if len(ys):
+                xs = np.flatnonzero(pixels[ys[0] : ys[-1] + 1].any(0))
+                box[:] = (xs[0], ys[0]), (xs[-1] + 1, ys[-1] + 1)
+        return boxes
+
+
+def pixels_of(masks: Tensor) -> np.ndarray:
+    """An array that is not zero where the masks are not."""
+    return (masks if masks.element_size() == 1 else masks != 0).numpy(force=True)
+
+
+def _plan_of(masks: list[Tensor]) -> Plan:
+    dtype = reduce(torch.promote_types, {mask.dtype for mask in masks})
+    return Plan.of(InMemory([mask.to(dtype)[None] for mask in masks]), mask_fill=0)
+
+
+def _push(before: Tensor, after: Tensor, steps: list[tuple[Motion, int]]) -> None:
+    """Put the pixels of a mask that no output pixel reads where they land.
+
+    `steps` has each motion on the way, with the mask's sample in it. A step that reads some of the
+    pixels passes on only those, as it would if it were rendered by itself.
+    """
+    places = np.flatnonzero(pixels_of(before) != 0)
+    places = places[:: len(places) // _MOST_PUSHED + 1]
+    pixels = np.stack(np.divmod(places, before.shape[1])[::-1], 1)
+    for motion, sample in steps:
+        (points,), (shows,) = motion(pixels[None] + 0.5, np.array([sample]))
+        shows &= are_inside(points, motion.canvases[sample])
+        if not shows.any():
+            return
+        landed, pixels, places = points[shows].astype(int), pixels[shows], places[shows]
+        if len(steps) > 1:  # and so none of them bends
+            matrix = motion.warp.matrices[sample].numpy(force=True)
+            is_read = (np.rint(landed @ matrix[:, :2].T + matrix[:, 2]) == pixels).all(1)
+            if is_read.any():
+                landed, places = landed[is_read], places[is_read]
+        pixels = landed
+    # As integers of the same width, since torch cannot index every dtype.
+    bits = getattr(torch, f"int{8 * before.element_size()}")
+    rows, columns = np.divmod(places, before.shape[1])
+    after.view(bits)[pixels[:, 1], pixels[:, 0]] = before.view(bits)[rows, columns]
