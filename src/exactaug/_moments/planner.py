@@ -20,9 +20,9 @@ from .rules.forms import Blending, form_of
 from .rules.local import Need
 from .rules.local_rules import Tail, through
 from .rules.noise import NoiseTail, split_noise
-from .views.habits import draws_once_a_call, ties_samples
 from .views.jumps import Jump, hidden_jump
 from .views.nodes import find_grid
+from .views.randomness import draws_once_a_call, ties_samples
 from .views.views import SlidViews, Views, slides_of
 
 LARGEST_DENSE = 8192

@@ -1,13 +1,11 @@
 """The user's own stages: functions, and the base classes of warps and colour maps."""
 
 import copy
-import random
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -26,9 +24,9 @@ from .arguments import declared
 from .base import Stage, check_result
 from .geometry.base import Inverse, Warping
 from .ranges import UNKNOWN, Note, Scaling, far_ends, may_look, refuse_far
+from .trial import CodeTrial
 
 _TRIALS = 6
-_REPEATS_AFTER_A_DRAW = 200
 
 
 class Custom(Stage):
@@ -200,6 +198,13 @@ class Parametric(Custom):
         return f"Parametric({', '.join(shown)})"
 
 
+class _Finding(NamedTuple):
+    """What a trial has shown of a function's results."""
+
+    varies: bool
+    resizes: bool
+
+
 @declared
 class Function(Custom):
     """What any other callable in a pipeline becomes. It gets float images, also in eval mode.
@@ -220,31 +225,25 @@ class Function(Custom):
 
     def _configure(self) -> None:
         super()._configure()
-        self._outcomes: dict[Shape, tuple[bool, bool]] = {}
+        self._findings: dict[Shape, _Finding] = {}
 
     def _varies(self, spec: Spec) -> bool:
         """Whether equal images give unequal results, whatever generator is behind that."""
-        if spec.shape not in self._outcomes:
-            self._outcomes[spec.shape] = self._repeated(spec)
-        return self._outcomes[spec.shape][0]
+        if spec.shape not in self._findings:
+            self._findings[spec.shape] = self._found_by_trial(spec)
+        return self._findings[spec.shape].varies
 
     @torch.no_grad()
-    def _repeated(self, spec: Spec) -> tuple[bool, bool]:
-        """Whether its results vary, and whether they have another shape. One that is seen to draw
-        is tried for longer, since it may act only rarely. A network is slow, and tried least."""
+    def _found_by_trial(self, spec: Spec) -> _Finding:
         images = Source(2, spec.device, private_generator(0)).uniform(*spec.shape, dtype=spec.dtype)
+        # A network is slow, and so is tried least.
         is_network = isinstance(self.fn, nn.Module) and any(True for _ in self.fn.parameters())
-        mode, before = seeded(0), global_states()
-        with evaluating(self.fn), mode:
-            first = self._result(self.fn, images.clone(), (), spec).clone()
-            has_drawn = mode.has_drawn or global_states() != before
-            for _ in range(
-                _REPEATS_AFTER_A_DRAW if has_drawn else 1 if is_network else self._repeats
-            ):
-                other = self._result(self.fn, images.clone(), (), spec)
-                if other.shape != first.shape or not other.allclose(first, 1e-4, 1e-6, True):
-                    return True, not first.shape == other.shape == images.shape
-        return False, first.shape != images.shape
+        with evaluating(self.fn):
+            trial = CodeTrial(lambda: self._result(self.fn, images.clone(), (), spec))
+            other = trial.other_result(1 if is_network else self._repeats)
+        results = [trial.first] if other is None else [trial.first, other]
+        resizes = any(result.shape != images.shape for result in results)
+        return _Finding(varies=other is not None, resizes=resizes)
 
     def _draw(self, source: Source, spec: Spec) -> Any:
         if torch.compiler.is_compiling() or not self._is_training(spec):
@@ -253,7 +252,7 @@ class Function(Custom):
 
     def _operations(self, drawn: Any, spec: Spec) -> Program:
         if spec.training is False and self._varies(spec):
-            if self._outcomes[spec.shape][1]:
+            if self._findings[spec.shape].resizes:
                 raise InvalidArgumentError(
                     f"{self._text_of('fn')} is random and changes the size, so a prediction can "
                     "neither run it nor leave it out. Use Crop or ResizedCrop."
@@ -264,11 +263,6 @@ class Function(Custom):
     def __repr__(self) -> str:
         name = self._text_of("fn")
         return name if self.moves else f"Function({name}, moves=False)"
-
-
-def global_states() -> tuple[Any, ...]:
-    state: Any = np.random.get_state()
-    return random.getstate(), state[1].tobytes(), *state[2:]
 
 
 Rows = Sequence[Sequence[Tensor | float]]

@@ -12,8 +12,9 @@ from ..._ops.operation import Operation
 from ..._ops.pixelwise import Adjust, DropPixels, FillBox
 from ..._ops.resampling import ResizeWindow, Warp
 from ..._ops.steps import Step, Steps, walk
+from ..._stages.trial import Randomness
 from .cube import MOST_OUTCOMES
-from .habits import Habit, habit
+from .randomness import randomness
 
 _THRESHOLDS = {Code.SOLARIZE, Code.SOLARIZE_ADD, Code.POSTERIZE, Code.AUTOCONTRAST, Code.EQUALIZE}
 
@@ -48,9 +49,9 @@ def is_stepwise(step: Step) -> bool:
 
 def _is_open(step: Step, lists_outcomes: bool) -> bool:
     """Whether some of its draws get no node."""
-    found = habit(step)
-    if step.distributions is None or found in (Habit.EACH, Habit.SHARED):
-        return found is not Habit.FIXED
+    found = randomness(step)
+    if step.distributions is None or found in (Randomness.EACH, Randomness.SHARED):
+        return found is not Randomness.FIXED
     if lists_outcomes:
         rule = step.exact_nodes if is_stepwise(step) else lambda each, _: atoms(each)
         return any(rule(each, at) is None for at, each in enumerate(step.distributions))

@@ -12,9 +12,10 @@ from ..._core.quadrature import Nodes, atoms, gauss, product
 from ..._ops.operation import Program
 from ..._ops.randomness import Source, private_generator, sobol_points, to_unit
 from ..._ops.steps import Fork, Step, Steps, is_affine, sample
+from ..._stages.trial import Randomness
 from .cube import Cube
-from .habits import Habit, habit
 from .jumps import Jump, hidden_jump, is_stepwise
+from .randomness import randomness
 
 # A product of Gauss rules beats Sobol points up to two continuous parameters. Where a jump can hide
 # it does so only for one, since along each of two axes it has but √n nodes.
@@ -111,7 +112,7 @@ def _routes(steps: Steps) -> list[Route] | None:
                 if (inner := _routes(branch)) is None:
                     return None
                 options += [(chance * each.chance, each.steps) for each in inner]
-        elif step.distributions is None or habit(step) in (Habit.EACH, Habit.SHARED):
+        elif step.distributions is None or randomness(step) in (Randomness.EACH, Randomness.SHARED):
             return None
         else:
             options = [(1.0, [step])]

@@ -29,9 +29,9 @@ from ..._stages.base import Stage
 from ..refine import Doubt
 from ..saturation import sampled_steps
 from .cube import MOST_AXES, MOST_POINTS, Cube, doubt, smooth_design
-from .habits import draws_once_a_call
 from .jumps import Jump, hidden_jump
 from .nodes import Route, find_grid
+from .randomness import draws_once_a_call
 
 VALUES_AT_ONCE = 2**22
 _FEWEST_WEIGHED_IN_A_POOL, _LEAST_SIZE_TO_MERGE = 32, 1024
