@@ -18,7 +18,7 @@ from exactaug._stages.base import Stage, parts
 
 def at_random(images: Tensor, targets: Tensor, seconds: float, seed: int) -> Stage:
     """A third of the strengths are off, and the others from a quarter to eight times the start."""
-    space, pick = Space(default_space(images)), random.Random(seed)
+    space, pick = Space(default_space(images), images), random.Random(seed)
     end, tried = time.process_time() + seconds, {}
     with torch.no_grad():
         few = Few(images, targets, targets.new_ones(len(images)), torch.arange(len(images)))
@@ -35,7 +35,7 @@ def at_random(images: Tensor, targets: Tensor, seconds: float, seed: int) -> Sta
 def by_gradients(images: Tensor, targets: Tensor, seconds: float, seed: int) -> Stage:
     """Adam on the logarithms of the strengths and of the ridge, and on the flips' chances, through
     the five-fold cross-entropy of the fit."""
-    space, end = Space(default_space(images)), time.process_time() + seconds
+    space, end = Space(default_space(images), images), time.process_time() + seconds
     features = ea.Patches(filters=8).fitted(images)
     plain, folds = features(images), torch.arange(len(images)) % 5
     logarithms = nn.Parameter(torch.zeros(len(space.parameters) + 2, dtype=torch.float64))

@@ -37,6 +37,7 @@ from ._networks.losses import mixed_accuracy
 from ._networks.sensitivity import Sensitivity, samples_needed, sensitivity
 from ._networks.taylor import tangent_penalty
 from ._ops.streams import RandomStream
+from ._stages.base import Stage
 from ._stages.collating import collate
 from ._stages.colour.adjust import (
     AutoContrast,
@@ -53,7 +54,7 @@ from ._stages.colour.linear import Brightness, Contrast, Grayscale, Hue, Normali
 from ._stages.colour.policies import AugMix, AutoAugment, RandAugment, TrivialAugment
 from ._stages.containers import Compose, Maybe, OneOf
 from ._stages.corrupt import Baseline, Erase, GaussianBlur, GaussianNoise, PixelDropout
-from ._stages.custom import ColourStage, Function, Parametric, WarpStage
+from ._stages.custom import Function, Parametric
 from ._stages.geometry.affine import Affine, Rotate, Shear, Translate, Zoom
 from ._stages.geometry.bend import Elastic
 from ._stages.geometry.iou_crop import IoUCrop
@@ -62,6 +63,7 @@ from ._stages.geometry.perspective import Perspective
 from ._stages.geometry.rearrange import CenterCrop, Crop, HorizontalFlip, Rotate90, VerticalFlip
 from ._stages.geometry.resize import Resize, ResizedCrop
 from ._stages.geometry.scaling import Letterbox, RandomScale, ScaleJitter
+from ._stages.kinds import BendStage, ColourStage, PixelStage, WarpStage
 from ._stages.mixing import CutMix, MixOutput, MixUp, cutmix, mixup
 from ._stages.multiview import MultiView
 from ._stages.params import Params
@@ -81,6 +83,7 @@ __all__ = [
     "AutoContrast",
     "Backbone",
     "Baseline",
+    "BendStage",
     "Brightness",
     "CenterCrop",
     "Choice",
@@ -131,6 +134,7 @@ __all__ = [
     "Perspective",
     "PixelCache",
     "PixelDropout",
+    "PixelStage",
     "PooledMoments",
     "Posterize",
     "RandAugment",
@@ -146,6 +150,7 @@ __all__ = [
     "Sharpness",
     "Shear",
     "Solarize",
+    "Stage",
     "TooLargeError",
     "Translate",
     "TrivialAugment",

@@ -129,7 +129,7 @@ def test_the_trial_tells_whether_augmentation_helps(are_mirrored):
     data = Few(images, torch.eye(10).double()[labels], torch.ones(300), torch.arange(300))
     pixels = Features(torch.nn.Flatten())
     assert (
-        why_not_search(Space("VerticalFlip()"), data, None, pixels, True) is None
+        why_not_search(Space("VerticalFlip()", images), data, None, pixels, True) is None
     ) == are_mirrored
 
 

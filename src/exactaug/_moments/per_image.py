@@ -13,9 +13,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .._core.tensors import convert, on_host
-from .._ops.operation import Operation, Spec
-from .._ops.resampling import Warp
-from .._ops.steps import examples, mixers, shape_after
+from .._ops.operation import Spec
+from .._ops.steps import AnyStep, Step, mixers, shape_after, walk
 from .._stages.base import Stage
 from .estimates import HELD_BYTES, DenseEstimate, Estimate, Spread, ViewsEstimate
 from .planner import Plan, Planner
@@ -25,6 +24,7 @@ from .rules.partners import Order, Partner, State, with_partners
 from .saturation import sampled_steps
 from .summary import Summary, add_outer, merge, mixture
 from .targets import TargetReader
+from .views.nodes import has_shifts
 from .views.views import VALUES_AT_ONCE, Maker, Sitting, SlidViews, Views, window_means
 
 _FIRST_FOR_SLIDES = 64
@@ -129,7 +129,7 @@ class PerImage:
                 figures=partial(figures or self._figures, rows),
                 doubt=plan.doubt,
                 spare=plan.spare_nodes // count if plan.accuracy.may_go_on else 0,
-                persists=not plan.local and any(map(_is_elastic, examples(plan.head.steps))),
+                persists=not plan.local and any(map(_is_elastic, walk(plan.head.steps))),
             )
 
         return refined
@@ -196,9 +196,9 @@ def _pooled(each: Local | Summary) -> Any:
     return merge(mean.new_full((len(each.mean),), 1 / len(each.mean)), each.mean[None], second)
 
 
-def _is_elastic(operation: Operation) -> bool:
+def _is_elastic(step: AnyStep) -> bool:
     """It has a draw for each pixel, so its covariance needs many times more views than that."""
-    return isinstance(operation, Warp) and operation.shifts is not None
+    return isinstance(step, Step) and step.distributions is None and has_shifts(step.operation)
 
 
 def _local_moments(

@@ -14,11 +14,15 @@ from .._core.errors import InvalidArgumentError, TooLargeError
 from .._core.tensors import IMAGE_DTYPES
 from .arguments import is_ours
 from .base import Stage, parts
-from .containers import Compose
+from .containers import Compose, StageLike, as_stage
+from .custom import Custom
 
 MAX_CHARACTERS = 100_000
+Augmentation = StageLike | str | None
+"""What a user may pass as a pipeline: a stage, a function, a pipeline's text, or None."""
 
-_ONLY_IN_PYTHON = ("Function", "Parametric", "WarpStage", "ColourStage")
+_ONLY_IN_PYTHON = ("Function", "Parametric")
+_BASES = ("Stage", "WarpStage", "BendStage", "ColourStage", "PixelStage")
 _CONSTANTS = {str(dtype): dtype for dtype in IMAGE_DTYPES} | {"inf": math.inf, "nan": math.nan}
 _SIGNS: dict[type, Callable[[Any], Any]] = {ast.USub: operator.neg, ast.UAdd: operator.pos}
 
@@ -48,7 +52,7 @@ def parse(text: str) -> Stage:
     for stage in stages:
         if not isinstance(stage, Stage):
             raise InvalidArgumentError(f"{stage!r} is not a stage. Pass stages like Rotate(15).")
-    return stages[0] if len(stages) == 1 else Compose(stages)
+    return as_stage(stages[0]) if len(stages) == 1 else Compose(stages)
 
 
 def _read(node: ast.expr) -> Any:
@@ -117,12 +121,14 @@ def _kinds() -> dict[str, Callable[..., Any]]:
         pending += kind.__subclasses__()
     users = {kind.__name__: kind for kind in found if not is_ours(kind)}
     kinds = users | {kind.__name__: kind for kind in found if kind.__module__ == "exactaug"}
-    return {name: kind for name, kind in kinds.items() if name not in _ONLY_IN_PYTHON}
+    return {name: kind for name, kind in kinds.items() if name not in _ONLY_IN_PYTHON + _BASES}
 
 
 def _advice(name: str, kinds: dict[str, Any]) -> str:
     if name in _ONLY_IN_PYTHON:
         return "A stage with your own function can only be built in Python."
+    if name in _BASES:
+        return "It is a base class. Define a subclass of it, and use that one's name."
     lowered = {known.lower(): known for known in kinds}
     close = difflib.get_close_matches(name.lower().removeprefix("random"), lowered, 1)
     others = f"Did you mean {lowered[close[0]]}?" if close else f"Use one of {', '.join(kinds)}."
@@ -131,11 +137,14 @@ def _advice(name: str, kinds: dict[str, Any]) -> str:
 
 def reads_back(stage: Stage) -> bool:
     """Whether its text builds the same stages again."""
+    # A function's text is only its name, even where it is a stage with a `forward`.
+    if any(isinstance(part, Custom) for part in parts(stage)):
+        return False
     try:
         twin = parse(repr(stage))
     except ValueError:
         return False
-    return _classes(stage) == _classes(twin)
+    return repr(twin) == repr(stage) and _classes(twin) == _classes(stage)
 
 
 def _classes(stage: Stage) -> list[tuple[str, str, bool]]:

@@ -13,7 +13,8 @@ from ..._stages.geometry.rearrange import Crop, HorizontalFlip
 from ..._stages.geometry.resize import ResizedCrop
 from ..._stages.pipeline import has_own_sizes
 from .objective import Curve
-from .space import TRACE, Space, edges_of, padding_for
+from .space import Space, edges_of, padding_for
+from .user_strengths import TRACE
 
 _SIDE, SIDE_OF_A_PHOTOGRAPH = 32, 64
 _LEAST_AREAS = {1: 0.08, 1 / 2: 0.35, 1 / 4: 0.7, 0: 1}
@@ -40,7 +41,7 @@ class NetworkRecipe:
             for stage in space.members_with_strengths()
             if not (outline(stage) == outline(flip) or has_own_sizes(stage))
         ]
-        self.space = Space(Compose([flip, *others]))
+        self.space = Space(Compose([flip, *others]), images)
         places = [parameter.place for parameter in self.space.parameters]
         self.flip, self.crop, self.policy = places.index(min(places)), len(places), len(places) + 1
         is_unit = channels in (1, 3) and values.min() >= 0 and 0.25 < values.max() <= 1

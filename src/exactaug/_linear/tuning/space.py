@@ -11,17 +11,16 @@ from ..._core.tensors import to_working
 from ..._ops.randomness import private_generator
 from ..._stages.arguments import Strength
 from ..._stages.base import Stage, parts
-from ..._stages.containers import Compose
-from ..._stages.parse import parse
-from ..._stages.pipeline import is_flip, snapshot
-
-# A strength that is off keeps a trace of itself, and so its place among the random numbers: every
-# candidate is then scored on the same draws.
-TRACE = 1e-7
+from ..._stages.containers import Compose, Maybe
+from ..._stages.kinds import UserStage
+from ..._stages.parse import Augmentation, parse
+from ..._stages.pipeline import in_eval, is_flip, snapshot
+from .user_strengths import IMAGES_TRIED, LARGEST_FACTOR, TRACE, found_strengths
 
 
 class Searchable(NamedTuple):
-    """An argument of the pipeline's part at `place`, with its starting `value`."""
+    """An argument of the pipeline's part at `place`, with its starting `value` and the value
+    that turns it `off`."""
 
     place: int
     argument: str
@@ -29,6 +28,7 @@ class Searchable(NamedTuple):
     value: Any
     strength: Strength
     is_flip: bool
+    off: Any
 
     @property
     def start(self) -> float:
@@ -37,23 +37,33 @@ class Searchable(NamedTuple):
     @property
     def largest_factor(self) -> float:
         """A flip more likely than not would only be the other way round."""
-        return max(1, min((0.5 if self.is_flip else self.strength.reach) / self.start, 64))
+        reach = 0.5 if self.is_flip else self.strength.reach
+        return max(1, min(reach / self.start, LARGEST_FACTOR))
 
 
 class Space:
-    def __init__(self, pipeline: Any) -> None:
+    """The strengths of a pipeline that is to take such `images`."""
+
+    def __init__(self, pipeline: Augmentation, images: Tensor) -> None:
         self.pipeline = Compose(snapshot(pipeline)._in_turn())
         if self.pipeline._mixers():
             raise InvalidArgumentError(
                 "space holds MixUp or CutMix, which tune cannot score: it holds out one sample at "
                 "a time, and mixing would bring that back. Add them to the pipeline that it finds."
             )
+        self.pipeline, of_users = _with_users_strengths(self.pipeline, images)
         self.parameters = []
         for place, part in enumerate(parts(self.pipeline)):
-            for argument, strength in part._strengths.items():
-                if strength.of(value := getattr(part, argument)):
-                    fields = place, argument, part._named(argument), value, strength, is_flip(part)
-                    self.parameters.append(Searchable(*fields))
+            for argument, strength in of_users.get(part, part._strengths).items():
+                value = getattr(part, argument)
+                if not strength.of(value):
+                    continue
+                # A number is a radius about the neutral value, but in a user's stage about 0.
+                off = strength.scaled(value, 0) if part in of_users else 0
+                name = part._named(argument)
+                self.parameters.append(
+                    Searchable(place, argument, name, value, strength, is_flip(part), off)
+                )
         names = [each.name for each in self.parameters]
         for at, name in enumerate(names):
             if names.count(name) > 1:
@@ -101,8 +111,8 @@ class Space:
         pipeline = copy.deepcopy(self.pipeline)
         stages, off = parts(pipeline), set()
         for parameter, factor in zip(self.parameters, factors, strict=True):
-            value = parameter.strength.scaled(parameter.value, factor, digits=2) if factor else 0
-            setattr(stages[parameter.place], parameter.argument, value)
+            value = parameter.strength.scaled(parameter.value, factor, digits=2)
+            setattr(stages[parameter.place], parameter.argument, value if factor else parameter.off)
         for parameter in self.parameters:
             part, other = stages[parameter.place], parameter.strength.defaults_to
             if other and getattr(part, other) == getattr(part, parameter.argument):
@@ -113,6 +123,23 @@ class Space:
             if not all(factors[n] for n in chances) or (amounts and not any(amounts)):
                 off.add(stages[self.parameters[own[0]].place])
         return Compose([stage for stage in pipeline if stage not in off])
+
+
+def _with_users_strengths(
+    pipeline: Compose, images: Tensor
+) -> tuple[Compose, dict[Stage, dict[str, Strength]]]:
+    """The strengths of each of the user's stages. A member that no argument turns off goes into a
+    `Maybe`, so that its chance is searched."""
+    members: list[Stage] = []
+    found: dict[Stage, dict[str, Strength]] = {}
+    for member in pipeline._in_turn():
+        for part in parts(member):
+            if isinstance(part, UserStage):
+                arriving = in_eval(Compose(members), images[:IMAGES_TRIED])
+                found[part] = found_strengths(part, arriving)
+        has_none = member in found and not found[member]
+        members.append(Maybe(member, 0.5) if has_none else member)
+    return Compose(members), found
 
 
 def default_space(images: Tensor) -> Stage:

@@ -190,7 +190,7 @@ def _tuned(
     progress("Searching", 0, 0)
     few, few_choosing = searched(fitted, choosing)
     data, are_classes = _few(few, reader, None, balanced), train.classes is not None
-    plan = Space(default_space(data.images) if space is None else space)
+    plan = Space(default_space(data.images) if space is None else space, data.images)
     chosen_on = _few(few_choosing, reader, data.images.device, balanced) if few_choosing else None
     plain, why = plan.for_user([0.0] * len(plan.parameters)), None
     if space is None and isinstance(features, Features) and features.name:

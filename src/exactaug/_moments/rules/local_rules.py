@@ -67,7 +67,7 @@ def _rule(step: AnyStep, after: Need) -> Tail | None:
             return _blend(form, after)
         case Maps(example=Recolour() as example):
             return _colours(form.step, example, after)
-        case Maps(example=Warp()):
+        case Maps(example=Warp() as example) if not example.recipe().bends:
             return _warp(form.step, after)
     return _fork(step, after) if isinstance(step, Fork) else None
 
@@ -170,7 +170,7 @@ def _warp(step: Step, after: Need) -> Tail | None:
     """Quarter turns, or a warp along the axes that is random on one of them at most."""
     (warp,), weights, is_exact = weighted_draws(step, 1)
     assert isinstance(warp, Warp)
-    if not is_exact or warp.recipe().bends or (after.means and not warp.permutes):
+    if not is_exact or (after.means and not warp.permutes):
         return None
     if warp.kind == "turn":
         return _turns(warp, weights, after._replace(rows=max(after[:2]), columns=max(after[:2])))

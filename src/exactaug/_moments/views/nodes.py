@@ -9,9 +9,10 @@ from torch import Tensor
 
 from ..._core.distributions import Distribution
 from ..._core.quadrature import Nodes, atoms, gauss, product
-from ..._ops.operation import Program
+from ..._ops.operation import Operation, Program
 from ..._ops.randomness import Source, private_generator, sobol_points, to_unit
-from ..._ops.steps import Fork, Step, Steps, is_affine, sample
+from ..._ops.resampling import Warp
+from ..._ops.steps import Fork, Step, Steps, examples, is_affine, sample
 from ..._stages.trial import Randomness
 from .cube import Cube
 from .jumps import Jump, hidden_jump, is_stepwise
@@ -51,10 +52,11 @@ class Route(NamedTuple):
         """With the nodes that mean the same operations as one, such as a policy's identities."""
         if len(nodes.weights) < _FEWEST_TO_MERGE or nodes.values.requires_grad:
             return nodes
+        # A field of shifts for every node at once could fill the memory.
+        if any(each.is_opaque or has_shifts(each) for each in examples(self.steps)):
+            return nodes
         program = self.program(nodes.values.to(self.steps[0].spec.device))
         tables = [table for each in program for table, _ in each.rows() if table is not None]
-        if any(each.is_opaque for each in program):
-            return nodes
         rows = torch.cat([table.reshape(len(table), -1).cpu().double() for table in tables], 1)
         _, firsts, groups = np.unique(rows.numpy() + 0.0, True, True, axis=0)
         merged = nodes.weights.new_zeros(len(firsts))
@@ -120,6 +122,10 @@ def _routes(steps: Steps) -> list[Route] | None:
             return None
         routes = [Route(p * q, first + then, []) for p, first, _ in routes for q, then in options]
     return routes
+
+
+def has_shifts(operation: Operation | None) -> bool:
+    return isinstance(operation, Warp) and operation.shifts is not None
 
 
 def weighted_draws(step: Step, budget: int) -> tuple[Program, Tensor, bool]:

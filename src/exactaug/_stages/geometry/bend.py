@@ -1,7 +1,7 @@
 """Warps that bend straight lines."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -17,14 +17,30 @@ from ..._ops.running.batch import Batch
 from ..._ops.running.run import run
 from ..arguments import PIXELS, declared, learnt
 from ..corrupt import MAX_SIGMA, gaussian_kernels
-from .base import Resampled
+from .base import Interpolating, Resampled
 
-_IDENTITY = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
+_IDENTITY = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0))
 _LARGEST_ALPHA = 1e6
 
 
+class Bending(Interpolating):
+    """A warp that shifts each pixel by itself. A subclass gives `_shifts`."""
+
+    _warp_kind = "map"
+    """Instances follow any "map". They follow small, stationary shifts more quickly as "any"."""
+
+    def _shifts(self, drawn: Any, spec: Spec) -> Tensor:
+        """(B, 2, H, W): how far to the right of and below itself each output pixel reads."""
+        raise NotImplementedError
+
+    def _operations(self, drawn: Any, spec: Spec) -> Program:
+        shifts = self._shifts(drawn, spec)
+        unmoved = Source(shifts.shape[0], spec.device).repeated(_IDENTITY)
+        return [Warp(spec.shape, unmoved, self._sampling(spec.shape), self._warp_kind, shifts)]
+
+
 @declared
-class Elastic(Resampled):
+class Elastic(Bending, Resampled):
     """Shift every pixel by smoothed noise: uniform within ±`alpha`/2 pixels, and then blurred.
 
     The distribution is torchvision's `ElasticTransform`. Two numbers for `alpha` are for x and for
@@ -37,6 +53,7 @@ class Elastic(Resampled):
     alpha: float | Sequence[float] | Tensor = 50
     sigma: float = 5
     _strengths: ClassVar = {"alpha": PIXELS}
+    _warp_kind = "any"
 
     def _configure(self) -> None:
         super()._configure()
@@ -54,11 +71,9 @@ class Elastic(Resampled):
         kernels = gaussian_kernels(source.repeated(self.sigma), int(8 * self.sigma + 1) // 2)
         return run([Convolve((2, *spec.shape[1:]), kernels)], Batch(noise)).images
 
-    def _operations(self, drawn: Tensor, spec: Spec) -> Program:
-        (_, height, width), source = spec.shape, Source(drawn.shape[0], spec.device)
-        scale = constant((float(width > 1), float(height > 1)), drawn)
-        is_plain = not learnt(self)
-        scale = scale * (constant(self._alphas, drawn) if is_plain else as_row(self._alphas, drawn))
-        shifts = torch.addcmul(scale[:, None, None] / -2, drawn, scale[:, None, None])
-        unmoved = source.repeated(_IDENTITY[:2])
-        return [Warp(spec.shape, unmoved, self._sampling(spec.shape), shifts=shifts)]
+    def _shifts(self, drawn: Tensor, spec: Spec) -> Tensor:
+        _, height, width = spec.shape
+        alphas = as_row(self._alphas, drawn) if learnt(self) else constant(self._alphas, drawn)
+        # Nothing moves across a signal.
+        scale = alphas * constant((float(width > 1), float(height > 1)), drawn)
+        return torch.addcmul(scale[:, None, None] / -2, drawn, scale[:, None, None])
