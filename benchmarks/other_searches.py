@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 
 import exactaug as ea
 from exactaug._linear.features.base import Features
-from exactaug._linear.tuning.objective import Few
+from exactaug._linear.tuning.objective import SearchSubset
 from exactaug._linear.tuning.search import ScoringModel
 from exactaug._linear.tuning.space import Space, default_space
 from exactaug._stages.base import Stage, parts
@@ -21,7 +21,9 @@ def at_random(images: Tensor, targets: Tensor, seconds: float, seed: int) -> Sta
     space, pick = Space(default_space(images), images), random.Random(seed)
     end, tried = time.process_time() + seconds, {}
     with torch.no_grad():
-        few = Few(images, targets, targets.new_ones(len(images)), torch.arange(len(images)))
+        few = SearchSubset(
+            images, targets, targets.new_ones(len(images)), torch.arange(len(images))
+        )
         scorer = ScoringModel(space, few, None, Features("patches"), True)
         while time.process_time() < end:
             factors = tuple(

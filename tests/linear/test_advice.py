@@ -13,7 +13,7 @@ from support import digits, seeded, shared
 
 import exactaug as ea
 from exactaug._linear.tuning import advice, search
-from exactaug._linear.tuning.objective import Few
+from exactaug._linear.tuning.objective import SearchSubset
 
 QUICK = {"features": "pixels", "hold_out": 0, "views": 2}
 
@@ -90,7 +90,7 @@ def test_photographs_get_a_vertical_flip_only_if_they_come_both_ways_up():
 @pytest.mark.parametrize("are_classes", [True, False])
 def test_an_asymmetry_is_measured_in_standard_errors(are_classes):
     targets = torch.eye(2).double().repeat(40, 1)
-    data = Few(None, targets, None, torch.arange(80))
+    data = SearchSubset(None, targets, None, torch.arange(80))
     changes = torch.randn(400, 80, 30, generator=seeded())
     spread, mean = torch.std_mean(
         torch.tensor([advice._asymmetry(each, data, are_classes) for each in changes])

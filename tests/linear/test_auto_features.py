@@ -16,7 +16,7 @@ from torch.testing import assert_close
 import exactaug as ea
 from exactaug._linear.features import choice
 from exactaug._linear.features.base import Features
-from exactaug._linear.tuning.objective import Few
+from exactaug._linear.tuning.objective import SearchSubset
 from exactaug._linear.tuning.probe import why_not_search
 from exactaug._linear.tuning.space import Space
 
@@ -126,7 +126,7 @@ def test_the_trial_tells_whether_augmentation_helps(are_mirrored):
     images, labels = digits(300)
     if are_mirrored:
         images = ea.VerticalFlip()(images, generator=seeded())
-    data = Few(images, torch.eye(10).double()[labels], torch.ones(300), torch.arange(300))
+    data = SearchSubset(images, torch.eye(10).double()[labels], torch.ones(300), torch.arange(300))
     pixels = Features(torch.nn.Flatten())
     assert (
         why_not_search(Space("VerticalFlip()", images), data, None, pixels, True) is None

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 import exactaug as ea
 from exactaug._linear import holdout
-from exactaug._linear.copies import joined, sketch
+from exactaug._linear.copies import joined, random_projection
 from exactaug.sklearn import AugmentedRidgeClassifier
 
 pytestmark = pytest.mark.filterwarnings("ignore:On held-out samples")
@@ -31,7 +31,7 @@ def shots(count, jitter, each=3):
 
 
 def groups_in(images, labels):
-    return joined(sketch(torch.as_tensor(images)), np.asarray(labels), None)
+    return joined(random_projection(torch.as_tensor(images)), np.asarray(labels), None)
 
 
 @pytest.mark.parametrize(("count", "jitter"), [(4, 0.05), (40, 0), (40, 0.2), (1500, 0.02)])

@@ -23,7 +23,7 @@ from .features.base import Features, usual_views
 from .holdout import FEWEST_HELD_OUT, groups_by_class
 from .model import LinearModel
 from .one_pass import fitted
-from .ridge_fit import Apart, RidgeFit
+from .ridge_fit import FoldFit, RidgeFit
 from .samples import Data, Progress, Samples
 from .scores import Answers, Score
 from .selection import scores_of
@@ -109,7 +109,7 @@ class Comparison:
         trials, place, _, own = won = min(outcomes, key=lambda each: each.trials[each.place].loss)
         held = [one for each in outcomes for one in (each.held if chooses else each.held[-1:])]
         if held[1:]:
-            trials[place] = self._with(trials[place], _of_the_choice(held), own[0].answers)
+            trials[place] = self._with_score(trials[place], _of_the_choice(held), own[0].answers)
         return won
 
     @full_precision
@@ -138,8 +138,8 @@ class Comparison:
             trial = Trial(name, model, len(self.train), None, None, None, model.cv_error or 0)
             if scored.any():
                 refits = chooses or fit.splitter.group_count <= _MOST_GROUPS_TO_REFIT
-                held.append(_held_out(fit, fit.apart(refits), model, self._judges, scored))
-                trial = self._with(trial, held[-1].answers, held[0].answers)
+                held.append(_held_out(fit, fit.fold_fits(refits), model, self._judges, scored))
+                trial = self._with_score(trial, held[-1].answers, held[0].answers)
                 trial = trial._replace(loss=self._loss(held[-1].answers))
             if self.test:
                 tested.append(Answers.of(model, self.test, self._outputs(name, model, self.test)))
@@ -181,9 +181,13 @@ class Comparison:
         fewest = 1 if self.spent is None else FEWEST_HELD_OUT
         return torch.from_numpy(scored & (len(np.unique(groups[scored])) >= fewest))
 
-    def _with(self, trial: Trial, answers: Answers, baseline: Answers) -> Trial:
-        """The folds' fits lack a part of each class, which tells most where it is all but one.
-        They also choose their penalties on less, so the error may be as low as the chosen one's."""
+    def _with_score(self, trial: Trial, answers: Answers, baseline: Answers) -> Trial:
+        """The trial with its held-out score.
+
+        Each fold trains on fewer samples than the final model, so the interval is widened, most
+        for tiny classes. The folds also choose their penalties on fewer samples, so a regression's
+        true error may be as low as the error at the final model's penalty.
+        """
         classes, groups = self.train.classes, self.train.row_groups
         own = 0 * groups if classes is None else classes[self.train.rows]
         sizes = groups_by_class(own, groups)
@@ -211,12 +215,16 @@ class Comparison:
 
 
 def _held_out(
-    fit: RidgeFit, apart: dict[int, Apart], model: LinearModel, samples: Samples, scored: Tensor
+    fit: RidgeFit,
+    fold_fits: dict[int, FoldFit],
+    model: LinearModel,
+    samples: Samples,
+    scored: Tensor,
 ) -> _HeldOut:
     def outputs(inputs: Tensor, folds: Tensor) -> tuple[Tensor, Tensor]:
-        scores = scores_of({fold: each.solution for fold, each in apart.items()}, inputs, folds)
+        scores = scores_of({fold: each.solution for fold, each in fold_fits.items()}, inputs, folds)
         logits = scores.clone()
-        for fold, (_, calibration, _) in apart.items():
+        for fold, (_, calibration, _) in fold_fits.items():
             if calibration:
                 logits[folds == 1 << fold] = calibration(scores[folds == 1 << fold])
         return scores, logits
@@ -225,7 +233,7 @@ def _held_out(
         model, samples, (outputs(*part) for part in fit.held_out_inputs())
     )
     assert fit.splitter.folds is not None
-    losses = {fold: each.loss for fold, each in apart.items()}
+    losses = {fold: each.loss for fold, each in fold_fits.items()}
     return _HeldOut(answers.only(scored), fit.splitter.folds[scored], losses)
 
 

@@ -16,7 +16,7 @@ from torch import Tensor
 from .._core.tensors import to_working, working_dtype
 from .._ops.randomness import private_generator
 
-_SKETCH = 61  # a prime, so that the rows of an image do not line up
+_PROJECTED_SIZE = 61  # a prime, so that the rows of an image do not line up
 _CLOSE, _LEAST_GAP, _FALSE_SHARE = 0.35, 2.5, 0.01
 _MOST_COPIES, _FOLLOWING = 32, (2, 4, 8, 16)
 _TREES, _LEAST_LEAF, _DISTANCES_AT_ONCE = 5, 64, 2**21
@@ -24,58 +24,57 @@ _FAR = 1e30
 _FEW_SHOTS, _WITNESSES, _NEGLIGIBLE = 5, 1000, 2e-4
 
 
-def sketch(images: Tensor) -> Tensor:
+def random_projection(images: Tensor) -> Tensor:
     """(N, at most 61) sums of values with random signs, which keep distances to about a tenth."""
     images, size = images.detach(), math.prod(images.shape[1:])
-    if size <= _SKETCH:
+    if size <= _PROJECTED_SIZE:
         return to_working(images).reshape(-1, size).cpu() + 0.0  # no negative zero
     signs = torch.randint(2, (size,), generator=private_generator(0), device="cpu") * 2.0 - 1
-    signs, whole, parts = signs.to(images.device), size - size % _SKETCH, []
+    signs, whole, parts = signs.to(images.device), size - size % _PROJECTED_SIZE, []
     dtype, scale = working_dtype(images.dtype), 255 if images.dtype == torch.uint8 else 1
     for part in images.split(max(1, 2**17 // size)):
         values = part.reshape(-1, size).to(dtype, copy=True).mul_(signs)
-        sums = values[:, :whole].unflatten(1, (-1, _SKETCH)).sum(1)
+        sums = values[:, :whole].unflatten(1, (-1, _PROJECTED_SIZE)).sum(1)
         sums[:, : size - whole] += values[:, whole:]
         parts.append(sums)
     return torch.cat(parts).cpu().div_(scale)
 
 
-def fingerprints(sketches: Tensor) -> np.ndarray:
+def fingerprints(projections: Tensor) -> np.ndarray:
     """An int64 that exact copies share."""
-    bits = sketches.contiguous().numpy().view(np.uint32)
+    bits = projections.contiguous().numpy().view(np.uint32)
     odd = np.random.default_rng(0).integers(2**62, size=bits.shape[1], dtype=np.uint64) * 2 + 1
     return np.einsum("nd,d", bits, odd).view(np.int64)
 
 
-def joined(sketches: Tensor, classes: np.ndarray, given: np.ndarray | None) -> np.ndarray:
+def joined(projections: Tensor, classes: np.ndarray, given: np.ndarray | None) -> np.ndarray:
     """A number for each sample's group, where copies and the `given` groups are joined. Negative
     `classes` are none."""
-    _, firsts, exact = np.unique(fingerprints(sketches), return_index=True, return_inverse=True)
+    _, firsts, exact = np.unique(fingerprints(projections), return_index=True, return_inverse=True)
     everyone, distinct = np.arange(len(exact)), np.sort(firsts)
     links = [np.stack([everyone, firsts[exact]])]
     if given is not None:
         _, leaders, members = np.unique(given, return_index=True, return_inverse=True)
         links.append(np.stack([everyone, leaders[members]]))
-    if len(distinct) > 2 and sketches.sum().isfinite():  # the fit names a sample that is not
-        points = sketches if len(distinct) == len(exact) else sketches[distinct]
+    if len(distinct) > 2 and projections.sum().isfinite():  # the fit names a sample that is not
+        points = projections if len(distinct) == len(exact) else projections[distinct]
         links += [distinct[each] for each in _near_pairs(points, classes[distinct])]
     return _components(np.concatenate(links, 1), len(exact))
 
 
 def _components(links: np.ndarray, count: int) -> np.ndarray:
-    """Each row's least row among those that `links` (2, L) connect it with."""
-    least = np.arange(count)
-    while (apart := least[links[0]] != least[links[1]]).any():
-        ends = least[links[:, apart]]
-        np.minimum.at(least, ends.max(0), ends.min(0))
-        while (least != (further := least[least])).any():
-            least = further
-    return least
+    """A number for each of `count` rows, which those that `links` (2, L) connect share."""
+    # `import exactaug` must not load SciPy.
+    from scipy.sparse import coo_array, csgraph
+
+    graph = coo_array((np.ones(links.shape[1], bool), tuple(links)), shape=(count, count))
+    _, numbers = csgraph.connected_components(graph, directed=False)
+    return np.asarray(numbers, np.int64)
 
 
-def _near_pairs(sketches: Tensor, classes: np.ndarray) -> Iterator[np.ndarray]:
+def _near_pairs(projections: Tensor, classes: np.ndarray) -> Iterator[np.ndarray]:
     """Links (2, L) from one tree after another, for as long as copies are not rare."""
-    points = sketches - sketches[0]
+    points = projections - projections[0]
     points = points.div_(max(map(abs, points.aminmax()))).float()
     _, kinds, sizes = np.unique(classes, return_inverse=True, return_counts=True)
     # Samples that make up much of their class are what that class looks like, not copies.

@@ -17,7 +17,7 @@ from .._moments.planner import LARGEST_DENSE, Plan
 from .._moments.pooled.collect import FoldSums, ViewSource, feeding, merged
 from .._moments.pooled.pool import DensePool, pool_views
 from .._moments.pooled.ranks import Totals
-from .._moments.pooled.reading import FOLDS, Block, Census, Reading
+from .._moments.pooled.reading import FOLDS, Block, FoldCounts, Reading
 from .._moments.refine import Accuracy
 from .._moments.summary import Summary, on_both_sides
 from .._stages.base import Stage
@@ -108,7 +108,7 @@ class Design:
     `without` is a bit mask of folds.
     """
 
-    census: Census
+    fold_counts: FoldCounts
     views: int | None = None
     error = 0.0
 
@@ -169,10 +169,10 @@ class MomentDesign(Design):
             rough=rough,
             also=[self.reservoir.add, *[self._add_plain] * self._sums_plain],
         )
-        self.census, self.error = pool.census, pool.estimate.error
+        self.fold_counts, self.error = pool.fold_counts, pool.estimate.error
         self.views = plan.head.count(pool.views) if features else None
         whole = Summary(pool.estimate.mean, pool.estimate.matrix())
-        self._whole = self._problem(whole, self.census.weight())
+        self._whole = self._problem(whole, self.fold_counts.weight())
 
     def _add_plain(self, block: Block) -> None:
         block = block._replace(images=self.unaugmented(block.images))
@@ -184,13 +184,13 @@ class MomentDesign(Design):
             return self._whole
         level = min(self.pool.estimate.level, _MOST_NODES_IN_FOLDS)
         summary = self.pool.summary(self.pool.views, level, without)
-        return self._problem(summary, self.census.weight(without))
+        return self._problem(summary, self.fold_counts.weight(without))
 
     def plain(self, without: int = 0) -> Problem:
-        return self._problem(merged(self._plain_totals, without), self.census.weight(without))
+        return self._problem(merged(self._plain_totals, without), self.fold_counts.weight(without))
 
     def held_out(self, fold: int) -> Problem:
-        return self._problem(self._plain_totals[1 << fold][1], self.census.weights[fold])
+        return self._problem(self._plain_totals[1 << fold][1], self.fold_counts.weights[fold])
 
     def sample(self) -> InputRows:
         images, *others = (self._plain_sample if self._sums_plain else self.reservoir).rows
@@ -278,7 +278,7 @@ class RowDesign(Design):
             plain.append(block._replace(images=store.inputs(in_eval(stage, block.images))))
 
         keeps_plain = _wants_plain(reading, options) and bool(reading.steps)
-        self.census = reading.collect([self.reservoir.add, *[keep_plain] * keeps_plain])
+        self.fold_counts = reading.collect([self.reservoir.add, *[keep_plain] * keeps_plain])
         self.views = store.views if options.features else None
         noise, _, self._patterns = plan.noise
         is_even = noise is None or bool(noise.max() - noise.min() <= 1e-12 * noise.max())
@@ -312,7 +312,7 @@ class RowDesign(Design):
         return rows._replace(inputs=(inputs - pivot).to(pivot.dtype), pivot=pivot.double())
 
     def augmented(self, without: int = 0) -> Problem:
-        settings = (self.census.weight(without), self.options.intercept)
+        settings = (self.fold_counts.weight(without), self.options.intercept)
         parts = [each for key, each in self._products.items() if not key & without]
         products = reduce(Tensor.add_, parts[1:], parts[0].clone()) if parts else None
         rows = self._augmented.weighted(without)
@@ -320,7 +320,7 @@ class RowDesign(Design):
 
     def plain(self, without: int = 0) -> Problem:
         return self._plain.weighted(without).problem(
-            self.census.weight(without), self.options.intercept
+            self.fold_counts.weight(without), self.options.intercept
         )
 
     def held_out(self, fold: int) -> Problem:

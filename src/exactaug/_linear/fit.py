@@ -17,6 +17,7 @@ from .._core.tensors import full_precision
 from .._moments.refine import Accuracy
 from .._moments.targets import TargetReader
 from .._stages.base import Stage
+from .._stages.parse import Augmentation
 from .._stages.pipeline import snapshot
 from .designs import FitOptions
 from .features.base import Features, remembering, usual_views
@@ -34,7 +35,7 @@ from .samples import Data, Progress, Samples, as_names, as_triple
 @full_precision
 @torch.no_grad()
 def fit_linear(
-    aug: Any,
+    aug: Augmentation,
     images: Any,
     targets: Any = None,
     *,

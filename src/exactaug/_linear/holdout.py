@@ -17,7 +17,7 @@ from .._core.errors import DimensionMismatchError, InvalidArgumentError
 from .._core.labels import IGNORE_INDEX
 from .._moments.pooled.reading import FOLDS, Reading
 from .._ops.randomness import private_generator
-from .copies import fingerprints, joined, sketch
+from .copies import fingerprints, joined, random_projection
 from .samples import Progress, Samples, classes_in
 
 _MOST_SEARCHED, _MOST_CLASSES_IN_PROPORTION, _FEWEST_OF_A_CLASS = 300, 20, 5
@@ -29,14 +29,14 @@ _Samples = TypeVar("_Samples", bound=Samples)
 class Traits(NamedTuple):
     """What tells who belongs together. `given` has the user's name for each sample's group."""
 
-    sketches: Tensor
+    projections: Tensor
     classes: np.ndarray
     given: list[Any] | None
 
     @staticmethod
     def of(images: Tensor, targets: Tensor | None, given: list[Any] | None) -> "Traits":
         assert targets is not None
-        return Traits(sketch(images), classes_in(targets), given)
+        return Traits(random_projection(images), classes_in(targets), given)
 
 
 def groups_of(parts: Sequence[Traits]) -> list[np.ndarray]:
@@ -45,8 +45,10 @@ def groups_of(parts: Sequence[Traits]) -> list[np.ndarray]:
     if any(part.given for part in parts):
         names = [name for part in parts for name in part.given or [object() for _ in part.classes]]
         given = numbered(names)
-    sketches = parts[0].sketches if len(parts) == 1 else torch.cat([p.sketches for p in parts])
-    groups = joined(sketches, np.concatenate([part.classes for part in parts]), given)
+    projections = (
+        parts[0].projections if len(parts) == 1 else torch.cat([p.projections for p in parts])
+    )
+    groups = joined(projections, np.concatenate([part.classes for part in parts]), given)
     return np.split(groups, np.cumsum(sizes)[:-1])
 
 
@@ -101,9 +103,11 @@ def separated(
 
 
 def _traits(samples: Samples, progress: Progress) -> Traits:
-    sketches = torch.cat([sketch(each) for each in samples.counted(progress, "Finding copies")])
+    projections = torch.cat(
+        [random_projection(each) for each in samples.counted(progress, "Finding copies")]
+    )
     given = None if samples.groups is None else samples.row_groups.tolist()
-    return Traits(sketches, classes_in(samples.targets), given)
+    return Traits(projections, classes_in(samples.targets), given)
 
 
 def check_validation(is_new: np.ndarray) -> None:
@@ -162,7 +166,7 @@ class Splitter:
         own = Traits.of(images, targets, given)
         *old, groups = groups_of([self._recent[0], own] if self._recent else [own])
         known = dict(zip(old[0].tolist(), self._recent[1], strict=True)) if self._recent else {}
-        keys = [(name,) for name in given] if given else fingerprints(own.sketches).tolist()
+        keys = [(name,) for name in given] if given else fingerprints(own.projections).tolist()
         for group, key in zip(groups.tolist(), keys, strict=True):
             if key in self._turns:
                 known.setdefault(group, self._turns[key])
@@ -178,7 +182,7 @@ class Splitter:
                 self._turns.setdefault(key, known[group])
             turns.append(known[group])
         last = slice(-_MOST_RECENT, None)
-        self._recent = Traits(own.sketches[last], own.classes[last], None), turns[last]
+        self._recent = Traits(own.projections[last], own.classes[last], None), turns[last]
         return _folds_at(np.array(turns))
 
 

@@ -15,7 +15,7 @@ from .._networks.averaging import expected_output
 from .._networks.backbone import Backbone, Imprint
 from .._ops.operation import Spec
 from .._stages.base import Stage
-from .._stages.parse import parse, reads_back
+from .._stages.parse import Augmentation, parse, reads_back
 from .._stages.pipeline import calls_functions, in_eval, snapshot, without_mixing
 from . import model_file
 from .calibration import Calibration
@@ -82,7 +82,7 @@ class LinearModel(nn.Module):
         bias: Tensor,
         *,
         ridge: float = 0.0,
-        aug: Any = None,
+        aug: Augmentation = None,
         features: Any = None,
         input_shape: Sequence[int] | None = None,
         classes: Sequence[str] | None = None,
@@ -278,7 +278,7 @@ class LinearModel(nn.Module):
 
     @classmethod
     def load(
-        cls, path: str | os.PathLike[str], *, features: Any = None, aug: Any = None
+        cls, path: str | os.PathLike[str], *, features: Any = None, aug: Augmentation = None
     ) -> "LinearModel":
         """Read a saved model. Nothing in the file is executed.
 

@@ -38,7 +38,7 @@ from .selection import Selection, attempts_apart, attempts_of, scores_of, select
 _SAMPLES_TO_CALIBRATE = 600
 
 
-class Apart(NamedTuple):
+class FoldFit(NamedTuple):
     """What is fitted and chosen without one fold, and its `loss` on the others, which chose it."""
 
     solution: Solution
@@ -107,7 +107,7 @@ class RidgeFit:
                 scores, targets, weights = map(torch.cat, zip(*parts, strict=True))
                 model._factor = partial(calibrated, scores, targets, weights, count)
         elif self.is_classifier and not design.reading.ranks:
-            data, total = self._kept(self.splitter.given), design.census.weight()
+            data, total = self._kept(self.splitter.given), design.fold_counts.weight()
             model._factor = partial(
                 _calibrated_later, design.stage, design.options, total, data, design.reservoir.count
             )
@@ -147,7 +147,7 @@ class RidgeFit:
         scores = scores_of(solutions, inputs, folds)
         return scores[own].cpu(), targets[own].cpu(), weights[own].cpu()
 
-    def apart(self, refits: bool) -> dict[int, Apart]:
+    def fold_fits(self, refits: bool) -> dict[int, FoldFit]:
         """For each fold, the fit with its penalty and calibration chosen on the other folds. Unless
         it `refits` without pairs of folds, which takes three times as long as the fit, the penalty
         is that of all: with many samples, no one fold moves it."""
@@ -174,7 +174,7 @@ class RidgeFit:
                     losses = (calibration(scores).argmax(1) != targets.argmax(1)).double()
                 loss = float(losses @ weights / weights.sum())
             attempt = self._attempts[None if self.validation else fold]
-            found[fold] = Apart(attempt.solution(place), calibration, loss)
+            found[fold] = FoldFit(attempt.solution(place), calibration, loss)
         return found
 
     def held_out_scores(self) -> Iterator[Tensor]:

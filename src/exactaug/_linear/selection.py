@@ -60,7 +60,7 @@ def attempts_of(
     """Of `train`, on `validation` or else on each fold that it leaves out."""
     if validation:
         return {None: _on_rows(design, train(0), validation, ridges)}
-    if len(folds := [k for k, weight in enumerate(design.census.weights) if weight]) < 2:
+    if len(folds := [k for k, weight in enumerate(design.fold_counts.weights) if weight]) < 2:
         raise InvalidArgumentError(
             'ridge="auto" has too few samples to hold any out, where copies and a group count as '
             "one. Pass a number for ridge."
@@ -105,7 +105,7 @@ def select(
 
 
 def _on_fold(design: Design, train: Problem, fold: int, ridges: Tensor) -> Attempt:
-    return _attempt(train, design.held_out(fold), design.census.weights[fold], ridges)
+    return _attempt(train, design.held_out(fold), design.fold_counts.weights[fold], ridges)
 
 
 def _on_rows(design: Design, train: Problem, rows: InputRows, ridges: Tensor) -> Attempt:

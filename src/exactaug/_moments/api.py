@@ -21,6 +21,7 @@ from .._core.tensors import as_images, full_precision, working_dtype
 from .._ops.samples import read_input
 from .._ops.steps import shape_after
 from .._ops.streams import Generator
+from .._stages.parse import Augmentation
 from .._stages.pipeline import as_batch, batches_of_one_size, snapshot
 from .estimates import Estimate
 from .per_image import PerImage, held, with_rows
@@ -133,7 +134,7 @@ class Moments:
 
 @full_precision
 def moments(
-    aug: Any,
+    aug: Augmentation,
     images: Any,
     *,
     rtol: float = 1e-3,
@@ -202,7 +203,7 @@ class PooledMoments(Moments):
 @full_precision
 @torch.no_grad()
 def pooled_moments(
-    aug: Any,
+    aug: Augmentation,
     images: Any,
     targets: Any = None,
     *,
@@ -256,7 +257,7 @@ class WeightedViews:
 
 
 def views(
-    aug: Any,
+    aug: Augmentation,
     images: Any,
     count: int = 16,
     *,

@@ -25,8 +25,9 @@ from .._ops.running.run import run
 from .._ops.steps import Steps, is_affine, mixers
 from .._stages.base import replayed
 from .._stages.params import Params
+from .._stages.parse import Augmentation
 from .estimates import Spread
-from .refine import Accuracy, Doubt, prepare, refine
+from .refine import Accuracy, ErrorFloor, prepare, refine
 from .rules.chain import Chain, ForkRule
 from .rules.dense import ColourRule, FunctionRule, ResamplingRule, Rule, rule_at_draws
 from .views.jumps import hidden_jump
@@ -39,7 +40,7 @@ Map = tuple[Sparse, np.ndarray]
 
 @torch.no_grad()
 def operator(
-    aug: Any,
+    aug: Augmentation,
     shape: tuple[int, int, int],
     params: Params | None = None,
     *,
@@ -103,11 +104,16 @@ class Builder:
             images = torch.from_numpy(latest[0][0] @ probes.numpy()).view(1, -1)
             return Spread(images, torch.zeros_like(images))
 
-        def doubt(level: int) -> Doubt:
-            return Doubt(1 / level if hidden_jump(steps, True) else 0)
+        def error_floor(level: int) -> ErrorFloor:
+            return ErrorFloor(1 / level if hidden_jump(steps, True) else 0)
 
         found = refine(
-            make, accuracy, is_exact=False, first=16, figures=lambda e: [e.mean], doubt=doubt
+            make,
+            accuracy,
+            is_exact=False,
+            first=16,
+            figures=lambda e: [e.mean],
+            error_floor=error_floor,
         )
         accuracy.warn_if_missed(found.error, "The expected operator")
         return latest[0]

@@ -127,7 +127,7 @@ class PerImage:
                 is_exact=plan.is_exact,
                 first=_FIRST_FOR_SLIDES if plan.slides and plan.is_dense else first,
                 figures=partial(figures or self._figures, rows),
-                doubt=plan.doubt,
+                error_floor=plan.error_floor,
                 spare=plan.spare_nodes // count if plan.accuracy.may_go_on else 0,
                 persists=not plan.local and any(map(_is_elastic, walk(plan.head.steps))),
             )

@@ -14,7 +14,7 @@ import torch
 
 from .._ops.operation import Spec
 from .._ops.steps import Fork, Step, Steps, in_parts, is_affine, mixers, shape_after, walk
-from .refine import Accuracy, Doubt
+from .refine import Accuracy, ErrorFloor
 from .rules.chain import Chain
 from .rules.forms import Blending, form_of
 from .rules.local import Need
@@ -76,15 +76,15 @@ class Plan:
         is_new = level > 1 and not self.tail_is_exact
         return Chain(self.tail, self.head.shape, level) if is_new else self._coarsest_chain
 
-    def doubt(self, level: int, views: int | None = None, images: int = 1) -> Doubt:
+    def error_floor(self, level: int, views: int | None = None, images: int = 1) -> ErrorFloor:
         """The tail has `level` nodes, and the head as many `views` unless those are given."""
-        head = Doubt() if self.head_count else self.head.doubt(views or level, images)
-        jump, is_sampled = self._tail_doubt
+        head = ErrorFloor() if self.head_count else self.head.error_floor(views or level, images)
+        jump, is_sampled = self._tail_jump_and_sampling
         draws = min(head.draws if head.jump else math.inf, level if jump else math.inf)
-        return Doubt(head.floor, max(head.jump, jump), draws, head.is_sampled or is_sampled)
+        return ErrorFloor(head.floor, max(head.jump, jump), draws, head.is_sampled or is_sampled)
 
     @cached_property
-    def _tail_doubt(self) -> tuple[Jump, bool]:
+    def _tail_jump_and_sampling(self) -> tuple[Jump, bool]:
         leaves = [step for step in walk(in_parts(self.tail)) if isinstance(step, Step)]
         rough = [
             e for e in leaves if not (self.tail_is_exact or Chain([e], e.spec.shape, 1).is_exact)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from operator import mul
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from torch import Tensor
 from .._core.checks import integer, number, positive
 from .._core.errors import DEFAULT_MAX_BYTES, AccuracyWarning, InvalidArgumentError, warn
 from .._stages.base import Stage
+from .._stages.parse import Augmentation
 from .._stages.pipeline import snapshot
 from .estimates import Estimate, Spread
 from .views.jumps import Jump
@@ -59,7 +60,7 @@ class Accuracy(NamedTuple):
             )
 
 
-class Doubt(NamedTuple):
+class ErrorFloor(NamedTuple):
     """What a comparison of levels cannot show: a `floor` on every error, and a `jump` that all of
     so many `draws` may have missed. A rule that `is_sampled` settles more slowly than Gauss's."""
 
@@ -90,7 +91,7 @@ class Doubt(NamedTuple):
 
 
 def prepare(
-    aug: Any,
+    aug: Augmentation,
     rtol: float,
     max_nodes: int | None,
     max_bytes: int = DEFAULT_MAX_BYTES,
@@ -108,7 +109,7 @@ def refine(
     is_exact: bool,
     first: int = 8,
     figures: Callable[[Estimate], list[Tensor]] = lambda estimate: [estimate.sketch],
-    doubt: Callable[[int], Doubt] = lambda level: Doubt(),
+    error_floor: Callable[[int], ErrorFloor] = lambda level: ErrorFloor(),
     spare: int = 0,
     persists: bool = False,
 ) -> Estimate:
@@ -134,7 +135,7 @@ def refine(
                 "The augmented images hold NaN or infinity. Check your own functions in aug."
             )
         found = _compared(estimate, figures(estimate))
-        errors, unsure = [1.0] * len(found), doubt(level)
+        errors, unsure = [1.0] * len(found), error_floor(level)
         if below:
             history.append(_changes(below, found, estimate))
             shares = (1, 1 / 2, 1 / 4) if unsure.is_sampled else (1, 1 / 4)
@@ -151,10 +152,10 @@ def refine(
     raise AssertionError("there are no levels")
 
 
-def admit_change(rough: Estimate, fine: Estimate, doubt: Doubt) -> None:
+def admit_change(rough: Estimate, fine: Estimate, error_floor: ErrorFloor) -> None:
     """Have `fine` state no less than its change from `rough`, where no more levels can be had."""
     below, found = (_compared(each, [each.sketch]) for each in (rough, fine))
-    _admit(fine, _changes(below, found, fine), doubt)
+    _admit(fine, _changes(below, found, fine), error_floor)
 
 
 def vouched_for(smooth: Estimate, sampled: Estimate) -> Estimate:
@@ -177,8 +178,8 @@ def _compared(estimate: Estimate, figures: list[Tensor]) -> list[Tensor]:
     return [each.detach() for each in (*pixels, *figures)]
 
 
-def _admit(estimate: Estimate, errors: list[float], doubt: Doubt) -> None:
-    floors = doubt.floors(estimate)
+def _admit(estimate: Estimate, errors: list[float], error_floor: ErrorFloor) -> None:
+    floors = error_floor.floors(estimate)
     estimate.mean_error = max(estimate.mean_error, errors[0], floors[0])
     estimate.variance_error = max(estimate.variance_error, errors[1], floors[1])
     estimate.error = max(estimate.error, *errors[2:], *floors[1:])

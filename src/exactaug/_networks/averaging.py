@@ -14,6 +14,7 @@ from .._moments.refine import MOST_NODES
 from .._moments.views.views import Maker, Sitting, Tile, Views, joined
 from .._ops.randomness import private_generator
 from .._stages.base import Stage
+from .._stages.parse import Augmentation
 from .._stages.pipeline import as_batch, snapshot
 from .calling import Model, Passes, call, check_model, in_eval_mode, uses_batch_statistics
 
@@ -130,7 +131,7 @@ def _couples(measure: Measure, seen: Tile) -> bool:
 
 def expected_output(
     model: Model,
-    aug: Any,
+    aug: Augmentation,
     images: Tensor,
     *,
     views: int = 16,

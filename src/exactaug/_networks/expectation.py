@@ -16,6 +16,7 @@ from .._moments.views.views import Tile, joined, seed_for
 from .._ops.randomness import draw_seed
 from .._ops.streams import Generator
 from .._stages.base import Stage
+from .._stages.parse import Augmentation
 from .._stages.pipeline import in_eval
 from .averaging import Averaging
 from .calling import Model, buffers_restored, call, check_model, unwrapped
@@ -29,7 +30,7 @@ METHODS = ("auto", "exact", "quadrature", "sobol", "random", "taylor")
 
 def expected_loss(
     model: Model,
-    aug: Any,
+    aug: Augmentation,
     images: Tensor,
     targets: Any = None,
     *,
@@ -105,7 +106,7 @@ def _through_wrapper(model: Model, stage: Stage, images: Tensor) -> Tensor | int
 
 def expected_pair_loss(
     model: Model,
-    aug: Any,
+    aug: Augmentation,
     images: Tensor,
     *,
     loss: str | PairLoss = "invariance",

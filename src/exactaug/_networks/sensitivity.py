@@ -19,6 +19,7 @@ from .._core.tensors import (
 from .._moments.estimates import Estimate
 from .._moments.per_image import PerImage, with_rows
 from .._moments.refine import prepare
+from .._stages.parse import Augmentation
 from .._stages.pipeline import as_batch
 from .averaging import Averaging
 from .calling import Model, check_model, in_eval_mode
@@ -51,7 +52,7 @@ class Sensitivity:
 @torch.no_grad()
 def sensitivity(
     model: Model,
-    aug: Any,
+    aug: Augmentation,
     images: Tensor,
     targets: Any,
     *,
@@ -105,7 +106,7 @@ def sensitivity(
 @full_precision
 @torch.no_grad()
 def samples_needed(
-    aug: Any,
+    aug: Augmentation,
     images: Tensor,
     *,
     rtol: float = 0.01,

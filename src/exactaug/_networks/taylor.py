@@ -13,6 +13,7 @@ from .._moments.estimates import Estimate, ViewsEstimate
 from .._moments.per_image import PerImage, with_rows
 from .._moments.refine import Accuracy, prepare
 from .._stages.base import Stage
+from .._stages.parse import Augmentation
 from .._stages.pipeline import as_batch, in_eval
 from .calling import Model, check_model, in_eval_mode
 from .losses import Loss
@@ -33,7 +34,7 @@ class Linearised(NamedTuple):
 
 def tangent_penalty(
     model: Model,
-    aug: Any,
+    aug: Augmentation,
     images: Tensor,
     *,
     at: str = "mean",

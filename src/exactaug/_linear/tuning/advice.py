@@ -22,7 +22,7 @@ from ..._stages.geometry.resize import Resize
 from ..._stages.pipeline import in_eval
 from ..features.patches import Patches
 from ..samples import Progress
-from .objective import LEAST_GAIN, Curve, Few, Objective, gain, is_better
+from .objective import LEAST_GAIN, Curve, Objective, SearchSubset, gain, is_better
 from .recipe import SIDE_OF_A_PHOTOGRAPH, NetworkRecipe
 from .space import Space
 
@@ -48,8 +48,8 @@ class Advice(NamedTuple):
 
 def advise(
     space: Space,
-    data: Few,
-    validation: Few | None,
+    data: SearchSubset,
+    validation: SearchSubset | None,
     size: tuple[int, int] | None,
     are_classes: bool,
     progress: Progress,
@@ -73,7 +73,11 @@ class _Judge:
     `factors` has the stages that are accepted so far, and another is tried on top of those."""
 
     def __init__(
-        self, recipe: NetworkRecipe, data: Few, validation: Few | None, are_classes: bool
+        self,
+        recipe: NetworkRecipe,
+        data: SearchSubset,
+        validation: SearchSubset | None,
+        are_classes: bool,
     ) -> None:
         self.recipe, self.factors = recipe, [0.0] * (recipe.policy + 1)
         self._plain = in_eval(recipe.for_search(self.factors), data.images)
@@ -165,7 +169,7 @@ class _Judge:
         return chosen
 
 
-def _small(data: Few) -> Few:
+def _small(data: SearchSubset) -> SearchSubset:
     """Twice the size that is scored, so that a small crop is still sharp."""
     images, sides = data.images, data.images.shape[2:]
     if min(sides) > SIDE_OF_A_PHOTOGRAPH:
@@ -173,7 +177,7 @@ def _small(data: Few) -> Few:
     return data._replace(images=to_working(images))
 
 
-def _asymmetry(changes: Tensor, data: Few, are_classes: bool) -> float:
+def _asymmetry(changes: Tensor, data: SearchSubset, are_classes: bool) -> float:
     """How far, in standard errors, a flip changes the features of like samples in like ways.
 
     If a sample and its mirror image are equally likely with the same label, each row of `changes`

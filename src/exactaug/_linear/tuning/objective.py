@@ -36,7 +36,7 @@ class Curve(NamedTuple):
         return Curve(name, strengths, losses, chosen, errors)
 
 
-class Few(NamedTuple):
+class SearchSubset(NamedTuple):
     """Samples with dense targets (N, K) in float64, their losses' weights, and their groups."""
 
     images: Tensor
@@ -65,8 +65,8 @@ class Objective:
 
     def __init__(
         self,
-        data: Few,
-        validation: Few | None,
+        data: SearchSubset,
+        validation: SearchSubset | None,
         features: Callable[[Tensor], Tensor],
         views: int,
         are_classes: bool,

@@ -9,7 +9,7 @@ import torch
 from ..._core.tensors import to_working
 from ..._stages.containers import Compose
 from ..features.base import Features
-from .objective import Few, Objective, gain, is_better
+from .objective import Objective, SearchSubset, gain, is_better
 from .space import Space
 
 _FEWEST, _MOST, _VIEWS = 24, 100, 3
@@ -18,16 +18,20 @@ _CLEARLY, _WORTH_A_SEARCH = 2, 0.1
 
 
 def why_not_search(
-    space: Space, data: Few, validation: Few | None, features: Features, are_classes: bool
+    space: Space,
+    data: SearchSubset,
+    validation: SearchSubset | None,
+    features: Features,
+    are_classes: bool,
 ) -> str | None:
     """A note, or None if augmentation clearly helps."""
     data = data._replace(images=to_working(data.images))
     count = min(max(_FEWEST, 2 * data.targets.shape[1]), _MOST)
-    few = Few(*(part[:count] for part in data))
+    few = SearchSubset(*(part[:count] for part in data))
     # The final fit needs the others' features anyway, so they judge for nothing.
     is_apart = ~torch.isin(data.groups, few.groups)
     if validation is None and is_apart.sum() >= _FEWEST:
-        validation = Few(*(part[is_apart] for part in data))
+        validation = SearchSubset(*(part[is_apart] for part in data))
     plain, augmented = (
         Objective(few, validation, features, views, are_classes).losses(stage)
         for views, stage in ((1, Compose([])), (_VIEWS, space.pipeline))

@@ -16,7 +16,7 @@ from ..._stages.pipeline import has_own_sizes, in_eval
 from ..features.base import Features
 from ..features.patches import FILTER_SAMPLES, Patches
 from ..samples import Progress
-from .objective import Curve, Few, Objective, is_better
+from .objective import Curve, Objective, SearchSubset, is_better
 from .space import Searchable, Space
 
 _FILTERS, _ROWS, _ROWS_OF_A_NETWORK, _ROWS_IF_WIDE, _WIDE = 8, 2000, 400, 1000, 1024
@@ -35,8 +35,8 @@ class Found(NamedTuple):
 
 def search(
     space: Space,
-    data: Few,
-    validation: Few | None,
+    data: SearchSubset,
+    validation: SearchSubset | None,
     features: Any,
     are_classes: bool,
     progress: Progress,
@@ -144,8 +144,8 @@ class ScoringModel:
     def __init__(
         self,
         space: Space,
-        data: Few,
-        validation: Few | None,
+        data: SearchSubset,
+        validation: SearchSubset | None,
         features: Features | None,
         are_classes: bool,
     ) -> None:
@@ -165,7 +165,7 @@ class ScoringModel:
             features = Features(Patches(filters=_FILTERS).fitted(seen))
         rows = _ROWS_OF_A_NETWORK if features and features.name else _ROWS
         rows = _ROWS_IF_WIDE if features is None and seen[0].numel() > _WIDE else rows
-        data = Few(*(part[: rows // 4] for part in data))
+        data = SearchSubset(*(part[: rows // 4] for part in data))
         views = min(rows // len(data.images), 32)
         function = features or (lambda images: convert(images, torch.float64).flatten(1))
         self.objective = Objective(
@@ -173,7 +173,7 @@ class ScoringModel:
         )
         self.losses = cache(lambda f: self.objective.losses(space.for_search(f, self.shrink)))
 
-    def _small(self, data: Few) -> Few:
+    def _small(self, data: SearchSubset) -> SearchSubset:
         images = data.images
         if self.shrink < 1:
             size = [max(2, round(side * self.shrink)) for side in images.shape[2:]]

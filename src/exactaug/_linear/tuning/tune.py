@@ -13,6 +13,7 @@ from ..._core.tensors import full_precision
 from ..._moments.pooled.reading import FOLDS
 from ..._moments.targets import TargetReader
 from ..._stages.base import Stage
+from ..._stages.parse import Augmentation
 from ..._stages.pipeline import snapshot
 from ..comparison import NO_AUGMENTATION, Comparison, Trial, notes_on_classes
 from ..features.base import Features, remembering
@@ -23,7 +24,7 @@ from ..samples import Progress, Samples, TensorSamples, as_names, as_triple
 from ..scores import Answers, Score
 from ..suspects import Suspect
 from .advice import Advice, advise
-from .objective import Curve, Few
+from .objective import Curve, SearchSubset
 from .probe import why_not_search
 from .search import Found, search
 from .space import Space, default_space
@@ -112,7 +113,7 @@ def tune(
     *,
     groups: Any = None,
     balanced: bool = False,
-    space: Any = None,
+    space: Augmentation = None,
     features: Any = "auto",
     validation: Any = None,
     test: Any = None,
@@ -158,7 +159,7 @@ def _tuned(
     validation: Samples | None,
     test: Samples | None,
     notes: list[str],
-    space: Any,
+    space: Augmentation,
     features: Any,
     share: float,
     views: int | None,
@@ -189,9 +190,11 @@ def _tuned(
 
     progress("Searching", 0, 0)
     few, few_choosing = searched(fitted, choosing)
-    data, are_classes = _few(few, reader, None, balanced), train.classes is not None
+    data, are_classes = _subset(few, reader, None, balanced), train.classes is not None
     plan = Space(default_space(data.images) if space is None else space, data.images)
-    chosen_on = _few(few_choosing, reader, data.images.device, balanced) if few_choosing else None
+    chosen_on = (
+        _subset(few_choosing, reader, data.images.device, balanced) if few_choosing else None
+    )
     plain, why = plan.for_user([0.0] * len(plan.parameters)), None
     if space is None and isinstance(features, Features) and features.name:
         why = why_not_search(plan, data, chosen_on, features, are_classes)
@@ -282,9 +285,9 @@ def _read(
     return train, others[0], others[1]
 
 
-def _few(
+def _subset(
     samples: Samples, reader: TargetReader, device: torch.device | None, balanced: bool
-) -> Few:
+) -> SearchSubset:
     images, targets = samples.first(len(samples))
     targets = reader.dense(targets).to(device)
     weights = (
@@ -293,7 +296,7 @@ def _few(
         else torch.ones_like(targets[:, 0])
     )
     groups = torch.as_tensor(samples.row_groups[: len(images)], device=targets.device)
-    return Few(images.to(device), targets, weights, groups)
+    return SearchSubset(images.to(device), targets, weights, groups)
 
 
 def _check_learnable(train: Samples) -> None:

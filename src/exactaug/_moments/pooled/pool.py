@@ -11,7 +11,7 @@ from ..._core.tensors import convert
 from ..._ops.steps import mixers
 from ..estimates import DenseEstimate, Estimate, ViewsEstimate
 from ..planner import Plan
-from ..refine import Doubt, admit_change, refine
+from ..refine import ErrorFloor, admit_change, refine
 from ..rules.partners import Order, Partner, State, with_partners
 from ..summary import Gram, Summary, mixture
 from .collect import FoldSums, Transform, ViewSource, feeding, merged
@@ -52,10 +52,12 @@ class DensePool:
         """For each number of views: the totals of the views, and of each image's mean."""
 
         is_settled = plan.tail_is_exact and not self._refines_head
-        found = refine(self._estimate, plan.accuracy, is_exact=is_settled, doubt=self._doubt)
+        found = refine(
+            self._estimate, plan.accuracy, is_exact=is_settled, error_floor=self._error_floor
+        )
         if len(self._sums) > 1:
             half = self._estimate(found.level, min(self._sums))
-            admit_change(half, found, self._doubt(found.level))
+            admit_change(half, found, self._error_floor(found.level))
         self.estimate, self.views = found, max(self._sums)
 
     @property
@@ -73,7 +75,7 @@ class DensePool:
         state = State(merged(views, without), target_kind=reading.reader.kind)
         if chain.mixes:
             twin = (merged(means, without) if means else state.own).covariance
-            count, size = self.census.population(without), reading.mix_batch_size
+            count, size = self.fold_counts.population(without), reading.mix_batch_size
             state = with_partners(state, reading.pairings, count, twin=twin, batch_size=size)
         return chain.carry(state).own
 
@@ -86,8 +88,10 @@ class DensePool:
             return self.reading.views_at(level, self.plan.accuracy)
         return self._views
 
-    def _doubt(self, level: int) -> Doubt:
-        return self.plan.doubt(level, self._budget(level), max(int(self.census.population()), 2))
+    def _error_floor(self, level: int) -> ErrorFloor:
+        return self.plan.error_floor(
+            level, self._budget(level), max(int(self.fold_counts.population()), 2)
+        )
 
     def _pass(self, budget: int) -> None:
         reading, head, budgets = self.reading, self.plan.head, [budget]
@@ -101,7 +105,7 @@ class DensePool:
             sinks.append(feeding(views.add, source.weighted, self._features))
             if head.steps and mixers(self.plan.tail):
                 sinks.append(feeding(means.add, source.means))
-        self.census, self._also = reading.collect([*sinks, *self._also], head.mixes), ()
+        self.fold_counts, self._also = reading.collect([*sinks, *self._also], head.mixes), ()
         self._sums = {each: [part.totals() for part in pair] for each, pair in sums.items()}
 
     def _check_memory(self) -> None:
@@ -143,7 +147,7 @@ class DensePool:
                 state = with_partners(
                     State(own, target_kind=reading.reader.kind),
                     reading.pairings,
-                    self.census.population(),
+                    self.fold_counts.population(),
                     partial(summed, rows, rows),
                     twin=own.covariance,
                     order=Order(group, len(rows), partial(partner, group, own)),
@@ -182,7 +186,9 @@ def pool_views(
     def make(level: int) -> Estimate:
         return ViewsEstimate(partial(tiles, level), size, plan.noise)
 
-    def doubt(level: int) -> Doubt:
-        return plan.doubt(level, reading.views_at(level, accuracy), max(len(reading.example), 2))
+    def error_floor(level: int) -> ErrorFloor:
+        return plan.error_floor(
+            level, reading.views_at(level, accuracy), max(len(reading.example), 2)
+        )
 
-    return refine(make, accuracy, is_exact=plan.is_exact, doubt=doubt)
+    return refine(make, accuracy, is_exact=plan.is_exact, error_floor=error_floor)

@@ -53,7 +53,7 @@ class Block(NamedTuple):
 Sink = Callable[[Block], None]
 
 
-class Census(NamedTuple):
+class FoldCounts(NamedTuple):
     """What a pass found in each fold: the weight, and the number of rows that have any.
     `without` is a bit mask of folds."""
 
@@ -165,7 +165,7 @@ class Reading:
         if self.peek(max_bytes // (_BYTES_TO_MIX * self.example[0].numel()))[1]:
             self.hold(max_bytes)
 
-    def collect(self, sinks: Sequence[Sink], mixes: bool = False) -> Census:
+    def collect(self, sinks: Sequence[Sink], mixes: bool = False) -> FoldCounts:
         """The one pass over the data: each block goes to each of the `sinks` in turn."""
         found = torch.zeros(FOLDS, 2, dtype=torch.float64, device="cpu")
         drift = Drift() if mixes and not (self.can_repeat or self._is_shuffled) else None
@@ -183,9 +183,9 @@ class Reading:
         kind = self.first and (reader.kind, 0 if reader.kind == "indices" else reader.width)
         reader.kind = self.ranks.agreed(kind, "targets' kind or width")[0]
         reader.width = max(self.ranks.gather(reader.width))
-        census = Census(*map(self.ranks.add, found.T.tolist()))
-        self.check_count(census.population())
-        return census
+        fold_counts = FoldCounts(*map(self.ranks.add, found.T.tolist()))
+        self.check_count(fold_counts.population())
+        return fold_counts
 
     def blocks(self, mixes: bool = False) -> Iterator[Block]:
         """The same blocks, however the rows came batched. `mixes` asks for blocks that can serve as

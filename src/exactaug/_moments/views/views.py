@@ -26,9 +26,9 @@ from ..._ops.running.batch import Batch
 from ..._ops.running.run import run
 from ..._ops.steps import Step, Steps, mixers, mixes_twice, sample, shape_after
 from ..._stages.base import Stage
-from ..refine import Doubt
+from ..refine import ErrorFloor
 from ..saturation import sampled_steps
-from .cube import MOST_AXES, MOST_POINTS, Cube, doubt, smooth_design
+from .cube import MOST_AXES, MOST_POINTS, Cube, missed_share, smooth_design
 from .jumps import Jump, hidden_jump
 from .nodes import Route, find_grid
 from .randomness import draws_once_a_call
@@ -129,14 +129,14 @@ class Views:
         grid = self.grid
         return bool(grid and grid.serves(budget) and not (pooled and grid.jump))
 
-    def doubt(self, budget: int, images: int = 1) -> Doubt:
+    def error_floor(self, budget: int, images: int = 1) -> ErrorFloor:
         """Of `quadrature`, or of `spread_out` over this many images."""
         if self.grid and self.has_rule(budget, images > 1):
-            return Doubt(jump=self.grid.jump, draws=budget // self.grid.exact_count)
+            return ErrorFloor(jump=self.grid.jump, draws=budget // self.grid.exact_count)
         images = 1 if self._is_one_by_one else images
         is_weighed = not self.mixes and (images == 1 or budget >= _FEWEST_WEIGHED_IN_A_POOL)
-        floor = doubt(self.steps, budget * (1 if is_weighed else images), is_weighed)
-        return Doubt(floor, hidden_jump(self.steps), budget * images, is_sampled=True)
+        floor = missed_share(self.steps, budget * (1 if is_weighed else images), is_weighed)
+        return ErrorFloor(floor, hidden_jump(self.steps), budget * images, is_sampled=True)
 
     def at_once(self, values: int = VALUES_AT_ONCE) -> int:
         return max(1, values // max(self.size, math.prod(self.spec.shape)))
