@@ -8,6 +8,8 @@ from support import digits, seeded, shared
 from torch.testing import assert_close
 
 import exactaug as ea
+from exactaug._linear.holdout import folds_of_a_search
+from exactaug._linear.samples import TensorSamples
 from exactaug._linear.tuning import search
 from exactaug._linear.tuning.objective import _PENALTIES, held_out_scores
 
@@ -168,6 +170,18 @@ def test_features_are_chosen_by_their_best_policy(monkeypatch):
     monkeypatch.setattr(search.Objective, "losses", losses)
     found = ea.tune(*spectra(20, 0, 0), space="Brightness(0.1)", hold_out=0)
     assert (found.model.features, found.augmentation[0].factor >= 0.8) == (None, True)
+
+
+def test_the_folds_of_a_search_keep_classes_in_proportion_and_groups_whole():
+    labels = torch.arange(30) % 5 // 3  # every fifth sample is of one class
+    samples = TensorSamples("images", torch.rand(30, 1, 1, 2), labels)
+    samples.groups = torch.arange(30) % 15
+    folds = folds_of_a_search(samples)
+    assert sorted(row for _, own in folds for row in own.rows) == list(range(30))
+    for others, own in folds:
+        assert set(own.targets.tolist()) == {0, 1}
+        assert len(others) + len(own) == 30
+        assert not set(others.row_groups) & set(own.row_groups)
 
 
 def test_validation_samples_too_few_to_spare_score_one_anothers_choice():

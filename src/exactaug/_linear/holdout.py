@@ -262,6 +262,27 @@ def kept_from_search(samples: _Samples, share: float) -> tuple[_Samples, _Sample
     return samples.only(rows[~is_out]), samples.only(rows[is_out])
 
 
+def folds_of_a_search(samples: _Samples) -> list[tuple[_Samples, _Samples]]:
+    """For each fold, the samples that choose and those that test the choice. There are no folds
+    unless there are two groups for each."""
+    groups = samples.row_groups
+    if len(np.unique(groups)) < 2 * FOLDS:
+        return []
+    folds = dealt(classes_in(samples.targets), groups).numpy()
+    rows = samples.rows
+    return [
+        (samples.only(rows[folds != fold]), samples.only(rows[folds == fold]))
+        for fold in np.unique(folds)
+    ]
+
+
+def split_for_probe(groups: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Which samples a small trial fits, and which may test it, as two masks. The `groups` are in
+    the order of `searched`, so the first `count` samples are a fair choice."""
+    is_fitted = torch.arange(len(groups), device=groups.device) < count
+    return is_fitted, ~torch.isin(groups, groups[is_fitted])
+
+
 def searched(train: _Samples, validation: _Samples | None) -> tuple[_Samples, _Samples | None]:
     """The few that a search reads, of samples in the order of `kept_from_search`.
 

@@ -44,6 +44,9 @@ class SearchSubset(NamedTuple):
     weights: Tensor
     groups: Tensor
 
+    def only(self, rows: Tensor | slice) -> "SearchSubset":
+        return SearchSubset(*(part[rows] for part in self))
+
 
 def gain(losses: Tensor, others: Tensor) -> tuple[float, float]:
     """How far the mean of `losses` is below that of `others`, and the standard error of that."""

@@ -4,11 +4,10 @@ Augmentation gains most where samples are fewest. So if it gains little for a fi
 it gains less for the fit to all.
 """
 
-import torch
-
 from ..._core.tensors import to_working
 from ..._stages.containers import Compose
 from ..features.base import Features
+from ..holdout import split_for_probe
 from .objective import Objective, SearchSubset, gain, is_better
 from .space import Space
 
@@ -27,11 +26,11 @@ def why_not_search(
     """A note, or None if augmentation clearly helps."""
     data = data._replace(images=to_working(data.images))
     count = min(max(_FEWEST, 2 * data.targets.shape[1]), _MOST)
-    few = SearchSubset(*(part[:count] for part in data))
+    is_fitted, is_held_out = split_for_probe(data.groups, count)
+    few = data.only(is_fitted)
     # The final fit needs the others' features anyway, so they judge for nothing.
-    is_apart = ~torch.isin(data.groups, few.groups)
-    if validation is None and is_apart.sum() >= _FEWEST:
-        validation = SearchSubset(*(part[is_apart] for part in data))
+    if validation is None and is_held_out.sum() >= _FEWEST:
+        validation = data.only(is_held_out)
     plain, augmented = (
         Objective(few, validation, features, views, are_classes).losses(stage)
         for views, stage in ((1, Compose([])), (_VIEWS, space.pipeline))

@@ -165,7 +165,7 @@ class ScoringModel:
             features = Features(Patches(filters=_FILTERS).fitted(seen))
         rows = _ROWS_OF_A_NETWORK if features and features.name else _ROWS
         rows = _ROWS_IF_WIDE if features is None and seen[0].numel() > _WIDE else rows
-        data = SearchSubset(*(part[: rows // 4] for part in data))
+        data = data.only(slice(rows // 4))
         views = min(rows // len(data.images), 32)
         function = features or (lambda images: convert(images, torch.float64).flatten(1))
         self.objective = Objective(

@@ -10,7 +10,6 @@ import torch
 from ..._core.checks import flag, integer, number
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
 from ..._core.tensors import full_precision
-from ..._moments.pooled.reading import FOLDS
 from ..._moments.targets import TargetReader
 from ..._stages.base import Stage
 from ..._stages.parse import Augmentation
@@ -18,7 +17,14 @@ from ..._stages.pipeline import snapshot
 from ..comparison import NO_AUGMENTATION, Comparison, Trial, notes_on_classes
 from ..features.base import Features, remembering
 from ..files import are_files, as_tensor, sides_of, size_for_networks, with_features
-from ..holdout import check_groups, kept_from_search, numbered, searched, separated
+from ..holdout import (
+    check_groups,
+    folds_of_a_search,
+    kept_from_search,
+    numbered,
+    searched,
+    separated,
+)
 from ..model import LinearModel
 from ..samples import Progress, Samples, TensorSamples, as_names, as_triple
 from ..scores import Answers, Score
@@ -177,7 +183,7 @@ def _tuned(
     choosing = validation and seen
     if not validation and len(np.unique(seen.row_groups)) < 2:
         raise InvalidArgumentError("The samples are all one group, so none can be held out.")
-    folds = _folds(validation) if validation and share and not unseen else []
+    folds = folds_of_a_search(validation) if validation and share and not unseen else []
     if folds:
         notes.append(
             "The validation samples are too few to spare any, so for the figure the search ran "
@@ -247,15 +253,6 @@ def _tuned(
         network_curves=advice.curves,
         suspects=on_all.suspects(fit, model),
     )
-
-
-def _folds(samples: Samples) -> list[tuple[Samples, Samples]]:
-    """The others and each fold, or nothing unless every fold can have two groups."""
-    groups, members = np.unique(samples.row_groups, return_inverse=True)
-    if len(groups) < 2 * FOLDS:
-        return []
-    are_own = [members % FOLDS == fold for fold in range(FOLDS)]
-    return [(samples.only(samples.rows[~own]), samples.only(samples.rows[own])) for own in are_own]
 
 
 def _joined(trials: list[Trial]) -> Answers:
