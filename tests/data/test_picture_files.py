@@ -133,3 +133,27 @@ def test_transparency_lies_on_white_in_a_pipeline_as_in_the_command(tmp_path, mo
 def test_importing_the_command_leaves_the_warning_filters_alone():
     code = "import warnings, exactaug._cli.commands; print(warnings.filters)"
     assert "DecompressionBomb" not in run_python("-c", code)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "augment", "expected"),
+    [
+        ([(48, 48)], "HorizontalFlip()", (48, 48)),
+        ([(20, 50)], "HorizontalFlip()", (20, 50)),
+        ([(48, 48), (40, 60)], "HorizontalFlip()", (32, 32)),
+        ([(260, 260)], "HorizontalFlip()", (32, 32)),
+        ([(48, 48), (40, 60)], "Crop(32, padding=1)", (32, 32)),
+        ([(48, 48), (40, 60)], "CenterCrop(34)", (256, 256)),
+    ],
+)
+def test_the_command_and_a_fit_read_files_at_one_size(run, sizes, augment, expected):
+    random, files = np.random.default_rng(0), []
+    for number in range(10):
+        files.append(Path("pictures", str(number % 2), f"{number}.png"))
+        files[-1].parent.mkdir(parents=True, exist_ok=True)
+        values = random.integers(0, 100, (*sizes[number % len(sizes)], 3), np.uint8)
+        Image.fromarray(values + 100 * (number % 2)).save(files[-1])
+    run("fit", "pictures", "--features", "patches", "--augment", augment, "--views", "2")
+    fitted = ea.fit_linear(augment, files, np.arange(10) % 2, features="patches", views=2, ridge=1)
+    shapes = {model.input_shape for model in (fitted, ea.LinearModel.load("model.safetensors"))}
+    assert shapes == {(3, *expected)}

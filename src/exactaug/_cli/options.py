@@ -17,16 +17,15 @@ from .._data.loading import add_validation, load
 from .._linear.features.base import Features
 from .._linear.features.choice import (
     AUTO,
-    ROOMY_SIDE,
     Chosen,
     are_photographs,
     for_photographs,
     is_auto,
 )
+from .._linear.files import common_sides, input_size_of
 from .._networks.backbone import Backbone
 from .._ops.operation import Spec
 from .._stages.parse import parse
-from .._stages.pipeline import has_own_sizes
 from .ownership import MODEL, Output
 from .standardising import standardise
 from .study import Pipelines
@@ -153,17 +152,13 @@ class Shared:
             features = Features(backbone := Backbone(self.backbone))
             request = request._replace(network_size=request.network_size or backbone.input_size)
         request = request._replace(**{k: v for k, v in vars(self).items() if k in request._fields})
+        request = _with_common_sides(request, pipelines, None if is_auto(features) else features)
         dataset = load(data, request)
         if is_auto(features) and (choice := _for_photographs(dataset, pipelines, request)):
-            features, is_free = (
-                choice.features,
-                not (request.size or request.network_size or request.shape),
-            )
-            if features.name and is_free and isinstance(dataset.train, FileSplit):
-                crops = any(map(has_own_sizes, pipelines.values()))
-                request = request._replace(
-                    network_size=ROOMY_SIDE if crops else features.function.input_size
-                )
+            features = choice.features
+            resized = _with_common_sides(request, pipelines, features)
+            if isinstance(dataset.train, FileSplit) and resized != request:
+                request = resized
                 dataset = load(data, request)
             dataset.notes.append(choice.note)
         if self.validation:
@@ -179,6 +174,14 @@ class Shared:
         for stage in pipelines.values():
             stage._output(Spec(dataset.train.shape, torch.float32, torch.device("cpu")))
         return dataset, features
+
+
+def _with_common_sides(
+    request: Request, pipelines: Pipelines, features: Features | None
+) -> Request:
+    """A network that is only examined, as by `report --model`, stands in for a backbone."""
+    size = request.network_size or input_size_of(features)
+    return request._replace(common_sides=common_sides(pipelines.values(), size))
 
 
 def _for_photographs(dataset: Dataset, pipelines: Pipelines, request: Request) -> Chosen | None:

@@ -93,8 +93,11 @@ def read_arrays(name: str, arrays: Arrays, request: Request, training: bool) -> 
 def dataset_of(splits: list[np.ndarray], request: Request, notes: list[str]) -> Dataset:
     """With no labels yet, and the shape that the request asks for."""
     own = splits[0].shape[1:]
-    resized = (own[0], request.sides[0] if own[1] > 1 else 1, request.sides[1])
-    shape = request.shape or (resized if request.size or request.network_size else own)
+    shape = request.shape or own
+    size = request.size or request.network_size
+    if size and not request.shape:
+        height, width = (size, size) if isinstance(size, int) else size
+        shape = (own[0], height if own[1] > 1 else 1, width)
     for images in splits:
         channels, height, _ = images.shape[1:]
         is_alike = len(shape) == 3 and (height == 1) == (shape[1] == 1)

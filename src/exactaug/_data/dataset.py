@@ -11,13 +11,13 @@ from torch import Tensor
 
 from .._core.errors import DEFAULT_MAX_BYTES, TooLargeError
 from .._core.tensors import Shape
+from .._linear.files import SMALL_SIDES
 from .._linear.holdout import by_turns
 from .._linear.model import LinearModel
 from .._linear.samples import UNKNOWN, Samples
 from .tables.layout import Lookup
 
 MAX_SIDE = 2048
-_USUAL_SIDE = 32
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
@@ -32,7 +32,8 @@ class Task(StrEnum):
 
 class Request(NamedTuple):
     """How to read. `shape` is what a model demands; `size` is the side that the user asked for;
-    `network_size` is a network's own, which serves if neither is given. `span` is --columns.
+    if neither is given, arrays get a network's own `network_size`, and files that cannot keep their
+    size get the `common_sides`. `span` is --columns.
 
     `columns`, `classes`, `fitted_targets` and the two scales are those of the training data, which
     other data must match. Of several splits in such data, `wanted_split` is read. `turns_digits` is
@@ -51,6 +52,7 @@ class Request(NamedTuple):
     labels: Path | None = None
     shape: Shape | None = None
     network_size: int | tuple[int, int] | None = None
+    common_sides: Shape = SMALL_SIDES
     needs_labels: bool = False
     columns: list[str] | None = None
     classes: list[str] | None = None
@@ -59,12 +61,6 @@ class Request(NamedTuple):
     array_scale: float | None = None
     wanted_split: str = "test"
     turns_digits: bool = False
-
-    @property
-    def sides(self) -> tuple[int, int]:
-        """The height and width to resize to."""
-        size = self.size or self.network_size or _USUAL_SIDE
-        return (size, size) if isinstance(size, int) else size
 
     def like(self, model: LinearModel) -> "Request":
         """To read data as the model's own was read."""

@@ -16,16 +16,14 @@ import torch
 from torch import Tensor
 
 from .._core.errors import ExactAugError, InvalidFileError
-from .._core.pictures.decoding import EXTENSIONS, FLOATS, SIXTEEN_BITS, File, naming
-from .._kernels.pool import on_threads
+from .._core.pictures.decoding import EXTENSIONS, FLOATS, SIXTEEN_BITS, File
 from .._linear.features.choice import typical_side
-from .._linear.files import size_for_networks
+from .._linear.files import fitted_sides, read_each, size_for_networks
 from .dataset import Dataset, Request, Split, Task, counted, split_named
 from .groups import group_by_subfolder
 from .tables.layout import Lookup
 from .targets import set_labels
 
-_LARGEST_KEPT_SHAPE = 4096
 _LARGEST_SIDE_SHOWN = 256
 _CACHE_BYTES = 2**26
 _ADVICE = "Remove, shrink or convert it, or pass --skip-broken."
@@ -64,22 +62,17 @@ class FileSplit(Split):
         return torch.from_numpy(images), rows
 
     def _each(self, read: Callable[[File], _Found], rows: Iterable[int]) -> dict[int, _Found]:
-        readable, found = [row for row in rows if row not in self.broken], {}
+        readable = [row for row in rows if row not in self.broken]
 
-        def attempt(place: int) -> None:
-            path = self.root / self.names[row := readable[place]]
-            try:
-                with naming(str(path), _ADVICE):
-                    found[row] = read(File(path))
-            except ExactAugError as error:
-                if not self.skip_broken:
-                    raise
-                self.broken[row] = str(error).rpartition(". ")[0]
+        def note_broken(place: int, error: ExactAugError) -> None:
+            self.broken[readable[place]] = str(error).rpartition(". ")[0]
 
-        on_threads(attempt, range(len(readable)))
+        paths = [self.root / self.names[row] for row in readable]
+        results = read_each(paths, read, _ADVICE, note_broken if self.skip_broken else None)
         if not len(self):
             raise InvalidFileError(f"None of the images in {self.root} can be read.")
-        return found
+        whole = [row for row in readable if row not in self.broken]
+        return dict(zip(whole, results, strict=True))
 
 
 def pictures_in(root: Path) -> list[str]:
@@ -224,18 +217,14 @@ def settle_pixels(dataset: Dataset, request: Request) -> None:
         dataset.train.own_side = typical_side(header[1] for header in headers)
         dataset.value_range = _value_range(dataset.train, whites, dataset.notes)
         dataset.array_scale = None if dataset.value_range else 255
-        channels = max(counts)
-        fits = len(sides) == 1 and channels * math.prod(min(sides)) <= _LARGEST_KEPT_SHAPE
-        if request.size is None and fits and not request.network_size:
-            shape = (channels, *min(sides))
-        else:
-            shape = (channels, *request.sides)
-            if request.size is None:
-                dataset.notes.append(
-                    f"The images are scaled and cut to {shape[1]}×{shape[2]}; --size changes that."
-                )
+        asked = (request.size, request.size) if request.size else None
+        shape = (max(counts), *(asked or fitted_sides(sides, request.common_sides)))
+        if not asked and sides != {shape[1:]}:
+            dataset.notes.append(
+                f"The images are scaled and cut to {shape[1]}×{shape[2]}; --size changes that."
+            )
         size = size_for_networks(sides, shape)
-        dataset.train.size_for_networks = size and request.sides if request.size else size
+        dataset.train.size_for_networks = size and (asked or size)
     elif len(shape) != 3 or shape[0] not in (1, 3):
         raise InvalidFileError(
             f"The model takes samples of shape {shape}, which pictures cannot give. Pass an array."

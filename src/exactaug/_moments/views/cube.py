@@ -72,7 +72,7 @@ def _counts(chances: Tensor, count: int) -> Tensor:
     return counts.long()
 
 
-def missed_share(steps: Steps, count: int, is_weighed: bool) -> float:
+def rare_branch_floor(steps: Steps, count: int, is_weighed: bool) -> float:
     """A floor on the relative error of `count` views, while the rarest branch has had too few of
     them for any comparison to notice it."""
     hits = count * _rarest(steps, _LEAST_SHARE * is_weighed)

@@ -28,7 +28,7 @@ from ..._ops.steps import Step, Steps, mixers, mixes_twice, sample, shape_after
 from ..._stages.base import Stage
 from ..refine import ErrorFloor
 from ..saturation import sampled_steps
-from .cube import MOST_AXES, MOST_POINTS, Cube, missed_share, smooth_design
+from .cube import MOST_AXES, MOST_POINTS, Cube, rare_branch_floor, smooth_design
 from .jumps import Jump, hidden_jump
 from .nodes import Route, find_grid
 from .randomness import draws_once_a_call
@@ -135,7 +135,7 @@ class Views:
             return ErrorFloor(jump=self.grid.jump, draws=budget // self.grid.exact_count)
         images = 1 if self._is_one_by_one else images
         is_weighed = not self.mixes and (images == 1 or budget >= _FEWEST_WEIGHED_IN_A_POOL)
-        floor = missed_share(self.steps, budget * (1 if is_weighed else images), is_weighed)
+        floor = rare_branch_floor(self.steps, budget * (1 if is_weighed else images), is_weighed)
         return ErrorFloor(floor, hidden_jump(self.steps), budget * images, is_sampled=True)
 
     def at_once(self, values: int = VALUES_AT_ONCE) -> int:
