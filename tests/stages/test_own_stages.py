@@ -11,7 +11,7 @@ from torch.testing import assert_close
 import exactaug as ea
 
 
-class Lean(ea.WarpStage):
+class Slant(ea.WarpStage):
     def __init__(self, slope, pixels=0, interpolation="bilinear"):
         super().__init__(slope=slope, pixels=pixels, interpolation=interpolation)
 
@@ -22,7 +22,7 @@ class Lean(ea.WarpStage):
         return [[1, slope, distance], [0, 1.2, 0]]
 
 
-class Warmth(ea.ColourStage):
+class Tint(ea.ColourStage):
     def __init__(self, amount):
         super().__init__(amount=amount)
 
@@ -44,7 +44,7 @@ def warm(x, amount):
 
 @pytest.mark.parametrize("channels", [1, 2, 3])
 def test_a_finite_law_has_exact_moments_also_in_the_chain(channels):
-    own = [Lean(ea.Choice([-0.3, 0.5]), ea.Choice([0, 1.5])), Warmth(ea.Choice([-0.2, 0.1, 0.4]))]
+    own = [Slant(ea.Choice([-0.3, 0.5]), ea.Choice([0, 1.5])), Tint(ea.Choice([-0.2, 0.1, 0.4]))]
     law = oracles.then(
         oracles.white_noise(0.1),
         oracles.over(lean, oracles.equal(-0.3, 0.5), oracles.equal(0, 1.5)),
@@ -62,20 +62,20 @@ def test_a_finite_law_has_exact_moments_also_in_the_chain(channels):
 
 def test_they_are_fused_and_move_masks():
     masks = torch.randint(1, 9, (8, 9, 9), generator=seeded())
-    aug = ea.Compose([Lean((0.4, 0.4), (1, 1)), Warmth((0.3, 0.3)), ea.MixUp(0)])
+    aug = ea.Compose([Slant((0.4, 0.4), (1, 1)), Tint((0.3, 0.3)), ea.MixUp(0)])
     images = random_images(8, (3, 9, 9), torch.float32)
     with ea.backend() as ran:
         found = aug(images)
     assert ran == ["numba"]
     assert_close(found[0].numpy(), warm(lean(images[0].numpy(), 0.4, 1), 0.3).astype("f4"))
-    images, moved = Lean(0.5, 2, "nearest")(masks[:, None].double(), masks=masks)
+    images, moved = Slant(0.5, 2, "nearest")(masks[:, None].double(), masks=masks)
     assert torch.equal(images[:, 0].long(), moved)
     assert not torch.equal(moved, masks)
 
 
 def test_they_pickle_and_live_in_a_model_file(tmp_path):
     images, labels = digits(40)
-    aug = ea.Compose([Lean(ea.Choice([0, 0.2])), Warmth(ea.Choice([0, 0.1]))])
+    aug = ea.Compose([Slant(ea.Choice([0, 0.2])), Tint(ea.Choice([0, 0.1]))])
     assert repr(pickle.loads(pickle.dumps(aug))) == repr(aug)
     model = ea.fit_linear(aug, images, labels, ridge=1)
     model.save(tmp_path / "model")
@@ -89,7 +89,7 @@ def test_they_pickle_and_live_in_a_model_file(tmp_path):
 
 def test_a_namesake_of_a_public_stage_is_not_taken_for_it(tmp_path):
     images, labels = digits(40)
-    namesake = type("Rotate", (Lean,), {})(ea.Choice([0, 0.3]))
+    namesake = type("Rotate", (Slant,), {})(ea.Choice([0, 0.3]))
     ea.fit_linear(namesake, images, labels, ridge=1).save(tmp_path / "model")
     assert type(ea.parse("Rotate(5)")) is ea.Rotate
     with pytest.raises(ea.InvalidArgumentError, match=r"load\(path, aug="):
