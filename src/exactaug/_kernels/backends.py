@@ -24,8 +24,6 @@ BACKENDS = ("auto", "torch", "numba", "triton")
 FIRST_PROCESS = os.getpid()
 _context: ContextVar[tuple[str, list[str]] | None] = ContextVar("backend", default=None)
 _FOLDERS = {"numba": "cpu", "triton": "gpu"}
-# Through `os.environ`, finding that a variable is not set takes as long as the rest of the choice.
-_ENVIRONMENT, _VARIABLE = os.environ._data, os.environ.encodekey("EXACTAUG_BACKEND")  # type: ignore[attr-defined]
 _failed: set[str] = set()
 _warned: set[str] = set()
 _Result = TypeVar("_Result")
@@ -58,8 +56,8 @@ def choose(*tensors: Tensor, is_table: bool = False) -> str:
         return "torch"
     context = _context.get()
     name = context[0] if context else "auto"
-    if name == "auto" and _VARIABLE in _ENVIRONMENT:
-        name = option("EXACTAUG_BACKEND", os.environ["EXACTAUG_BACKEND"] or "auto", BACKENDS)
+    if name == "auto":
+        name = option("EXACTAUG_BACKEND", os.environ.get("EXACTAUG_BACKEND") or "auto", BACKENDS)
     images = tensors[0]
     device = images.device
     for each in tensors:
