@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import timm.data.mixup as timms
 import torch
-from support import assert_same_law, box_of, random_images
+from support import assert_same_law, box_of, random_images, run_python
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 from torchvision import tv_tensors
@@ -108,6 +108,15 @@ def test_attributes_are_timms_and_are_read_on_each_call():
     images, labels = mix(IMAGES.clone(), LABELS)
     assert torch.equal(images, IMAGES)
     assert_close(labels, timms.mixup_target(LABELS, 4, 1.0, 0.1))
+
+
+def test_only_fast_collate_mixup_imports_timm():
+    code = (
+        "import sys, exactaug.compat.timm as ours; print('timm' in sys.modules)\n"
+        "kind = ours.FastCollateMixup; import timm.data\n"
+        "print(issubclass(kind, timm.data.FastCollateMixup))"
+    )
+    assert run_python("-c", code).split() == ["False", "True"]
 
 
 def test_timms_loader_switches_mixing_off_in_persistent_workers():

@@ -241,7 +241,7 @@ def use_transform(transform):
 
 
 def use_timm_mixing(mixing):
-    timm.np.random.seed(0)
+    np.random.seed(0)
     if isinstance(mixing, timm.FastCollateMixup):
         return mixing(list(zip(BYTES, LABELS, strict=True)))
     return mixing(IMAGES.clone(), LABELS)

@@ -1,232 +1,32 @@
 """timm's `create_transform`, `Mixup`, `FastCollateMixup` and `mixup_target`, on exactaug's kernels.
 
 In mixing, as in timm, a sample's partner is its mirror in the batch, and draws come from NumPy's
-global generator. timm itself need not be installed.
+global generator.
 """
 
-import sys
-from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import torch
-from torch import Tensor
-
-from .. import _kernels
-from .._core.checks import interval, number, option, probability
-from .._core.errors import (
-    DimensionMismatchError,
-    EmptyInputError,
-    InvalidArgumentError,
-    InvalidImageSizeError,
-)
-from .._core.labels import IGNORE_INDEX, as_labels, check_labels, check_num_classes, check_rows
-from .._core.tensors import check_images, convert, sent
-from .._ops.control import Branch
-from .._ops.mixing import Mix, Mixer, ordered_partners
-from .._ops.operation import Program
-from .._ops.running.batch import Batch
-from .._ops.running.run import run
+from ._timm.mixup import Mixup, mixup_target
 from ._timm.one_image import Transform
 from ._timm.policies import TimmAugMix, TimmAutoAugment, TimmBlur
 from ._timm.rand_augment import TimmRandAugment
 from ._timm.stages import Fit, MaybeColorJitter
 from ._timm.transform import create_transform
 
+if TYPE_CHECKING:
+    from ._timm.fast_collate import FastCollateMixup
+
 __all__ = ["FastCollateMixup", "Mixup", "create_transform", "mixup_target"]
-_BLEND, _CUT = Mixer("Mixup", 1, None), Mixer("Mixup", 1, 2)
 # Pickles name these by this module.
 _POLICIES = TimmRandAugment, TimmAutoAugment, TimmAugMix, TimmBlur
-for _each in (create_transform, Transform, Fit, MaybeColorJitter, *_POLICIES):
+for _each in (create_transform, Transform, Fit, MaybeColorJitter, *_POLICIES, Mixup, mixup_target):
     _each.__module__ = __name__
 
 
-def mixup_target(
-    target: Tensor,
-    num_classes: int,
-    lam: float | Tensor = 1.0,
-    smoothing: float = 0.0,
-    multi_label: bool = False,
-) -> Tensor:
-    """Smoothed dense labels: `lam` of each sample's own, and the rest of its mirror's.
+def __getattr__(name: str) -> Any:
+    """Only `FastCollateMixup` needs timm, which takes seconds to import."""
+    if name != "FastCollateMixup":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from ._timm.fast_collate import FastCollateMixup
 
-    `lam` is one number, or one for each sample. `multi_label` smooths dense labels towards ½.
-
-    >>> mixup_target(torch.tensor([0, 1]), 2, lam=0.75)
-    tensor([[0.7500, 0.2500],
-            [0.2500, 0.7500]])
-    """
-    check_num_classes(num_classes)
-    target, smoothing = as_labels("target", target), probability("smoothing", smoothing)
-    if multi_label:
-        if target.ndim != 2:
-            raise DimensionMismatchError(
-                f"target has shape {tuple(target.shape)}. With multi_label, pass (B, num_classes)."
-            )
-        target, smoothing = target.float() * (1 - smoothing) + smoothing / 2, 0.0
-    elif target.ndim < 2 or target.shape[1:] == (1,):
-        target = target.long().reshape(-1)
-    count = len(target)
-    lambdas = sent(torch.as_tensor(lam, dtype=torch.float32), target.device).reshape(-1)
-    if len(lambdas) not in (1, count):
-        raise DimensionMismatchError(
-            f"lam has {len(lambdas)} values but target has {count} rows. Pass one, or one for each."
-        )
-    check_labels("target", target, count, num_classes)
-    mix = ordered_partners("flip", count, target.device), lambdas.expand(count)
-    return _kernels.mixed_labels("target", target, mix, num_classes, smoothing, IGNORE_INDEX)
-
-
-class Mixup:
-    """MixUp, CutMix or a choice of the two, in place. Call it as `images, labels = mix(x, y)`.
-
-    `mode` is "batch" (one draw), "pair" (one for a sample and its mirror) or "elem" (one each).
-    A draw mixes with chance `prob`, and where both kinds are on, cuts with chance `switch_prob`.
-    `cutmix_minmax` draws each side of the box as a share of the image's instead. Every argument is
-    an attribute (`prob` as `mix_prob`), and `mixup_enabled = False` leaves only the smoothing.
-
-    >>> images, labels = Mixup(0.8, 1.0, num_classes=10)(torch.rand(8, 3, 32, 32), torch.arange(8))
-    >>> labels.shape
-    torch.Size([8, 10])
-    """
-
-    def __init__(
-        self,
-        mixup_alpha: float = 1.0,
-        cutmix_alpha: float = 0.0,
-        cutmix_minmax: Sequence[float] | None = None,
-        prob: float = 1.0,
-        switch_prob: float = 0.5,
-        mode: str = "batch",
-        correct_lam: bool = True,
-        label_smoothing: float = 0.1,
-        num_classes: int = 1000,
-        multi_label: bool = False,
-    ) -> None:
-        check_num_classes(num_classes)
-        if cutmix_minmax is not None:
-            for share in interval("cutmix_minmax", cutmix_minmax):
-                probability("An end of cutmix_minmax", share)
-            cutmix_alpha = 1.0
-        self.mixup_alpha = number("mixup_alpha", mixup_alpha)
-        self.cutmix_alpha = number("cutmix_alpha", cutmix_alpha)
-        self.cutmix_minmax = cutmix_minmax
-        self.mix_prob = probability("prob", prob)
-        self.switch_prob = probability("switch_prob", switch_prob)
-        self.mode = option("mode", mode, ("batch", "pair", "elem", "half"))
-        self.correct_lam = correct_lam
-        self.label_smoothing = probability("label_smoothing", label_smoothing)
-        self.num_classes = num_classes
-        self.multi_label = multi_label
-        self.mixup_enabled = True
-
-    def __call__(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        return self._mix(x, target, self.mode if self.mode in ("elem", "pair") else "batch")
-
-    def _mix(self, images: Tensor, target: Tensor, mode: str) -> tuple[Tensor, Tensor]:
-        check_images(images, "x")
-        count, own = len(images), np.arange(len(images))
-        if mode == "elem":
-            draw_of = own
-        else:
-            draw_of = np.zeros_like(own) if mode == "batch" else np.minimum(own, own[::-1])
-        lambdas, cuts, boxes = (part[draw_of] for part in self._draw(draw_of.max() + 1, images))
-
-        # The labels come first: if they are refused, the images are still as they were.
-        check_rows("target", as_labels("target", target), count)
-        smoothing = (self.label_smoothing, self.multi_label)
-        labels = mixup_target(target, self.num_classes, torch.from_numpy(lambdas), *smoothing)
-        shape, partners = tuple(images.shape[1:]), ordered_partners("flip", count, images.device)
-
-        def table(values: np.ndarray) -> Tensor:
-            return sent(torch.from_numpy(values), images.device)
-
-        weights, in_place = table(lambdas), not images.requires_grad
-        kinds: list[Program] = [[Mix(shape, _BLEND, partners, weights, None)]] * (not cuts.all())
-        kinds += [[Mix(shape, _CUT, partners, weights, table(boxes))]] if cuts.any() else []
-        program = [Branch(shape, table(cuts.astype(int)), kinds, True)] if kinds[1:] else kinds[0]
-        mixed = run(program, Batch(images, overwrite=in_place), images.dtype).images
-        mixed = convert(mixed, images.dtype)
-        return images.copy_(mixed) if in_place and mixed is not images else mixed, labels
-
-    def _draw(self, count: int, images: Tensor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each draw's λ, whether it cuts, and its box (2, 2), which is empty if it does not."""
-        boxes = np.zeros((count, 2, 2), np.int64)
-        if not self.mixup_enabled:
-            return np.ones(count), np.zeros(count, bool), boxes
-        if self.mixup_alpha <= 0 and self.cutmix_alpha <= 0:
-            raise InvalidArgumentError(
-                "mixup_alpha and cutmix_alpha are both 0. Raise one, pass cutmix_minmax, or set "
-                "mixup_enabled to False."
-            )
-        has_both = self.mixup_alpha > 0 and self.cutmix_alpha > 0
-        cuts = np.random.random(count) < (self.switch_prob if has_both else self.cutmix_alpha > 0)
-        alphas = np.where(cuts, self.cutmix_alpha, self.mixup_alpha)
-        mixes = np.random.random(count) < self.mix_prob
-        lambdas = np.where(mixes, np.random.beta(alphas, alphas), 1.0)
-        cuts &= mixes
-        if not cuts.any():
-            return lambdas, cuts, boxes
-        if images.ndim < 3:
-            raise InvalidImageSizeError(
-                f"x has shape {tuple(images.shape)}, and CutMix needs a height and a width."
-            )
-        sides = np.array(images.shape[-2:])
-        boxes[cuts] = self._boxes(lambdas[cuts], sides)
-        if self.correct_lam or self.cutmix_minmax is not None:
-            lambdas = np.where(cuts, 1 - np.diff(boxes)[..., 0].prod(1) / sides.prod(), lambdas)
-        return lambdas, cuts, boxes
-
-    def _boxes(self, lambdas: np.ndarray, sides: np.ndarray) -> np.ndarray:
-        shape = (len(lambdas), 2)
-        if self.cutmix_minmax is None:
-            lengths = (np.sqrt(1 - lambdas)[:, None] * sides).astype(np.int64)
-            starts = np.random.randint(0, sides, shape) - lengths // 2
-        else:
-            least, past_most = ((sides * share).astype(np.int64) for share in self.cutmix_minmax)
-            lengths = np.random.randint(least, np.maximum(past_most, least + 1), shape)
-            starts = np.random.randint(0, sides - lengths + 1)
-        return np.stack([starts, starts + lengths], 2).clip(0, sides[:, None])
-
-
-class FastCollateMixup(Mixup):
-    """A `collate_fn` that stacks (image, label) pairs and mixes them. Bytes stay bytes.
-
-    It has one more `mode`: "half" returns the first half of the batch, each mixed with one of the
-    second. `mixup_enabled` lies in shared memory, so that persistent workers see it change.
-    """
-
-    def __new__(cls, *arguments: Any, **keywords: Any) -> "FastCollateMixup":
-        # timm's loader passes `mixup_enabled` on only to an instance of its own class.
-        original = getattr(sys.modules.get("timm.data.mixup"), "FastCollateMixup", None)
-        if original is not None and not issubclass(FastCollateMixup, original):
-            FastCollateMixup.__bases__ = (Mixup, original)
-        return super().__new__(cls)
-
-    @property
-    def mixup_enabled(self) -> bool:
-        return bool(self._enabled)
-
-    @mixup_enabled.setter
-    def mixup_enabled(self, enabled: bool) -> None:
-        if "_enabled" not in vars(self):
-            self._enabled = torch.tensor(True, device="cpu")
-        self._enabled.share_memory_().fill_(bool(enabled))
-
-    def __call__(self, batch: Sequence[Any], _: Any = None) -> tuple[Tensor, Tensor]:  # type: ignore[override]
-        if not len(batch):
-            raise EmptyInputError("batch has no samples. Pass at least one.")
-        images, labels = (_stacked([sample[part] for sample in batch]) for part in (0, 1))
-        images, labels = self._mix(images, labels, self.mode)
-        if self.mode != "half":
-            return images, labels
-        kept = (len(batch) + 1) // 2
-        return images[:kept].clone(), labels[:kept]
-
-
-def _stacked(items: list[Any]) -> Tensor:
-    if len(shapes := {tuple(np.shape(item)) for item in items}) > 1:
-        raise DimensionMismatchError(
-            f"batch holds samples of the shapes {min(shapes)} and {max(shapes)}. Make them alike."
-        )
-    return torch.stack(items) if isinstance(items[0], Tensor) else torch.from_numpy(np.array(items))
+    return FastCollateMixup
