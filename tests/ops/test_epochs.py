@@ -1,7 +1,8 @@
-"""Epochs, resumed runs, and what reaches a loader's workers."""
+"""Epochs and resumed runs, in a loader's workers and under torchrun."""
 
 import copy
 import io
+import multiprocessing
 import os
 import pickle
 import runpy
@@ -9,7 +10,7 @@ import runpy
 import pytest
 import torch
 from support import ROOT, run_python, seeded
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, get_worker_info
 
 import exactaug as ea
 
@@ -43,12 +44,138 @@ def test_an_epochs_draws_depend_on_its_number_alone(workers):
     assert epochs(ea.RandomStream(2), [0], workers)[0] != whole[0]
 
 
-def test_an_epoch_that_was_left_early_does_not_disturb_the_next():
+class Gated(list):
+    """A data set that gives its first batch, and then waits for `gate`."""
+
+    def __init__(self, keeps_errors=False):
+        super().__init__(ONES)
+        self.gate = multiprocessing.get_context("fork").Event()
+        self.keeps_errors = keeps_errors
+        self.errors = []
+
+    def __getitem__(self, index):
+        assert index < 2 or self.gate.wait(60)
+        if self.keeps_errors:
+            try:
+                raise OSError("a file is missing")
+            except OSError as error:
+                self.errors.append(error)  # whose traceback holds all that called this
+        return ONES[index]
+
+
+@pytest.mark.parametrize("keeps_errors", [False, True])
+@pytest.mark.parametrize("next_epoch", [3, 4])
+def test_batches_queued_for_an_epoch_that_was_left_do_not_disturb_the_next(
+    next_epoch, keeps_errors
+):
     stream = ea.RandomStream(1)
-    batches = loader(ea.collate("Brightness(0.5)", generator=stream), persistent_workers=True)
+    data = Gated(keeps_errors)
+    collate = ea.collate("Brightness(0.5)", generator=stream)
+    batches = loader(collate, 1, data, persistent_workers=True)
+    stream.set_epoch(3)
     next(iter(batches))
+    stream.set_epoch(next_epoch)
+    data.gate.set()
+    assert [factors(batches)] == epochs(ea.RandomStream(1), [next_epoch], 1)
+
+
+def test_setting_the_present_epoch_again_during_a_pass_repeats_no_draws():
+    stream = ea.RandomStream(1)
+    data = Gated()
+    stream.set_epoch(3)
+    batches = iter(loader(ea.collate("Brightness(0.5)", generator=stream), 1, data))
+    first = next(batches)
+    stream.set_epoch(3)
+    data.gate.set()
+    assert [factors([first, *batches])] == epochs(ea.RandomStream(1), [3], 1)
+
+
+def test_a_new_epoch_reaches_the_next_batch_of_a_running_pass():
+    stream = ea.RandomStream(1)
+    data = Gated()
+    stream.set_epoch(3)
+    batches = iter(loader(ea.collate("Brightness(0.5)", generator=stream), 1, data))
+    next(batches)
     stream.set_epoch(4)
-    assert [factors(batches)] == epochs(ea.RandomStream(1), [4])
+    data.gate.set()
+    assert factors(batches) == epochs(ea.RandomStream(1), [4], 1)[0][:6]
+
+
+class Resumable(list):
+    def __init__(self, stream):
+        super().__init__(ONES * 2)
+        self.stream = stream
+
+    def state_dict(self):
+        return self.stream.state_dict()
+
+    def load_state_dict(self, state):
+        self.stream.load_state_dict(state)
+
+
+@pytest.mark.parametrize("epoch", [None, 3])
+def test_a_state_that_is_loaded_in_a_worker_is_where_its_draws_go_on(epoch):
+    stream = ea.RandomStream(1)
+    if epoch:
+        stream.set_epoch(epoch)
+    augmented = ea.collate("Brightness(0.5)", generator=stream)
+
+    def collate(items):
+        return factors([augmented(items)]), stream.state_dict()
+
+    def restore(_):
+        get_worker_info().dataset.load_state_dict(states[2])
+
+    whole, states = zip(*loader(collate, 1, Resumable(stream)), strict=True)
+    resumed, _ = zip(*loader(collate, 1, Resumable(stream), worker_init_fn=restore), strict=True)
+    assert resumed[:5] == whole[3:]
+
+
+@pytest.mark.filterwarnings("ignore:.*set_vital")
+@pytest.mark.parametrize(("workers", "stop"), [(0, 3), (2, 1), (2, 3)])
+def test_torchdatas_loader_resumes_within_an_epoch(workers, stop):
+    stateful = pytest.importorskip("torchdata.stateful_dataloader")
+
+    def begin():
+        stream = ea.RandomStream(1)
+        batches = stateful.StatefulDataLoader(
+            Resumable(stream),
+            2,
+            collate_fn=ea.collate("Brightness(0.5)", generator=stream),
+            num_workers=workers,
+            persistent_workers=workers > 0,
+        )
+        return stream, batches
+
+    stream, batches = begin()
+    stream.set_epoch(0)
+    list(batches)
+    stream.set_epoch(1)
+    running = iter(batches)
+    for _ in range(stop):
+        next(running)
+    checkpoint = copy.deepcopy(batches.state_dict())
+    rest = factors([next(running) for _ in range(8 - stop)])
+    stream.set_epoch(2)
+    following = factors(batches)
+
+    stream, batches = begin()
+    stream.set_epoch(1)
+    batches.load_state_dict(checkpoint)
+    assert factors(batches) == rest
+    stream.set_epoch(2)
+    assert factors(batches) == following
+
+
+def test_a_state_from_a_device_that_is_missing_is_kept_and_does_no_harm():
+    stream = ea.RandomStream(0)
+    of_a_gpu = [0, 0, "cuda:99", torch.arange(16, dtype=torch.uint8)]
+    stream.load_state_dict({"seed": 5, "epoch": None, "generators": [of_a_gpu]})
+    opened = pickle.loads(pickle.dumps(stream))
+    aug = ea.Brightness(0.5)
+    expected = aug(ONES[0], generator=ea.RandomStream(5))
+    assert torch.equal(aug(ONES[0], generator=opened), expected)
+    assert torch.equal(opened.state_dict()["generators"][0][3], of_a_gpu[3])
 
 
 @pytest.mark.parametrize("epoch", [None, 3])
@@ -130,7 +257,7 @@ def test_what_cannot_reach_a_persistent_worker_is_refused_there_alone():
     assert set(factors(kept)) == {-1}
     aug[0].fn = lambda x: 2 * x
     assert set(factors(fresh)) == {2}
-    with pytest.raises(ea.InvalidArgumentError, match="cannot be sent to a persistent worker"):
+    with pytest.raises(ea.InvalidArgumentError, match="cannot be sent to a running worker"):
         list(kept)
 
 

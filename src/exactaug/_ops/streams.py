@@ -6,10 +6,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.utils.data import get_worker_info
 
 from .._core.checks import integer
 from .._core.errors import InvalidArgumentError
-from .workers import Followed, is_inherited, is_worker, keep_in_step
+from .workers import Followed, current_pass, is_inherited, keep_in_step
+
+_Key = tuple[int, int, str]  # the rank, 1 + the worker's id or 0 outside a worker, and the device
+# A saved state becomes a generator when it is first used, since this machine may lack its device.
+_GeneratorOrState = torch.Generator | Tensor
 
 
 class RandomStream(Followed):
@@ -28,62 +34,107 @@ class RandomStream(Followed):
     """
 
     epoch: int | None = None
-    _pass: object = None
+    _pass: int | None = None
+    """The worker's pass that the generators belong to. With None they belong to the next seen."""
 
     def __init__(self, seed: int) -> None:
         self.seed = integer("seed", seed, 0)
         self._rank = _rank_or(0)
-        self._generators: dict[tuple[int, int, str], torch.Generator] = {}
+        self._generators: dict[_Key, _GeneratorOrState] = {}
         self._enrol()
 
     def set_epoch(self, epoch: int) -> None:
         """Begin that epoch's draws. Call it before the loader is iterated, as for a sampler."""
-        self.epoch, self._generators = integer("epoch", epoch, 0), {}
-        self._announce("epoch", self.epoch)
+        epoch = integer("epoch", epoch, 0)
+        keep_in_step(self)  # so that nothing that a parent sent earlier overrules this
+        self._move_to(self.seed, epoch, {})
 
     def state_dict(self) -> dict[str, Any]:
-        """Where its draws in this process have got to. `torch.load` reads it with
-        `weights_only`."""
-        states = [[*key, each.get_state()] for key, each in self._generators.items()]
+        """Where its draws have got to in this process, which may be a worker. `torch.load` reads
+        the result with `weights_only`."""
+        self._follow_loader()
+        states = [[*key, _state_of(each)] for key, each in self._generators.items()]
         return {"seed": self.seed, "epoch": self.epoch, "generators": states}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from where `state_dict` was called, in the same rank and worker."""
         try:
-            seed, epoch = integer("seed", state["seed"], 0), state["epoch"]
-            generators = {tuple(key): _restored(key[2], it) for *key, it in state["generators"]}
-        except (KeyError, TypeError, RuntimeError) as error:
+            seed = integer("seed", state["seed"], 0)
+            epoch = state["epoch"]
+            generators = {}
+            for rank, place, device, saved in state["generators"]:
+                generators[rank, place, device] = _loaded(device, saved)
+        except (AttributeError, KeyError, TypeError, ValueError, RuntimeError) as error:
             raise InvalidArgumentError(
-                f"state is not the result of RandomStream.state_dict() on such devices ({error})."
+                f"state is not the result of RandomStream.state_dict() ({error})."
             ) from None
-        self.seed, self.epoch, self._generators = seed, epoch, generators
-        self._announce("seed", seed)
-        self._announce("epoch", epoch)
+        keep_in_step(self)  # so that nothing that a parent sent earlier overrules this
+        self._move_to(seed, epoch, generators)
+
+    def _move_to(
+        self, seed: int, epoch: int | None, generators: dict[_Key, _GeneratorOrState]
+    ) -> None:
+        self.seed = seed
+        self.epoch = epoch
+        self._generators = generators
+        self._pass = None
+        self._announce("seed and epoch", (seed, epoch))
+
+    def _catch_up(self) -> None:
+        for seed, epoch in self._news().values():
+            # To start the present epoch again in the middle of a pass would repeat its draws.
+            if (seed, epoch) != (self.seed, self.epoch):
+                self._move_to(seed, epoch, {})
+        self._mark_caught_up()
+
+    def _follow_loader(self) -> None:
+        """A worker takes its parent's epoch, and begins that epoch's draws with each pass."""
+        if get_worker_info() is None:
+            return
+        keep_in_step(self)
+        if self.epoch is not None:
+            this_pass = current_pass()
+            if self._pass not in (None, this_pass):
+                self._generators = {}
+            self._pass = this_pass
 
     def _generator(self, device: torch.device) -> torch.Generator:
+        self._follow_loader()
         # A spawned worker has no process group: it keeps the rank that its parent last saw.
-        self._rank, place = _rank_or(self._rank), 0
-        if (worker := torch.utils.data.get_worker_info()) is not None:
-            this_pass = keep_in_step()
-            if self.epoch is not None and this_pass is not self._pass:
-                self._pass, self._generators = this_pass, {}
-            place = 1 + (worker.seed if self.epoch is None else worker.id)
+        self._rank = _rank_or(self._rank)
+        worker = get_worker_info()
+        place = 0 if worker is None else 1 + worker.id
         key = (self._rank, place, str(device))
-        if key not in self._generators:
-            spawn_key = key[:2] if self.epoch is None else (*key[:2], self.epoch, 0)
-            entropy = np.random.SeedSequence(self.seed, spawn_key=spawn_key)
-            seed = int(entropy.generate_state(1, np.uint64)[0])
-            self._generators[key] = torch.Generator(device).manual_seed(seed)
-        return self._generators[key]
+        generator = self._generators.get(key)
+        if generator is None:
+            generator = torch.Generator(device).manual_seed(self._first_seed(place))
+        elif isinstance(generator, Tensor):
+            generator = torch.Generator(device).set_state(generator)
+        self._generators[key] = generator
+        return generator
+
+    def _first_seed(self, place: int) -> int:
+        worker = get_worker_info()
+        spawn_key: tuple[int, ...]
+        if self.epoch is not None:
+            spawn_key = (self._rank, place, self.epoch, 0)
+        elif worker is not None:
+            spawn_key = (self._rank, 1 + worker.seed)  # which tells the epochs apart
+        else:
+            spawn_key = (self._rank, place)
+        entropy = np.random.SeedSequence(self.seed, spawn_key=spawn_key)
+        return int(entropy.generate_state(1, np.uint64)[0])
 
     def __getstate__(self) -> dict[str, Any]:
-        states = {key: each.get_state().numpy() for key, each in self._generators.items()}
+        states = {key: _state_of(each).numpy() for key, each in self._generators.items()}
         state = {"seed": self.seed, "epoch": self.epoch, "_rank": _rank_or(self._rank)}
         return state | {"_generators": states} | self._for_a_child()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        saved = state["_generators"].items()
-        self._generators = {key: _restored(key[2], torch.from_numpy(each)) for key, each in saved}
+        self._generators = {
+            key: torch.tensor(each, device="cpu") for key, each in state["_generators"].items()
+        }
         self._enrol(state.get("_identity"))
 
     def __repr__(self) -> str:
@@ -100,8 +151,8 @@ def generator_of(given: Any, device: torch.device) -> torch.Generator:
         raise InvalidArgumentError(
             f"generator is {given!r}. Pass a torch.Generator or an ea.RandomStream."
         )
-    if is_worker() and is_inherited(given):  # every worker began with a copy of the same state
-        worker: Any = torch.utils.data.get_worker_info()
+    worker = get_worker_info()
+    if worker is not None and is_inherited(given):  # every worker began with the same state
         own = int(torch.randint(2**62, (), generator=given, device=given.device))
         given.manual_seed(hashed_seed(own, _rank_or(0), worker.seed))
     return given
@@ -118,5 +169,11 @@ def _rank_or(last_seen: int) -> int:
     return int(os.environ.get("RANK", last_seen))
 
 
-def _restored(device: str, state: torch.Tensor) -> torch.Generator:
-    return torch.Generator(device).set_state(state.cpu())
+def _state_of(generator: _GeneratorOrState) -> Tensor:
+    return generator if isinstance(generator, Tensor) else generator.get_state()
+
+
+def _loaded(device: str, state: Tensor) -> _GeneratorOrState:
+    """The CPU is always there, so a state for it is checked at once."""
+    state = state.cpu()
+    return torch.Generator().set_state(state) if device == "cpu" else state
