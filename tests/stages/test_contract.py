@@ -52,7 +52,8 @@ def test_every_public_stage_has_a_case():
     covered = {type(part).__name__ for case in CASES for part in ea.parse(case.text).modules()}
     covered.add("MultiView")  # it gives a list, and has a file of tests to itself
     covered |= {"IoUCrop", "CopyPaste"}  # they need instances: see test_sizes_that_differ.py
-    assert stages - covered == {"Function", "Parametric", "WarpStage", "ColourStage"}
+    bases = {"Stage", "WarpStage", "BendStage", "ColourStage", "PixelStage"}
+    assert stages - covered == {"Function", "Parametric", *bases}
 
 
 @cases(lambda case: case.law)

@@ -98,8 +98,8 @@ class Warp(Movement):
     third row."""
     sampling: Sampling
     kind: str = "any"
-    """ "flip", "turn" (by quarters), "window" (a crop inside the image), "whole" (a crop that may
-    reach outside) or "any"."""
+    """One of "flip", "turn" (by quarters), "window" (a crop inside the image), "whole" (a crop that
+    may reach outside), "map" (any shifts at all, with identity matrices) and "any"."""
     shifts: Tensor | None = None
     """(B, 2, H, W), added to that position."""
     drops_off_centre: bool = False

@@ -127,9 +127,12 @@ class Configurable(Followed, nn.Module):
         """The constructor's call, without the arguments that are at their defaults."""
         parameters = inspect.signature(type(self).__init__).parameters
         shown = []
-        for name in self._argument_names:
+        # A user may hand the arguments on in another order than the constructor takes them in.
+        names = [name for name in parameters if name in self._argument_names]
+        names += [name for name in self._argument_names if name not in parameters]
+        for name in names:
             default = parameters[name].default if name in parameters else None
-            if default is Parameter.empty:
+            if default is Parameter.empty and parameters[name].kind != Parameter.KEYWORD_ONLY:
                 shown.append(self._text_of(name))
             elif frozen(getattr(self, name)) != default:
                 shown.append(f"{name}={self._text_of(name)}")

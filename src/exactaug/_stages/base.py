@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -26,7 +25,7 @@ from .._ops.sizes import PossibleSizes, drawn_sizes_differ
 from .._ops.steps import AnyStep, Step, Tree
 from .._ops.streams import Generator
 from .._ops.targets.options import XYXY, Options
-from .._ops.workers import is_worker, keep_in_step
+from .._ops.workers import in_step, keep_in_step
 from .arguments import Configurable, is_ours, learnt
 from .calling import PlannedCall
 from .deferring import TYPICAL_SIZE, SizesAfter, deferred, on_arrival, varying_step
@@ -37,12 +36,12 @@ _MOST_KEPT_STEPS = 64
 
 
 class Stage(Configurable):
-    """A random augmentation.
+    """The base of every stage. To write one, subclass `WarpStage`, `BendStage`, `ColourStage` or
+    `PixelStage`. A direct subclass with a `forward` of its own counts as a `Function`."""
 
-    A subclass declares its arguments, checks them in `_configure`, and gives `_operations`, which
-    says what a draw means. The draw is a value from each of its `_distributions`, unless it has a
-    `_draw` of its own, whose tensors have the batch as their first axis.
-    """
+    # One of our stages declares its arguments, checks them in `_configure`, and gives
+    # `_operations`, which says what a draw means. The draw is a value from each of its
+    # `_distributions`, unless it has a `_draw` of its own, whose tensors have the batch first.
 
     _is_random = True
     _keeps_range = False
@@ -96,16 +95,16 @@ class Stage(Configurable):
         With `stack=False` the images and masks come back as lists, and their sizes may differ.
         `train` states the mode of every stage for this call.
         """
-        if is_worker():
-            keep_in_step()
         of_instances = min_visibility, flip_pairs, box_format, min_size
         of_files = orientation, reduced_decoding, cache
         options = Options(mask_fill, *of_instances, *of_files, stack, train)
         targets = CallTargets(labels, aligned, masks, instances, options)
-        return self._augmented(read_input(images, self, targets), generator, params)
+        with in_step(self):
+            return self._augmented(read_input(images, self, targets), generator, params)
 
     def draw(self, images: Any, generator: Generator = None) -> Params:
         """Draw for this batch without applying. `self(images, params=...)` replays the draw."""
+        keep_in_step(self)
         given = read_input(images, self)
         spec = given.spec()
         tree = self._own_step(spec)
@@ -181,21 +180,19 @@ class Stage(Configurable):
         return source.values(self._distributions(spec.shape))
 
     def _operations(self, drawn: Any, spec: Spec) -> Program:
-        raise NotImplementedError
+        if type(self).forward is not Stage.forward:  # all that it does is in that `forward`
+            return []
+        raise InvalidArgumentError(
+            f"{type(self).__name__} does not say what it does. Subclass ea.WarpStage for an affine "
+            "warp, ea.BendStage for any other, ea.ColourStage for an affine map of the colours, or "
+            "ea.PixelStage for any other change that moves nothing."
+        )
 
     def _eval_operations(self, spec: Spec) -> Program:
         return []
 
     def _sizes_after(self, sizes: PossibleSizes, spec: Spec) -> SizesAfter:
         """What it makes of sizes that may differ. Raises if it cannot take one of them."""
-        if hasattr(self, "fn"):
-
-            def channels() -> int:
-                size = sizes.extremes[0].long().tolist() if sizes.are_known else (32, 32)
-                return self._output(spec.of_size(size)).shape[0]
-
-            after = PossibleSizes(are_signals=sizes.are_signals) if self.moves else sizes
-            return replace(after, tried_channels=channels)
         return sizes
 
     def _plan(self, spec: Spec) -> Step:
@@ -323,7 +320,7 @@ class Stage(Configurable):
 
     def _is_plain(self) -> bool:
         """Whether it holds no code of the user's and nothing learnt, so any thread may run it."""
-        is_users = hasattr(self, "fn") or self._is_intercepted() or not is_ours(type(self))
+        is_users = self._is_intercepted() or not is_ours(type(self))
         return not is_users and not learnt(self) and all(m._is_plain() for m in self._members())
 
     def _is_intercepted(self) -> bool:

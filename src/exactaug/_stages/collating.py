@@ -21,7 +21,7 @@ from .._ops.samples.roles import ROLES, Roles, item_at
 from .._ops.samples.rows import Rows, read_keys
 from .._ops.streams import Generator
 from .._ops.targets.options import XYXY, Options
-from .._ops.workers import is_worker, keep_in_step
+from .._ops.workers import in_step
 from .base import Stage
 from .containers import as_stage
 from .multiview import MultiView
@@ -114,8 +114,10 @@ class Collate:
 
     def columns(self, items: Sequence[Any]) -> tuple[Rows, dict[Any, Any]]:
         """The items that could be read, and the result for each of their keys."""
-        if is_worker():
-            keep_in_step()
+        with in_step(self.stage):
+            return self._columns(items)
+
+    def _columns(self, items: Sequence[Any]) -> tuple[Rows, dict[Any, Any]]:
         whole = rows = Rows.read(items, self.keys, self.target)
         for tries in range(len(items)):
             try:

@@ -19,9 +19,10 @@ from .._ops.operation import Program, Spec
 from .._ops.randomness import Source
 from .._ops.sizes import any_of
 from .._ops.steps import Fork, Step, Tree
+from .._ops.workers import keep_in_step
 from .arguments import CHANCE
 from .base import Stage
-from .custom import Function
+from .custom import Function, has_only_forward
 from .deferring import SizesAfter, common_fields, varying_step
 from .foreign import adopted
 from .ranges import UNKNOWN, Note, Scaling
@@ -71,6 +72,7 @@ class Compose(Container):
             )
 
     def __iter__(self) -> Iterator[Stage]:
+        keep_in_step(self)
         return iter(self._members())
 
     def __len__(self) -> int:
@@ -84,6 +86,7 @@ class Compose(Container):
     @overload
     def __getitem__(self, index: slice) -> "Compose": ...
     def __getitem__(self, index: int | slice) -> Stage:
+        keep_in_step(self)
         if not isinstance(index, slice):
             return self._members()[index]
         part = Compose(self._members()[index], self.dtype)
@@ -96,13 +99,12 @@ class Compose(Container):
         members[index] = added if is_slice else added[0]
         if not self.training:
             added.eval()
-        del self.stages[:]
-        self.stages.extend(members)
-        self._announce("stages", self.stages)
+        stages = nn.ModuleList(members)
+        stages.training = self.training
+        self.stages = stages
 
     def __delitem__(self, index: int | slice) -> None:
         del self.stages[index]
-        self._announce("stages", self.stages)
 
     def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
         scales = [scale]
@@ -273,6 +275,11 @@ class OneOf(Branching):
         if not self.stages:
             raise InvalidArgumentError("OneOf's stages is empty. Pass at least one stage.")
         super()._configure()
+        if isinstance(self.weights, tuple) and len(self.weights) != len(self.stages):
+            raise InvalidArgumentError(
+                f"OneOf's weights has {len(self.weights)} numbers for {len(self.stages)} stages. "
+                "Pass one for each. To change the number of stages, set weights to None first."
+            )
         shares = chances(self._named("weights"), current(self.weights), len(self.stages))
         self._choice = Choice(
             range(len(shares)), self.weights if learnt_tensors(self.weights) else shares
@@ -307,7 +314,7 @@ class Maybe(Branching):
 
 def as_stage(stage: Any) -> Stage:
     if isinstance(stage, Stage):
-        return stage
+        return Function(stage) if has_only_forward(stage) else stage
     return adopted(stage, Compose, Maybe, OneOf) or Function(stage)
 
 

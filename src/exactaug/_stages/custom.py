@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -18,13 +18,16 @@ from .._ops.control import CallFunction, CallLinear
 from .._ops.operation import Program, Spec
 from .._ops.randomness import Source, private_generator
 from .._ops.seeding import seeded
+from .._ops.sizes import PossibleSizes
 from .._ops.steps import Step
 from .arguments import declared, is_ours
 from .base import Stage, check_result
+from .deferring import SizesAfter
 from .ranges import UNKNOWN, Note, Scaling, far_ends, may_look, refuse_far
 from .trial import CodeTrial
 
 _TRIALS = 6
+_SIZE_TO_TRY = (64, 64)
 
 
 class Custom(Stage):
@@ -68,6 +71,21 @@ class Custom(Stage):
             step.output = lambda: self._tried(spec)
         return step
 
+    def _is_plain(self) -> bool:
+        return False
+
+    def _sizes_after(self, sizes: PossibleSizes, spec: Spec) -> SizesAfter:
+        def channels() -> int:
+            size = sizes.extremes[0].long().tolist() if sizes.are_known else _SIZE_TO_TRY
+            arriving = spec.of_size(size)
+            for given, result in self._shapes.items():
+                if given[0] == arriving.shape[0]:
+                    return result[0]
+            return self._output(arriving._replace(was_resized=True)).shape[0]
+
+        after = PossibleSizes(are_signals=sizes.are_signals) if self.moves else sizes
+        return replace(after, tried_channels=channels)
+
     def _tried(self, spec: Spec) -> Spec:
         shape = self._shapes.get(spec.shape)
         if shape is None:
@@ -94,7 +112,7 @@ class Custom(Stage):
             # It is not to blame for what the pipeline's noise had done before.
             is_noisy = needs and needs[0].scale.are_noisy and may_look(self, spec, what)
             is_excused = is_noisy and far_ends(images)
-            with evaluating(self.fn) if spec.training is False else nullcontext():
+            with evaluating(self.fn) if False in (spec.training, spec.mode) else nullcontext():
                 result = self._result(self.fn, images, values, spec)
             if needs:
                 refuse_far(self, spec, [] if is_excused else needs, lambda: result, what)

@@ -125,7 +125,7 @@ def _check_albumentations(transform: Any) -> None:
         ours = next((stage for part, stage in _OURS.items() if part in name), "Affine")
         raise InvalidArgumentError(
             f"albumentations' {name} may move pixels, and masks and instances could not follow it. "
-            f"Use ea.{ours}, or subclass ea.WarpStage."
+            f"Use ea.{ours}, or subclass ea.WarpStage or ea.BendStage."
         )
 
 

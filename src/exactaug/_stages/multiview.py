@@ -15,6 +15,7 @@ from .._ops.samples.inputs import Input
 from .._ops.samples.listed import ListInput
 from .._ops.steps import Tree
 from .._ops.streams import Generator
+from .._ops.workers import keep_in_step
 from .base import Stage, outline
 from .calling import PlannedCall
 from .containers import Container, StageLike, stage_list
@@ -46,6 +47,7 @@ class MultiView(Container):
 
     def draw(self, images: Any, generator: Generator = None) -> Params:
         """Draw for every view without applying. `self(images, params=...)` replays the draws."""
+        keep_in_step(self)
         spec = Spec.of(read_input(images, self).like)
         drawn = tuple([view.draw(images, generator) for view in self._members()])
         rows = [row for each in drawn for row in each._by_stage or ()]

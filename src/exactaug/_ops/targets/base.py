@@ -48,7 +48,8 @@ class Target(ABC):
         raise InvalidArgumentError(
             f"{function} cannot say where it moves things, so {self.name} "
             "cannot follow it. If it moves nothing, say so: ea.Function(fn, moves=False), or "
-            "moves=False in Parametric. For a warp, subclass ea.WarpStage."
+            "moves=False in Parametric. For a warp, subclass ea.WarpStage if it is affine, and "
+            "otherwise ea.BendStage."
         )
 
     @abstractmethod

@@ -8,6 +8,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from ..resampling import Movement
+from .remap import Remap
 
 _NEWTON_STEPS, _STARTS, _CLOSE, _PROBES = 12, 8, 0.02, 24
 # A field folds where a slope reaches 1, which is five deviations of this.
@@ -49,6 +50,9 @@ class Motion:
             sizes[0] + sizes[1] + sizes[3] + sizes[4]
         )
         self.keeps_rectangles = (xy & yx | xx & yy) & zx & zy & (not self.bends)
+        self.remaps = [Remap(each) for each in self._shifts] if warp.kind == "map" else []
+        if self.remaps:
+            self.mirrors = np.array([remap.mirrors() for remap in self.remaps])
 
     def projected(self, points: np.ndarray, samples: np.ndarray) -> np.ndarray:
         """`points` (N, …, 2), which lie in the images `samples` (N,), through the matrices only."""
@@ -64,6 +68,8 @@ class Motion:
         points = self.projected(points, samples)
         if not self.bends:
             return points, np.ones(points.shape[:2], bool)
+        if self.remaps:
+            return self._remapped(points, samples)
         wanted, images = points.reshape(-1, 2).T - 0.5, samples.repeat(points.shape[1])
         found, misses = self._solved(wanted, wanted, images, 8)
         # Where the field folds, content that has one place outside the canvas may have one inside.
@@ -78,6 +84,16 @@ class Motion:
             lost, best = lost[is_better], best[is_better]
             found[:, lost], misses[lost] = tries[:, best], errors[best]
         return (found.T + 0.5).reshape(points.shape), misses.reshape(points.shape[:2]) < 0.5
+
+    def _remapped(self, points: np.ndarray, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        places = np.empty(points.shape)
+        shows = np.empty(points.shape[:2], bool)
+        for sample in np.unique(samples):
+            rows = samples == sample
+            found, are_shown = self.remaps[sample].places(points[rows].reshape(-1, 2) - 0.5)
+            places[rows] = found.reshape(points[rows].shape) + 0.5
+            shows[rows] = are_shown.reshape(shows[rows].shape)
+        return places, shows
 
     @cached_property
     def folds(self) -> np.ndarray:

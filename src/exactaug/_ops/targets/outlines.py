@@ -8,6 +8,7 @@ import numpy as np
 from .motion import Motion
 
 _SPACING, _MOST_POINTS, _BANDS = 4, 1024, 48
+_POINTS_ON_A_MAP = 64
 # A piece with less of its box than this is round-off.
 NOTHING = 1e-9
 
@@ -56,7 +57,11 @@ class Outlines(NamedTuple):
             windows[turns] = canvases[turns]
         if motion.bends and len(samples):
             flat = polygons.reshape(-1, *polygons.shape[2:])
-            flat = _bent(flat, motion, samples.repeat(shares.shape[1]))
+            if motion.remaps:
+                flat, shown = _remapped(flat, motion, samples.repeat(shares.shape[1]))
+                shares = shares * shown.reshape(shares.shape)
+            else:
+                flat = _bent(flat, motion, samples.repeat(shares.shape[1]))
             polygons = flat.reshape(*shares.shape, -1, 2)
         else:
             polygons = motion.projected(polygons, samples)
@@ -195,12 +200,17 @@ def _are_between(polygon: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarra
 def _traced(polygon: np.ndarray, motion: Motion, sample: np.ndarray) -> np.ndarray:
     """A polygon around the pixels that show this one."""
     start = motion.projected(polygon[None], sample)[0]
-    hull = _hulls(start)
-    x, y, first = motion.sources(hull, sample[0])
-    shows = _are_between(start, x, y) & _are_between(start[:, ::-1], y, x)
-    if not len(rows := np.flatnonzero(shows.any(1))):
+    shows, first = _showing(start, motion, sample[0])
+    if not shows.any():
         # It fell between the pixels, or off the canvas.
-        return start - hull.mean(0) + motion(_hulls(polygon).mean(0)[None, None], sample)[0][0]
+        centre = motion(_hulls(polygon).mean(0)[None, None], sample)[0][0]
+        return start - _hulls(start).mean(0) + centre
+    return _around(shows) + first
+
+
+def _around(shows: np.ndarray) -> np.ndarray:
+    """A polygon around the pixels that are true."""
+    rows = np.flatnonzero(shows.any(1))
     lefts, rights = shows[rows].argmax(1), shows.shape[1] - shows[rows, ::-1].argmax(1)
     bands = np.arange(len(rows) + -len(rows) % _BANDS).clip(max=len(rows) - 1).reshape(_BANDS, -1)
     sides = []
@@ -208,4 +218,42 @@ def _traced(polygon: np.ndarray, motion: Motion, sample: np.ndarray) -> np.ndarr
         at = bands[np.arange(_BANDS), (sign * edge)[bands].argmax(1)]
         heights = [rows[0], *rows[at] + 0.5, rows[-1] + 1]
         sides.append(np.array([edge[[0, *at, -1]], heights]).T[::sign])
-    return np.concatenate(sides) + first
+    return np.concatenate(sides)
+
+
+def _remapped(
+    polygons: np.ndarray, motion: Motion, samples: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Polygons (M, P, 2) through any map, and the share of each that shows."""
+    parts = max(1, _POINTS_ON_A_MAP // polygons.shape[1])
+    edges = np.roll(polygons, -1, 1) - polygons
+    points = polygons[:, :, None] + edges[:, :, None] * (np.arange(parts) / parts)[:, None]
+    borders, are_shown = motion(points.reshape(len(polygons), -1, 2), samples)
+    length = max(borders.shape[1], 2 * _BANDS + 4)
+    moved = _lengthened(borders, length)
+    shares = are_shown.mean(1)
+    for at, polygon in enumerate(polygons):
+        shows, first = _showing(polygon, motion, samples[at])
+        if not shows.any():
+            # It fell between the pixels, or nothing of it shows.
+            moved[at] = _lengthened(borders[at][are_shown[at] | ~are_shown[at].any()], length)
+            continue
+        traced = _around(shows) + first
+        # Its border is more exact than its pixels are, but misses what a fold shows once more.
+        if shares[at] < 1 or np.abs(_hulls(traced) - _hulls(borders[at])).max() > 1:
+            moved[at] = _lengthened(traced, length)
+        if shares[at] < 1:
+            pixels = np.argwhere(shows)[:, ::-1] + first
+            area = np.abs(motion.remaps[samples[at]].areas(pixels)).sum()
+            shares[at] = min(area / max(_areas(polygon), NOTHING), 1)
+    return moved, shares
+
+
+def _showing(polygon: np.ndarray, motion: Motion, sample: int) -> tuple[np.ndarray, np.ndarray]:
+    """Which pixels near the polygon show it, and the first of those pixels."""
+    (left, top), (right, bottom) = hull = _hulls(polygon)
+    x, y, first = motion.sources(hull, sample)
+    shows = (x >= left) & (x < right) & (y >= top) & (y < bottom)
+    x, y = x[shows], y[shows]
+    shows[shows.copy()] = _are_between(polygon, x, y) & _are_between(polygon[:, ::-1], y, x)
+    return shows, first

@@ -41,7 +41,7 @@ class Planes(Target):
     blended."""
 
     name: str
-    """ "masks" or "aligned"."""
+    """Either "masks" or "aligned"."""
     given: Any
     """A tensor, or a nest of them, in the form that the result takes."""
     originals: list[Tensor]

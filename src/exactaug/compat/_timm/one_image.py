@@ -27,7 +27,7 @@ from ..._ops.resampling import ResizeWindow
 from ..._ops.running.batch import Batch
 from ..._ops.running.run import Progress, advanced
 from ..._ops.samples.pictures import Pictures
-from ..._ops.workers import is_worker, keep_in_step
+from ..._ops.workers import keep_in_step
 from ..._stages.colour.adjust import Clamp, ColorJitter
 from ..._stages.colour.linear import Grayscale, Normalize
 from ..._stages.colour.policies import Move
@@ -77,8 +77,7 @@ class Transform(Compose):
 
     # A `forward` of its own would hide its stages from fusion and from integration.
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        if is_worker():
-            keep_in_step()
+        keep_in_step(self)
         image = arguments[0] if len(arguments) == 1 and not options else None
         if isinstance(image, Image.Image) and self._may_shorten(image):
             draft = Draft(image.height, image.width)
