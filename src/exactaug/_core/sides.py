@@ -60,7 +60,7 @@ def largest(shapes: Shapes) -> tuple[int, ...]:
     return tuple([int(side.max()) if isinstance(side, Tensor) else side for side in shapes])
 
 
-def as_table(sides: Sides, count: int) -> Tensor:
+def as_table(sides: Shapes, count: int) -> Tensor:
     """(count, 2) in float64."""
     return torch.stack([_as_tensor(side).expand(count) for side in sides], 1)
 

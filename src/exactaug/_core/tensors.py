@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from .errors import EmptyInputError, InvalidArgumentError, InvalidImageSizeError
 from .modes import true_float32
@@ -131,7 +132,7 @@ def hand_back(result: Tensor, given: Tensor, dtype: torch.dtype, may_alias: bool
 
 def is_recording() -> bool:
     """Under `torch.compile` or a trace, nothing may be kept, read back or given to a kernel."""
-    return torch.compiler.is_compiling() or torch._C._is_tracing()
+    return is_compiling() or torch._C._is_tracing()
 
 
 def is_apples(device: torch.device) -> bool:

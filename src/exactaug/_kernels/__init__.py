@@ -11,17 +11,17 @@ from torch import Tensor
 
 from .._core.labels import Pairing, are_indices, dense_labels
 from .._core.tensors import IMAGE_DTYPES, Shape, memory_format
-from .backends import choose, run
+from .backends import are_plain, choose, run
 from .recipe import Job, Recipe
 from .reference import covariance, draws, masks, mixing, noise
 from .reference import fused as template
 from .taps import Sampling, Taps
 
 
-def fusing_backend(images: Tensor, *tables: Tensor) -> str:
+def fusing_backend(images: Tensor) -> str:
     # Within one image the fused kernels count in 32 bits.
     fits = images.ndim == 4 and images.numel() < 2**28 * images.shape[0]
-    return choose(images, *tables) if fits else "torch"
+    return choose(images) if fits else "torch"
 
 
 def as_numbers(tables: Sequence[Tensor]) -> list[Any] | None:
@@ -32,22 +32,25 @@ def as_numbers(tables: Sequence[Tensor]) -> list[Any] | None:
     return None
 
 
-def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
-    """The whole recipe in one pass."""
-    return run(_backend_for(recipe, images), template.fused, images, recipe, dtype)
+def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype, backend: str | None = None) -> Tensor:
+    """The whole recipe in one pass. `backend` is the images' `fusing_backend`, if that is known."""
+    name = _backend_for(recipe, images, backend or fusing_backend(images))
+    return run(name, template.fused, images, recipe, dtype)
 
 
 def job_for(
-    recipe: Recipe, like: Tensor, dtype: torch.dtype, mask_fill: float | None = None
+    recipe: Recipe, like: Tensor, dtype: torch.dtype, backend: str, mask_fill: float | None
 ) -> Job:
-    """For a table of sources. The arguments are those of a `Job`."""
+    """For a table of sources. `backend` is the `fusing_backend` of `like`."""
     if mask_fill is None or _moves_as_images(like, mask_fill):
-        return Job(recipe, like, dtype, _backend_for(recipe, like))
+        return Job(recipe, like, dtype, _backend_for(recipe, like, backend))
     return Job(recipe, like, dtype, _on_cpu(like, *recipe.tensors()), mask_fill)
 
 
-def _backend_for(recipe: Recipe, images: Tensor) -> str:
-    name = fusing_backend(images, *recipe.tensors())
+def _backend_for(recipe: Recipe, images: Tensor, name: str) -> str:
+    """The images' back end `name` if it can run the recipe, and else torch."""
+    if name == "torch" or not are_plain(recipe.tensors(), images.device):
+        return "torch"
     is_full = recipe.colours is not None and recipe.colours.ndim == 3
     only_in_float32 = recipe.adjustments is not None or recipe.seeds is not None
     if (is_full and images.shape[1] != 3) or (only_in_float32 and images.dtype == torch.float64):

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active as _are_transforms_active
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from .._core.checks import option
 from .._core.errors import ExactAugError, InvalidArgumentError, warn
@@ -57,15 +58,11 @@ def choose(*tensors: Tensor, is_table: bool = False) -> str:
     context = _context.get()
     name = context[0] if context else "auto"
     if name == "auto":
-        name = option("EXACTAUG_BACKEND", os.environ.get("EXACTAUG_BACKEND") or "auto", BACKENDS)
+        stated = os.environ.get("EXACTAUG_BACKEND")
+        name = option("EXACTAUG_BACKEND", stated, BACKENDS) if stated else name
     images = tensors[0]
-    device = images.device
-    for each in tensors:
-        has_gradient = each.requires_grad and torch.is_grad_enabled()
-        if type(each) is not Tensor or has_gradient or each.device != device:
-            return "torch"
-    if name == "torch":
-        return name
+    if name == "torch" or not are_plain(tensors, images.device):
+        return "torch"
     if name == "triton":
         if not _has_triton() or not (images.is_cuda or os.environ.get("TRITON_INTERPRET") == "1"):
             raise InvalidArgumentError(
@@ -78,6 +75,15 @@ def choose(*tensors: Tensor, is_table: bool = False) -> str:
         return "torch"
     is_double = images.dtype == torch.float64 and not is_table
     return "torch" if is_double or "triton" in _failed else "triton"
+
+
+def are_plain(tensors: Sequence[Tensor], device: torch.device) -> bool:
+    """Whether a compiled kernel on this device may read their memory."""
+    for each in tensors:
+        has_gradient = each.requires_grad and torch.is_grad_enabled()
+        if type(each) is not Tensor or has_gradient or each.device != device:
+            return False
+    return True
 
 
 def run(
@@ -103,7 +109,8 @@ def run(
 
 def record(name: str) -> None:
     """Add a pass to the list that `backend` gives."""
-    if not torch.compiler.is_compiling() and (context := _context.get()):
+    context = None if is_compiling() else _context.get()
+    if context:
         context[1].append("torch" if name in _failed else name)
 
 

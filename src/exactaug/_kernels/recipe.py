@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .._core.tensors import Pixels
 from .adjustments import Adjustments
 from .taps import Sampling
 
@@ -72,6 +73,13 @@ class Recipe(NamedTuple):
     @property
     def bends(self) -> bool:
         return self.matrices is not None and (self.shifts is not None or self.matrices.shape[1] > 2)
+
+
+class Shown(dict[int, Pixels]):
+    """The source images that some rows show, by their numbers."""
+
+    prepared: Any = None
+    """The images as a back end wants them, which serves all the jobs on these sources."""
 
 
 @dataclass(eq=False)

@@ -11,7 +11,7 @@ from .._core.tensors import Pixels, as_planes, convert
 from .backends import record, run
 from .outputs import empty, empty_batch
 from .pool import ahead, on_threads
-from .recipe import Job
+from .recipe import Job, Shown
 from .reference import fused, masks
 from .sources import Bands, Sources, stand_in
 
@@ -28,7 +28,7 @@ def render(sources: Sources, jobs: Sequence[Job]) -> list[Tensor]:
     reader = _Reader(sources, bands, jobs)
     rows_of: list[dict[int, Tensor]] = [{} for _ in jobs]
 
-    def paint(number: int, images: dict[int, Pixels] | None = None) -> None:
+    def paint(number: int, images: Shown | None = None) -> None:
         rows = chunks[number]
         images = images or reader.images_for(rows)
         for job, batch, found in zip(jobs, batches, rows_of, strict=True):
@@ -103,7 +103,7 @@ class _Reader:
         self._most_kept = 4 + 2 * torch.get_num_threads() if are_shared else 0
         self._kept: dict[int, Pixels] = {}
 
-    def images_for(self, rows: list[int]) -> dict[int, Pixels]:
+    def images_for(self, rows: list[int]) -> Shown:
         wanted = {number: None for job in self._jobs for row in rows for number in job.sources[row]}
         kept = self._kept
         missing = [number for number in wanted if number not in kept]
@@ -111,17 +111,19 @@ class _Reader:
         if self._most_kept:
             # A new dict, since other threads may be reading the old one.
             self._kept = dict([*self._kept.items(), *fresh.items()][-self._most_kept :])
-        return {number: kept[number] if number in kept else fresh[number] for number in wanted}
+        shown = Shown({number: kept[number] for number in wanted if number in kept})
+        shown.update(fresh)
+        return shown
 
 
-def _read_ahead(reader: _Reader, chunks: list[list[int]]) -> Iterator[dict[int, Pixels]]:
+def _read_ahead(reader: _Reader, chunks: list[list[int]]) -> Iterator[Shown]:
     if reader.sources.needs_own_thread:
         return map(reader.images_for, chunks)
     return ahead(lambda number: reader.images_for(chunks[number]), len(chunks))
 
 
 def _paint(
-    job: Job, rows: list[int], images: dict[int, Pixels], batch: Tensor | None, may_spread: bool
+    job: Job, rows: list[int], images: Shown, batch: Tensor | None, may_spread: bool
 ) -> list[Tensor]:
     kernel = fused.fused_rows if job.mask_fill is None else masks.nearest_rows
     return run(job.backend, kernel, job, rows, images, batch, may_spread, is_pass=False)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.tensors import Pixels, as_planes, convert, memory_format
+from .._core.tensors import Pixels, as_planes, convert, kept_constant, memory_format
 from .recipe import Recipe
 
 Bands = dict[int, Sequence[int]]
@@ -67,7 +67,9 @@ def stand_in(
     """The `like` of sources of these sizes. By default it has the kind of the tensor `like`."""
     dtype = dtype or like.dtype
     has_gradients = (has_gradients or like.requires_grad) and dtype.is_floating_point
-    value = torch.zeros((), dtype=dtype, device=like.device, requires_grad=has_gradients)
+    value = kept_constant(0, dtype, like.device, None)
+    if has_gradients:
+        value = torch.zeros_like(value, requires_grad=True)
     return value.expand(len(sizes), channels or like.shape[-3], *sizes.max(0).tolist())
 
 

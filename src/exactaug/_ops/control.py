@@ -135,16 +135,21 @@ class Deferred(Varying):
     """Operations of the same kinds, by which targets are refused before any sample comes."""
     needs_instances: bool = False
     takes_one_clip: bool = False
-    """Whether the samples come one at a time even if they have one size."""
+    """Whether the samples come one at a time even if they have one size, as they do where each
+    has a seed of its own."""
 
     def fits_a_plan(self, samples: Arrival) -> bool:
-        return not self.takes_one_clip and (self.takes_any_sizes or samples.sizes is None)
+        if self.takes_one_clip:
+            return samples.count == self.spec.frames
+        return self.takes_any_sizes or samples.sizes is None
+
+    def leaves_targets(self) -> bool:
+        """Whether it is known to leave masks and instances as they are."""
+        example = self.example()
+        return bool(example) and not any(each.is_opaque or each.movements() for each in example)
 
     def resolved(self, samples: Arrival, targets: Sequence[Any]) -> Program:
         return self.resolve(self.drawn, samples, targets)
-
-    def for_one_clip(self) -> Self:
-        return replace(self, takes_one_clip=False)
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
         return replace(self, drawn=map_tensors(function, self.drawn))

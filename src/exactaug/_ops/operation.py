@@ -98,11 +98,12 @@ class Operation:
         return True
 
     def takes(self, shape: Shape) -> bool:
-        return shape == self.shape
+        """Whether it also takes samples of this other shape."""
+        return False
 
     def check(self, count: int, shape: Shape, device: torch.device, is_replay: bool) -> None:
         """The gate. A fresh draw is in bounds for its own shape, so only a replay is read."""
-        fits = self.takes(shape)
+        fits = shape == self.shape or self.takes(shape)
         for table, row in self.rows():
             fits &= table is None or (table.shape == (count, *row) and table.device == device)
         # Reading would stall an accelerator, whose kernels mask what they touch.

@@ -153,8 +153,8 @@ def sides_drawn_for(tree: Tree) -> list[Shape]:
     """A replay must have these, though it may have other channels."""
     if isinstance(tree, Step) and tree.is_varying:
         # It suits any sides, but values and seeds cannot stand in for each other.
-        inside = sides_drawn_for(tree.fork) if tree.fork else []
-        return [(tree.distributions is None,), *inside]
+        of_branches = sides_drawn_for(tree.fork) if tree.fork else []
+        return [(tree.distributions is None,), *of_branches]
     if isinstance(tree, Step):
         return [tree.spec.shape[1:]] if tree.sides is None else tree.sides
     inside = tree.branches if isinstance(tree, Fork) else tree

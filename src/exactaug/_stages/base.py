@@ -217,10 +217,12 @@ class Stage(Configurable):
         if mixers and sizes.are_drawn and not is_off:
             raise drawn_sizes_differ(name)
         self._check_axes(spec)
-        typical = spec._replace(shape=(spec.shape[0], *TYPICAL_SIZE), sizes=None)
-        is_shape_known = not (sizes.are_signals or sizes.tried_channels)
-        is_seeded = type(self)._draw is not Stage._draw or not is_shape_known
-        distributions = None if is_seeded or is_off else self._distributions(typical.shape)
+        is_seeded = type(self)._draw is not Stage._draw or sizes.are_signals
+        # After a function there may be any channels, and a draw for three suits them all.
+        channels = 3 if sizes.tried_channels else spec.shape[0]
+        distributions = None
+        if not (is_seeded or is_off):
+            distributions = self._distributions((channels, *TYPICAL_SIZE))
 
         def draw(source: Source) -> Any:
             if is_off:
@@ -229,7 +231,7 @@ class Stage(Configurable):
 
         def operations(drawn: Any, step: Step) -> Program:
             if drawn is None and not sizes.are_signals:  # no pixel changes, but labels may
-                return self._eval_operations(typical)
+                return self._eval_operations(spec)
             return deferred(
                 step,
                 drawn,
@@ -237,8 +239,9 @@ class Stage(Configurable):
                 mixers=mixers,
                 resolve=on_arrival(self._own_step, spec, is_seeded),
                 takes_any_sizes=self._is_size_free,
+                takes_one_clip=is_seeded and not (mixers or self._is_size_free),
                 may_use_threads=self._is_plain(),
-                example=list if sizes.are_signals else partial(self._example, typical),
+                example=list if sizes.are_signals else partial(self._example, spec),
             )
 
         after = sizes if is_off else self._sizes_after(sizes, spec)
@@ -297,7 +300,9 @@ class Stage(Configurable):
         return of_one_size(steps.output(self._own_step(spec), spec))
 
     def _example(self, spec: Spec) -> Program:
-        return steps.examples(flat(self._own_step(spec)))
+        """Operations of the kinds that it gives for images of any size."""
+        typical = spec.of_size(TYPICAL_SIZE)._replace(was_resized=True)
+        return steps.examples(flat(self._own_step(typical)))
 
     def _in_turn(self) -> list["Stage"]:
         """The stages that it runs one after another: for all but a `Compose`, itself."""
@@ -389,7 +394,7 @@ def _as_calls_on_arrival(stage: Stage, own: Tree, spec: Spec) -> Step:
             resolve=on_arrival(step_for, spec, is_seeded=True),
             takes_any_sizes=False,
             may_use_threads=False,
-            takes_one_clip=result.sizes is not None and result.sizes.are_drawn,
+            takes_one_clip=not stage._mixers(),
         )
 
     return varying_step(spec, after, Source.seeds, operations)

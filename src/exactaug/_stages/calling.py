@@ -52,7 +52,7 @@ class PlannedCall(NamedTuple):
             tree = stage._step(spec, caller)
             own = steps.sample(tree, source)
             program += own
-            last = steps.last_step(tree)
+            last = tree if isinstance(tree, Step) else steps.last_step(tree)
             if isinstance(last, Step) and last.is_varying:
                 if place == len(stages) and last.gives_one_size:
                     return PlannedCall(program, dtype, source)

@@ -205,7 +205,7 @@ class Branching(Container):
         def operations(drawn: Any, step: Step) -> Program:
             choice, draws = drawn
             programs = [steps.operations(*pair) for pair in zip(branches, draws, strict=True)]
-            fields = {"mixers": self._mixers(), "may_use_threads": self._is_plain()}
+            fields: Any = {"mixers": self._mixers(), "may_use_threads": self._is_plain()}
             return [
                 VaryingBranch(**common_fields(step), **fields, choice=choice, programs=programs)
             ]

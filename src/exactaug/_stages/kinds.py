@@ -17,8 +17,9 @@ from .._ops.randomness import Source
 from .._ops.steps import Step
 from .arguments import learnt
 from .base import Stage
-from .geometry.base import Inverse, Warping
+from .geometry.base import Warping
 from .geometry.bend import Bending
+from .geometry.matrices import Inverse
 from .ranges import UNKNOWN, Note, Scaling
 from .trial import CodeTrial
 

@@ -23,10 +23,15 @@ from .calling import sampled
 from .colour.linear import Normalize
 from .containers import Compose, as_stage
 from .custom import Custom
-from .geometry.rearrange import Flip
+from .geometry.joining import Mosaic
+from .geometry.rearrange import Cropping, Flip
+from .geometry.resize import Resizing
+from .geometry.scaling import Letterbox, ScaleJitter
 from .mixing import Mixing
 from .parse import parse
 from .ranges import checked
+
+_SIZED = (Cropping, Resizing, Letterbox, ScaleJitter, Mosaic)
 
 
 def snapshot(aug: Any, learning: bool = False) -> Stage:
@@ -153,4 +158,4 @@ def is_flip(stage: Stage) -> bool:
 
 def has_own_sizes(stage: Stage) -> bool:
     """Whether it crops or resizes to a size in pixels, which would not suit other images."""
-    return any(hasattr(part, "size") for part in parts(stage))
+    return any(isinstance(part, _SIZED) for part in parts(stage))

@@ -3,8 +3,7 @@
 import io
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -41,31 +40,40 @@ _SUBFILE_TYPE, _MOST_THUMBNAILS = 254, 8
 _SAMPLE_FORMAT, _SIGNED = 339, 2  # a tag of TIFF's, and one of its values
 
 
-@contextmanager
-def naming(
-    name: str, advice: str = "Remove or convert it.", path: Any = None, index: int | None = None
-) -> Iterator[None]:
-    """Whatever goes wrong with a picture becomes an error that names it."""
-    try:
-        yield
-    except ExactAugError:
-        raise
-    except Exception as error:  # Pillow's decoders raise many kinds
-        # The new error gets no name here, or this frame and its traceback would form a cycle.
-        raise _named(error, name, advice, path, index) from None
+class naming:
+    """Within it, whatever goes wrong with a picture becomes an error that names it."""
 
+    def __init__(
+        self,
+        name: str,
+        advice: str = "Remove or convert it.",
+        path: Any = None,
+        index: int | None = None,
+    ) -> None:
+        self._name, self._advice, self._path, self._index = name, advice, path, index
 
-def _named(error: Exception, name: str, advice: str, path: Any, index: int | None) -> ExactAugError:
-    named: ExactAugError
-    if isinstance(error, Image.DecompressionBombError):
-        named = TooLargeError(f"{name} has more than {MOST_PIXELS:,} pixels. {advice}")
-    elif isinstance(error, FileNotFoundError):
-        named = InvalidFileError(f"Cannot read the image {name}: it does not exist.")
-    else:
-        cause = "not a known format" if isinstance(error, Image.UnidentifiedImageError) else error
-        named = InvalidFileError(f"Cannot read the image {name}: {cause}. {advice}")
-    named.path, named.index = path, index
-    return named
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        # Pillow's decoders raise many kinds. The new error gets no name here, or this frame and
+        # its traceback would form a cycle.
+        if isinstance(error, Exception) and not isinstance(error, ExactAugError):
+            raise self._named(error) from None
+
+    def _named(self, error: Exception) -> ExactAugError:
+        name, advice = self._name, self._advice
+        named: ExactAugError
+        if isinstance(error, Image.DecompressionBombError):
+            named = TooLargeError(f"{name} has more than {MOST_PIXELS:,} pixels. {advice}")
+        elif isinstance(error, FileNotFoundError):
+            named = InvalidFileError(f"Cannot read the image {name}: it does not exist.")
+        else:
+            is_unknown = isinstance(error, Image.UnidentifiedImageError)
+            cause = "not a known format" if is_unknown else error
+            named = InvalidFileError(f"Cannot read the image {name}: {cause}. {advice}")
+        named.path, named.index = self._path, self._index
+        return named
 
 
 def bytes_of(source: Encoded) -> bytes:
@@ -176,6 +184,8 @@ class File:
 
 def as_bytes(image: Image.Image, channels: int) -> Image.Image:
     """Pillow's own conversion would clip 16 bits and floats instead of scaling them."""
+    if channels == 3 and image.mode == "RGB" and "transparency" not in image.info:
+        return image
     if is_deep(image):
         image = Image.fromarray((255 * in_full(image)).round().astype(np.uint8))
     if image.has_transparency_data:

@@ -4,7 +4,6 @@ import math
 import os
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
 from pathlib import PurePath
 from typing import Any
 
@@ -112,12 +111,14 @@ class Picture:
             self.path = item["path"]
             self._source = item = self.path if item["bytes"] is None else item["bytes"]
         self.name = self.name if self.path is None else f"{os.fsdecode(self.path)} ({self.name})"
-        with self._naming():
+        self._naming = naming(self.name, path=self.path, index=self.index)
+        with self._naming:
             if item is None:
                 raise ValueError("it is None")
             if isinstance(item, Image.Image):
-                self.shape = (1 if item.mode == "L" else 3, item.height, item.width)
-                self.is_deep = is_deep(item)
+                mode = item.mode
+                self.shape = (1 if mode == "L" else 3, *item.size[::-1])
+                self.is_deep = mode != "RGB" and is_deep(item)
                 return
             if cache is not None and isinstance(item, _PATHS):
                 kind = "values" if argument.startswith("masks") else "bytes"
@@ -137,9 +138,6 @@ class Picture:
                 self.shape, self.is_jpeg = (3, *file.sides), file.is_jpeg
                 self.turn, self.is_deep = file.turn, file.is_deep
 
-    def _naming(self) -> AbstractContextManager[None]:
-        return naming(self.name, path=self.path, index=self.index)
-
     def read(self, reduction: int = 1, top: int = 0, bottom: int | None = None) -> Tensor:
         """Only the rows from `top` to `bottom` need be right, and those below may be left out."""
         return as_planes(self.pixels(reduction, top, bottom))
@@ -157,7 +155,7 @@ class Picture:
     def _read(self, reduction: int, top: int, bottom: int | None) -> Pixels:
         if not self.is_decoded:
             in_floats = self.is_deep and self.dtype != torch.uint8
-            with self._naming(), self._lock:
+            with self._naming, self._lock:
                 if in_floats:
                     pixels = self._cached("floats", self._in_full)
                 elif self._entry:
@@ -195,7 +193,9 @@ class Picture:
 
     def _bytes(self, reduction: int = 1, rows: int | None = None) -> np.ndarray:
         if isinstance(image := self._source, Image.Image):
-            return np.array(as_bytes(image, self.shape[0]))
+            channels = self.shape[0]
+            values = np.frombuffer(as_bytes(image, channels).tobytes(), np.uint8)
+            return values.reshape(*image.size[::-1], channels)
         data = bytes_of(image)
         pixels = jpeg.decoded(data, reduction, rows) if self.is_jpeg and self.turn == 1 else None
         return np.array(as_bytes(File(data).upright(reduction), 3)) if pixels is None else pixels
@@ -206,7 +206,7 @@ class Picture:
 
     def stored_values(self) -> Tensor:
         """(H, W) or (C, H, W), upright, with no palette looked up and nothing scaled."""
-        with self._naming(), self._lock:
+        with self._naming, self._lock:
             if isinstance(self._source, Image.Image):
                 values = np.array(self._source)
             else:

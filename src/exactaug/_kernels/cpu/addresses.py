@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from ..._core.tensors import Pixels, as_planes, convert, memory_format
+from ..recipe import Shown
 from .host import TYPE_CODES, inner
 
 ADDRESS, HEIGHT, WIDTH, INTERLEAVED, STRIDE = range(5)
@@ -37,16 +38,20 @@ def batch_table(images: Tensor, as_bits: bool = False) -> tuple[Table, Any]:
     return (_kind(images.dtype, as_bits), np.array([row], np.int64)), images
 
 
-def list_table(
-    images: dict[int, Pixels], dtype: torch.dtype, as_bits: bool = False
-) -> tuple[Table, Any]:
+def list_table(images: Shown, dtype: torch.dtype, as_bits: bool = False) -> tuple[Table, Any]:
     """The same for images by their numbers. The rows of other numbers have no pixels."""
-    rows, alive = [], []
+    if images.prepared is None:
+        images.prepared = _list_table(images, dtype, as_bits)
+    return images.prepared
+
+
+def _list_table(images: Shown, dtype: torch.dtype, as_bits: bool) -> tuple[Table, Any]:
+    rows, alive = list[int](), list[Pixels]()
     takes_arrays = dtype == torch.uint8 and not as_bits
     for image in images.values():
         if isinstance(image, np.ndarray):
             if takes_arrays and image.flags.c_contiguous:
-                rows.append((image.__array_interface__["data"][0], *image.shape[:2], True, 0))
+                rows += (image.__array_interface__["data"][0], *image.shape[:2], 1, 0)
                 alive.append(image)
                 continue
             image = as_planes(image)
@@ -56,11 +61,21 @@ def list_table(
         if not image.is_contiguous():
             is_interleaved = not as_bits and image.permute(1, 2, 0).is_contiguous()
             image = image if is_interleaved else image.contiguous()
-        rows.append((image.data_ptr(), *image.shape[1:], is_interleaved, 0))
+        _, height, width = image.shape
+        rows += (image.data_ptr(), height, width, int(is_interleaved), 0)
         alive.append(image)
     table = np.zeros((max(images) + 1, STRIDE + 1), np.int64)
-    table[list(images)] = rows
+    table[list(images)] = np.array(rows).reshape(-1, STRIDE + 1)
     return (_kind(dtype, as_bits), table), alive
+
+
+def output_of(result: Tensor, is_batch: bool, is_interleaved: bool = False) -> tuple[Any, ...]:
+    """Where a kernel writes: an empty array of the type, and the address, the bytes from one sample
+    to the next, the height, the width, and whether the channels lie together. One image that is no
+    batch takes any sample."""
+    channels, height, width = result.shape[-3:]
+    stride = channels * height * width * result.itemsize if is_batch else 0
+    return _kind(result.dtype, False), (result.data_ptr(), stride, height, width, is_interleaved)
 
 
 @cache
@@ -78,11 +93,11 @@ def image_at(kind: np.ndarray, sources: np.ndarray, number: int, channels: int) 
     """A source's values, flat."""
     row = sources[row_of(sources, number)]
     address = row[ADDRESS] + number * row[STRIDE]
-    return _array_at(kind, address, channels * row[HEIGHT] * row[WIDTH])
+    return array_at(kind, address, channels * row[HEIGHT] * row[WIDTH])
 
 
 @intrinsic
-def _array_at(typing: Any, kind: Any, address: Any, length: Any) -> Any:
+def array_at(typing: Any, kind: Any, address: Any, length: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         array = context.make_array(kind)(context, builder, values[0])
         array.data = builder.inttoptr(values[1], array.data.type)

@@ -42,59 +42,73 @@ def window_taps(
     """For the outputs from `start` on. Whatever the window says, no source lies outside
     `length`."""
     origin, step, width = window[0], window[1], max(abs(window[1]), 1.0)
-    last = min(int(window[3]), length) - 1
-    for output in range(len(sources)):
-        centre, total = (start + output + 0.5) * step + origin - 0.5, 0.0
-        first = (
-            math.floor(centre - reach * width) + 1 if reach else math.floor(centre + 0.5 + NUDGE)
-        )
-        for tap in range(sources.shape[1]):
-            source = max(min(max(first + tap, int(window[2])), last), 0)
-            distance = min(abs(first + tap - centre) / width, reach)
+    last = max(min(int(window[3]), length) - 1, 0)
+    least, pitch = min(max(int(window[2]), 0), last), 1 / width
+    for output in range(np.uint64(len(sources))):
+        centre = (start + np.int64(output) + 0.5) * step + origin - 0.5
+        if not reach:
+            sources[output, 0] = min(max(math.floor(centre + 0.5 + NUDGE), least), last)
+            weights[output, 0] = 1
+            continue
+        first, total = math.floor(centre - reach * width) + 1, 0.0
+        for tap in range(np.uint64(sources.shape[1])):
+            place = first + np.int64(tap)
+            distance = min(abs(place - centre) * pitch, reach)
             weight = cubic(distance, RESIZE_CUBIC) if reach == 2 else 1 - distance
-            weight = weight if source == first + tap or not reach else 0.0
-            sources[output, tap], weights[output, tap], total = source, weight, total + weight
-        for tap in range(sources.shape[1]):
-            weights[output, tap] *= 1 / total
+            weight = weight if least <= place <= last else 0.0
+            sources[output, tap], weights[output, tap] = min(max(place, least), last), weight
+            total += weight
+        gain = 1 / total
+        for tap in range(np.uint64(sources.shape[1])):
+            weights[output, tap] *= gain
 
 
 @inner
-def pair_taps(paired: np.ndarray, sources: np.ndarray, weights: np.ndarray) -> None:
-    """Each output's weights for the `PAIR`s of RGB pixels from its first source on."""
-    for output in range(len(paired)):
-        for tap in range(sources.shape[1]):
+def pair_taps(
+    paired: np.ndarray, starts: np.ndarray, sources: np.ndarray, weights: np.ndarray
+) -> None:
+    """Each output's weights for the `PAIR`s of RGB pixels from its first source on, and where that
+    source's values start."""
+    for output in range(np.uint64(len(paired))):
+        starts[output] = 3 * sources[output, 0]
+        for tap in range(np.uint64(sources.shape[1])):
             step = sources[output, tap] - sources[output, 0]
+            first = (step >> 1) * PAIR + (step & 1) * 3
             for channel in range(3):
-                paired[output, step // 2 * PAIR + step % 2 * 3 + channel] += weights[output, tap]
+                paired[output, np.uint64(first + channel)] += weights[output, tap]
 
 
-@inner
+@partial(inner, forceinline=True)
 def resized_line(
     target: np.ndarray,
     image: np.ndarray,
-    width: int,
-    channels: int,
+    shape: tuple[int, int, int],
     taps: tuple[np.ndarray, ...],
     interleaved: bool,
     scratch: tuple[np.ndarray, ...],
 ) -> None:
     """Down the columns into one line, in the image's own layout, and then along that line. The
     target is interleaved, and up to `LANES` values past its pixels are overwritten too."""
-    down, down_weights, columns, weights, paired = taps
+    down, down_weights, columns, weights, paired, starts = taps
     planar, line = scratch
+    channels, height, width = shape
+    # The count of taps is rounded up. Bytes hold no NaN, which a weight of zero would pass on.
+    count = len(down)
+    while image.itemsize == 1 and count > 1 and down_weights[count - 1] == 0:
+        count -= 1
     low, high = min(columns[0, 0], columns[-1, 0]), max(columns[0, -1], columns[-1, -1]) + 1
     planes, depth = (1, channels) if interleaved else (channels, 1)
     summed = (line if interleaved else planar)[: width * channels]
     for plane in range(planes):
         to = summed[(plane * width + low) * depth : (plane * width + high) * depth]
-        source = image[plane * (len(image) // planes) + low * depth :]
-        weigh(to, source, down, down_weights, width * depth)
+        source = image[(plane * height * width + low) * depth :]
+        weigh(to, source, down[:count], down_weights, width * depth)
     if not interleaved:
         interleave(line, low * channels, summed, low, high - low, channels)
     if paired.size:
         for beyond in range(3 * high, 3 * high + paired.shape[1]):
             line[beyond] = 0
-        _gather_pairs(target, line, columns, paired)
+        _gather_pairs(target, line, starts, paired)
     else:
         _gather(target, line, columns, weights, channels)
 
@@ -217,28 +231,28 @@ def _gather(
 
 @inner
 def _gather_pairs(
-    target: np.ndarray, line: np.ndarray, columns: np.ndarray, paired: np.ndarray
+    target: np.ndarray, line: np.ndarray, starts: np.ndarray, paired: np.ndarray
 ) -> None:
     """The same for RGB, two taps at once. Each of the usual counts has a loop of its own."""
     pairs = paired.shape[1] // PAIR
     if pairs == 1:
-        _each_with(1, target, line, columns, paired)
+        _each_with(1, target, line, starts, paired)
     elif pairs == 2:
-        _each_with(2, target, line, columns, paired)
+        _each_with(2, target, line, starts, paired)
     elif pairs == 3:
-        _each_with(3, target, line, columns, paired)
+        _each_with(3, target, line, starts, paired)
     elif pairs == 4:
-        _each_with(4, target, line, columns, paired)
+        _each_with(4, target, line, starts, paired)
     else:
-        _each_with(pairs, target, line, columns, paired)
+        _each_with(pairs, target, line, starts, paired)
 
 
 @partial(inner, forceinline=True)
 def _each_with(
-    pairs: int, target: np.ndarray, line: np.ndarray, columns: np.ndarray, paired: np.ndarray
+    pairs: int, target: np.ndarray, line: np.ndarray, starts: np.ndarray, paired: np.ndarray
 ) -> None:
-    for x in range(np.uint64(len(columns))):
-        first, own = 3 * columns[x, 0], np.int64(x) * pairs * PAIR
+    for x in range(np.uint64(len(starts))):
+        first, own = np.int64(starts[x]), np.int64(x) * pairs * PAIR
         total = scaled(read_pair(line, first), read_pair(paired, own))
         for pair in range(1, pairs):
             weights = read_pair(paired, own + pair * PAIR)

@@ -7,24 +7,34 @@ one row, which streams to the output. Every inner loop runs along a row with uns
 is the form that the compiler vectorises.
 """
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.tensors import Pixels, memory_format
+from ..._core.tensors import CPU, memory_format
 from ..outputs import empty
-from ..recipe import Job, Recipe
+from ..recipe import Job, Recipe, Shown
 from ..taps import INTERPOLATIONS, PADDING_MODES, Sampling
-from .addresses import HEIGHT, INTERLEAVED, WIDTH, batch_table, image_at, list_table, row_of
+from .addresses import (
+    HEIGHT,
+    INTERLEAVED,
+    WIDTH,
+    array_at,
+    batch_table,
+    image_at,
+    list_table,
+    output_of,
+    row_of,
+)
 from .adjust import adjust
 from .filter_rows import convolved_row
-from .host import inner, kernel, memory, table
+from .host import inner, kernel, table
 from .mixing import cycle_order
 from .noise import seeded_normal
-from .pieces import canvas_line, piece_tables, piece_taps
+from .pieces import canvas_lines, piece_line, piece_tables, piece_taps, prepared_piece
 from .threads import in_parallel
 from .values import stored_as
 from .vectors import LANES, PAIR
@@ -50,34 +60,30 @@ def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
     order = _in_order(count)
     if recipe.partners is not None:
         order = cycle_order(table(recipe.partners, np.int64))[0]
-    target = memory(result, count, channels * size[0] * size[1])
-    is_interleaved = layout != torch.contiguous_format
+    output = output_of(result, is_batch=True, is_interleaved=layout != torch.contiguous_format)
     tables = _tables(recipe, images, dtype, may_copy=False)
-    work = target.size * _effort(recipe)
-    in_parallel(_fuse, count, work, target, (*size, is_interleaved), *sources, order, *tables)
+    work = result.numel() * _effort(recipe)
+    in_parallel(_fuse, count, work, *output, *sources, order, *tables)
     return result
 
 
 def fused_rows(
-    job: Job, rows: list[int], images: dict[int, Pixels], batch: Tensor | None, may_spread: bool
+    job: Job, rows: list[int], images: Shown, batch: Tensor | None, may_spread: bool
 ) -> list[Tensor]:
     if job.prepared is None:
         job.prepared = _tables(job.recipe, job.like, job.dtype, may_copy=True)
     sources, _alive = list_table(images, job.like.dtype)
-    order, channels = np.array(rows), job.like.shape[1]
+    arguments = (*sources, np.array(rows), *job.prepared)
     if batch is not None:
-        size = job.recipe.sampling.size
-        target = memory(batch, len(job.sizes), channels * size[0] * size[1])
-        work = len(rows) * target.shape[1] * _effort(job.recipe) * may_spread
-        output = (*size, not batch.is_contiguous())
-        in_parallel(_fuse, len(rows), work, target, output, *sources, order, *job.prepared)
+        output = output_of(batch, is_batch=True, is_interleaved=not batch.is_contiguous())
+        work = batch.numel() * _effort(job.recipe) if may_spread else 0
+        in_parallel(_fuse, len(rows), work, *output, *arguments)
         return []
     results = []
     for place, row in enumerate(rows):
-        height, width = job.sizes[row]
-        results.append(torch.empty(channels, height, width, dtype=job.dtype, device="cpu"))
-        target = memory(results[-1], 1, channels * height * width)
-        _fuse(target, (height, width, False), *sources, order, *job.prepared, place, place + 1)
+        result = torch.empty(job.like.shape[1], *job.sizes[row], dtype=job.dtype, device=CPU)
+        _fuse(*output_of(result, is_batch=False), *arguments, place, place + 1)
+        results.append(result)
     return results
 
 
@@ -181,8 +187,8 @@ def _fill(values: tuple[float, ...], channels: int, real: type, white: int) -> n
 
 @kernel
 def _fuse(
-    target: np.ndarray,
-    output: tuple[int, int, bool],
+    target_kind: np.ndarray,
+    output: tuple[int, int, int, int, bool],
     source_kind: np.ndarray,
     sources: np.ndarray,
     order: np.ndarray,
@@ -207,11 +213,10 @@ def _fuse(
     start: int,
     stop: int,
 ) -> None:
-    """Renders the samples `order[start:stop]`. `output` has the target's height and width, and
-    whether it is interleaved; a target with one row takes any sample. Numba leaves out the code
-    for what is None."""
-    out_height, out_width, target_interleaved = output
+    """Renders the samples `order[start:stop]`. Numba leaves out the code for what is None."""
+    address, target_stride, out_height, out_width, target_interleaved = output
     channels, real, border = colours.shape[1], colours.dtype, 2 * BORDER_WIDTH
+    target_size = channels * out_height * out_width
     widest = sources[:, WIDTH].max()
     frames = np.empty((2, 1 if streams else out_height, channels, out_width), real)
     spread = np.empty(out_width * channels + LANES, real)
@@ -254,7 +259,8 @@ def _fuse(
             held[slot], frame = at, frames[slot]
             paint = (colours[at], offsets[at], erased[at], fills[at], seeds[at], out_height)
             # Without adjustments each row is painted as soon as it is read.
-            sink = (frame, paint, columns is None, streams, target[at % len(target)], output[2])
+            target = array_at(target_kind, address + at * target_stride, target_size)
+            sink = (frame, paint, columns is None, streams, target, target_interleaved)
             if warps is not None:
                 height, width = _warped_size(pieces, sources, at)
                 if pads and bordered != (height, width):
@@ -265,9 +271,11 @@ def _fuse(
                 taps = piece_taps(pieces, at, canvas, sources, colours)
                 drawing = (source_kind, sources, pieces, at, taps, (sums[0], sums[1]))
                 if warps is None:
-                    _render_canvas(sink, drawing, spread)
+                    _render_canvas(sink, drawing, spread, not len(pieces[1]))
                 else:
-                    _pad_canvas(padded, height, width, channels, drawing)
+                    stride = (width + border) * channels
+                    inside = padded[BORDER_WIDTH * (stride + channels) :]
+                    canvas_lines(inside, stride, (0, height), width, drawing)
             if warps is not None:
                 image, interleaved = source_kind, False
                 if pieces is None:
@@ -291,7 +299,8 @@ def _fuse(
             continue
         rows = (0, 0) if other == own else (box[0, 0], box[0, 1]) if has_box else (0, out_height)
         span, mine = (box[1, 0], box[1, 1]) if has_box else (0, 0), frames[own]
-        _emit(target[sample], mine, frames[other], line, weight, rows, span, target_interleaved)
+        target = array_at(target_kind, address + sample * target_stride, target_size)
+        _emit(target, mine, frames[other], line, weight, rows, span, target_interleaved)
 
 
 @kernel
@@ -311,13 +320,14 @@ def _warped_size(pieces: Any, sources: np.ndarray, sample: int) -> tuple[int, in
     return sources[row, HEIGHT], sources[row, WIDTH]
 
 
-@inner
+@partial(inner, forceinline=True)
 def _finish_row(sink: Any, y: int) -> None:
     frame, paint, paints, streams, target, interleaved = sink
+    rows = frame[0 if streams else y]
     if paints:
-        _paint(frame[y % len(frame)], y, paint)
+        _paint(rows, y, paint)
     if streams:
-        _write_row(target, frame[y % len(frame)], y, paint[-1], interleaved)
+        _write_row(target, rows, y, paint[-1], interleaved)
 
 
 @inner
@@ -332,7 +342,7 @@ def _render_warp(
 ) -> None:
     (height, width, padding, _), (interleaved, pads), matrix = reading, flags, warp[0]
     for y in range(sink[1][-1]):
-        rows = sink[0][y % len(sink[0])]
+        rows = sink[0][min(y, len(sink[0]) - 1)]
         if pads:
             locate(warp, y, reading, scratch)
             padded_row(rows, reading, scratch)
@@ -342,20 +352,16 @@ def _render_warp(
 
 
 @inner
-def _render_canvas(sink: Any, drawing: Any, line: np.ndarray) -> None:
-    for y in range(sink[1][-1]):
-        rows = sink[0][y % len(sink[0])]
-        canvas_line(line, y, rows.shape[1], drawing)
-        read_span(rows, 0, rows.shape[1], line, 0, True, True)
-        _finish_row(sink, y)
-
-
-@inner
-def _pad_canvas(padded: np.ndarray, height: int, width: int, channels: int, drawing: Any) -> None:
-    """Draw the canvas inside the border that the warp reads."""
+def _render_canvas(sink: Any, drawing: Any, line: np.ndarray, is_one_piece: bool) -> None:
+    frame, height = sink[0], sink[1][-1]
+    width, only_piece = frame.shape[2], prepared_piece(drawing, 0)
     for y in range(height):
-        origin = ((y + BORDER_WIDTH) * (width + 2 * BORDER_WIDTH) + BORDER_WIDTH) * channels
-        canvas_line(padded[origin:], y, width, drawing)
+        if is_one_piece:
+            piece_line(line, y, only_piece)
+        else:
+            canvas_lines(line, 0, (y, y + 1), width, drawing)
+        read_span(frame[min(y, len(frame) - 1)], 0, width, line, 0, True, True)
+        _finish_row(sink, y)
 
 
 @inner
@@ -370,7 +376,7 @@ def _render_filter(
     height, flags = sink[1][-1], (interleaved, flip[0, 0] < 0)
     for y in range(height):
         row = height - 1 - y if flip[1, 1] < 0 else y
-        convolved_row(sink[0][y % len(sink[0])], image, row, kernel, flags, scratch)
+        convolved_row(sink[0][min(y, len(sink[0]) - 1)], image, row, kernel, flags, scratch)
         _finish_row(sink, y)
 
 

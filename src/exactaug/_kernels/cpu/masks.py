@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.tensors import Pixels
 from ..outputs import empty
-from ..recipe import Job, Recipe
+from ..recipe import Job, Pieces, Recipe, Shown
 from ..taps import NUDGE, PADDING_MODES
 from .addresses import HEIGHT, WIDTH, batch_table, image_at, list_table, row_of
 from .host import inner, kernel, memory, table
@@ -17,8 +16,7 @@ from .pieces import piece_tables, source_of, span_of
 from .threads import in_parallel
 from .warp_rows import ZEROS, bent_positions, nearest_index, shift_table
 
-_NO_PIECES = (np.empty((0, 1, 2, 4)), np.empty((0, 1, 2, 2), np.int64))
-_NO_PIECES += (np.empty((0, 2), np.int64),) * 2
+_NO_PIECES = piece_tables(Pieces(torch.empty(0, 1, 2, 4, device="cpu"), "nearest"))
 
 
 def nearest(masks: Tensor, recipe: Recipe, fill: float) -> Tensor:
@@ -33,7 +31,7 @@ def nearest(masks: Tensor, recipe: Recipe, fill: float) -> Tensor:
 
 
 def nearest_rows(
-    job: Job, rows: list[int], images: dict[int, Pixels], batch: Tensor | None, may_spread: bool
+    job: Job, rows: list[int], images: Shown, batch: Tensor | None, may_spread: bool
 ) -> list[Tensor]:
     if job.prepared is None:
         job.prepared = _tables(job.recipe, job.like, job.mask_fill or 0)
@@ -214,16 +212,29 @@ def _move(
         if padding == ZEROS and len(matrix) == 2 and not field.size:
             first, past = _crossing(positions[0], left, right, first, past)
             first, past = _crossing(positions[1], top, bottom, first, past)
-        for x in range(first, past):
-            column = nearest_index(positions[0, x], len(across), padding)
-            row = nearest_index(positions[1, x], len(down), padding)
-            columns[x] = across[column] if column >= 0 else -1
-            rows[x] = down[row] if row >= 0 else -1
+        _look_up(columns[first:past], positions[0, first:past], across, padding)
+        _look_up(rows[first:past], positions[1, first:past], down, padding)
         for channel in range(len(result)):
             line, plane = result[channel, y], planes[channel]
-            for x in range(first, past):
+            for x in range(np.uint64(first), np.uint64(past)):
                 if rows[x] | columns[x] >= 0:
                     line[x] = plane[np.uint64(rows[x]), np.uint64(columns[x])]
+
+
+@inner
+def _look_up(found: np.ndarray, positions: np.ndarray, picks: np.ndarray, padding: int) -> None:
+    """The source's pixel for each position along one axis of the canvas, or −1."""
+    length = len(picks)
+    if padding == ZEROS:  # a loop with no branch, which the compiler vectorises
+        for x in range(np.uint64(len(found))):
+            position = min(positions[x], length) if positions[x] > -1 else -1.0  # a NaN too
+            found[x] = np.int32(np.rint(position))
+    else:
+        for x in range(np.uint64(len(found))):
+            found[x] = nearest_index(positions[x], length, padding)
+    for x in range(np.uint64(len(found))):
+        index = np.uint64(found[x])
+        found[x] = picks[index] if index < np.uint64(length) else -1
 
 
 @inner

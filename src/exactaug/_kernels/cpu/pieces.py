@@ -1,5 +1,6 @@
-"""One line of a canvas of `Pieces`, inside a CPU kernel."""
+"""Drawing lines of a canvas of `Pieces`, inside a CPU kernel."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ def piece_taps(
     pieces: Any, sample: int, canvas: tuple[int, int], sources: np.ndarray, like: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """For each of a sample's pieces: its spans (2, 2), whether it is a plain copy, the sources and
-    weights of its rows and of its columns, and the latter in pairs."""
+    weights of its rows and of its columns, and the latter in pairs with their starts."""
     windows, channels = pieces[0][sample], len(pieces[4])
     reach, may_copy = pieces[5], pieces[6]
     count = len(windows)
@@ -71,6 +72,7 @@ def piece_taps(
     # With one tap there are no pairs, since a NaN must not reach its neighbour.
     pairs = (min(column_taps, widest) + 1) // 2 if channels == 3 and column_taps > 1 else 0
     paired = np.zeros((count, columns, pairs * PAIR), like.dtype)
+    starts = np.empty((count, columns), np.int32)
     for piece in range(count):
         top, left = spans[piece, 0, 0], spans[piece, 1, 0]
         tall, wide = spans[piece, 0, 1] - top, spans[piece, 1, 1] - left
@@ -81,8 +83,8 @@ def piece_taps(
         window_taps(own, own_weights, windows[piece, 0], top, source[HEIGHT], reach)
         own, own_weights = across[piece][:wide], across_weights[piece][:wide]
         window_taps(own, own_weights, windows[piece, 1], left, source[WIDTH], reach)
-        pair_taps(paired[piece][: wide if pairs else 0], own, own_weights)
-    return spans, are_copies, down, down_weights, across, across_weights, paired
+        pair_taps(paired[piece][: wide if pairs else 0], starts[piece], own, own_weights)
+    return spans, are_copies, down, down_weights, across, across_weights, paired, starts
 
 
 @inner
@@ -92,37 +94,59 @@ def _is_whole(window: np.ndarray) -> bool:
 
 
 @inner
-def canvas_line(line: np.ndarray, y: int, width: int, drawing: Any) -> None:
-    """The canvas's row `y`, as interleaved floats. `line` has `LANES` spare values after them."""
+def canvas_lines(
+    lines: np.ndarray, stride: int, rows: tuple[int, int], width: int, drawing: Any
+) -> None:
+    """The canvas's `rows`, from start to stop, as interleaved floats. Their lines lie `stride`
+    values apart, and the last has `LANES` spare values after it."""
+    fill, spans = drawing[2][4], drawing[4][0]
+    for y in range(rows[0], rows[1]):
+        covered = 0
+        for piece in range(len(spans)):
+            if spans[piece, 0, 0] <= y < spans[piece, 0, 1]:
+                covered += spans[piece, 1, 1] - spans[piece, 1, 0]
+        if covered != width:
+            _repeat(lines[(y - rows[0]) * stride :], fill, width)
+    for piece in range(len(spans)):
+        prepared = prepared_piece(drawing, piece)
+        start, end = spans[piece, 1, 0] * len(fill), spans[piece, 1, 1] * len(fill)
+        for y in range(max(spans[piece, 0, 0], rows[0]), min(spans[piece, 0, 1], rows[1])):
+            line = lines[(y - rows[0]) * stride :]
+            # Vectors reach past the piece's last pixel, into its neighbour or the border.
+            beyond = read(line, end)
+            piece_line(line[start:], y, prepared)
+            write(line, end, beyond)
+
+
+@partial(inner, inline="always")  # a part of a kernel can return no array of its own
+def prepared_piece(drawing: Any, piece: int) -> Any:
+    """All that `piece_line` needs and that is the same for each row. `drawing` holds the sources'
+    type and table, the pieces, the sample, its `piece_taps`, and two lines of scratch."""
     kind, sources, pieces, sample, taps, scratch = drawing
-    spans, are_copies, down, down_weights, across, across_weights, paired = taps
-    fill = pieces[4]
-    channels, covered = len(fill), 0
-    for piece in range(len(spans)):
-        if spans[piece, 0, 0] <= y < spans[piece, 0, 1]:
-            covered += spans[piece, 1, 1] - spans[piece, 1, 0]
-    if covered != width:
-        _repeat(line, fill, width)
-    for piece in range(len(spans)):
-        if not spans[piece, 0, 0] <= y < spans[piece, 0, 1]:
-            continue
-        row, left = y - spans[piece, 0, 0], spans[piece, 1, 0]
-        count = spans[piece, 1, 1] - left
-        number = source_of(pieces, sample, piece)
-        source = sources[row_of(sources, number)]
-        image = image_at(kind, sources, number, channels)
-        part = line[left * channels :]
-        # Vectors reach past the piece's last pixel, into its neighbour or the border.
-        beyond = read(part, count * channels)
-        if are_copies[piece]:
-            window = pieces[0][sample, piece]
-            _copy(part, image, source, window, (y, left, count, channels), scratch[1])
-        else:
-            own = across[piece][:count], across_weights[piece][:count], paired[piece][:count]
-            of_row = (down[piece, row], down_weights[piece, row], *own)
-            is_interleaved = source[INTERLEAVED] != 0
-            resized_line(part, image, source[WIDTH], channels, of_row, is_interleaved, scratch)
-        write(part, count * channels, beyond)
+    spans, are_copies, down, down_weights, across, across_weights, paired, starts = taps
+    number, channels = source_of(pieces, sample, piece), len(pieces[4])
+    source = sources[row_of(sources, number)]
+    image = image_at(kind, sources, number, channels)
+    count = spans[piece, 1, 1] - spans[piece, 1, 0]
+    shape = (channels, source[HEIGHT], source[WIDTH])
+    reading = (image, shape, source[INTERLEAVED] != 0, scratch)
+    place = (spans[piece, 0, 0], spans[piece, 1, 0], count)
+    rows = (down[piece], down_weights[piece])
+    columns = (across[piece][:count], across_weights[piece][:count])
+    pairs = (paired[piece][:count], starts[piece][:count])
+    return reading, place, are_copies[piece], pieces[0][sample, piece], rows, columns, pairs
+
+
+@partial(inner, forceinline=True)  # passing its many arrays would cost as much as a short line
+def piece_line(target: np.ndarray, y: int, prepared: Any) -> None:
+    """A piece's pixels in the canvas's row `y`. Up to `LANES` more values are overwritten."""
+    reading, place, is_copy, window, rows, columns, pairs = prepared
+    image, shape, is_interleaved, scratch = reading
+    if is_copy:
+        _copy(target, reading, window, y, place)
+    else:
+        taps = (rows[0][y - place[0]], rows[1][y - place[0]], *columns, *pairs)
+        resized_line(target, image, shape, taps, is_interleaved, scratch)
 
 
 @inner
@@ -140,22 +164,19 @@ def _repeat(line: np.ndarray, pixel: np.ndarray, count: int) -> None:
 
 @inner
 def _copy(
-    target: np.ndarray,
-    image: np.ndarray,
-    source: np.ndarray,
-    window: np.ndarray,
-    span: tuple[int, int, int, int],
-    spare: np.ndarray,
+    target: np.ndarray, reading: Any, window: np.ndarray, y: int, place: tuple[int, int, int]
 ) -> None:
-    """`count` whole pixels for the canvas's row `y`, from its column `left` on."""
-    y, left, count, channels = span
-    height, width = source[HEIGHT], source[WIDTH]
+    """`piece_line` for a piece of whole pixels."""
+    image, shape, is_interleaved, scratch = reading
+    channels, height, width = shape
+    _, left, count = place
+    spare = scratch[1]
     count, is_mirrored = min(count, width), window[1, 1] < 0
     row = int(np.floor(window[0, 0] + window[0, 1] * (y + 0.5)))
     column = int(window[1, 0]) + (-left - count if is_mirrored else left)
     pixel = min(max(row, 0), height - 1) * width + min(max(column, 0), width - count)
     forwards = spare if is_mirrored else target
-    if source[INTERLEAVED]:
+    if is_interleaved:
         interleave(forwards, 0, image, pixel * channels, count * channels, 1)
     else:
         interleave(forwards, 0, image, pixel, count, channels)

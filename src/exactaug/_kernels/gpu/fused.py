@@ -11,8 +11,8 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._core.labels import map_tensors
-from ..._core.tensors import Pixels, as_planes, convert, sent
-from ..recipe import Job, Recipe
+from ..._core.tensors import as_planes, convert, sent
+from ..recipe import Job, Recipe, Shown
 from ..taps import INTERPOLATIONS, PADDING_MODES, Sampling
 from .adjust import adjust
 from .noise import seeded_normal
@@ -40,7 +40,7 @@ def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
 
 
 def fused_rows(
-    job: Job, rows: list[int], images: dict[int, Pixels], batch: Tensor | None, may_spread: bool
+    job: Job, rows: list[int], images: Shown, batch: Tensor | None, may_spread: bool
 ) -> list[Tensor]:
     """One launch for pieces, one for a warp, and those of the adjustments."""
     device, is_all = job.like.device, rows == list(range(len(job.sizes)))

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ..._core.tensors import Pixels, constant, convert, to_working
-from ..recipe import Job, Recipe
+from ..._core.tensors import constant, convert, to_working
+from ..recipe import Job, Recipe, Shown
 from ..taps import window_taps
 from .adjust import adjust
 from .mixing import blend, inside_boxes
@@ -14,7 +14,7 @@ from .warp import convolve, filter_axes, warp
 
 
 def fused_rows(
-    job: Job, rows: list[int], images: dict[int, Pixels], batch: Tensor | None, may_spread: bool
+    job: Job, rows: list[int], images: Shown, batch: Tensor | None, may_spread: bool
 ) -> list[Tensor]:
     """Some outputs of a job, from the source `images` by their numbers. They are written into
     their rows of the `batch` if there is one, and else returned. If it `may_spread`, a back end

@@ -4,8 +4,7 @@ from functools import partial
 
 from torch import Tensor
 
-from ..._core.tensors import Pixels
-from ..recipe import Job, Recipe
+from ..recipe import Job, Recipe, Shown
 from ..taps import Sampling, warp_taps, window_taps
 from .rows import each_row
 
@@ -20,7 +19,7 @@ def nearest(masks: Tensor, recipe: Recipe, fill: float) -> Tensor:
 
 
 def nearest_rows(
-    job: Job, rows: list[int], images: dict[int, Pixels], batch: Tensor | None, may_spread: bool
+    job: Job, rows: list[int], images: Shown, batch: Tensor | None, may_spread: bool
 ) -> list[Tensor]:
     """As `fused_rows`, for masks."""
     fill = job.mask_fill or 0

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from torch import Tensor
 
 from ..._core.labels import map_tensors
-from ..._core.tensors import Pixels, as_planes, convert
-from ..recipe import Job, Pieces, Recipe
+from ..._core.tensors import as_planes, convert
+from ..recipe import Job, Pieces, Recipe, Shown
 
 Size = tuple[int, int]
 
@@ -14,7 +14,7 @@ Size = tuple[int, int]
 def each_row(
     job: Job,
     rows: list[int],
-    images: dict[int, Pixels],
+    images: Shown,
     batch: Tensor | None,
     resized: Callable[[Tensor, Tensor, Size, str], Tensor],
     canvas: Callable[[Size, Tensor], Tensor],

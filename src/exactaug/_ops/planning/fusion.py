@@ -78,12 +78,16 @@ def _with_movement(plan: Plan, movement: Movement) -> Plan | None:
         return None
     sizes = movement.differing_sizes()
     is_warp = isinstance(movement, Warp)
-    return plan._replace(
-        shape=(plan.shape[0], *movement.result_shape[1:]),
+    return Plan(
+        plan.images,
+        plan.like,
+        plan.backend,
+        shape=(plan.shape[0], *longer.sampling.size),
         sizes=sizes,
-        recipe=longer._replace(sizes=sizes),
-        only_moves=plan.only_moves and (is_warp or movement.recipe().sampling.nearest),
-        only_permutes=plan.only_permutes and is_warp and movement.permutes,
+        mask_fill=plan.mask_fill,
+        recipe=longer if longer.sizes is sizes else longer._replace(sizes=sizes),
+        only_moves=plan.only_moves and (is_warp or longer.sampling.nearest),
+        only_permutes=plan.only_permutes and movement.permutes,
         only_frames=plan.only_frames and movement.is_frame,
     )
 

@@ -4,9 +4,13 @@ A window is (origin, step, low, high) on each axis. The canvas's coordinate c sh
 origin + step·c, and only the source's pixels from low to high may be read. Sizes are (B, 2).
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from ... import _kernels
+from ..._core.tensors import rows_of
 from ..._kernels.recipe import Pieces, Recipe
 from ..._kernels.rendering import FILTER_REACH
 from ..._kernels.taps import NUDGE
@@ -37,11 +41,25 @@ def is_covered(pieces: Pieces, sizes: Tensor) -> bool:
 
 def framed(pieces: Pieces, matrices: Tensor, sizes: Tensor) -> Pieces:
     """The pieces after a crop or a flip, which has the `matrices` of a warp and gives `sizes`."""
+    lone = _kernels.as_numbers((matrices, pieces.windows)) if pieces.places is None else None
+    if lone:  # arithmetic on plain numbers is many times quicker than on tiny tensors
+        matrix, (windows,) = lone
+        pairs = zip(windows, matrix[::-1], strict=True)
+        row = [_moved_window(*window, *_edge_and_sign(*entries)) for window, entries in pairs]
+        return pieces._replace(windows=rows_of([row], pieces.windows))
     along = matrices.flip(1).to(pieces.windows.dtype)  # rows first, as the windows have it
-    signs = along[..., 0] + along[..., 1]
-    # A mirror image begins at the far edge of the pixel that it reads first.
-    edges = along[..., 2] + (1 - signs) / 2
-    return _moved(pieces, edges, signs, sizes)
+    return _moved(pieces, *_edge_and_sign(*along.unbind(2)), sizes)
+
+
+def _edge_and_sign(of_x: Any, of_y: Any, offset: Any) -> tuple[Any, Any]:
+    """From a row of a crop's or a flip's matrix, of whose first two entries one is zero. A mirror
+    image begins at the far edge of the pixel that it reads first."""
+    sign = of_x + of_y
+    return offset + (1 - sign) / 2, sign
+
+
+def _moved_window(origin: Any, step: Any, low: Any, high: Any, edge: Any, sign: Any) -> list[Any]:
+    return [origin + edge * step, step * sign, low, high]
 
 
 def resized(pieces: Pieces, windows: Tensor, interpolation: str) -> Pieces:
@@ -77,8 +95,7 @@ def narrowed(recipe: Recipe, output_sizes: Tensor) -> Recipe:
 def _moved(pieces: Pieces, edges: Tensor, signs: Tensor, sizes: Tensor) -> Pieces:
     """The pieces on a new canvas, whose coordinate c is edge + sign·c on the old one."""
     edges, signs = edges[:, None], signs[:, None]
-    origin, step, low, high = pieces.windows.unbind(3)
-    windows = torch.stack([origin + edges * step, step * signs, low, high], 3)
+    windows = torch.stack(_moved_window(*pieces.windows.unbind(3), edges, signs), 3)
     places = pieces.places
     if places is not None:
         places = ((places - edges[..., None]) * signs[..., None]).sort(3).values

@@ -49,7 +49,7 @@ class Plan(NamedTuple):
             like = images
         else:
             like = images.like
-            if (images.sizes != images.sizes[0]).any():
+            if len(images) > 1 and (images.sizes != images.sizes[0]).any():
                 sizes = sent(torch.from_numpy(images.sizes).double(), like.device)
         backend = _kernels.fusing_backend(like)
         return Plan(images, like, backend, tuple(like.shape)[1:], sizes, mask_fill)
@@ -61,6 +61,11 @@ class Plan(NamedTuple):
     @property
     def has_table(self) -> bool:
         return not isinstance(self.images, Tensor)
+
+    @property
+    def sources(self) -> Sources:
+        assert isinstance(self.images, Sources)
+        return self.images
 
     def with_table(self) -> "Plan":
         """The same plan, with a batch tensor as a table of its samples."""
@@ -114,7 +119,7 @@ class Plan(NamedTuple):
             mixed = _mixed_in_place(images, recipe)
             if mixed is not None:
                 return mixed
-        return _kernels.fused(images, recipe, dtype)
+        return _kernels.fused(images, recipe, dtype, self.backend)
 
     def settled(self) -> "Plan":
         """A new plan, whose sources are this one's results."""
@@ -139,8 +144,7 @@ def rendered_together(plans: Sequence[Plan], dtypes: Sequence[torch.dtype]) -> l
 
 
 def _jobs(plans: Sequence[Plan], dtypes: Sequence[torch.dtype]) -> tuple[Sources, list[Job]]:
-    sources = plans[0].images
-    assert isinstance(sources, Sources)
+    sources = plans[0].sources
     recipes = []
     for plan in plans:
         recipe = plan.whole_recipe()
@@ -151,7 +155,8 @@ def _jobs(plans: Sequence[Plan], dtypes: Sequence[torch.dtype]) -> tuple[Sources
     sources, recipes = sources.reduced(recipes)
     rows = zip(plans, recipes, dtypes, strict=True)
     return sources, [
-        _kernels.job_for(recipe, plan.like, dtype, plan.mask_fill) for plan, recipe, dtype in rows
+        _kernels.job_for(recipe, plan.like, dtype, plan.backend, plan.mask_fill)
+        for plan, recipe, dtype in rows
     ]
 
 

@@ -19,7 +19,7 @@ from .plan import Plan
 def taken(plan: Plan, rows: Tensor) -> Plan:
     """The plan of these samples alone."""
     plan = plan.with_table()
-    sources, recipe = _table_of(plan), plan.recipe
+    sources, recipe = plan.sources, plan.recipe
     if recipe is None or recipe.pieces is None or recipe.pieces.sources is None:
         sources = Selection([sources], rows.numpy(force=True))
     if recipe is None:
@@ -39,7 +39,7 @@ def joined(plans: Sequence[Plan]) -> Plan:
             "Make the branches and functions of the pipeline agree."
         )
     parts, interpolation, fill = _sharing_their_options(plans)
-    sources = Selection([_table_of(part) for part in parts])
+    sources = Selection([part.sources for part in parts])
     if all(part.recipe is None for part in parts):
         return Plan.of(sources, plans[0].mask_fill)
     pieces = _joined_pieces(parts)._replace(interpolation=interpolation, fill=fill)
@@ -50,11 +50,6 @@ def joined(plans: Sequence[Plan]) -> Plan:
     )
     sizes = torch.cat([part.result_sizes() for part in parts])
     return _with_rows(whole, sources, Recipe(Sampling((0, 0), interpolation), pieces), sizes)
-
-
-def _table_of(plan: Plan) -> Sources:
-    assert isinstance(plan.images, Sources)
-    return plan.images
 
 
 def _with_rows(plan: Plan, sources: Sources, recipe: Recipe, sizes: Tensor) -> Plan:
@@ -95,7 +90,7 @@ def _joined_pieces(parts: list[Plan]) -> Pieces:
     """Rows with fewer pieces than others get empty ones, of their first source."""
     each = [as_pieces(part.whole_recipe(), part.source_sizes()) for part in parts]
     most = max(pieces.windows.shape[1] for pieces in each)
-    firsts = np.cumsum([0, *[len(_table_of(part)) for part in parts]]).tolist()
+    firsts = np.cumsum([0, *[len(part.sources) for part in parts]]).tolist()
     windows, places, numbers = [], [], []
     for part, pieces, first in zip(parts, each, firsts, strict=False):
         count, lacking = len(pieces.windows), most - pieces.windows.shape[1]

@@ -4,6 +4,7 @@ Operations join the plan while they fit, and the plan is rendered when one does 
 can hold runs alone on a batch tensor or, while the sizes differ, on one sample at a time.
 """
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from ..._core.errors import DimensionMismatchError
 from ..._core.labels import map_tensors
 from ..._core.tensors import choose, to_working
 from ..._kernels.pool import on_threads
+from ..._kernels.rendering import images_of
 from ..._kernels.sources import InMemory
 from ..control import Branch, Deferred, Varying, VaryingBranch, mixers_of
 from ..mixing import DenseLabels
@@ -27,6 +29,8 @@ from ..targets.base import joined, merge
 from .alone import run_alone
 from .batch import Batch
 from .following import admit, followed, unmixed_labels
+
+_VALUES_AT_ONCE = 2**22
 
 
 class Progress(NamedTuple):
@@ -114,7 +118,7 @@ def _past_a_gap(
     if isinstance(operation, VaryingBranch):
         return _varying_branch(operation, progress), rest
     if isinstance(operation, Deferred):
-        return _one_at_a_time(program, progress)
+        return _fallback(program, progress)
     if plan.sizes is not None:
         assert plan.recipe is not None, "an empty plan holds whatever takes differing sizes"
         return Progress(plan.settled(), batch), program
@@ -124,40 +128,65 @@ def _past_a_gap(
     return Progress.of(runner(operation, batch, None if rest else dtype)), rest
 
 
-def _one_at_a_time(program: Program, progress: Progress) -> tuple[Progress, Program]:
-    """The fallback, for an operation that takes only one size, where the samples' sizes differ.
+def _fallback(program: Program, progress: Progress) -> tuple[Progress, Program]:
+    """For a first operation that takes only one size, where the samples' sizes may differ.
 
-    Each sample goes on until the sizes agree, so that no batch of full-size floats is ever held.
-    The frames of a clip go together.
+    A few samples at a time go on until their sizes agree, so that a batch of photographs never lies
+    in memory as floats at full size.
     """
-    first = program[0]
+    first, plan = program[0], progress.plan.with_table()
     assert isinstance(first, Deferred)
     if first.mixers:
-        raise actual_sizes_differ(progress.plan.result_sizes().long().tolist(), first.name)
-    section = program[: _length_until_one_size(program)]
-    progress = Progress(progress.plan.with_table(), progress.batch)
-    clips = torch.arange(progress.plan.count, device="cpu").split(first.spec.frames)
+        raise actual_sizes_differ(plan.result_sizes().long().tolist(), first.name)
+    progress = Progress(plan, progress.batch)
+    clip_values = first.spec.frames * math.prod(plan.shape)
+    at_once = first.spec.frames * max(torch.get_num_threads(), _VALUES_AT_ONCE // clip_values)
+    length = _length_until_one_size(program)
+    if length == 1 or plan.count <= at_once:
+        return _as_promised(first, _clip_by_clip(first, progress)), program[1:]
+    results = [
+        advanced(_rows_of(program[:length], rows), progress.taken(rows)).finished()
+        for rows in torch.arange(plan.count, device="cpu").split(at_once)
+    ]
+    whole = _joined(progress.batch, results, has_targets=True)
+    return _as_promised(program[length - 1], whole), program[length:]
 
-    def result_of(number: int) -> Batch:
-        own = _rows_of(section, clips[number])
-        own[0] = own[0].for_one_clip()  # type: ignore[attr-defined]
-        return advanced(own, progress.taken(clips[number])).finished()
 
-    like = progress.plan.like
-    is_ours = all(isinstance(each, Varying) and each.may_use_threads for each in section)
-    if is_ours and like.is_cpu and not like.requires_grad and not _has_gradients(progress.plan):
+def _clip_by_clip(operation: Deferred, progress: Progress) -> Progress:
+    """The operation on one sample at a time, or on the frames of one clip."""
+    plan, batch = progress
+    admit(batch.targets, operation)
+    frames, is_rendered = operation.spec.frames, plan.recipe is not None
+    images = plan.each() if is_rendered else images_of(plan.sources)
+    # Taking the targets apart costs more than most operations do, so they wait if they can.
+    has_targets = bool(batch.targets) and not operation.leaves_targets()
+
+    def result_of(clip: int) -> Batch:
+        rows = slice(clip * frames, (clip + 1) * frames)
+        pixels = torch.stack(images[rows]) if frames > 1 else images[clip][None]
+        own = Batch(pixels, overwrite=is_rendered, seed=batch.seed)
+        if has_targets:
+            numbers = torch.arange(rows.start, rows.stop, device="cpu")
+            own = own._replace(targets=tuple([each.taken(numbers) for each in batch.targets]))
+        return run([operation.mapped(lambda table: table[rows])], own)
+
+    clips = range(plan.count // frames)
+    if operation.may_use_threads and plan.like.is_cpu and not images[0].requires_grad:
         in_mode = torch.inference_mode(torch.is_inference_mode_enabled())(result_of)
-        results = on_threads(in_mode, range(len(clips)))
+        return _joined(batch, on_threads(in_mode, clips), has_targets)
+    return _joined(batch, [result_of(clip) for clip in clips], has_targets)
+
+
+def _joined(batch: Batch, parts: list[Batch], has_targets: bool) -> Progress:
+    """The batch with the images of the `parts`, one after another, and their targets if they have
+    them."""
+    kinds = {(part.images.shape[1], part.images.dtype) for part in parts}
+    if len(kinds) == 1:
+        plan = Plan.of(InMemory([image for part in parts for image in part.images.unbind()]))
     else:
-        results = [result_of(number) for number in range(len(clips))]
-    plans = [Plan.of(InMemory.of(result.images)) for result in results]
-    targets = joined([result.targets for result in results])
-    whole = _with_plan(progress.batch._replace(targets=targets), plan_rows.joined(plans))
-    return _as_promised(section[-1], whole), program[len(section) :]
-
-
-def _has_gradients(plan: Plan) -> bool:
-    return plan.recipe is not None and any(each.requires_grad for each in plan.recipe.tensors())
+        plan = plan_rows.joined([Plan.of(part.images) for part in parts])
+    targets = joined([part.targets for part in parts]) if has_targets else batch.targets
+    return Progress(plan, batch._replace(images=plan.like, targets=targets))
 
 
 def _length_until_one_size(program: Program) -> int:
@@ -175,10 +204,6 @@ def _rows_of(program: Program, rows: Tensor) -> list[Operation]:
         return table.index_select(0, rows.to(table.device))
 
     return [operation.mapped(own) for operation in program]
-
-
-def _with_plan(batch: Batch, plan: Plan) -> Progress:
-    return Progress(plan, batch._replace(images=plan.like))
 
 
 def _as_promised(operation: Operation, progress: Progress) -> Progress:

@@ -30,7 +30,9 @@ class Pictures(Sources):
         self._pictures, self._may_reduce = pictures, may_reduce
         self._reductions = [1] * len(pictures)
         first = pictures[0]
-        self.sizes = np.array([each.shape[1:] for each in pictures])
+        # NumPy reads a flat list much sooner.
+        sides = [side for each in pictures for side in each.shape[1:]]
+        self.sizes = np.array(sides).reshape(-1, 2)
         self.like = stand_in(
             self.sizes,
             torch.empty(0, dtype=first.dtype, device=first.device),

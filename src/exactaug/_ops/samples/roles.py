@@ -37,6 +37,8 @@ def evident_role(column: Column) -> str | None:
     """The role that a torchvision type has wherever it stands, or that of dicts of instances."""
     items: Any = [column] if isinstance(column, (Tensor, np.ndarray)) else column
     for item in items:
+        if type(item) in (int, float, str):
+            continue
         if kind := torchvision_type(item):
             return _BY_TYPE.get(kind)
         is_dict = isinstance(item, Mapping) and not is_picture(item)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -12,10 +12,12 @@ from torch import Tensor
 from ..._kernels.sources import InMemory
 from ..planning.fusion import moved
 from ..planning.plan import Plan
+from ..resampling import Movement
 from .base import Patch
 from .motion import Motion, are_inside
 
 _MOST_PUSHED = 4096
+_Movement = TypeVar("_Movement", bound=Movement)
 
 
 class _Pending(NamedTuple):
@@ -51,20 +53,19 @@ class Masks:
         if motion.warp.bends:
             return self._bent(motion, samples, rows)
         _, plan, steps = self._pending or (rows, _plan_of([self._planes[row] for row in rows]), ())
-        index, device = torch.from_numpy(samples[rows]), plan.like.device
         movement = replace(motion.movement, sizes=motion.movement.result_sizes())
-        movement = movement.mapped(lambda table: table[index].to(device))
+        movement = _rows_of(movement, samples[rows], plan.like.device)
         plan = moved(plan, movement.for_targets(are_masks=True))
         return Masks(self._planes, self.areas, _Pending(rows, plan, (*steps, (motion, samples))))
 
     def _bent(self, motion: Motion, samples: np.ndarray, rows: np.ndarray) -> "Masks":
         """An image's masks are the channels of one sample, and so share its field of positions."""
-        planes, results = self.planes, {}
+        planes, results = self.planes, dict[int, Tensor]()
         for sample in np.unique(samples[rows]).tolist():
             own = rows[samples[rows] == sample].tolist()
             stack = torch.stack([planes[row] for row in own])[None]
-            index, size = [sample], motion.canvases[sample, 1, ::-1].astype(int).tolist()
-            warp = motion.warp.mapped(lambda table, at=index, on=stack: table[at].to(on.device))
+            size = motion.canvases[sample, 1, ::-1].astype(int).tolist()
+            warp = _rows_of(motion.warp, np.array([sample]), stack.device)
             warp = replace(warp, sampling=warp.sampling._replace(size=tuple(size)), sizes=None)
             plan = moved(Plan.of(stack, mask_fill=0), warp.for_targets(are_masks=True))
             results.update(zip(own, plan.batch()[0], strict=True))
@@ -129,6 +130,10 @@ class Masks:
 def pixels_of(masks: Tensor) -> np.ndarray:
     """An array that is not zero where the masks are not."""
     return (masks if masks.element_size() == 1 else masks != 0).numpy(force=True)
+
+
+def _rows_of(movement: _Movement, rows: np.ndarray, device: torch.device) -> _Movement:
+    return movement.mapped(lambda table: table[torch.from_numpy(rows)].to(device))
 
 
 def _plan_of(masks: list[Tensor]) -> Plan:

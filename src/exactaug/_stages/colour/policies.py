@@ -18,7 +18,8 @@ from ..._ops.operation import Program, Spec
 from ..._ops.pixelwise import Adjust
 from ..arguments import declared
 from ..base import Stage
-from ..geometry.base import Fill, Inverse, pixel_matrices, read_fill
+from ..geometry.base import Fill, read_fill
+from ..geometry.matrices import Inverse, pixel_matrices
 from .chains import Chains
 from .linear import check_channels, grey_or_rgb
 from .searched import POLICIES, outcomes

@@ -18,7 +18,8 @@ from ..._ops.operation import Program, Spec
 from ..._ops.randomness import Source
 from ..._ops.steps import AnyStep, Slide, Step
 from ..arguments import DEGREES, FACTOR, PIXELS, SLOPE, Strength, declared
-from .base import Entry, Inverse, Resampled, Warping
+from .base import Resampled, Warping
+from .matrices import Entry, Inverse
 
 _SHARE = Strength(reach=0.5)
 

@@ -18,7 +18,8 @@ from ..._ops.running.pasting import PasteInstances
 from ..arguments import declared
 from ..base import Stage
 from ..colour.linear import check_channels
-from .base import Fill, fitted, own_sizes, read_fill, read_size
+from .base import Fill, fitted, read_fill, read_size
+from .geometric import own_sizes
 from .scaling import Unshaped
 
 # For each corner of a mosaic: whether it lies above the meeting point, and whether to its left.

@@ -13,7 +13,8 @@ from ..._core.tensors import choose, constant
 from ..._ops.randomness import Source
 from ..._ops.resampling import Warp
 from ..arguments import CHANCE, Strength, declared
-from .base import Fill, Geometric, Interpolating, own_sizes, sides_table
+from .base import Fill, Interpolating
+from .geometric import Geometric, own_sizes, sides_table
 
 _IDENTITY = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
 

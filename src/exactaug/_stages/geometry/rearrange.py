@@ -24,7 +24,8 @@ from ..._ops.operation import Spec
 from ..._ops.randomness import Source
 from ..._ops.steps import AnyStep, Step
 from ..arguments import CHANCE, declared
-from .base import Entry, Fill, Inverse, Warping, output_size, read_size
+from .base import Fill, Warping, output_size, read_size
+from .matrices import Entry, Inverse
 
 MAX_PADDING = 2**20
 

@@ -28,10 +28,11 @@ from ..._ops.randomness import Source
 from ..._ops.resampling import ResizeWindow
 from ..arguments import declared
 from ..rectangles import TRIES, Rectangles, size_chances, sizes_at
-from .base import Geometric, output_size, own_sizes, read_size, sides_table
+from .base import output_size, read_size
+from .geometric import Geometric, own_sizes, sides_table
 
 
-def resizing(boxes: Tensor, shape: Shapes, size: Sides, interpolation: str) -> ResizeWindow:
+def resizing(boxes: Tensor, shape: Shapes, size: Shapes, interpolation: str) -> ResizeWindow:
     """The operation that takes `boxes` (B, 2, 2) of samples of this shape to this size."""
     sizes = own_sizes(shape, size)
     table = Source(boxes.shape[0], boxes.device).repeated(size) if sizes is None else sizes

@@ -29,7 +29,8 @@ from ..._ops.sizes import PossibleSizes, most_extreme
 from ..._ops.steps import Tree
 from ..arguments import declared
 from ..deferring import SizesAfter
-from .base import MAX_PIXELS, Fill, Geometric, Interpolating, fitted, read_size
+from .base import MAX_PIXELS, Fill, Interpolating, fitted, read_size
+from .geometric import Geometric
 from .rearrange import CenterCrop
 from .resize import Resize, resizing, whole_boxes
 
