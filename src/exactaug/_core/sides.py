@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .tensors import CPU, kept_constant
+
 Side = Any
 """An `int` or a `Tensor`."""
 Sides = tuple[Side, Side]
@@ -62,7 +64,10 @@ def largest(shapes: Shapes) -> tuple[int, ...]:
 
 def as_table(sides: Shapes, count: int) -> Tensor:
     """(count, 2) in float64."""
-    return torch.stack([_as_tensor(side).expand(count) for side in sides], 1)
+    height, width = sides
+    if not isinstance(height, Tensor) and not isinstance(width, Tensor):
+        return kept_constant((height, width), torch.float64, CPU, count)
+    return torch.stack(torch.broadcast_tensors(_as_tensor(height), _as_tensor(width)), 1)
 
 
 def _as_tensor(side: Side) -> Tensor:

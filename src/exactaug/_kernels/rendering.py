@@ -33,7 +33,8 @@ def render(sources: Sources, jobs: Sequence[Job]) -> list[Tensor]:
         images = images or reader.images_for(rows)
         for job, batch, found in zip(jobs, batches, rows_of, strict=True):
             results = _paint(job, rows, images, batch, may_spread=len(chunks) == 1)
-            found.update(zip(rows, results, strict=False))
+            if batch is None:
+                found.update(zip(rows, results, strict=True))
 
     if are_compiled:
         on_threads(paint, range(len(chunks)))
@@ -99,20 +100,23 @@ class _Reader:
 
     def __init__(self, sources: Sources, bands: Bands, jobs: Sequence[Job]) -> None:
         self.sources, self._bands, self._jobs = sources, bands, jobs
+        pieces = [job.recipe.pieces for job in jobs]
+        self._are_own = all(each is None or each.sources is None for each in pieces)
         are_shared = sources.bytes_each and any(len(job.sources[0]) > 1 for job in jobs)
         self._most_kept = 4 + 2 * torch.get_num_threads() if are_shared else 0
         self._kept: dict[int, Pixels] = {}
 
     def images_for(self, rows: list[int]) -> Shown:
+        if self._are_own:
+            return Shown(zip(rows, self.sources.read(rows, self._bands), strict=True))
         wanted = {number: None for job in self._jobs for row in rows for number in job.sources[row]}
         kept = self._kept
         missing = [number for number in wanted if number not in kept]
-        fresh = dict(zip(missing, self.sources.read(missing, self._bands), strict=True))
+        shown = Shown(zip(missing, self.sources.read(missing, self._bands), strict=True))
         if self._most_kept:
             # A new dict, since other threads may be reading the old one.
-            self._kept = dict([*self._kept.items(), *fresh.items()][-self._most_kept :])
-        shown = Shown({number: kept[number] for number in wanted if number in kept})
-        shown.update(fresh)
+            self._kept = dict([*self._kept.items(), *shown.items()][-self._most_kept :])
+        shown.update({number: kept[number] for number in wanted if number in kept})
         return shown
 
 

@@ -156,8 +156,9 @@ class Recorded(Source):
     def _draw(self, sampler: Any, size: Any, dtype: torch.dtype) -> Tensor:
         count = math.prod(size[1:])
         taken, self._units = self._units[:, :count], self._units[:, count:]
-        padded = torch.nn.functional.pad(taken, (0, count - taken.shape[1]), value=0.5)
-        return padded.reshape(size).to(dtype)
+        if taken.shape[1] < count:
+            taken = torch.nn.functional.pad(taken, (0, count - taken.shape[1]), value=0.5)
+        return taken.reshape(size)
 
 
 def sobol_points(count: int, columns: int, seed: int) -> Tensor:

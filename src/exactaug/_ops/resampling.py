@@ -86,9 +86,10 @@ class Movement(Resampling):
 
     def differing_sizes(self) -> Tensor | None:
         """`sizes`, unless they are all those of `result_shape`."""
-        if self.sizes is None or tuple(self.sizes.amin(0).tolist()) == self.result_shape[1:]:
+        if self.sizes is None or not self.sizes.stride(0):  # one row, repeated
             return None
-        return self.sizes
+        are_alike = tuple(self.sizes.amin(0).tolist()) == self.result_shape[1:]
+        return None if are_alike else self.sizes
 
 
 @dataclass(eq=False)

@@ -284,5 +284,6 @@ class Function(Custom):
 def has_only_forward(stage: Stage) -> bool:
     """Whether it is a user's direct subclass of `Stage`, which says what it does in `forward`."""
     kind = type(stage)
-    is_direct = next(filter(is_ours, kind.__mro__)) is Stage
-    return is_direct and kind._operations is Stage._operations and kind.forward is not Stage.forward
+    if kind.forward is Stage.forward or kind._operations is not Stage._operations:
+        return False
+    return next(filter(is_ours, kind.__mro__)) is Stage

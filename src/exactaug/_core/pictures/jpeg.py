@@ -45,14 +45,18 @@ def header(data: bytes) -> Header | None:
     return None
 
 
-def decoded(data: bytes, reduction: int = 1, rows: int | None = None) -> np.ndarray | None:
+def decoded(
+    data: bytes, reduction: int = 1, rows: int | None = None, found: Header | None = None
+) -> np.ndarray | None:
     """Pillow's (H, W, 3) bytes without its copies, with no turn, and at least the first `rows` of
-    them. None leaves the file to Pillow, which has the last word on damage.
+    them. None leaves the file to Pillow, which has the last word on damage. `found` is the
+    header of this very data, if that is known.
 
     The decoder always stops at its first complaint. Once it has let one pass, it reports a fatal
     error as one more, and leaves its output unwritten.
     """
-    if (found := header(data)) is None:
+    found = found or header(data)
+    if found is None:
         return None
     if rows and reduction == 1 and found.is_one_run and rows + _ROWS_OF_CONTEXT < found.sides[0]:
         return _top_rows(data, found, rows + _ROWS_OF_CONTEXT)

@@ -47,6 +47,7 @@ class Picture:
     is_jpeg = is_deep = keeps_pixels = False
     is_decoded = came_as_floats = has_gradients = reads_bands = False
     _entry: Entry | None = None
+    _header: jpeg.Header | None = None
     _kept: Pixels | None = None
     _given_kind: tuple[int, torch.dtype] | None = None
     """The channels and dtype of pixels that a kernel can read where they lie."""
@@ -130,7 +131,9 @@ class Picture:
                         it.is_deep,
                     )
                     return
-            quick = jpeg.header(data := bytes_of(item))
+            data = bytes_of(item)
+            quick = jpeg.header(data)
+            self._header = quick if data is item else None  # any other source may yet change
             if quick and not quick.has_metadata and math.prod(quick.sides) <= MOST_PIXELS:
                 self.shape, self.is_jpeg = (3, *quick.sides), True
             else:
@@ -197,7 +200,9 @@ class Picture:
             values = np.frombuffer(as_bytes(image, channels).tobytes(), np.uint8)
             return values.reshape(*image.size[::-1], channels)
         data = bytes_of(image)
-        pixels = jpeg.decoded(data, reduction, rows) if self.is_jpeg and self.turn == 1 else None
+        pixels = None
+        if self.is_jpeg and self.turn == UPRIGHT:
+            pixels = jpeg.decoded(data, reduction, rows, self._header)
         return np.array(as_bytes(File(data).upright(reduction), 3)) if pixels is None else pixels
 
     def _in_full(self) -> np.ndarray:

@@ -46,26 +46,26 @@ def list_table(images: Shown, dtype: torch.dtype, as_bits: bool = False) -> tupl
 
 
 def _list_table(images: Shown, dtype: torch.dtype, as_bits: bool) -> tuple[Table, Any]:
-    rows, alive = list[int](), list[Pixels]()
+    table, alive = np.zeros((max(images) + 1, STRIDE + 1), np.int64), list[Pixels]()
+    cells = table.data.cast("B").cast("q")  # a memoryview, which takes single numbers much sooner
     takes_arrays = dtype == torch.uint8 and not as_bits
-    for image in images.values():
-        if isinstance(image, np.ndarray):
-            if takes_arrays and image.flags.c_contiguous:
-                rows += (image.__array_interface__["data"][0], *image.shape[:2], 1, 0)
-                alive.append(image)
-                continue
-            image = as_planes(image)
-        if image.dtype != dtype:
-            image = convert(image, dtype)
-        is_interleaved = False
-        if not image.is_contiguous():
-            is_interleaved = not as_bits and image.permute(1, 2, 0).is_contiguous()
-            image = image if is_interleaved else image.contiguous()
-        _, height, width = image.shape
-        rows += (image.data_ptr(), height, width, int(is_interleaved), 0)
+    for number, image in images.items():
+        if isinstance(image, np.ndarray) and takes_arrays and image.flags.c_contiguous:
+            height, width, _ = image.shape
+            address, is_interleaved = image.__array_interface__["data"][0], True
+        else:
+            if isinstance(image, np.ndarray) or image.dtype != dtype:
+                image = convert(as_planes(image), dtype)
+            is_interleaved = False
+            if not image.is_contiguous():
+                is_interleaved = not as_bits and image.permute(1, 2, 0).is_contiguous()
+                image = image if is_interleaved else image.contiguous()
+            _, height, width = image.shape
+            address = image.data_ptr()
+        row = number * (STRIDE + 1)
+        cells[row + ADDRESS], cells[row + INTERLEAVED] = address, is_interleaved
+        cells[row + HEIGHT], cells[row + WIDTH] = height, width
         alive.append(image)
-    table = np.zeros((max(images) + 1, STRIDE + 1), np.int64)
-    table[list(images)] = np.array(rows).reshape(-1, STRIDE + 1)
     return (_kind(dtype, as_bits), table), alive
 
 

@@ -71,13 +71,16 @@ def fused_rows(
     job: Job, rows: list[int], images: Shown, batch: Tensor | None, may_spread: bool
 ) -> list[Tensor]:
     if job.prepared is None:
-        job.prepared = _tables(job.recipe, job.like, job.dtype, may_copy=True)
+        output = batch is not None and output_of(batch, True, not batch.is_contiguous())
+        job.prepared = output, _tables(job.recipe, job.like, job.dtype, may_copy=True)
+    output, tables = job.prepared
     sources, _alive = list_table(images, job.like.dtype)
-    arguments = (*sources, np.array(rows), *job.prepared)
+    arguments = (*sources, np.array(rows), *tables)
+    if batch is not None and may_spread:
+        in_parallel(_fuse, len(rows), batch.numel() * _effort(job.recipe), *output, *arguments)
+        return []
     if batch is not None:
-        output = output_of(batch, is_batch=True, is_interleaved=not batch.is_contiguous())
-        work = batch.numel() * _effort(job.recipe) if may_spread else 0
-        in_parallel(_fuse, len(rows), work, *output, *arguments)
+        _fuse(*output, *arguments, 0, len(rows))
         return []
     results = []
     for place, row in enumerate(rows):

@@ -127,7 +127,10 @@ class Plan(NamedTuple):
 
     def batch(self, dtype: torch.dtype | None = None, may_overwrite: bool = False) -> Tensor:
         """The results, which must have one size, as a tensor."""
-        images = self.rendered(dtype, may_overwrite)
+        plan = self
+        if self.has_table and dtype not in (None, self.like.dtype):  # a kernel converts sooner
+            plan = self._replace(recipe=self.whole_recipe())
+        images = plan.rendered(dtype, may_overwrite)
         return images if isinstance(images, Tensor) else stacked(images)
 
     def each(self, dtype: torch.dtype | None = None) -> list[Tensor]:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._kernels.pool import on_threads
 from ..._kernels.sources import InMemory
 from ..planning.fusion import moved
 from ..planning.plan import Plan
@@ -37,13 +38,15 @@ class Masks:
         self, planes: list[Any], areas: np.ndarray, pending: _Pending | None = None
     ) -> None:
         self._planes, self.areas, self._pending = planes, areas, pending
+        self._tight_boxes: dict[int, np.ndarray] = {}
 
     @property
     def planes(self) -> list[Any]:
         if self._pending is not None:
             rows, plan, steps = self._pending
             results = [each[0] for each in plan.each()]
-            self._planes, self._pending = self._with(rows, results, steps), None
+            done = self._with(rows, results, steps)
+            self._planes, self._tight_boxes, self._pending = done._planes, done._tight_boxes, None
         return self._planes
 
     def moved(self, motion: Motion, samples: np.ndarray) -> "Masks":
@@ -70,19 +73,23 @@ class Masks:
             plan = moved(Plan.of(stack, mask_fill=0), warp.for_targets(are_masks=True))
             results.update(zip(own, plan.batch()[0], strict=True))
         in_order = [results[row] for row in rows.tolist()]
-        return Masks(self._with(rows, in_order, ((motion, samples),)), self.areas)
+        return self._with(rows, in_order, ((motion, samples),))
 
     def _with(
         self, rows: np.ndarray, results: list[Tensor], steps: Sequence[tuple[Motion, np.ndarray]]
-    ) -> list[Any]:
-        """The planes with the `results` of these `steps` in their `rows`."""
-        planes = list(self._planes)
-        for row, result in zip(rows.tolist(), results, strict=True):
-            result = result.to(planes[row].dtype)
-            if self.areas[row] and not pixels_of(result).any():
-                _push(planes[row], result, [(motion, samples[row]) for motion, samples in steps])
-            planes[row] = result
-        return planes
+    ) -> "Masks":
+        """The column with the `results` of these `steps` in their `rows`."""
+        done = Masks(list(self._planes), self.areas)
+        # Finding a mask's box reads all of it, and so also tells whether anything is left.
+        boxes = on_threads(lambda at: _tight_box(results[at]), range(len(results)))
+        for row, result, box in zip(rows.tolist(), results, boxes, strict=True):
+            before = self._planes[row]
+            done._planes[row] = result = result.to(before.dtype)
+            is_lost = self.areas[row] and not box.any()
+            if is_lost and _push(before, result, [(it, samples[row]) for it, samples in steps]):
+                continue
+            done._tight_boxes[row] = box
+        return done
 
     def pasted(self, boxes: np.ndarray, is_source: bool) -> "Masks":
         """What lies inside each mask's box if its image `is_source`, and else what lies outside."""
@@ -117,14 +124,20 @@ class Masks:
         return Masks(planes, np.concatenate([part.areas for part in parts]))
 
     def tight_boxes(self, rows: np.ndarray) -> np.ndarray:
-        boxes = np.zeros((len(rows), 2, 2))
-        for box, row in zip(boxes, rows, strict=True):
-            pixels = pixels_of(self.planes[row])
-            ys = np.flatnonzero(pixels.any(1))
-            if len(ys):
-                xs = np.flatnonzero(pixels[ys[0] : ys[-1] + 1].any(0))
-                box[:] = (xs[0], ys[0]), (xs[-1] + 1, ys[-1] + 1)
-        return boxes
+        planes, known = self.planes, self._tight_boxes
+        boxes = [known[row] if row in known else _tight_box(planes[row]) for row in rows.tolist()]
+        return np.reshape(boxes, (-1, 2, 2))
+
+
+def _tight_box(mask: Tensor) -> np.ndarray:
+    """(2, 2), the least and the greatest x and y, or zeros for an empty mask."""
+    pixels = pixels_of(mask)
+    pixels = pixels.view(np.uint8)  # whose greatest value is found with no cast
+    ys = np.flatnonzero(pixels.max(1))
+    if not len(ys):
+        return np.zeros((2, 2))
+    xs = np.flatnonzero(pixels[ys[0] : ys[-1] + 1].max(0))
+    return np.array([[xs[0], ys[0]], [xs[-1] + 1, ys[-1] + 1]], float)
 
 
 def pixels_of(masks: Tensor) -> np.ndarray:
@@ -141,20 +154,22 @@ def _plan_of(masks: list[Tensor]) -> Plan:
     return Plan.of(InMemory([mask.to(dtype)[None] for mask in masks]), mask_fill=0)
 
 
-def _push(before: Tensor, after: Tensor, steps: list[tuple[Motion, int]]) -> None:
-    """Put the pixels of a mask that no output pixel reads where they land.
+def _push(before: Tensor, after: Tensor, steps: list[tuple[Motion, int]]) -> bool:
+    """Put the pixels of a mask that no output pixel reads where they land, if any do.
 
     `steps` has each motion on the way, with the mask's sample in it. A step that reads some of the
     pixels passes on only those, as it would if it were rendered by itself.
     """
-    places = np.flatnonzero(pixels_of(before) != 0)
+    (left, top), (right, bottom) = _tight_box(before).astype(int)
+    y, x = np.nonzero(pixels_of(before)[top:bottom, left:right])
+    places = (y + top) * before.shape[1] + x + left
     places = places[:: len(places) // _MOST_PUSHED + 1]
     pixels = np.stack(np.divmod(places, before.shape[1])[::-1], 1)
     for motion, sample in steps:
         (points,), (shows,) = motion(pixels[None] + 0.5, np.array([sample]))
         shows &= are_inside(points, motion.canvases[sample])
         if not shows.any():
-            return
+            return False
         landed, pixels, places = points[shows].astype(int), pixels[shows], places[shows]
         if len(steps) > 1:  # and so none of them bends
             matrix = motion.warp.matrices[sample].numpy(force=True)
@@ -166,3 +181,4 @@ def _push(before: Tensor, after: Tensor, steps: list[tuple[Motion, int]]) -> Non
     bits = getattr(torch, f"int{8 * before.element_size()}")
     rows, columns = np.divmod(places, before.shape[1])
     after.view(bits)[pixels[:, 1], pixels[:, 0]] = before.view(bits)[rows, columns]
+    return True

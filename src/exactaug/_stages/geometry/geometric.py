@@ -137,6 +137,8 @@ def _shapes(channels: int, sizes: Tensor) -> Shapes:
 
 
 def _on_host(table: Tensor) -> Tensor:
+    if table.is_cpu and table.dtype == torch.float64:
+        return table
     return table.to(CPU).double() if table.is_floating_point() else table.to(CPU)
 
 

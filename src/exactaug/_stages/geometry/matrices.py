@@ -66,8 +66,8 @@ def matrices_for_each(inverse: Inverse, sides: Shapes, size: Shapes) -> Tensor:
 
 
 def pixel_matrices(inverse: Inverse, shape: Shapes, size: tuple[int, int], like: Tensor) -> Tensor:
-    """(B, 2, 3), for samples of one shape. It takes one operation for each entry that is a tensor, since on small tensors an
-    operation costs more than its arithmetic.
+    """(B, 2, 3), for samples of one shape. It takes one operation for each entry that is a tensor,
+    since on small tensors an operation costs more than its arithmetic.
 
     Counted from the centres, a row (a, b, c) reads a·x + b·y − c. The matrix in pixels is affine in
     those six entries, so each adds its own effect to the matrix of the plain numbers.
