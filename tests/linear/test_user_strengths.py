@@ -62,7 +62,7 @@ def test_a_phase_is_no_strength_and_pixels_go_with_the_size():
 
 
 def test_the_search_stays_where_the_stage_works():
-    assert 0.2 <= strengths_of(Root(amount=0.1))["amount"].reach <= 1
+    assert 0.2 <= strengths_of(Root(amount=0.1))["amount"].max_strength <= 1
 
 
 def test_tune_finds_a_planted_lean_and_drops_what_harms():

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._core.labels import map_tensors, tensors_in
 from .._core.tensors import Shape
+from .bounds import UNBOUNDED, Bounds
 from .mixing import DenseLabels, Mixer
 from .operation import Operation, Program, Spec
 
@@ -133,6 +134,8 @@ class Deferred(Varying):
     """If not, the samples come one at a time while their sizes differ."""
     example: Callable[[], Program] = list
     """Operations of the same kinds, by which targets are refused before any sample comes."""
+    bounds_of: Callable[[Bounds], Bounds] | None = None
+    """Those of the results of all its draws, if they are known."""
     needs_instances: bool = False
     takes_one_clip: bool = False
     """Whether the samples come one at a time even if they have one size, as they do where each
@@ -142,6 +145,9 @@ class Deferred(Varying):
         if self.takes_one_clip:
             return samples.count == self.spec.frames
         return self.takes_any_sizes or samples.sizes is None
+
+    def bounds(self, given: Bounds) -> Bounds:
+        return self.bounds_of(given) if self.bounds_of else UNBOUNDED
 
     def leaves_targets(self) -> bool:
         """Whether it is known to leave masks and instances as they are."""

@@ -20,6 +20,7 @@ from .._core.labels import (
     map_heads,
 )
 from .._core.tensors import Shape
+from .bounds import Bounds
 from .operation import Operation, are_inside, is_channels_last
 from .randomness import Source
 
@@ -112,6 +113,9 @@ class DenseLabels(Operation):
 
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
         return []
+
+    def bounds(self, given: Bounds) -> Bounds:
+        return given
 
 
 @dataclass(eq=False)

@@ -10,6 +10,7 @@ from torch import Tensor
 from .._core.errors import DimensionMismatchError, InvalidImageSizeError
 from .._core.labels import map_tensors
 from .._core.tensors import CPU, Shape, working_dtype
+from .bounds import UNBOUNDED, Bounds
 from .sizes import PossibleSizes
 
 
@@ -35,7 +36,7 @@ class Spec(NamedTuple):
     mode: bool | None = None
     """Whether every stage is to be in training mode, or None for each one's own mode."""
     was_resized: bool = False
-    """Whether draws have decided the sides, which then say nothing of where the channels are."""
+    """Whether stages have decided the sides, which then say nothing of where the channels are."""
 
     @staticmethod
     def of(images: Tensor, training: bool | None = None) -> "Spec":
@@ -51,13 +52,19 @@ class Spec(NamedTuple):
             return self
         return self._replace(shape=shape, sizes=None)
 
+    def resized(self, shape: Shape) -> "Spec":
+        """For samples to which one of our stages has given this shape."""
+        if shape == self.shape and self.sizes is None:
+            return self
+        return self._replace(shape=shape, sizes=None, was_resized=True)
+
     def possible_sizes(self) -> PossibleSizes:
         return self.sizes or PossibleSizes.of([self.shape[1:]])
 
     def sized(self, sizes: PossibleSizes) -> "Spec":
         """For samples that may have these sizes. If only one is possible, it becomes the shape,
         unless a side of 1 would make the stages take pictures for signals."""
-        spec = self._replace(sizes=sizes, was_resized=self.was_resized or sizes.are_drawn)
+        spec = self._replace(sizes=sizes)
         size = sizes.only_size
         return spec if size is None or 1 in size else spec.of_size(size)
 
@@ -85,6 +92,10 @@ class Operation:
     def movements(self) -> Sequence["Operation"]:
         """Those of its parts that move things, in turn. Targets follow these."""
         return ()
+
+    def bounds(self, given: Bounds) -> Bounds:
+        """Where the values of its result lie, for all the samples of this draw."""
+        return UNBOUNDED
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
         return replace(self, **map_tensors(function, vars(self)))
@@ -118,6 +129,12 @@ class Operation:
 
 
 Program = Sequence[Operation]
+
+
+def bounds_through(program: Program, bounds: Bounds) -> Bounds:
+    for operation in program:
+        bounds = operation.bounds(bounds)
+    return bounds
 
 
 def is_channels_last(shape: Shape) -> bool:

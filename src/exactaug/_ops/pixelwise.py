@@ -17,13 +17,17 @@ from .._core.tensors import (
     to_working,
     working_dtype,
 )
-from .._kernels.adjustments import WARPS, Adjustments
+from .._kernels.adjustments import WARPS, Adjustments, Code
 from .._kernels.outputs import empty
 from .._kernels.recipe import Recipe
 from .._kernels.reference.mixing import inside_boxes
 from .._kernels.taps import INTERPOLATIONS, Sampling
+from .bounds import FAR, UNBOUNDED, UNIT_BOUNDS, Bounds
 from .operation import Operation, are_inside
 from .resampling import Movement, Warp
+
+# Noise beyond this many standard deviations counts as round-off.
+_DEVIATIONS = 8
 
 
 @dataclass(eq=False)
@@ -54,6 +58,18 @@ class Recolour(Operation):
             (self.to_grey, ()),
         ]
 
+    def bounds(self, given: Bounds) -> Bounds:
+        """Each weight takes whichever end of its channel is the worse."""
+        own = self.mapped(lambda table: table.cpu().double())
+        weights = [own.matrix.diag_embed() if own.matrix.ndim == 2 else own.matrix]
+        if own.of_means is not None:
+            weights.append(own.of_means[:, None])
+        least = most = given.low.new_zeros(()) if own.offset is None else own.offset
+        for each in weights:
+            least = least + torch.minimum(each * given.low, each * given.high).sum(2)
+            most = most + torch.maximum(each * given.low, each * given.high).sum(2)
+        return Bounds(least.amin(0), most.amax(0))
+
 
 @dataclass(eq=False)
 class FillBox(Operation):
@@ -76,6 +92,9 @@ class FillBox(Operation):
 
     def is_in_bounds(self) -> bool:
         return are_inside(self.boxes.reshape(-1, 2, 2), self.shape)
+
+    def bounds(self, given: Bounds) -> Bounds:
+        return given.including(self.fill) if self.seeds is None else UNBOUNDED
 
     def applied(self, images: Tensor, dtype: torch.dtype | None) -> Tensor:
         """Several boxes, which no fused pass holds."""
@@ -121,6 +140,9 @@ class DropPixels(Operation):
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
         return [(self.dropped, (1, *self.shape[1:]))]
 
+    def bounds(self, given: Bounds) -> Bounds:
+        return given.including((0,))
+
 
 @dataclass(eq=False)
 class AddNoise(Operation):
@@ -134,6 +156,10 @@ class AddNoise(Operation):
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
         return [(self.sigmas, ()), (self.values, self.shape)]
 
+    def bounds(self, given: Bounds) -> Bounds:
+        largest_sigma = max(map(abs, self.distribution._bounds()))
+        return given.widened(_DEVIATIONS * min(largest_sigma, FAR))
+
 
 @dataclass(eq=False)
 class AddPolynomial(Operation):
@@ -146,6 +172,10 @@ class AddPolynomial(Operation):
 
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
         return [(self.amounts, (self.amounts.shape[-1],))]
+
+    def bounds(self, given: Bounds) -> Bounds:
+        curves = (self.amounts @ self.powers()).cpu()
+        return Bounds(given.low + curves.min(), given.high + curves.max())
 
     def powers(self) -> Tensor:
         """uᵏ, as (degree + 1, length)."""
@@ -168,6 +198,12 @@ class Adjust(Operation):
             (table.amounts, columns),
             (table.matrices, (*columns, 2, 3)),
         ]
+
+    def bounds(self, given: Bounds) -> Bounds:
+        if self.table.kinds == ((Code.AT_LEAST,), (Code.AT_MOST,)):
+            least, most = self.table.amounts[0].tolist()
+            return Bounds(given.low.clamp(least, most), given.high.clamp(least, most))
+        return UNIT_BOUNDS.including(self.table.fill) if given.are_within_unit else UNBOUNDED
 
     def movements(self) -> list[Movement]:
         warps: list[Movement] = []

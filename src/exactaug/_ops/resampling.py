@@ -21,9 +21,12 @@ from .._kernels.taps import (
     warp_taps,
     window_taps,
 )
+from .bounds import Bounds
 from .mixing import Mixer
 from .operation import Operation, are_inside
 
+# A cubic's negative weights add up to less than this, in two dimensions.
+_OVERSHOOT = 0.5
 # Output x reads step·x + origin + step/2 − ½. A row for each number of the two windows.
 _UNUSED = ((0.0,) * 6,) * 2
 _WINDOWS_AS_MATRIX = (
@@ -52,6 +55,9 @@ class Resampling(Operation):
 
     def taps_per_pixel(self) -> int:
         raise NotImplementedError
+
+    def bounds(self, given: Bounds) -> Bounds:
+        return given
 
 
 @dataclass(eq=False)
@@ -129,6 +135,12 @@ class Warp(Movement):
 
     def recipe(self) -> Recipe:
         return Recipe(self.sampling, matrices=self.matrices, shifts=self.shifts)
+
+    def bounds(self, given: Bounds) -> Bounds:
+        stays_inside = self.permutes or self.is_frame
+        if not stays_inside and self.sampling.padding == "zeros":
+            given = given.including(self.sampling.fill)
+        return _interpolated(given, self.sampling.interpolation)
 
     def as_warp(self) -> "Warp":
         return self
@@ -213,6 +225,9 @@ class ResizeWindow(Filter, Movement):
         pieces = Pieces(self.windows[:, None], self.interpolation)
         return Recipe(Sampling(self.size, self.interpolation), pieces)
 
+    def bounds(self, given: Bounds) -> Bounds:
+        return _interpolated(given, self.interpolation)
+
     def axis_taps(self) -> tuple[Taps, Taps]:
         axes = zip(self.windows.unbind(1), self.shape[1:], self.size, strict=True)
         down, across = (window_taps(*axis, self.interpolation) for axis in axes)
@@ -252,6 +267,9 @@ class Tile(Movement):
     def recipe(self) -> Recipe:
         return Recipe(Sampling(self.size, self.pieces.interpolation), self.pieces)
 
+    def bounds(self, given: Bounds) -> Bounds:
+        return _interpolated(given, self.pieces.interpolation).including(self.pieces.fill)
+
     def for_targets(self, are_masks: bool) -> Self:
         interpolation = "nearest" if are_masks else self.pieces.interpolation
         return replace(self, pieces=self.pieces._replace(interpolation=interpolation, fill=()))
@@ -281,6 +299,12 @@ class Tile(Movement):
             return (parts * shares.view(*shares.shape, *[1] * (head.ndim - 1))).sum(1)
 
         return map_tensors(weighted, self.mixer.labels(labels, len(areas)))
+
+
+def _interpolated(given: Bounds, interpolation: str) -> Bounds:
+    if interpolation != "bicubic":
+        return given
+    return given.widened((given.high - given.low) * _OVERSHOOT)
 
 
 def _as_matrices(windows: Tensor) -> Tensor:

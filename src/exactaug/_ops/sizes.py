@@ -12,6 +12,8 @@ from torch import Tensor
 from .._core.errors import DimensionMismatchError
 
 _NONE_KNOWN = torch.empty(0, 2, dtype=torch.float64, device="cpu")
+# Each choice can multiply the number of possible sizes.
+_MOST_LISTED = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,10 +21,13 @@ class PossibleSizes:
     """The heights and widths that the samples of a batch can have at one place in a pipeline."""
 
     extremes: Tensor = _NONE_KNOWN
-    """(N, 2), in float64 on the CPU: each image's size, or after a draw the most extreme sizes.
+    """(N, 2), in float64 on the CPU: every possible size, or after a random scale the most extreme.
     It is empty after a user's code, which may give any size."""
     are_drawn: bool = False
     """Whether draws can give two samples different sizes, even if their images had one."""
+    are_complete: bool = True
+    """Whether `extremes` that agree prove that all sizes do. That is not so once an oblong has been
+    scaled, since rounding gives the sizes between the extremes other aspect ratios."""
     are_signals: bool = False
     tried_channels: Callable[[], int] | None = None
     """After a user's function, finds the number of channels by trying that function."""
@@ -38,7 +43,9 @@ class PossibleSizes:
     @property
     def only_size(self) -> tuple[int, int] | None:
         """The size that every sample has, if there is one."""
-        if not self.are_known or not (self.extremes == self.extremes[0]).all():
+        if not (self.are_known and self.are_complete):
+            return None
+        if not (self.extremes == self.extremes[0]).all():
             return None
         height, width = self.extremes[0].long().tolist()
         return height, width
@@ -59,13 +66,17 @@ def any_of(options: Sequence[PossibleSizes], is_chosen_by_sample: bool) -> Possi
     agree = all(first.agrees_with(other) for other in options)
     are_drawn = any(each.are_drawn for each in options) or (is_chosen_by_sample and not agree)
     trials = [each.tried_channels for each in options if each.tried_channels]
+    are_complete = all(each.are_complete for each in options)
     extremes = first.extremes
     if not all(each.are_known for each in options):
         extremes = _NONE_KNOWN
     elif not agree:
-        extremes = most_extreme(torch.cat([each.extremes for each in options]))
+        extremes = torch.cat([each.extremes for each in options])
+    if len(extremes) > _MOST_LISTED:
+        extremes, are_complete = most_extreme(extremes), False
     are_signals = any(each.are_signals for each in options)
-    return PossibleSizes(extremes, are_drawn, are_signals, trials[0] if trials else None)
+    trial = trials[0] if trials else None
+    return PossibleSizes(extremes, are_drawn, are_complete, are_signals, trial)
 
 
 def most_extreme(sizes: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from .._kernels import whole
 from .._kernels.recipe import Recipe
 from .._kernels.reference.neighbours import shift_matrices, smear_sampling
 from .._kernels.taps import Sampling, Taps, warp_taps
+from .bounds import UNIT_BOUNDS, Bounds, hull
 from .operation import Operation
 from .pixelwise import Adjust
 from .resampling import Resampling
@@ -20,12 +21,12 @@ from .resampling import Resampling
 
 @dataclass(eq=False)
 class Retouch(Operation):
-    """kernel(images, amounts, *options), with amounts within `bounds`. If it `takes_bytes`, floats
+    """kernel(images, amounts, *options), with amounts within `limits`. If it `takes_bytes`, floats
     are rounded for it, and NaN is black to it and stays NaN."""
 
     kernel: Callable[..., Tensor]
     amounts: Tensor
-    bounds: tuple[float, float]
+    limits: tuple[float, float]
     options: tuple[Any, ...] = ()
     takes_bytes: bool = False
     is_affine = False
@@ -34,7 +35,10 @@ class Retouch(Operation):
         return [(self.amounts, ())]
 
     def is_in_bounds(self) -> bool:
-        return torch.equal(self.amounts, self.amounts.clamp(*self.bounds))
+        return torch.equal(self.amounts, self.amounts.clamp(*self.limits))
+
+    def bounds(self, given: Bounds) -> Bounds:
+        return UNIT_BOUNDS if self.takes_bytes else given
 
     def applied(self, images: Tensor, dtype: torch.dtype | None) -> Tensor:
         if not self.takes_bytes or images.dtype == torch.uint8:
@@ -90,6 +94,9 @@ class Average(Operation):
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
         inside = [row for chain in self.chains for row in chain.rows()]
         return [(self.weights, (1 + len(self.chains),)), *inside]
+
+    def bounds(self, given: Bounds) -> Bounds:
+        return hull([given, *[chain.bounds(given) for chain in self.chains]])
 
     def applied(self, images: Tensor, dtype: torch.dtype | None) -> Tensor:
         own, *weights = self.weights.to(working := working_dtype(images.dtype)).unbind(1)

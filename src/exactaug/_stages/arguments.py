@@ -22,12 +22,12 @@ from .watched import WatchedList
 
 
 class Strength(NamedTuple):
-    """At `neutral` it does nothing, and it makes no sense farther than `reach` from there. One
-    `in_pixels` goes with the image's size. `has_gradient` says that it may be a learnt tensor.
+    """At `neutral` it does nothing, and it makes no sense farther than `max_strength` from there.
+    One `in_pixels` goes with the image's size. `has_gradient` says that it may be a learnt tensor.
     Left as None, it takes the value of the argument `defaults_to`."""
 
     neutral: float = 0
-    reach: float = math.inf
+    max_strength: float = math.inf
     in_pixels: bool = False
     has_gradient: bool = True
     is_chance: bool = False
@@ -64,11 +64,11 @@ class Strength(NamedTuple):
         return tuple(map(moved, ends)) if isinstance(ends, tuple) else rounded(value * factor)
 
 
-CHANCE = Strength(reach=1, is_chance=True)
-FACTOR = Strength(neutral=1, reach=0.9)
+CHANCE = Strength(max_strength=1, is_chance=True)
+FACTOR = Strength(neutral=1, max_strength=0.9)
 PIXELS = Strength(in_pixels=True)
-SLOPE = Strength(reach=0.8)
-DEGREES = Strength(reach=180)
+SLOPE = Strength(max_strength=0.8)
+DEGREES = Strength(max_strength=180)
 
 
 _Class = TypeVar("_Class", bound=type)

@@ -13,7 +13,9 @@ from .._core.errors import DimensionMismatchError, InvalidArgumentError, Invalid
 from .._core.pictures.cache import PixelCache
 from .._core.tensors import Shape, check_images, is_recording
 from .._ops import steps
+from .._ops.bounds import Bounds
 from .._ops.control import CallModule
+from .._ops.extremes import bounds_after
 from .._ops.flattening import flat, of_one_size
 from .._ops.mixing import Mixer
 from .._ops.operation import Program, Spec, channels_last_error, is_channels_last
@@ -44,7 +46,8 @@ class Stage(Configurable):
     # `_distributions`, unless it has a `_draw` of its own, whose tensors have the batch first.
 
     _is_random = True
-    _keeps_range = False
+    _is_noisy = False
+    """Whether a draw may well take the values far outside 0…1."""
     _needs_unit = False
     """Whether it takes the values to lie in 0…1."""
     _takes_any_rank = False
@@ -167,8 +170,7 @@ class Stage(Configurable):
             notes.append(Note(type(self).__name__, scale))
         if self._is_intercepted():
             return [scale.begun(UNKNOWN)]
-        is_noisy = self._is_random and not self._keeps_range
-        return [Scaling(*scale[:2], True, scale.maps) if is_noisy else scale]
+        return [scale._replace(are_noisy=True) if self._is_noisy else scale]
 
     def _by_stage(self, drawn: Any) -> list[tuple[str, Any]]:
         return [(type(self).__name__, drawn)]
@@ -199,7 +201,7 @@ class Stage(Configurable):
         """Its step in training mode. A subclass may add what integration can use, or work out
         beforehand what depends on the spec alone."""
         self._check_axes(spec)
-        result = spec.shaped(self._shape(spec.shape))
+        result = spec.resized(self._shape(spec.shape))
         operations = partial(self._operations, spec=spec)
         if type(self)._draw is not Stage._draw:
             return Step(spec, partial(self._draw, spec=spec), operations, None, lambda: result)
@@ -242,6 +244,7 @@ class Stage(Configurable):
                 takes_one_clip=is_seeded and not (mixers or self._is_size_free),
                 may_use_threads=self._is_plain(),
                 example=list if sizes.are_signals else partial(self._example, spec),
+                bounds_of=partial(self._bounds_after, spec),
             )
 
         after = sizes if is_off else self._sizes_after(sizes, spec)
@@ -301,8 +304,14 @@ class Stage(Configurable):
 
     def _example(self, spec: Spec) -> Program:
         """Operations of the kinds that it gives for images of any size."""
-        typical = spec.of_size(TYPICAL_SIZE)._replace(was_resized=True)
-        return steps.examples(flat(self._own_step(typical)))
+        return steps.examples(flat(self._typical_step(spec)))
+
+    def _bounds_after(self, spec: Spec, given: Bounds) -> Bounds:
+        """Those of its results for images of any size."""
+        return bounds_after(self._typical_step(spec), given)
+
+    def _typical_step(self, spec: Spec) -> Tree:
+        return self._own_step(spec.of_size(TYPICAL_SIZE)._replace(was_resized=True))
 
     def _in_turn(self) -> list["Stage"]:
         """The stages that it runs one after another: for all but a `Compose`, itself."""

@@ -60,7 +60,7 @@ class PlannedCall(NamedTuple):
             elif own and own[-1].is_opaque:
                 return PlannedCall(program, dtype, source, stages[place:], spec, needs_one_size)
             elif own:
-                spec = spec.shaped(own[-1].result_shape)
+                spec = spec.resized(own[-1].result_shape)
         # Even if the sizes happen to agree this time, so that no draw decides.
         are_drawn = spec.sizes is not None and spec.sizes.are_drawn
         if are_drawn and needs_one_size and spec.samples > spec.frames:

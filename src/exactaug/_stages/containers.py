@@ -33,7 +33,6 @@ StageLike = Stage | Callable[[Tensor], Tensor]
 class Container(Stage):
     """It keeps no steps of its own, since its members can change without its knowing."""
 
-    _keeps_range = True
     stages: nn.ModuleList
 
     @property

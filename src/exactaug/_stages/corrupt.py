@@ -50,8 +50,7 @@ class GaussianBlur(Stage):
     """
 
     sigma: Parameter
-    _strengths: ClassVar = {"sigma": Strength(reach=MAX_SIGMA, in_pixels=True)}
-    _keeps_range = True
+    _strengths: ClassVar = {"sigma": Strength(max_strength=MAX_SIGMA, in_pixels=True)}
 
     def _configure(self) -> None:
         distribution = as_distribution(self._named("sigma"), self.sigma, None)
@@ -86,7 +85,7 @@ class GaussianNoise(Stage):
 
     sigma: Parameter
     _strengths: ClassVar = {"sigma": Strength()}
-    _is_pointwise = True
+    _is_pointwise = _is_noisy = True
 
     def _configure(self) -> None:
         self._sigmas = sigmas = as_distribution(self._named("sigma"), self.sigma, None)
@@ -95,7 +94,6 @@ class GaussianNoise(Stage):
             raise InvalidArgumentError(
                 f"GaussianNoise's sigma is {self.sigma!r}. Pass values of at least 0."
             )
-        self._keeps_range = sigmas._bounds() == (0, 0)
 
     def _draw(self, source: Source, spec: Spec) -> tuple[Tensor, Tensor]:
         return source.values((self._sigmas,))[0], source.normal(*spec.shape)
@@ -117,12 +115,12 @@ class Baseline(Stage):
     amount: Parameter
     degree: int = 0
     _strengths: ClassVar = {"amount": Strength()}
+    _is_noisy = True
 
     def _configure(self) -> None:
         distribution = as_distribution(self._named("amount"), self.amount)
         degree = integer(self._named("degree"), self.degree, 0, MAX_DEGREE)
         self._drawn_from = (distribution,) * (degree + 1)
-        self._keeps_range = distribution._bounds() == (0, 0)
 
     def _plan(self, spec: Spec) -> Step:
         step = super()._plan(spec)
@@ -142,8 +140,7 @@ class PixelDropout(Stage):
     """
 
     p: float
-    _strengths: ClassVar = {"p": Strength(reach=0.9, has_gradient=False)}
-    _keeps_range = True
+    _strengths: ClassVar = {"p": Strength(max_strength=0.9, has_gradient=False)}
 
     def _configure(self) -> None:
         probability(self._named("p"), self.p)
@@ -187,7 +184,7 @@ class Erase(Stage):
             self._named("value"), self.value, ["random"]
         )
         self._values = (0,) if is_random else numbers(self._named("value"), self.value)
-        self._keeps_range = not is_random and min(self._values) >= 0 and max(self._values) <= 1
+        self._is_noisy = bool(is_random) or min(self._values) < 0 or max(self._values) > 1
         given = whole_numbers(self._named("count"), self.count, MAX_BOXES)
         counts, chances = given._atoms()
         several = Choice([0, *counts], [1 - self.p, *[self.p * chance for chance in chances]])

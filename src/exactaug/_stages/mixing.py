@@ -130,7 +130,7 @@ class Mixing(Stage):
     ignore_index: int = IGNORE_INDEX
     inplace: bool = False
     independent: bool = False
-    _keeps_range = _takes_any_rank = True
+    _takes_any_rank = True
 
     def _configure(self) -> None:
         arguments = {

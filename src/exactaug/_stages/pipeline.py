@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from .._core.errors import DimensionMismatchError, InvalidArgumentError, TooLargeError
 from .._core.tensors import as_images, check_finite, to_working, working_dtype
+from .._ops.bounds import Bounds
+from .._ops.extremes import bounds_after
 from .._ops.mixing import DenseLabels
 from .._ops.operation import Spec
 from .._ops.randomness import Source, private_generator
@@ -111,9 +113,7 @@ def batches_of_one_size(stage: Stage, given: Input) -> list[tuple[Stage, Tensor]
     items = [picture.item if 1 in picture.shape[1:] else image[0] for picture, image in pairs]
 
     is_tied = calls_functions(head) or not all(getattr(p, "per_sample", True) for p in parts(head))
-    is_bytes = stage._dtype(given.like.dtype) == torch.uint8
-    stays = given.like.dtype == torch.uint8 and all(part._keeps_range for part in parts(stage))
-    dtype = torch.uint8 if is_bytes and not stays else None
+    dtype = torch.uint8 if _may_saturate(stage, given) else None
     if not (is_tied or any(p._is_random and not isinstance(p, Compose) for p in parts(head))):
         return [(Compose(stages[taken:], dtype), head(items, generator=private_generator(0)))]
 
@@ -125,6 +125,13 @@ def batches_of_one_size(stage: Stage, given: Input) -> list[tuple[Stage, Tensor]
 
     places = torch.arange(len(images), dtype=head.dtype, device=given.like.device)
     return [(Compose([at_places, *stages[taken:]], dtype), places.view(-1, 1, 1, 1))]
+
+
+def _may_saturate(stage: Stage, given: Input) -> bool:
+    if stage._dtype(given.like.dtype) != torch.uint8:
+        return False
+    spec = given.spec()
+    return not bounds_after(stage._step(spec), Bounds.of_any(spec.of_bytes)).are_within_unit
 
 
 def without_mixing(stage: Stage) -> Stage:

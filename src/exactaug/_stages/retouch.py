@@ -37,7 +37,7 @@ class CLAHE(Stage):
 
     clip: Parameter = 2
     grid: int | Sequence[int] = 8
-    _keeps_range = _needs_unit = True
+    _needs_unit = True
 
     def _configure(self) -> None:
         self._drawn_from = (clips := as_distribution(self._named("clip"), self.clip, None),)
@@ -66,7 +66,6 @@ class MedianBlur(Stage):
     """
 
     size: WholeNumbers
-    _keeps_range = True
 
     def _configure(self) -> None:
         sizes = whole_numbers(self._named("size"), self.size, MAX_MEDIAN, are_odd=True)
@@ -87,7 +86,7 @@ class JPEG(Stage):
     """
 
     quality: WholeNumbers
-    _keeps_range = _needs_unit = True
+    _needs_unit = True
 
     def _configure(self) -> None:
         self._drawn_from = (whole_numbers(self._named("quality"), self.quality, 100),)
@@ -118,8 +117,7 @@ class MotionBlur(Stage):
     length: Parameter
     _: KW_ONLY
     degrees: Parameter = 90
-    _strengths: ClassVar = {"length": Strength(reach=MAX_LENGTH, in_pixels=True)}
-    _keeps_range = True
+    _strengths: ClassVar = {"length": Strength(max_strength=MAX_LENGTH, in_pixels=True)}
 
     def _configure(self) -> None:
         lengths = as_distribution(self._named("length"), self.length, None)

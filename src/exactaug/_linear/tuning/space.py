@@ -37,8 +37,8 @@ class Searchable(NamedTuple):
     @property
     def largest_factor(self) -> float:
         """A flip more likely than not would only be the other way round."""
-        reach = 0.5 if self.is_flip else self.strength.reach
-        return max(1, min(reach / self.start, LARGEST_FACTOR))
+        limit = 0.5 if self.is_flip else self.strength.max_strength
+        return max(1, min(limit / self.start, LARGEST_FACTOR))
 
 
 class Space:

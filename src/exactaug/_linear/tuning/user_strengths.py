@@ -76,10 +76,10 @@ def _measured(stage: Stage, name: str, strength: Strength, images: Tensor) -> St
     # A few draws miss the extremes, so a factor is allowed only if twice as much works too.
     while factor < LARGEST_FACTOR and _result(stage, alone, 4 * factor, images) is not None:
         factor *= 2
-    reach = factor * strength.of(getattr(stage, name))
+    max_strength = factor * strength.of(getattr(stage, name))
     if strength.neutral > 0:  # a gain or an exponent, which must stay above 0
-        reach = min(reach, 0.9 * strength.neutral)
-    return Strength(strength.neutral, reach, in_pixels=_is_in_pixels(stage, alone, images))
+        max_strength = min(max_strength, 0.9 * strength.neutral)
+    return Strength(strength.neutral, max_strength, in_pixels=_is_in_pixels(stage, alone, images))
 
 
 def _is_in_pixels(stage: Stage, alone: dict[str, Strength], images: Tensor) -> bool:

@@ -4,6 +4,7 @@ A window is (origin, step, low, high) on each axis. The canvas's coordinate c sh
 origin + step·c, and only the source's pixels from low to high may be read. Sizes are (B, 2).
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -45,7 +46,7 @@ def framed(pieces: Pieces, matrices: Tensor, sizes: Tensor) -> Pieces:
     if lone:  # arithmetic on plain numbers is many times quicker than on tiny tensors
         matrix, (windows,) = lone
         pairs = zip(windows, matrix[::-1], strict=True)
-        row = [_moved_window(*window, *_edge_and_sign(*entries)) for window, entries in pairs]
+        row = [_moved_window(window, *_edge_and_sign(*entries)) for window, entries in pairs]
         return pieces._replace(windows=rows_of([row], pieces.windows))
     along = matrices.flip(1).to(pieces.windows.dtype)  # rows first, as the windows have it
     return _moved(pieces, *_edge_and_sign(*along.unbind(2)), sizes)
@@ -58,7 +59,8 @@ def _edge_and_sign(of_x: Any, of_y: Any, offset: Any) -> tuple[Any, Any]:
     return offset + (1 - sign) / 2, sign
 
 
-def _moved_window(origin: Any, step: Any, low: Any, high: Any, edge: Any, sign: Any) -> list[Any]:
+def _moved_window(window: Sequence[Any], edge: Any, sign: Any) -> list[Any]:
+    origin, step, low, high = window
     return [origin + edge * step, step * sign, low, high]
 
 
@@ -95,7 +97,7 @@ def narrowed(recipe: Recipe, output_sizes: Tensor) -> Recipe:
 def _moved(pieces: Pieces, edges: Tensor, signs: Tensor, sizes: Tensor) -> Pieces:
     """The pieces on a new canvas, whose coordinate c is edge + sign·c on the old one."""
     edges, signs = edges[:, None], signs[:, None]
-    windows = torch.stack(_moved_window(*pieces.windows.unbind(3), edges, signs), 3)
+    windows = torch.stack(_moved_window(pieces.windows.unbind(3), edges, signs), 3)
     places = pieces.places
     if places is not None:
         places = ((places - edges[..., None]) * signs[..., None]).sort(3).values

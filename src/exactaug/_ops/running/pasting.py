@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..._core.tensors import Shape
+from ..bounds import Bounds
 from ..control import Composite
 from ..targets.base import Patch, patched
 from ..targets.instances import instances_among
@@ -23,6 +24,9 @@ class PasteInstances(Composite):
 
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
         return [(self.partners, ()), (self.pastes, ()), (self.seeds, ())]
+
+    def bounds(self, given: Bounds) -> Bounds:
+        return given
 
     def applied(self, batch: Batch) -> Batch:
         instances, count = instances_among(batch.targets, "CopyPaste"), len(batch.images)

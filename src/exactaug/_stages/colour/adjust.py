@@ -34,7 +34,7 @@ class Adjusting(Stage):
     """One code with chance `p`, by an amount from `_distribution`."""
 
     _strengths: ClassVar = {"p": CHANCE}
-    _keeps_range = _needs_unit = _is_size_free = True
+    _needs_unit = _is_size_free = True
     _code: ClassVar[Code]
     p: float
 
@@ -197,10 +197,9 @@ class Clamp(Stage):
     def _configure(self) -> None:
         low, high = interval("Clamp's (low, high)", (self.low, self.high))
         self._drawn_from = (Uniform(low, low), Uniform(high, high))
-        self._keeps_range = low >= 0 and high <= 1
 
     def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
-        if self._keeps_range:
+        if self.low >= 0 and self.high <= 1:
             return [Scaling(UNIT, scale.are_bytes)]
         return [scale if scale.origin == UNIT else scale._replace(origin=UNKNOWN)]
 
@@ -232,8 +231,8 @@ class ColorJitter(Stage):
     contrast: Parameter = 0
     saturation: Parameter = 0
     hue: Parameter = 0
-    _strengths: ClassVar = {**dict.fromkeys(_JITTERS, FACTOR), "hue": Strength(reach=0.5)}
-    _keeps_range = _needs_unit = _is_size_free = True
+    _strengths: ClassVar = {**dict.fromkeys(_JITTERS, FACTOR), "hue": Strength(max_strength=0.5)}
+    _needs_unit = _is_size_free = True
 
     def _configure(self) -> None:
         distributions = {

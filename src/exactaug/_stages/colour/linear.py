@@ -61,6 +61,7 @@ class Factor(Colour):
 
     factor: Parameter
     _strengths: ClassVar = {"factor": FACTOR}
+    _is_noisy = True
 
     def _configure(self) -> None:
         factor: Any = self.factor
@@ -70,8 +71,7 @@ class Factor(Colour):
             distribution = Around(factor, 1, 0)
         elif is_number(factor) and factor > 1:
             distribution = Uniform(0, 1 + factor)
-        self._drawn_from, (low, high) = (distribution,), distribution._bounds()
-        self._keeps_range = low >= 0 and high <= 1
+        self._drawn_from = (distribution,)
 
     def _plan(self, spec: Spec) -> Step:
         step = super()._plan(spec)
@@ -108,7 +108,8 @@ class Brightness(Factor):
     _is_pointwise = True
 
     def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
-        shrinks = self._keeps_range and self._drawn_from[0]._bounds()[1] < 0.5
+        least, most = self._drawn_from[0]._bounds()
+        shrinks = least >= 0 and most < 0.5  # so that it may bring another scale into 0…1
         return [scale.begun(UNKNOWN)] if shrinks else super()._scales(scale, notes, spec)
 
     def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
@@ -151,7 +152,6 @@ class Grayscale(Chromatic):
 
     p: float
     _strengths: ClassVar = {"p": CHANCE}
-    _keeps_range = True
 
     def _configure(self) -> None:
         self._drawn_from = (coin(self._named("p"), self.p),)
@@ -172,11 +172,11 @@ class Hue(Chromatic):
     """
 
     turns: Parameter
-    _strengths: ClassVar = {"turns": Strength(reach=0.5)}
+    _strengths: ClassVar = {"turns": Strength(max_strength=0.5)}
+    _is_noisy = True
 
     def _configure(self) -> None:
         self._drawn_from = (as_distribution(self._named("turns"), self.turns),)
-        self._keeps_range = self._drawn_from[0]._bounds() == (0, 0)
 
     def _rgb_matrix(self, value: Tensor) -> Tensor:
         angle = value[:, None] * (2 * math.pi)

@@ -86,7 +86,7 @@ class Choosing(Stage):
     _: KW_ONLY
     interpolation: str = "nearest"
     fill: Fill = 0
-    _keeps_range = _needs_unit = True
+    _needs_unit = True
     _levels = 10
     _kinds = _CHANGES[:-1]
 

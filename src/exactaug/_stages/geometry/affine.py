@@ -21,7 +21,7 @@ from ..arguments import DEGREES, FACTOR, PIXELS, SLOPE, Strength, declared
 from .base import Resampled, Warping
 from .matrices import Entry, Inverse
 
-_SHARE = Strength(reach=0.5)
+_SHARE = Strength(max_strength=0.5)
 
 
 @declared

@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ... import _kernels
@@ -24,7 +23,7 @@ from ..._core.sides import (
     smaller,
 )
 from ..._kernels.taps import INTERPOLATIONS, PADDING_MODES, Sampling
-from ..._ops.operation import Program, Spec
+from ..._ops.operation import Spec
 from ..._ops.resampling import Warp
 from ..._ops.steps import Step
 from ..arguments import declared
@@ -59,7 +58,6 @@ class Interpolating(Stage):
             raise InvalidArgumentError(
                 f"{self._named('fill')} came with the padding {self.padding_mode!r}. Pass only one."
             )
-        self._keeps_range = self.interpolation != "bicubic" and all(0 <= v <= 1 for v in self._fill)
 
     def _shape(self, shape: Shapes) -> Shapes:
         check_channels(self._named("fill"), len(self._fill) or 1, super()._shape(shape))
@@ -119,10 +117,6 @@ class Warping(Interpolating, Geometric):
 
     def _may_pad(self) -> bool:
         return True
-
-    def _padding_example(self, spec: Spec) -> Program:
-        sampling = Sampling((1, 1), padding=self.padding_mode)
-        return [Warp(spec.shape, torch.empty(0, 2, 3), sampling)] if self._may_pad() else []
 
 
 def read_fill(name: str, fill: Any) -> tuple[float, ...]:

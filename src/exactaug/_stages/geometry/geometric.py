@@ -15,10 +15,11 @@ from ..._core.sides import (
     as_table,
 )
 from ..._core.tensors import CPU, sent
+from ..._kernels.taps import Sampling
 from ..._ops.control import Arrival
-from ..._ops.operation import Program, Spec
+from ..._ops.operation import Program, Spec, bounds_through
 from ..._ops.randomness import Recorded, Source
-from ..._ops.resampling import Movement
+from ..._ops.resampling import Movement, Warp
 from ..._ops.sizes import PossibleSizes
 from ..._ops.steps import Step, Tree
 from ..._ops.targets.base import Target
@@ -39,6 +40,9 @@ class Geometric(Stage):
     _coordinates: int | None = None
     """If its draw depends on the size: how many uniform numbers that draw takes at most."""
     _needs_instances = False
+    interpolation = "bilinear"
+    padding_mode = "zeros"
+    _fill: tuple[float, ...] = ()
 
     def _geometry(self, drawn: Any, shape: Shapes) -> Movement:
         """What a draw does to samples of this shape."""
@@ -97,12 +101,14 @@ class Geometric(Stage):
                 resolve=partial(self._resolved, spec),
                 takes_any_sizes=True,
                 may_use_threads=self._is_plain(),
-                example=partial(self._padding_example, spec),
+                example=partial(self._movement_example, spec),
+                bounds_of=lambda given: bounds_through(self._movement_example(spec), given),
                 needs_instances=self._needs_instances,
             )
 
         after = sizes if is_off and not acts_in_eval else self._sizes_after(sizes, spec)
-        return varying_step(spec, after, draw, operations, distributions)
+        moved = spec._replace(was_resized=True)
+        return varying_step(spec, after, draw, operations, distributions, base=moved)
 
     def _resolved(
         self, spec: Spec, drawn: Any, samples: Arrival, targets: Sequence[Target]
@@ -127,9 +133,15 @@ class Geometric(Stage):
         """The draw, for a stage whose geometry also depends on where the objects are."""
         return drawn
 
-    def _padding_example(self, spec: Spec) -> Program:
-        """A warp with its padding, by which instances are refused if that repeats objects."""
-        return []
+    def _movement_example(self, spec: Spec) -> Program:
+        """A warp of no samples that interpolates and pads as the stage does. The range of the
+        values follows from it, and instances are refused by it if its padding repeats objects."""
+        kind = "any" if self._may_pad() else "window"
+        sampling = Sampling((1, 1), self.interpolation, self.padding_mode, self._fill)
+        return [Warp(spec.shape, torch.empty(0, 2, 3), sampling, kind)]
+
+    def _may_pad(self) -> bool:
+        return False
 
 
 def _shapes(channels: int, sizes: Tensor) -> Shapes:

@@ -54,8 +54,11 @@ class IoUCrop(Unshaped):
 
     def _sizes_after(self, sizes: PossibleSizes, spec: Spec) -> SizesAfter:
         least = (sizes.extremes * self.scale[0]).trunc().clamp(min=1)
-        extremes = most_extreme(torch.cat([least, sizes.extremes]))
-        return replace(sizes, extremes=extremes, are_drawn=True)
+        # The two sides are drawn apart.
+        tall = torch.stack([sizes.extremes[:, 0], least[:, 1]], 1)
+        wide = torch.stack([least[:, 0], sizes.extremes[:, 1]], 1)
+        extremes = most_extreme(torch.cat([least, tall, wide, sizes.extremes]))
+        return replace(sizes, extremes=extremes, are_drawn=True, are_complete=False)
 
     def _draw(self, source: Source, spec: Spec) -> Tensor:
         """A seed for each sample, since there is no telling how many windows it will try."""

@@ -29,7 +29,6 @@ _CORNERS = ((1.0, 1.0), (1.0, 0.0), (0.0, 1.0), (0.0, 0.0))
 class Joining(Stage):
     p: float
     num_classes: NumClasses
-    _keeps_range = True
 
     def _configure(self) -> None:
         name = type(self).__name__
@@ -72,7 +71,9 @@ class Mosaic(Joining, Unshaped):
         side = 2 * integer(self._named("size"), self.size, 1)
         self._canvas = read_size("Mosaic's square", (side, side))
         self._fill = read_fill(self._named("fill"), self.fill)
-        self._keeps_range = all(0 <= value <= 1 for value in self._fill)
+
+    def _may_pad(self) -> bool:
+        return True
 
     def _shape(self, shape: Shapes) -> Shapes:
         check_channels(self._named("fill"), len(self._fill) or 1, shape)

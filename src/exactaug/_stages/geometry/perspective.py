@@ -34,7 +34,7 @@ class Perspective(Interpolating, Geometric):
     _: KW_ONLY
     interpolation: str = "bilinear"
     fill: Fill = 0
-    _strengths: ClassVar = {"distortion": Strength(reach=1, has_gradient=False), "p": CHANCE}
+    _strengths: ClassVar = {"distortion": Strength(max_strength=1, has_gradient=False), "p": CHANCE}
     _coordinates = 9
 
     def _configure(self) -> None:

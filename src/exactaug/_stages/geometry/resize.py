@@ -56,7 +56,6 @@ class Resizing(Geometric):
     def _configure(self) -> None:
         self._size = read_size(self._named("size"), self.size)
         option(self._named("interpolation"), self.interpolation, INTERPOLATIONS)
-        self._keeps_range = self.interpolation != "bicubic"
 
     def _boxes(self, drawn: Any, shape: Shapes) -> Tensor:
         raise NotImplementedError

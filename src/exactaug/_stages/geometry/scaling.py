@@ -39,8 +39,6 @@ class Unshaped(Geometric):
     """A stage that works with each sample's own size even in a batch tensor, and so has no ordinary
     step. It takes no signals."""
 
-    _keeps_range = True
-
     def _own_step(self, spec: Spec) -> Tree:
         is_batch = spec.sizes is None
         are_images = len(spec.shape) == 3 and 1 not in spec.shape[1:]
@@ -60,7 +58,6 @@ class Rescaling(Unshaped):
 
     def _configure(self) -> None:
         option(self._named("interpolation"), self.interpolation, INTERPOLATIONS)
-        self._keeps_range = self.interpolation != "bicubic"
         self._drawn_from = (as_distribution(self._named("scale"), self.scale, 1),)
         low, high = self._drawn_from[0]._bounds()
         if not 0 < low <= high < torch.inf:
@@ -95,7 +92,9 @@ class Rescaling(Unshaped):
         if low == high:
             return replace(sizes, extremes=most)
         least = torch.stack(self._size_at(sides, low), 1)
-        return replace(sizes, extremes=most_extreme(torch.cat([least, most])), are_drawn=True)
+        extremes = most_extreme(torch.cat([least, most]))
+        are_complete = sizes.are_complete and torch.equal(*sides)  # a square stays one
+        return replace(sizes, extremes=extremes, are_drawn=True, are_complete=are_complete)
 
     def _geometry(self, drawn: tuple[Tensor, ...], shape: Shapes) -> ResizeWindow:
         sides = shape[1], shape[2]
@@ -181,6 +180,8 @@ class Letterbox(Interpolating):
     def _own_step(self, spec: Spec) -> Tree:
         resize, pad = self._parts
         self._shape(spec.shape)
+        self._check_axes(spec)
+        spec = spec._replace(was_resized=True)
         if spec.sizes is not None:
             spec = spec._replace(sizes=replace(spec.sizes, are_signals=False))
         elif 1 in fitted((spec.shape[1], spec.shape[2]), self._size) + spec.shape[1:]:

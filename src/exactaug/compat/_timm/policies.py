@@ -74,7 +74,6 @@ class TimmBlur(Stage):
     part, so that the variances agree (Gwosdek and others, 2011)."""
 
     magnitude_std: float = 0
-    _keeps_range = True
 
     def _configure(self) -> None:
         std = number(self._named("magnitude_std"), self.magnitude_std, 0)

@@ -75,7 +75,7 @@ class TimmPolicy(Stage):
     _: KW_ONLY
     interpolation: str = "random"
     fill: Fill = 0
-    _keeps_range = _needs_unit = True
+    _needs_unit = True
     _largest: float = FULL_MAGNITUDE
 
     def _listed(self, sides: Shape) -> dict[str, list[Outcome]]:
