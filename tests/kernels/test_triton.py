@@ -104,6 +104,41 @@ def test_resizes_fills_noise_and_adjustments(text, shape, dtype, layout):
     assert assert_matches_torch(ea.parse(text), images, "triton", NOISE) == ["triton"]
 
 
+@pytest.mark.parametrize("stack", [True, False])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "HorizontalFlip(), ResizedCrop(6), Normalize(0.5, 0.25)",
+        "Rotate(20, fill=0.3), Brightness(0.3), Crop(9, pad_if_needed=True)",
+        "RandomScale(0.4, interpolation='bicubic'), Letterbox(7, fill=0.5), Gamma(0.3)",
+        "Mosaic(6, 0.7, 0.4), Affine(10, scale=0.3), CenterCrop(6), ColorJitter(0.3, 0, 0.5)",
+        "Maybe(Crop(6), 0.5), Maybe(Rotate(30), 0.5), Resize((5, 7)), CutMix()",
+    ],
+)
+def test_a_table_of_sources_of_differing_sizes_and_layouts(text, stack):
+    images = [batch((3, *sides), torch.uint8, count=1)[0] for sides in [(7, 12), (13, 8), (9, 9)]]
+    images.append(batch((3, 8, 21), torch.uint8, INTERLEAVED, 1)[0, :, :, 3:14])
+    masks = [each[0].long() for each in images]
+    aug = ea.Compose(ea.parse(text), torch.float32)
+    options = {"params": aug.draw(images, seeded()), "masks": masks, "stack": stack}
+    with ea.backend("triton") as ran:
+        found = aug(images, **options)
+    with ea.backend("torch"):
+        assert_close(found, aug(images, **options), rtol=0, atol=NOISE)
+    assert "triton" in ran
+
+
+def test_results_of_differing_sizes():
+    images, aug = batch((3, 9, 11)), ea.parse("RandomScale(0.5), Rotate(15), Brightness(0.3)")
+    options = {"params": aug.draw(images, seeded()), "stack": False}
+    with ea.backend("triton") as ran:
+        found = aug(images, **options)
+    with ea.backend("torch"):
+        assert_close(found, aug(images, **options), rtol=0, atol=NOISE)
+    assert set(ran) == {"triton"}
+    assert len({each.shape for each in found}) > 1
+
+
 def assert_fuses_as_torch(images, recipe):
     """On the same dtype, since the step functions count the levels of bytes in their own way."""
     with ea.backend("triton") as ran:

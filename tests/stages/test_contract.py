@@ -5,8 +5,10 @@ import re
 
 import pytest
 import torch
+from PIL import Image
 from support import assert_samples_match, oracles, random_images, relative_error, seeded
 from support.catalogue import CASES
+from support.pictures import encoded
 from torch.testing import assert_close
 
 import exactaug as ea
@@ -21,22 +23,22 @@ def mixes(case):
     return re.search("MixUp|CutMix|Mosaic", case.text)
 
 
-def is_quick(case):
-    """A run takes a view at a time, so test_sizes_that_differ.py integrates it on fewer nodes."""
-    return not re.search("Scale|Mosaic", case.text)
+def is_picture(case):
+    return case.shape[0] == 3 and case.shape[1] > 1
 
 
 def is_affine(case):
     return not re.search(
         "Clamp|Invert|Equal|Auto|Solar|Poster|Sharp|Gamma|Jitter|Aug|CLAHE|Median|JPEG"
-        "|Scale|Mosaic",
+        r"|Scale|Mosaic|Maybe\(Crop",
         case.text,
     )
 
 
 def accuracy(case):
-    """A resized crop jumps between window sizes, and several parameters converge slowly."""
-    is_slow = "ResizedCrop" in case.text or not (case.law or case.exact or mixes(case))
+    """Random sizes and places are jumps, and several parameters converge slowly."""
+    jumps = re.search("ResizedCrop|Scale|Mosaic", case.text)
+    is_slow = jumps or not (case.law or case.exact or mixes(case))
     return {
         "rtol": 3e-2 if is_slow else 1e-3,
         "max_nodes": 2**16 if "Elastic" in case.text else 2**15,
@@ -59,7 +61,7 @@ def test_every_public_stage_has_a_case():
 @cases(lambda case: case.law)
 def test_moments_match_the_oracle(case):
     images = random_images(2, case.shape)
-    options = {"max_nodes": 2**19} if "ResizedCrop" in case.text else {}
+    options = {"max_nodes": 2**19} if re.search("ResizedCrop|Scale", case.text) else {}
     found = ea.moments(ea.parse(case.text), images, **options)
     assert found.exact == case.exact
     assert (found.error == 0) if case.exact else (found.error <= 1e-3)
@@ -71,7 +73,7 @@ def test_moments_match_the_oracle(case):
         assert relative_error(covariance, expected_covariance) <= tolerance
 
 
-@cases(is_quick)
+@cases()
 def test_the_sampler_produces_the_moments(case):
     aug, images = ea.parse(case.text), random_images(3, case.shape)
     found = ea.moments(aug, images, **accuracy(case))
@@ -83,7 +85,7 @@ def test_the_sampler_produces_the_moments(case):
         assert_samples_match(rows.flatten(1), mean, covariance, found.error)
 
 
-@cases(is_quick)
+@cases()
 def test_pooled_moments_are_the_mixture_of_each_images(case):
     aug, images = ea.parse(case.text), random_images(4, case.shape)
     each = ea.moments(aug, images, **accuracy(case))
@@ -96,7 +98,7 @@ def test_pooled_moments_are_the_mixture_of_each_images(case):
     assert relative_error(pooled.covariance_matrix(), expected) <= tolerance
 
 
-@cases(is_quick)
+@cases()
 def test_variance_product_and_eigenvectors_agree_with_the_matrix(case):
     found = ea.moments(ea.parse(case.text), random_images(2, case.shape), **accuracy(case))
     matrix, v = found.covariance_matrix(), torch.randn_like(found.mean)
@@ -176,7 +178,7 @@ def test_each_sample_draws_for_itself(case):
     assert len(ea.parse(case.text)(images)[::2].unique(dim=0)) > 1
 
 
-@cases(lambda case: not re.search("Normalize|Crop|Clamp|Letterbox", case.text))
+@cases(lambda case: not re.search("Normalize|Crop|Clamp|Letterbox|Resize", case.text))
 def test_eval_mode_does_nothing_and_moments_ignore_it(case):
     aug, images = ea.parse(case.text), random_images(2, case.shape)
     expected, state = ea.moments(aug, images, rtol=0.1), torch.get_rng_state()
@@ -194,6 +196,47 @@ def test_one_image_is_a_batch_of_one(case):
     image, label = aug(images[0], 7, seeded())
     assert torch.equal(image, aug(images, generator=seeded())[0])
     assert label == 7
+
+
+@cases(is_picture)
+def test_lists_and_files_give_what_the_batch_gives(case, tmp_path):
+    aug, images = ea.parse(case.text), random_images(4, case.shape, torch.uint8)
+    arrays = [image.permute(1, 2, 0).numpy() for image in images]
+    files, paths = [encoded(each) for each in arrays], [tmp_path / f"{n}.png" for n in range(4)]
+    for file, path in zip(files, paths, strict=True):
+        path.write_bytes(file)
+    expected = aug(images, generator=seeded())
+    for items in (list(images), arrays, [Image.fromarray(each) for each in arrays], files, paths):
+        assert_close(aug(items, generator=seeded()), expected, rtol=0, atol=0)
+    assert_close(ea.collate(aug, generator=seeded())(files), expected, rtol=0, atol=0)
+
+
+def of_two_sizes(case):
+    channels, height, width = case.shape
+    larger = (channels, height + (height > 1), width + 1)
+    return [random_images(1, shape)[0] for shape in (case.shape, larger)]
+
+
+@cases(lambda case: not mixes(case))
+def test_among_other_sizes_an_image_has_the_moments_that_it_has_alone(case):
+    aug, images = ea.parse(case.text), of_two_sizes(case)
+    results = aug(images * 500, generator=seeded(), stack=False)
+    for place, image in enumerate(images):
+        alone = ea.moments(aug, image[None], rtol=0.05, max_nodes=2**16)
+        samples = torch.stack(results[place::2]).flatten(1)
+        assert_samples_match(samples, alone.mean[0], alone.covariance_matrix()[0], alone.error)
+
+
+@cases(lambda case: not re.search("MixUp|CutMix", case.text))
+def test_a_draw_for_differing_sizes_replays_on_every_back_end(case):
+    aug, images = ea.parse(case.text), of_two_sizes(case) * 2
+    expected = aug(images, generator=seeded(), stack=False)
+    params = pickle.loads(pickle.dumps(aug.draw(images, seeded())))
+    assert_close(aug(images, params=params, stack=False), expected, rtol=0, atol=0)
+    # An elastic field is drawn when the sizes are known, from float32 noise.
+    round_off = 1e-5 if "Elastic" in case.text else 1e-12
+    with ea.backend("torch"):
+        assert_close(aug(images, params=params, stack=False), expected, rtol=0, atol=round_off)
 
 
 @cases()

@@ -242,7 +242,7 @@ def test_text_pickles_replays_and_collate_give_the_same_draw(text, sides):
     rows = list(zip(images, instances, strict=True))
     assert_close(tuple(ea.collate(aug, generator=seeded())(rows)), expected, rtol=0, atol=0)
     assert_close(aug.eval()(images), aug(images), rtol=0, atol=0)
-    if sides != SIDES:  # the draw for a list is only a seed
+    if sides != SIDES:
         assert_close(aug(images, params=params, instances=instances), expected, rtol=0, atol=0)
 
 

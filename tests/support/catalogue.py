@@ -115,6 +115,21 @@ CASES = [
         True,
     ),
     Case("Compose([Brightness(0.3), Letterbox(6, fill=0.5), Resize(5, max_size=5)])", None, True),
+    Case(
+        "Compose([RandomScale(Choice([0.6, 1.5], weights=[1, 3])), Crop(4, pad_if_needed=True)])",
+        then(over(o.scaled, [(0.25, 0.6), (0.75, 1.5)]), o.padded_crop(4)),
+        False,
+    ),
+    Case(
+        "Compose([RandomScale(Choice([1, 2], weights=[9, 1])), HorizontalFlip(), Resize((3, 4))])",
+        then(over(o.scaled, [(0.9, 1), (0.1, 2)]), FLIP, over(lambda x: o.resize(x, (3, 4)))),
+        True,
+    ),
+    Case(
+        "Compose([Maybe(Crop(4), 0.4), Resize((3, 4))])",
+        then(either((0.4, o.padded_crop(4)), (0.6, nothing)), over(lambda x: o.resize(x, (3, 4)))),
+        True,
+    ),
     Case("Compose([RandomScale((0.5, 2)), Crop(5, pad_if_needed=True, fill=0.5)])", None, False),
     Case("Compose([ScaleJitter(6), HorizontalFlip(), Letterbox(4), Brightness(0.3)])", None, False),
     Case("Compose([Mosaic(4, p=0.8, num_classes=3), Rotate(20), CenterCrop(4)])", None, False),

@@ -73,6 +73,9 @@ if __name__ == "__main__":
     ]:
         images = torch.zeros(shape, dtype=dtype).contiguous(memory_format=layout)
         ea.parse(text)(images, torch.zeros(len(images)))
+    listed = [torch.zeros(3, 8, width, dtype=torch.uint8) for width in (7, 9, 8)]
+    for text in ("ResizedCrop(6), Normalize(0.5, 0.2)", "Mosaic(4, fill=0.5), Rotate(9), Crop(4)"):
+        ea.parse(text)(listed)
     every = (tuple(code for code in Code if code not in (*WARPS, Code.GREY, Code.FILTER)),)
     for channels, of_bytes in [(3, True), (4, False)]:
         table = Adjustments(torch.zeros(4, 1).long(), torch.zeros(4, 1), every, of_bytes)

@@ -210,6 +210,22 @@ def resize(x, size):
     return weights(x.shape[1], size[0]) @ x @ weights(x.shape[2], size[1]).T
 
 
+def scaled(x, factor):
+    return resize(x, [round(side * factor) for side in x.shape[1:]])
+
+
+def padded_crop(side):
+    """A side that is too short gets what it lacks at both ends."""
+
+    def law(x):
+        lacks = [(max(side - each, 0),) * 2 for each in x.shape[1:]]
+        padded = np.pad(x, [(0, 0), *lacks])
+        starts = [equal(*range(each - side + 1)) for each in padded.shape[1:]]
+        return over(lambda x, top, left: crop(x, (side, side), 0, top, left), *starts)(padded)
+
+    return law
+
+
 def resized_crop(size, scale=(0.08, 1), ratio=(3 / 4, 4 / 3)):
     """`ratio` is width over height. If no try fits, the largest central window within it serves."""
 
