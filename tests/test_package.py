@@ -42,6 +42,15 @@ def test_imports_point_down_the_rooms_and_make_no_circle():
     assert set(TopologicalSorter(graph).static_order()) == set(TREES)
 
 
+def test_no_stage_passes_as_any_below_the_class_that_would_name_it():
+    """That would hide a circle of imports. A protocol says what is needed of it instead."""
+    above = {module for module in TREES if ("_stages", "base") in imports_of(module)}
+    for module in TREES.keys() - above:
+        for node in ast.walk(TREES[module]):
+            if isinstance(node, ast.arg) and node.arg in ("stage", "stages", "member", "compose"):
+                assert "Any" not in ast.unparse(node.annotation), (module, node.lineno)
+
+
 def test_no_class_name_means_two_things():
     names = Counter(
         node.name
@@ -53,8 +62,10 @@ def test_no_class_name_means_two_things():
 
 
 def test_only_a_checked_operation_reaches_the_kernels_of_images():
-    kernels = {"fused", "fused_each", "mix", "move_masks", "add_noise"}
+    kernels = {"fused", "job_for", "mix", "move_masks", "add_noise"}
     for module, tree in TREES.items():
+        renders = ("_kernels", "rendering") in imports_of(module)
+        assert module[0] in ("_kernels", "_ops") or not renders, module
         used = {ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
         assert module[0] == "_ops" or not used & {f"_kernels.{each}" for each in kernels}, module
 

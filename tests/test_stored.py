@@ -19,6 +19,12 @@ PICKLES = {}
 for release in RELEASES:
     with zipfile.ZipFile(FIXTURES / release / "pickles.zip") as file:
         PICKLES |= {(release, name): file.read(name) for name in file.namelist()}
+# In its second sample, bfde791 also kept an object whose mask lies just outside the crop, though
+# the same stages one after another did not. All that comes before that sample is compared.
+WITH_A_SLIVER = (
+    "a draw of Mosaic(5, 0.8, num_classes=3), Affine(9, scale=0.3), CenterCrop(6), "
+    "HorizontalFlip() for batch"
+)
 # scikit-learn warns of a pickle from any other version of itself.
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
@@ -48,8 +54,14 @@ def assert_whole(release, name, loaded):
     if name in SETTINGS:
         names, numbers = zip(*leaves(use(make())), strict=True)
         assert_alike(use(loaded), list(names), np.concatenate(numbers))
-    else:
-        assert_alike(use(loaded), *(each[name] for each in records(release)))
+        return
+    result, (names, numbers) = use(loaded), (each[name] for each in records(release))
+    if name == WITH_A_SLIVER:
+        assert result[3][1]["labels"].tolist() == [1, 2, 0]
+        result = (*result[:3], result[3][:1])
+        found = [values for _, values in leaves(result)]
+        names, numbers = names[: len(found)], numbers[: sum(map(len, found))]
+    assert_alike(result, names, numbers)
 
 
 class PublicOnly(pickle.Unpickler):

@@ -29,7 +29,7 @@ class Watching(TorchFunctionMode):
 
 
 # The host reads these stages' draws, since they set sizes, and the meta device has no values.
-SIZING = re.compile("RandomScale|ScaleJitter|Mosaic")
+SIZING = re.compile(r"RandomScale|ScaleJitter|Mosaic|Maybe\(Crop")
 
 
 @pytest.mark.parametrize(

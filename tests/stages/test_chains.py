@@ -109,6 +109,21 @@ def test_boxes_are_torchvisions(names):
         assert_close(result["boxes"], expected[shows], rtol=0, atol=1e-4)
 
 
+@settings(quick, max_examples=40)
+@given(names=chains([*MOVES, "Rotate((20, 20))"]))
+def test_instance_masks_are_those_of_the_stages_one_after_another(names):
+    instances = []
+    for sides in SIDES:
+        masks = torch.zeros(2, *sides, dtype=torch.bool)
+        masks[0, 11:29, 9:26] = masks[1, :9, :12] = True
+        instances.append({"masks": masks})
+    _, found = ea.parse(", ".join(names))(IMAGES, instances=instances, stack=False)
+    for result, image, expected in zip(found, IMAGES, instances, strict=True):
+        for name in names:
+            image, expected = ea.parse(name)(image, instances=expected)
+        assert torch.equal(result["masks"], expected["masks"])
+
+
 def test_each_sample_takes_one_way_through_the_choices_with_its_chance():
     options = [
         [("HorizontalFlip(1)", 0.25), (None, 0.75)],

@@ -266,12 +266,13 @@ def test_sizes_may_stay_apart_in_a_list_of_results():
 
 
 def test_hooks_and_functions_see_each_sample_at_its_own_size():
-    seen, scale = [], ea.RandomScale((0.5, 2))
-    scale.register_forward_hook(lambda _, given, result: seen.append(result.shape[2:]))
+    hooked, seen, scale = [], [], ea.RandomScale((0.5, 2))
+    scale.register_forward_hook(lambda _, given, result: hooked.append(result.shape[2:]))
     look = ea.Function(lambda images: seen.append(images.shape[2:]) or images)
     with torch.inference_mode():
         ea.Compose([scale, look, ea.Letterbox(8)])(torch.rand(5, 3, 20, 20))
-    assert seen[::2] == seen[1::2]
+    assert seen == hooked
+    assert len(seen) == 5
     assert len(set(seen)) > 1
 
 

@@ -51,7 +51,7 @@ def try_once():
     aug, shape = ea.Compose([any_stage() for _ in range(random.randint(1, 4))]), any_shape()
     params = aug.draw(torch.rand(5, *shape)) if random.random() < 0.6 else None
     if params and random.random() < 0.5:  # as in an old pickle, which has less to compare
-        params = dataclasses.replace(params, _drawn_for=None)
+        params = dataclasses.replace(params, _drawn_for=None, _format=2)
     for stage in aug.modules():
         if isinstance(stage, (ea.Crop, ea.ResizedCrop)) and random.random() < 0.4:
             stage.size = random.randint(1, 12)

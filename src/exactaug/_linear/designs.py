@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 
 from .._core.errors import InvalidArgumentError, check_memory
 from .._core.tensors import convert
-from .._moments.planner import LARGEST_DENSE, Plan
+from .._moments.planner import LARGEST_DENSE, Strategy
 from .._moments.pooled.collect import FoldSums, ViewSource, feeding, merged
 from .._moments.pooled.pool import DensePool, pool_views
 from .._moments.pooled.ranks import Totals
@@ -245,7 +245,7 @@ def _dense_features(reading: Reading, options: FitOptions, images: Tensor) -> Te
 class RowStore:
     """`budget` views of each image of a reading that is held in memory, kept as inputs."""
 
-    def __init__(self, reading: Reading, options: FitOptions, plan: Plan, budget: int) -> None:
+    def __init__(self, reading: Reading, options: FitOptions, plan: Strategy, budget: int) -> None:
         self.reading, self.options, self.plan, self.budget = reading, options, plan, budget
         self.views = plan.head.count(budget)
         self.blocks: list[Block] = []

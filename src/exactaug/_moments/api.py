@@ -25,7 +25,7 @@ from .._stages.parse import Augmentation
 from .._stages.pipeline import as_batch, batches_of_one_size, snapshot
 from .estimates import Estimate
 from .per_image import PerImage, held, with_rows
-from .planner import Plan
+from .planner import Strategy
 from .pooled.pool import DensePool, pool_views
 from .pooled.reading import Reading
 from .refine import MOST_NODES, prepare
@@ -49,7 +49,7 @@ class Moments:
     def __init__(
         self,
         pieces: list[Estimate],
-        plans: list[Plan],
+        plans: list[Strategy],
         dtype: torch.dtype,
         batched: bool,
         covariances: Callable[[], list[Estimate]] | None = None,
@@ -188,7 +188,7 @@ class PooledMoments(Moments):
         cross_covariance: (D, K), or None.
     """
 
-    def __init__(self, piece: Estimate, plan: Plan) -> None:
+    def __init__(self, piece: Estimate, plan: Strategy) -> None:
         super().__init__([piece], [plan], torch.float64, batched=False)
         self._warn_once(*max((self.error, "The covariance"), (self.mean_error, "The mean")))
         self.target_mean: Tensor | None = None

@@ -17,7 +17,7 @@ from .._ops.operation import Spec
 from .._ops.steps import AnyStep, Step, mixers, shape_after, walk
 from .._stages.base import Stage
 from .estimates import HELD_BYTES, DenseEstimate, Estimate, Spread, ViewsEstimate
-from .planner import Plan, Planner
+from .planner import Planner, Strategy
 from .refine import Accuracy, refine, vouched_for
 from .rules.local import Local, Need, combined, of_views
 from .rules.partners import Order, Partner, State, with_partners
@@ -59,7 +59,7 @@ class PerImage:
         plan = self._planner.marginals(self.plan)
         return self._following(plan) if plan else None
 
-    def _following(self, plan: Plan) -> "PerImage":
+    def _following(self, plan: Strategy) -> "PerImage":
         (twin := copy.copy(self)).plan = plan
         return twin
 

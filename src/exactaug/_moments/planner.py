@@ -42,7 +42,7 @@ _POOL_PAST_CHAINS, _POOL_PAST_VIEWS = 8, 256
 
 
 @dataclass(eq=False)
-class Plan:
+class Strategy:
     """Views take the `head`. The chain takes the `tail` if the plan `is_dense`, and `local` does if
     there is one. Otherwise there is no tail, and the covariance stays a factor plus `noise`."""
 
@@ -122,7 +122,7 @@ class Planner:
         self.size = max(map(math.prod, shapes))
         self._has_planes = all(len(shape) == 3 for shape in shapes)
 
-    def each_image(self) -> Plan:
+    def each_image(self) -> Strategy:
         steps, (quiet, noise) = self.steps, split_noise(self.steps)
         if obstacle := self._obstacle_to_dense():
             return self._by_views(quiet, obstacle, noise)
@@ -136,7 +136,7 @@ class Planner:
             return self._by_views(quiet, "views are few enough" if steps[cut:] else reason, noise)
         return self._cut_at(cut, reason, is_precise=is_affine(steps[:cut]))
 
-    def marginals(self, covariance: Plan) -> Plan | None:
+    def marginals(self, covariance: Strategy) -> Strategy | None:
         """None where the mean and variance had better come with the `covariance`."""
         if not self._has_planes:
             return None
@@ -160,7 +160,7 @@ class Planner:
         is_worse = covariance.is_exact or (covariance.is_dense and cut > len(covariance.head.steps))
         return plan if not is_worse and size > (_SMALL if slides else _COSTLY) else None
 
-    def pooled(self, has_fixed_partners: bool, needs_matrix: bool = False) -> Plan:
+    def pooled(self, has_fixed_partners: bool, needs_matrix: bool = False) -> Strategy:
         """Fits and merges across ranks need the matrix, whatever its size."""
         if not needs_matrix and (obstacle := self._obstacle_to_dense()):
             quiet, noise = split_noise(self.steps)
@@ -171,9 +171,11 @@ class Planner:
             cut, reason = len(self.steps), "fixed partners follow a stage that is not affine"
         return self._cut_at(cut, reason)
 
-    def features(self, views: int) -> Plan:
+    def features(self, views: int) -> Strategy:
         head = Views(self.steps, self.spec, feeds_linear=False)
-        return Plan(head, [], self.accuracy._replace(max_nodes=views), "the features need views")
+        return Strategy(
+            head, [], self.accuracy._replace(max_nodes=views), "the features need views"
+        )
 
     def most_rows(self) -> int:
         """With more views than this, or if it is 0, a fit on pixels takes a dense covariance."""
@@ -182,7 +184,7 @@ class Planner:
             return rows
         return min(rows, 2 * self.size) * (self.size > _SMALLEST_FOR_ROWS)
 
-    def rows(self, samples: int) -> Plan | None:
+    def rows(self, samples: int) -> Strategy | None:
         """For a fit on pixels that keeps its views. None where a dense covariance is better."""
         steps, (quiet, noise) = self.steps, split_noise(self.steps)
         quiet, noise = (steps, NoiseTail()) if noise.dropout else (quiet, noise)
@@ -216,12 +218,14 @@ class Planner:
     def _views(self, steps: Steps, is_precise: bool) -> Views:
         return Views(steps, self.spec._replace(dtype=torch.float64) if is_precise else self.spec)
 
-    def _cut_at(self, cut: int, reason: str, is_precise: bool = False, **more: Any) -> Plan:
+    def _cut_at(self, cut: int, reason: str, is_precise: bool = False, **more: Any) -> Strategy:
         head = self._views(self.steps[:cut], is_precise)
-        return Plan(head, self.steps[cut:], self.accuracy, reason, **more)
+        return Strategy(head, self.steps[cut:], self.accuracy, reason, **more)
 
-    def _by_views(self, steps: Steps, why: str, noise: NoiseTail, is_precise: bool = False) -> Plan:
-        return Plan(self._views(steps, is_precise), [], self.accuracy, why, False, noise)
+    def _by_views(
+        self, steps: Steps, why: str, noise: NoiseTail, is_precise: bool = False
+    ) -> Strategy:
+        return Strategy(self._views(steps, is_precise), [], self.accuracy, why, False, noise)
 
     def _cut_for_one_image(self, steps: Steps) -> tuple[int, str]:
         """Views go as far as they must, and on while their product rule stays small."""
@@ -247,7 +251,7 @@ class Planner:
         return cut, reason if cut == start else "views go on while they are few enough"
 
 
-def pooling_pays(each: Plan, pooled: Plan, images: int) -> bool:
+def pooling_pays(each: Strategy, pooled: Strategy, images: int) -> bool:
     return pooled.is_dense and images > (_POOL_PAST_CHAINS if each.tail else _POOL_PAST_VIEWS)
 
 

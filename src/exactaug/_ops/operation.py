@@ -120,7 +120,7 @@ class Operation:
         # Reading would stall an accelerator, whose kernels mask what they touch.
         may_read = is_replay and device == CPU and not torch.compiler.is_compiling()
         if not fits or (may_read and not self.is_in_bounds()):
-            other = f" (it was made for {self.shape})" * (shape != self.shape)
+            other = f" (it was made for {self.shape})" if shape != self.shape else ""
             raise DimensionMismatchError(
                 f"A draw of {type(self).__name__} does not fit {count} samples of shape {shape}"
                 f"{other}. Draw again for this batch; a function whose output changes in size "
@@ -142,7 +142,9 @@ def is_channels_last(shape: Shape) -> bool:
     if len(shape) < 3 or shape[0] <= 4:
         return False
     least, most = sorted(shape[-3:-1])
-    return least > 4 if shape[-1] == 3 else shape[-1] in (1, 4) and 16 <= least >= most / 4
+    if shape[-1] == 3:
+        return least > 4
+    return shape[-1] in (1, 4) and least >= max(16, most / 4)
 
 
 def channels_last_error(owner: str, shape: Shape) -> InvalidImageSizeError:

@@ -88,7 +88,8 @@ class FillBox(Operation):
     is_affine = True
 
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
-        return [(self.boxes, (*self.boxes.shape[1:2] * bool(self.counts), 2, 2)), (self.seeds, ())]
+        row = (self.boxes.shape[1], 2, 2) if self.counts else (2, 2)
+        return [(self.boxes, row), (self.seeds, ())]
 
     def is_in_bounds(self) -> bool:
         return are_inside(self.boxes.reshape(-1, 2, 2), self.shape)
@@ -116,7 +117,8 @@ class FillBox(Operation):
 
     def _filling(self, like: Tensor) -> Tensor:
         """What the images would be if a box covered them."""
-        (count, channels, height, width), working = like.shape, working_dtype(like.dtype)
+        count, channels, height, width = like.shape
+        working = working_dtype(like.dtype)
         fills = kept_constant(self.fill * (channels // len(self.fill)), working, like.device, count)
         if self.seeds is None:
             # A whole row in the images' layout is copied in runs, where one pixel would not be.
@@ -179,7 +181,8 @@ class AddPolynomial(Operation):
 
     def powers(self) -> Tensor:
         """uᵏ, as (degree + 1, length)."""
-        like, end = self.amounts, int(self.shape[2] > 1)
+        like = self.amounts
+        end = 1 if self.shape[2] > 1 else 0
         position = torch.linspace(-end, end, self.shape[2], dtype=like.dtype, device=like.device)
         return position ** torch.arange(like.shape[1], device=like.device)[:, None]
 
@@ -192,7 +195,8 @@ class Adjust(Operation):
     is_affine = False
 
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
-        table, columns = self.table, (len(self.table.kinds),)
+        table = self.table
+        columns = (len(table.kinds),)
         return [
             (table.codes, columns),
             (table.amounts, columns),
@@ -207,8 +211,12 @@ class Adjust(Operation):
 
     def movements(self) -> list[Movement]:
         warps: list[Movement] = []
+        if self.table.matrices is None:
+            return warps
         for column, kinds in enumerate(self.table.kinds):
-            if self.table.matrices is not None and (codes := [k for k in kinds if k in WARPS]):
+            codes = [code for code in kinds if code in WARPS]
+            if codes:
+                # The codes of the warps follow the order of the interpolations, from 1.
                 sampling = Sampling((self.shape[1], self.shape[2]), INTERPOLATIONS[min(codes) - 1])
                 warps.append(Warp(self.shape, self.table.matrices[:, column], sampling))
         return warps

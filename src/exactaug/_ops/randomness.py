@@ -43,13 +43,19 @@ class Source:
         balances: bool | None = None,
     ) -> None:
         generator = None if generator is None else generator_of(generator, device)
-        self.count, self.device, self.noise_dtype = count, device, noise_dtype
+        self.count = count
+        self.device = device
+        self.frames = frames
+        self.noise_dtype = noise_dtype
         self.dtype = table_dtype(device)
-        self.columns_used, self.has_points = 0, points is not None
+        self.has_points = points is not None
+        self.columns_used = 0
         self.distributions: dict[int, Distribution] = {}
-        self._weighed, self.frames = weighed, frames
+        self._weighed = weighed
         self.balances = one_batch and (points is None if balances is None else balances)
-        self._generator, self._points, self._one_batch = generator, points, one_batch
+        self._generator = generator
+        self._points = points
+        self._one_batch = one_batch
         self._home = device if generator is None else generator.device
 
     @staticmethod
@@ -68,7 +74,8 @@ class Source:
 
     def cube(self, columns: int, *, per_sample: bool = True) -> Tensor:
         """(count, columns) coordinates in [0, 1), or one row repeated for a draw per batch."""
-        first, self.columns_used = self.columns_used, self.columns_used + columns
+        first = self.columns_used
+        self.columns_used += columns
         if self._points is None:
             unit = self.uniform(columns)
         else:
@@ -80,23 +87,29 @@ class Source:
         self, distributions: Sequence[Distribution], *, per_sample: bool = True
     ) -> tuple[Tensor, ...]:
         """A (count,) tensor from each. A fixed one uses no coordinate of the cube."""
-        are_random, place = [each._is_random() for each in distributions], self.columns_used
-        if (count := sum(are_random)) == 1 and per_sample and not self.has_points:
-            columns, self.columns_used = [self.uniform()], place + 1
-        else:
-            columns = list(self.cube(count, per_sample=per_sample).unbind(1)) if count else []
+        are_random = [each._is_random() for each in distributions]
+        count = sum(are_random)
+        place = self.columns_used
+        columns = []
+        if count == 1 and per_sample and not self.has_points:  # which spares taking a cube apart
+            columns.append(self.uniform())
+            self.columns_used += 1
+        elif count:
+            columns += self.cube(count, per_sample=per_sample).unbind(1)
         values = []
         for each, is_random in zip(distributions, are_random, strict=True):
-            if is_random and self.has_points:
+            if not is_random:
+                values.append(self._only(each))
+                continue
+            if self.has_points:
                 self.distributions[place] = each
-                each, place = (
-                    with_plain_chances(each) if place in self._weighed else each,
-                    place + 1,
-                )
-            values.append(each._quantile(columns.pop(0)) if is_random else self._only(each))
+                each = with_plain_chances(each) if place in self._weighed else each
+                place += 1
+            values.append(each._quantile(columns.pop(0)))
         return tuple(values)
 
     def _only(self, fixed: Distribution) -> Tensor:
+        """The one value of a distribution, for each sample. A learnt one keeps its gradient."""
         if fixed._given:
             return fixed._quantile(self.repeated(0.5))
         return self.repeated(fixed._bounds()[0])
@@ -111,6 +124,7 @@ class Source:
         return self._draw(torch.rand, (self.count, *shape), dtype or self.dtype)
 
     def of_clips(self) -> "Source":
+        """A source with one sample for each clip."""
         return self if self.frames == 1 else self.of(self.count // self.frames)
 
     def for_frames(self, rows: Tensor, are_places: bool = False) -> Tensor:
@@ -118,9 +132,8 @@ class Source:
         if self.frames == 1:
             return rows
         if are_places:
-            return (
-                rows[:, None] * self.frames + torch.arange(self.frames, device=rows.device)
-            ).flatten()
+            first_frames = rows[:, None] * self.frames
+            return (first_frames + torch.arange(self.frames, device=rows.device)).flatten()
         return rows.repeat_interleave(self.frames, 0)
 
     def normal(self, *shape: int) -> Tensor:
@@ -155,7 +168,8 @@ class Recorded(Source):
 
     def _draw(self, sampler: Any, size: Any, dtype: torch.dtype) -> Tensor:
         count = math.prod(size[1:])
-        taken, self._units = self._units[:, :count], self._units[:, count:]
+        taken = self._units[:, :count]
+        self._units = self._units[:, count:]
         if taken.shape[1] < count:
             taken = torch.nn.functional.pad(taken, (0, count - taken.shape[1]), value=0.5)
         return taken.reshape(size)

@@ -206,8 +206,11 @@ class ResizeWindow(Filter, Movement):
     @staticmethod
     def windows_for(boxes: Tensor, sizes: Tensor) -> Tensor:
         """Those that scale `boxes` (B, 2, 2) to `sizes` (B, 2), whose dtype they take."""
-        if lone := _kernels.as_numbers((boxes, sizes)):
-            return rows_of([(a, (b - a) / n, a, b) for (a, b), n in zip(*lone, strict=True)], sizes)
+        lone = _kernels.as_numbers((boxes, sizes))
+        if lone:  # arithmetic on plain numbers is many times quicker than on tiny tensors
+            axes = zip(*lone, strict=True)
+            row = [(start, (stop - start) / side, start, stop) for (start, stop), side in axes]
+            return rows_of(row, sizes)
         start, stop = boxes.to(sizes.dtype).unbind(2)
         return torch.stack([start, (stop - start) / sizes, start, stop], 2)
 

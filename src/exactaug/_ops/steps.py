@@ -32,6 +32,7 @@ class Step:
     distributions: tuple[Distribution, ...] | None = None
     """Given if the whole draw is one value from each. Nodes can then stand in for the draw."""
     output: Callable[[], Spec] | None = None
+    """Finds the spec of its result, for which a user's function may have to be tried."""
     exact_nodes: Callable[[Distribution, int], Nodes | None] = lambda each, position: atoms(each)
     """For the distribution at a position, nodes that give the mean and covariance to round-off."""
     parts: Callable[[], Sequence["AnyStep"]] = list
@@ -39,7 +40,7 @@ class Step:
     slides: Callable[[], Sequence["Slide"]] = list
     """A mixture that does the same, if the step holds a uniform shift over several pixels."""
     sides: list[Shape] | None = None
-    """Those that the draw depends on, if not the image's."""
+    """The sides that the draw depends on, if not the image's."""
     mixer: Mixer | None = None
     """Given if the draw is that mixer's."""
     called: "Tree | None" = None
@@ -47,6 +48,7 @@ class Step:
     is_varying: bool = False
     """Whether its operations depend on each sample's size when they run."""
     gives_one_size: bool = True
+    """Whether all samples have one size after it, whatever is drawn."""
     fork: "Fork | None" = None
     """For a choice that `is_varying`: the fork whose draw it has."""
 
@@ -58,7 +60,7 @@ class Step:
 
     @property
     def operation(self) -> Operation | None:
-        """Its example, if that is a single one."""
+        """The `example`, if that is a single operation."""
         return self.example[0] if len(self.example) == 1 else None
 
 
@@ -90,19 +92,22 @@ class Fork:
         return [(p, self.branches[int(n)]) for n, p in zip(numbers, chances, strict=True)]
 
     def draw(self, source: Source) -> Any:
+        """The number of each sample's branch, and the draws of all the branches."""
         if not (self.choice._is_random() or source.has_points):
             source.uniform()  # stored seeds count on a number for each choice
         (choice,) = source.values([self.choice], per_sample=self.per_sample)
-        if not (source.balances and self.per_sample and (pairing := _shared_pairing(self))):
+        pairing = _shared_pairing(self) if source.balances and self.per_sample else None
+        if pairing is None:
             return choice, draw(self.branches, source)
-        # One arrangement for all the branches, so that the partners are one permutation.
+        # Balanced mixing uses every image about once. The branches must not each arrange their own
+        # partners for that: one arrangement serves them all, so the partners are one permutation.
         source.balances = False
-        drawn, source.balances = (choice, draw(self.branches, source)), True
-        kept = _kept(self, drawn)[:: source.frames]
+        drawn = choice, draw(self.branches, source)
+        source.balances = True
+        kept = _kept_shares(self, drawn)[:: source.frames]
         partners, rows = _kernels.arrangement(source.of_clips().uniform(3), kept, pairing)
-        return _arranged(
-            self, drawn, source.for_frames(partners, True), source.for_frames(rows, True)
-        )
+        partners = source.for_frames(partners, are_places=True)
+        return _arranged(self, drawn, partners, source.for_frames(rows, are_places=True))
 
     def operations(self, drawn: Any) -> Program:
         if drawn is None:
@@ -149,8 +154,15 @@ def last_step(tree: Tree) -> AnyStep | None:
     return next(filter(None, map(last_step, reversed(tree))), None)
 
 
+def has_varying_step(tree: Tree) -> bool:
+    if isinstance(tree, Step):
+        return tree.is_varying
+    return any(map(has_varying_step, tree.branches if isinstance(tree, Fork) else tree))
+
+
 def sides_drawn_for(tree: Tree) -> list[Shape]:
-    """A replay must have these, though it may have other channels."""
+    """The sides that each step's draw depends on. A replay must have the same, though it may have
+    other channels."""
     if isinstance(tree, Step) and tree.is_varying:
         # It suits any sides, but values and seeds cannot stand in for each other.
         of_branches = sides_drawn_for(tree.fork) if tree.fork else []
@@ -162,7 +174,8 @@ def sides_drawn_for(tree: Tree) -> list[Shape]:
 
 
 def _mixers_on_ways(tree: Tree) -> list[list[Mixer]]:
-    """Those that a sample meets in turn, for each way through the tree that has any."""
+    """The mixers that a sample meets in turn, for each way through the tree that has any. Where
+    several parts in a row mix, their ways are run together into one."""
     tree = _unwrapped(tree)
     if isinstance(tree, Step):
         return [[tree.mixer]] if tree.mixer else []
@@ -175,54 +188,72 @@ def _mixers_on_ways(tree: Tree) -> list[list[Mixer]]:
 
 
 def mixes_twice(steps: Steps) -> bool:
-    """Only then does a sample's distribution depend on how the draws of a batch go together."""
+    """Whether a sample can be mixed twice, or by code that we cannot see into. Only then does its
+    distribution depend on how the draws of a batch go together."""
     has_hidden = any(
         isinstance(step, Step) and not step.mixer and mixers([step]) for step in walk(steps)
     )
-    return has_hidden or any(way[1:] for way in _mixers_on_ways(steps))
+    return has_hidden or any(len(way) > 1 for way in _mixers_on_ways(steps))
 
 
 def _unwrapped(tree: Tree) -> Tree:
-    return tree.called if isinstance(tree, Step) and tree.called is not None else tree
+    """For a step that calls a stage with hooks, that stage's own tree."""
+    if isinstance(tree, Step) and tree.called is not None:
+        return tree.called
+    return tree
 
 
 def _shared_pairing(fork: Fork) -> str | None:
+    """The pairing of the fork's mixers, if they all have one, balance, and never follow another."""
     ways = _mixers_on_ways(fork)
-    kinds = {None if way[1:] or way[0].independent else way[0].pairing for way in ways}
-    return kinds.pop() if len(kinds) == 1 else None
+    if any(len(way) > 1 or way[0].independent for way in ways):
+        return None
+    pairings = {way[0].pairing for way in ways}
+    return pairings.pop() if len(pairings) == 1 else None
 
 
-def _kept(tree: Tree, drawn: Any) -> Any:
-    """The share of itself that each sample keeps, or None if nothing in the tree mixes."""
+def _kept_shares(tree: Tree, drawn: Any) -> Any:
+    """The share of itself that each sample keeps, or None if nothing in the tree mixes. A mixer's
+    draw begins with the partners and those shares."""
     tree = _unwrapped(tree)
-    if drawn is None or isinstance(tree, Step):
-        return drawn[1] if drawn is not None and isinstance(tree, Step) and tree.mixer else None
+    if drawn is None:
+        return None
+    if isinstance(tree, Step):
+        return drawn[1] if tree.mixer else None
     if not isinstance(tree, Fork):
-        return next(
-            (it for pair in zip(tree, drawn, strict=True) if (it := _kept(*pair)) is not None), None
-        )
+        shares = [_kept_shares(*pair) for pair in zip(tree, drawn, strict=True)]
+        return next((share for share in shares if share is not None), None)
+    choice, draws = drawn
     kept = None
-    for number, pair in enumerate(zip(tree.branches, drawn[1], strict=True)):
-        if (share := _kept(*pair)) is not None:
-            kept = torch.where(drawn[0] == number, share, 1.0 if kept is None else kept)
+    for number, pair in enumerate(zip(tree.branches, draws, strict=True)):
+        share = _kept_shares(*pair)
+        if share is not None:
+            kept = torch.where(choice == number, share, 1.0 if kept is None else kept)
     return kept
 
 
 def _arranged(tree: Tree, drawn: Any, partners: Tensor, rows: Tensor) -> Any:
-    """With the choices, weights and boxes of `rows`. Other stages keep their own draws."""
-    if drawn is None or not _mixers_on_ways(tree := _unwrapped(tree)):
+    """The draw with these partners, and with the mixing choices, weights and boxes of `rows`.
+    Stages that do not mix keep their own draws."""
+    tree = _unwrapped(tree)
+    if drawn is None or not _mixers_on_ways(tree):
         return drawn
     if isinstance(tree, Step):
-        return partners, *[
-            each if each is None else each.index_select(0, rows) for each in drawn[1:]
-        ]
+        tables = [None if each is None else each.index_select(0, rows) for each in drawn[1:]]
+        return partners, *tables
     if isinstance(tree, Fork):
-        return drawn[0].index_select(0, rows), _arranged(tree.branches, drawn[1], partners, rows)
+        choice, draws = drawn
+        return choice.index_select(0, rows), _arranged(tree.branches, draws, partners, rows)
     return tuple([_arranged(*pair, partners, rows) for pair in zip(tree, drawn, strict=True)])
 
 
 def in_parts(steps: Steps) -> list[AnyStep]:
-    return [part for step in steps for part in (isinstance(step, Step) and step.parts()) or [step]]
+    """The steps, with each that has `parts` replaced by those."""
+    found: list[AnyStep] = []
+    for step in steps:
+        parts = step.parts() if isinstance(step, Step) else []
+        found += parts or [step]
+    return found
 
 
 def walk(steps: Steps) -> Iterator[AnyStep]:
@@ -242,7 +273,8 @@ def holds(steps: Steps, kind: type[Operation]) -> bool:
 
 
 def is_affine(steps: Steps) -> bool:
-    """Operations that share one draw do not count, since the rules take each to be independent."""
+    """Whether each step is one affine operation. Several that share a draw do not count, since the
+    rules of integration take each to be independent."""
     leaves = [step for step in walk(steps) if isinstance(step, Step)]
     return all(step.operation is not None and step.operation.is_affine for step in leaves)
 

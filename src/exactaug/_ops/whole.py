@@ -70,7 +70,8 @@ class Smear(Resampling):
         return 4 * self.weights.shape[1]
 
     def taps(self) -> Taps:
-        (_, height, width), matrices = self.shape, shift_matrices(self.shifts).flatten(0, 1)
+        _, height, width = self.shape
+        matrices = shift_matrices(self.shifts).flatten(0, 1)
         source, weight = warp_taps(matrices, height, width, smear_sampling(height, width))
         parts = source, weight * self.weights.reshape(-1, 1, 1)
         return Taps(*[p.unflatten(0, self.weights.shape).transpose(1, 2).flatten(2) for p in parts])
@@ -99,11 +100,10 @@ class Average(Operation):
         return hull([given, *[chain.bounds(given) for chain in self.chains]])
 
     def applied(self, images: Tensor, dtype: torch.dtype | None) -> Tensor:
-        own, *weights = self.weights.to(working := working_dtype(images.dtype)).unbind(1)
-        total, unmoved = (
-            to_working(images) * per_sample(own, images),
-            Sampling((self.shape[1], self.shape[2])),
-        )
+        working = working_dtype(images.dtype)
+        own, *weights = self.weights.to(working).unbind(1)
+        total = to_working(images) * per_sample(own, images)
+        unmoved = Sampling((self.shape[1], self.shape[2]))
         for chain, weight in zip(self.chains, weights, strict=True):
             changed = _kernels.fused(images, Recipe(unmoved, adjustments=chain.table), working)
             total.addcmul_(changed, per_sample(weight, images))

@@ -51,6 +51,7 @@ class Stage(Configurable):
     _needs_unit = False
     """Whether it takes the values to lie in 0…1."""
     _takes_any_rank = False
+    """Whether a sample may have other axes than (C, H, W)."""
     _is_pointwise = False
     """Whether it treats all axes alike."""
     _is_size_free = False
@@ -165,7 +166,8 @@ class Stage(Configurable):
             raise channels_last_error(type(self).__name__, spec.shape)
 
     def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
-        """What its output's scale may be. It adds to `notes` what it needs of its input's."""
+        """The scales that its output may have, if `scale` reaches it. If it needs values from 0 to
+        1 and may not get them, it adds that to `notes`."""
         if self._needs_unit and (scale.maps or scale.origin != UNIT) and self._is_training(spec):
             notes.append(Note(type(self).__name__, scale))
         if self._is_intercepted():
@@ -173,6 +175,7 @@ class Stage(Configurable):
         return [scale._replace(are_noisy=True) if self._is_noisy else scale]
 
     def _by_stage(self, drawn: Any) -> list[tuple[str, Any]]:
+        """The rows that a draw prints: a stage's name, and its values."""
         return [(type(self).__name__, drawn)]
 
     def _distributions(self, shape: Shape) -> tuple[Distribution, ...]:
@@ -214,7 +217,9 @@ class Stage(Configurable):
         A value from each distribution is drawn now. Any other draw depends on the size, and so
         waits for it behind a seed.
         """
-        sizes, name, mixers = spec.possible_sizes(), type(self).__name__, self._mixers()
+        sizes = spec.possible_sizes()
+        name = type(self).__name__
+        mixers = self._mixers()
         is_off = self._is_random and not self._is_training(spec)
         if mixers and sizes.are_drawn and not is_off:
             raise drawn_sizes_differ(name)
@@ -268,7 +273,8 @@ class Stage(Configurable):
 
     def _in_mode(self, step: Step) -> Step:
         """Let the step draw None in eval mode. It can replay a draw of either mode."""
-        spec, of_draw = step.spec, step.operations
+        spec = step.spec
+        of_draw = step.operations
 
         def operations(drawn: Any) -> Program:
             return self._eval_operations(spec) if drawn is None else of_draw(drawn)
@@ -292,6 +298,7 @@ class Stage(Configurable):
         return _as_calls_on_arrival(self, own, spec)
 
     def _steps(self, spec: Spec) -> list[AnyStep]:
+        """Its step as the plain list that the engines integrate."""
         return flat(self._step(spec))
 
     def _steps_for(self, images: Tensor) -> list[AnyStep]:
@@ -338,6 +345,7 @@ class Stage(Configurable):
         return not is_users and not learnt(self) and all(m._is_plain() for m in self._members())
 
     def _is_intercepted(self) -> bool:
+        """Whether it has hooks or a `forward` of its own, so that the module must be called."""
         has_forward = type(self).forward is not Stage.forward or "forward" in self.__dict__
         hooks = self._forward_hooks or self._forward_pre_hooks
         return has_forward or bool(hooks or self._backward_hooks or self._backward_pre_hooks)
@@ -349,6 +357,7 @@ def parts(stage: Stage) -> list[Stage]:
 
 
 def outline(stage: Stage) -> str:
+    """The names of its `parts`, by which a draw knows the pipeline that it was made for."""
     return " ".join([type(part).__name__ for part in parts(stage)])
 
 
@@ -381,7 +390,8 @@ def _as_call(stage: Stage, own: Tree, spec: Spec) -> Step:
         return [CallModule(spec.shape, call, drawn, lambda: output().shape, stage._mixers())]
 
     distributions = own.distributions if isinstance(own, Step) else None
-    draw, sides = partial(steps.draw, own), steps.sides_drawn_for(own)
+    draw = partial(steps.draw, own)
+    sides = steps.sides_drawn_for(own)
     return Step(spec, draw, operations, distributions, output, sides=sides, called=own)
 
 

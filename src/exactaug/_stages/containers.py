@@ -31,7 +31,7 @@ StageLike = Stage | Callable[[Tensor], Tensor]
 
 
 class Container(Stage):
-    """It keeps no steps of its own, since its members can change without its knowing."""
+    """A stage with members. It keeps no steps, since they can change without its knowing."""
 
     stages: nn.ModuleList
 
@@ -93,7 +93,8 @@ class Compose(Container):
         return part
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        is_slice, members = isinstance(index, slice), self._members()
+        is_slice = isinstance(index, slice)
+        members = self._members()
         added: Any = stage_list("Compose", value if is_slice else [value])
         members[index] = added if is_slice else added[0]
         if not self.training:
@@ -158,6 +159,7 @@ class Branching(Container):
         return dtypes[0]
 
     def _likeliest(self) -> int:
+        """The number of the member with the greatest chance."""
         numbers, shares = current(tuple(map(tuple, self._choice._atoms())))
         return int(numbers[shares.index(max(shares))])
 
@@ -168,7 +170,8 @@ class Branching(Container):
         shapes = {result.shape for result in results}
         if len(shapes) > 1 or any(each.sizes is not None for each in (spec, *results)):
             return self._varying_step(spec, branches, results)
-        in_eval = partial(self._in_eval, spec, branches if results[0].shape != spec.shape else [])
+        resizing = branches if results[0].shape != spec.shape else []
+        in_eval = partial(self._in_eval, spec, resizing)
         fork = Fork(spec, self._choice, branches, self.per_sample, in_eval)
         if self._is_training(spec):
             return fork
@@ -241,6 +244,7 @@ class Branching(Container):
         return [(f"{type(self).__name__}'s branch", drawn[0]), *rows]
 
     def _in_eval(self, spec: Spec, resizing: list[Tree]) -> Program:
+        """Its operations in eval mode. `resizing` has the branches if all change the size."""
         program = [DenseLabels(spec.shape, mixer) for mixer in self._mixers()[:1]]
         if not resizing:
             return program
@@ -312,6 +316,7 @@ class Maybe(Branching):
 
 
 def as_stage(stage: Any) -> Stage:
+    """A stage as it is, and another library's transform or any other callable as a stage."""
     if isinstance(stage, Stage):
         return Function(stage) if has_only_forward(stage) else stage
     return adopted(stage, Compose, Maybe, OneOf) or Function(stage)

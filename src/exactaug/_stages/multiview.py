@@ -115,9 +115,8 @@ def _render_together(pending: dict[int, tuple[PlannedCall, Progress]], given: Li
         written = None if call.program else call.written_dtype
         plans.append(progress.plan)
         dtypes.append(written or progress.plan.least_dtype)
-    for number, images in zip(
-        shared, rendered_together(plans, dtypes) if plans else (), strict=True
-    ):
+    batches = rendered_together(plans, dtypes) if plans else []
+    for number, images in zip(shared, batches, strict=True):
         call, progress = pending[number]
         pending[number] = call, progress.holding(images)
 

@@ -67,7 +67,7 @@ def _brief(drawn: Any) -> str:
     return f"[{', '.join(shown)}]{shape}"
 
 
-def check_fit(params: Any, outline: str, spec: Spec, is_for_list: bool) -> None:
+def check_fit(params: object, outline: str, spec: Spec, is_for_list: bool) -> None:
     """Refuse what is no draw of these stages for such a batch."""
     if not isinstance(params, Params) or params._outline != outline:
         shown = params._title() if isinstance(params, Params) else repr(params)
@@ -76,17 +76,17 @@ def check_fit(params: Any, outline: str, spec: Spec, is_for_list: bool) -> None:
         )
     made_for = (params._count, params._shape[1:], params._is_for_list)
     if made_for != (spec.samples, spec.shape[1:], is_for_list):
-        raise _misfit(params, spec)
+        raise misfit(params, spec)
 
 
 def unpack(params: Params, spec: Spec, sides: list[Shape] | None) -> Any:
     """The draw, on the spec's device, if it was made for these `sides`."""
     if params._drawn_for and sides is not None and params._drawn_for != sides:
-        raise _misfit(params, spec)
+        raise misfit(params, spec)
     return map_tensors(lambda tensor: tensor.to(spec.device), params._drawn)
 
 
-def _misfit(params: Params, spec: Spec) -> DimensionMismatchError:
+def misfit(params: Params, spec: Spec) -> DimensionMismatchError:
     return DimensionMismatchError(
         f"params is {params._title()} but images has shape {(spec.samples, *spec.shape)}, or a "
         "stage's size has changed since. Draw again for this batch."

@@ -97,7 +97,8 @@ def batches_of_one_size(stage: Stage, given: Input) -> list[tuple[Stage, Tensor]
     if given.sides is None or not isinstance(given, ListInput):
         check_finite("images", batch := given.stacked())
         return [(stage, batch)]
-    images, stages = [picture.read()[None] for picture in given.pictures], stage._in_turn()
+    images = [picture.read()[None] for picture in given.pictures]
+    stages = stage._in_turn()
     for position, image in enumerate(images):
         check_finite("images", image, position)
     if not stage._mixers() and all(1 not in sides for sides in given.sides):

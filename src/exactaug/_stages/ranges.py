@@ -7,7 +7,8 @@ the pipeline's own noise makes of them is never refused.
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from itertools import cycle, islice
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -29,23 +30,29 @@ BYTES_OUT = "uint8 output"
 
 
 class Scaling(NamedTuple):
-    """The values are gain·x + offset, channel by channel, for the x at `origin`. `are_bytes` says
-    that a call which ended here would return uint8, and `are_noisy` that a draw may overshoot."""
+    """The scale of the values at one place in a pipeline."""
 
     origin: int
+    """Where they last came in: `INPUT`, `UNIT`, `UNKNOWN`, or the `id` of a function."""
     are_bytes: bool = False
+    """Whether a call that ended here would return uint8."""
     are_noisy: bool = False
+    """Whether a draw may have taken them far outside their range."""
     maps: tuple[tuple[float, float], ...] = ()
+    """A gain and an offset, for all channels or for each, that have been applied since."""
 
     def then(self, after: tuple[tuple[float, float], ...]) -> "Scaling":
-        before = self.maps
-        pairs = zip(before * len(after), after * len(before), strict=True)
-        maps = [(g * gain, g * offset + o) for (gain, offset), (g, o) in pairs]
-        return Scaling(
-            self.origin, False, self.are_noisy, tuple(maps[: max(len(before), len(after))])
-        )
+        """The scale after more maps. Where one side has a single map, it serves every channel."""
+        channels = max(len(self.maps), len(after))
+        pairs = zip(cycle(self.maps), cycle(after))
+        maps = [
+            (later_gain * gain, later_gain * offset + later_offset)
+            for (gain, offset), (later_gain, later_offset) in islice(pairs, channels)
+        ]
+        return Scaling(self.origin, False, self.are_noisy, tuple(maps))
 
     def begun(self, origin: int) -> "Scaling":
+        """The scale of values that come in anew from `origin`."""
         return Scaling(origin, self.are_bytes, self.are_noisy)
 
 
@@ -57,11 +64,21 @@ class Note(NamedTuple):
     id: int | None = None
 
 
-_FLOATS, _BYTES = Scaling(INPUT), Scaling(UNIT, are_bytes=True)
+class Scaled(Protocol):
+    """What this module needs of a stage."""
+
+    _kept_steps: dict[Any, Any]
+    """Here it remembers the specs whose values have passed on an accelerator."""
+
+    def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]: ...
+
+
+_FLOATS = Scaling(INPUT)
+_BYTES = Scaling(UNIT, are_bytes=True)
 
 
 def checked(
-    stage: Any, spec: Spec, images: Callable[[], Tensor], dtype: torch.dtype | None = None
+    stage: Scaled, spec: Spec, images: Callable[[], Tensor], dtype: torch.dtype | None = None
 ) -> Spec:
     """Refuses what `stage`, or an output in `dtype`, would clamp away. Returns the spec with the
     notes that the pipeline's functions need."""
@@ -73,27 +90,34 @@ def checked(
     if not notes:
         return spec
     needs = [note for note in notes if note.id is None]
-    for name, scale, _ in needs:
+    for need in needs:
+        if need.scale.maps:
+            _refuse_normalised(need)
+    needs_of_input = [need for need in needs if need.scale.origin == INPUT]
+    if needs_of_input:
+        refuse_far(stage, spec, needs_of_input, images, "images")
+    has_functions = len(needs) < len(notes)
+    return spec._replace(notes=tuple(notes)) if has_functions else spec
+
+
+def _refuse_normalised(need: Note) -> None:
+    """Refuse a stage that needs 0…1 after maps that take 0 or 1 far from there."""
+    ends: list[float] = []
+    for gain, offset in need.scale.maps:
         # A Normalize that shrinks may well bring floats of another range into 0…1.
-        ends = [
-            end
-            for gain, offset in scale.maps
-            if gain >= 1 or scale.origin == UNIT
-            for end in (offset, gain + offset)
-        ]
-        if ends and not -_MARGIN <= min(ends) <= max(ends) <= 1 + _MARGIN:
-            fix = "Pass dtype=torch.float32" if name == BYTES_OUT else "Put Normalize after it"
-            raise InvalidArgumentError(
-                f"{name} needs values from 0 to 1, but comes after a Normalize that takes those "
-                f"to {min(ends):.3g}…{max(ends):.3g}. {fix}."
-            )
-    if needs := [note for note in needs if note.scale.origin == INPUT]:
-        refuse_far(stage, spec, needs, images, "images")
-    return spec._replace(notes=tuple(notes)) if any(n.id is not None for n in notes) else spec
+        if gain >= 1 or need.scale.origin == UNIT:
+            ends += [offset, gain + offset]
+    if ends and not -_MARGIN <= min(ends) <= max(ends) <= 1 + _MARGIN:
+        fix = "Pass dtype=torch.float32" if need.name == BYTES_OUT else "Put Normalize after it"
+        raise InvalidArgumentError(
+            f"{need.name} needs values from 0 to 1, but comes after a Normalize that takes those "
+            f"to {min(ends):.3g}…{max(ends):.3g}. {fix}."
+        )
 
 
-def may_look(stage: Any, spec: Spec, what: str) -> bool:
-    """Reading an accelerator's values waits for it, so that is done until a spec has passed."""
+def may_look(stage: Scaled, spec: Spec, what: str) -> bool:
+    """Whether the values of `what` may be read now. Reading an accelerator's waits for it, so that
+    is only done until a spec has passed once."""
     if is_recording():
         return False
     if spec.device.type == "cpu":
@@ -103,13 +127,15 @@ def may_look(stage: Any, spec: Spec, what: str) -> bool:
 
 
 def refuse_far(
-    stage: Any, spec: Spec, needs: list[Note], images: Callable[[], Tensor], what: str
+    stage: Scaled, spec: Spec, needs: list[Note], images: Callable[[], Tensor], what: str
 ) -> None:
+    """Refuse `images`, which the error calls `what`, if they are far from what a stage `needs`."""
     if not may_look(stage, spec, what):
         return
     batch = images()
     for maps, name in {note.scale.maps: note.name for note in reversed(needs)}.items():
-        if ends := far_ends(batch, maps):
+        ends = far_ends(batch, maps)
+        if ends:
             fix = "Give Compose dtype=torch.float32, or bring" if name == BYTES_OUT else "Bring"
             raise InvalidArgumentError(
                 f"{name} needs values from 0 to 1, but from {what} it gets about {ends[0]:.3g} to "
@@ -131,7 +157,8 @@ def far_ends(images: Tensor, maps: tuple = ()) -> tuple[float, float] | None:
         values = images.detach().take(places)
         if len(maps) in (1, images.shape[1]):
             rows = torch.tensor(maps, device=images.device)
-            gains, offsets = rows[places // math.prod(images.shape[2:]) % len(maps)].T
+            channels = places // math.prod(images.shape[2:]) % len(maps)
+            gains, offsets = rows[channels].T
             values = values * gains + offsets
         low, high = values.aminmax()
         if low.item() >= -_MARGIN and high.item() <= 1 + _MARGIN:

@@ -7,7 +7,6 @@ steps. Nothing else depends on that order.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .._ops import steps
-from .._ops.control import Arrival, CallModule, Deferred, VaryingBranch
+from .._ops.control import Arrival, CallModule, VaryingBranch
 from .._ops.operation import Operation, Program, Spec
 from .._ops.randomness import Source, private_generator
 from .._ops.sizes import PossibleSizes
@@ -29,15 +28,19 @@ from .geometry.joining import Mosaic
 from .geometry.rearrange import Crop, Cropping, Flip
 from .geometry.resize import Resize, ResizedCrop
 from .geometry.scaling import Letterbox, Rescaling, Unshaped
-from .params import Params, unpack
+from .params import Params, misfit, unpack
 from .rectangles import TRIES
 
 Run = list[Stage]
+_LAST_FORMAT = 3
 
 
 def upgraded_program(stage: Stage, params: Params, spec: Spec, sides: Any) -> Program | None:
     """The operations of an old draw, or None if it has the form of today's."""
-    if sides is None and not any(isinstance(it, (Unshaped, Letterbox)) for it in parts(stage)):
+    if sides is None and not _has_other_form(stage):
+        # These stages could give a batch only one size then, so one of them has changed since.
+        if steps.has_varying_step(stage._own_step(spec)):
+            raise misfit(params, spec)
         return None
     drawn = unpack(params, spec, sides)
     if sides is None:
@@ -58,12 +61,12 @@ class _Replay:
         """The draw for a batch, which is nested as the stages and their runs are."""
         is_called = self._is_called(stage)
         if isinstance(stage, Compose) and not is_called:
-            groups = (
-                _grouped(stage._in_turn(), self.spec) if _begins_run(stage) else stage._members()
-            )
+            groups: Sequence[Stage | Run] = stage._members()
+            if _begins_run(stage):
+                groups = _grouped(stage._in_turn(), self.spec)
             pairs = zip(groups, drawn, strict=True)
             return [each for group, own in pairs for each in self._kept_group(group, own)]
-        if is_called and any(isinstance(it, (Unshaped, Letterbox)) for it in parts(stage)):
+        if is_called and _has_other_form(stage):
             return self._old_call(stage, drawn)
         if _begins_run(stage):
             return self._kept_group([stage], drawn)
@@ -74,7 +77,8 @@ class _Replay:
     def seeded(self, stages: list[Stage], source: Source, sides: list[Any]) -> list[Operation]:
         """The draw for a list, whose first stages brought the images to one size."""
         program: list[Operation] = []
-        if length := _length_of_first_run(stages, self.spec):
+        length = _length_of_first_run(stages, self.spec)
+        if length:
             groups = [stages[:length], *_grouped(stages[length:], self.spec)]
         else:
             program, length = self._one_resize(stages, source) or self._each(stages, source, sides)
@@ -106,8 +110,9 @@ class _Replay:
 
     def _old_call(self, stage: Stage, drawn: Any) -> list[Operation]:
         """A call of a stage with hooks, which is handed its draw in the old form."""
-        shape, result = self.spec.shape, steps.output(stage._own_step(self.spec), self.spec)
-        self.spec, call = result, partial(call_with_draw, stage, None, 3)
+        shape = self.spec.shape
+        result = self.spec = steps.output(stage._own_step(self.spec), self.spec)
+        call = partial(call_with_draw, stage, None, _LAST_FORMAT)
         return [CallModule(shape, call, drawn, lambda: result.shape, stage._mixers())]
 
     def _old_draw(self, stage: Stage, source: Source) -> Any:
@@ -132,7 +137,8 @@ class _Replay:
         """The program and its length in stages. If it failed, it had still taken its numbers."""
         if self.spec.possible_sizes().are_signals:
             return None
-        trial, program = _Replay(self.spec, self._caller), []
+        trial = _Replay(self.spec, self._caller)
+        program = []
         for length, stage in enumerate(stages, 1):
             if stage._is_intercepted() or not _had_window(stage, trial.spec.possible_sizes()):
                 return None
@@ -145,8 +151,9 @@ class _Replay:
             tree = stage._step(trial.spec)
             drawn = (units,) if units is not None else steps.draw(tree, source)
             program += trial._through(tree, drawn)
-            if trial.spec.possible_sizes().only_size:
-                self.spec = trial.spec.of_size(trial.spec.possible_sizes().only_size or ())
+            size = trial.spec.possible_sizes().only_size
+            if size:
+                self.spec = trial.spec.of_size(size)
                 return program, length
         return None
 
@@ -155,8 +162,10 @@ class _Replay:
     def _each(
         self, stages: list[Stage], source: Source, sides: list[Any]
     ) -> tuple[list[Operation], int]:
+        """The program, and its length in stages."""
         first = self.spec._replace(samples=1, sizes=None)
-        specs, length = [first.of_size(each) for each in sides], 0
+        specs = [first.of_size(each) for each in sides]
+        length = 0
         trees: list[list[steps.Tree]] = [[] for _ in sides]
         while len({each.shape for each in specs}) > 1:
             for index, own in enumerate(trees):
@@ -170,10 +179,7 @@ class _Replay:
             return programs[int(index[0])]
 
         def operations(indices: Tensor, step: Step) -> Program:
-            fields = {"name": "a stored draw", "mixers": [], "resolve": resolve}
-            return _by_row(
-                deferred(step, indices, **fields, takes_any_sizes=False, may_use_threads=False)
-            )
+            return _by_row(step, indices, "a stored draw", resolve)
 
         channels, height, width = specs[0].shape
         result = self.spec.shaped((channels, height, width))
@@ -229,10 +235,9 @@ class _Replay:
             choice, draws = units
             pairs = zip(stage._members(), draws, strict=True)
             programs: list[Program] = [self._in_run(*pair) for pair in pairs]
-            fields: Any = common_fields(varying_step(spec, PossibleSizes(), list, list))  # type: ignore[arg-type]
             return [
                 VaryingBranch(
-                    **fields,
+                    **common_fields(_to_unknown_sizes(spec)),
                     mixers=stage._mixers(),
                     may_use_threads=False,
                     choice=choice,
@@ -269,11 +274,7 @@ class _Replay:
             )
             return sample(own, source)
 
-        step = varying_step(spec, PossibleSizes(), list, list)  # type: ignore[arg-type]
-        fields = {"name": type(stage).__name__, "mixers": [], "resolve": resolve}
-        return _by_row(
-            deferred(step, seeds, **fields, takes_any_sizes=False, may_use_threads=False)
-        )
+        return _by_row(_to_unknown_sizes(spec), seeds, type(stage).__name__, resolve)
 
 
 def _todays_draw(stage: Stage, units: Any) -> Any:
@@ -301,8 +302,15 @@ def _tries_and_place(source: Source) -> Tensor:
     return torch.cat([source.uniform(TRIES, 2).flatten(1), source.cube(2)], 1)
 
 
-def _by_row(program: Program) -> list[Operation]:
-    return [replace(each, takes_one_clip=True) for each in program if isinstance(each, Deferred)]
+def _to_unknown_sizes(spec: Spec) -> Step:
+    """A step that only lends its fields to an operation."""
+    return varying_step(spec, PossibleSizes(), lambda source: None, lambda drawn, step: [])
+
+
+def _by_row(step: Step, drawn: Tensor, name: str, resolve: Any) -> list[Operation]:
+    """An operation that takes the samples one at a time, even if they have one size."""
+    one_at_a_time = {"takes_any_sizes": False, "takes_one_clip": True, "may_use_threads": False}
+    return list(deferred(step, drawn, name=name, mixers=[], resolve=resolve, **one_at_a_time))
 
 
 def _had_window(stage: Stage, sizes: PossibleSizes) -> bool:
@@ -311,6 +319,11 @@ def _had_window(stage: Stage, sizes: PossibleSizes) -> bool:
         fits = bool((sizes.extremes >= sizes.extremes.new_tensor(stage._size)).all())
         return fits and not getattr(stage, "padding", 0)
     return isinstance(stage, (Resize, ResizedCrop))
+
+
+def _has_other_form(stage: Stage) -> bool:
+    """Whether even its draw for a batch tensor was nested otherwise than today's."""
+    return any(isinstance(part, (Unshaped, Letterbox)) for part in parts(stage))
 
 
 def _begins_run(stage: Stage) -> bool:

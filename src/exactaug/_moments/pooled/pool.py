@@ -10,7 +10,7 @@ from ..._core.errors import InvalidArgumentError, check_memory
 from ..._core.tensors import convert
 from ..._ops.steps import mixers
 from ..estimates import DenseEstimate, Estimate, ViewsEstimate
-from ..planner import Plan
+from ..planner import Strategy
 from ..refine import ErrorFloor, admit_change, refine
 from ..rules.partners import Order, Partner, State, with_partners
 from ..summary import Gram, Summary, mixture
@@ -29,7 +29,7 @@ class DensePool:
     def __init__(
         self,
         reading: Reading,
-        plan: Plan,
+        plan: Strategy,
         *,
         views: int = 16,
         features: Transform | None = None,
@@ -157,7 +157,7 @@ class DensePool:
 
 
 def pool_views(
-    reading: Reading, plan: Plan, views: Callable[[int], Iterable[Block]] | None = None
+    reading: Reading, plan: Strategy, views: Callable[[int], Iterable[Block]] | None = None
 ) -> Estimate:
     """Pooled moments as views of all the images. A caller that keeps the `views` makes them itself,
     for a number of each image's."""

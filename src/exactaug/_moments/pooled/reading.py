@@ -21,7 +21,7 @@ from ..._core.labels import are_indices, as_labels, check_rows
 from ..._core.tensors import as_images, check_finite, check_images, on_host
 from ..._ops.operation import Spec
 from ..._stages.base import Stage
-from ..planner import Plan, Planner
+from ..planner import Planner, Strategy
 from ..refine import Accuracy
 from ..rules.partners import ORDERED_PAIRINGS
 from ..saturation import sampled_steps
@@ -133,7 +133,7 @@ class Reading:
     def planner(self, accuracy: Accuracy) -> Planner:
         return Planner(self.steps, self.spec, accuracy, self.reader.width)
 
-    def plan(self, accuracy: Accuracy, needs_matrix: bool = False) -> Plan:
+    def plan(self, accuracy: Accuracy, needs_matrix: bool = False) -> Strategy:
         return self.planner(accuracy).pooled(self.has_fixed_partners, needs_matrix)
 
     def peek(self, rows: int) -> tuple[Tensor, int | None]:

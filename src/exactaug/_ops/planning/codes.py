@@ -12,7 +12,8 @@ from ..resampling import Convolve
 
 
 def as_codes(operation: Operation, has_linear_codes: bool) -> Adjustments | None:
-    """None if it has no such form, or moves something that a target would have to follow."""
+    """The operation as columns of codes. None if it has no such form, or moves something that a
+    target would have to follow. Only the CPU `has_linear_codes`, for a filter and for the luma."""
     if isinstance(operation, Adjust):
         return operation.table if operation.table.matrices is None else None
     if isinstance(operation, Branch):
@@ -34,22 +35,25 @@ def _chosen(branch: Branch, has_linear_codes: bool) -> Adjustments | None:
     table = None
     for number, program in enumerate(branch.programs):
         for operation in program:
-            if (own := as_codes(operation, has_linear_codes)) is None:
+            own = as_codes(operation, has_linear_codes)
+            if own is None:
                 return None
-            own = own._replace(codes=own.codes * (branch.choice == number)[:, None])
-            if (table := own if table is None else joined(table, own)) is None:
+            is_chosen = branch.choice == number
+            own = own._replace(codes=own.codes * is_chosen[:, None])  # code 0 does nothing
+            table = own if table is None else joined(table, own)
+            if table is None:
                 return None
     return table
 
 
 def joined(earlier: Adjustments, later: Adjustments) -> Adjustments | None:
-    """A table has one set of warps, and one filter."""
-    if any(
-        a is not None and b is not None
-        for a, b in ((earlier.matrices, later.matrices), (earlier.kernels, later.kernels))
-    ):
+    """The columns of both, or None if both warp or both filter: a table has room for one each."""
+    both_warp = earlier.matrices is not None and later.matrices is not None
+    both_filter = earlier.kernels is not None and later.kernels is not None
+    if both_warp or both_filter:
         return None
-    table = (later if earlier.matrices is None else earlier)._replace(
+    warping = later if earlier.matrices is None else earlier
+    table = warping._replace(
         codes=torch.cat([earlier.codes, later.codes], 1),
         amounts=torch.cat([earlier.amounts, later.amounts], 1),
         kinds=earlier.kinds + later.kinds,
@@ -58,5 +62,6 @@ def joined(earlier: Adjustments, later: Adjustments) -> Adjustments | None:
     )
     if table.matrices is None:
         return table
+    # The matrices have a column for each code, so the other table's columns get empty ones.
     ends = (len(earlier.kinds), 0) if earlier.matrices is None else (0, len(later.kinds))
     return table._replace(matrices=pad(table.matrices, (0, 0, 0, 0, *ends)))

@@ -19,7 +19,8 @@ from .plan import Plan
 def taken(plan: Plan, rows: Tensor) -> Plan:
     """The plan of these samples alone."""
     plan = plan.with_table()
-    sources, recipe = plan.sources, plan.recipe
+    sources = plan.sources
+    recipe = plan.recipe
     if recipe is None or recipe.pieces is None or recipe.pieces.sources is None:
         sources = Selection([sources], rows.numpy(force=True))
     if recipe is None:
@@ -53,12 +54,12 @@ def joined(plans: Sequence[Plan]) -> Plan:
 
 
 def _with_rows(plan: Plan, sources: Sources, recipe: Recipe, sizes: Tensor) -> Plan:
-    (least, most), like = torch.stack(sizes.aminmax(dim=0)).long().tolist(), sources.like
+    least, most = torch.stack(sizes.aminmax(dim=0)).long().tolist()
     differing = None if least == most else sizes
     sampling = recipe.sampling._replace(size=tuple(most))
     return plan._replace(
         images=sources,
-        like=like[:1].expand(len(sizes), -1, -1, -1),
+        like=sources.like[:1].expand(len(sizes), -1, -1, -1),
         shape=(plan.shape[0], *most),
         sizes=differing,
         recipe=recipe._replace(sampling=sampling, sizes=differing),
@@ -67,7 +68,8 @@ def _with_rows(plan: Plan, sources: Sources, recipe: Recipe, sizes: Tensor) -> P
 
 def _sharing_their_options(plans: Sequence[Plan]) -> tuple[list[Plan], str, tuple[float, ...]]:
     """The plans, with those settled that cannot be pieces of one interpolation and one fill."""
-    parts, interpolation, fill = [], None, None
+    parts = []
+    interpolation = fill = None
     for plan in plans:
         recipe = plan.recipe
         if recipe is not None and not plan.only_frames:
@@ -93,7 +95,8 @@ def _joined_pieces(parts: list[Plan]) -> Pieces:
     firsts = np.cumsum([0, *[len(part.sources) for part in parts]]).tolist()
     windows, places, numbers = [], [], []
     for part, pieces, first in zip(parts, each, firsts, strict=False):
-        count, lacking = len(pieces.windows), most - pieces.windows.shape[1]
+        count = len(pieces.windows)
+        lacking = most - pieces.windows.shape[1]
         own = pieces.sources
         if own is None:
             own = torch.arange(count, device=pieces.windows.device)[:, None]

@@ -29,16 +29,22 @@ class PasteInstances(Composite):
         return given
 
     def applied(self, batch: Batch) -> Batch:
-        instances, count = instances_among(batch.targets, "CopyPaste"), len(batch.images)
+        instances = instances_among(batch.targets, "CopyPaste")
+        count = len(batch.images)
         samples, masks = instances.masks_in_view("CopyPaste")
-        patches, kept = [], [1.0] * count
+        patches = []
+        kept = [1.0] * count  # the share of each sample's own pixels that stays
         draws = zip(self.partners.tolist(), self.pastes.tolist(), self.seeds.tolist(), strict=True)
         for sample, (partner, pastes, seed) in enumerate(draws):
-            if pastes and partner != sample and len(rows := np.flatnonzero(samples == partner)):
-                chance = np.random.default_rng(seed)
-                rows = np.sort(chance.permutation(rows)[: 1 + chance.integers(len(rows))])
-                patches.append(patch := Patch.of(sample, partner, rows, [masks[r] for r in rows]))
-                kept[sample] -= np.count_nonzero(patch.region) / patch.region.size
+            offered = np.flatnonzero(samples == partner)
+            if not pastes or partner == sample or not len(offered):
+                continue
+            generator = np.random.default_rng(seed)
+            shuffled = generator.permutation(offered)
+            rows = np.sort(shuffled[: 1 + generator.integers(len(offered))])
+            patch = Patch.of(sample, partner, rows, [masks[row] for row in rows])
+            patches.append(patch)
+            kept[sample] -= np.count_nonzero(patch.region) / patch.region.size
         mix = self.partners, torch.tensor(kept, device=self.partners.device)
         labels = self.mixers[0].labels(batch.labels, count, mix)
         targets = tuple([target.patched(patches, self.shape) for target in batch.targets])

@@ -95,7 +95,8 @@ def gathered(program: Program, progress: Progress) -> tuple[Progress, Program]:
         longer = None if isinstance(operation, VaryingBranch) else extended(plan, operation)
         if longer is None:
             break
-        plan, batch = longer, followed(operation, batch)
+        plan = longer
+        batch = followed(operation, batch)
         pending.pop()
     return Progress(plan, batch), pending[::-1]
 
@@ -114,7 +115,8 @@ def _past_a_gap(
     program: Program, progress: Progress, dtype: torch.dtype | None
 ) -> tuple[Progress, Program]:
     """Do what lets a program go on whose first operation does not fit the plan."""
-    (operation, *rest), (plan, batch) = program, progress
+    operation, *rest = program
+    plan, batch = progress
     if isinstance(operation, VaryingBranch):
         return _varying_branch(operation, progress), rest
     if isinstance(operation, Deferred):
@@ -134,7 +136,8 @@ def _fallback(program: Program, progress: Progress) -> tuple[Progress, Program]:
     A few samples at a time go on until their sizes agree, so that a batch of photographs never lies
     in memory as floats at full size.
     """
-    first, plan = program[0], progress.plan.with_table()
+    first = program[0]
+    plan = progress.plan.with_table()
     assert isinstance(first, Deferred)
     if first.mixers:
         raise actual_sizes_differ(plan.result_sizes().long().tolist(), first.name)
@@ -156,7 +159,8 @@ def _clip_by_clip(operation: Deferred, progress: Progress) -> Progress:
     """The operation on one sample at a time, or on the frames of one clip."""
     plan, batch = progress
     admit(batch.targets, operation)
-    frames, is_rendered = operation.spec.frames, plan.recipe is not None
+    frames = operation.spec.frames
+    is_rendered = plan.recipe is not None
     images = plan.each() if is_rendered else images_of(plan.sources)
     # Taking the targets apart costs more than most operations do, so they wait if they can.
     has_targets = bool(batch.targets) and not operation.leaves_targets()
@@ -218,7 +222,8 @@ def _varying_branch(branch: VaryingBranch, progress: Progress) -> Progress:
     """Each branch plans its own rows, and those are joined in their first order."""
     admit(progress.batch.targets, branch)
     progress = Progress(progress.plan.with_table(), progress.batch)
-    labels, choice = unmixed_labels(branch, progress.batch), branch.choice.cpu()
+    labels = unmixed_labels(branch, progress.batch)
+    choice = branch.choice.cpu()
     parts, order = [], []
     for number, program in enumerate(branch.programs):
         chosen = choice == number
@@ -264,11 +269,13 @@ def _branch(branch: Branch, batch: Batch, dtype: torch.dtype | None) -> Batch:
     admit(batch.targets, branch)
     # Looking at the choices would stall an accelerator, so there each branch sees every sample.
     may_look = branch.choice.is_cpu and not torch.compiler.is_compiling()
-    shared, labels = batch._replace(overwrite=False), unmixed_labels(branch, batch)
+    shared = batch._replace(overwrite=False)  # no branch may overwrite what the next one reads
+    labels = unmixed_labels(branch, batch)
     images: Any = None
     targets: list[Any] = [None] * len(batch.targets)
     for number, program in enumerate(branch.programs):
-        chosen, rows = branch.choice == number, None
+        chosen = branch.choice == number
+        rows = None
         mixes = bool(mixers_of(program))
         if may_look and chosen.all():
             result = run(program, batch, dtype)

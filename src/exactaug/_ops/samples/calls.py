@@ -1,5 +1,8 @@
-"""The arguments of a call beside its images. What has a place in the image follows it, also from
-among the labels, and comes back where it stood."""
+"""The arguments of a call beside its images, as columns with roles.
+
+A typed target may also stand among the labels, as it does in calls of torchvision's transforms. It
+then follows the image all the same, and comes back where it stood.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -11,6 +14,9 @@ from ..._core.errors import DimensionMismatchError
 from ..._core.pictures.picture import Picture
 from ..targets.options import Options
 from .roles import ROLES, Roles, evident_role, item_at, placed_in, stacked
+
+_FOLLOWING_ROLES = ROLES[1:]
+"""The arguments whose role is their name. Only what is passed as labels may have another."""
 
 
 class CallTargets(NamedTuple):
@@ -24,83 +30,115 @@ class CallTargets(NamedTuple):
     has_roles: bool = False
     """Whether each value is known to stand under its own role, as `collate` sees to."""
 
+    def given(self) -> dict[str, Any]:
+        """The arguments that are not None, by their roles."""
+        return {role: value for role, value in zip(ROLES, self, strict=False) if value is not None}
+
     def as_keywords(self) -> dict[str, Any]:
-        given = {role: value for role, value in zip(ROLES, self, strict=False) if value is not None}
-        return given | self.options._asdict()
+        return self.given() | self.options._asdict()
 
 
 class CallColumns:
-    """Each argument is a column, or if it holds several heads of labels, each of those is."""
+    """A call's arguments as columns. Labels that are a dict of heads give a column for each head,
+    under the key ("labels", name). Beside a single image, each value becomes a column of one."""
 
     def __init__(
         self, asked: CallTargets, count: int, is_single: bool, image: Callable[[int], Picture]
     ) -> None:
-        self._asked, self._count, self._is_single, self._image = asked, count, is_single, image
-        columns: dict[Any, Any] = {
-            role: value for role, value in zip(ROLES, asked, strict=False) if value is not None
-        }
-        self._has_heads = isinstance(labels := asked.labels, Mapping) and not (
-            is_single and evident_role([labels])
+        self._asked = asked
+        self._count = count
+        self._is_single = is_single
+        self._image = image
+        columns: dict[Any, Any] = dict(asked.given())
+        self._has_heads = self._are_heads(asked.labels)
+        if self._has_heads:
+            heads = columns.pop("labels")
+            columns = {("labels", name): head for name, head in heads.items()} | columns
+        self._wrapped = [key for key in columns if is_single and not self._is_listed(key)]
+        columns |= {key: [columns[key]] for key in self._wrapped}
+        if "instances" in columns:
+            _check_one_dict_each(columns["instances"], count)
+        roles = {key: self._role(key, column) for key, column in columns.items()}
+        self._roles = Roles(columns, roles, settled=_FOLLOWING_ROLES)
+        self.moves_labels = any(
+            key not in _FOLLOWING_ROLES and role != "labels" for key, role in roles.items()
         )
-        if self._has_heads and labels:
-            columns = {("labels", key): labels[key] for key in columns.pop("labels")} | columns
-        self._bare = [key for key in columns if is_single and not self._is_listed(key)]
-        columns |= {key: [columns[key]] for key in self._bare}
-        given = columns.get("instances", [None] * count)
-        if not isinstance(given, (list, tuple)) or len(given) != count:
-            found = f"has {len(given)} dicts" if isinstance(given, (list, tuple)) else "is no list"
-            raise DimensionMismatchError(
-                f"instances {found}, but there are {count} images. Pass a dict for each."
-            )
-        roles = {key: key if key in ROLES[1:] else self._role(key, v) for key, v in columns.items()}
-        self._roles = Roles(columns, roles, settled=ROLES[1:])
-        self.moves_labels = any(key not in ROLES[1:] and roles[key] != "labels" for key in roles)
+
+    def _are_heads(self, labels: Any) -> bool:
+        """A dict beside a single image may instead be that image's instances."""
+        if not isinstance(labels, Mapping) or not labels:
+            return False
+        return not (self._is_single and evident_role([labels]))
 
     def _is_listed(self, key: Any) -> bool:
+        """A single image's dict of instances may come in a list of one."""
         return key == "instances" and isinstance(self._asked.instances, (list, tuple))
 
     def _role(self, key: Any, column: Any) -> str:
-        is_column = _is_sequence(column) and len(column) == self._count
-        if is_column and (role := evident_role(column)):
-            return role
+        if key in _FOLLOWING_ROLES:
+            return key
+        if _is_sequence(column) and len(column) == self._count:
+            role = evident_role(column)
+            if role:
+                return role
+            self._refuse_placed(key, column, is_typed=False)
         # A list may also be one of heads, whatever its length.
-        heads = column if isinstance(column, (list, tuple)) and not self._is_single else []
-        for each in filter(_is_sequence, [column] * is_column + list(heads)):
-            is_typed = each is not column and evident_role(each)
-            name = key[1] if isinstance(key, tuple) else None
-            if what := "a target" if is_typed else placed_in(name, each, self._image):
-                raise DimensionMismatchError(
-                    f"labels holds what looks like {what}, but labels do not follow the image. "
-                    "Pass a mask as masks=, a second image as aligned=, and boxes or keypoints as "
-                    'instances=[{"boxes": ...}, ...].'
-                )
+        if isinstance(column, (list, tuple)) and not self._is_single:
+            for head in filter(_is_sequence, column):
+                self._refuse_placed(key, head, is_typed=bool(evident_role(head)))
         return "labels"
 
+    def _refuse_placed(self, key: Any, labels: Any, is_typed: bool) -> None:
+        name = key[1] if isinstance(key, tuple) else None
+        look = "a target" if is_typed else placed_in(name, labels, self._image)
+        if look:
+            raise DimensionMismatchError(
+                f"labels holds what looks like {look}, but labels do not follow the image. "
+                "Pass a mask as masks=, a second image as aligned=, and boxes or keypoints as "
+                'instances=[{"boxes": ...}, ...].'
+            )
+
     def by_role(self, stacks: bool) -> CallTargets:
-        """With a batch tensor, which `stacks` says, the pictures of a column are one too."""
+        """The arguments with each value under its own role. If the images are a batch tensor, which
+        `stacks` says, a list of pictures from among the labels becomes one too."""
 
         def read(role: str, key: Any, column: Any) -> Any:
             if role != "instances" and self._is_single:
                 return column[0]
-            are_items = role in ("aligned", "masks") and key != role
-            return (
-                stacked(column)
-                if stacks and are_items and isinstance(column, (list, tuple))
-                else column
-            )
+            came_as_labels = role in ("aligned", "masks") and key != role
+            if stacks and came_as_labels and isinstance(column, (list, tuple)):
+                return stacked(column)
+            return column
 
         return CallTargets(**self._roles.arguments(read), options=self._asked.options)
 
     def restored(self, results: Mapping[str, Any]) -> list[Any]:
-        found = self._roles.restored(results, (lambda it, _: it) if self._is_single else item_at)
-        for key in self._bare:
-            found[key] = found[key][0] if self._roles.roles[key] == "instances" else found[key]
-        if self._has_heads and self._asked.labels:
-            found["labels"] = {key: found["labels", key] for key in self._asked.labels}
-        return [found[role] for role in ROLES if role in found]
+        """The result of each argument of the call, from the result of each role."""
+        by_key = self._roles.restored(results, _whole if self._is_single else item_at)
+        for key in self._wrapped:
+            if self._roles.roles[key] == "instances":
+                by_key[key] = by_key[key][0]
+        if self._has_heads:
+            by_key["labels"] = {name: by_key["labels", name] for name in self._asked.labels}
+        return [by_key[role] for role in ROLES if role in by_key]
+
+
+def _check_one_dict_each(instances: Any, count: int) -> None:
+    is_list = isinstance(instances, (list, tuple))
+    if is_list and len(instances) == count:
+        return
+    found = f"has {len(instances)} dicts" if is_list else "is no list"
+    raise DimensionMismatchError(
+        f"instances {found}, but there are {count} images. Pass a dict for each."
+    )
+
+
+def _whole(result: Any, index: int) -> Any:
+    """A single image's result has no batch axis to index."""
+    return result
 
 
 def _is_sequence(value: Any) -> bool:
-    return isinstance(value, (list, tuple)) or (
-        isinstance(value, (Tensor, np.ndarray)) and value.ndim > 0
-    )
+    if isinstance(value, (Tensor, np.ndarray)):
+        return value.ndim > 0
+    return isinstance(value, (list, tuple))

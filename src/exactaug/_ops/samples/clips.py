@@ -24,22 +24,23 @@ class ClipInput(Input):
     have a dict for each frame."""
 
     def __init__(self, video: Tensor, targets: CallTargets) -> None:
-        self._lead, self.frames = video.shape[:-3], video.shape[-4]
-        self._labels = labels = targets.labels
-        if video.ndim == 4:
-            labels = None
-        elif labels is not None:
-            check_label_rows(labels, len(video))
-            labels = map_heads(
-                lambda _, head, __: head.repeat_interleave(self.frames, 0), labels, None
-            )
-        planes = map_tensors(self._flattened, (targets.aligned, targets.masks))
-        super().__init__(
-            self._flattened(video),
-            targets._replace(labels=labels, aligned=planes[0], masks=planes[1]),
-            False,
+        self._lead = video.shape[:-3]
+        """The axes in front of a frame's: (T,) or (B, T)."""
+        self.frames = video.shape[-4]
+        self._labels = targets.labels
+        of_frames = targets._replace(
+            labels=self._for_each_frame(targets.labels) if video.ndim > 4 else None,
+            aligned=map_tensors(self._flattened, targets.aligned),
+            masks=map_tensors(self._flattened, targets.masks),
         )
+        super().__init__(self._flattened(video), of_frames, is_single=False)
         self.asked = video, targets
+
+    def _for_each_frame(self, labels: Any) -> Any:
+        if labels is None:
+            return None
+        check_label_rows(labels, self._lead[0])
+        return map_heads(lambda _, head, __: head.repeat_interleave(self.frames, 0), labels, None)
 
     @property
     def has_plain_labels(self) -> bool:
@@ -59,9 +60,10 @@ class ClipInput(Input):
         labels = [] if self._labels is None else [self._labels]
         if self.targets.labels is not None:
             labels = [map_tensors(lambda head: head[:: self.frames].contiguous(), others.pop(0))]
-        planes = len(others) - (self.targets.instances is not None)
-        video, *others[:planes] = self._as_clips([video, *others[:planes]])
-        return (video, *labels, *others) if labels or others else video
+        instances = [] if self.targets.instances is None else [others.pop()]
+        video, *planes = self._as_clips([video, *others])
+        beside = [*labels, *planes, *instances]
+        return (video, *beside) if beside else video
 
     def _as_clips(self, nest: Any) -> Any:
         """A nest of batches of frames, with the clips' own first axes."""

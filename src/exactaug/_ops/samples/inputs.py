@@ -17,7 +17,7 @@ from ..targets.base import Target
 from ..targets.instances import read_instances
 from ..targets.planes import read_planes
 from .calls import CallColumns, CallTargets
-from .roles import ROLES, item_at
+from .roles import item_at
 
 LOOKED_AT = 256
 """How many of an input's values tell their scale."""
@@ -47,7 +47,9 @@ class Input:
     _columns: CallColumns | None = None
 
     def __init__(self, images: Any, targets: CallTargets, is_single: bool) -> None:
-        self.given, self.targets, self.is_single = images, targets, is_single
+        self.given = images
+        self.targets = targets
+        self.is_single = is_single
         self.asked = images, targets
         self.like = unmarked(images).unsqueeze(0) if is_single else unmarked(images)
         check_images(self.like)
@@ -55,8 +57,9 @@ class Input:
             self._read_roles()
 
     def spec(self, dtype: torch.dtype | None = None) -> Spec:
-        """For an output in `dtype`. One in float64 is computed in float64."""
-        spec, mode = Spec.of(self.like), self.targets.options.train
+        """The spec of the images, for an output in `dtype`. Float64 output is computed so."""
+        spec = Spec.of(self.like)
+        mode = self.targets.options.train
         if dtype == torch.float64:
             spec = spec._replace(dtype=dtype)
         if mode is not None or self.frames > 1:
@@ -64,6 +67,7 @@ class Input:
         return spec
 
     def stacked(self) -> Tensor:
+        """The images as a batch tensor. They must have one size."""
         return self.like
 
     def some(self) -> Tensor:
@@ -103,22 +107,25 @@ class Input:
 
     def _target_results(self, batch: Batch, stacks: bool) -> dict[str, Any]:
         """The result for each role, in their order."""
-        results, labels = {}, self.targets.labels
+        results = {}
+        labels = self.targets.labels
         if labels is not None:
             is_unmixed = self.is_single or batch.labels is labels
             results["labels"] = map_tensors(Tensor.clone, labels) if is_unmixed else batch.labels
         for target in batch.targets:
             result = target.value()
-            if target.name != ROLES[-1] and self.is_single:
+            are_planes = target.name != "instances"
+            if are_planes and self.is_single:
                 result = self._one_plane(result, getattr(self.targets, target.name))
-            elif target.name != ROLES[-1] and not stacks:
+            elif are_planes and not stacks:
                 result = unstacked(result)
             results[target.name] = result
         return results
 
     def _followers(self) -> tuple[Target, ...]:
         """The masks, aligned tensors and instances, ready to follow the images."""
-        aligned, masks, options = self.targets.aligned, self.targets.masks, self.targets.options
+        aligned, masks = self.targets.aligned, self.targets.masks
+        options = self.targets.options
         followers: tuple[Target, ...] = ()
         if aligned is not None or masks is not None:
             if self.is_single:
@@ -130,11 +137,15 @@ class Input:
         return followers
 
     def _picture(self, index: int) -> Picture:
+        """An image whose sides a label is compared with, to see whether it is a mask."""
         return Picture(self.like[0] if self.like.ndim == 4 else self.like.new_empty(1, 1, 1))
 
     def _read_roles(self) -> None:
-        labels, count = self.targets.labels, self.like.shape[0]
-        are_plain = type(labels) is Tensor and labels.ndim <= 2 - self.is_single
+        """Move to their own roles the targets that stand among the labels."""
+        labels = self.targets.labels
+        count = self.like.shape[0]
+        # A number or a vector for each image has no place in it.
+        are_plain = type(labels) is Tensor and labels.ndim <= (1 if self.is_single else 2)
         if not self.targets.has_roles and (not are_plain or self.targets.instances is not None):
             self._columns = CallColumns(self.targets, count, self.is_single, self._picture)
             self.targets = self._columns.by_role(stacks=type(self) is Input)
@@ -142,9 +153,11 @@ class Input:
             check_label_rows(self.targets.labels, count)
 
     def _as_given(self, images: Tensor) -> Any:
+        """The results, in the type that the images came in."""
         return marked(images, self.given)
 
     def _one_plane(self, result: Any, given: Any) -> Any:
+        """The masks or aligned tensors of a single image, without their batch axis."""
         return map_tensors(lambda each: item_at(each, 0), result)
 
 

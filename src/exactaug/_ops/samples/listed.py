@@ -36,7 +36,9 @@ class ListInput(Input):
     def __init__(
         self, images: Any, pipeline: Recipient, targets: CallTargets, is_single: bool
     ) -> None:
-        self.asked, self.targets, self.is_single = (images, targets), targets, is_single
+        self.asked = images, targets
+        self.targets = targets
+        self.is_single = is_single
         options = targets.options
         self.pictures = read_pictures(
             [images] if is_single else images,
@@ -77,7 +79,8 @@ class ListInput(Input):
         floats = [each.read() for each in self.pictures if each.came_as_floats]
         if not floats:
             return self.like[:0]
-        across, grids = math.isqrt(LOOKED_AT // len(floats)) + 1, []
+        across = math.isqrt(LOOKED_AT // len(floats)) + 1
+        grids = []
         for image in floats:
             rows, columns = max(1, image.shape[1] // across), max(1, image.shape[2] // across)
             grids.append(image.detach()[:, rows // 2 :: rows, columns // 2 :: columns].flatten(1))
@@ -85,7 +88,7 @@ class ListInput(Input):
 
     def begun(self, dtype: torch.dtype, is_replay: bool) -> Progress:
         sources: Sources = self.sources
-        if dtype == torch.float64 != self.like.dtype:
+        if dtype == torch.float64 and self.like.dtype != dtype:
             sources = sources.read_as(dtype)
         labels = None if self.is_single else self.targets.labels
         followers = self._followers() if self._kept_followers is None else self._kept_followers
@@ -104,15 +107,19 @@ class ListInput(Input):
         followers: tuple[Target, ...] = ()
         for name in ("aligned", "masks"):
             nest = getattr(self.targets, name)
-            if nest is not None:
-                nest, options = [nest] if self.is_single else nest, self.targets.options
-                followers += (read_listed_planes(name, nest, self.pictures, options, keeps_files),)
+            if nest is None:
+                continue
+            items = [nest] if self.is_single else nest
+            options = self.targets.options
+            followers += (read_listed_planes(name, items, self.pictures, options, keeps_files),)
         if self.targets.instances is not None:
             followers += self._instances()
         return self._as_cached(followers) if followers else ()
 
     def _instances(self) -> tuple[Target, ...]:
-        given, options = self.targets.instances, self.targets.options
+        """The instances, turned upright if they mark the stored pixels of a turned file."""
+        given = self.targets.instances
+        options = self.targets.options
         dicts = given if isinstance(given, (list, tuple)) else [given]
         turns = [UPRIGHT] * len(self.pictures)
         for index, (image, own) in enumerate(zip(self.pictures, dicts, strict=False)):
@@ -130,7 +137,8 @@ class ListInput(Input):
         full = np.array([each.full_sides for each in self.pictures])
         if (full == self.sources.sizes).all():
             return followers
-        stops, sizes = torch.from_numpy(full), torch.from_numpy(self.sources.sizes).double()
+        stops = torch.from_numpy(full)
+        sizes = torch.from_numpy(self.sources.sizes).double()
         windows = ResizeWindow.windows_for(torch.stack([0 * stops, stops], 2), sizes)
         channels, height, width = self.like.shape[1:]
         shrinking = ResizeWindow(
@@ -161,6 +169,7 @@ class ListInput(Input):
 
 
 def _marks_something(instances: Any, sides: Shape) -> bool:
+    """Whether the dict has any value with a place in the image, turned or not."""
     return isinstance(instances, Mapping) and any(
         looks_placed(key, value, each)
         for key, value in instances.items()

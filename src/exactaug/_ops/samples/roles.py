@@ -1,4 +1,10 @@
-"""Giving each value beside the images its role, and giving the results back where they stood."""
+"""Giving each value beside the images its role, and giving the results back where they stood.
+
+A *column* holds one value for each image, such as a data set's second field or a call's `labels`.
+Its *role* says what a pipeline does with it: labels are mixed, and the other three roles follow the
+image's geometry. A pipeline takes one argument for each role, so several columns of one role are
+packed into a dict on the way in, and unpacked on the way out.
+"""
 
 import os
 from collections.abc import Callable, Container, Mapping, Sequence, Sized
@@ -18,77 +24,82 @@ from ..._core.tensors import Unstacked, marked, unmarked
 from ..targets.looks import is_named_like, looks_placed, torchvision_type
 
 ROLES = ("labels", "aligned", "masks", "instances")
-_BY_TYPE = {
+_ROLE_OF_TYPE = {
     "Image": "aligned",
     "Video": "aligned",
     "Mask": "masks",
     "BoundingBoxes": "instances",
     "KeyPoints": "instances",
 }
-_OF_INSTANCES = {"boxes", "masks", "keypoints"}
+_KEYS_OF_INSTANCES = {"boxes", "masks", "keypoints"}
 # All that torchvision's COCO wrapper gives of an image with no objects.
-_OF_THE_IMAGE = {"image_id", "size", "orig_size"}
+_KEYS_OF_THE_IMAGE = {"image_id", "size", "orig_size"}
 
 Column = Sequence[Any] | Tensor
 """One value for each image."""
 
 
 def evident_role(column: Column) -> str | None:
-    """The role that a torchvision type has wherever it stands, or that of dicts of instances."""
+    """The role that the values have by their kind, wherever they stand: that of a torchvision type,
+    or "instances" for dicts that describe objects."""
     items: Any = [column] if isinstance(column, (Tensor, np.ndarray)) else column
     for item in items:
         if type(item) in (int, float, str):
             continue
-        if kind := torchvision_type(item):
-            return _BY_TYPE.get(kind)
-        is_dict = isinstance(item, Mapping) and not is_picture(item)
-        if is_dict and (_OF_INSTANCES & item.keys() or any(map(torchvision_type, item.values()))):
+        type_name = torchvision_type(item)
+        if type_name:
+            return _ROLE_OF_TYPE.get(type_name)
+        if not isinstance(item, Mapping) or is_picture(item):
+            continue
+        if _KEYS_OF_INSTANCES & item.keys() or any(map(torchvision_type, item.values())):
             return "instances"
     are_dicts = len(items) and all(isinstance(item, Mapping) for item in items)
-    return (
-        "instances" if are_dicts and all(item.keys() <= _OF_THE_IMAGE for item in items) else None
-    )
+    if are_dicts and all(item.keys() <= _KEYS_OF_THE_IMAGE for item in items):
+        return "instances"
+    return None
 
 
 def placed_in(key: Any, column: Column, image: Callable[[int], Picture]) -> str | None:
-    """What the column looks like, if its values seem to have a place in their images.
-    `image(index)` is only asked for where a value may be more than a label."""
+    """What the column looks like, such as "a mask", if its values seem to have a place in their
+    images. `image(index)` may read a file, so it is only called where a value is no plain label."""
     for index, value in enumerate(column):
         if isinstance(value, (int, float)) or getattr(value, "ndim", None) == 0:
             return None
         if value is None or (isinstance(value, Sized) and not len(value)):
             continue
         if is_picture(value) and not isinstance(value, Image):
-            return "a mask" if _is_file_beside(key, value, partial(image, index)) else None
-        # A dict's lists may be empty in this image alone.
-        if (what := looks_placed(key, value, image(index).full_sides)) or not isinstance(
-            value, Mapping
-        ):
-            return what
+            return "a mask" if _is_file_of_a_mask(key, value, partial(image, index)) else None
+        look = looks_placed(key, value, image(index).full_sides)
+        # The first value decides, unless it is a dict: its lists may be empty in this image alone.
+        if look or not isinstance(value, Mapping):
+            return look
     return None
 
 
-def _is_file_beside(key: Any, value: Any, image: Callable[[], Picture]) -> bool:
-    """A path beside a decoded image is most likely that image's own."""
+def _is_file_of_a_mask(key: Any, value: Any, image: Callable[[], Picture]) -> bool:
+    """Whether a path or a file's bytes is another picture of the image's size, or is named like a
+    mask. A path beside a decoded image is most likely that image's own."""
+    has_name_of_mask = is_named_like("a mask", key)
     if isinstance(value, (str, os.PathLike)):
         if not os.fspath(value).lower().endswith(EXTENSIONS) or not os.path.isfile(value):
             return False
         own = image().path
-        is_other = own is not None and os.path.isfile(own) and not os.path.samefile(own, value)
-        if not (is_other or is_named_like("a mask", key)):
+        is_other_file = own is not None and os.path.isfile(own) and not os.path.samefile(own, value)
+        if not (is_other_file or has_name_of_mask):
             return False
     with suppress(ExactAugError):
         sides = Picture(value).shape[1:]
-        return is_named_like("a mask", key) or sorted(sides) == sorted(image().full_sides)
+        # Sorted, since only one of the two files may be turned by its EXIF orientation.
+        return has_name_of_mask or sorted(sides) == sorted(image().full_sides)
     return False
 
 
 class Roles:
     """Columns, gathered into one argument for each role. Those with no role stay as they are.
 
-    Boxes and keypoints that stand by themselves take along the columns that have a row for each of
-    them, unless their role is `settled`. A typed picture inside a dict of instances becomes a
-    column of its own.
+    Two things change the `roles` that it is given. A column of bare boxes or keypoints takes along
+    the columns that have a row for each of them, unless their key is `settled`. And a typed picture
+    inside a dict of instances is lifted into a column of its own.
     """
 
     def __init__(
@@ -97,21 +108,29 @@ class Roles:
         roles: Mapping[Any, str | None],
         settled: Container[Any],
     ) -> None:
-        self.columns, self.roles = dict(columns), dict(roles)
+        self.columns = dict(columns)
+        self.roles = dict(roles)
         self._lifted: list[tuple[Any, Any]] = []
+        """For each lifted picture: the key of its dicts, and its name in them."""
         undecided = [key for key in columns if key not in settled]
         for key in self.keys("instances"):
             if all(isinstance(item, Mapping) for item in self.columns[key]):
                 self._refuse_fields_outside(key, undecided)
                 self._lift_pictures(key)
-                continue
-            counts = [_rows_in(item) for item in self.columns[key]]
-            for other in undecided:
-                if None not in counts and _has_rows(columns[other], counts):
-                    self.roles[other] = "instances"
+            else:
+                self._take_fields_along(key, undecided)
 
     def keys(self, role: str | None) -> list[Any]:
-        return [key for key, its in self.roles.items() if its == role]
+        """The keys of the columns that have this role."""
+        return [key for key, own_role in self.roles.items() if own_role == role]
+
+    def _take_fields_along(self, key: Any, undecided: list[Any]) -> None:
+        counts = [_rows_in(item) for item in self.columns[key]]
+        if None in counts:
+            return
+        for other in undecided:
+            if _has_rows(self.columns[other], counts):
+                self.roles[other] = "instances"
 
     def _refuse_fields_outside(self, key: Any, undecided: list[Any]) -> None:
         """Refuse a column that has a row for each instance of the dicts at `key`, since it would
@@ -129,52 +148,59 @@ class Roles:
 
     def _lift_pictures(self, key: Any) -> None:
         dicts: Any = self.columns[key]
-        for name in [name for name, value in dicts[0].items() if torchvision_type(value)]:
-            role, column = evident_role([dicts[0][name]]), [each.get(name) for each in dicts]
-            if role == "masks" and dicts[0][name].ndim > 2 and _is_for_instances(name, dicts):
+        typed = {name: value for name, value in dicts[0].items() if torchvision_type(value)}
+        for name, value in typed.items():
+            role = evident_role([value])
+            if role not in ("masks", "aligned"):
                 continue
-            if role in ("masks", "aligned"):
-                self.columns[key, name], self.roles[key, name] = column, role
-                dicts = [{at: v for at, v in each.items() if at != name} for each in dicts]
-                self._lifted.append((key, name))
+            if role == "masks" and value.ndim > 2 and _has_plane_for_each_instance(name, dicts):
+                continue
+            self.columns[key, name] = [each.get(name) for each in dicts]
+            self.roles[key, name] = role
+            self._lifted.append((key, name))
+            dicts = [{at: kept for at, kept in each.items() if at != name} for each in dicts]
         self.columns[key] = dicts
 
-    def _is_bare(self, role: str) -> bool:
+    def _needs_no_packing(self, role: str) -> bool:
+        """Whether the role has one column, which can be its argument as it is."""
         first, *others = self.keys(role)
-        are_dicts = role != "instances" or isinstance(self.columns[first][0], Mapping)
-        return are_dicts and not others
+        if others:
+            return False
+        return role != "instances" or isinstance(self.columns[first][0], Mapping)
 
     def arguments(self, read: Callable[[str, Any, Column], Any]) -> dict[str, Any]:
-        """`read(role, key, column)` gives a column the form that its argument must have."""
-        found: dict[str, Any] = {}
+        """The argument for each role that has columns. `read(role, key, column)` gives a column the
+        form that its argument must have."""
+        arguments: dict[str, Any] = {}
         for role in filter(self.keys, ROLES):
-            parts = {key: read(role, key, self.columns[key]) for key in self.keys(role)}
-            if self._is_bare(role):
-                (found[role],) = parts.values()
-            elif role == "instances":
-                rows = zip(*parts.values(), strict=True)
-                found[role] = [dict(zip(parts, row, strict=True)) for row in rows]
+            columns = {key: read(role, key, self.columns[key]) for key in self.keys(role)}
+            if self._needs_no_packing(role):
+                (arguments[role],) = columns.values()
+            elif role == "instances":  # a dict for each image, and not a dict of columns
+                rows = zip(*columns.values(), strict=True)
+                arguments[role] = [dict(zip(columns, row, strict=True)) for row in rows]
             else:
-                found[role] = parts
-        return found
+                arguments[role] = columns
+        return arguments
 
     def restored(
         self, results: Mapping[str, Any], item: Callable[[Any, int], Any]
     ) -> dict[Any, Any]:
-        """Each column's result, from each role's. `item` takes one image's part of a picture's."""
-        found = {}
+        """Each column's result, from each role's. `item(batch, index)` takes one image's part of a
+        lifted picture, which then goes back into its dict."""
+        by_key = {}
         for role, result in results.items():
             for key in self.keys(role):
-                if self._is_bare(role):
-                    found[key] = result
+                if self._needs_no_packing(role):
+                    by_key[key] = result
+                elif role == "instances":
+                    by_key[key] = [each[key] for each in result]
                 else:
-                    found[key] = (
-                        [each[key] for each in result] if role == "instances" else result[key]
-                    )
+                    by_key[key] = result[key]
         for key, name in self._lifted:
-            moved = found.pop((key, name))
-            found[key] = [{**each, name: item(moved, at)} for at, each in enumerate(found[key])]
-        return found
+            moved = by_key.pop((key, name))
+            by_key[key] = [{**each, name: item(moved, at)} for at, each in enumerate(by_key[key])]
+        return by_key
 
 
 def item_at(batch: Any, index: int) -> Any:
@@ -189,6 +215,7 @@ def item_at(batch: Any, index: int) -> Any:
 
 
 def stacked(column: Sequence[Tensor]) -> Tensor:
+    """One tensor, in the torchvision type of the first."""
     return marked(torch.stack([unmarked(each) for each in column]), column[0])
 
 
@@ -205,16 +232,23 @@ def _instances_in(annotation: Mapping[Any, Any]) -> int | None:
 
 
 def _has_rows(column: Column, counts: list[int | None]) -> bool:
-    kind = torchvision_type(column[0])
-    is_plane = kind in ("Image", "Video") or (kind == "Mask" and column[0].ndim == 2)
-    return not is_plane and [_rows_in(item) for item in column] == counts
+    """Whether each image's value has so many rows. Those of a picture do not count."""
+    type_name = torchvision_type(column[0])
+    if type_name in ("Image", "Video") or (type_name == "Mask" and column[0].ndim == 2):
+        return False
+    return [_rows_in(item) for item in column] == counts
 
 
-def _is_for_instances(name: Any, dicts: Sequence[Mapping[Any, Any]]) -> bool:
-    """Whether a Mask (n, H, W) has a plane for each instance, and not for each kind of class."""
+def _has_plane_for_each_instance(name: Any, dicts: Sequence[Mapping[Any, Any]]) -> bool:
+    """Whether that is what the planes of a Mask (n, H, W) are, and not several kinds of class."""
 
-    def counts(each: Mapping[Any, Any]) -> list[int | None]:
-        placed = [v for at, v in each.items() if at == "boxes" or evident_role([v]) == "instances"]
-        return [_rows_in(value) for value in placed]
+    def instance_counts(annotation: Mapping[Any, Any]) -> list[int | None]:
+        return [
+            _rows_in(value)
+            for key, value in annotation.items()
+            if key == "boxes" or evident_role([value]) == "instances"
+        ]
 
-    return name == "masks" or all(len(each[name]) in counts(each) for each in dicts if name in each)
+    if name == "masks":
+        return True
+    return all(len(each[name]) in instance_counts(each) for each in dicts if name in each)

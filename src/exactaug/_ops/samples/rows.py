@@ -1,4 +1,7 @@
-"""The items of a data set as columns: images alone, tuples, or dicts."""
+"""The items of a data set as columns with roles, and the batch again in the items' own form.
+
+An item is an image alone, a tuple or a dict. A tuple's positions serve as its keys.
+"""
 
 from collections.abc import Container, Mapping, Sequence
 from functools import cache
@@ -24,7 +27,7 @@ _USUAL_KEYS = {
 
 
 def read_keys(keys: Any) -> dict[Any, str]:
-    """Each key's role, from each role's keys."""
+    """The role of each key, from the `keys` of `collate`, which name the keys of each role."""
     if keys is not None and not isinstance(keys, Mapping):
         raise InvalidArgumentError(f'keys is {keys!r}. Pass a dict such as {{"image": "jpg"}}.')
     roles: dict[Any, str] = {}
@@ -40,35 +43,30 @@ def read_keys(keys: Any) -> dict[Any, str]:
 
 
 class Rows(NamedTuple):
-    """`form` is `dict`, `tuple`, or None for bare images. `stated` are the roles that the user
-    gave, and `usual` those that a key has by its name or its place."""
+    """The items of one batch."""
 
     form: type | None
+    """`dict`, `tuple`, or None for bare images."""
     columns: dict[Any, list[Any]]
+    """Each key's value in every item, or None where a dict lacks the key."""
     image_key: Any
     stated: dict[Any, str]
+    """The roles that the user gave."""
     usual: dict[Any, str]
+    """The roles that other keys have by their names or their positions."""
 
     @staticmethod
     def read(items: Sequence[Any], stated: dict[Any, str], target: str) -> "Rows":
-        if not len(items):
-            raise EmptyInputError("The batch has no items. Pass at least one.")
-        dicts = [_as_dict(item) for item in items]
-        form, keys = dicts[0][0], list(dicts[0][1])
-        for index, (its_form, its) in enumerate(dicts):
-            if its_form != form or (form is not dict and len(its) != len(keys)) or not its:
-                raise InvalidArgumentError(
-                    f"The data set's items differ in form: see the first, and that at {index}. "
-                    "They must all be images, or tuples of one length, or dicts."
-                )
-            keys += [key for key in its if key not in keys] if its.keys() != set(keys) else []
-        if lacking := [key for key in stated if key not in keys]:
-            raise InvalidArgumentError(f"keys names {lacking[0]!r}, but the items have {keys}.")
-        columns = {key: [its.get(key) for _, its in dicts] for key in keys}
-        usual = {0: "image", 1: target} if form is not dict else _by_name(keys, stated)
+        """`target` is the role of a tuple's second value."""
+        form, columns = _columns_of(items)
+        keys = list(columns)
+        for key in stated:
+            if key not in keys:
+                raise InvalidArgumentError(f"keys names {key!r}, but the items have {keys}.")
+        defaults = _roles_by_name(keys, stated) if form is dict else {0: "image", 1: target}
         usual = {
             key: role
-            for key, role in usual.items()
+            for key, role in defaults.items()
             if key in keys and key not in stated and role not in stated.values()
         }
         if target != "labels" and form is tuple:
@@ -87,79 +85,111 @@ class Rows(NamedTuple):
         return self._replace(columns=columns)
 
     def roles(self, mixes: bool) -> Roles:
-        """A type says more than a name does. What then has no role must have no place either."""
+        """The role of every column but the images'. `mixes` says whether the pipeline does."""
         others = {key: column for key, column in self.columns.items() if key != self.image_key}
-        roles: dict[Any, str | None] = {}
-        for key, column in others.items():
-            stated = self.stated.get(key)
-            is_settled = stated not in (None, "labels")
-            roles[key] = (
-                stated if is_settled else evident_role(column) or stated or self.usual.get(key)
-            )
-        found = Roles(others, roles, settled=self.stated)
+        by_key = {key: self._role(key, column) for key, column in others.items()}
+        roles = Roles(others, by_key, settled=self.stated)
+        self._refuse_what_would_stay(roles)
+        if mixes and self.form is dict:
+            self._refuse_unknown_label(roles)
+        return roles
+
+    def _role(self, key: Any, column: list[Any]) -> str | None:
+        """What the user stated comes first, then a type, then a name. But a typed target moves even
+        where it was stated as labels."""
+        stated = self.stated.get(key)
+        if stated not in (None, "labels"):
+            return stated
+        return evident_role(column) or stated or self.usual.get(key)
+
+    def _refuse_what_would_stay(self, roles: Roles) -> None:
+        """Refuse a column that does not follow the image, but looks as if it should."""
         image = cache(lambda index: Picture(self.images[index], "images", index))
-        for key in (*found.keys("labels"), *found.keys(None)):
-            if what := placed_in(key, others[key], image):
-                other = ', or target="masks"' * (key == 1)
+        for key in (*roles.keys("labels"), *roles.keys(None)):
+            look = placed_in(key, self.columns[key], image)
+            if look:
+                other_way = ', or target="masks"' if key == 1 else ""
                 raise InvalidArgumentError(
-                    f"The items' value at {key!r} looks like {what}, but would stay unmoved. "
-                    f'Give it a role, as in keys={{"masks": {key!r}}}{other}. The roles are '
+                    f"The items' value at {key!r} looks like {look}, but would stay unmoved. "
+                    f'Give it a role, as in keys={{"masks": {key!r}}}{other_way}. The roles are '
                     '"masks", "aligned", "instances" and "unmoved".'
                 )
-        numeric = [key for key in found.keys(None) if is_scalar(others[key][0])]
-        if mixes and numeric and self.form is dict and not any(map(found.keys, ROLES)):
+
+    def _refuse_unknown_label(self, roles: Roles) -> None:
+        """If nothing would be mixed with the images, one of the numbers is likely their label."""
+        numeric = [key for key in roles.keys(None) if is_scalar(self.columns[key][0])]
+        if numeric and not any(map(roles.keys, ROLES)):
             raise InvalidArgumentError(
                 f"The pipeline mixes images, but none of {numeric} is known to be their label. "
                 f'Pass keys={{"labels": {numeric[0]!r}}}, or list them all as "unmoved".'
             )
-        return found
 
     def as_argument(self, role: str, key: Any, column: Any) -> Any:
+        """A column as a call takes it: labels collated, and anything else as a list."""
         if role != "labels":
             return column
         if all(isinstance(each, bytes) and each.strip().isdigit() for each in column):
             return torch.tensor([int(each) for each in column])  # a shard's, not decoded
-        # The usual way would make a column of each place in the lists.
-        are_rows = (
-            self.form is dict and isinstance(column[0], list) and all(map(is_number, column[0]))
-        )
-        return _collated([np.array(each) for each in column] if are_rows else column)
+        first = column[0]
+        if self.form is dict and isinstance(first, list) and all(map(is_number, first)):
+            # Of lists, `default_collate` would make a column for each position.
+            column = [np.array(each) for each in column]
+        return _collated(column)
 
-    def with_others(self, found: dict[Any, Any]) -> dict[Any, Any]:
+    def with_others(self, results: dict[Any, Any]) -> dict[Any, Any]:
+        """The `results`, and the columns that have none collated as usual, in the items' order."""
         return {
-            key: found[key] if key in found else _collated(column)
+            key: results[key] if key in results else _collated(column)
             for key, column in self.columns.items()
         }
 
-    def rebuilt(self, found: dict[Any, Any]) -> Any:
-        return found if self.form is dict else tuple(found.values()) if self.form else found[0]
+    def rebuilt(self, results: dict[Any, Any]) -> Any:
+        """The batch in the items' own form, from the result for each key."""
+        if self.form is dict:
+            return results
+        return tuple(results.values()) if self.form is tuple else results[0]
+
+
+def _columns_of(items: Sequence[Any]) -> tuple[type | None, dict[Any, list[Any]]]:
+    """The items' form, and a column for each key that any of them has."""
+    if not len(items):
+        raise EmptyInputError("The batch has no items. Pass at least one.")
+    forms, dicts = zip(*[_as_dict(item) for item in items], strict=True)
+    form, keys = forms[0], dict.fromkeys(dicts[0])
+    for index, values in enumerate(dicts):
+        has_other_length = form is not dict and len(values) != len(keys)
+        if forms[index] != form or has_other_length or not values:
+            raise InvalidArgumentError(
+                f"The data set's items differ in form: see the first, and that at {index}. "
+                "They must all be images, or tuples of one length, or dicts."
+            )
+        keys.update(dict.fromkeys(values))
+    return form, {key: [values.get(key) for values in dicts] for key in keys}
 
 
 def _as_dict(item: Any) -> tuple[type | None, Mapping[Any, Any]]:
     if isinstance(item, (tuple, list)):
         return tuple, dict(enumerate(item))
-    return (dict, item) if isinstance(item, Mapping) and not is_picture(item) else (None, {0: item})
+    if isinstance(item, Mapping) and not is_picture(item):
+        return dict, item
+    return None, {0: item}
 
 
-def _by_name(keys: list[Any], stated: dict[Any, str]) -> dict[Any, str]:
-    free = [key for key in keys if key not in stated]
-    found = {role: [key for key in usual if key in free] for role, usual in _USUAL_KEYS.items()}
-    return {
-        key: role
-        for role, named in found.items()
-        for key in (named[:1] if role == "image" else named)
-    }
+def _roles_by_name(keys: list[Any], stated: dict[Any, str]) -> dict[Any, str]:
+    """The roles of the usual names. Only the first of an image's names counts."""
+    roles = {}
+    for role, names in _USUAL_KEYS.items():
+        present = [name for name in names if name in keys and name not in stated]
+        for name in present[:1] if role == "image" else present:
+            roles[name] = role
+    return roles
 
 
 def _image_key(columns: dict[Any, list[Any]], roles: dict[Any, str]) -> Any:
-    """Failing a name, it is the only value that can be an image."""
-    found = [key for key, role in roles.items() if role == "image"] or [
-        key
-        for key, (first, *_) in columns.items()
-        if key not in roles
-        and not isinstance(first, str)
-        and (is_picture(first) or getattr(first, "ndim", 0) > 1)
-    ]
+    """The key with that role or, failing one, the only other key whose values can be images."""
+    found = [key for key, role in roles.items() if role == "image"]
+    if not found:
+        found = [key for key in columns if key not in roles and _can_be_image(columns[key][0])]
     if len(found) != 1:
         raise InvalidArgumentError(
             f'The items have the keys {list(columns)}. Name the image: keys={{"image": ...}}.'
@@ -167,7 +197,13 @@ def _image_key(columns: dict[Any, list[Any]], roles: dict[Any, str]) -> Any:
     return found[0]
 
 
+def _can_be_image(value: Any) -> bool:
+    """A text may be a path, but is as likely a name or a caption."""
+    return not isinstance(value, str) and (is_picture(value) or getattr(value, "ndim", 0) > 1)
+
+
 def _collated(column: list[Any]) -> Any:
+    """As a `DataLoader` would collate it, or as a list where that fails."""
     try:
         return default_collate(column)
     except (TypeError, RuntimeError, KeyError, ValueError):

@@ -9,7 +9,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, MutableSequence, Sequence
 from statistics import NormalDist
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -28,6 +28,7 @@ from ..._ops.running.batch import Batch
 from ..._ops.running.run import Progress, advanced
 from ..._ops.samples.pictures import Pictures
 from ..._ops.workers import keep_in_step
+from ..._stages.base import Stage
 from ..._stages.colour.adjust import Clamp, ColorJitter
 from ..._stages.colour.linear import Grayscale, Normalize
 from ..._stages.colour.policies import Move
@@ -174,8 +175,8 @@ class Draft:
         return convert(batch.images, self.dtype)[0]
 
 
-def _has_rule(stage: Any) -> bool:
-    inside = stage.stages if type(stage) is OneOf else ()
+def _has_rule(stage: Stage) -> bool:
+    inside = stage._members() if type(stage) is OneOf else []
     is_plain = type(stage) in _RULES and stage.training and not stage._is_intercepted()
     return is_plain and all(type(each) is ResizedCrop and _has_rule(each) for each in inside)
 
@@ -184,7 +185,7 @@ def _row(values: Any, kind: type = np.float64) -> Tensor:
     return torch.from_numpy(np.array([values], kind))
 
 
-def _values(stage: Any) -> list[float]:
+def _values(stage: Stage) -> list[float]:
     """One from each of its distributions. A fixed distribution takes no random number."""
     distributions = [(distribution, *distribution._bounds()) for distribution in stage._drawn_from]
     if any(
@@ -234,10 +235,10 @@ def _resized_crop(draft: Draft, stage: ResizedCrop) -> None:
     draft.resize(_one_crop(stage._rectangles, *draft.sides), stage._size, stage.interpolation)
 
 
-def _either(draft: Draft, stage: Any) -> None:
+def _either(draft: Draft, stage: OneOf) -> None:
     choice, sides = _QUANTILES[Choice](stage._choice, _units(1)[0]), draft.sides
     for place, crop in enumerate(stage.stages):
-        _resized_crop(draft if place == choice else Draft(*sides), crop)
+        _resized_crop(draft if place == choice else Draft(*sides), cast(ResizedCrop, crop))
 
 
 def _resize(draft: Draft, stage: Resize) -> None:
@@ -254,7 +255,7 @@ def _center_crop(draft: Draft, stage: CenterCrop) -> None:
     draft.sides = stage._size
 
 
-def _flip(draft: Draft, stage: Any, axis: int) -> None:
+def _flip(draft: Draft, stage: Stage, axis: int) -> None:
     if _values(stage)[0]:
         origin, step = draft.windows[axis][:2]
         draft.windows[axis][:2] = origin + draft.sides[axis] * step, -step
