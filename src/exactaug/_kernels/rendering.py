@@ -25,7 +25,7 @@ def render(sources: Sources, jobs: Sequence[Job]) -> list[Tensor]:
     batches = [_batch_for(job, sources) for job in jobs]
     are_compiled = all(job.backend == "numba" for job in jobs) and not sources.needs_own_thread
     chunks = _chunks(sources, jobs[0])
-    reader = _Reader(sources, bands, jobs)
+    reader = _SourceReader(sources, bands, jobs)
     rows_of: list[dict[int, Tensor]] = [{} for _ in jobs]
 
     def paint(number: int, images: Shown | None = None) -> None:
@@ -54,7 +54,7 @@ class Rendered(Sources):
 
     def __init__(self, sources: Sources, job: Job) -> None:
         self._job, self.layout = job, sources.layout
-        self._reader = _Reader(sources, _bands(sources, [job]), [job])
+        self._reader = _SourceReader(sources, _bands(sources, [job]), [job])
         self.sizes = np.array(job.sizes)
         has_gradients = any(table.requires_grad for table in job.recipe.tensors())
         self.like = stand_in(self.sizes, job.like, dtype=job.dtype, has_gradients=has_gradients)
@@ -94,7 +94,7 @@ def stacked(sources: Sources) -> Tensor:
     return batch
 
 
-class _Reader:
+class _SourceReader:
     """Reads the sources that some rows show. Neighbouring rows of a mosaic share three of their
     four images, so then the last few are kept."""
 
@@ -120,7 +120,7 @@ class _Reader:
         return shown
 
 
-def _read_ahead(reader: _Reader, chunks: list[list[int]]) -> Iterator[Shown]:
+def _read_ahead(reader: _SourceReader, chunks: list[list[int]]) -> Iterator[Shown]:
     if reader.sources.needs_own_thread:
         return map(reader.images_for, chunks)
     return ahead(lambda number: reader.images_for(chunks[number]), len(chunks))

@@ -90,7 +90,7 @@ class InMemory(Sources):
         return [self._images[number] for number in numbers]
 
 
-class Selection(Sources):
+class SelectedSources(Sources):
     """Those at `numbers` among the images of several `parts`, which are counted one after another.
     They are read in a dtype that holds them all."""
 

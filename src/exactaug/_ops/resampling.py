@@ -245,7 +245,7 @@ class ResizeWindow(Filter, Movement):
 
 
 @dataclass(eq=False)
-class Tile(Movement):
+class Tiling(Movement):
     """Resized samples of the batch, side by side on a canvas of `size`. Each label counts by the
     area that its sample takes."""
 

@@ -24,7 +24,7 @@ from .arguments import CHANCE
 from .base import Stage
 from .custom import Function, has_only_forward
 from .deferring import SizesAfter, common_fields, varying_step
-from .foreign import adopted
+from .foreign.adoption import Containers, adopted
 from .ranges import UNKNOWN, Note, Scaling
 
 StageLike = Stage | Callable[[Tensor], Tensor]
@@ -319,7 +319,8 @@ def as_stage(stage: Any) -> Stage:
     """A stage as it is, and another library's transform or any other callable as a stage."""
     if isinstance(stage, Stage):
         return Function(stage) if has_only_forward(stage) else stage
-    return adopted(stage, Compose, Maybe, OneOf) or Function(stage)
+    ours = adopted(stage, Containers(Compose, Maybe, OneOf))
+    return Function(stage) if ours is None else ours
 
 
 def _sizes_of_any(results: list[Spec], spec: Spec, per_sample: bool) -> SizesAfter:

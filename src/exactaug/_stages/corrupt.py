@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -35,7 +35,9 @@ from .base import Stage
 from .colour.linear import check_channels
 from .rectangles import Rectangles, size_chances, sizes_at
 
-MAX_SIGMA, MAX_DEGREE, MAX_BOXES = 100, 64, 256
+MAX_SIGMA = 100
+MAX_DEGREE = 64
+MAX_BOXES = 256
 
 
 @declared
@@ -88,9 +90,11 @@ class GaussianNoise(Stage):
     _is_pointwise = _is_noisy = True
 
     def _configure(self) -> None:
-        self._sigmas = sigmas = as_distribution(self._named("sigma"), self.sigma, None)
+        sigmas = as_distribution(self._named("sigma"), self.sigma, None)
+        self._sigmas = sigmas
         # The tail of a normal distribution below 0 does no harm: the noise is symmetric.
-        if (sigmas.mean if isinstance(sigmas, Normal) else sigmas._bounds()[0]) < 0:
+        least = sigmas.mean if isinstance(sigmas, Normal) else sigmas._bounds()[0]
+        if least < 0:
             raise InvalidArgumentError(
                 f"GaussianNoise's sigma is {self.sigma!r}. Pass values of at least 0."
             )
@@ -180,15 +184,19 @@ class Erase(Stage):
         probability(self._named("p"), self.p)
         self._rectangles = Rectangles.read("Erase", self.scale, self.ratio)
         probability("The upper end of Erase's scale", self._rectangles.scale[1])
-        is_random = isinstance(self.value, str) and option(
-            self._named("value"), self.value, ["random"]
-        )
-        self._values = (0,) if is_random else numbers(self._named("value"), self.value)
-        self._is_noisy = bool(is_random) or min(self._values) < 0 or max(self._values) > 1
-        given = whole_numbers(self._named("count"), self.count, MAX_BOXES)
-        counts, chances = given._atoms()
-        several = Choice([0, *counts], [1 - self.p, *[self.p * chance for chance in chances]])
-        self._counts = several if max(counts) > 1 else None
+        if isinstance(self.value, str):
+            option(self._named("value"), self.value, ["random"])
+            self._values: tuple[float, ...] = (0,)
+            self._is_noisy = True
+        else:
+            self._values = numbers(self._named("value"), self.value)
+            self._is_noisy = min(self._values) < 0 or max(self._values) > 1
+        counts, chances = whole_numbers(self._named("count"), self.count, MAX_BOXES)._atoms()
+        # With several rectangles, `p` becomes part of the distribution of their number.
+        self._counts = None
+        if max(counts) > 1:
+            weights = [self.p * chance for chance in chances]
+            self._counts = Choice([0, *counts], [1 - self.p, *weights])
 
     def _shape(self, shape: Shape) -> Shape:
         check_channels("Erase", len(self._values), super()._shape(shape))
@@ -198,7 +206,8 @@ class Erase(Stage):
         if self._counts is None:
             boxes = self._box(source, spec, self.p)
         else:
-            (counts,), most = source.values([self._counts]), max(int(self._counts._bounds()[1]), 1)
+            (counts,) = source.values([self._counts])
+            most = max(int(self._counts._bounds()[1]), 1)
             boxes = torch.stack([self._box(source, spec, 1) for _ in range(most)], 1)
             boxes *= (torch.arange(most, device=spec.device) < counts[:, None])[..., None, None]
         return (boxes, source.seeds()) if self.value == "random" else boxes
@@ -217,6 +226,10 @@ class Erase(Stage):
 
     def _operations(self, drawn: Tensor | tuple[Tensor, Tensor], spec: Spec) -> Program:
         boxes, seeds = drawn if isinstance(drawn, tuple) else (drawn, None)
-        sizes = partial(self._size_chances, *spec.shape[1:], p=1 if self._counts else self.p)
-        counts = tuple(zip(*self._counts._atoms(), strict=True)) if self._counts else ()
+        chance_of_each = self.p
+        counts: tuple[Any, ...] = ()
+        if self._counts is not None:
+            chance_of_each = 1
+            counts = tuple(zip(*self._counts._atoms(), strict=True))
+        sizes = partial(self._size_chances, *spec.shape[1:], p=chance_of_each)
         return [FillBox(spec.shape, boxes, self._values, sizes, seeds, counts)]

@@ -108,24 +108,26 @@ class Custom(Stage):
         return to_working(result).to(images.dtype)
 
     def _calling(self, spec: Spec, values: Any, seeds: Tensor | None = None) -> Program:
+        name = self._text_of("fn")
+        what = f"the result of {name}"
+        # The notes of later stages that need this function's result to lie within 0…1.
+        needs = [it for it in spec.notes if it.id is None and it.scale.origin == id(self.fn)]
+        is_in_eval = False in (spec.training, spec.mode)
+
         def call(images: Tensor, values: Any) -> Tensor:
             # It is not to blame for what the pipeline's noise had done before.
             is_noisy = needs and needs[0].scale.are_noisy and may_look(self, spec, what)
             is_excused = is_noisy and far_ends(images)
-            with evaluating(self.fn) if False in (spec.training, spec.mode) else nullcontext():
+            with evaluating(self.fn) if is_in_eval else nullcontext():
                 result = self._result(self.fn, images, values, spec)
             if needs:
                 refuse_far(self, spec, [] if is_excused else needs, lambda: result, what)
             return result
 
-        name = self._text_of("fn")
-        what = f"the result of {name}"
-        needs = [n for n in spec.notes if n.id is None and n.scale.origin == id(self.fn)]
-        return [
-            CallFunction(
-                spec.shape, call, values, lambda: self._tried(spec).shape, name, self.moves, seeds
-            )
-        ]
+        def result_shape() -> Shape:
+            return self._tried(spec).shape
+
+        return [CallFunction(spec.shape, call, values, result_shape, name, self.moves, seeds)]
 
     def _text_of(self, argument: str) -> str:
         return getattr(self.fn, "__name__", None) or repr(self.fn)
@@ -194,15 +196,17 @@ class Parametric(Custom):
     def _check_affine(self, spec: Spec) -> None:
         """Far outside 0…1 too, where a clamp shows, and with the samples in another order."""
         source = Source(_TRIALS, spec.device, private_generator(0), noise_dtype=spec.dtype)
-        first, second = 3 * source.normal(*spec.shape), source.normal(*spec.shape)
+        first = 3 * source.normal(*spec.shape)
+        second = source.normal(*spec.shape)
         values = source.values(self._drawn_from)
+        rolled_blend = first.lerp(second, 0.3).roll(1, 0)
+        rolled_values = [each.roll(1, 0) for each in values]
         with seeded(0):
-            ends = [self._result(self.fn, each.clone(), values, spec) for each in (first, second)]
-            rolled = [each.roll(1, 0) for each in (first.lerp(second, 0.3), *values)]
-            gap = self._result(self.fn, rolled[0], rolled[1:], spec).roll(-1, 0) - ends[0].lerp(
-                ends[1], 0.3
-            )
-        if not gap.norm() <= 1e-5 * ends[0].norm():
+            of_first = self._result(self.fn, first, values, spec)
+            of_second = self._result(self.fn, second, values, spec)
+            of_blend = self._result(self.fn, rolled_blend, rolled_values, spec).roll(-1, 0)
+        gap = of_blend - of_first.lerp(of_second, 0.3)
+        if not gap.norm() <= 1e-5 * of_first.norm():
             raise InvalidArgumentError(
                 f"{self._text_of('fn')} is not affine in each image by itself, or draws random "
                 "numbers of its own. Leave out linear=True."

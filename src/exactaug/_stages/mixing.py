@@ -99,22 +99,24 @@ def cutmix(
 def _mix(
     mixer: Mixer, images: Tensor, labels: Any, generator: Generator, aligned: Any, masks: Any
 ) -> MixOutput:
-    given, images = images, unmarked(images)
+    given = images
+    images = unmarked(images)
     check_images(images)
-    count, shape = images.shape[0], tuple(images.shape[1:])
+    count = images.shape[0]
+    shape = tuple(images.shape[1:])
     batch = Batch(images, labels, read_planes(aligned, masks, count), None)
     mixer.check(shape)
     if mixer.misreads(count, shape):
         raise channels_last_error(mixer.name, tuple(images.shape))
     partners, lambdas, boxes = mixer.draw(Source(count, images.device, generator), shape)
     batch = run([Mix(shape, mixer, partners, lambdas, boxes)], batch, images.dtype)
-    values = [target.value() for target in batch.targets]
+    planes = {target.name: target.value() for target in batch.targets}
     return MixOutput(
         marked(hand_back(batch.images, images, images.dtype, may_alias=True), given),
         batch.labels,
         lambdas.to(working_dtype(images.dtype)),
         partners,
-        *[None if given is None else values.pop(0) for given in (aligned, masks)],
+        **planes,
     )
 
 
@@ -172,13 +174,19 @@ class Mixing(Stage):
 class MixUp(Mixing):
     """Blend each sample and its label with a partner's, by its own λ ~ Beta(α, α).
 
-    `pairing` is "permutation" (a sample may meet itself), "derangement" (it never does), "roll"
-    (the one before it) or "flip" (the batch reversed). `p` is the chance that a sample is mixed.
-    With `per_sample=False` one λ and one coin serve the batch. For several label heads,
-    `num_classes` may be a dict or list like them.
-
-    The weights are so arranged that every image is used about once, unless they are to be
-    `independent`. A sample's own partner and λ have the same distribution either way.
+    Args:
+        alpha: The α. Near 0 most samples stay almost as they are, and at 1 λ is uniform.
+        num_classes: How many classes there are, if the labels are class numbers. For several label
+            heads it may be a dict or list like them.
+        pairing: "permutation" (a sample may meet itself), "derangement" (it never does), "roll"
+            (the one before it) or "flip" (the batch reversed).
+        per_sample: With False, one λ and one coin serve the batch.
+        p: The chance that a sample is mixed.
+        label_smoothing: The share of each label that is spread evenly over the classes.
+        ignore_index: The class number of a sample that has no label.
+        inplace: Whether the result may be written over the given images.
+        independent: By default the weights are so arranged that every image is used about once.
+            True draws each by itself. A sample's partner and λ have one distribution either way.
 
     >>> images, labels = ea.MixUp(0.4, num_classes=10)(torch.rand(8, 3, 32, 32), torch.arange(8))
     >>> labels.sum(1)

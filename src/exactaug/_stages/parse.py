@@ -69,8 +69,10 @@ def _read(node: ast.expr) -> Any:
             }
         case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _SIGNS:
             return _SIGNS[type(sign)](_number(operand))
-        case ast.BinOp(left=left, op=ast.Div(), right=right) if divisor := _number(right):
-            return _number(left) / divisor
+        case ast.BinOp(left=left, op=ast.Div(), right=right):
+            divisor = _number(right)
+            if divisor != 0:
+                return _number(left) / divisor
         case ast.Call():
             return _build(node)
         case ast.Name() | ast.Attribute():
@@ -96,7 +98,8 @@ def _number(node: ast.expr) -> float:
 
 def _build(call: ast.Call) -> Any:
     name = ast.unparse(call.func).removeprefix("ea.").removeprefix("exactaug.")
-    if name not in (kinds := _kinds()):
+    kinds = _kinds()
+    if name not in kinds:
         raise InvalidArgumentError(f"Unknown stage {name[:200]!r}. {_advice(name, kinds)}")
     arguments = [_read(argument) for argument in call.args]
     keywords = {str(keyword.arg): _read(keyword.value) for keyword in call.keywords}
@@ -115,10 +118,9 @@ def _build(call: ast.Call) -> Any:
 
 def _kinds() -> dict[str, Callable[..., Any]]:
     """The public stages and distributions, and under other names the latest of the user's."""
-    found, pending = [], [Stage, Distribution]
-    while pending:
-        found.append(kind := pending.pop(0))
-        pending += kind.__subclasses__()
+    found = [Stage, Distribution]
+    for kind in found:  # which grows, and so is a breadth-first search
+        found += kind.__subclasses__()
     users = {kind.__name__: kind for kind in found if not is_ours(kind)}
     kinds = users | {kind.__name__: kind for kind in found if kind.__module__ == "exactaug"}
     return {name: kind for name, kind in kinds.items() if name not in _ONLY_IN_PYTHON + _BASES}

@@ -62,14 +62,16 @@ def snapshot(aug: Any, learning: bool = False) -> Stage:
         twin = copy.deepcopy(stage, shared).train()
     except RecursionError:
         raise TooLargeError("aug is nested too deeply. List its stages side by side.") from None
-    for part in parts(twin) if tensors and not learning else ():
-        freeze(part)
+    if tensors and not learning:
+        for part in parts(twin):
+            freeze(part)
     return twin
 
 
 def in_eval(stage: Stage, images: Tensor) -> Tensor:
     """The pipeline in eval mode, as floats and not rounded."""
-    batch, source = Batch(images, seed=0), Source(len(images), images.device)
+    batch = Batch(images, seed=0)
+    source = Source(len(images), images.device)
     # No values are looked at: a fit also sends rows through here that are not images.
     spec = checked(stage, Spec.of(images, False), lambda: images[:0])
     return to_working(sampled(Compose([stage])._in_turn(), spec, source, batch).images)
@@ -84,7 +86,8 @@ def does_nothing_in_eval(stage: Stage, spec: Spec) -> bool:
 def as_batch(stage: Stage, images: Any) -> tuple[Tensor, bool]:
     """Images of one size as a batch, and whether it was a single one."""
     given = read_input(as_images(images), stage)
-    if len(sides := set(given.sides or ())) > 1:
+    sides = set(given.sides or ())
+    if len(sides) > 1:
         raise DimensionMismatchError(
             f"images holds {len(sides)} sizes. Resize or crop them to one first."
         )
@@ -95,7 +98,8 @@ def batches_of_one_size(stage: Stage, given: Input) -> list[tuple[Stage, Tensor]
     """Pipelines and batches whose outputs, one after another, have the distribution of this
     call."""
     if given.sides is None or not isinstance(given, ListInput):
-        check_finite("images", batch := given.stacked())
+        batch = given.stacked()
+        check_finite("images", batch)
         return [(stage, batch)]
     images = [picture.read()[None] for picture in given.pictures]
     stages = stage._in_turn()

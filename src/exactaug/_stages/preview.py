@@ -2,7 +2,7 @@
 
 import colorsys
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,14 @@ from torch import Tensor
 from .._core.checks import integer
 from .._core.errors import EmptyInputError, InvalidImageSizeError, TooLargeError
 from .._core.labels import map_tensors
-from .._core.tensors import convert, unmarked
+from .._core.tensors import Shape, convert, unmarked
 from .._ops.streams import RandomStream
 from .._ops.targets.instance_masks import Masks
 from .._ops.targets.instances import Instances
+from .._ops.targets.keypoints import Points
 from .._ops.targets.options import Options
 from .._ops.targets.outlines import Outlines
-from .._ops.targets.table import Points
+from .._ops.targets.table import InstanceTable
 from .base import Stage
 from .collating import collate
 from .colour.linear import Normalize
@@ -27,7 +28,11 @@ from .containers import Compose
 from .multiview import MultiView
 from .pipeline import snapshot
 
-_MOST_TILES, _LEAST_SIDE, _LARGEST_SIDE, _GAP, _TINT = 1024, 128, 512, 4, 0.45
+_MOST_TILES = 1024
+_LEAST_SIDE = 128
+_LARGEST_SIDE = 512
+_GAP = 4
+_TINT = 0.45
 _IGNORED = (-100, -1, 255)
 _Colour = tuple[int, ...]
 
@@ -42,41 +47,41 @@ def preview(aug: Any, items: Sequence[Any], draws: int = 4, **options: Any) -> I
     >>> ea.preview("Rotate(15)", [torch.rand(3, 128, 128)] * 2, draws=3).size
     (400, 268)
     """
-    draws, stage = integer("draws", draws, 1), snapshot(aug)
+    draws = integer("draws", draws, 1)
+    stage = snapshot(aug)
     items = list(itertools.islice(items, _MOST_TILES + 1))
     views = stage._members() if isinstance(stage, MultiView) else [stage]
     if len(items) * draws * len(views) > _MOST_TILES:
         raise TooLargeError(f"A preview holds {_MOST_TILES:,} pictures. Pass fewer items or draws.")
     options = {"generator": RandomStream(0), **options, "stack": False}
-    columns = []
-    for view in views * draws:
-        batch_of: Any = collate(Compose([view], torch.float32), **options)
-        reading = batch_of.options
-        rows, found = batch_of.columns(items)
-        if not (images := found[rows.image_key]):
-            raise EmptyInputError("None of the items can be read.")
-        roles = rows.roles(mixes=False).roles
-        masks = [found[key] for key, role in roles.items() if role == "masks" and key in found]
-        placed = {key: found[key] for key, role in roles.items() if role == "instances"}
-        columns.append(
-            [
-                _tile(
-                    _as_seen(view, image),
-                    [each[at] for each in masks],
-                    {key: v[at] for key, v in placed.items()},
-                    reading,
-                )
-                for at, image in enumerate(images)
-            ]
-        )
-    return _sheet(columns)
+    return _sheet([_column(view, items, options) for view in views * draws])
+
+
+def _column(view: Stage, items: list[Any], options: dict[str, Any]) -> list[Image.Image]:
+    """One draw for each item that can be read."""
+    collating: Any = collate(Compose([view], torch.float32), **options)
+    rows, results = collating.columns(items)
+    images = results[rows.image_key]
+    if not images:
+        raise EmptyInputError("None of the items can be read.")
+    roles = rows.roles(mixes=False).roles
+    mask_keys = [key for key, role in roles.items() if role == "masks" and key in results]
+    instance_keys = [key for key, role in roles.items() if role == "instances"]
+    tiles = []
+    for at, image in enumerate(images):
+        masks = [results[key][at] for key in mask_keys]
+        instances = {key: results[key][at] for key in instance_keys}
+        tiles.append(_tile(_as_seen(view, image), masks, instances, collating.options))
+    return tiles
 
 
 def _normalisations(stage: Stage) -> list[Normalize]:
     """The branches of a choice end on one scale, so the first stands for them all."""
     if isinstance(stage, Normalize):
         return [stage]
-    members = stage._members()[: None if isinstance(stage, Compose) else 1]
+    members = stage._members()
+    if not isinstance(stage, Compose):
+        members = members[:1]
     return [each for member in members for each in _normalisations(member)]
 
 
@@ -86,54 +91,66 @@ def _as_seen(stage: Stage, image: Tensor) -> np.ndarray:
         raise InvalidImageSizeError("A preview is of images (C, H, W).")
     image = unmarked(image).cpu()
     for each in reversed(_normalisations(stage)):
-        offsets, gains = (torch.tensor(it)[:, None, None] for it in (each._offsets, each._gains))
+        offsets = torch.tensor(each._offsets)[:, None, None]
+        gains = torch.tensor(each._gains)[:, None, None]
         image = (image - offsets) / gains
-    image = image if len(image) == 3 else image[:1].expand(3, -1, -1)
+    if len(image) != 3:
+        image = image[:1].expand(3, -1, -1)
     return convert(image, torch.uint8).permute(1, 2, 0).numpy().astype(np.float32)
 
 
 def _tile(
-    pixels: np.ndarray, masks: list[Any], placed: Mapping[Any, Any], options: Options
+    pixels: np.ndarray, masks: list[Any], instances: Mapping[Any, Any], options: Options
 ) -> Image.Image:
-    sides, planes = pixels.shape[:2], list[Tensor]()
-    map_tensors(lambda mask: planes.extend(unmarked(mask).cpu().reshape(-1, *sides)), masks)
-    for plane in planes:
-        classes = (plane.round() if plane.is_floating_point() else plane).long().numpy()
-        # Beside other classes 255 is the usual value to ignore, and alone it is the object.
-        values = [each for each in np.unique(classes).tolist() if each]
-        for value in values if values == [255] else set(values) - {*_IGNORED}:
-            _tint(pixels, classes == value, _colour(value))
-    marks = list(_marks(placed, sides, options))
-    for colour, mark in marks:
-        if isinstance(mark, Tensor):
-            _tint(pixels, mark.cpu().numpy() != 0, colour)
+    """Masks are tinted before the picture is scaled, and lines are drawn after."""
+    sides = pixels.shape[:2]
+    columns = _instance_columns(instances, sides, options)
+    _tint_classes(pixels, masks)
+    for _, column in columns:
+        if isinstance(column, Masks):
+            for row, plane in enumerate(column.planes):
+                if plane is not None:
+                    _tint(pixels, plane.cpu().numpy() != 0, _colour(row))
+
     zoom = min(max(1, _LEAST_SIDE // max(sides)), _LARGEST_SIDE / max(sides))
     size = max(1, round(sides[1] * zoom)), max(1, round(sides[0] * zoom))
-    how = Image.Resampling.NEAREST if zoom >= 1 else Image.Resampling.BILINEAR
-    pen = ImageDraw.Draw(tile := Image.fromarray(pixels.astype(np.uint8)).resize(size, how))
-    for colour, mark in marks:
-        if isinstance(mark, np.ndarray) and mark.ndim == 2:
-            (left, top), (right, bottom) = mark * zoom
-            pen.rectangle((left, top, max(left, right - 1), max(top, bottom - 1)), None, colour, 2)
-        elif isinstance(mark, np.ndarray):
-            pen.circle(tuple(mark * zoom), 3, colour, "black")
+    resampling = Image.Resampling.NEAREST if zoom >= 1 else Image.Resampling.BILINEAR
+    tile = Image.fromarray(pixels.astype(np.uint8)).resize(size, resampling)
+    pen = ImageDraw.Draw(tile)
+    for table, column in columns:
+        if isinstance(column, Outlines):
+            boxes = column.measured().boxes * zoom
+            for row in np.flatnonzero(table.sides[:, 0] > 0).tolist():
+                (left, top), (right, bottom) = boxes[row]
+                corners = (left, top, max(left, right - 1), max(top, bottom - 1))
+                pen.rectangle(corners, outline=_colour(row), width=2)
+        elif isinstance(column, Points):
+            for row, point in np.argwhere(column.values[..., 2] > 0).tolist():
+                pen.circle(tuple(column.values[row, point, :2] * zoom), 3, _colour(row), "black")
     return tile
 
 
-def _marks(
-    placed: Mapping[Any, Any], sides: Any, options: Options
-) -> Iterator[tuple[_Colour, Any]]:
-    """Each instance's corners (2, 2), points (2,) and mask, in a colour of its own."""
-    for table in Instances.read([placed], [sides], options, None).tables if placed else ():
-        for column in table.columns.values():
-            if isinstance(column, Outlines):
-                rows = zip(column.measured()[0], table.sides[:, 0] > 0, strict=True)
-                yield from ((_colour(row), box) for row, (box, has) in enumerate(rows) if has)
-            elif isinstance(column, Points):
-                for row, points in enumerate(column.values):
-                    yield from ((_colour(row), point[:2]) for point in points if point[2] > 0)
-            elif isinstance(column, Masks):
-                yield from ((_colour(row), plane) for row, plane in enumerate(column.planes))
+def _instance_columns(
+    instances: Mapping[Any, Any], sides: Shape, options: Options
+) -> list[tuple[InstanceTable, Any]]:
+    if not instances:
+        return []
+    tables = Instances.read([instances], [sides], options, None).tables
+    return [(table, column) for table in tables for column in table.columns.values()]
+
+
+def _tint_classes(pixels: np.ndarray, masks: list[Any]) -> None:
+    planes: list[Tensor] = []
+    sides = pixels.shape[:2]
+    map_tensors(lambda mask: planes.extend(unmarked(mask).cpu().reshape(-1, *sides)), masks)
+    for plane in planes:
+        classes = (plane.round() if plane.is_floating_point() else plane).long().numpy()
+        values = set(np.unique(classes).tolist()) - {0}
+        # Beside other classes 255 is the usual value to ignore, and alone it is the object.
+        if values != {255}:
+            values -= set(_IGNORED)
+        for value in values:
+            _tint(pixels, classes == value, _colour(value))
 
 
 def _colour(number: int) -> _Colour:

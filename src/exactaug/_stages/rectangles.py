@@ -24,7 +24,8 @@ class Rectangles(NamedTuple):
 
     @staticmethod
     def read(stage: str, scale: Any, ratio: Any) -> "Rectangles":
-        scale, ratio = interval(f"{stage}'s scale", scale), interval(f"{stage}'s ratio", ratio)
+        scale = interval(f"{stage}'s scale", scale)
+        ratio = interval(f"{stage}'s ratio", ratio)
         if scale[0] < 0 or scale[0] > 1:
             raise InvalidArgumentError(
                 f"{stage}'s scale is {scale}. Pass shares of the image's area, from 0 to 1."
@@ -52,7 +53,8 @@ def size_chances(
     from `least` to below `limits`. It is kept, so it must not be changed."""
     with torch.inference_mode(False):
         accepted = _rounded_sizes(distribution, pixels, *limits)
-        accepted[:least], accepted[:, :least] = 0, 0
+        accepted[:least] = 0
+        accepted[:, :least] = 0
         # A try counts if all those before it failed.
         return accepted * sum((1 - float(accepted.sum())) ** failed for failed in range(TRIES))
 
@@ -71,7 +73,8 @@ def _rounded_sizes(distribution: Rectangles, pixels: int, height: int, width: in
         ratio = distribution.ratio[0]
         tall, wide = (round(math.sqrt(square)) for square in (largest * ratio, largest / ratio))
         return ((heights == tall)[:, None] & (widths == wide)).double()
-    u, v = 2 * (heights[:, None] + 0.5).log(), 2 * (widths + 0.5).log()
+    u = 2 * (heights[:, None] + 0.5).log()
+    v = 2 * (widths + 0.5).log()
 
     def antiderivative(log_area: Tensor) -> Tensor:
         beyond = (log_area - math.log(largest)).clamp(min=0)

@@ -20,7 +20,9 @@ from .base import Stage
 from .colour.linear import grey_or_rgb
 from .geometry.base import read_size
 
-MAX_GRID, MAX_MEDIAN, MAX_LENGTH = 64, 99, 255
+MAX_GRID = 64
+MAX_MEDIAN = 99
+MAX_LENGTH = 255
 
 
 @declared
@@ -40,7 +42,8 @@ class CLAHE(Stage):
     _needs_unit = True
 
     def _configure(self) -> None:
-        self._drawn_from = (clips := as_distribution(self._named("clip"), self.clip, None),)
+        clips = as_distribution(self._named("clip"), self.clip, None)
+        self._drawn_from = (clips,)
         if clips._bounds()[0] <= 0:
             raise InvalidArgumentError(
                 f"CLAHE's clip is {self.clip!r}. Keep it above 0; from 256 up nothing is clipped."
@@ -69,7 +72,8 @@ class MedianBlur(Stage):
 
     def _configure(self) -> None:
         sizes = whole_numbers(self._named("size"), self.size, MAX_MEDIAN, are_odd=True)
-        self._drawn_from, self._sizes = (sizes,), tuple(sizes._atoms()[0])
+        self._drawn_from = (sizes,)
+        self._sizes = tuple(sizes._atoms()[0])
 
     def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
         return [Retouch(spec.shape, whole.median, drawn[0], (1, MAX_MEDIAN), (self._sizes,))]
@@ -128,8 +132,10 @@ class MotionBlur(Stage):
         self._drawn_from = (lengths, as_distribution(self._named("degrees"), self.degrees))
 
     def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
-        lengths, radians = drawn[0][:, None].clamp(min=1), drawn[1][:, None].deg2rad()
-        radius = math.ceil((min(max(self._drawn_from[0]._bounds()[1], 1), MAX_LENGTH) - 1) / 2)
+        lengths = drawn[0][:, None].clamp(min=1)
+        radians = drawn[1][:, None].deg2rad()
+        longest = min(max(self._drawn_from[0]._bounds()[1], 1), MAX_LENGTH)
+        radius = math.ceil((longest - 1) / 2)
         steps = torch.arange(-radius, radius + 1, device=lengths.device)
         covered = ((lengths + 1) / 2 - steps.abs()).clamp(0, 1)
         shifts = torch.stack([steps * radians.cos(), -steps * radians.sin()], 2)
@@ -138,5 +144,6 @@ class MotionBlur(Stage):
 
 def _recompressed(images: Tensor, qualities: Tensor) -> Tensor:
     """As a decorator, `disable` would load the compiler with the library."""
-    hidden = torch.compiler.disable if torch.compiler.is_compiling() else lambda work: work
-    return hidden(jpeg.recompress)(images, qualities)
+    if torch.compiler.is_compiling():
+        return torch.compiler.disable(jpeg.recompress)(images, qualities)
+    return jpeg.recompress(images, qualities)

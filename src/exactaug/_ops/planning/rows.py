@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from ..._core.errors import DimensionMismatchError
 from ..._core.labels import map_tensors
 from ..._kernels.recipe import Pieces, Recipe
-from ..._kernels.sources import Selection, Sources
+from ..._kernels.sources import SelectedSources, Sources
 from ..._kernels.taps import Sampling
 from .layout import as_pieces, covering
 from .plan import Plan
@@ -22,7 +22,7 @@ def taken(plan: Plan, rows: Tensor) -> Plan:
     sources = plan.sources
     recipe = plan.recipe
     if recipe is None or recipe.pieces is None or recipe.pieces.sources is None:
-        sources = Selection([sources], rows.numpy(force=True))
+        sources = SelectedSources([sources], rows.numpy(force=True))
     if recipe is None:
         return Plan.of(sources, plan.mask_fill)
     rows = rows.to(plan.like.device)
@@ -40,7 +40,7 @@ def joined(plans: Sequence[Plan]) -> Plan:
             "Make the branches and functions of the pipeline agree."
         )
     parts, interpolation, fill = _sharing_their_options(plans)
-    sources = Selection([part.sources for part in parts])
+    sources = SelectedSources([part.sources for part in parts])
     if all(part.recipe is None for part in parts):
         return Plan.of(sources, plans[0].mask_fill)
     pieces = _joined_pieces(parts)._replace(interpolation=interpolation, fill=fill)

@@ -12,7 +12,7 @@ from ..control import Branch, CallFunction, Deferred, VaryingBranch, mixers_of
 from ..mixing import Mix
 from ..operation import Operation
 from ..planning.fusion import mixes_of
-from ..resampling import Tile
+from ..resampling import Tiling
 from ..targets.base import Target
 from ..targets.instances import Instances, instances_among, refuse_copies
 from ..whole import Average
@@ -32,7 +32,7 @@ def followed(operation: Operation, batch: Batch) -> Batch:
             labels = map_tensors(partial(choose, chosen), mixed.labels, labels)
             pairs = zip(mixed.targets, targets, strict=True)
             targets = tuple([new.merged(old, chosen, None) for new, old in pairs])
-    elif isinstance(operation, Tile):
+    elif isinstance(operation, Tiling):
         labels = operation.labels(labels)
         targets = tuple([target.moved(operation) for target in targets])
     elif targets:

@@ -21,22 +21,26 @@ def read_listed_planes(
 ) -> Planes:
     """`nest` has an item for each picture, or is a dict of such lists. An item may be a dict or a
     list itself. With `keeps_files`, a file is decoded once however often it is read."""
-    reader = _Reader(pictures, options, keeps_files)
+    reader = _NestReader(pictures, options, keeps_files)
     first = reader.first_of_lists(name, nest)
     return Planes.read(name, first, 1, options.mask_fill).listed(reader.columns)
 
 
-class _Reader:
+class _NestReader:
     """Takes a nest apart into `columns`, one for each leaf of an item."""
 
     def __init__(self, pictures: list[Picture], options: Options, keeps_files: bool) -> None:
-        self._settings, self._count = (pictures, options, keeps_files), len(pictures)
+        self._pictures = pictures
+        self._options = options
+        self._keeps_files = keeps_files
         self.columns: list[Tensor | Sources] = []
 
     def first_of_lists(self, name: str, nest: Any) -> Any:
         if isinstance(nest, Mapping):
             return {key: self.first_of_lists(f"{name}[{key!r}]", nest[key]) for key in nest}
-        return None if nest is None else self._first_of(name, _items(name, nest, self._count))
+        if nest is None:
+            return None
+        return self._first_of(name, _items(name, nest, len(self._pictures)))
 
     def _first_of(self, name: str, items: list[Any]) -> Any:
         """The first item, with batches of one for leaves."""
@@ -52,7 +56,7 @@ class _Reader:
             return None
         if lacking:
             raise DimensionMismatchError(f"{name}[{lacking[0]}] is None. Pass one for each image.")
-        column = _Column(name, items, *self._settings)
+        column = _Column(name, items, self._pictures, self._options, self._keeps_files)
         self.columns.append(column if column.first.ndim > 1 else column.stacked())
         return marked(unmarked(column.first)[None], column.first)
 
@@ -82,15 +86,20 @@ class _Column(Sources):
     def __init__(
         self, name: str, items: list[Any], images: list[Picture], options: Options, keeps: bool
     ) -> None:
-        self._name, self._items, self._images, self._options = name, items, images, options
-        self._keeps, self._kept = keeps, dict[int, Tensor]()
+        self._name = name
+        self._items = items
+        self._images = images
+        self._options = options
+        self._keeps = keeps
+        self._kept: dict[int, Pixels] = {}
         self.first = self._values(0)
         if self.first.ndim < 2:
             return
         sizes = [image.full_sides for image in images]
         if len(set(sizes)) == 1:  # then they need only fit the images if they are moved
             sizes = [tuple(self.first.shape[-2:])] * len(images)
-        self.sizes, self._sizes = np.array(sizes), sizes
+        self.sizes = np.array(sizes)
+        self._sizes = sizes  # as tuples, which compare quickly
         self._lead = self.first.shape[:-2]
         plain = self._kept[0] = self._checked(0, self.first)
         self.like = stand_in(self.sizes, plain)
@@ -98,16 +107,17 @@ class _Column(Sources):
         if is_picture(items[0]):
             self.bytes_each = self.like.numel() // len(items) * plain.itemsize
         else:
-            self._kept = dict(enumerate(self.read(range(len(items)), {})))  # type: ignore[arg-type]
+            self._kept = dict(enumerate(self.read(range(len(items)), {})))
 
     def read(self, numbers: Sequence[int], bands: Bands) -> list[Pixels]:
-        kept, found = self._kept, list[Pixels]()
+        found = []
         for index in numbers:
-            found.append(
-                kept[index] if index in kept else self._checked(index, self._values(index))
-            )
+            values = self._kept.get(index)
+            if values is None:
+                values = self._checked(index, self._values(index))
             if self._keeps:
-                kept[index] = found[-1]  # type: ignore[assignment]
+                self._kept[index] = values
+            found.append(values)
         return found
 
     def stacked(self) -> Tensor:
@@ -119,7 +129,8 @@ class _Column(Sources):
 
     def _checked(self, index: int, values: Tensor) -> Tensor:
         """One item's values as (n, H, W), once it is known that they suit the table."""
-        shape, name = values.shape, f"{self._name}[{index}]"
+        shape = values.shape
+        name = f"{self._name}[{index}]"
         if shape[-2:] != self._sizes[index] or 0 in shape:
             raise misfit(name, tuple(shape), self._images[index].shape)
         first = self.first
@@ -132,7 +143,9 @@ class _Column(Sources):
 
     def _values(self, index: int) -> Tensor:
         """One item as a tensor that lies as its upright image does."""
-        item, image, turn = self._items[index], self._images[index], UPRIGHT
+        item = self._items[index]
+        image = self._images[index]
+        turn = UPRIGHT
         if isinstance(item, Tensor):
             values = item
         elif isinstance(item, np.ndarray):
@@ -140,7 +153,8 @@ class _Column(Sources):
             values = as_images(np.moveaxis(item, 2, 0) if channels_last else item)
         elif is_picture(item):
             picture = Picture(item, self._name, index, self._options.cache)
-            turn, values = picture.turn, _values_of(picture, self._name.startswith("masks"))
+            turn = picture.turn
+            values = _values_of(picture, is_mask=self._name.startswith("masks"))
         else:
             values = item
         if not isinstance(values, Tensor):

@@ -1,5 +1,9 @@
 """The keys of a batch's dicts: which mark places, which have a row for each instance, and in which
-group. That is decided once for all the dicts, so a coincidence in one of them misleads nothing."""
+group. That is decided once for all the dicts, so a coincidence in one of them misleads nothing.
+
+A *set* is a value that marks places: boxes, masks or keypoints. A *field* only has a row for each
+instance, as the labels do. A *group* is the sets and the fields that share their rows.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -9,11 +13,13 @@ from torch import Tensor
 
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
 from ..._core.tensors import Shape, is_marked
-from .looks import looks_placed, torchvision_type
+from .looks import is_run_lengths, looks_placed, torchvision_type
 
 GEOMETRY = ("boxes", "masks", "keypoints")
 _OTHER_BOXES = ("bbox", "bboxes")
-_TYPES = {"BoundingBoxes": "boxes", "Mask": "masks", "KeyPoints": "keypoints"}
+_KINDS_OF_TYPES = {"BoundingBoxes": "boxes", "Mask": "masks", "KeyPoints": "keypoints"}
+# The usual keys of sets. They lead their group, in this order.
+_RANKS = {key: at for at, key in enumerate(("boxes", *_OTHER_BOXES, "masks", "keypoints"))}
 # These describe the image, though they have as many rows as one or two instances.
 _OF_THE_IMAGE = ("image_id", "size", "orig_size")
 _OF_INSTANCES = ("labels", "area", "iscrowd")
@@ -27,116 +33,159 @@ def holds_instances(value: Any) -> bool:
 
 
 class Annotation:
-    """One image's dict. `sides` are those of the pixels that it marks."""
+    """One image's dict, with its `values` by their paths. `sides` are those of the pixels that it
+    marks."""
 
     def __init__(self, given: Any, index: int, sides: Shape) -> None:
-        if not isinstance(given, Mapping):
+        if not isinstance(given, (dict, Mapping)):
             raise InvalidArgumentError(
                 f"instances[{index}] is of type {type(given).__name__}. Pass a dict, with any of "
                 'the keys "boxes", "labels", "masks" and "keypoints".'
             )
-        self.given, self.index, self.sides = given, index, sides
+        self.given = given
+        self.index = index
+        self.sides = sides
         self.values: dict[Path, Any] = {}
+        self.lengths: dict[Path, int | None] = {}
+        """The rows of each value, or None if it has no rows."""
+        self.is_nested = False
         self._gather(given, ())
 
     def _gather(self, nest: Mapping[Any, Any], path: Path) -> None:
         for key, value in nest.items():
-            # COCO's run lengths are one value.
-            if (
-                isinstance(value, Mapping)
-                and key not in GEOMETRY
-                and not {"counts", "size"} <= value.keys()
-            ):
-                self._gather(value, (*path, key))
-            elif value is not None:
+            length = None
+            if isinstance(value, (Tensor, np.ndarray)):
+                length = value.shape[0] if value.ndim else None
+            elif isinstance(value, (list, tuple)):
+                length = len(value)
+            elif isinstance(value, Mapping):
+                self.is_nested = True
+                if key not in GEOMETRY and not is_run_lengths(value):
+                    self._gather(value, (*path, key))
+                    continue
+            if value is not None:
                 self.values[*path, key] = value
+                self.lengths[*path, key] = length
 
     def name(self, path: Path) -> str:
         return f"instances[{self.index}]" + "".join(f"[{key!r}]" for key in path)
 
 
-class Group(NamedTuple):
-    """The values that share their rows. `sets` has the kind of each that marks places."""
+Holders = dict[Path, list[Annotation]]
+"""For each path, the dicts that have a value there."""
 
+
+class Group(NamedTuple):
     sets: dict[Path, str]
+    """The kind of each: "boxes", "masks" or "keypoints"."""
     fields: list[Path]
 
     @property
     def boxes(self) -> Path:
-        """Those that decide who stays, or the empty path."""
+        """The boxes that decide who stays, or the empty path."""
         return next((path for path, kind in self.sets.items() if kind == "boxes"), ())
 
     @property
     def masks(self) -> Path | None:
-        """Those that the boxes are drawn around."""
+        """The masks that the boxes are drawn around."""
         paths = [path for path, kind in self.sets.items() if kind == "masks"]
         return next((path for path in paths if path[-1] == "masks" or not self.boxes), None)
 
-    def count(self, annotation: Annotation) -> int:
-        for path in (*self.sets, *[each for each in self.fields if each[-1] == "labels"]):
-            if (value := annotation.values.get(path)) is not None:
-                return _length(value) or 0
-        return 0
+    def counts(self, annotations: list[Annotation]) -> list[int]:
+        """How many instances each dict has. Its first set tells, or else its labels."""
+        paths = [*self.sets, *[path for path in self.fields if path[-1] == "labels"]]
+        counts = []
+        for annotation in annotations:
+            count = 0
+            for path in paths:
+                if path in annotation.lengths:
+                    count = annotation.lengths[path] or 0
+                    break
+            counts.append(count)
+        return counts
 
 
 def groups_of(annotations: list[Annotation], has_format: bool) -> list[Group]:
-    holders: dict[Path, list[Annotation]] = {}
-    for each in annotations:
-        for path in each.values:
-            holders.setdefault(path, []).append(each)
+    """`has_format` says whether the user stated a `box_format`."""
+    holders: Holders = {}
+    for annotation in annotations:
+        for path in annotation.values:
+            holders.setdefault(path, []).append(annotation)
     kinds = {path: _kind(path, holders, has_format) for path in holders}
     sets = {path: kind for path, kind in kinds.items() if kind}
-    scopes: dict[Path, list[Group]] = {} if sets else {(): [Group({}, [])]}
-    # The usual keys come first, and so lead their group.
-    ranks = {key: at for at, key in enumerate(("boxes", *_OTHER_BOXES, *GEOMETRY[1:]))}
-    for path in sorted(sets, key=lambda path: ranks.get(path[-1], len(ranks))):
-        groups = scopes.setdefault(path[:-1], [])
-        is_typed = all(is_marked(each.values[path]) for each in holders[path])
-        group = _fitting(groups, path, holders[path], not is_typed, is_set=True)
-        if group is None:
-            groups.append(group := Group({}, []))
-        group.sets[path] = sets[path]
-    for path in sorted(holders, key=lambda path: path[-1] != "labels"):
-        scope = next((path[:n] for n in reversed(range(len(path))) if path[:n] in scopes), None)
-        if path in sets or scope is None or _is_of_the_image(path, holders[path]):
-            continue
-        are_labels = path == (*scope, "labels")
-        must = path[:-1] == scope and path[-1] in _OF_INSTANCES
-        must &= any(each[-1] in ranks for each in scopes[scope][0].sets)
-        must &= any(_length(each.values[path]) is not None for each in holders[path])
-        if group := _fitting(scopes[scope], path, holders[path], must, are_labels):
-            group.fields.append(path)
+
+    scopes = _grouped_sets(sets, holders)
+    labels_first = sorted(holders, key=lambda path: path[-1] != "labels")
+    for path in labels_first:
+        if path not in sets:
+            _add_field(scopes, path, holders[path])
     return [group for groups in scopes.values() for group in groups]
 
 
 def alike(annotations: list[Annotation], path: Path) -> list[Tensor] | None:
     """Every dict's value, if they are plain tensors that can be worked on as one."""
-    values: list[Any] = [each.values.get(path) for each in annotations]
-    forms = {type(v) is Tensor and (v.dtype, v.device, v.shape[1:]) for v in values}
-    return values if len(forms) == 1 and all(forms) else None
+    values: list[Any] = [annotation.values.get(path) for annotation in annotations]
+    if {type(value) for value in values} != {Tensor}:
+        return None
+    forms = {(value.dtype, value.device, value.shape[1:]) for value in values}
+    return values if len(forms) == 1 else None
 
 
-def _length(value: Any) -> int | None:
-    if isinstance(value, (Tensor, np.ndarray)):
-        return value.shape[0] if value.ndim else None
-    return len(value) if isinstance(value, (list, tuple)) else None
+def _grouped_sets(sets: dict[Path, str], holders: Holders) -> dict[Path, list[Group]]:
+    """The groups of each *scope*, which is the path of a dict that holds sets."""
+    if not sets:
+        return {(): [Group({}, [])]}
+    scopes: dict[Path, list[Group]] = {}
+    for path in sorted(sets, key=lambda path: _RANKS.get(path[-1], len(_RANKS))):
+        groups = scopes.setdefault(path[:-1], [])
+        # Only torchvision's types may start a second group, since they state what they are.
+        is_typed = all(is_marked(holder.values[path]) for holder in holders[path])
+        group = _fitting(groups, path, holders[path], must_fit=not is_typed, may_lead=True)
+        if group is None:
+            group = Group({}, [])
+            groups.append(group)
+        group.sets[path] = sets[path]
+    return scopes
+
+
+def _add_field(scopes: dict[Path, list[Group]], path: Path, holders: list[Annotation]) -> None:
+    """Add the value to a group of the nearest scope around it, if it has that group's rows."""
+    around = [path[:depth] for depth in range(len(path)) if path[:depth] in scopes]
+    if not around or _is_of_the_image(path, holders):
+        return
+    scope = around[-1]
+    groups = scopes[scope]
+    must_fit = (
+        path[:-1] == scope
+        and path[-1] in _OF_INSTANCES
+        and any(each[-1] in _RANKS for each in groups[0].sets)
+        and any(holder.lengths[path] is not None for holder in holders)
+    )
+    group = _fitting(groups, path, holders, must_fit, may_lead=path == (*scope, "labels"))
+    if group is not None:
+        group.fields.append(path)
 
 
 def _fitting(
-    groups: list[Group], path: Path, holders: list[Annotation], must: bool, is_set: bool
+    groups: list[Group], path: Path, holders: list[Annotation], must_fit: bool, may_lead: bool
 ) -> Group | None:
-    """The first group with the value's rows. A set counts for itself where a dict has no other."""
+    """The first group that has the value's rows in every dict. A value that `may_lead` says for
+    itself how many instances there are, in a dict that has none of the group's sets."""
     errors = []
     for group in groups:
-        for each in holders:
-            rows, lead = _length(each.values[path]), [p for p in group.sets if p in each.values]
-            if rows is None or (rows != group.count(each) and (lead or not is_set)):
-                if must and lead:
-                    errors.append(
-                        f"{each.name(path)} has {rows or 'no'} rows, but {lead[0][-1]!r} has "
-                        f"{group.count(each)}. Give each a row for each instance."
-                    )
-                break
+        for holder, count in zip(holders, group.counts(holders), strict=True):
+            rows = holder.lengths[path]
+            if rows == count:
+                continue
+            sets = [each for each in group.sets if each in holder.values]
+            if rows is not None and may_lead and not sets:
+                continue
+            if must_fit and sets:
+                errors.append(
+                    f"{holder.name(path)} has {rows or 'no'} rows, but {sets[0][-1]!r} has "
+                    f"{count}. Give each a row for each instance."
+                )
+            break
         else:
             return group
     if errors:
@@ -145,24 +194,33 @@ def _fitting(
 
 
 def _is_of_the_image(path: Path, holders: list[Annotation]) -> bool:
-    def has_sides(each: Annotation) -> bool:
-        value = each.values[path]
+    def holds_the_sides(holder: Annotation) -> bool:
+        value = holder.values[path]
         numbers = value.tolist() if hasattr(value, "tolist") else value
-        return _length(value) in (2, 3) and all(side in numbers for side in each.sides)
+        return holder.lengths[path] in (2, 3) and all(side in numbers for side in holder.sides)
 
-    is_size = str(path[-1]).endswith(("size", "shape"))
-    return path[-1] in _OF_THE_IMAGE or (is_size and all(map(has_sides, holders)))
-
-
-def _typed(value: Any) -> str | None:
-    return None if type(value) is Tensor else _TYPES.get(torchvision_type(value) or "")
+    is_named_as_a_size = str(path[-1]).endswith(("size", "shape"))
+    return path[-1] in _OF_THE_IMAGE or (is_named_as_a_size and all(map(holds_the_sides, holders)))
 
 
-def _kind(path: Path, holders: dict[Path, list[Annotation]], has_format: bool) -> str | None:
+def _kind_by_type(values: Any) -> str | None:
+    """What the first of the `values` with one of torchvision's types marks."""
+    for value in values:
+        if type(value) is not Tensor:
+            kind = _KINDS_OF_TYPES.get(torchvision_type(value) or "")
+            if kind:
+                return kind
+    return None
+
+
+def _kind(path: Path, holders: Holders, has_format: bool) -> str | None:
     """What the value marks, if anything. One that only seems to is refused."""
-    key, values = path[-1], [each.values[path] for each in holders[path]]
-    if typed := next(filter(None, map(_typed, values)), None) or (key in GEOMETRY and key):
-        return typed
+    key = path[-1]
+    kind = _kind_by_type([holder.values[path] for holder in holders[path]])
+    if kind:
+        return kind
+    if key in GEOMETRY:
+        return key
     if key in _OTHER_BOXES and (*path[:-1], "boxes") not in holders:
         if not has_format:
             raise InvalidArgumentError(
@@ -170,19 +228,25 @@ def _kind(path: Path, holders: dict[Path, list[Annotation]], has_format: bool) -
                 'box_format: "xywh" for COCO\'s, "xyxy" for corners, or "cxcywhn" for YOLO\'s.'
             )
         return "boxes"
-    if any(str(each).startswith("orig_") for each in path):
-        return None
-    for each, value in zip(holders[path], values, strict=True):
+    if not any(str(each).startswith("orig_") for each in path):
+        _refuse_if_placed(path, holders[path])
+    return None
+
+
+def _refuse_if_placed(path: Path, holders: list[Annotation]) -> None:
+    key = path[-1]
+    for holder in holders:
+        value = holder.values[path]
         if key == "labels" and getattr(value, "ndim", None) == 1:
             continue
         items = value if isinstance(value, (list, tuple)) else ()
-        items = () if items and isinstance(items[0], (int, float, str)) else items
-        look = next(filter(None, map(_typed, items)), None) or looks_placed(key, value, each.sides)
+        if items and isinstance(items[0], (int, float, str)):
+            items = ()
+        look = _kind_by_type(items) or looks_placed(key, value, holder.sides)
         if look or any(map(holds_instances, items)):
             raise InvalidArgumentError(
-                f"{each.name(path)} looks like {look or 'instances'}, and would stay behind. Pass "
-                'it as one tensor under "boxes", "keypoints" or "masks", or as torchvision\'s '
+                f"{holder.name(path)} looks like {look or 'instances'}, and would stay behind. "
+                'Pass it as one tensor under "boxes", "keypoints" or "masks", or as torchvision\'s '
                 "BoundingBoxes, KeyPoints or Mask under any key. If it is not to move, leave it "
                 'out, or begin its key with "orig_".'
             )
-    return None

@@ -29,7 +29,8 @@ class Patch(NamedTuple):
         region = np.zeros(masks[0].shape, bool)
         for mask in masks:
             np.logical_or(region, mask, out=region)
-        down, across = (np.flatnonzero(region.any(axis)) for axis in (1, 0))
+        down = np.flatnonzero(region.any(1))
+        across = np.flatnonzero(region.any(0))
         place = slice(down[0], down[-1] + 1), slice(across[0], across[-1] + 1)
         return Patch(sample, partner, rows, region, place)
 
@@ -41,7 +42,7 @@ class Target(ABC):
     """The value of one argument of a call, for the whole batch. It is never changed in place."""
 
     name: str
-    """That of the argument."""
+    """The keyword that the value was passed under."""
 
     def left_behind(self, function: str) -> None:
         """A user's function, which may move pixels, is about to run."""
@@ -54,7 +55,7 @@ class Target(ABC):
 
     @abstractmethod
     def moved(self, operation: Movement) -> Self:
-        """After one of an operation's movements."""
+        """The target after one of an operation's movements."""
 
     @abstractmethod
     def mixed(self, operation: Mix) -> Self: ...
@@ -69,7 +70,7 @@ class Target(ABC):
 
     @abstractmethod
     def taken(self, rows: Tensor) -> Self:
-        """Those of some samples, for a branch."""
+        """The target of only these samples, for a branch."""
 
     @abstractmethod
     def merged(self, others: Self | None, chosen: Tensor, rows: Tensor | None) -> Self:
@@ -81,7 +82,7 @@ class Target(ABC):
 
     @abstractmethod
     def holding(self, value: Any, shape: Shape) -> Self:
-        """With what such a call returned, beside images of `shape`."""
+        """The target that holds the `value` which such a call returned, with images of `shape`."""
 
     def value(self) -> Any:
         return next(iter(self.arguments().values()))
@@ -94,7 +95,7 @@ def joined(each: Sequence[tuple[Target, ...]]) -> tuple[Target, ...]:
 
 
 def patched(values: Tensor, patches: list[Patch], may_overwrite: bool = False) -> Tensor:
-    """All are read before any is written, since a partner may get a patch too."""
+    """`values` with the patches. All are read first, since a partner may get a patch too."""
     parts = [
         torch.where(
             each.inside(values.device),

@@ -15,7 +15,8 @@ from ..planning.fusion import moved
 from ..planning.plan import Plan
 from ..resampling import Movement
 from .base import Patch
-from .motion import Motion, are_inside
+from .motion import Motion
+from .rectangles import are_inside
 
 _MOST_PUSHED = 4096
 _Movement = TypeVar("_Movement", bound=Movement)
@@ -37,7 +38,9 @@ class Masks:
     def __init__(
         self, planes: list[Any], areas: np.ndarray, pending: _Pending | None = None
     ) -> None:
-        self._planes, self.areas, self._pending = planes, areas, pending
+        self._planes = planes
+        self.areas = areas
+        self._pending = pending
         self._tight_boxes: dict[int, np.ndarray] = {}
 
     @property
@@ -46,7 +49,9 @@ class Masks:
             rows, plan, steps = self._pending
             results = [each[0] for each in plan.each()]
             done = self._with(rows, results, steps)
-            self._planes, self._tight_boxes, self._pending = done._planes, done._tight_boxes, None
+            self._planes = done._planes
+            self._tight_boxes = done._tight_boxes
+            self._pending = None
         return self._planes
 
     def moved(self, motion: Motion, samples: np.ndarray) -> "Masks":
@@ -55,7 +60,11 @@ class Masks:
             return self
         if motion.warp.bends:
             return self._bent(motion, samples, rows)
-        _, plan, steps = self._pending or (rows, _plan_of([self._planes[row] for row in rows]), ())
+        if self._pending is None:
+            plan = _plan_of([self._planes[row] for row in rows])
+            steps: tuple[tuple[Motion, np.ndarray], ...] = ()
+        else:
+            _, plan, steps = self._pending
         movement = replace(motion.movement, sizes=motion.movement.result_sizes())
         movement = _rows_of(movement, samples[rows], plan.like.device)
         plan = moved(plan, movement.for_targets(are_masks=True))
@@ -63,7 +72,8 @@ class Masks:
 
     def _bent(self, motion: Motion, samples: np.ndarray, rows: np.ndarray) -> "Masks":
         """An image's masks are the channels of one sample, and so share its field of positions."""
-        planes, results = self.planes, dict[int, Tensor]()
+        planes = self.planes
+        results: dict[int, Tensor] = {}
         for sample in np.unique(samples[rows]).tolist():
             own = rows[samples[rows] == sample].tolist()
             stack = torch.stack([planes[row] for row in own])[None]
@@ -84,10 +94,13 @@ class Masks:
         boxes = on_threads(lambda at: _tight_box(results[at]), range(len(results)))
         for row, result, box in zip(rows.tolist(), results, boxes, strict=True):
             before = self._planes[row]
-            done._planes[row] = result = result.to(before.dtype)
+            result = result.to(before.dtype)
+            done._planes[row] = result
             is_lost = self.areas[row] and not box.any()
-            if is_lost and _push(before, result, [(it, samples[row]) for it, samples in steps]):
-                continue
+            if is_lost:
+                own_steps = [(motion, samples[row]) for motion, samples in steps]
+                if _push(before, result, own_steps):
+                    continue
             done._tight_boxes[row] = box
         return done
 
@@ -109,7 +122,8 @@ class Masks:
             for row in np.flatnonzero(samples == patch.sample):
                 mask = planes[row]
                 if mask is not None:
-                    part, inside = mask[patch.place], patch.inside(mask.device)
+                    part = mask[patch.place]
+                    inside = patch.inside(mask.device)
                     planes[row] = mask.clone()
                     planes[row][patch.place] = torch.where(inside, part.new_zeros(()), part)
         return Masks(planes, self.areas)
@@ -124,15 +138,15 @@ class Masks:
         return Masks(planes, np.concatenate([part.areas for part in parts]))
 
     def tight_boxes(self, rows: np.ndarray) -> np.ndarray:
-        planes, known = self.planes, self._tight_boxes
+        planes = self.planes
+        known = self._tight_boxes
         boxes = [known[row] if row in known else _tight_box(planes[row]) for row in rows.tolist()]
         return np.reshape(boxes, (-1, 2, 2))
 
 
 def _tight_box(mask: Tensor) -> np.ndarray:
     """(2, 2), the least and the greatest x and y, or zeros for an empty mask."""
-    pixels = pixels_of(mask)
-    pixels = pixels.view(np.uint8)  # whose greatest value is found with no cast
+    pixels = pixels_of(mask).view(np.uint8)  # whose greatest value is found with no cast
     ys = np.flatnonzero(pixels.max(1))
     if not len(ys):
         return np.zeros((2, 2))
@@ -170,12 +184,15 @@ def _push(before: Tensor, after: Tensor, steps: list[tuple[Motion, int]]) -> boo
         shows &= are_inside(points, motion.canvases[sample])
         if not shows.any():
             return False
-        landed, pixels, places = points[shows].astype(int), pixels[shows], places[shows]
+        landed = points[shows].astype(int)
+        pixels = pixels[shows]
+        places = places[shows]
         if len(steps) > 1:  # and so none of them bends
             matrix = motion.warp.matrices[sample].numpy(force=True)
             is_read = (np.rint(landed @ matrix[:, :2].T + matrix[:, 2]) == pixels).all(1)
             if is_read.any():
-                landed, places = landed[is_read], places[is_read]
+                landed = landed[is_read]
+                places = places[is_read]
         pixels = landed
     # As integers of the same width, since torch cannot index every dtype.
     bits = getattr(torch, f"int{8 * before.element_size()}")

@@ -1,8 +1,8 @@
 """Boxes, keypoints and instance masks: the target that says where objects are."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
@@ -13,27 +13,30 @@ from ..._core.pictures.orientation import ORIENTATIONS, UPRIGHT
 from ..._core.tensors import Shape
 from ..mixing import Mix
 from ..operation import Operation
-from ..resampling import Movement, Tile, Warp
-from .annotations import Annotation, Group, groups_of
+from ..resampling import Movement, Tiling, Warp
+from .annotations import Annotation, Group, Path, groups_of
 from .base import Patch, Target
+from .box_formats import FORMATS, Confirmed
 from .instance_masks import pixels_of
 from .motion import Motion
 from .options import Options, Unstated
-from .reading import TO_CORNERS, Confirmed, Reader, mirror_orders, read_set
+from .reading import TableReader
+from .rectangles import have_area
+from .sets import checked_set, mirror_orders
 from .table import InstanceTable
-from .writing import copied, write
-
-_FORMATS = tuple(name + end for end in ("", "n") for name in TO_CORNERS)
+from .writing import TableWriter, copied
 
 
 @dataclass(eq=False)
 class Instances(Target):
-    """The instances of the whole batch, in a table for each group. `own` numbers each image's
-    annotation, and `sides` has each image's canvas."""
+    """The instances of the whole batch, in a table for each group."""
 
     annotations: list[Annotation]
+    """The dicts as they were given. The tables' `origins` point into them."""
     own: np.ndarray
+    """The number of each image's annotation, whose other keys its result keeps."""
     sides: Sequence[Shape]
+    """Each image's height and width now."""
     options: Options
     groups: list[Group]
     tables: list[InstanceTable]
@@ -45,116 +48,117 @@ class Instances(Target):
         given: Any,
         sides: list[Shape],
         options: Options,
-        turns: Any,
+        turns: list[int] | None,
         known: Sequence[Group] = (),
     ) -> Self:
         """The `known` groups are kept, if they cover all that marks a place."""
-        if not isinstance(given, (list, tuple)) or len(given) != len(sides):
-            found = f"has {len(given)} dicts" if isinstance(given, (list, tuple)) else "is no list"
-            raise DimensionMismatchError(
-                f"instances {found}, but there are {len(sides)} images. Pass a dict for each."
-            )
-        sides, turns = [tuple(each) for each in sides], turns or [UPRIGHT] * len(sides)
-        annotations = []
-        for index, own in enumerate(given):
-            is_swapped = ORIENTATIONS[turns[index]].swaps_axes
-            annotations.append(Annotation(own, index, sides[index][:: -1 if is_swapped else 1]))
+        sides = [tuple(each) for each in sides]
+        turns = turns or [UPRIGHT] * len(sides)
+        annotations = _annotations(given, sides, turns)
         groups = groups_of(annotations, not isinstance(options.box_format, Unstated))
-        if known and all(any(p in old.sets for old in known) for new in groups for p in new.sets):
+        if known and _sets_of(groups).keys() <= _sets_of(known).keys():
             groups = list(known)
-        sets = {path: kind for group in groups for path, kind in group.sets.items()}
-        for each in annotations:
-            each.values |= {p: read_set(each, p, sets[p]) for p in sets if p in each.values}
+
+        sets = _sets_of(groups)
+        for annotation in annotations:
+            for path, kind in sets.items():
+                if path in annotation.values:
+                    value = annotation.values[path] = checked_set(annotation, path, kind)
+                    annotation.lengths[path] = value.shape[0]
         points = [path for path, kind in sets.items() if kind == "keypoints"]
         orders = mirror_orders(points, annotations, options.flip_pairs)
-        tables = [Reader(g, annotations, turns).table(options.box_format, orders) for g in groups]
+
+        readers = [TableReader(group, annotations, turns) for group in groups]
+        tables = [reader.table(options.box_format, orders) for reader in readers]
         return cls(annotations, np.arange(len(given)), sides, options, groups, tables)
 
+    def _grouped_tables(self) -> Iterator[tuple[Group, InstanceTable]]:
+        return zip(self.groups, self.tables, strict=True)
+
     def moved(self, operation: Movement) -> Self:
-        if isinstance(operation, Tile):
+        if isinstance(operation, Tiling):
             return self._tiled(operation)
         refuse_copies(operation)
-        motion, tables = Motion(operation), self.tables
+        motion = Motion(operation)
+        tables = self.tables
         if motion.warp.drops_off_centre:
-            tables = [
-                self._centred(*pair, motion) for pair in zip(self.groups, tables, strict=True)
-            ]
+            tables = [_centred(group, table, motion) for group, table in self._grouped_tables()]
         sides = [tuple(each) for each in motion.canvases[:, 1, ::-1].astype(int).tolist()]
         return replace(self, sides=sides, tables=[table.moved(motion) for table in tables])
 
-    @staticmethod
-    def _centred(group: Group, table: InstanceTable, motion: Motion) -> InstanceTable:
-        """The table without the instances whose boxes' centres the motion takes outside."""
-        centres = motion.projected(table.boxes(group).mean(1), table.samples)
-        is_inside = ((centres > 0) & (centres < motion.canvases[table.samples, 1])).all(1)
-        has_no_box = table.sides[:, 0] < 0
-        return table.taken(np.flatnonzero(is_inside | has_no_box))
-
-    def _tiled(self, tile: Tile) -> Self:
+    def _tiled(self, tiling: Tiling) -> Self:
         """Each piece moves a copy of its sample's instances, and a canvas gathers its pieces'."""
-        assert tile.pieces.sources is not None
-        sources, motion = tile.pieces.sources.numpy(force=True), Motion(tile.piece_by_piece())
-        pieces = np.flatnonzero(tile.areas().numpy(force=True))
+        assert tiling.pieces.sources is not None
+        sources = tiling.pieces.sources.numpy(force=True)
+        count, pieces_a_canvas = sources.shape
+        shown_pieces = np.flatnonzero(tiling.areas().numpy(force=True))
+        motion = Motion(tiling.piece_by_piece())
         tables = []
         for table in self.tables:
-            moved = table.of_images(sources.ravel()[pieces], pieces).moved(motion)
-            tables.append(moved._replace(samples=moved.samples // sources.shape[1]))
-        return replace(self, sides=[tile.size] * len(sources), tables=tables)
+            moved = table.of_images(sources.ravel()[shown_pieces], shown_pieces).moved(motion)
+            tables.append(moved._replace(samples=moved.samples // pieces_a_canvas))
+        return replace(self, sides=[tiling.size] * count, tables=tables)
 
     def mixed(self, operation: Mix) -> Self:
-        partners, lambdas = (t.numpy(force=True) for t in (operation.partners, operation.lambdas))
+        """A mixed image has its own instances and its partner's, as far as each shows."""
+        partners = operation.partners.numpy(force=True)
+        lambdas = operation.lambdas.numpy(force=True)
         is_mixed = (partners != np.arange(len(partners))) & (lambdas < 1)
+        boxes = None
         if operation.boxes is not None:
-            if (axes := operation.boxes.shape[1]) > 2:
-                raise InvalidArgumentError(
-                    "CutMix cuts channels here, so instances cannot follow it."
-                )
-            boxes = np.array([[(0, 0), each[::-1]] for each in self.sides], float)
-            boxes[:, :, :axes] = operation.boxes.cpu().numpy()[:, ::-1].swapaxes(1, 2)
-            boxes *= is_mixed[:, None, None]
-
-        def mix(table: InstanceTable) -> InstanceTable:
+            boxes = self._cut_rectangles(operation.boxes) * is_mixed[:, None, None]
+        tables = []
+        for table in self.tables:
             theirs = table.of_images(partners[is_mixed], np.flatnonzero(is_mixed))
-            if operation.boxes is not None:
-                return table.pasted(boxes, False).joined([theirs.pasted(boxes, True)])
-            shows = ~is_mixed | (lambdas > 0)
-            return table.taken(np.flatnonzero(shows[table.samples])).joined([theirs])
+            if boxes is None:
+                shows_itself = ~is_mixed | (lambdas > 0)
+                ours = table.taken(np.flatnonzero(shows_itself[table.samples]))
+            else:
+                ours = table.pasted(boxes, is_source=False)
+                theirs = theirs.pasted(boxes, is_source=True)
+            tables.append(ours.joined([theirs]))
+        return replace(self, tables=tables)
 
-        return replace(self, tables=[mix(each) for each in self.tables])
+    def _cut_rectangles(self, spans: Tensor) -> np.ndarray:
+        """CutMix's start and stop on the last axes, as corners. It takes all of any other axis."""
+        axes = spans.shape[1]
+        if axes > 2:
+            raise InvalidArgumentError("CutMix cuts channels here, so instances cannot follow it.")
+        boxes = np.array([[(0, 0), sides[::-1]] for sides in self.sides], float)
+        boxes[:, :, :axes] = spans.cpu().numpy()[:, ::-1].swapaxes(1, 2)
+        return boxes
 
     def patched(self, patches: list[Patch], shape: Shape) -> Self:
-        tables = [
-            each.covered(patches, g) for g, each in zip(self.groups, self.tables, strict=True)
-        ]
-        at = self._masked_group()
-        if at is not None:
-            pasted = [
-                self.tables[at].taken(it.rows)._replace(samples=np.full(len(it.rows), it.sample))
-                for it in patches
-            ]
-            tables[at] = tables[at].joined(pasted)
+        tables = [table.covered(patches, group) for group, table in self._grouped_tables()]
+        masked = self._masked_group()
+        if masked is not None:
+            pasted = []
+            for patch in patches:
+                samples = np.full(len(patch.rows), patch.sample)
+                pasted.append(self.tables[masked].taken(patch.rows)._replace(samples=samples))
+            tables[masked] = tables[masked].joined(pasted)
         return replace(self, tables=tables)
 
     def boxes(self) -> tuple[np.ndarray, np.ndarray]:
         """The corners (N, 2, 2) of what is left of the boxes in view, and each one's image."""
-        pairs = zip(self.groups, self.tables, strict=True)
-        boxes = np.concatenate([table.boxes(group) for group, table in pairs])
+        boxes = np.concatenate([table.boxes(group) for group, table in self._grouped_tables()])
         samples = np.concatenate([table.samples for table in self.tables])
-        is_in_view = (boxes[:, 1] > boxes[:, 0]).all(1)
+        is_in_view = have_area(boxes)
         return boxes[is_in_view], samples[is_in_view]
 
     def masks_in_view(self, owner: str) -> tuple[np.ndarray, list[Any]]:
         """Each masked instance's image, or −1 if nothing of it shows, and its mask."""
-        if (at := self._masked_group()) is None:
+        masked = self._masked_group()
+        if masked is None:
             if any(len(table.samples) for table in self.tables):
                 raise InvalidArgumentError(
                     f'{owner} needs a mask for each instance. Pass "masks" (n, H, W) in the dicts.'
                 )
             return np.zeros(0, int), []
-        table = self.tables[at]
-        planes = table.columns[self.groups[at].masks].planes
-        masks = [None if each is None else pixels_of(each) for each in planes]
-        shows = np.array([each is not None and each.any() for each in masks], bool)
+        table = self.tables[masked]
+        planes = table.columns[self.groups[masked].masks].planes
+        masks = [None if plane is None else pixels_of(plane) for plane in planes]
+        shows = np.array([mask is not None and mask.any() for mask in masks], bool)
         return np.where(shows, table.samples, -1), masks
 
     def _masked_group(self) -> int | None:
@@ -185,15 +189,19 @@ class Instances(Target):
         places = np.flatnonzero(is_chosen)
         images = places if rows is None else np.arange(len(places))
         tables = [each.of_images(images, places) for each in self.tables]
-        own, sides = np.zeros(len(is_chosen), int), [self.sides[0]] * len(is_chosen)
-        if others is not None:
-            own, sides = others.own.copy(), list(others.sides)
+        if others is None:
+            own = np.zeros(len(is_chosen), int)
+            sides = [self.sides[0]] * len(is_chosen)
+        else:
+            own = others.own.copy()
+            sides = list(others.sides)
             tables = [
                 old.taken(np.flatnonzero(~is_chosen[old.samples])).joined([new])
                 for old, new in zip(self._tables_of(others), tables, strict=True)
             ]
         for place, image in zip(places.tolist(), images.tolist(), strict=True):
-            own[place], sides[place] = self.own[image], self.sides[image]
+            own[place] = self.own[image]
+            sides[place] = self.sides[image]
         return replace(self, own=own, sides=sides, tables=tables)
 
     def _tables_of(self, other: Self) -> list[InstanceTable]:
@@ -205,19 +213,21 @@ class Instances(Target):
 
     def value(self) -> Any:
         own = self.own.tolist()
-        results = [copied(self.annotations[at].given) for at in own]
-        for group, table in zip(self.groups, self.tables, strict=True):
-            write(results, group, table, self.annotations, own, self.sides, self.options)
+        annotations = [self.annotations[at] for at in own]
+        results = [copied(it.given) if it.is_nested else dict(it.given) for it in annotations]
+        for group, table in self._grouped_tables():
+            writer = TableWriter(group, table, self.annotations, own, self.sides, self.options)
+            writer.write_into(results)
         return results
 
     def arguments(self) -> dict[str, Any]:
         # A later stage may enlarge the image, so a larger `min_size` waits for the output.
-        box_format, min_size = Confirmed(self.options.box_format), min(1, self.options.min_size)
+        min_size = min(1, self.options.min_size)
         return {
             "instances": replace(self, options=self.options._replace(min_size=min_size)).value(),
             "min_visibility": self.options.min_visibility,
             "flip_pairs": self.options.flip_pairs,
-            "box_format": box_format,
+            "box_format": Confirmed(self.options.box_format),
             "min_size": min_size,
         }
 
@@ -231,6 +241,31 @@ class Instances(Target):
         return replace(fresh, annotations=self.annotations)
 
 
+def _annotations(given: Any, sides: list[Shape], turns: list[int]) -> list[Annotation]:
+    if not isinstance(given, (list, tuple)) or len(given) != len(sides):
+        found = f"has {len(given)} dicts" if isinstance(given, (list, tuple)) else "is no list"
+        raise DimensionMismatchError(
+            f"instances {found}, but there are {len(sides)} images. Pass a dict for each."
+        )
+    annotations = []
+    for index, marked_sides in enumerate(sides):
+        if ORIENTATIONS[turns[index]].swaps_axes:
+            marked_sides = marked_sides[::-1]
+        annotations.append(Annotation(given[index], index, marked_sides))
+    return annotations
+
+
+def _sets_of(groups: Sequence[Group]) -> dict[Path, str]:
+    return {path: kind for group in groups for path, kind in group.sets.items()}
+
+
+def _centred(group: Group, table: InstanceTable, motion: Motion) -> InstanceTable:
+    """The table without the instances whose boxes' centres the motion takes outside."""
+    centres = motion.projected(table.boxes(group).mean(1), table.samples)
+    is_inside = ((centres > 0) & (centres < motion.canvases[table.samples, 1])).all(1)
+    return table.taken(np.flatnonzero(is_inside | table.has_no_box))
+
+
 def instances_among(targets: Sequence[Target], owner: str) -> Instances:
     for target in targets:
         if isinstance(target, Instances):
@@ -242,8 +277,9 @@ def instances_among(targets: Sequence[Target], owner: str) -> Instances:
 
 
 def refuse_copies(operation: Operation) -> None:
-    may_pad = isinstance(operation, Warp) and operation.kind in ("any", "whole")
-    padding = cast(Warp, operation).sampling.padding if may_pad else "zeros"
+    if not isinstance(operation, Warp) or operation.kind not in ("any", "whole"):
+        return
+    padding = operation.sampling.padding
     if padding not in ("zeros", "border"):
         raise InvalidArgumentError(
             f"The padding {padding!r} can show copies of objects, which would have no instances. "
@@ -263,7 +299,7 @@ def read_instances(
         return ()
     if any(len(each) != 2 for each in sides):
         raise DimensionMismatchError("instances go with images (C, H, W), and these are not.")
-    option("box_format", options.box_format, _FORMATS)
+    option("box_format", options.box_format, FORMATS)
     options = options._replace(
         min_visibility=probability("min_visibility", options.min_visibility),
         min_size=number("min_size", options.min_size, 0),

@@ -1,7 +1,7 @@
 """What a value with no role looks like. This is never used to move one, only to refuse it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,16 +17,25 @@ _NAMES = {
     ),
     "a mask": re.compile(r"(?<!attention_)(mask|seg)"),
 }
+# The kind of value that has this many axes, and this many numbers on the last.
+_SHAPES = {(2, 4): "boxes", (2, 2): "keypoints", (3, 2): "keypoints", (3, 3): "keypoints"}
+_SHAPES_WITHOUT_A_NAME = _SHAPES | {(2, 5): "boxes", (2, 3): "keypoints"}
 # Other measurements of an object, such as its size in metres, are seldom this large.
 _LEAST_COORDINATE = 5
 
 
 def torchvision_type(value: Any) -> str | None:
     """Its name there, if it is an Image, a Video, a Mask, BoundingBoxes or KeyPoints."""
-    kinds = type(value).__mro__ if is_marked(value) else ()
-    return next(
-        (each.__name__ for each in kinds if each.__module__.startswith("torchvision")), None
-    )
+    if is_marked(value):
+        for base in type(value).__mro__:
+            if base.__module__.startswith("torchvision"):
+                return base.__name__
+    return None
+
+
+def is_run_lengths(value: Mapping[Any, Any]) -> bool:
+    """Whether the dict is one mask in COCO's encoding."""
+    return "counts" in value and "size" in value
 
 
 def is_named_like(what: str, key: Any) -> bool:
@@ -38,28 +47,35 @@ def looks_placed(key: Any, value: Any, sides: Shape) -> str | None:
     if isinstance(value, Image):
         return "a mask"
     if isinstance(value, Mapping):
-        if "counts" in value and "size" in value:  # COCO's run lengths
-            return "a mask"
-        return next(filter(None, (looks_placed(*each, sides) for each in value.items())), None)
+        return "a mask" if is_run_lengths(value) else _first_look(value.items(), sides)
     if not isinstance(value, (Tensor, np.ndarray, list, tuple)) or str(key).startswith("orig_"):
         return None
     if isinstance(value, (list, tuple)):
         if value and isinstance(value[0], (Mapping, Image, Tensor, np.ndarray)):
-            inside = filter(None, (looks_placed(key, each, sides) for each in value))
-            return next(inside, None)
+            return _first_look([(key, item) for item in value], sides)
         try:
             value = np.asarray(value)
         except ValueError:  # ragged, as polygons are
             return "keypoints" if is_named_like("keypoints", key) else None
-    if isinstance(value, np.ndarray) and value.dtype.kind not in "fiub":
+    holds_numbers = not isinstance(value, np.ndarray) or value.dtype.kind in "fiub"
+    if not holds_numbers or not value.ndim:
         return None
-    return _by_shape(key, value, tuple(sides)) if value.ndim else None
+    return _by_shape(key, value, tuple(sides))
+
+
+def _first_look(items: Iterable[tuple[Any, Any]], sides: Shape) -> str | None:
+    for key, value in items:
+        look = looks_placed(key, value, sides)
+        if look:
+            return look
+    return None
 
 
 def _by_shape(key: Any, values: Any, sides: Shape) -> str | None:
     shape = tuple(values.shape)
-    is_plane = len(shape) > 1 and min(shape[-2:]) > 1 and is_named_like("a mask", key)
-    if is_plane or shape[-2:] == sides or (len(shape) == 3 and shape[:2] == sides):
+    is_named_plane = len(shape) > 1 and min(shape[-2:]) > 1 and is_named_like("a mask", key)
+    has_the_sides = shape[-2:] == sides or (len(shape) == 3 and shape[:2] == sides)
+    if is_named_plane or has_the_sides:
         return "a mask"
     if 0 in shape:
         return None
@@ -67,10 +83,13 @@ def _by_shape(key: Any, values: Any, sides: Shape) -> str | None:
         return "boxes"
     if is_named_like("keypoints", key) and not re.search("vis|score|num|weight", str(key)):
         return "keypoints"
-    what = {(2, 4): "boxes", (2, 2): "keypoints", (3, 2): "keypoints", (3, 3): "keypoints"}
+
+    form = (len(shape), shape[-1])
     if not isinstance(key, str):  # a place in a tuple says nothing, so the shape must
-        return (what | {(2, 5): "boxes", (2, 3): "keypoints"}).get((len(shape), shape[-1]))
-    if (found := what.get((len(shape), shape[-1]))) is None:
+        return _SHAPES_WITHOUT_A_NAME.get(form)
+    if form not in _SHAPES:
         return None
-    least, most = min(_LEAST_COORDINATE, min(sides) / 2), 1.5 * max(sides)
-    return found if values.min() >= -most and least <= values.max() <= most else None
+    least = min(_LEAST_COORDINATE, min(sides) / 2)
+    most = 1.5 * max(sides)
+    are_coordinates = values.min() >= -most and least <= values.max() <= most
+    return _SHAPES[form] if are_coordinates else None

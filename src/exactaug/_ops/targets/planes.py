@@ -71,7 +71,8 @@ class Planes(Target):
         def move(leaf: Tensor | Plan, original: Tensor) -> Plan:
             shape = leaf.shape if isinstance(leaf, Plan) else tuple(leaf.shape[1:])
             self._check_sides(shape, operation.shape, 2)
-            is_mask, plan = self._is_mask(original), self._plan_of(leaf, original)
+            is_mask = self._is_mask(original)
+            plan = self._plan_of(leaf, original)
             if is_mask:
                 plan = plan._replace(mask_fill=self._fill_for(original.dtype))
             here = operation.mapped(lambda table: table.to(plan.like.device))
@@ -103,8 +104,8 @@ class Planes(Target):
             )
 
         def join(original: Tensor, *parts: Any) -> Tensor | Plan:
-            forms = {isinstance(part, Tensor) and (part.shape[1:], part.dtype) for part in parts}
-            if len(forms) == 1 and all(forms):
+            are_tensors = all(isinstance(part, Tensor) for part in parts)
+            if are_tensors and len({(part.shape[1:], part.dtype) for part in parts}) == 1:
                 return torch.cat(parts)
             return plan_rows.joined([self._plan_of(part, original) for part in parts])
 
@@ -178,21 +179,27 @@ class Planes(Target):
     def _fill_for(self, dtype: torch.dtype) -> float:
         if dtype.is_floating_point or dtype.is_complex:
             return self.fill
-        low, high = 0, 1
+        low = 0
+        high = 1
         if dtype != torch.bool:
-            low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+            low = torch.iinfo(dtype).min
+            high = torch.iinfo(dtype).max
         if self.fill != int(self.fill) or not low <= self.fill <= high:
             raise InvalidArgumentError(
                 f"mask_fill is {self.fill}, which a {dtype} mask cannot hold. "
                 f"Pass a whole number from {low} to {high}."
             )
-        is_negative_twin = dtype in _SIGNED and self.fill > high // 2
-        return self.fill - (high + 1) * is_negative_twin
+        if dtype in _SIGNED and self.fill > high // 2:
+            return self.fill - (high + 1)  # the signed number with the same bits
+        return self.fill
 
 
 def read_planes(aligned: Any, masks: Any, count: int, fill: float = 0) -> tuple[Target, ...]:
-    nests = (("aligned", aligned), ("masks", masks))
-    return tuple([Planes.read(name, nest, count, fill) for name, nest in nests if nest is not None])
+    targets = []
+    for name, nest in (("aligned", aligned), ("masks", masks)):
+        if nest is not None:
+            targets.append(Planes.read(name, nest, count, fill))
+    return tuple(targets)
 
 
 def as_plain(values: Tensor) -> Tensor:
@@ -216,8 +223,10 @@ def _as_tensor(leaf: Tensor | Plan, original: Tensor) -> Tensor:
 
 
 def _leaves(name: str, nest: Any) -> list[Tensor]:
-    if nest is None or isinstance(nest, Tensor):
-        return [] if nest is None else [nest]
+    if nest is None:
+        return []
+    if isinstance(nest, Tensor):
+        return [nest]
     if not isinstance(nest, (Mapping, list, tuple)):
         raise InvalidArgumentError(
             f"{name} holds a {type(nest).__name__}. Pass a tensor, or a dict or list of tensors."

@@ -7,217 +7,200 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.checks import is_integer, plain
-from ..._core.errors import DimensionMismatchError, InvalidArgumentError
+from ..._core.errors import InvalidArgumentError
 from ..._core.pictures.orientation import ORIENTATIONS
-from ..._core.tensors import as_images, is_marked, unmarked
+from ..._core.tensors import is_marked, unmarked
 from .annotations import Annotation, Group, Path, alike
+from .box_formats import TO_CORNERS, Confirmed, format_of
 from .instance_masks import Masks, pixels_of
-from .motion import are_inside
+from .keypoints import MARGIN, Points
 from .outlines import Outlines
-from .table import MARGIN, InstanceTable, Points
+from .rectangles import are_inside, have_area
+from .table import InstanceTable
 
-# Corners = a format's four numbers times this.
-TO_CORNERS = {
-    "xyxy": np.eye(4),
-    "xywh": np.array([[1, 0, 1, 0], [0, 1, 0, 1], [0, 0, 1, 0], [0, 0, 0, 1.0]]),
-    "cxcywh": np.array([[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]]),
-}
-_SHAPES = {"boxes": "(n, 4)", "masks": "(n, H, W)", "keypoints": "(n, K, 2) or (n, K, 3)"}
-_LEAST_LARGE_SIDE, _LARGEST_SHARE = 16, 2
+# On a smaller image, coordinates within 0…1 may really be pixels.
+_LEAST_LARGE_SIDE = 16
+_LARGEST_SHARE = 2
 
 
-class Confirmed(str):
-    """A format that the boxes are known to have, however small a stage has made them."""
+class TableReader:
+    """Reads one group from all the dicts. `turns` has each image's EXIF orientation, if its dict
+    marks the stored pixels. Every array here has a row for each instance."""
 
-
-def format_of(boxes: Tensor, stated: str) -> str:
-    return getattr(boxes, "format").name.lower() if is_marked(boxes) else stated  # noqa: B009
-
-
-class Reader:
     def __init__(self, group: Group, annotations: list[Annotation], turns: list[int]) -> None:
-        self.group, self.annotations = group, annotations
-        self.counts = [group.count(each) for each in annotations]
-        self.stops = list(itertools.accumulate(self.counts))
-        self.samples = np.arange(len(annotations)).repeat(self.counts)
-        self.rows = (
-            np.arange(len(self.samples)) - np.subtract(self.stops, self.counts)[self.samples]
-        )
-        self.orientations = [ORIENTATIONS[turn] for turn in turns]
-        # For each instance: whether the axes are swapped, and whether x and y are then reversed.
-        self.turns = np.array([each[:3] for each in self.orientations])[self.samples][:, [0, 2, 1]]
-        self.stored = np.array([each.sides[::-1] for each in annotations], float)[self.samples]
-        self.sizes = np.where(self.turns[:, :1], self.stored[:, ::-1], self.stored)
-        self.canvases = self.sizes[:, None] * [[0], [1]]
+        self._group = group
+        self._annotations = annotations
+        self._counts = group.counts(annotations)
+        self._stops = list(itertools.accumulate(self._counts))
+        self._samples = np.arange(len(annotations)).repeat(self._counts)
+        starts = np.subtract(self._stops, self._counts)
+        self._rows_in_dicts = np.arange(len(self._samples)) - starts[self._samples]
 
-    def table(self, box_format: str, orders: dict[Path, np.ndarray]) -> InstanceTable:
-        sets, masks = self.group.sets, self.group.masks
-        columns: dict[Any, Any] = {p: self._masks(p) for p in sets if sets[p] == "masks"}
-        for path in (p for p in sets if sets[p] == "keypoints"):
-            columns[path] = self._points(path, orders[path], box_format)
-        sides = self.sizes
-        for path in {self.group.boxes, *[p for p in sets if sets[p] == "boxes"]}:
-            boxes = self._boxes(path, box_format).clip(0, self.sizes[:, None])
-            if path == self.group.boxes:
-                if masks:
-                    is_flat = ~(boxes[:, 1] > boxes[:, 0]).all(1)
-                    rows = np.flatnonzero(is_flat & (columns[masks].areas > 0))
-                    boxes[rows] = columns[masks].tight_boxes(rows)
-                sides = np.where(np.isnan(boxes[:, 0]), -self.sizes, boxes[:, 1] - boxes[:, 0])
-            columns[path] = Outlines.of(
-                np.where(np.isnan(boxes), self.canvases, boxes), self.canvases
-            )
-        return InstanceTable(self.samples, np.array([self.samples, self.rows]).T, sides, columns)
+        self._orientations = [ORIENTATIONS[turn] for turn in turns]
+        flags = [
+            (it.swaps_axes, it.reverses_columns, it.reverses_rows) for it in self._orientations
+        ]
+        self._turns = np.array(flags)[self._samples]
+        """(N, 3): whether the axes are swapped, and whether x and y are then reversed."""
+
+        # Sizes are (width, height), as points are (x, y).
+        stored_sizes = np.array([each.sides[::-1] for each in annotations], float)[self._samples]
+        self._stored_sizes = stored_sizes
+        self._sizes = np.where(self._turns[:, :1], stored_sizes[:, ::-1], stored_sizes)
+        self._canvases = self._sizes[:, None] * [[0], [1]]
+
+    def table(self, box_format: str, mirror_orders: dict[Path, np.ndarray]) -> InstanceTable:
+        group = self._group
+        columns: dict[Any, Any] = {}
+        for path, kind in group.sets.items():
+            if kind == "masks":
+                columns[path] = self._masks(path)
+            elif kind == "keypoints":
+                columns[path] = self._points(path, mirror_orders[path], box_format)
+            elif path != group.boxes:
+                columns[path] = self._outlines(self._boxes(path, box_format))
+
+        # A group without boxes has this column too, since it says how much of each instance shows.
+        boxes = self._boxes(group.boxes, box_format)
+        if group.masks:
+            masks = columns[group.masks]
+            rows = np.flatnonzero(~have_area(boxes) & (masks.areas > 0))
+            boxes[rows] = masks.tight_boxes(rows)
+        columns[group.boxes] = self._outlines(boxes)
+
+        sides = np.where(np.isnan(boxes[:, 0]), -self._sizes, boxes[:, 1] - boxes[:, 0])
+        origins = np.array([self._samples, self._rows_in_dicts]).T
+        return InstanceTable(self._samples, origins, sides, columns)
+
+    def _outlines(self, boxes: np.ndarray) -> Outlines:
+        """An instance without a box has the whole image for its outline."""
+        return Outlines.of(np.where(np.isnan(boxes), self._canvases, boxes), self._canvases)
 
     def _parts(self, path: Path) -> list[tuple[Tensor, slice]]:
-        if self.group.sets.get(path) != "masks" and (values := alike(self.annotations, path)):
-            return [(torch.cat(values), slice(None))] if len(self.samples) else []
-        parts = zip(self.annotations, self.counts, self.stops, strict=True)
-        return [
-            (a.values[path], slice(end - n, end)) for a, n, end in parts if n and path in a.values
-        ]
+        """The values at `path` with their rows in the table, in as few tensors as is cheap."""
+        if not len(self._samples):
+            return []
+        if self._group.sets.get(path) != "masks":
+            values = alike(self._annotations, path)
+            if values:
+                return [(torch.cat(values), slice(None))]
+        parts = []
+        for annotation, count, stop in zip(
+            self._annotations, self._counts, self._stops, strict=True
+        ):
+            if count and path in annotation.values:
+                parts.append((annotation.values[path], slice(stop - count, stop)))
+        return parts
 
     def _refuse(self, path: Path, is_bad: np.ndarray, fault: str, fix: str) -> None:
         if is_bad.any():
-            at = np.argwhere(is_bad)[0, 0]
-            name = self.annotations[self.samples[at]].name(path)
-            raise InvalidArgumentError(f"{name} {fault} in row {self.rows[at]}. {fix}")
+            first = np.argwhere(is_bad)[0, 0]
+            name = self._annotations[self._samples[first]].name(path)
+            raise InvalidArgumentError(f"{name} {fault} in row {self._rows_in_dicts[first]}. {fix}")
 
     def _upright(self, points: np.ndarray) -> np.ndarray:
-        points = np.where(self.turns[:, None, :1], points[..., ::-1], points)
-        return np.where(self.turns[:, None, 1:], self.sizes[:, None] - points, points)
+        points = np.where(self._turns[:, None, :1], points[..., ::-1], points)
+        return np.where(self._turns[:, None, 1:], self._sizes[:, None] - points, points)
 
     def _boxes(self, path: Path, stated: str) -> np.ndarray:
-        """(N, 2, 2), and NaN for the instances without one."""
-        corners = np.zeros((len(self.samples), 4))
-        is_there, is_float, is_share = np.zeros((3, len(corners)), bool)
+        """(N, 2, 2) within the images, and NaN for the instances without one."""
+        corners = np.zeros((len(self._samples), 4))
+        is_given, is_float, is_share = np.zeros((3, len(corners)), bool)
         for given, rows in self._parts(path):
-            name = format_of(given, stated)
+            box_format = format_of(given, stated)
             with np.errstate(invalid="ignore"):
-                corners[rows] = _numbers(given) @ TO_CORNERS[name.removesuffix("n")]
-            is_there[rows], is_float[rows] = True, given.is_floating_point()
-            is_share[rows] = name.endswith("n")
+                corners[rows] = _numbers(given) @ TO_CORNERS[box_format.removesuffix("n")]
+            is_given[rows] = True
+            is_float[rows] = given.is_floating_point()
+            is_share[rows] = box_format.endswith("n")
         self._refuse(path, ~np.isfinite(corners), "holds NaN or infinity", "Mend or drop that box.")
+        self._check_format(path, stated, corners, is_float, is_share)
+
+        corners[~is_given] = np.nan
+        scales = np.where(is_share[:, None], self._stored_sizes, 1)
+        boxes = corners.reshape(-1, 2, 2) * scales[:, None]
+        if self._turns.any():
+            boxes = np.sort(self._upright(boxes), 1)
+        return boxes.clip(0, self._sizes[:, None])
+
+    def _check_format(
+        self,
+        path: Path,
+        stated: str,
+        corners: np.ndarray,
+        is_float: np.ndarray,
+        is_share: np.ndarray,
+    ) -> None:
+        """Refuse boxes whose numbers contradict the format that they were read in."""
         fix = (
             f"They were read as box_format={stated!r}, or by their type. Pass the right box_format"
         )
-        sides, largest = corners[:, 2:] - corners[:, :2], np.abs(corners).max(1)
+        sides = corners[:, 2:] - corners[:, :2]
         self._refuse(path, sides < 0, "has reversed corners", f"{fix}.")
-        if not isinstance(stated, Confirmed):
-            self._refuse(
-                path, is_share & (largest > _LARGEST_SHARE), "holds pixels", f"{fix}, without n."
-            )
-            counts = (sides > 0).all(1) & ~is_share & (self.stored.min(1) >= _LEAST_LARGE_SIDE)
-            is_small = counts & is_float & (largest <= 1.1)
-            if is_small.any():
-                # One such box may be a speck in a corner, if the batch has ordinary ones.
-                small, seen = (
-                    np.bincount(self.samples, e)[self.samples] for e in (is_small, counts)
-                )
-                is_small &= (small == seen) & ((small > 1) | (is_small == counts).all())
-                self._refuse(
-                    path, is_small, "lies within 0…1, as", f'{fix}, such as "xyxyn" for shares.'
-                )
-        corners[~is_there] = np.nan
-        boxes = corners.reshape(-1, 2, 2) * np.where(is_share[:, None], self.stored, 1)[:, None]
-        return np.sort(self._upright(boxes), 1) if self.turns.any() else boxes
+        if isinstance(stated, Confirmed):
+            return
+        largest = np.abs(corners).max(1)
+        holds_pixels = is_share & (largest > _LARGEST_SHARE)
+        self._refuse(path, holds_pixels, "holds pixels", f"{fix}, without n.")
+
+        is_judged = (sides > 0).all(1) & ~is_share & self._is_on_a_large_image()
+        is_small = is_judged & is_float & (largest <= 1.1)
+        if not is_small.any():
+            return
+        small_in_image = np.bincount(self._samples, is_small)[self._samples]
+        judged_in_image = np.bincount(self._samples, is_judged)[self._samples]
+        # One such box may be a speck in a corner, if the batch has ordinary ones.
+        is_no_speck = (small_in_image > 1) | (is_small == is_judged).all()
+        holds_shares = is_small & (small_in_image == judged_in_image) & is_no_speck
+        fix = f'{fix}, such as "xyxyn" for shares.'
+        self._refuse(path, holds_shares, "lies within 0…1, as", fix)
+
+    def _is_on_a_large_image(self) -> np.ndarray:
+        return self._stored_sizes.min(1) >= _LEAST_LARGE_SIDE
 
     def _points(self, path: Path, order: np.ndarray, box_format: str) -> Points:
-        values = np.zeros((len(self.samples), len(order), 3))
-        for points, rows in self._parts(path):
-            numbers = _numbers(points).reshape(points.shape[0], len(order), points.shape[-1])
+        values = np.zeros((len(self._samples), len(order), 3))
+        for given, rows in self._parts(path):
+            numbers = _numbers(given).reshape(given.shape[0], len(order), given.shape[-1])
             if numbers.shape[2] == 3:
                 values[rows] = numbers
-            else:
+                continue
+            values[rows, :, :2] = numbers
+            values[rows, :, 2] = 1
+            if is_marked(given):
                 # torchvision's KeyPoints number the pixels, whose centres are half a pixel on.
-                values[rows, :, :2], values[rows, :, 2] = numbers, 1
-                values[rows, :, :2] += 0.5 * is_marked(points)
+                values[rows, :, :2] += 0.5
         if not np.isfinite(values).all():
             self._refuse(path, np.isinf(values), "holds infinity", "Pass NaN for a hidden point.")
             values[np.isnan(values).any(2), 2] = 0
         if box_format.endswith("n") and not isinstance(box_format, Confirmed):
-            far = np.where(values[..., 2:] > 0, values[..., :2], 0).max((1, 2), initial=0)
-            is_small = (
-                (far > 0) & (far.max(initial=0) <= 1) & (self.stored.min(1) >= _LEAST_LARGE_SIDE)
-            )
-            self._refuse(
-                path, is_small, "lies within 0…1, as", "Pass pixels: box_format is for boxes."
-            )
-        if self.turns.any():
+            self._refuse_shares(path, values)
+        if self._turns.any():
             values[..., :2] = self._upright(values[..., :2])
-            Points(values, order).mirrored(self.turns.sum(1) % 2 == 1)
-        values[..., 2] *= are_inside(values, self.canvases, MARGIN)
+            is_mirrored = self._turns.sum(1) % 2 == 1
+            Points(values, order).mirrored(is_mirrored)
+        values[..., 2] *= are_inside(values, self._canvases, MARGIN)
         return Points(values, order)
 
+    def _refuse_shares(self, path: Path, points: np.ndarray) -> None:
+        visible = np.where(points[..., 2:] > 0, points[..., :2], 0)
+        largest = visible.max((1, 2), initial=0)
+        holds_shares = (largest > 0) & (largest.max(initial=0) <= 1) & self._is_on_a_large_image()
+        fix = "Pass pixels: box_format is for boxes."
+        self._refuse(path, holds_shares, "lies within 0…1, as", fix)
+
     def _masks(self, path: Path) -> Masks:
-        planes: list[Any] = [None] * len(self.samples)
-        areas = np.zeros(len(self.samples))
-        for stack, rows in self._parts(path):
-            stack, orientation = unmarked(stack), self.orientations[self.samples[rows.start]]
+        planes: list[Any] = [None] * len(self._samples)
+        areas = np.zeros(len(self._samples))
+        for given, rows in self._parts(path):
+            stack = unmarked(given)
+            orientation = self._orientations[self._samples[rows.start]]
             areas[rows] = [np.count_nonzero(each) for each in pixels_of(stack)]
             planes[rows] = orientation.upright(stack).unbind()
         return Masks(planes, areas)
 
 
 def _numbers(values: Tensor) -> np.ndarray:
-    return unmarked(values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
-
-
-def read_set(annotation: Annotation, path: Path, kind: str) -> Tensor:
-    """The value as a tensor of the kind's shape."""
-    value, sides = annotation.values[path], annotation.sides
-    if not isinstance(value, Tensor):
-        try:
-            is_list, value = isinstance(value, (list, tuple)), np.asarray(value)
-            value = torch.as_tensor(as_images(value))
-        except (TypeError, ValueError, RuntimeError) as error:
-            name = annotation.name(path)
-            raise InvalidArgumentError(f"{name} is no tensor of numbers: {error}") from None
-        value = value.float() if is_list and value.is_floating_point() else value
-    shape, canvas = tuple(value.shape), tuple(getattr(value, "canvas_size", sides))
-    if shape == (0,):
-        return value.reshape(0, *{"boxes": (4,), "masks": sides, "keypoints": (0, 3)}[kind])
-    if kind == "boxes" and format_of(value, "xyxy") not in TO_CORNERS:
-        raise InvalidArgumentError(f"{annotation.name(path)} is rotated. Pass upright boxes.")
-    fits = {
-        "boxes": shape[1:] == (4,),
-        "masks": shape[1:] == sides or shape[:1] == (0,),
-        "keypoints": shape[2:] in ((2,), (3,)) or is_marked(value),
-    }
-    if not fits[kind] or canvas != sides:
-        found = f"the canvas {canvas}" if fits[kind] else f"shape {shape}"
-        raise DimensionMismatchError(
-            f"{annotation.name(path)} has {found}. Pass {_SHAPES[kind]}, for an image of {sides}."
-        )
-    return value
-
-
-def mirror_orders(paths: list[Path], annotations: list[Annotation], given: Any) -> dict[Path, Any]:
-    """How a mirror orders each set of keypoints. The pairs are for sets as long as the first."""
-    lengths = {}
-    for path in sorted(paths, key=lambda path: path[-1] != "keypoints"):
-        shapes = {each.values[path].shape: each for each in annotations if path in each.values}
-        counts = {shape[1:-1].numel(): each for shape, each in shapes.items() if shape[0]}
-        if len(counts) > 1:
-            found = " and ".join(f"{each.name(path)} has {n}" for n, each in counts.items())
-            raise DimensionMismatchError(f"{found} points an instance. Pad them with hidden ones.")
-        lengths[path] = max(counts, default=0)
-    points, pairs = (
-        next(iter(lengths.values()), 0),
-        plain(given.tolist() if hasattr(given, "tolist") else given),
-    )
-    are_pairs = isinstance(pairs, tuple) and all(
-        isinstance(each, tuple) and len(each) == 2 for each in pairs
-    )
-    ends: list[Any] = [end for pair in pairs for end in pair] if are_pairs else [None]
-    are_points = all(is_integer(end) and 0 <= end < (points or np.inf) for end in ends)
-    # A pair may be listed both ways round, as symmetric tables have it.
-    both = {(a, b) for pair in pairs for a, b in (pair, pair[::-1])} if are_points else set()
-    if not are_points or len(both) > len(partners := dict(both)):
-        raise InvalidArgumentError(
-            f"flip_pairs is {given!r}. Pass pairs of keypoints' numbers, such as [(1, 2), (3, 4)], "
-            f"with each point in one pair at most. There are {points} points."
-        )
-    order = np.array([partners.get(point, point) for point in range(points)], int)
-    return {path: order if n == points else np.arange(n) for path, n in lengths.items()}
+    if values.dtype == torch.bfloat16:  # which NumPy lacks
+        values = values.float()
+    return unmarked(values).numpy(force=True)

@@ -5,68 +5,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .annotations import Group
+from .annotations import Group, Path
 from .base import Patch
 from .instance_masks import pixels_of
-from .motion import Motion, are_inside
+from .motion import Motion
 from .outlines import Outlines
-
-# A point on the image's edge stays in it, and a box keeps its size, in spite of round-off.
-MARGIN = 1e-3
-
-
-class Points(NamedTuple):
-    """`values` (N, K, 3) are x, y and a visibility. A mirror image has them in the `order`."""
-
-    values: np.ndarray
-    order: np.ndarray
-
-    def moved(self, motion: Motion, samples: np.ndarray) -> "Points":
-        points, shows = motion(self.values[..., :2], samples)
-        values = self.values.copy()
-        values[..., 0], values[..., 1] = points[..., 0], points[..., 1]
-        values[..., 2] *= shows & are_inside(points, motion.canvases[samples], MARGIN)
-        return Points(values, self.order).mirrored(motion.mirrors[samples])
-
-    def mirrored(self, rows: np.ndarray) -> "Points":
-        """In place."""
-        if (self.order[1:] < self.order[:-1]).any():
-            self.values[rows] = self.values[rows].take(self.order, 1)
-        return self
-
-    def pasted(self, boxes: np.ndarray, is_source: bool) -> "Points":
-        values = self.values.copy()
-        values[..., 2] *= are_inside(values, boxes) == is_source
-        return Points(values, self.order)
-
-    def covered(self, patches: list[Patch], samples: np.ndarray) -> "Points":
-        values = self.values.copy()
-        for patch in patches:
-            rows, (height, width) = samples == patch.sample, patch.region.shape
-            places = np.nan_to_num(values[rows, :, :2]).clip(0, [width - 1, height - 1]).astype(int)
-            values[rows, :, 2] *= ~patch.region[places[..., 1], places[..., 0]]
-        return Points(values, self.order)
-
-    def taken(self, rows: np.ndarray) -> "Points":
-        return Points(self.values[rows], self.order)
-
-    def joined(self, others: Sequence["Points"]) -> "Points":
-        # Dicts that were read again after a hook may have had no points to count.
-        order = max([each.order for each in (self, *others)], key=len)
-        blank = np.zeros((1, len(order), 3))
-        parts = [v if v.size else blank.repeat(len(v), 0) for v, _ in (self, *others)]
-        return Points(np.concatenate(parts), order)
 
 
 class InstanceTable(NamedTuple):
-    """A row lies in the image `samples`, and its `origins` number a dict and a row of that. `sides`
-    (N, 2) are its box's at the start, or the image's negated if it has no box. No row goes before
-    the end."""
+    """An instance that leaves the view keeps its row. Who stays is decided when it is written."""
 
     samples: np.ndarray
+    """(N,), the image that each instance lies in now."""
     origins: np.ndarray
+    """(N, 2), the dict that each came from, and its row in that."""
     sides: np.ndarray
+    """(N, 2), the width and height of its box at the start. Without a box, its image's negated."""
     columns: dict[Any, Any]
+    """`Outlines`, `Masks` or `Points`, by the path of their value in the dicts."""
+
+    @property
+    def has_no_box(self) -> np.ndarray:
+        return self.sides[:, 0] < 0
 
     def moved(self, motion: Motion) -> "InstanceTable":
         columns = {path: each.moved(motion, self.samples) for path, each in self.columns.items()}
@@ -75,34 +35,41 @@ class InstanceTable(NamedTuple):
     def pasted(self, boxes: np.ndarray, is_source: bool) -> "InstanceTable":
         """What shows of the image that gives each sample's box, or of the one that gets it."""
         boxes = boxes[self.samples]
-        return self._replace(
-            columns={p: c.pasted(boxes, is_source) for p, c in self.columns.items()}
-        )
+        columns = {path: each.pasted(boxes, is_source) for path, each in self.columns.items()}
+        return self._replace(columns=columns)
 
     def boxes(self, group: Group) -> np.ndarray:
         """(N, 2, 2) as they are now, and zeros for an instance that has none."""
-        return self.columns[group.boxes].measured()[0] * (self.sides[:, :1, None] > 0)
+        return self.columns[group.boxes].measured().boxes * (self.sides[:, :1, None] > 0)
 
     def covered(self, patches: list[Patch], group: Group) -> "InstanceTable":
         """What a patch covers of an instance's mask, or else of its box, no longer counts."""
-        columns: dict[Any, Any] = {
-            path: each if isinstance(each, Outlines) else each.covered(patches, self.samples)
-            for path, each in self.columns.items()
-        }
-        outlines, boxes = columns[group.boxes], self.boxes(group).round().astype(int)
-        masks, left = self.columns.get(group.masks), np.ones((len(boxes), 1))
+        columns: dict[Any, Any] = dict(self.columns)
+        for path, column in self.columns.items():
+            if not isinstance(column, Outlines):
+                columns[path] = column.covered(patches, self.samples)
+        uncovered = self._uncovered_shares(patches, group, columns)
+        outlines = columns[group.boxes]
+        columns[group.boxes] = outlines._replace(shares=outlines.shares * uncovered[:, None])
+        return self._replace(columns=columns)
+
+    def _uncovered_shares(
+        self, patches: list[Patch], group: Group, covered_columns: dict[Path | None, Any]
+    ) -> np.ndarray:
+        boxes = self.boxes(group).round().astype(int)
+        masks = self.columns.get(group.masks)
+        shares = np.ones(len(boxes))
         for patch in patches:
             for row in np.flatnonzero(self.samples == patch.sample):
                 if masks and masks.areas[row]:
                     before = int(np.count_nonzero(pixels_of(masks.planes[row])))
-                    after = np.count_nonzero(pixels_of(columns[group.masks].planes[row]))
-                    left[row] = after / max(before, 1)
+                    after = np.count_nonzero(pixels_of(covered_columns[group.masks].planes[row]))
+                    shares[row] = after / max(before, 1)
                 else:
-                    (x1, y1), (x2, y2) = boxes[row]
-                    under = patch.region[y1:y2, x1:x2]
-                    left[row] = 1 - np.count_nonzero(under) / max(under.size, 1)
-        columns[group.boxes] = outlines._replace(shares=outlines.shares * left)
-        return self._replace(columns=columns)
+                    (left, top), (right, bottom) = boxes[row]
+                    is_covered = patch.region[top:bottom, left:right]
+                    shares[row] = 1 - np.count_nonzero(is_covered) / max(is_covered.size, 1)
+        return shares
 
     def taken(self, rows: np.ndarray) -> "InstanceTable":
         columns = {path: each.taken(rows) for path, each in self.columns.items()}
@@ -114,8 +81,13 @@ class InstanceTable(NamedTuple):
         return self.taken(rows)._replace(samples=places[which])
 
     def joined(self, others: Sequence["InstanceTable"]) -> "InstanceTable":
-        samples, origins, sides = (
-            np.concatenate([t[at] for t in (self, *others)]) for at in range(3)
+        tables = [self, *others]
+        columns = {}
+        for path, column in self.columns.items():
+            columns[path] = column.joined([other.columns[path] for other in others])
+        return InstanceTable(
+            np.concatenate([table.samples for table in tables]),
+            np.concatenate([table.origins for table in tables]),
+            np.concatenate([table.sides for table in tables]),
+            columns,
         )
-        columns = {p: c.joined([t.columns[p] for t in others]) for p, c in self.columns.items()}
-        return InstanceTable(samples, origins, sides, columns)

@@ -1,8 +1,8 @@
-"""Who stays in a table, and the dicts that hold them, in the user's own types."""
+"""The instances that stay, as dicts in the user's own keys, types and formats."""
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,159 +11,176 @@ from torch import Tensor
 from ..._core.errors import DimensionMismatchError
 from ..._core.tensors import Shape, is_marked, marked, unmarked
 from .annotations import Annotation, Group, Path, alike
-from .instance_masks import pixels_of
+from .box_formats import FROM_CORNERS, format_of
 from .options import Options
-from .outlines import NOTHING
-from .reading import TO_CORNERS, format_of
-from .table import MARGIN, InstanceTable
+from .survivors import judged
+from .table import InstanceTable
 
-_FROM_CORNERS = {name: np.linalg.inv(matrix) for name, matrix in TO_CORNERS.items()}
-# Matrices in float32 keep an area no better than this.
-_SAME = 1e-5
+
+class _Rows(NamedTuple):
+    """Some rows of one value as it was given."""
+
+    value: Any
+    numbers: Any
 
 
 def copied(nest: Mapping[Any, Any]) -> dict[Any, Any]:
+    """New dicts around the same values."""
     return {key: copied(each) if isinstance(each, Mapping) else each for key, each in nest.items()}
 
 
-def _settled(
-    group: Group, table: InstanceTable, sizes: np.ndarray, options: Options
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The boxes, who stays, and the factor on each area."""
-    boxes, shares, areas = table.columns[group.boxes].measured()
-    is_free = table.sides[:, 0] < 0
-    is_whole = shares > 1 - _SAME
-    factors = areas / np.maximum(table.sides.prod(1), NOTHING)
-    may_widen = is_whole & (table.sides > 1 - MARGIN).all(1)
-    if group.masks:
-        masks = table.columns[group.masks]
-        rows = np.flatnonzero(masks.areas)
-        boxes[rows], may_widen[rows] = masks.tight_boxes(rows), False
-        if any(path[-1] == "area" for path in group.fields):
-            for row in rows[~is_whole[rows]]:
-                factors[row] = np.count_nonzero(pixels_of(masks.planes[row])) / masks.areas[row]
-    sides, least = boxes[:, 1] - boxes[:, 0], min(1, options.min_size)
-    widths = np.where(may_widen[:, None], np.maximum(sides, least), sides)
-    stays = ((widths > options.min_size - MARGIN) & (widths > MARGIN)).all(1)
-    stays &= shares >= options.min_visibility - NOTHING
-    if (is_thin := (sides < least) & stays[:, None]).any():
-        # On a grid that float32 holds exactly, so that the side does not round to less.
-        width = np.ceil(least * 256) / 256
-        low = (np.round((boxes.mean(1) - width / 2) * 256) / 256).clip(0, sizes - width)
-        boxes = np.where(is_thin[:, None], np.stack([low, low + width], 1), boxes)
-    # An instance without a box has the whole image for an outline, of which only the scale counts.
-    factors = np.where(is_free, factors / np.maximum(shares, NOTHING), factors)
-    return boxes, stays | is_free, np.where(np.abs(factors - 1) < _SAME, 1, factors)
+class TableWriter:
+    """Writes one group. `own` numbers each image's annotation, and `canvases` has each image's
+    height and width. The arrays here have a row for each instance that stays, image by image."""
 
+    def __init__(
+        self,
+        group: Group,
+        table: InstanceTable,
+        annotations: list[Annotation],
+        own: list[int],
+        canvases: Sequence[Shape],
+        options: Options,
+    ) -> None:
+        self._group = group
+        self._table = table
+        self._annotations = annotations
+        self._own = own
+        self._canvases = canvases
+        self._box_format = options.box_format
 
-def write(
-    results: list[dict[Any, Any]],
-    group: Group,
-    table: InstanceTable,
-    annotations: list[Annotation],
-    own: list[int],
-    sides: Sequence[Shape],
-    options: Options,
-) -> None:
-    """Put the group's values into each image's result. `own` numbers each image's annotation."""
-    sizes = np.array(sides)[table.samples, ::-1]
-    boxes, stays, factors = _settled(group, table, sizes, options)
-    kept = np.flatnonzero(stays)
-    kept = kept[np.argsort(table.samples[kept], kind="stable")]
-    stops = np.searchsorted(table.samples[kept], np.arange(len(own) + 1)).tolist()
-    origins, factors, sizes = table.origins[kept], factors[kept], sizes[kept]
-    counts, is_scaled = [b - a for a, b in itertools.pairwise(stops)], (factors != 1).any()
+        sizes = np.array(canvases)[table.samples, ::-1]
+        verdict = judged(group, table, sizes, options)
+        kept = np.flatnonzero(verdict.stays)
+        kept = kept[np.argsort(table.samples[kept], kind="stable")]
+        self._kept = kept
+        self._bounds = np.searchsorted(table.samples[kept], np.arange(len(own) + 1)).tolist()
+        self._sizes = sizes[kept]
+        self._origins = table.origins[kept]
+        self._boxes = verdict.boxes[kept]
+        self._area_factors = verdict.area_factors[kept]
 
-    def column(path: Path) -> list[Any]:
-        """Each image's value, or None."""
-        kind = group.sets.get(path)
-        moved: Any = None
-        if kind == "boxes":
-            moved = (boxes if path == group.boxes else table.columns[path].measured()[0])[kept]
-        elif kind == "masks":
-            moved = table.columns[path].taken(kept).planes
-        elif kind:
-            moved = table.columns[path].taken(kept).values
-
-        def part(like: Any, parts: Any, rows: slice, canvas: Shape) -> Any:
-            if kind:
-                return _set(kind, moved[rows], like, canvas, sizes[rows], options)
-            value = _rows_of(parts, like)
-            return _scaled(value, factors[rows]) if is_scaled and path[-1] == "area" else value
-
-        if kind != "masks" and (values := alike(annotations, path)):
-            parts: Any = ()
-            if not kind:
-                starts = np.array([0, *itertools.accumulate(each.shape[0] for each in values)])
-                parts = [(torch.cat(values), starts[origins[:, 0]] + origins[:, 1])]
-            return part(values[0], parts, slice(None), ()).split_with_sizes(counts)
-        found = []
-        for at, rows in enumerate(map(slice, stops, stops[1:])):
-            like, parts = _sources(annotations, own[at], origins[rows], path)
-            found.append(None if like is None else part(like, parts, rows, sides[at]))
-        return found
-
-    for path in (*group.sets, *group.fields):
-        for nest, value in zip(results, column(path), strict=True):
-            if value is not None:
+    def write_into(self, results: list[dict[Any, Any]]) -> None:
+        for path in (*self._group.sets, *self._group.fields):
+            for nest, value in zip(results, self._column(path), strict=True):
+                if value is None:
+                    continue
                 for key in path[:-1]:
                     nest[key] = nest.get(key) or {}
                     nest = nest[key]
                 nest[path[-1]] = value
 
+    def _column(self, path: Path) -> Sequence[Any]:
+        """Each image's value at `path`, or None."""
+        kind = self._group.sets.get(path)
+        moved = self._moved(path, kind)
+        given = None if kind == "masks" else alike(self._annotations, path)
+        if given:
+            # One tensor for the whole batch, which is then split, costs far fewer calls.
+            if kind:
+                whole = self._set(kind, moved, slice(None), given[0], ())
+            else:
+                starts = np.array([0, *itertools.accumulate([each.shape[0] for each in given])])
+                rows = _Rows(torch.cat(given), starts[self._origins[:, 0]] + self._origins[:, 1])
+                whole = self._field(path, [rows], slice(None), given[0])
+            return whole.split_with_sizes(np.diff(self._bounds).tolist())
 
-def _sources(
-    annotations: list[Annotation], own: int, origins: np.ndarray, path: Path
-) -> tuple[Any, Any]:
-    """The value whose type an image's result takes, and the values and rows that fill it."""
-    runs = itertools.groupby(origins.tolist(), lambda origin: origin[0])
-    sources = [(annotations[at], [row for _, row in run]) for at, run in runs]
-    parts = [(each.values[path], rows) for each, rows in sources if path in each.values]
-    like = annotations[own].values.get(path)
-    like = parts[0][0] if parts and (like is None or not len(like)) else like
-    if like is not None and len(parts) < len(sources):
-        lacking = next(each.name(path[:-1]) for each, _ in sources if path not in each.values)
-        raise DimensionMismatchError(
-            f"{lacking} has no {path[-1]!r} for its instances, but is mixed with an image that "
-            "has. Give all the dicts the same keys."
-        )
-    return like, parts
+        values: list[Any] = []
+        for image, span in enumerate(map(slice, self._bounds, self._bounds[1:])):
+            like, parts = self._as_given(path, image, span)
+            if like is None:
+                values.append(None)
+            elif kind:
+                values.append(self._set(kind, moved, span, like, self._canvases[image]))
+            else:
+                values.append(self._field(path, parts, span, like))
+        return values
+
+    def _moved(self, path: Path, kind: str | None) -> Any:
+        """The boxes, masks or points of the instances that stay. A field has none."""
+        if kind is None:
+            return None
+        if path == self._group.boxes:
+            return self._boxes
+        column = self._table.columns[path]
+        if kind == "boxes":
+            return column.measured().boxes[self._kept]
+        kept = column.taken(self._kept)
+        return kept.planes if kind == "masks" else kept.values
+
+    def _as_given(self, path: Path, image: int, span: slice) -> tuple[Any, list[_Rows]]:
+        """The value whose type an image's result takes, and the given rows that it has now."""
+        parts = []
+        lacking = []
+        for source, origins in itertools.groupby(self._origins[span].tolist(), lambda it: it[0]):
+            annotation = self._annotations[source]
+            if path in annotation.values:
+                parts.append(_Rows(annotation.values[path], [row for _, row in origins]))
+            else:
+                lacking.append(annotation)
+        like = self._annotations[self._own[image]].values.get(path)
+        if parts and (like is None or not len(like)):
+            like = parts[0].value
+        if like is not None and lacking:
+            raise DimensionMismatchError(
+                f"{lacking[0].name(path[:-1])} has no {path[-1]!r} for its instances, but is mixed "
+                "with an image that has. Give all the dicts the same keys."
+            )
+        return like, parts
+
+    def _field(self, path: Path, parts: list[_Rows], span: slice, like: Any) -> Any:
+        value = _gathered(parts, like)
+        if path[-1] == "area" and (self._area_factors != 1).any():
+            return _scaled(value, self._area_factors[span])
+        return value
+
+    def _set(self, kind: str, moved: Any, span: slice, like: Tensor, canvas: Shape) -> Tensor:
+        """The `moved` values in `span`, in the type, dtype and format of `like`."""
+        values = moved[span]
+        if kind == "masks":
+            stack = torch.stack(values) if values else unmarked(like).new_zeros(0, *canvas)
+            return marked(stack, like)
+        if kind == "boxes":
+            box_format = format_of(like, self._box_format)
+            if box_format.endswith("n"):
+                values = values / self._sizes[span, None]
+            values = values.reshape(-1, 4) @ FROM_CORNERS[box_format.removesuffix("n")]
+        else:
+            # torchvision's KeyPoints number the pixels, whose centres are half a pixel on.
+            values = values[..., :2] - 0.5 if is_marked(like) else values[..., : like.shape[-1]]
+            values = values.reshape(len(values), *like.shape[1:])
+        dtype = like.dtype if like.is_floating_point() else torch.float32
+        result = torch.from_numpy(np.ascontiguousarray(values)).to(like.device, dtype)
+        if is_marked(like):
+            result = marked(result, like)
+            vars(result).update(vars(like), canvas_size=tuple(canvas))
+        return result
 
 
-def _set(
-    kind: str, values: Any, like: Tensor, sides: Shape, sizes: np.ndarray, options: Options
-) -> Tensor:
-    if kind == "masks":
-        return marked(torch.stack(values) if values else unmarked(like).new_zeros(0, *sides), like)
-    if kind == "boxes":
-        name = format_of(like, options.box_format)
-        values = values / sizes[:, None] if name.endswith("n") else values
-        values = values.reshape(-1, 4) @ _FROM_CORNERS[name.removesuffix("n")]
-    else:
-        values = values[..., :2] - 0.5 if is_marked(like) else values[..., : like.shape[-1]]
-        values = values.reshape(len(values), *like.shape[1:])
-    dtype = like.dtype if like.is_floating_point() else torch.float32
-    result = torch.from_numpy(np.ascontiguousarray(values)).to(like.device, dtype)
-    if is_marked(like):
-        vars(result := marked(result, like)).update(vars(like), canvas_size=tuple(sides))
-    return result
-
-
-def _rows_of(parts: list[tuple[Any, Any]], like: Any) -> Any:
+def _gathered(parts: list[_Rows], like: Any) -> Any:
+    """The rows of all the `parts`, as a value of the type of `like`."""
     if isinstance(like, (list, tuple)):
-        items = [values[row] for values, rows in parts for row in rows]
+        items = [value[row] for value, numbers in parts for row in numbers]
         return items if isinstance(like, list) else tuple(items)
-    arrays = [(np.asarray(v) if isinstance(v, (list, tuple)) else v, rows) for v, rows in parts]
-    taken = [values[rows] for values, rows in arrays]
+    taken = []
+    for value, numbers in parts:
+        if isinstance(value, (list, tuple)):
+            value = np.asarray(value)
+        taken.append(value[numbers])
+    taken = taken or [like[:0]]
     if isinstance(like, np.ndarray):
-        return np.concatenate(taken or [like[:0]])
-    return torch.cat([torch.as_tensor(each) for each in taken or [like[:0]]])
+        return np.concatenate(taken)
+    return torch.cat([torch.as_tensor(each) for each in taken])
 
 
 def _scaled(areas: Any, factors: np.ndarray) -> Any:
+    """Whole numbers become floats, except in a list where their factor is 1."""
     if isinstance(areas, (list, tuple)):
-        pairs = zip(areas, factors.tolist(), strict=True)
-        return type(areas)(a if by == 1 or a is None else a * by for a, by in pairs)
+        scaled = []
+        for area, factor in zip(areas, factors.tolist(), strict=True):
+            is_unchanged = factor == 1 or area is None
+            scaled.append(area if is_unchanged else area * factor)
+        return type(areas)(scaled)
     factors = factors.reshape(-1, *[1] * (areas.ndim - 1))
     if isinstance(areas, np.ndarray):
         return (areas * factors).astype(areas.dtype if areas.dtype.kind == "f" else float)

@@ -49,16 +49,19 @@ class Adjusting(Stage):
         self._drawn_from = (coin(self._named("p"), self.p), self._distribution())
 
     def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
-        codes, amounts = (drawn[0].long() * int(self._code))[:, None], drawn[1][:, None]
+        happens, amount = drawn
+        codes = (happens.long() * int(self._code))[:, None]  # 0 is the code for nothing
+        amounts = amount[:, None]
         return [Adjust(spec.shape, Adjustments(codes, amounts, ((self._code,),), spec.of_bytes))]
 
     def _within(
-        self, argument: str, distribution: Distribution, low: float, high: float, scale: str
+        self, argument: str, distribution: Distribution, low: float, high: float, fix: str
     ) -> Distribution:
-        if distribution._bounds()[0] < low or distribution._bounds()[1] > high:
+        least, greatest = distribution._bounds()
+        if least < low or greatest > high:
             raise InvalidArgumentError(
                 f"{self._named(argument)} is {getattr(self, argument)!r}, which runs from "
-                f"{distribution._bounds()[0]:g} to {distribution._bounds()[1]:g}. {scale}."
+                f"{least:g} to {greatest:g}. {fix}."
             )
         return distribution
 
@@ -132,7 +135,8 @@ class Posterize(Adjusting):
     _code = Code.POSTERIZE
 
     def _distribution(self) -> Distribution:
-        name, bits = self._named("bits"), self.bits
+        name = self._named("bits")
+        bits = self.bits
         if isinstance(bits, Distribution):
             return self._within("bits", bits, 0, 8, "Pass from 0 to 8 bits")
         ends = interval(name, bits if isinstance(bits, tuple) else (bits, bits))
@@ -204,7 +208,8 @@ class Clamp(Stage):
         return [scale if scale.origin == UNIT else scale._replace(origin=UNKNOWN)]
 
     def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
-        amounts, kinds = torch.stack(drawn, 1), ((Code.AT_LEAST,), (Code.AT_MOST,))
+        amounts = torch.stack(drawn, 1)
+        kinds = ((Code.AT_LEAST,), (Code.AT_MOST,))
         codes = constant((int(Code.AT_LEAST), int(Code.AT_MOST)), amounts).long().expand_as(amounts)
         return [Adjust(spec.shape, Adjustments(codes, amounts, kinds, spec.of_bytes))]
 
@@ -235,11 +240,11 @@ class ColorJitter(Stage):
     _needs_unit = _is_size_free = True
 
     def _configure(self) -> None:
-        distributions = {
-            code: distribution
-            for name, code in _JITTERS.items()
-            if (distribution := self._distribution(name))
-        }
+        distributions = {}
+        for name, code in _JITTERS.items():
+            distribution = self._distribution(name)
+            if distribution is not None:
+                distributions[code] = distribution
         self._codes = tuple(distributions)
         self._orders = tuple(itertools.chain(*itertools.permutations(range(len(distributions)))))
         self._drawn_from = (
@@ -248,25 +253,32 @@ class ColorJitter(Stage):
         )
 
     def _distribution(self, argument: str) -> Distribution | None:
-        name, value = self._named(argument), getattr(self, argument)
-        value = 0 if value is None else value
-        neutral, low, high = (0, -0.5, 0.5) if argument == "hue" else (1, 0, math.inf)
-        if is_number(value) and neutral:
-            value = (max(1 - number(name, value, 0), 0), 1 + value)
-        distribution = (
-            Around(value, 1, 0) if is_learnt(value) and neutral else as_distribution(name, value)
-        )
+        """None for a change that never does anything."""
+        name = self._named(argument)
+        value = getattr(self, argument)
+        if value is None:
+            value = 0
+        is_factor = argument != "hue"
+        distribution: Distribution
+        if is_factor and is_learnt(value):
+            distribution = Around(value, 1, 0)
+        elif is_factor and is_number(value):
+            distribution = as_distribution(name, (max(1 - number(name, value, 0), 0), 1 + value))
+        else:
+            distribution = as_distribution(name, value)
+
+        neutral, low, high = (1, 0, math.inf) if is_factor else (0, -0.5, 0.5)
         for end in distribution._bounds():
             number(f"An end of {name}", end, low, high)
-        return (
-            None
-            if distribution._is_fixed() and distribution._bounds()[0] == neutral
-            else distribution
-        )
+        if distribution._is_fixed() and distribution._bounds()[0] == neutral:
+            return None
+        return distribution
 
     def _shape(self, shape: Shape) -> Shape:
-        shape, needs_rgb = super()._shape(shape), {Code.SATURATION, Code.HUE} & {*self._codes}
-        return grey_or_rgb("ColorJitter", shape) if needs_rgb else shape
+        shape = super()._shape(shape)
+        if Code.SATURATION in self._codes or Code.HUE in self._codes:
+            return grey_or_rgb("ColorJitter", shape)
+        return shape
 
     def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
         *amounts, which = drawn
@@ -277,5 +289,6 @@ class ColorJitter(Stage):
         index = which.long()
         order = constant(self._orders, index).view(-1, columns)[index]
         codes = constant(tuple([int(code) for code in self._codes]), index)[order]
-        in_turn, kinds = torch.stack(amounts, 1).gather(1, order), (self._codes,) * columns
+        in_turn = torch.stack(amounts, 1).gather(1, order)
+        kinds = (self._codes,) * columns
         return [Adjust(spec.shape, Adjustments(codes, in_turn, kinds, spec.of_bytes))]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,8 +14,11 @@ from ..._core.tensors import on_host
 from ..._ops.operation import Spec
 from ..._ops.pixelwise import Adjust
 from ..._ops.whole import Average
+from ..base import Stage
 
-_MOST_CHAINS, _DEEPEST, _DEEPEST_IF_RANDOM = 16, 16, 3
+_MOST_CHAINS = 16
+_DEEPEST = 16
+_DEEPEST_IF_RANDOM = 3
 _HALVINGS = 48
 
 
@@ -27,10 +30,11 @@ class Chains(NamedTuple):
     alpha: float
 
     @staticmethod
-    def read(stage: Any, width: str, depth: str) -> "Chains":
+    def read(stage: Stage, width: str, depth: str) -> "Chains":
         """From the stage's arguments of these names, and its `alpha`."""
         count = integer(stage._named(width), getattr(stage, width), 1, _MOST_CHAINS)
-        if not (steps := integer(stage._named(depth), getattr(stage, depth), -1, _DEEPEST)):
+        steps = integer(stage._named(depth), getattr(stage, depth), -1, _DEEPEST)
+        if steps == 0:
             raise InvalidArgumentError(
                 f"{stage._named(depth)} is 0. Pass at least 1, or −1 for a random depth."
             )
@@ -38,11 +42,12 @@ class Chains(NamedTuple):
         return Chains(count, depths, number(stage._named("alpha"), stage.alpha, 1e-6, 1e6))
 
     def distributions(self, *of_operation: Distribution) -> tuple[Distribution, ...]:
-        """Two for the Beta. Then each chain has two for its share, its depth, and its
-        operations."""
+        """The Beta takes the first two. Then each chain has two for its share, one for its depth,
+        and those `of_operation` for each step that it may take."""
         unit = Uniform(0, 1)
-        own = unit, fixed(0) if self.alpha == 1 else unit, self.depths
-        return unit, unit, *(own + of_operation * self.depths.high) * self.width
+        second_for_share = fixed(0) if self.alpha == 1 else unit
+        of_chain = (unit, second_for_share, self.depths, *of_operation * self.depths.high)
+        return unit, unit, *of_chain * self.width
 
     def average(
         self, drawn: tuple[Tensor, ...], spec: Spec, adjusting: Callable[[Tensor, Spec], Adjust]
@@ -67,9 +72,11 @@ def _log_gamma(alpha: float, first: Tensor, second: Tensor) -> Tensor:
     if alpha == 1:
         return (-torch.log1p(-first)).clamp(min=1e-30).log()
     unit = on_host(first)
-    shape, low = torch.full_like(unit, alpha + 1), torch.full_like(unit, -40)
+    shape = torch.full_like(unit, alpha + 1)
+    low = torch.full_like(unit, -40)
     span = 40 + math.log(2 * alpha + 50)
     for _ in range(_HALVINGS):
-        middle = low + (span := span / 2)
+        span /= 2
+        middle = low + span
         low = torch.where(torch.special.gammainc(shape, middle.exp()) < unit, middle, low)
     return low.to(first.device) + torch.log1p(-second) / alpha

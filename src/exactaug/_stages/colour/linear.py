@@ -92,10 +92,9 @@ class Chromatic(Colour):
         return self._drawn_from if shape[0] == 3 else (fixed(0),)
 
     def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
-        is_rgb = shape[0] == 3
-        return Recolour(
-            shape, self._rgb_matrix(value) if is_rgb else torch.ones_like(value)[:, None]
-        )
+        if shape[0] == 3:
+            return Recolour(shape, self._rgb_matrix(value))
+        return Recolour(shape, torch.ones_like(value)[:, None])
 
 
 class Brightness(Factor):
@@ -199,7 +198,8 @@ class Normalize(Colour):
     _drawn_from = (fixed(0),)
 
     def _configure(self) -> None:
-        means, stds = numbers("Normalize's mean", self.mean), numbers("Normalize's std", self.std)
+        means = numbers("Normalize's mean", self.mean)
+        stds = numbers("Normalize's std", self.std)
         if min(stds) <= 0:
             raise InvalidArgumentError(f"Normalize's std is {self.std!r}. Pass numbers above 0.")
         count = max(len(means), len(stds))
@@ -207,7 +207,8 @@ class Normalize(Colour):
             raise InvalidArgumentError(
                 f"Normalize has {len(means)} means and {len(stds)} stds. Pass one for each channel."
             )
-        means, stds = means * (count // len(means)), stds * (count // len(stds))
+        means *= count // len(means)
+        stds *= count // len(stds)
         self._gains = tuple(1 / std for std in stds)
         self._offsets = tuple(-mean / std for mean, std in zip(means, stds, strict=True))
         self._maps = tuple(zip(self._gains, self._offsets, strict=True))
@@ -233,10 +234,10 @@ class Normalize(Colour):
         return torch.float32 if dtype == torch.uint8 else dtype
 
     def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
-        count, repeats = value.shape[0], shape[0] // len(self._gains)
-        gains, offsets = (
-            constant(row * repeats, value, count) for row in (self._gains, self._offsets)
-        )
+        count = value.shape[0]
+        repeats = shape[0] // len(self._gains)
+        gains = constant(self._gains * repeats, value, count)
+        offsets = constant(self._offsets * repeats, value, count)
         return Recolour(shape, gains, None, offsets)
 
 

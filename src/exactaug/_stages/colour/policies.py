@@ -50,8 +50,11 @@ def adjusting(
     `kinds` lists all that `changes` and `warps` can hold."""
     moves = constant(tuple([int(move) for move in Move]), changes)[:, None]
     shear_x, shear_y, dx, dy, degrees = (changes.flatten() == moves) * amounts.flatten()
-    radians, (_, height, width) = degrees * (math.pi / 180), spec.shape
-    cos, sin = radians.cos(), radians.sin()
+    _, height, width = spec.shape
+    radians = degrees * (math.pi / 180)
+    cos = radians.cos()
+    sin = radians.sin()
+    # A shear about the corner is one about the centre, and a shift.
     shifts = dx.add(shear_x, alpha=-height / 2), dy.add(shear_y, alpha=-width / 2)
     inverse = Inverse(cos, shear_x - sin, shear_y + sin, cos, *shifts)
     matrices = pixel_matrices(inverse, spec.shape, (height, width), cos).unflatten(0, changes.shape)
@@ -64,8 +67,12 @@ _CHANGES = (
     *(Code.NOTHING, *Move, Code.BRIGHTNESS, Code.SATURATION, Code.CONTRAST, Code.SHARPNESS),
     *(Code.POSTERIZE, Code.SOLARIZE, Code.AUTOCONTRAST, Code.EQUALIZE, Code.INVERT),
 )
-_ANY_OF_FOURTEEN, _SIGN = Integers(0, 13), Integers(0, 1)
+"""torchvision's operations, in its order. A policy draws a place in this list."""
+_ANY_OF_FOURTEEN = Integers(0, 13)
+_SIGN = Integers(0, 1)
+# The places of the operations that go either way, and of those among them that change colours.
 _SIGNED = range(1, 10)
+_COLOUR_FACTORS = range(6, 10)
 
 
 class Strongest(NamedTuple):
@@ -77,6 +84,17 @@ class Strongest(NamedTuple):
     turn: float = 30
     colour: float = 0.9
     bits: tuple[int, int] = (8, 4)
+
+    def amounts(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """For each of `_CHANGES`, its amount at level 0 and what the last level adds to that."""
+        colours = [(1.0, self.colour)] * len(_COLOUR_FACTORS)
+        moves = [(0.0, it) for it in (self.shear, self.shear, self.across, self.down, self.turn)]
+        posterize = (self.bits[0], self.bits[1] - self.bits[0])
+        solarize = (1, -1)
+        no_amount = (0, 0)
+        rows = [no_amount, *moves, *colours, posterize, solarize, no_amount, no_amount, no_amount]
+        neutral, added = zip(*rows, strict=True)
+        return neutral, added
 
 
 @declared
@@ -104,22 +122,21 @@ class Choosing(Stage):
     def _adjusting(self, chosen: Tensor, spec: Spec) -> Adjust:
         """`chosen` (B, 3·K) has the three numbers of each operation in turn."""
         which, level, is_negative = chosen.unflatten(1, (-1, 3)).unbind(2)
-        across, down, shear, turn, colour, bits = self._strongest(spec.shape)
-        neutral = (0,) * 6 + (1,) * 4 + (bits[0], 1, 0, 0, 0)
-        reach = (0, shear, shear, across, down, turn, *[colour] * 4, bits[1] - bits[0], -1, 0, 0, 0)
-        index, warp = which.long(), INTERPOLATIONS.index(self.interpolation) + 1
-        changes = constant(tuple([int(each) for each in _CHANGES]), index)
-        change = constant(reach, level)[index] * level / (self._levels - 1)
-        for place, most in ((3, across), (4, down)):
+        index = which.long()
+        strongest = self._strongest(spec.shape)
+        neutral, added = strongest.amounts()
+        change = constant(added, level)[index] * level / (self._levels - 1)
+        for move, most in ((Move.SHIFT_X, strongest.across), (Move.SHIFT_Y, strongest.down)):
             # Whole pixels, from float32 as in torchvision, where half of 32 thus becomes 15.
             shifts = torch.linspace(0, most, self._levels, dtype=torch.float32, device=spec.device)
-            change = torch.where(index == place, shifts.floor_()[level.long()], change)
+            is_shift = index == _CHANGES.index(move)
+            change = torch.where(is_shift, shifts.floor_()[level.long()], change)
         signs = 1 - 2 * is_negative * (index < _SIGNED.stop)
-        amounts, kinds = (
-            constant(neutral, level)[index] + change * signs,
-            (*self._kinds, Code(warp)),
-        )
-        return adjusting(spec, changes[index], amounts, kinds, warp, self._fill)
+        amounts = constant(neutral, level)[index] + change * signs
+
+        changes = constant(tuple([int(each) for each in _CHANGES]), index)[index]
+        warp = INTERPOLATIONS.index(self.interpolation) + 1
+        return adjusting(spec, changes, amounts, (*self._kinds, Code(warp)), warp, self._fill)
 
 
 @declared
@@ -223,7 +240,7 @@ class AugMix(Choosing):
         super()._configure()
         levels = Integers(0, integer(self._named("severity"), self.severity, 1, self._levels) - 1)
         is_all = flag(self._named("all_ops"), self.all_ops)
-        which = Choice([place for place in range(1, 14) if is_all or not 6 <= place < 10])
+        which = Choice([place for place in range(1, 14) if is_all or place not in _COLOUR_FACTORS])
         self._chains = Chains.read(self, "mixture_width", "chain_depth")
         self._drawn_from = self._chains.distributions(which, levels, _SIGN)
 

@@ -125,12 +125,12 @@ def outcomes(
 ) -> dict[tuple, float]:
     """The chance of each thing that a policy can do. `ways(operation, level)` lists those of one
     operation, which are equally likely; the tuples of two operations are joined."""
-    lines, found = policy.strip().splitlines(), defaultdict[tuple, float](float)
+    lines = policy.strip().splitlines()
+    found: dict[tuple, float] = defaultdict(float)
     for words in map(str.split, lines):
         options = []
-        for name, chance, level in zip(
-            words[::3], map(float, words[1::3]), words[2::3], strict=True
-        ):
+        for name, chance_text, level in (words[:3], words[3:]):
+            chance = float(chance_text)
             own = ways(name, int(level))
             options.append([(nothing, 1 - chance), *[(way, chance / len(own)) for way in own]])
         for taken in itertools.product(*options):

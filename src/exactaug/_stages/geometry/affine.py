@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor
 
@@ -58,7 +58,8 @@ class Translate(Resampled, Warping):
         return step
 
     def _exact_nodes(self, shape: Shape, shift: Distribution, position: int) -> Nodes | None:
-        length, nearest = shape[2 - position], self.interpolation == "nearest"
+        length = shape[2 - position]
+        nearest = self.interpolation == "nearest"
         periods = {"wrap": length, "reflection": 2 * length, "mirror": 2 * length - 2}
         return piecewise(
             shift, nearest=nearest, reach=length, period=periods.get(self.padding_mode)
@@ -200,7 +201,8 @@ class Affine(Resampled, Warping):
     def _inverse(self, values: Sequence[Entry], shape: Shape) -> Inverse:
         degrees, slope, dx, dy, share_x, share_y, scale = values
         cos, sin = (part / scale for part in _cos_sin(degrees))
-        dx, dy = dx + share_x * shape[2], dy + share_y * shape[1]
+        dx = dx + share_x * shape[2]
+        dy = dy + share_y * shape[1]
         return Inverse(cos - slope * sin, -sin - slope * cos, sin, cos, dx, dy)
 
     def _plan(self, spec: Spec) -> Step:
@@ -209,13 +211,17 @@ class Affine(Resampled, Warping):
         return step
 
     def _slides(self, spec: Spec) -> list[Slide]:
+        """Shifts by whole pixels are windows of one wider warp, which the moments share."""
         degrees, slope, dx, dy, share_x, share_y, scale = self._distributions(spec.shape)
-        axes, slides = (_cells(dx, share_x, spec.shape[2]), _cells(dy, share_y, spec.shape[1])), []
-        for (p, across, columns), (q, down, rows) in itertools.product(*axes):
-            own = (degrees, slope, across[0], down[0], across[1], down[1], scale)
+        along_x = _split_shift(dx, share_x, spec.shape[2])
+        along_y = _split_shift(dy, share_y, spec.shape[1])
+        slides = []
+        for x, y in itertools.product(along_x, along_y):
+            own = (degrees, slope, x.pixels, y.pixels, x.shares, y.shares, scale)
             draw = partial(Source.values, distributions=own)
-            step = Step(spec, draw, partial(self._widened, spec, rows - 1, columns - 1), own)
-            slides.append(Slide(p * q, step, (rows, columns)))
+            widened = partial(self._widened, spec, y.places - 1, x.places - 1)
+            step = Step(spec, draw, widened, own)
+            slides.append(Slide(x.chance * y.chance, step, (y.places, x.places)))
         return slides if any(slide.places != (1, 1) for slide in slides) else []
 
     def _widened(self, spec: Spec, rows: int, columns: int, drawn: tuple[Tensor, ...]) -> Program:
@@ -224,30 +230,42 @@ class Affine(Resampled, Warping):
         return [replace(warp, sampling=warp.sampling._replace(size=size))]
 
 
-def _cells(
-    pixels: Distribution, shares: Distribution, side: int
-) -> list[tuple[float, tuple[Distribution, Distribution], int]]:
-    """A uniform shift as a part of a pixel, less a whole number below a count: a chance, the
-    distributions in pixels and in shares, and that count. A width that is not whole has two
-    counts."""
-    distributions = [pixels, shares]
-    moving = [each for each in distributions if not each._is_fixed()]
-    if len(moving) == 1 and type(moving[0]) is Uniform and not moving[0]._given:
-        low, high = (a + b * side for a, b in zip(pixels._bounds(), shares._bounds(), strict=True))
-        whole, rest = divmod(round(width := high - low, 9), 1)
-        if 2 <= whole <= side:
-            cells = [(0, rest, int(whole) + 1), (rest, 1, int(whole))]
-            return [
-                ((b - a) * n / width, (Uniform(low + n - 1 + a, low + n - 1 + b), fixed(0)), n)
-                for a, b, n in cells
-                if a < b
-            ]
-    return [(1.0, (pixels, shares), 1)]
+class _ShiftPart(NamedTuple):
+    """With this `chance`, the shift along an axis is a draw of `pixels` and of `shares` of the
+    side, less a whole number that is uniform below `places`."""
+
+    chance: float
+    pixels: Distribution
+    shares: Distribution
+    places: int
+
+
+def _split_shift(pixels: Distribution, shares: Distribution, side: int) -> list[_ShiftPart]:
+    """A uniform shift as a fraction of a pixel and a whole number. Any other stays as it is."""
+    unsplit = [_ShiftPart(1.0, pixels, shares, 1)]
+    moving = [each for each in (pixels, shares) if not each._is_fixed()]
+    if len(moving) != 1 or type(moving[0]) is not Uniform or moving[0]._given:
+        return unsplit
+    low = pixels._bounds()[0] + shares._bounds()[0] * side
+    high = pixels._bounds()[1] + shares._bounds()[1] * side
+    width = high - low
+    whole, rest = divmod(round(width, 9), 1)
+    if not 2 <= whole <= side:
+        return unsplit
+    # A fraction below `rest` fits into the range once more than a larger one does.
+    parts = []
+    for start, stop, places in ((0, rest, int(whole) + 1), (rest, 1, int(whole))):
+        if start < stop:
+            last = low + places - 1
+            fractions = Uniform(last + start, last + stop)
+            parts.append(_ShiftPart((stop - start) * places / width, fractions, fixed(0), places))
+    return parts
 
 
 def _cos_sin(degrees: Entry) -> tuple[Entry, Entry]:
     if isinstance(degrees, Tensor):
-        return (radians := degrees.deg2rad()).cos(), radians.sin()
+        radians = degrees.deg2rad()
+        return radians.cos(), radians.sin()
     return math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
 
 

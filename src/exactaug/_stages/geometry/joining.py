@@ -13,7 +13,7 @@ from ..._kernels.recipe import Pieces
 from ..._ops.mixing import DenseLabels, Mixer
 from ..._ops.operation import Program, Spec
 from ..._ops.randomness import Source
-from ..._ops.resampling import Tile
+from ..._ops.resampling import Tiling
 from ..._ops.running.pasting import PasteInstances
 from ..arguments import declared
 from ..base import Stage
@@ -27,6 +27,8 @@ _CORNERS = ((1.0, 1.0), (1.0, 0.0), (0.0, 1.0), (0.0, 0.0))
 
 
 class Joining(Stage):
+    """A stage whose samples take parts of others, and whose labels are mixed by area."""
+
     p: float
     num_classes: NumClasses
 
@@ -40,7 +42,8 @@ class Joining(Stage):
     def _partners(self, source: Source, count: int) -> torch.Tensor:
         """(B, count): those that follow each sample in a random circle. So any others are equally
         likely, and every image is used equally often."""
-        order = (clips := source.of_clips()).permutation()
+        clips = source.of_clips()
+        order = clips.permutation()
         steps = [1 + step % max(clips.count - 1, 1) for step in range(count)]
         columns = [torch.empty_like(order).scatter_(0, order, order.roll(-by)) for by in steps]
         return torch.stack([source.for_frames(each, True) for each in columns], 1)
@@ -51,9 +54,14 @@ class Mosaic(Joining, Unshaped):
     """The sample and three others of the batch meet at a point of a square of 2·`size`.
 
     Each has its longer side scaled to `size`, and the point is uniform in the middle half. The
-    sample is the upper left one. Instances are joined, and labels mixed by area. With chance
-    1 − `p`, and in eval mode, a sample lies alone in the middle. After Bochkovskiy and others
-    (2020).
+    sample is the upper left one. Instances are joined, and labels mixed by area. After Bochkovskiy
+    and others (2020).
+
+    Args:
+        size: The longer side of each of the four pictures. The output's side is twice that.
+        p: The chance of a mosaic. Otherwise, and in eval mode, a sample lies alone in the middle.
+        fill: The intensity where no picture lies: one value, or one for each channel.
+        num_classes: How many classes there are, if the labels are class numbers.
 
     >>> aug = ea.Compose([ea.Mosaic(16), ea.CenterCrop(16)])
     >>> aug([torch.rand(3, 20, width) for width in (10, 20, 30, 40)]).shape
@@ -86,9 +94,10 @@ class Mosaic(Joining, Unshaped):
     def _eval_draw(self, source: Source, shape: Shapes) -> tuple[Tensor, Tensor]:
         return source.repeated((0, 0, 1)), source.repeated(()).long()
 
-    def _geometry(self, drawn: tuple[Tensor, Tensor], shape: Shapes) -> Tile:
+    def _geometry(self, drawn: tuple[Tensor, Tensor], shape: Shapes) -> Tiling:
         units, partners = drawn
-        count, size = len(units), self.size
+        count = len(units)
+        size = self.size
         own = torch.arange(count, device=units.device)[:, None]
         is_alone = units[:, 2:] >= self.p
         sources = torch.cat([own, torch.where(is_alone, own, partners)], 1)
@@ -105,7 +114,7 @@ class Mosaic(Joining, Unshaped):
         windows = torch.stack([-starts * steps, steps, torch.zeros_like(sides), sides], 3)
         pieces = Pieces(windows, "bilinear", places, sources, self._fill)
         sizes = own_sizes(shape, self._canvas)
-        return Tile(largest(shape), pieces, self._canvas, self._mixer, sizes=sizes)
+        return Tiling(largest(shape), pieces, self._canvas, self._mixer, sizes=sizes)
 
 
 @declared
@@ -114,6 +123,10 @@ class CopyPaste(Joining):
 
     Their number is uniform from one to all. What they cover is taken from the sample's own
     instances, and labels are mixed by area (Ghiasi and others, 2021).
+
+    Args:
+        p: The chance that a sample gets instances.
+        num_classes: How many classes there are, if the labels are class numbers.
 
     >>> masks = torch.eye(2, dtype=torch.bool).view(2, 1, 1, 2).expand(2, 1, 2, 2)
     >>> _, found = ea.CopyPaste(1)(torch.rand(2, 3, 2, 2), instances=[{"masks": m} for m in masks])

@@ -1,13 +1,11 @@
 """From where an affine stage moves the content to the matrices that a warp reads by."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..._core.sides import (
-    Shapes,
-)
+from ..._core.sides import Shapes
 from ..._core.tensors import constant, rows_of
 
 Entry = Tensor | float
@@ -46,7 +44,8 @@ def _in_pixels(inverse: Inverse, sides: Shapes, size: Shapes) -> tuple[tuple[Ent
     these `sides` and an output of this `size`."""
     xx, xy, yx, yy, dx, dy = inverse
     # The output pixel that shows the input's centre.
-    x, y = (size[1] - 1) / 2 + dx, (size[0] - 1) / 2 + dy
+    x = (size[1] - 1) / 2 + dx
+    y = (size[0] - 1) / 2 + dy
     across = (sides[1] - 1) / 2 - xx * x - xy * y
     down = (sides[0] - 1) / 2 - yx * x - yy * y
     return (xx, xy, across), (yx, yy, down)
@@ -74,30 +73,35 @@ def pixel_matrices(inverse: Inverse, shape: Shapes, size: tuple[int, int], like:
     """
     xx, xy, yx, yy, dx, dy = _along_signals(inverse, shape)
     entries = (xx, xy, _dot(xx, dx, xy, dy), yx, yy, _dot(yx, dx, yy, dy))
-    are_numbers = [isinstance(entry, (int, float)) for entry in entries]
-    known = [entry if is_one else 0 for entry, is_one in zip(entries, are_numbers, strict=True)]
-    x, y = (size[1] - 1) / 2, (size[0] - 1) / 2
-    halves = (*known[:3], shape[2]), (*known[3:], shape[1])
-    rows = tuple([(a, b, (side - 1) / 2 - a * x - b * y - c) for a, b, c, side in halves])
-    if all(are_numbers):
-        return rows_of(rows, like)
-    matrices = constant((rows,), like)
-    for place, entry in enumerate(entries):
-        if isinstance(entry, Tensor):
-            row = ((1, 0, -x), (0, 1, -y), (0, 0, -1))[place % 3]
-            effect = (row, (0, 0, 0)) if place < 3 else ((0, 0, 0), row)
-            matrices = matrices.addcmul(constant(effect, like), entry.view(-1, 1, 1))
+    x = (size[1] - 1) / 2
+    y = (size[0] - 1) / 2
+
+    numbers = [0 if isinstance(entry, Tensor) else entry for entry in entries]
+    rows = []
+    for (a, b, c), side in ((numbers[:3], shape[2]), (numbers[3:], shape[1])):
+        rows.append((a, b, (side - 1) / 2 - a * x - b * y - c))
+    tensors = {place: entry for place, entry in enumerate(entries) if isinstance(entry, Tensor)}
+    if not tensors:
+        return rows_of(tuple(rows), like)
+
+    matrices = constant((tuple(rows),), like)
+    of_a_b_c = ((1, 0, -x), (0, 1, -y), (0, 0, -1))
+    for place, entry in tensors.items():
+        effect = [(0.0, 0.0, 0.0), (0.0, 0.0, 0.0)]
+        effect[place // 3] = of_a_b_c[place % 3]
+        matrices = matrices.addcmul(constant(tuple(effect), like), entry.view(-1, 1, 1))
     return matrices
 
 
 def _dot(a: Entry, x: Entry, b: Entry, y: Entry) -> Entry:
     """a·x + b·y, with no work for a plain 0 or 1."""
-    total: Any = None
+    terms = []
     for factor, value in ((a, x), (b, y)):
-        if not (_is(value, 0) or _is(factor, 0)):
-            term = value if _is(factor, 1) else factor * value
-            total = term if total is None else total + term
-    return 0.0 if total is None else total
+        if not _is(value, 0) and not _is(factor, 0):
+            terms.append(value if _is(factor, 1) else factor * value)
+    if not terms:
+        return 0.0
+    return sum(terms[1:], terms[0])
 
 
 def _is(entry: Entry, number: int) -> bool:

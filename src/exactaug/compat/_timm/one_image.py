@@ -65,7 +65,7 @@ class Transform(Compose):
 
     def __init__(self, stages: Iterable[StageLike], dtype: torch.dtype | None = None) -> None:
         super().__init__(stages, dtype)
-        self._made_with = tuple(self.stages)
+        self._made_with = tuple(self._members())
 
     @property
     def transforms(self) -> "Members":

@@ -1,0 +1,1 @@
+"""Transforms of torchvision and albumentations as stages. Neither library is imported here."""

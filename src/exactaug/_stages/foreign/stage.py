@@ -1,0 +1,163 @@
+"""The stage that calls another library's transform."""
+
+import copy
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._core.errors import DimensionMismatchError, InvalidArgumentError
+from ..._core.tensors import IMAGE_DTYPES, convert
+from ..._ops import steps
+from ..._ops.operation import Program, Spec
+from ..._ops.randomness import Source
+from ..._ops.seeding import seeded
+from ..base import Stage
+from ..custom import Function
+from ..geometry.rearrange import CenterCrop
+from ..geometry.resize import ResizedCrop
+from ..ranges import Note, Scaling
+from .known import (
+    ALBUMENTATIONS,
+    COLOURS,
+    OF_ANY_RANGE,
+    POLICIES,
+    is_a,
+    is_for_bytes,
+    leaves_of,
+    library_of,
+    name_of,
+    result_dtype,
+)
+
+
+class Foreign(Function):
+    """Another library's transform. It gets one sample at a time, with a seed of that sample's own,
+    and in the dtype that it would have got there."""
+
+    _takes_any_rank = False
+    fn: Any
+    __module__ = "exactaug.compat"  # the public name, for pickles
+    _repeats = 8
+
+    def _configure(self) -> None:
+        super()._configure()
+        leaves = leaves_of(self.fn)
+        names = {name_of(leaf) for leaf in leaves}
+        self._is_numpy = library_of(self.fn) == ALBUMENTATIONS
+        self._wants_bytes = any(map(is_for_bytes, leaves))
+        if self._is_numpy:
+            self._wants_floats = False
+            self._clamps = bool(names - OF_ANY_RANGE)
+        else:
+            self._wants_floats = bool(names & {"GaussianNoise", "LinearTransformation"})
+            self._clamps = bool(names & (COLOURS | POLICIES))
+        conversions = [dtype for dtype in map(result_dtype, leaves) if dtype]
+        self._gives = conversions[-1] if conversions else None
+        if self._gives not in (None, *IMAGE_DTYPES):
+            raise InvalidArgumentError(f"{self!r} gives {self._gives}. Ask for uint8 or floats.")
+
+    def _dtype(self, dtype: torch.dtype) -> torch.dtype:
+        return self._gives or dtype
+
+    def _takes_bytes(self, are_bytes: bool) -> bool:
+        return self._wants_bytes or (are_bytes and not self._wants_floats)
+
+    def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
+        is_on = self._is_training(spec) or not self._is_named_random()
+        if is_on and (self._clamps or self._takes_bytes(scale.are_bytes)):
+            notes.append(Note(type(self.fn).__name__, scale))
+        (end,) = super()._scales(scale, notes, spec)
+        if not is_on:
+            return [scale]
+        are_bytes = scale.are_bytes
+        if self._gives:
+            are_bytes = self._gives == torch.uint8
+        return [end._replace(are_bytes=are_bytes)]
+
+    def _is_named_random(self) -> bool:
+        name = name_of(self.fn)
+        if name == "RandomShortestSize":
+            return len(self.fn.min_size) > 1
+        return name.startswith("Random") or name in POLICIES or getattr(self.fn, "p", 1) != 1
+
+    def _is_off(self, spec: Spec) -> bool:
+        return not self._is_training(spec) and (self._is_named_random() or self._varies(spec))
+
+    def _stand_in(self) -> Stage | None:
+        """Our crop, which in eval mode gives the same size."""
+        for leaf in leaves_of(self.fn):
+            if is_a(leaf, "RandomResizedCrop"):
+                return ResizedCrop(tuple(leaf.size), tuple(leaf.scale), tuple(leaf.ratio))
+            if is_a(leaf, "RandomCrop"):
+                return CenterCrop(tuple(leaf.size))
+        return None
+
+    def _tried(self, spec: Spec) -> Spec:
+        if name_of(self.fn) in ("RandomCrop", "RandomResizedCrop"):  # which spares a trial
+            return spec.shaped((spec.shape[0], *self.fn.size))
+        is_idle = self._is_off(spec) and not self._stand_in()
+        return spec if is_idle else super()._tried(spec)
+
+    def _when_off(self, spec: Spec) -> Program:
+        crop = self._stand_in()
+        if crop is None:
+            return []
+        step = crop._step(spec._replace(training=False))
+        return steps.sample(step, Source(spec.samples, spec.device))
+
+    def _draw(self, source: Source, spec: Spec) -> Any:
+        return source.seeds() if self._is_training(spec) else ()
+
+    def _operations(self, drawn: Any, spec: Spec) -> Program:
+        if isinstance(drawn, Tensor):
+            return self._calling(spec, (drawn,))
+        if self._is_off(spec):
+            return self._when_off(spec)
+        return self._calling(spec, ())
+
+    def _is_misread(self, spec: Spec) -> bool:
+        return Stage._is_misread(self, spec)
+
+    def _applied(self, fn: Any, images: Tensor, values: Any, spec: Spec) -> Any:
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(self._one_by_one)(fn, images, values, spec)
+        return self._one_by_one(fn, images, values, spec)
+
+    def _one_by_one(self, fn: Any, images: Tensor, values: Any, spec: Spec) -> Tensor:
+        arriving = self._arriving(spec)
+        if self._takes_bytes(arriving.are_bytes if arriving else spec.of_bytes):
+            images = convert(images, torch.uint8)
+        seeds = values[0].tolist() if values else [None] * len(images)
+        one = _on_tensor
+        if self._is_numpy:
+            one = _on_array
+            fn = copy.deepcopy(fn)  # it holds its own generators, and threads may share it
+        results = [one(fn, image, seed) for image, seed in zip(images, seeds, strict=True)]
+        if len({getattr(each, "shape", None) for each in results}) > 1:
+            raise DimensionMismatchError(
+                f"{self!r} gives each sample a size of its own, so they form no batch. Use "
+                "ea.ResizedCrop or ea.Zoom, which keep one size."
+            )
+        return torch.stack(results) if isinstance(results[0], Tensor) else results[0]
+
+    def __repr__(self) -> str:
+        return self._text_of("fn")
+
+
+def _on_tensor(transform: Any, image: Tensor, seed: int | None) -> Any:
+    with nullcontext() if seed is None else seeded(seed):
+        if name_of(transform) != "RandomOrder":
+            return transform(image)
+        for place in torch.randperm(len(transform.transforms)):  # v1 would shuffle with `random`
+            image = transform.transforms[int(place)](image)
+        return image
+
+
+def _on_array(transform: Any, image: Tensor, seed: int | None) -> Tensor:
+    transform.set_random_seed(int(torch.randint(2**52, ())) if seed is None else seed)
+    narrow = image.detach().float() if image.is_floating_point() else image
+    array = transform(image=narrow.permute(1, 2, 0).contiguous().cpu().numpy())["image"]
+    result = torch.from_numpy(array.reshape(*array.shape[:2], -1).copy())
+    return result.permute(2, 0, 1).to(image.device)
