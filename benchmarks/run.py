@@ -11,6 +11,7 @@ import photographs
 import pixel_stages
 import pretrained
 import recipe_accuracy
+import routes
 import sampling
 import stated_errors
 import torch
@@ -25,6 +26,7 @@ if __name__ == "__main__":
         detection,
         pixel_stages,
         whole_recipes,
+        routes,
         sampling,
         photograph_moments,
         integration,

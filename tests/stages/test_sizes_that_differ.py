@@ -159,6 +159,19 @@ def test_a_mosaic_has_four_images_about_a_point_and_labels_by_area():
     assert np.bincount([n for each in instances for n in each["labels"]]).tolist() == [4] * 60
 
 
+@pytest.mark.parametrize("before", ["Rotate(20)", "ColorJitter(0.3), RandomScale(0.4)"])
+@pytest.mark.parametrize("after", ["Resize(9)", "Rotate(9), RandomScale(0.3), Resize((9, 9))"])
+def test_a_mosaic_of_rendered_images_stays_in_the_compiled_kernels(before, after):
+    """Its later rows find all four of their images kept, and ask for none."""
+    aug, images = ea.parse(f"{before}, Mosaic(8), {after}"), scenes(torch.float32)[0]
+    params = aug.draw(images, generator=seeded())
+    with ea.backend("torch"):
+        expected = aug(images, params=params)
+    with ea.backend() as ran:
+        assert_close(aug(images, params=params), expected)
+    assert set(ran) == {"numba"}
+
+
 @pytest.mark.parametrize("aug", [ea.Mosaic(8, 0, 0.5), ea.Mosaic(8, fill=0.5).eval()])
 def test_a_sample_alone_lies_in_the_middle(aug):
     found = aug(flat(3, [(10, 20), (4, 4)]))

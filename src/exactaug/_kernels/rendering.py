@@ -53,7 +53,8 @@ class Rendered(Sources):
     """The outputs of a job, each of which is rendered when it is read."""
 
     def __init__(self, sources: Sources, job: Job) -> None:
-        self._job, self.layout = job, sources.layout
+        self._job = job
+        self.layout = sources.layout
         self._reader = _SourceReader(sources, _bands(sources, [job]), [job])
         self.sizes = np.array(job.sizes)
         has_gradients = any(table.requires_grad for table in job.recipe.tensors())
@@ -65,6 +66,8 @@ class Rendered(Sources):
 
     def read(self, numbers: Sequence[int], bands: Bands) -> list[Pixels]:
         rows = list(numbers)
+        if not rows:  # a mosaic's reader may have kept all that it needs
+            return []
         return list(_paint(self._job, rows, self._reader.images_for(rows), None, False))
 
 
@@ -99,7 +102,9 @@ class _SourceReader:
     four images, so then the last few are kept."""
 
     def __init__(self, sources: Sources, bands: Bands, jobs: Sequence[Job]) -> None:
-        self.sources, self._bands, self._jobs = sources, bands, jobs
+        self.sources = sources
+        self._bands = bands
+        self._jobs = jobs
         pieces = [job.recipe.pieces for job in jobs]
         self._are_own = all(each is None or each.sources is None for each in pieces)
         are_shared = sources.bytes_each and any(len(job.sources[0]) > 1 for job in jobs)

@@ -129,7 +129,8 @@ def outcomes(
     found: dict[tuple, float] = defaultdict(float)
     for words in map(str.split, lines):
         options = []
-        for name, chance_text, level in (words[:3], words[3:]):
+        for start in range(0, len(words), 3):
+            name, chance_text, level = words[start : start + 3]
             chance = float(chance_text)
             own = ways(name, int(level))
             options.append([(nothing, 1 - chance), *[(way, chance / len(own)) for way in own]])
