@@ -11,7 +11,7 @@ from harness import publish, race, table, target
 
 import exactaug as ea
 
-FEW, MANY = 16, 48
+FEW, MANY = 64, 256
 MOSAIC = "Mosaic(64), Affine(scale=0.5), CenterCrop(64), HorizontalFlip()"
 PLANNED = (
     "Crop(64, 4), HorizontalFlip()",
@@ -58,17 +58,17 @@ def calls_for_each_added_image() -> str:
 def order_of_a_flip() -> str:
     rows = []
     for least_side, size in ((72, 64), (320, 224)):
-        images = images_of_differing_sizes(MANY, least_side)
+        images = images_of_differing_sizes(FEW, least_side)
         flip, resize = ea.HorizontalFlip(), ea.ResizedCrop(size)
         calls = {
             "before": partial(ea.Compose([flip, resize]), images),
             "after": partial(ea.Compose([resize, flip]), images),
         }
-        before, after = race(calls, clock=time.process_time).values()
+        before, after = race(calls, rounds=21, clock=time.process_time).values()
         ratio = before.median / after.median
         rows.append([f"`ResizedCrop({size})`", before, after, f"{ratio:.2f}"])
         target(f"a flip after ResizedCrop({size}) over one before", 1 / ratio, 1 / 1.25, 1)
-    return table([f"CPU time for {MANY} images", "A flip before", "A flip after", "Ratio"], rows)
+    return table([f"CPU time for {FEW} images", "A flip before", "A flip after", "Ratio"], rows)
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -63,6 +64,15 @@ def test_a_decoded_image_adds_few_python_calls(text):
     assert 0 < added <= 15
 
 
+def test_choices_in_turn_add_few_python_calls():
+    """So many images that every branch has some, and the fixed cost is the same in both calls."""
+    aug = ea.parse(
+        "Maybe(Rotate(9), 0.5), Maybe(Zoom(0.2), 0.5), Maybe(Crop(40), 0.5), Letterbox(32)"
+    )
+    few, many = (partial(aug, decoded(count), generator=seeded()) for count in (64, 192))
+    assert 0 < (python_calls(many) - python_calls(few)) / 128 <= 15
+
+
 def test_a_row_with_a_mask_adds_few_python_calls():
     collate = ea.collate("RandomScale(0.5), Crop(32, pad_if_needed=True)", target="masks")
 
@@ -81,7 +91,7 @@ def test_a_mosaic_with_boxes_adds_few_python_calls():
         instances = [{"boxes": boxes, "labels": labels} for _ in images]
         return lambda: aug(images, generator=seeded(), instances=instances)
 
-    assert 0 < calls_for_each_added_sample(call_for) <= 60
+    assert 0 < calls_for_each_added_sample(call_for) <= 20
 
 
 def files(count=6):

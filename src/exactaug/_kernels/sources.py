@@ -77,7 +77,8 @@ class InMemory(Sources):
     """Tensors (C, H, W) with the same channels, dtype and device."""
 
     def __init__(self, images: Sequence[Tensor], layout: torch.memory_format | None = None) -> None:
-        self._images, self.layout = images, layout
+        self._images = images
+        self.layout = layout
         self.sizes = np.array([each.shape[1:] for each in images])
         has_gradients = any([each.requires_grad for each in images])  # noqa: C419
         self.like = stand_in(self.sizes, images[0], has_gradients=has_gradients)
@@ -95,12 +96,18 @@ class SelectedSources(Sources):
     They are read in a dtype that holds them all."""
 
     def __init__(self, parts: Sequence[Sources], numbers: np.ndarray | None = None) -> None:
-        self._parts, self.layout = parts, parts[0].layout
-        owners = np.arange(len(parts)).repeat([len(part) for part in parts])
-        own_numbers = np.concatenate([np.arange(len(part)) for part in parts])
-        chosen = slice(None) if numbers is None else numbers
-        self._owners, self._own_numbers = owners[chosen].tolist(), own_numbers[chosen].tolist()
+        self.layout = parts[0].layout
+        chosen = np.arange(sum(map(len, parts))) if numbers is None else numbers
         self.sizes = np.concatenate([part.sizes for part in parts])[chosen]
+        # A selection of selections reads their parts itself, so that depth costs nothing.
+        origins: list[tuple[Sources, int]] = []
+        for part in parts:
+            if isinstance(part, SelectedSources):
+                origins += part._origins
+            else:
+                origins += [(part, number) for number in range(len(part))]
+        self._origins: list[tuple[Sources, int]] = [origins[at] for at in chosen.tolist()]
+
         dtypes = {part.like.dtype for part in parts}
         widest = torch.float64 if torch.float64 in dtypes else torch.float32
         self.like = stand_in(
@@ -109,20 +116,27 @@ class SelectedSources(Sources):
             dtype=dtypes.pop() if len(dtypes) == 1 else widest,
             has_gradients=any(part.like.requires_grad for part in parts),
         )
-        are_converted = any(part.like.dtype != self.like.dtype for part in parts)
-        converted_bytes = self.like[0].numel() * self.like.itemsize * are_converted
-        self.bytes_each = max(part.bytes_each for part in parts) + converted_bytes
-        self.bytes_at_once = min(part.bytes_at_once for part in parts)
+        converted_bytes = self.like[0].numel() * self.like.itemsize
+        self.bytes_each = max(
+            part.bytes_each + converted_bytes * (part.like.dtype != self.like.dtype)
+            for part in parts
+        )
+        limits = [part.bytes_at_once for part in parts if part.bytes_each]
+        self.bytes_at_once = min(limits, default=Sources.bytes_at_once)
         self.needs_own_thread = any(part.needs_own_thread for part in parts)
         self.reads_bands = any(part.reads_bands for part in parts)
 
     def read(self, numbers: Sequence[int], bands: Bands) -> list[Pixels]:
+        wanted_of: dict[Sources, dict[int, int]] = {}
+        for number in numbers:
+            part, own_number = self._origins[number]
+            wanted_of.setdefault(part, {})[number] = own_number
         found: dict[int, Pixels] = {}
-        for owner in {self._owners[number] for number in numbers}:
-            wanted = [number for number in numbers if self._owners[number] == owner]
-            own = [self._own_numbers[number] for number in wanted]
+        for part, wanted in wanted_of.items():
+            own_numbers = list(wanted.values())
+            own_bands = {}
             # An image that is selected twice may be wanted in two bands.
-            has_bands = bands and len(set(own)) == len(own)
-            own_bands = {self._own_numbers[n]: bands[n] for n in wanted} if has_bands else {}
-            found.update(zip(wanted, self._parts[owner].read(own, own_bands), strict=True))
+            if bands and len(set(own_numbers)) == len(own_numbers):
+                own_bands = {own_number: bands[number] for number, own_number in wanted.items()}
+            found.update(zip(wanted, part.read(own_numbers, own_bands), strict=True))
         return [found[number] for number in numbers]
