@@ -37,6 +37,7 @@ from ._networks.losses import mixed_accuracy
 from ._networks.sensitivity import Sensitivity, samples_needed, sensitivity
 from ._networks.taylor import tangent_penalty
 from ._ops.streams import RandomStream
+from ._stages.bands import FrequencyMask, TimeMask
 from ._stages.base import Stage
 from ._stages.collating import collate
 from ._stages.colour.adjust import (
@@ -101,6 +102,7 @@ __all__ = [
     "Equalize",
     "Erase",
     "ExactAugError",
+    "FrequencyMask",
     "Function",
     "Gamma",
     "GaussianBlur",
@@ -151,6 +153,7 @@ __all__ = [
     "Shear",
     "Solarize",
     "Stage",
+    "TimeMask",
     "TooLargeError",
     "Translate",
     "TrivialAugment",

@@ -58,7 +58,9 @@ class _AugmentedLinear(BaseEstimator):
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "coef_")
         X = validate_data(self, X, dtype=np.float64, reset=False)
-        seen = self._model._in_eval(as_images(X.reshape(-1, *self._model.input_shape or ())))
+        seen = self._model._in_eval(
+            self._model._read(X.reshape(-1, *self._model.input_shape or ()))
+        )
         inputs = map(self._model.features or torch.nn.Flatten(), seen)
         return np.concatenate([part.numpy() @ self.coef_.T for part in inputs]) + self.intercept_
 

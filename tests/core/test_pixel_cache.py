@@ -7,7 +7,9 @@ import pickle
 import shutil
 import signal
 import time
+from types import SimpleNamespace
 
+import filelock
 import numpy as np
 import pytest
 import torch
@@ -65,7 +67,7 @@ def assert_as_decoded(paths, cache, text="ResizedCrop(16), Normalize(0.5, 0.2)")
 
 def forbid_decoding(monkeypatch):
     monkeypatch.setattr(picture, "bytes_of", None)
-    monkeypatch.setattr(picture, "File", None)
+    monkeypatch.setattr(picture, "opened", None)
 
 
 @pytest.mark.parametrize("text", ["ResizedCrop(16)", "Rotate(9), CenterCrop(20), Normalize(0, 1)"])
@@ -207,3 +209,63 @@ def test_bad_arguments_are_named(paths):
     ]:
         with pytest.raises(ea.InvalidArgumentError, match=cause):
             call()
+
+
+def level_through(cache, path):
+    return int(ea.Compose([])([path], cache=cache).max())
+
+
+@pytest.mark.parametrize("how", ["a link moves", "folders swap"])
+def test_another_file_of_the_same_size_and_times_is_not_taken_for_it(how, tmp_path, monkeypatch):
+    def with_fixed_times(path, stat=os.stat, **options):
+        found = stat(path, **options)
+        if not str(path).endswith(".bmp"):
+            return found
+        fields = {name: getattr(found, name) for name in ("st_ino", "st_size", "st_mode")}
+        return SimpleNamespace(**fields, st_mtime_ns=1, st_ctime_ns=1)
+
+    for name, level in (("old", 10), ("new", 200)):
+        (tmp_path / name).mkdir()
+        Image.new("L", (8, 8), level).save(tmp_path / name / "a.bmp")
+    (link := tmp_path / "current").symlink_to("old")
+    monkeypatch.setattr(os, "stat", with_fixed_times)
+    cache = ea.PixelCache(tmp_path)
+    assert level_through(cache, link / "a.bmp") == 10
+    if how == "a link moves":
+        link.unlink()
+        link.symlink_to("new")
+    else:
+        (tmp_path / "old").rename(tmp_path / "older")
+        (tmp_path / "new").rename(tmp_path / "old")
+    assert level_through(cache, link / "a.bmp") == 200
+
+
+def test_where_times_are_coarse_a_file_is_kept_only_once_it_has_settled(tmp_path, monkeypatch):
+    path, cache = tmp_path / "a.bmp", ea.PixelCache(tmp_path)
+    Image.new("L", (8, 8)).save(path)
+    times = dict.fromkeys(("st_mtime_ns", "st_ctime_ns"), time.time_ns() // 10**9 * 10**9)
+    coarse, stat = SimpleNamespace(st_ino=1, st_size=1, **times), os.stat
+    monkeypatch.setattr(os, "stat", lambda at, **it: coarse if at == str(path) else stat(at, **it))
+    monkeypatch.setattr(time, "time_ns", lambda: coarse.st_mtime_ns + 10**9)
+    for level in (10, 200):
+        Image.new("L", (8, 8), level).save(path)
+        assert level_through(cache, path) == level
+    assert not list(tmp_path.rglob("*.pixels"))
+    monkeypatch.setattr(time, "time_ns", lambda: coarse.st_mtime_ns + 3 * 10**9)
+    assert level_through(cache, path) == 200
+    assert list(tmp_path.rglob("*.pixels"))
+
+
+@pytest.mark.parametrize("ledger", [b"", b"\x80" * 16, b"\x7f" * 20, b"\xff" * 99])
+@pytest.mark.parametrize("has_locks", [True, False])
+def test_a_damaged_ledger_or_no_locks_cost_only_time(ledger, has_locks, tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise NotImplementedError
+
+    if not has_locks:
+        monkeypatch.setattr(filelock.FileLock, "acquire", refuse)
+    for level in (10, 200):
+        Image.new("L", (8, 8), level).save(path := tmp_path / f"{level}.png")
+        assert level_through(ea.PixelCache(tmp_path), path) == level
+        next(tmp_path.rglob("ledger")).write_bytes(ledger)
+    assert len(list(tmp_path.rglob("*.pixels"))) == 2

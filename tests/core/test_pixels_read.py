@@ -12,6 +12,7 @@ from torch.testing import assert_close
 
 import exactaug as ea
 
+TO_BYTES = ea.Compose([], torch.uint8)
 FLIP, TO_FLOATS = ea.HorizontalFlip(1), ea.Compose([], torch.float32)
 RANDOM = np.random.default_rng(0)
 PIXELS = RANDOM.integers(0, 256, (12, 20, 3), np.uint8)
@@ -47,11 +48,12 @@ def test_every_form_of_a_grey_picture_joins_colour_ones(tmp_path):
 def test_sixteen_bits_keep_their_levels_in_float_output(channels):
     values = DEEP[..., :channels] / 65535
     colour, alpha = (values, 1) if channels % 2 else (values[..., :-1], values[..., -1:])
-    expected = torch.tensor(colour * alpha + 1 - alpha).permute(2, 0, 1).expand(3, -1, -1)
+    levels = np.round((colour * alpha + 1 - alpha) * 65535)
+    expected = torch.tensor(levels / 65535).permute(2, 0, 1).expand(3, -1, -1)
     found = TO_FLOATS([deep_png(DEEP[..., :channels]), PIXELS])
     assert_close(found[0].double(), expected, atol=2e-7, rtol=0)
     assert_close(found[1], torch.tensor(PIXELS).permute(2, 0, 1) / 255)
-    assert (ea.Compose([])(deep_png(DEEP[..., :channels])) / 255 - expected).abs().max() < 3 / 255
+    assert (TO_BYTES(deep_png(DEEP[..., :channels])) / 255 - expected).abs().max() < 3 / 255
 
 
 def test_deep_arrays_tiffs_and_open_images_do_too():
@@ -62,8 +64,8 @@ def test_deep_arrays_tiffs_and_open_images_do_too():
 
 def test_the_public_files_of_16_bits_have_finer_levels_near_their_bytes():
     files = [each for each in shared("pngsuite").glob("*16.png") if each.name[0] != "x"]
-    gaps = [(TO_FLOATS(each) * 255 - ea.Compose([])(each)).abs().max() for each in files]
-    assert 0.5 < max(gaps) < 2.5
+    gaps = [(TO_FLOATS(each) * 255 - TO_BYTES(each)).abs().max() for each in files]
+    assert 0.25 < max(gaps) < 0.51
 
 
 @pytest.mark.parametrize("values", [DEEP[..., 0].copy(), np.float32(DEEP[..., 0] / 7)])

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 from support import run_python
 from support.pictures import deep_png
@@ -87,8 +88,7 @@ def test_a_model_remembers_the_scale_and_refuses_another(run):
     Image.new("L", (4, 4)).save("data/a/bytes.png")
     assert "bytes.png: it has 8 bits" in run("predict", "model.safetensors", "data", fails=True)
     assert "no fixed black and white" in run("fit", "data", fails=True)
-    with pytest.raises(ea.InvalidFileError, match=r"01\.tif.*no fixed black and white"):
-        ea.Resize(4)(["data/b/01.tif"])
+    assert np.array_equal(ea.Resize(4)(["data/b/01.tif"])[0, 0], values[1])
     save_tiff("nan/0.tif", np.full((4, 4), np.nan, "f4"))
     assert "0.tif: it holds NaN" in run("predict", "model.safetensors", "nan", fails=True)
 
@@ -127,7 +127,7 @@ def test_transparency_lies_on_white_in_a_pipeline_as_in_the_command(tmp_path, mo
     expected[0, 0] = 90
     assert np.allclose(pixels_in(tmp_path) * (255 if mode == "I;16" else 1), expected)
     for item in (path, Image.open(path)):
-        assert (ea.Compose([])([item]).numpy() == expected).all()
+        assert (ea.Compose([], torch.uint8)([item]).numpy() == expected).all()
 
 
 def test_importing_the_command_leaves_the_warning_filters_alone():

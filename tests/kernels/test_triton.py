@@ -17,7 +17,7 @@ ON_GPU = tuple(code for code in Code if code not in (Code.GREY, Code.FILTER))
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 pytest.importorskip("triton")
 
-DTYPES = [torch.uint8, torch.float16, torch.bfloat16, torch.float32]
+DTYPES = [torch.uint8, torch.uint16, torch.int16, torch.float16, torch.bfloat16, torch.float32]
 LAYOUTS = [torch.contiguous_format, torch.channels_last]
 # An interpolating warp's coordinates are float32.
 NOISE = 2e-5
@@ -54,6 +54,28 @@ def test_the_recipe_to_bfloat16(shape, layout):
     assert assert_matches_torch(aug, batch(shape, torch.uint8, layout), "triton", NOISE) == [
         "triton"
     ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Translate((1, 1))",
+        "Resize((18, 9))",
+        "ColorJitter(contrast=0.5)",
+        "Equalize(1)",
+        "AutoContrast(1)",
+    ],
+)
+def test_nan_stays_where_it_is_read_and_counts_in_no_statistic(text):
+    images, aug = batch((3, 27, 27), count=2), ea.parse(text)
+    images[:, :, 4:9, 3] = torch.nan
+    params = aug.draw(images)
+    with ea.backend("triton") as ran:
+        found = aug(images, params=params)
+    with ea.backend("torch"):
+        expected = aug(images, params=params)
+    assert ran == ["triton"]
+    torch.testing.assert_close(found, expected, rtol=0, atol=NOISE, equal_nan=True)
 
 
 PLANAR, INTERLEAVED = LAYOUTS

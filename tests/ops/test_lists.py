@@ -136,12 +136,12 @@ def test_files_decode_as_pillow_converts_them(mode, kind, options):
     assert torch.equal(AS_IT_IS(data), pixels(Image.open(io.BytesIO(data))))
 
 
-def test_sixteen_bits_are_scaled_and_other_ranges_refused():
+def test_sixteen_bits_are_scaled_and_floats_come_as_they_are():
     values = TENSORS[0][0].numpy()
     data = encoded(Image.fromarray(values.astype(np.uint16) * 257))
-    assert torch.equal(AS_IT_IS(data), TENSORS[0][:1].expand(3, -1, -1))
-    with pytest.raises(ea.InvalidFileError, match="values run from 0 to 255"):
-        AS_IT_IS(encoded(Image.fromarray(values.astype(np.float32)), "TIFF"))
+    assert torch.equal(AS_IT_IS(data), TENSORS[0][:1].expand(3, -1, -1) / 255)
+    floats = encoded(Image.fromarray(values.astype(np.float32)), "TIFF")
+    assert torch.equal(AS_IT_IS(floats), TENSORS[0][:1].float())
 
 
 def ramps(height, width):
@@ -197,7 +197,7 @@ def huge_png():
         (encoded(ramps(90, 90), "JPEG")[:-300], ea.InvalidFileError, "truncated"),
         ("missing.jpg", ea.InvalidFileError, "missing.jpg"),
         (huge_png(), ea.TooLargeError, "pixels"),
-        (np.zeros((3, 9, 9), np.uint8), ea.InvalidImageSizeError, "channels first as a tensor"),
+        (np.zeros((3, 9, 9), np.uint8), ea.InvalidImageSizeError, 'channels="first"'),
         (torch.zeros(9, 9), ea.InvalidImageSizeError, r"\(C, H, W\)"),
         (torch.zeros(3, 9, 9), ea.DimensionMismatchError, "float32"),
         (torch.zeros(2, 9, 9).byte(), ea.DimensionMismatchError, "2 channels"),

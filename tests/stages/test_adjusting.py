@@ -180,7 +180,7 @@ def test_random_erasing_holds_independent_standard_normal_values(backend):
         ("ColorJitter(saturation=0.1)", "2 channels"),
         ("RandAugment(magnitude=31)", "from 0 to 30"),
         ("Clamp(1, 0)", "reversed"),
-        ("Rotate(5, fill=128)", "not bytes"),
+        ("Rotate(5, fill=128)", "value_range"),
         ("Rotate(5, fill=(1, 1, 1))", "3 channels"),
         ("Crop(3, 1, padding_mode='wrap', fill=1)", "only one"),
         ("Erase(value='pixel')", "one of random"),
@@ -218,3 +218,10 @@ def test_the_back_ends_treat_nan_alike(text):
     assert found[0][images.isnan()].isnan().all()
     if text in ("Equalize(1)", "AutoContrast(1)"):
         assert torch.equal(found[0].isnan(), images.isnan())
+
+
+@pytest.mark.parametrize("backend", ["numba", "torch"])
+def test_autocontrast_leaves_a_range_that_has_no_inverse(backend):
+    images = torch.tensor([[[[0, 1e-42, 3e-42]]]])
+    with ea.backend(backend):
+        assert torch.equal(ea.AutoContrast(1)(images), images)

@@ -96,13 +96,12 @@ def test_motion_is_counter_clockwise():
     assert streak[6, 6] == 0
 
 
-@pytest.mark.parametrize("text", ["CLAHE(grid=2)", "MedianBlur(3)", "JPEG(50)"])
-def test_nan_is_black_to_the_others_and_stays(text):
+def test_nan_is_black_to_the_codec_and_stays():
     images = random_images(2, (3, 9, 9), torch.float32)
     images[0, 0, 4, 4] = images[1, 2, 0, 8] = torch.nan
     for backend in ("torch", "numba"):
         with ea.backend(backend):
-            found, black = ea.parse(text)(images), ea.parse(text)(images.nan_to_num())
+            found, black = ea.JPEG(50)(images), ea.JPEG(50)(images.nan_to_num())
         assert_close(found, black.masked_fill(images.isnan(), torch.nan), equal_nan=True)
 
 

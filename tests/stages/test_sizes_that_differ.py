@@ -190,8 +190,8 @@ def test_only_what_is_kept_is_rendered_and_a_file_is_read_about_once(monkeypatch
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < 4e6
-    reads, read = [], Picture._bytes
-    monkeypatch.setattr(Picture, "_bytes", lambda *given: reads.append(1) or read(*given))
+    reads, read = [], Picture._decoded
+    monkeypatch.setattr(Picture, "_decoded", lambda *given: reads.append(1) or read(*given))
     ea.Mosaic(8)([Image.new("RGB", (9, 9 + at)) for at in range(100)])
     assert 100 <= len(reads) < 200
 

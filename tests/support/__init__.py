@@ -30,7 +30,10 @@ def seeded(seed=0):
 
 def random_images(count, shape, dtype=torch.float64, seed=0):
     images = torch.rand(count, *shape, dtype=torch.float64, generator=seeded(seed))
-    return (images * 255).round().to(dtype) if dtype == torch.uint8 else images.to(dtype)
+    if dtype.is_floating_point:
+        return images.to(dtype)
+    least, most = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+    return (least + images * (most - least)).round().to(dtype)
 
 
 def relative_error(found, expected):

@@ -260,6 +260,10 @@ CASES = [
         (2, 4, 5),
     ),
     Case("Erase(1, value='random', count=3)", None, True),
+    Case("TimeMask(3, value=0.25)", o.band(-1, 3, 0.25), True),
+    Case("TimeMask(20, count=2)", then(*[o.band(-1, 11, 0)] * 2), True, SIGNAL),
+    Case("FrequencyMask(2, count=2, value=0.5)", then(*[o.band(-2, 2, 0.5)] * 2), True),
+    Case("FrequencyMask(9, value=(0.2, 0.5, 1))", o.band(-2, 5, FILL), True),
     Case("MixUp(alpha=0.4, num_classes=3)", None, True),
     Case("CutMix(num_classes=3, pairing='derangement', p=0.7)", None, True),
     Case(

@@ -43,6 +43,8 @@ if __name__ == "__main__":
     warnings.simplefilter("error", RuntimeWarning)
     for text, dtype, shape in [
         ("MixUp(num_classes=4)", torch.uint8, (4, 3, 8, 8)),
+        ("Rotate(9), MixUp(num_classes=4)", torch.uint16, (4, 13, 8, 8)),
+        ("MixUp(num_classes=4)", torch.int16, (4, 1, 8, 8)),
         ("CutMix(num_classes=4)", torch.bfloat16, (1, 3, 8, 8)),
         ("Affine(15), Normalize(0.5, 0.2), CutMix(num_classes=4)", torch.uint8, (4, 3, 8, 8)),
         (

@@ -371,3 +371,21 @@ def smear(image, length, degrees):
             shift = (0, -step * sin, step * cos)
             total = total + covered * ndimage.shift(image, shift, order=1, mode="mirror")
     return total / length
+
+
+def band(axis, widest, value):
+    """Every width from 0 to `widest` at every place, by enumeration."""
+
+    def filled(x, width, start):
+        places = np.arange(x.shape[axis]).reshape(-1, *[1] * (-axis - 1))
+        return np.where((places >= start) & (places < start + width), value, x)
+
+    def law(x):
+        return [
+            (1 / (widest + 1) / places, filled(x, width, start))
+            for width in range(widest + 1)
+            for places in [x.shape[axis] - width + 1]
+            for start in range(places)
+        ]
+
+    return law

@@ -26,13 +26,16 @@ def assert_matches_torch(aug, images, backend, noise=4e-6):
     labels = labels if "num_classes" in repr(aug) else labels.float()
     with ea.backend(backend) as ran:
         found, found_labels = aug(images, labels, params=params)
-    wide = images.double() / (255 if images.dtype == torch.uint8 else 1)
+    whites = {torch.uint8: 255, torch.uint16: 65535}
+    wide = images.double() / whites.get(images.dtype, 1)
     unrounded = ea.Compose(aug, torch.float64) if isinstance(aug, ea.Compose) else aug
     with ea.backend("torch"):
         expected, expected_labels = unrounded(wide, labels, params=params)
     assert_close(found_labels, expected_labels)
-    if found.dtype == torch.uint8:
-        assert (found - (expected * 255).clamp(0, 255)).abs().max() <= 0.5 + 255 * noise
+    if not found.dtype.is_floating_point:
+        limits = torch.iinfo(found.dtype)
+        stored = (expected * whites.get(found.dtype, 1)).clamp(limits.min, limits.max)
+        assert (found.double() - stored).abs().max() <= 0.5 + (limits.max - limits.min) * noise
     else:
         assert_close(found.double(), expected, rtol=torch.finfo(found.dtype).eps / 2, atol=noise)
     return ran

@@ -11,6 +11,7 @@ import torch
 from typer import Argument, Option
 
 from .._core.errors import InvalidArgumentError
+from .._core.pictures.covering import SIXTEEN_BITS
 from .._data.dataset import MAX_SIDE, Dataset, Request, Task
 from .._data.folders import FileSplit
 from .._data.loading import add_validation, load
@@ -23,6 +24,7 @@ from .._linear.features.choice import (
     is_auto,
 )
 from .._linear.files import common_sides, input_size_of
+from .._linear.intensities import fit_pipeline, range_of
 from .._networks.backbone import Backbone
 from .._ops.operation import Spec
 from .._stages.parse import parse
@@ -152,13 +154,18 @@ class Shared:
             features = Features(backbone := Backbone(self.backbone))
             request = request._replace(network_size=request.network_size or backbone.input_size)
         request = request._replace(**{k: v for k, v in vars(self).items() if k in request._fields})
+        request = _with_stated_range(request, pipelines)
         request = _with_common_sides(request, pipelines, None if is_auto(features) else features)
+        is_for_a_network = bool(request.network_size or getattr(features, "name", None))
+        request = request._replace(is_for_a_network=is_for_a_network)
         dataset = load(data, request)
         if is_auto(features) and (choice := _for_photographs(dataset, pipelines, request)):
             features = choice.features
             resized = _with_common_sides(request, pipelines, features)
-            if isinstance(dataset.train, FileSplit) and resized != request:
-                request = resized
+            has_other_size = isinstance(dataset.train, FileSplit) and resized != request
+            has_16_bits = dataset.value_range == SIXTEEN_BITS or dataset.array_scale == 65535
+            if has_other_size or (has_16_bits and features.name):
+                request = resized._replace(is_for_a_network=bool(features.name))
                 dataset = load(data, request)
             dataset.notes.append(choice.note)
         if self.validation:
@@ -170,10 +177,21 @@ class Shared:
                 f"The {dataset.noun}s are grouped by {dataset.grouped_by}, and each group is held "
                 "out whole; --groups changes that."
             )
-        standardise(dataset)
+        if request.value_range is None or request.shape:
+            standardise(dataset)
         for stage in pipelines.values():
             stage._output(Spec(dataset.train.shape, torch.float32, torch.device("cpu")))
         return dataset, features
+
+
+def _with_stated_range(request: Request, pipelines: Pipelines) -> Request:
+    """The data is read once, so all the pipelines and any saved model must agree on its range."""
+    ranges = {tuple(it) for it in (request.value_range, *map(range_of, pipelines.values())) if it}
+    if len(ranges) > 1:
+        raise InvalidArgumentError(
+            f"The pipelines, or the model, have the value ranges {sorted(ranges)}. Give them one."
+        )
+    return request._replace(value_range=list(map(float, ranges.pop()))) if ranges else request
 
 
 def _with_common_sides(
@@ -209,7 +227,7 @@ def with_shared(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def read_pipelines(texts: list[str] | None) -> Pipelines:
-    return {" ".join(text.split()): parse(text) for text in texts or ()}
+    return {" ".join(text.split()): fit_pipeline(parse(text)) for text in texts or ()}
 
 
 def default_pipelines(dataset: Dataset) -> Pipelines:

@@ -51,7 +51,7 @@ def predict(
         marks.extend(
             [""] * len(images) if own is None else (str(each).lower() for each in own.tolist())
         )
-        return scores if views is None else model.predict(images, views)
+        return scores if views is None else model._predicted(images, views)
 
     answers = Answers.of(model, split, map(scores_of, split.counted(bar, "Predicting")))
     if answers.predicted.ndim == 1:

@@ -1,7 +1,7 @@
 """What a batch of images is, and how its dtype and layout are read and restored."""
 
-from collections.abc import Callable
-from functools import lru_cache, wraps
+from collections.abc import Callable, Sequence
+from functools import lru_cache, reduce, wraps
 from types import SimpleNamespace
 from typing import Any, ParamSpec, TypeVar
 
@@ -19,7 +19,10 @@ Shape = tuple[int, ...]
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
-IMAGE_DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
+LIMITS = {torch.uint8: (0, 255), torch.uint16: (0, 65535), torch.int16: (-32768, 32767)}
+"""The integer dtypes of images, with the least and the greatest number that each holds."""
+IMAGE_DTYPES = (*LIMITS, torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_WHITES = {torch.uint8: 255, torch.uint16: 65535}
 CPU = torch.device("cpu")
 
 
@@ -41,7 +44,7 @@ def check_images(images: Any, name: str = "images") -> None:
         )
     if images.dtype not in IMAGE_DTYPES:
         raise InvalidArgumentError(
-            f"{name} has dtype {images.dtype}. Pass uint8 (read as value/255) or floating point."
+            f"{name} has dtype {images.dtype}. Pass uint8, uint16, int16 or floating point."
         )
 
 
@@ -71,15 +74,34 @@ def working_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
+def white_of(dtype: torch.dtype) -> int:
+    """The stored number that stands for a working value of 1. int16 is taken as it is."""
+    return _WHITES.get(dtype, 1)
+
+
 def convert(images: Tensor, dtype: torch.dtype) -> Tensor:
-    """The same intensities in `dtype`: uint8 stands for value/255, rounded and saturated."""
+    """The same working values in `dtype`. Integers are rounded and saturate, and NaN becomes 0."""
     if images.dtype == dtype:
         return images
-    if images.dtype == torch.uint8:
-        return images.to(working_dtype(dtype)).div_(255).to(dtype)
-    if dtype == torch.uint8:
-        return (to_working(images) * 255).round_().clamp_(0, 255).to(dtype)
-    return images.to(dtype)
+    if images.dtype in _WHITES:
+        images = images.to(working_dtype(dtype)).div_(white_of(images.dtype))
+    if dtype not in LIMITS:
+        return images.to(dtype)
+    stored = images.to(working_dtype(images.dtype)) * white_of(dtype)
+    return stored.nan_to_num_(0).round_().clamp_(*LIMITS[dtype]).to(dtype)
+
+
+def common_dtype(dtypes: Sequence[torch.dtype]) -> torch.dtype:
+    """One that holds the working values of them all."""
+    floats = [dtype for dtype in dtypes if dtype.is_floating_point]
+    if dtypes.count(dtypes[0]) == len(dtypes):
+        return dtypes[0]
+    return reduce(torch.promote_types, floats) if floats else torch.float32
+
+
+def movable(images: Tensor) -> Tensor:
+    """torch can hardly index or select uint16, so that goes as floats, which hold it exactly."""
+    return to_working(images) if images.dtype == torch.uint16 else images
 
 
 def to_working(images: Tensor) -> Tensor:
@@ -135,6 +157,18 @@ def is_recording() -> bool:
     return is_compiling() or torch._C._is_tracing()
 
 
+def may_branch_on(values: Tensor) -> bool:
+    """Whether Python may look at them. That would stall an accelerator, and break a trace."""
+    return values.is_cpu and not is_recording() and not torch._C._are_functorch_transforms_active()
+
+
+def may_hold_nan(values: Tensor) -> bool:
+    """Or an infinity. Where nobody may look, they may."""
+    if not values.is_floating_point():
+        return False
+    return not may_branch_on(values) or not values.detach().sum().isfinite()
+
+
 def is_apples(device: torch.device) -> bool:
     """Apple's GPUs have no float64."""
     return device != CPU and device.type == "mps"  # a device's type is slow to read
@@ -153,8 +187,14 @@ def sent(table: Tensor, device: torch.device) -> Tensor:
 
 
 def channel_means(images: Tensor) -> Tensor:
+    """(B, C), with NaN left out. A channel that has nothing else has the mean 0."""
     if images.is_floating_point():
-        return images.mean((2, 3), dtype=working_dtype(images.dtype))
+        dtype = working_dtype(images.dtype)
+        if may_branch_on(images):
+            means = images.mean((2, 3), dtype=dtype)
+            if not means.isnan().any():
+                return means
+        return images.nansum((2, 3), dtype=dtype) / (~images.isnan()).sum((2, 3)).clamp(min=1)
     # A few images at a time, so that bytes never become a whole batch of floats.
     step = max(1, (2**18 if images.is_cpu else 2**24) * len(images) // images.numel())
     return torch.cat([to_working(part).mean((2, 3)) for part in images.split(step)])

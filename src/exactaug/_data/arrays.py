@@ -14,17 +14,18 @@ from .._core.errors import (
     InvalidFileError,
     InvalidImageSizeError,
 )
+from .._core.pictures.covering import SIXTEEN_BITS, Extremes, without_spikes
 from .._core.tensors import Shape, to_grey
 from .._stages.geometry.resize import ResizedCrop
 from .array_files import Arrays
-from .dataset import Dataset, Request, Split, Task
+from .dataset import Dataset, Request, Split, Task, range_with_a_note
 from .targets import set_labels, task_of_column
 
 _CHANNEL_COUNTS = (1, 3, 4)
 _WHITES = (255, 65535)
 
 
-class Scale(NamedTuple):
+class ArrayScale(NamedTuple):
     """The values that stand for 0 and 1."""
 
     low: float = 0
@@ -35,7 +36,7 @@ class Scale(NamedTuple):
 class ArraySplit(Split):
     """`images` is (N, C, H, W), perhaps mapped from disk."""
 
-    def __init__(self, images: np.ndarray, shape: Shape, scale: Scale) -> None:
+    def __init__(self, images: np.ndarray, shape: Shape, scale: ArrayScale) -> None:
         super().__init__(range(len(images)), None, shape)
         self.images, self.scale = images, scale
 
@@ -50,6 +51,8 @@ class ArraySplit(Split):
             wide = np.float64 if picked.dtype.itemsize == 8 else np.float32
             low, high = self.scale[:2]
             images = torch.from_numpy((picked.astype(wide, order="C") - low) / (high - low))
+            if picked.dtype == np.uint16 and low > 0:  # a range that was stretched
+                images = without_spikes(images)
         if images.shape[2:] != self.shape[1:]:
             images = ResizedCrop(self.shape[1:]).eval()(images)
         if images.shape[1] == 3 and self.shape[0] == 1:
@@ -105,11 +108,15 @@ def dataset_of(splits: list[np.ndarray], request: Request, notes: list[str]) -> 
             raise DimensionMismatchError(
                 f"The images have shape {images.shape[1:]}, which cannot be made into {shape}."
             )
+    if not request.array_scale and not request.value_range and splits[0].dtype == np.uint16:
+        found = range_with_a_note({65535}, lambda: [*map(Extremes.of, splits[0])], request, notes)
+        request = request._replace(value_range=None if found == SIXTEEN_BITS else found)
     if not request.array_scale and not request.value_range:
         request = request._replace(array_scale=_guessed_scale(splits[0], notes))
     train, *test = (ArraySplit(images, shape, _scale_of(images, request)) for images in splits)
     # With a range, pictures of more than 8 bits are read in the array's units too.
     value_range = [0.0, 1.0] if request.array_scale == 1 and own[1] > 1 else None
+    value_range = value_range if request.array_scale else request.value_range
     dataset = Dataset(notes, train, test[0] if test else None)
     dataset.value_range, dataset.array_scale = value_range, request.array_scale
     return dataset
@@ -196,7 +203,7 @@ def _guessed_scale(images: np.ndarray, notes: list[str]) -> float | None:
     return None if images.shape[2] > 1 and low >= 0 and high <= 1 else 1
 
 
-def _scale_of(images: np.ndarray, fitted: Request) -> Scale:
+def _scale_of(images: np.ndarray, fitted: Request) -> ArrayScale:
     """The same numbers mean the same as in the training data, whatever their type. The exception
     is a picture's intensities, which are commonly kept both as integers and from 0 to 1."""
     own = _guessed_scale(images, [])
@@ -206,4 +213,4 @@ def _scale_of(images: np.ndarray, fitted: Request) -> Scale:
     is_fraction = own is None and images.dtype.kind == "f"
     if are_intensities and high in (1, *_WHITES) and (is_fraction or images.dtype == np.uint8):
         high = own or 1
-    return Scale(low, high, are_bytes=(low, high, own) == (0, 255, 255))
+    return ArrayScale(low, high, are_bytes=(low, high, own) == (0, 255, 255))

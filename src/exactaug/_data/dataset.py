@@ -1,6 +1,6 @@
 """A data set as the command sees it, whatever it was read from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -10,8 +10,9 @@ import numpy as np
 from torch import Tensor
 
 from .._core.errors import DEFAULT_MAX_BYTES, TooLargeError
+from .._core.pictures.covering import FLOATS, SIXTEEN_BITS, Extremes
 from .._core.tensors import Shape
-from .._linear.files import SMALL_SIDES
+from .._linear.files import SMALL_SIDES, found_range, note_on_range
 from .._linear.holdout import by_turns
 from .._linear.model import LinearModel
 from .._linear.samples import UNKNOWN, Samples
@@ -61,6 +62,7 @@ class Request(NamedTuple):
     array_scale: float | None = None
     wanted_split: str = "test"
     turns_digits: bool = False
+    is_for_a_network: bool = False
 
     def like(self, model: LinearModel) -> "Request":
         """To read data as the model's own was read."""
@@ -201,3 +203,16 @@ def listed(names: Sequence[str], most: int = 8) -> str:
 
 def split_named(word: str) -> str | None:
     return _SPLIT_NAMES.get(word.lower())
+
+
+def range_with_a_note(
+    whites: set[int | None],
+    survey: Callable[[], list[Extremes]],
+    request: Request,
+    notes: list[str],
+) -> list[float] | None:
+    """The range that pictures are read by. One that rests on their values is said aloud."""
+    found = found_range(whites, survey, request.is_for_a_network)
+    if found is not None and found not in (FLOATS, SIXTEEN_BITS):
+        notes.append(f"{note_on_range(found)} A pipeline's value_range changes that.")
+    return found

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,10 +16,11 @@ import torch
 from torch import Tensor
 
 from .._core.errors import ExactAugError, InvalidFileError
-from .._core.pictures.decoding import EXTENSIONS, FLOATS, SIXTEEN_BITS, File
+from .._core.pictures.covering import covering, extremes, white_in
+from .._core.pictures.decoding import EXTENSIONS, File
 from .._linear.features.choice import typical_side
 from .._linear.files import fitted_sides, read_each, size_for_networks
-from .dataset import Dataset, Request, Split, Task, counted, split_named
+from .dataset import Dataset, Request, Split, Task, counted, range_with_a_note, split_named
 from .groups import group_by_subfolder
 from .tables.layout import Lookup
 from .targets import set_labels
@@ -43,7 +44,7 @@ class FileSplit(Split):
         return list(self._each(read, self.order).values())
 
     def to_look_at(self) -> Tensor:
-        side = min(max(self.survey(lambda file: min(file.sides))), _LARGEST_SIDE_SHOWN)
+        side = min(max(self.survey(lambda file: min(file.header.sides))), _LARGEST_SIDE_SHOWN)
         larger = copy.copy(self)
         if side > min(self.shape[1:]):
             sides = [round(each * side / min(self.shape[1:])) for each in self.shape[1:]]
@@ -52,7 +53,7 @@ class FileSplit(Split):
 
     def _read(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
         wanted = [row for row in rows if row not in self._cache]
-        found = self._each(lambda file: file.covering(self.shape, self.value_range), wanted)
+        found = self._each(lambda file: covering(file, self.shape, self.value_range), wanted)
         if len(self.order) * math.prod(self.shape) <= _CACHE_BYTES:
             found = self._cache = self._cache | found
         rows = rows[[row in found for row in rows]]
@@ -212,10 +213,14 @@ def settle_pixels(dataset: Dataset, request: Request) -> None:
     shape, dataset.value_range = request.shape, request.value_range
     if shape is None:
         assert isinstance(dataset.train, FileSplit)
-        headers = dataset.train.survey(lambda file: (file.channels, file.sides, file.white))
+        headers = dataset.train.survey(
+            lambda file: (file.header.channels, file.header.sides, white_in(file))
+        )
         counts, sides, whites = map(set, zip(*headers, strict=True))
         dataset.train.own_side = typical_side(header[1] for header in headers)
-        dataset.value_range = _value_range(dataset.train, whites, dataset.notes)
+        if request.value_range is None:
+            survey = partial(dataset.train.survey, extremes)
+            dataset.value_range = range_with_a_note(whites, survey, request, dataset.notes)
         dataset.array_scale = None if dataset.value_range else 255
         asked = (request.size, request.size) if request.size else None
         shape = (max(counts), *(asked or fitted_sides(sides, request.common_sides)))
@@ -225,24 +230,9 @@ def settle_pixels(dataset: Dataset, request: Request) -> None:
             )
         size = size_for_networks(sides, shape)
         dataset.train.size_for_networks = size and (asked or size)
-    elif len(shape) != 3 or shape[0] not in (1, 3):
+    elif len(shape) != 3:
         raise InvalidFileError(
             f"The model takes samples of shape {shape}, which pictures cannot give. Pass an array."
         )
     for split in dataset.splits:
         split.shape, split.value_range = shape, dataset.value_range
-
-
-def _value_range(split: FileSplit, whites: set[int | None], notes: list[str]) -> list[float] | None:
-    """One scale for pictures of more than 8 bits. Beside 8-bit ones, each has its kind's own."""
-    if 255 in whites or whites == {1, 65535}:
-        return None
-    if whites == {65535}:
-        return SIXTEEN_BITS
-    ends = [end for pair in split.survey(File.extremes) for end in pair]
-    low, high = min(ends), max(ends)
-    if whites == {1} and low >= 0 and high <= 1:
-        return FLOATS
-    high = high if high > low else low + max(1, abs(low))
-    notes.append(f"The pictures' values, from {low:g} to {high:g}, are read as 0 to 1.")
-    return [low, high]

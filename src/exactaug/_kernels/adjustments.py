@@ -8,6 +8,8 @@ from torch import Tensor
 LUMA = (0.2989, 0.587, 0.114)
 # A channel is flat if its range is at most this share of its level: a resize leaves such round-off.
 FLAT = 4e-6
+# It is also flat below this range, whose inverse float32 could not hold.
+LEAST_RANGE = 1e-30
 
 
 class Code(IntEnum):

@@ -24,6 +24,10 @@ class Taps(NamedTuple):
     weight: Tensor
 
 
+# A tap with less weight is there by round-off, and does not count as reading its pixel.
+LEAST_WEIGHT = 2.0**-29
+
+
 class Sampling(NamedTuple):
     """How a warp reads: the output's (H, W), the interpolation, and what lies outside. With the
     padding "zeros" that is `fill`, if it holds one value or one for each channel."""
@@ -125,12 +129,24 @@ def _response(offsets: Tensor, reach: int, a: float) -> Tensor:
     return torch.where(x < 1, ((a + 2) * x - (a + 3)) * x * x + 1, a * (x - 1) * (x - 2) ** 2)
 
 
-def gather(planes: Tensor, taps: Taps) -> Tensor:
-    """Apply taps (B, outputs, T) to the last axis of `planes` (B, n, inputs)."""
+def gather(planes: Tensor, taps: Taps, confines_nan: bool = False) -> Tensor:
+    """Apply taps (B, outputs, T) to the last axis of `planes` (B, n, inputs). If it `confines_nan`,
+    a tap with no weight passes on no NaN and no infinity."""
     padded = pad(planes, (1, 0))
     index = (taps.source + 1)[:, None].expand(planes.shape[0], planes.shape[1], -1, -1)
     weight = taps.weight.to(planes.dtype)[:, None]
-    total = padded.gather(2, index[..., 0]) * weight[..., 0]
+
+    def read(tap: int) -> Tensor:
+        values = padded.gather(2, index[..., tap])
+        return unless_unread(values, weight[..., tap]) if confines_nan else values
+
+    total = read(0) * weight[..., 0]
     for tap in range(1, index.shape[-1]):
-        total = torch.addcmul(total, padded.gather(2, index[..., tap]), weight[..., tap])
+        total = torch.addcmul(total, read(tap), weight[..., tap])
     return total
+
+
+def unless_unread(values: Tensor, weights: Tensor) -> Tensor:
+    """The values, with 0 for those that have no weight and are not finite. The finite ones stay,
+    since a weight's gradient needs them."""
+    return values.masked_fill((weights.abs() < LEAST_WEIGHT) & ~values.isfinite(), 0)

@@ -8,7 +8,11 @@ from .reference import clahe as equalising
 from .reference import neighbours
 
 
-def clahe(images: Tensor, clips: Tensor, grid: tuple[int, int]) -> Tensor:
+def clahe(
+    images: Tensor, clips: Tensor, grid: tuple[int, int], is_missing: Tensor | None = None
+) -> Tensor:
+    if is_missing is not None:
+        return run("torch", equalising.clahe, images, clips, grid, is_missing)
     return run(_backend(images, clips), equalising.clahe, images, clips, grid)
 
 

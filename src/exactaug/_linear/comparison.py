@@ -17,10 +17,11 @@ from .._moments.refine import Accuracy
 from .._ops.operation import Spec
 from .._stages.base import Stage
 from .._stages.containers import Compose
-from .._stages.pipeline import does_nothing_in_eval, snapshot
+from .._stages.pipeline import does_nothing_in_eval
 from .designs import FitOptions
 from .features.base import Features, usual_views
 from .holdout import FEWEST_HELD_OUT, groups_by_class
+from .intensities import fit_pipeline
 from .model import LinearModel
 from .one_pass import fitted
 from .ridge_fit import FoldFit, RidgeFit
@@ -153,7 +154,7 @@ class Comparison:
         accuracy = Accuracy.read(1e-3, 4096, DEFAULT_MAX_BYTES)
         # Bytes are only how the data is kept. Saturating them would take the closed forms away.
         fit = fitted(
-            snapshot(Compose([stage], torch.float32)),
+            fit_pipeline(Compose([stage], torch.float32)),
             FitOptions(
                 None, True, self.features, self.views or usual_views(self.features), accuracy
             ),
@@ -208,7 +209,7 @@ class Comparison:
         spec = Spec(test.shape, torch.float32, torch.device("cpu"))
         is_few = len(test) * model.weight.shape[1] <= _MOST_FEATURES_KEPT
         batches, features = test.counted(self.progress, f"Testing with {name}"), model.features
-        if not (features and is_few and does_nothing_in_eval(model.aug, spec)):
+        if not (features and is_few and does_nothing_in_eval(model._pipeline[0], spec)):
             return map(model.predict, batches)
         self._test_features = self._test_features or [features(to_working(x)) for x in batches]
         return map(model, self._test_features)

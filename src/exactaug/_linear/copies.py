@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.tensors import to_working, working_dtype
+from .._core.tensors import to_working, white_of, working_dtype
 from .._ops.randomness import private_generator
 
 _PROJECTED_SIZE = 61  # a prime, so that the rows of an image do not line up
@@ -31,7 +31,7 @@ def random_projection(images: Tensor) -> Tensor:
         return to_working(images).reshape(-1, size).cpu() + 0.0  # no negative zero
     signs = torch.randint(2, (size,), generator=private_generator(0), device="cpu") * 2.0 - 1
     signs, whole, parts = signs.to(images.device), size - size % _PROJECTED_SIZE, []
-    dtype, scale = working_dtype(images.dtype), 255 if images.dtype == torch.uint8 else 1
+    dtype, scale = working_dtype(images.dtype), white_of(images.dtype)
     for part in images.split(max(1, 2**17 // size)):
         values = part.reshape(-1, size).to(dtype, copy=True).mul_(signs)
         sums = values[:, :whole].unflatten(1, (-1, _PROJECTED_SIZE)).sum(1)

@@ -84,7 +84,7 @@ class _Graph(nn.Module):
         self.backbone: Backbone | None = None
         self.layers: list[Layer] = [_scaling(model), *_pipeline(model, weight.dtype)]
         if model.features:
-            seen = in_eval(model.aug, example)
+            seen = in_eval(model._pipeline[0], example)
             self.layers.append(self._features(model.features, tuple(seen.shape[1:])))
         self.layers.append(lambda x: linear(x.flatten(1).to(weight.dtype), weight, bias))
         if not is_regression(model):
@@ -140,7 +140,7 @@ def _scaling(model: LinearModel) -> Layer:
 
 
 def _pipeline(model: LinearModel, dtype: torch.dtype) -> list[Layer]:
-    if calls_functions(stage := model.aug):
+    if calls_functions(stage := model._pipeline[0]):
         raise _own_function("pipeline, or a part of it")
     assert model.input_shape is not None
     spec = Spec.of(torch.zeros(1, *model.input_shape, dtype=dtype), False)
@@ -197,13 +197,17 @@ def _output_name(model: LinearModel) -> str:
 
 def _metadata(model: LinearModel, shape: Shape) -> dict[str, str]:
     steps = "Pass each sample's values in their own units, in the order of any columns."
+    if model.value_range and not _is_picture(shape):
+        steps = "Take value_range to 0 and 1, and pass each sample's values in their order."
     if _is_picture(shape):
+        colours = {1: "make it grey", 3: "make it RGB"}.get(shape[0], "keep all its bands")
         steps = (
-            "Turn the picture upright as its EXIF data says, lay it on white, and make it "
-            f"{'grey' if shape[0] == 1 else 'RGB'}. Scale it bilinearly, with antialiasing, to "
+            "Turn the picture upright as its EXIF data says, lay it on white, and "
+            f"{colours}. Scale it bilinearly, with antialiasing, to "
             f"cover a height of {shape[1]} and a width of {shape[2]}, and cut the centre, as "
-            "Pillow's ImageOps.fit does. Put the channels first. Divide 8 bits by 255; with more, "
-            "take value_range to 0 and 1. Divide an array by array_scale."
+            "Pillow's ImageOps.fit does. Put the channels first. Take value_range to 0 and 1; "
+            "without one, or if it lies beyond 8 bits, divide those by 255. Divide an array by "
+            "array_scale."
         )
     names = model.classes or ([model.target] if model.target else None)
     values = {
@@ -211,7 +215,7 @@ def _metadata(model: LinearModel, shape: Shape) -> dict[str, str]:
         or [str(k) for k in range(len(model.bias))],
         "input_shape": shape,
         "columns": model.columns,
-        "value_range": model.value_range if _is_picture(shape) else None,
+        "value_range": model.value_range,
         "array_scale": model.array_scale if _is_picture(shape) else None,
     }
     found = {key: json.dumps(each, ensure_ascii=False) for key, each in values.items() if each}
@@ -234,8 +238,9 @@ def _compare(content: bytes, model: LinearModel, examples: Tensor) -> None:
     options.log_severity_level, options.intra_op_num_threads = 3, torch.get_num_threads()
     runtime = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
     found = torch.from_numpy(runtime.run(None, {"images": examples.numpy()})[0])
-    answer = model.predict if is_regression(model) else model.predict_proba
-    expected = answer(examples.double() / _divisor(model))
+    expected = model._predicted(examples.double() / _divisor(model))
+    if not is_regression(model):
+        expected = model._needed_calibration()(expected).softmax(-1)
     gap = float((found - expected).abs().max() / expected.abs().max().clamp(min=1e-30))
     if not gap <= _TOLERANCE:
         raise InvalidArgumentError(

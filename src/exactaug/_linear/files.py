@@ -3,15 +3,24 @@ and the one place where they are opened."""
 
 import math
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
-from .._core.errors import DEFAULT_MAX_BYTES, ExactAugError, InvalidArgumentError, check_memory
-from .._core.pictures.decoding import FLOATS, Encoded, File, naming
+from .._core.errors import (
+    DEFAULT_MAX_BYTES,
+    ExactAugError,
+    InvalidArgumentError,
+    check_memory,
+    warn,
+)
+from .._core.pictures.covering import FLOATS, SIXTEEN_BITS, Extremes, covering, extremes, white_in
+from .._core.pictures.decoding import Encoded, File, opened
+from .._core.pictures.naming import naming
+from .._core.scale import ValueRange
 from .._core.tensors import Shape, as_images
 from .._kernels.pool import on_threads
 from .._ops.operation import Spec
@@ -19,12 +28,14 @@ from .._stages.base import Stage
 from .._stages.pipeline import has_own_sizes
 from .features.base import Features
 from .features.choice import ROOMY_SIDE, are_photographs, for_photographs, is_auto, typical_side
+from .intensities import as_intensities, range_of
 from .samples import Samples
 
 SMALL_SIDES = (32, 32)
 _MOST_KEPT_PIXELS = 256 * 256
 _SAMPLES_LOOKED_AT = 64
 _SIDE_OF_NETWORKS = 224
+_NARROW = 0.25
 _Found = TypeVar("_Found")
 
 
@@ -33,14 +44,25 @@ def are_files(images: Any) -> bool:
     return is_listed and isinstance(next(iter(images), None), (str, bytes, os.PathLike))
 
 
-def with_features(images: Any, stage: Stage, features: Any) -> tuple[Any, Any, str | None]:
-    """The images, read if they are files, their `Features` or None, and a note on any choice.
-    "auto" stays as it is for what are no photographs."""
-    note, headers = None, list[Shape]()
+class Prepared(NamedTuple):
+    images: Any
+    features: Any
+    """`Features`, None for pixels, or still "auto" for what are no photographs."""
+    note: str | None
+    """On any choice of features."""
+    value_range: ValueRange | None
+    """The stored numbers that were read as 0 and 1, unless those are each kind's own."""
+
+
+def with_features(images: Any, stage: Stage, features: Any) -> Prepared:
+    """The images as a fit takes them, read if they are files."""
+    note = None
+    headers: list[Shape] = []
+    value_range = range_of(stage)
     if are_files(images):
-        headers = read_each(images, lambda file: (file.channels, *file.sides))
+        headers = read_each(images, lambda file: file.header[:3])
     else:
-        images = as_images(images)
+        images = as_tensor(images, None, value_range)
     if not is_auto(features):
         features = Features.of(features)
     elif not (headers or isinstance(images, Samples)):
@@ -58,8 +80,48 @@ def with_features(images: Any, stage: Stage, features: Any) -> tuple[Any, Any, s
     if headers:
         common = common_sides([stage], None if is_auto(features) else input_size_of(features))
         sides = fitted_sides({header[1:] for header in headers}, common)
-        images = as_tensor(images, (max(headers)[0], *sides))
-    return images, features, note
+        if value_range is None and isinstance(features, Features) and features.name:
+            value_range = _range_for_a_network(images)
+        images = as_tensor(images, (max(headers)[0], *sides), value_range)
+    return Prepared(images, features, note, value_range)
+
+
+def _range_for_a_network(files: Any) -> ValueRange | None:
+    whites = set(read_each(files, white_in))
+    found = found_range(whites, lambda: read_each(files, extremes), is_for_a_network=True)
+    if found in (None, FLOATS, SIXTEEN_BITS):
+        return None
+    assert found is not None
+    warn(f"{note_on_range(found)} Compose([...], value_range=(low, high)) changes that.")
+    return found[0], found[1]
+
+
+def found_range(
+    whites: set[int | None], survey: Callable[[], list[Extremes]], is_for_a_network: bool
+) -> list[float] | None:
+    """One scale for pictures of more than 8 bits, from the `whites` of their kinds and, if need be,
+    a survey of their values. Beside 8-bit ones, each has its kind's own."""
+    if 255 in whites or whites == {1, 65535}:
+        return None
+    if whites == {65535} and not is_for_a_network:
+        return SIXTEEN_BITS
+    least, low, high, greatest = np.array(survey()).T
+    ends = float(least.min()), float(greatest.max())
+    if whites == {1} and ends[0] >= 0 and ends[1] <= 1:
+        return FLOATS
+    if whites == {65535}:
+        # A dead or a hot pixel says nothing of where the scene's levels lie.
+        bulk = float(low.min()), float(high.max())
+        if 0 < bulk[1] - bulk[0] < _NARROW * (ends[1] - ends[0]):
+            ends = bulk
+        # A network would see narrower frames as flat grey.
+        if ends[1] - ends[0] >= _NARROW * 65535:
+            return SIXTEEN_BITS
+    return [ends[0], ends[1] if ends[1] > ends[0] else ends[0] + max(1, abs(ends[0]))]
+
+
+def note_on_range(value_range: Sequence[float]) -> str:
+    return "The pictures' values, from {:g} to {:g}, are read as 0 to 1.".format(*value_range)
 
 
 def fitted_sides(sides: Collection[Shape], common: Shape) -> Shape:
@@ -100,7 +162,7 @@ def _keep_their_size(sides: Collection[Shape]) -> bool:
 
 
 def sides_of(files: Any) -> set[tuple[int, int]]:
-    return set(read_each(files, lambda file: file.sides))
+    return set(read_each(files, lambda file: file.header.sides))
 
 
 def size_for_networks(sides: set[tuple[int, int]], shape: Shape) -> tuple[int, int] | None:
@@ -111,23 +173,24 @@ def size_for_networks(sides: set[tuple[int, int]], shape: Shape) -> tuple[int, i
     return side, side
 
 
-def as_tensor(images: Any, shape: Shape | None) -> Any:
-    """Files are scaled to cover `shape`, and cut at the centre. Arrays become tensors."""
+def as_tensor(images: Any, shape: Shape | None, value_range: ValueRange | None) -> Any:
+    """Files are scaled to cover `shape`, and cut at the centre. Arrays become tensors. With the
+    `value_range` that a pipeline states, all become intensities."""
     if not (shape and len(shape) == 3 and are_files(images)):
-        return as_images(images)
+        return as_intensities(as_images(images), value_range)
     what, size = f"Reading {len(images):,} pictures", len(images) * math.prod(shape)
     check_memory(what, 2 * size, DEFAULT_MAX_BYTES, "Pass a DataLoader of them instead.")
-    found = read_each(images, lambda file: _pixels(file, shape))
+    found = read_each(images, lambda file: _pixels(file, shape, value_range))
     if any(each.dtype != np.uint8 for each in found):
         found = [each / np.float32(255) if each.dtype == np.uint8 else each for each in found]
     return torch.from_numpy(np.stack([np.broadcast_to(each, shape) for each in found]))
 
 
-def _pixels(file: File, shape: Shape) -> np.ndarray:
+def _pixels(file: File, shape: Shape, value_range: ValueRange | None) -> np.ndarray:
     """More than 8 bits keep their levels."""
-    if file.white == 255:
-        return file.covering(shape)
-    return file.covering(shape, [0.0, float(file.white)] if file.white else FLOATS)
+    if value_range is None and white_in(file) == 255:
+        return covering(file, shape)
+    return covering(file, shape, value_range or FLOATS)
 
 
 def read_each(
@@ -146,7 +209,7 @@ def read_each(
         name = f"images[{place}]" if isinstance(source, bytes) else str(source)
         try:
             with naming(name, advice, index=place):
-                found[place] = read(File(source))
+                found[place] = read(opened(source))
         except ExactAugError as error:
             if on_error is None:
                 raise

@@ -18,7 +18,6 @@ from .._moments.refine import Accuracy
 from .._moments.targets import TargetReader
 from .._stages.base import Stage
 from .._stages.parse import Augmentation
-from .._stages.pipeline import snapshot
 from .designs import FitOptions
 from .features.base import Features, remembering, usual_views
 from .features.choice import is_auto, rivals_for
@@ -26,6 +25,7 @@ from .files import with_features
 from .holdout import (
     check_groups,
 )
+from .intensities import fit_pipeline
 from .model import LinearModel
 from .one_pass import fitted
 from .ridge_fit import RidgeFit
@@ -84,7 +84,8 @@ def fit_linear(
     >>> model.weight.shape, model.predict(images).shape
     (torch.Size([10, 64]), torch.Size([200, 10]))
     """
-    stage, accuracy = snapshot(aug), Accuracy.read(rtol, max_nodes, max_bytes)
+    stage = fit_pipeline(aug)
+    accuracy = Accuracy.read(rtol, max_nodes, max_bytes)
     if isinstance(ridge, str) and ridge != "auto":
         raise InvalidArgumentError(f'ridge is {ridge!r}. Pass a number of at least 0, or "auto".')
     penalty = None if isinstance(ridge, str) else number("ridge", ridge, 0)
@@ -95,7 +96,7 @@ def fit_linear(
             'features="auto" needs ridge="auto" and one rank, since a penalty suits one kind of '
             'features, and all ranks need the same. Pass "pixels", "patches" or a backbone.'
         )
-    images, given, note = with_features(images, stage, features)
+    images, given, note, value_range = with_features(images, stage, features)
     if note and given.patches:
         warn(note)
     is_sized = isinstance(images, (Samples, Tensor))
@@ -115,6 +116,7 @@ def fit_linear(
             None if validation is None else as_triple("validation", validation),
             flag("balanced", balanced),
             progress or (lambda step, done, total: None),
+            value_range=value_range,
             num_classes=num_classes,
             mix_batch_size=mix_batch_size,
             process_group=process_group,
@@ -124,6 +126,7 @@ def fit_linear(
         kinds = rivals_for(tuple(images.shape[1:])) if is_auto(given) else [given]
         fit = min(map(fit_on, kinds), key=lambda each: each.chosen.error if each.chosen else 0)
         model = fit.model(baseline_cv_error)
+        model.value_range = value_range and list(value_range)
         held_out = list(fit.held_out_scores()) if keep_held_out and fit.chosen else []
     if held_out:
         scores = torch.cat(held_out)

@@ -9,20 +9,30 @@ from torch import Tensor, nn
 
 from .._core.errors import DimensionMismatchError, InvalidArgumentError
 from .._core.files import write_atomically
-from .._core.tensors import Shape, as_images, check_images, convert, full_precision, on_host
+from .._core.pictures.covering import FLOATS, SIXTEEN_BITS
+from .._core.tensors import (
+    IMAGE_DTYPES,
+    Shape,
+    as_images,
+    check_images,
+    convert,
+    full_precision,
+    on_host,
+)
 from .._moments.pooled.reading import rows_for
 from .._networks.averaging import expected_output
 from .._networks.backbone import Backbone, Imprint
 from .._ops.operation import Spec
 from .._stages.base import Stage
 from .._stages.parse import Augmentation, parse, reads_back
-from .._stages.pipeline import calls_functions, in_eval, snapshot, without_mixing
+from .._stages.pipeline import calls_functions, in_eval, without_mixing
 from . import model_file
 from .calibration import Calibration
 from .familiarity import Profile, are_unfamiliar, check_profile
 from .features.base import Features
 from .features.patches import Patches
-from .files import as_tensor
+from .files import are_files, as_tensor
+from .intensities import fit_pipeline, range_of, users_pipeline
 
 _PATCHES, _PROFILE = "patches.", "familiar."
 # The attributes that a file holds under their own names, and that the constructor does not take.
@@ -47,7 +57,7 @@ class LinearModel(nn.Module):
         classes: The names of the K outputs, or None. Set them before `save`.
         columns: The names of a sample's values, if it is a row of a table; else None.
         target: The name of the column that it predicts, or None.
-        value_range: The values in its files that the command reads as 0 and 1, or None.
+        value_range: The stored numbers that it reads as 0 and 1, or None.
         array_scale: What the command divides the numbers of an array or table by, or None.
         column_means: What `predict` takes from each value of a row before the pipeline, or None.
         column_scales: What it then divides each by.
@@ -99,12 +109,15 @@ class LinearModel(nn.Module):
         self.input_shape: Shape | None = None if input_shape is None else tuple(input_shape)
         self.classes: list[str] | None = None if classes is None else list(classes)
         # In a tuple, so that the pipeline is no submodule and follows neither mode nor dtype.
-        self._pipeline = (snapshot(aug),)
+        self._pipeline = (fit_pipeline(aug),)
+        stated = range_of(self._pipeline[0])
+        if stated is not None:
+            self.value_range = list(stated)
         self._features = Features.of(features)
 
     @property
     def aug(self) -> Stage:
-        return snapshot(self._pipeline[0])
+        return users_pipeline(self._pipeline[0])
 
     @property
     def features(self) -> Features | None:
@@ -112,10 +125,11 @@ class LinearModel(nn.Module):
 
     @full_precision
     def forward(self, x: Tensor) -> Tensor:
-        """(B, K), for a batch of any dtype; uint8 stands for value/255. No pipeline is applied."""
+        """(B, K), for a batch of any dtype. uint8 stands for value/255, and uint16 for
+        value/65,535. No pipeline and no `value_range` is applied."""
         x = as_images(x)
         x = on_host(x) if isinstance(x, Tensor) and self.weight.is_cpu else x
-        if isinstance(x, Tensor) and x.dtype != torch.uint8 and not x.is_floating_point():
+        if isinstance(x, Tensor) and x.dtype not in IMAGE_DTYPES:
             x = x.to(self.weight.dtype)
         check_images(x, "x")
         if x[0].numel() != self.weight.shape[1]:
@@ -134,9 +148,13 @@ class LinearModel(nn.Module):
         With `views`, the scores are averaged over the augmentation instead. Mixing is left out
         there, so that an image's prediction does not depend on the rest of the batch.
         """
-        images = self._read(images)
+        return self._predicted(self._read(images), views)
+
+    @torch.no_grad()
+    def _predicted(self, images: Tensor, views: int | None = None) -> Tensor:
+        """For images that have been read."""
         if tuple(images.shape) == self.input_shape:
-            return self.predict(images[None], views)[0]
+            return self._predicted(images[None], views)[0]
         images = self._standardised(images)
         if views is None:
             return torch.cat([self._scores(part) for part in self._in_eval(images)])
@@ -163,14 +181,15 @@ class LinearModel(nn.Module):
         >>> model.unfamiliar(torch.ones(1, 1, 8, 8))
         tensor([True])
         """
-        if tuple((images := self._read(images)).shape) == self.input_shape:
-            return self.unfamiliar(images[None])[0]
-        if (marks := self._judged(images)[1]) is None:
+        images = self._read(images)
+        is_single = tuple(images.shape) == self.input_shape
+        _, marks = self._judged(images[None] if is_single else images)
+        if marks is None:
             raise InvalidArgumentError(
                 "This model holds no profile of its training set. Fit it again, on samples of "
                 'several groups; over several ranks, with a ridge of "auto" and no validation.'
             )
-        return marks
+        return marks[0] if is_single else marks
 
     @torch.no_grad()
     def _judged(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -190,7 +209,19 @@ class LinearModel(nn.Module):
         return self._profile
 
     def _read(self, images: Any) -> Tensor:
-        check_images(images := as_tensor(images, self.input_shape))
+        """Floats are intensities, unless the pipeline states a range. Files and 16-bit numbers are
+        read as the training data was."""
+        value_range = range_of(self._pipeline[0])
+        images = as_images(images)
+        is_stored = are_files(images) or getattr(images, "dtype", None) in (
+            torch.uint16,
+            torch.int16,
+        )
+        if is_stored and self.value_range not in (None, FLOATS, SIXTEEN_BITS):
+            assert self.value_range is not None
+            value_range = self.value_range[0], self.value_range[1]
+        images = as_tensor(images, self.input_shape, value_range)
+        check_images(images)
         return images
 
     def _calibrated(self) -> Calibration | None:

@@ -12,6 +12,7 @@ from .._core.errors import (
     InvalidArgumentError,
 )
 from .._core.labels import are_indices
+from .._core.scale import ValueRange
 from .._core.tensors import check_finite
 from .._moments.pooled.reading import Reading
 from .._networks.backbone import refuse_normalising_twice
@@ -42,9 +43,11 @@ def fitted(
     validation: Samples | tuple[Any, Any, list[Any] | None] | None,
     balanced: bool,
     progress: Progress,
+    value_range: ValueRange | None = None,
     **reading_options: Any,
 ) -> RidgeFit:
-    """The one pass. `Samples` that validate have been `separated` from those that train."""
+    """The one pass. `Samples` that validate have been `separated` from those that train. Any
+    other validation is still to be read, by the `value_range` that the training data was."""
     (images, targets, weights, groups), splitter = data, Splitter(data.groups)
     in_folds, samples = options.ridge is None and validation is None, None
     if isinstance(images, Samples):
@@ -78,7 +81,9 @@ def fitted(
         filtered = Features(_with_filters(patches, stage, reading))
         options = options._replace(features=filtered, views=min(options.views, most_views))
     with reading.ranks.together():
-        held = None if validation is None else _Validation.of(validation, reading, groups)
+        held = None
+        if validation is not None:
+            held = _Validation.of(validation, reading, groups, value_range)
 
     design = design_for(stage, reading, options)
     options.accuracy.warn_if_missed(design.error)
@@ -125,10 +130,12 @@ class _Validation(NamedTuple):
     counted: np.ndarray
 
     @staticmethod
-    def of(given: Any, train: Reading, names: list[Any] | None) -> "_Validation":
+    def of(
+        given: Any, train: Reading, names: list[Any] | None, value_range: ValueRange | None
+    ) -> "_Validation":
         is_separated = isinstance(given, Samples)
         images, targets, own = (*given.whole(), None) if is_separated else given
-        images = as_tensor(images, train.spec.shape)
+        images = as_tensor(images, train.spec.shape, value_range)
         reading = Reading(snapshot(None), images, targets, needs_targets=True)
         images, targets, _ = head_of(reading)
         assert targets is not None

@@ -1,11 +1,12 @@
-"""The saturation of uint8 output, as a step of its own wherever the values can reach it."""
+"""The steps of what the sampler returns: with the saturation of an integer result, wherever the
+values can reach it, and in that result's units."""
 
 import torch
 from torch import Tensor
 
-from .._core.tensors import convert
+from .._core.scale import Scale
+from .._core.tensors import convert, movable
 from .._ops.bounds import Bounds
-from .._ops.extremes import bounds_after
 from .._ops.mixing import Mix
 from .._ops.operation import Operation, Spec
 from .._ops.pixelwise import DropPixels, FillBox
@@ -14,32 +15,47 @@ from .._ops.steps import AnyStep, examples, output
 from .._ops.whole import Smear
 from .._stages.base import Stage
 from .._stages.colour.adjust import Clamp
+from .._stages.colour.rescale import rescaling
+from .._stages.pipeline import may_saturate
 
 
 def sampled_steps(stage: Stage, images: Tensor, has_more: bool = False) -> list[AnyStep]:
     """The steps of what `stage` gives for these images, and if it `has_more` for any others."""
-    steps, spec = stage._steps_for(images), Spec.of(images)
-    if stage._dtype(images.dtype) != torch.uint8:
+    steps = stage._steps_for(images)
+    spec = Spec.of(images)
+    result = stage._scale_after(spec.scale)
+    if result.dtype.is_floating_point:
         return steps
-    given = Bounds.of_any(spec.of_bytes) if has_more else _bounds_of(images)
-    if bounds_after(stage._step(spec), given).are_within_unit:
-        return steps
-    # The earlier it stands, the more is left to integrate in closed form.
+    given = Bounds.of_any(images.dtype) if has_more else _bounds_of(images)
+    if may_saturate(stage, spec, given):
+        steps = _saturated(steps, spec, Bounds.of_any(result.dtype))
+    return [*steps, *rescaling(result.reported_unit)._steps(_after(steps, spec))]
+
+
+def _saturated(steps: list[AnyStep], spec: Spec, limits: Bounds) -> list[AnyStep]:
+    """The earlier the clamp stands, the more is left to integrate in closed form."""
+    low = float(limits.low)
+    high = float(limits.high)
     cut = len(steps)
-    while cut and all(map(_only_selects, examples(steps[cut - 1 : cut]))):
+    while cut and all(_only_selects(each, low, high) for each in examples(steps[cut - 1 : cut])):
         cut -= 1
-    return [*steps[:cut], *Clamp()._steps(output(steps[:cut], spec)), *steps[cut:]]
+    return [*steps[:cut], *Clamp(low, high)._steps(_after(steps[:cut], spec)), *steps[cut:]]
+
+
+def _after(steps: list[AnyStep], spec: Spec) -> Spec:
+    """For a stage whose numbers are working values."""
+    return output(steps, spec).scaled(Scale())
 
 
 def _bounds_of(images: Tensor) -> Bounds:
     channels = images.shape[1] if images.ndim > 2 else 1
-    planes = images.detach().reshape(len(images), channels, -1)
+    planes = movable(images.detach()).reshape(len(images), channels, -1)
     ends = torch.stack([planes.amin((0, 2)), planes.amax((0, 2))]).cpu()
     return Bounds(*convert(ends, torch.float64))
 
 
-def _only_selects(operation: Operation) -> bool:
-    """Whether each value that it gives is one that came in, or a constant from 0 to 1."""
+def _only_selects(operation: Operation, low: float, high: float) -> bool:
+    """Whether each value that it gives is one that came in, or a constant from `low` to `high`."""
     match operation:
         case Smear():
             return False
@@ -52,4 +68,4 @@ def _only_selects(operation: Operation) -> bool:
             selects, fill = operation.boxes is not None, ()
         case _:
             selects, fill = isinstance(operation, DropPixels), ()
-    return selects and all(0 <= value <= 1 for value in fill)
+    return selects and all(low <= value <= high for value in fill)

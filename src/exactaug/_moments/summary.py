@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .._core.distributions import Real
+from .._core.tensors import white_of
 
 # Bytes less 128 have products up to 2¹⁴, so float32 adds this many rows with no rounding.
 _EXACT_ROWS = 1024
@@ -101,7 +102,7 @@ class Gram:
         """`pixels` (n, D), and `targets` (n, K) in float64. K may grow if they are `one_hot`."""
         is_bytes = pixels.dtype == torch.uint8
         if self._pivots is None:
-            self._scale = 1 / 255 if is_bytes else 1.0
+            self._scale = 1 / white_of(pixels.dtype)
             centre = pixels.new_tensor(128) if is_bytes else pixels.detach().double().mean(0)
             wide = torch.float64 if pixels.dtype == torch.float64 else torch.float32
             level = targets.new_zeros(()) if one_hot else targets.detach().mean(0)

@@ -111,7 +111,7 @@ class Backbone(nn.Module):
         return max(rows, 1) * down, max(columns, 1) * across
 
     def forward(self, images: Tensor) -> Tensor:
-        if images.dtype == torch.uint8:
+        if not images.is_floating_point():
             images = convert(images, self.mean.dtype)
         if images.ndim == 4 and (images.shape[1], len(self.mean)) == (3, 1):
             images = to_grey(images)

@@ -95,7 +95,8 @@ def _prepared(layers: Layers, stage: Stage, images: Tensor) -> tuple[Tensor, Ten
         )
     check_finite("images", images)
     steps = sampled_steps(stage, images)
-    return weight, bias, convert(images, torch.float64) if is_affine(steps) else images
+    may_widen = is_affine(steps) and not stage._value_ranges()  # whose units go with the dtype
+    return weight, bias, convert(images, torch.float64) if may_widen else images
 
 
 def _collapse(layers: Layers) -> tuple[Tensor, Tensor]:

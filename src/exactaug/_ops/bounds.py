@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._core.tensors import LIMITS, white_of
+
 # Finite, so that a weight of zero leaves nothing of it.
 FAR = 1e30
 _ROUND_OFF = 1e-9
@@ -22,13 +24,20 @@ class Bounds(NamedTuple):
         return Bounds(*torch.tensor([[low], [high]], dtype=torch.float64, device="cpu"))
 
     @staticmethod
-    def of_any(are_bytes: bool) -> "Bounds":
-        """Those of images that nobody has looked at."""
-        return UNIT_BOUNDS if are_bytes else UNBOUNDED
+    def of_any(dtype: torch.dtype) -> "Bounds":
+        """The working values that `dtype` can hold."""
+        if dtype not in LIMITS:
+            return UNBOUNDED
+        least, most = LIMITS[dtype]
+        return Bounds.between(least / white_of(dtype), most / white_of(dtype))
+
+    def lie_within(self, other: "Bounds") -> bool:
+        slack = _ROUND_OFF * (other.high - other.low)
+        return bool(((self.low >= other.low - slack) & (self.high <= other.high + slack)).all())
 
     @property
     def are_within_unit(self) -> bool:
-        return bool(self.low.min() >= -_ROUND_OFF and self.high.max() <= 1 + _ROUND_OFF)
+        return self.lie_within(UNIT_BOUNDS)
 
     def including(self, fill: Sequence[float]) -> "Bounds":
         """With one more value, or one for each channel. An empty fill is black."""

@@ -15,6 +15,8 @@ _POINTS = 128
 
 @torch.no_grad()
 def bounds_after(tree: Tree, bounds: Bounds) -> Bounds:
+    if isinstance(tree, Step) and tree.unfolded is not None:
+        return bounds_after(tree.unfolded(), bounds)
     if isinstance(tree, Step) and tree.fork is None:
         return bounds_through(_at_its_extremes(tree), bounds)
     fork = tree.fork if isinstance(tree, Step) else tree

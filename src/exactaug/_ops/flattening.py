@@ -48,7 +48,9 @@ def of_one_size(spec: Spec) -> Spec:
 
 
 def _leaves(tree: Tree) -> Iterator[AnyStep]:
-    if isinstance(tree, (Step, Fork)):
+    if isinstance(tree, Step) and tree.unfolded is not None:
+        yield from tree.unfolded()
+    elif isinstance(tree, (Step, Fork)):
         yield tree
     else:
         for part in tree:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._core.errors import DimensionMismatchError, InvalidImageSizeError
 from .._core.labels import map_tensors
+from .._core.scale import Scale
 from .._core.tensors import CPU, Shape, working_dtype
 from .bounds import UNBOUNDED, Bounds
 from .sizes import PossibleSizes
@@ -25,10 +26,9 @@ class Spec(NamedTuple):
     samples: int = 1
     training: bool | None = None
     """False for a model's prediction, in which nothing at all may be random."""
-    of_bytes: bool = False
-    """Whether the images began as uint8."""
-    notes: tuple[Any, ...] = ()
-    """They tell the pipeline's functions what scale reaches them, and who needs 0…1 of them."""
+    scale: Scale = Scale()
+    demands: tuple[Any, ...] = ()
+    """What later stages ask of the results of the pipeline's functions."""
     sizes: PossibleSizes | None = None
     """Given if the samples may differ in size."""
     frames: int = 1
@@ -43,8 +43,11 @@ class Spec(NamedTuple):
         dtype, shape = images.dtype, images.shape
         # A trace gives sizes as tensors. It is for one size of image, and any number of them.
         sides = tuple(map(int, shape[1:])) if torch.jit.is_tracing() else tuple(shape)[1:]
-        of_bytes = dtype == torch.uint8
-        return Spec(sides, working_dtype(dtype), images.device, shape[0], training, of_bytes)
+        scale = Scale.of(dtype)
+        return Spec(sides, working_dtype(dtype), images.device, shape[0], training, scale)
+
+    def scaled(self, scale: Scale) -> "Spec":
+        return self if scale is self.scale else self._replace(scale=scale)
 
     def shaped(self, shape: Shape) -> "Spec":
         """For samples that all have this shape."""
@@ -96,6 +99,10 @@ class Operation:
     def bounds(self, given: Bounds) -> Bounds:
         """Where the values of its result lie, for all the samples of this draw."""
         return UNBOUNDED
+
+    def on_scale(self, scale: Scale) -> Self:
+        """The same with any fill, which is in the units that the user states, as working values."""
+        return self
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
         return replace(self, **map_tensors(function, vars(self)))

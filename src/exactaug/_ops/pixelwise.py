@@ -1,20 +1,25 @@
 """Operations on the values of pixels: colour maps, adjustments, masks and additions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from .. import _kernels
 from .._core.distributions import Distribution
+from .._core.scale import Scale
 from .._core.tensors import (
+    LIMITS,
     Shape,
     constant,
     convert,
     kept_constant,
     memory_format,
+    movable,
     to_working,
+    white_of,
     working_dtype,
 )
 from .._kernels.adjustments import WARPS, Adjustments, Code
@@ -24,7 +29,7 @@ from .._kernels.reference.mixing import inside_boxes
 from .._kernels.taps import INTERPOLATIONS, Sampling
 from .bounds import FAR, UNBOUNDED, UNIT_BOUNDS, Bounds
 from .operation import Operation, are_inside
-from .resampling import Movement, Warp
+from .resampling import Movement, Warp, working_fill
 
 # Noise beyond this many standard deviations counts as round-off.
 _DEVIATIONS = 8
@@ -74,8 +79,8 @@ class Recolour(Operation):
 @dataclass(eq=False)
 class FillBox(Operation):
     """Each sample's box gets `fill`, one value or one for each channel, or with `seeds` standard
-    normal values. The boxes lie at a uniform position, and `size_chances()` is the distribution (H,
-    W) of their height and width.
+    normal values. The boxes lie at a uniform position, and `size_chances()` is the distribution
+    (H + 1, W + 1) of their height and width.
 
     With `counts`, each number of them and its chance, `boxes` (B, K, 2, 2) holds several
     independent ones, and those that are not needed are empty."""
@@ -97,12 +102,16 @@ class FillBox(Operation):
     def bounds(self, given: Bounds) -> Bounds:
         return given.including(self.fill) if self.seeds is None else UNBOUNDED
 
+    def on_scale(self, scale: Scale) -> Self:
+        return replace(self, fill=scale.working(self.fill))
+
     def applied(self, images: Tensor, dtype: torch.dtype | None) -> Tensor:
         """Several boxes, which no fused pass holds."""
-        is_whole = self.seeds is None and all(0 <= v <= 1 and v * 255 % 1 == 0 for v in self.fill)
-        stays = images.dtype == dtype or (images.dtype == torch.uint8 and is_whole)
-        result = images if stays else to_working(images)
         in_place = _kernels.fusing_backend(images) == "numba"
+        stays = images.dtype == dtype or self._is_held_by(images.dtype)
+        result = images if stays else to_working(images)
+        if not in_place:
+            result = movable(result)
         if in_place and result is images:
             result = empty(tuple(images.shape), images.dtype, memory_format(images)).copy_(images)
         filling = self._filling(result)
@@ -114,6 +123,14 @@ class FillBox(Operation):
         for boxes in self.boxes.unbind(1):
             result = torch.where(inside_boxes(boxes, result), filling, result)
         return result
+
+    def _is_held_by(self, dtype: torch.dtype) -> bool:
+        """Whether an integer dtype holds the fill with no rounding."""
+        if self.seeds is not None or dtype not in LIMITS:
+            return False
+        least, most = LIMITS[dtype]
+        stored = [value * white_of(dtype) for value in self.fill]
+        return all(least <= number <= most and number % 1 == 0 for number in stored)
 
     def _filling(self, like: Tensor) -> Tensor:
         """What the images would be if a box covered them."""
@@ -208,6 +225,11 @@ class Adjust(Operation):
             least, most = self.table.amounts[0].tolist()
             return Bounds(given.low.clamp(least, most), given.high.clamp(least, most))
         return UNIT_BOUNDS.including(self.table.fill) if given.are_within_unit else UNBOUNDED
+
+    def on_scale(self, scale: Scale) -> Self:
+        if self.table.matrices is None:
+            return self
+        return replace(self, table=self.table._replace(fill=working_fill(self.table.fill, scale)))
 
     def movements(self) -> list[Movement]:
         warps: list[Movement] = []

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .. import _kernels
 from .._core.labels import map_tensors
+from .._core.scale import Scale
 from .._core.tensors import Shape, constant, kept_constant, rows_of, table_dtype
 from .._kernels.recipe import Pieces, Recipe
 from .._kernels.taps import (
@@ -141,6 +142,12 @@ class Warp(Movement):
         if not stays_inside and self.sampling.padding == "zeros":
             given = given.including(self.sampling.fill)
         return _interpolated(given, self.sampling.interpolation)
+
+    def on_scale(self, scale: Scale) -> Self:
+        if self.permutes or self.is_frame or self.sampling.padding != "zeros":
+            return self
+        fill = working_fill(self.sampling.fill, scale)
+        return replace(self, sampling=self.sampling._replace(fill=fill))
 
     def as_warp(self) -> "Warp":
         return self
@@ -277,6 +284,10 @@ class Tiling(Movement):
         interpolation = "nearest" if are_masks else self.pieces.interpolation
         return replace(self, pieces=self.pieces._replace(interpolation=interpolation, fill=()))
 
+    def on_scale(self, scale: Scale) -> Self:
+        fill = working_fill(self.pieces.fill, scale)
+        return replace(self, pieces=self.pieces._replace(fill=fill))
+
     def areas(self) -> Tensor:
         """(B, K), of each piece."""
         assert self.pieces.places is not None
@@ -302,6 +313,12 @@ class Tiling(Movement):
             return (parts * shares.view(*shares.shape, *[1] * (head.ndim - 1))).sum(1)
 
         return map_tensors(weighted, self.mixer.labels(labels, len(areas)))
+
+
+def working_fill(stated: tuple[float, ...], scale: Scale) -> tuple[float, ...]:
+    """An empty fill stands for zeros, on either scale."""
+    fill = scale.working(stated or (0,))
+    return fill if any(fill) else ()
 
 
 def _interpolated(given: Bounds, interpolation: str) -> Bounds:

@@ -39,6 +39,8 @@ class Step:
     """Steps of fewer parameters that, in turn, do the same."""
     slides: Callable[[], Sequence["Slide"]] = list
     """A mixture that does the same, if the step holds a uniform shift over several pixels."""
+    unfolded: Callable[[], Sequence["Step"]] | None = None
+    """Given if its operations are those of other steps in turn, which the engines take instead."""
     sides: list[Shape] | None = None
     """The sides that the draw depends on, if not the image's."""
     mixer: Mixer | None = None

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from .. import _kernels
-from .._core.tensors import Shape, convert, per_sample, to_working, working_dtype
+from .._core.scale import Scale
+from .._core.tensors import Shape, convert, may_hold_nan, per_sample, to_working, working_dtype
 from .._kernels import whole
 from .._kernels.recipe import Recipe
 from .._kernels.reference.neighbours import shift_matrices, smear_sampling
@@ -22,13 +23,15 @@ from .resampling import Resampling
 @dataclass(eq=False)
 class Retouch(Operation):
     """kernel(images, amounts, *options), with amounts within `limits`. If it `takes_bytes`, floats
-    are rounded for it, and NaN is black to it and stays NaN."""
+    are rounded for it, and NaN stays NaN. To the kernel that is black, unless it `counts_levels`:
+    then it is told which pixels to leave out."""
 
     kernel: Callable[..., Tensor]
     amounts: Tensor
     limits: tuple[float, float]
     options: tuple[Any, ...] = ()
     takes_bytes: bool = False
+    counts_levels: bool = False
     is_affine = False
 
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
@@ -45,7 +48,10 @@ class Retouch(Operation):
             return self.kernel(images, self.amounts, *self.options)
         images = to_working(images)
         levels = convert(images.detach().nan_to_num(), torch.uint8)
-        result = convert(self.kernel(levels, self.amounts, *self.options), images.dtype)
+        options = self.options
+        if self.counts_levels and may_hold_nan(images):
+            options = (*options, images.isnan().any(1))
+        result = convert(self.kernel(levels, self.amounts, *options), images.dtype)
         # A step function: the product keeps it in the graph, with a gradient of zero.
         return result.addcmul(images, images.new_zeros(()))
 
@@ -91,6 +97,9 @@ class Average(Operation):
     def mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
         chains = [chain.mapped(function) for chain in self.chains]
         return replace(self, chains=chains, weights=function(self.weights))
+
+    def on_scale(self, scale: Scale) -> Self:
+        return replace(self, chains=[chain.on_scale(scale) for chain in self.chains])
 
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
         inside = [row for chain in self.chains for row in chain.rows()]

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from .._core.distributions import Distribution
 from .._core.errors import DimensionMismatchError, InvalidArgumentError, InvalidImageSizeError
 from .._core.pictures.cache import PixelCache
+from .._core.scale import Scale, ValueRange
 from .._core.tensors import Shape, check_images, is_recording
 from .._ops import steps
 from .._ops.bounds import Bounds
@@ -23,6 +25,7 @@ from .._ops.randomness import Source
 from .._ops.samples import read_input
 from .._ops.samples.calls import CallTargets
 from .._ops.samples.inputs import Input
+from .._ops.scaling import on_intensities, with_working_fills
 from .._ops.sizes import PossibleSizes, drawn_sizes_differ
 from .._ops.steps import AnyStep, Step, Tree
 from .._ops.streams import Generator
@@ -31,8 +34,8 @@ from .._ops.workers import in_step, keep_in_step
 from .arguments import Configurable, is_ours, learnt
 from .calling import PlannedCall
 from .deferring import TYPICAL_SIZE, SizesAfter, deferred, on_arrival, varying_step
-from .params import FORMAT, Params, check_fit, unpack
-from .ranges import UNIT, UNKNOWN, Note, Scaling, checked
+from .params import FORMAT, Params, check_fit, misfit, unpack
+from .ranges import UNKNOWN, Demand, Values, checked, demands_of_numbers
 
 _MOST_KEPT_STEPS = 64
 
@@ -49,7 +52,16 @@ class Stage(Configurable):
     _is_noisy = False
     """Whether a draw may well take the values far outside 0…1."""
     _needs_unit = False
-    """Whether it takes the values to lie in 0…1."""
+    """Whether it takes the intensities to lie in 0…1."""
+    _takes_any_scale = False
+    """Whether it can work on values that are no intensities, as a stage that only moves or blends
+    them can. Within a `value_range`, any other stage has them converted there and back."""
+    _is_trusted = False
+    """Whether it is known to suit the values that it gets, as a fitted model's pipeline is."""
+    _range: ValueRange | None = None
+    """The `value_range` that it states itself."""
+    _fill: tuple[float, ...] = ()
+    """What it puts in the place of pixels, in the units that the user states. Empty for zeros."""
     _takes_any_rank = False
     """Whether a sample may have other axes than (C, H, W)."""
     _is_pointwise = False
@@ -68,7 +80,7 @@ class Stage(Configurable):
         params: Params | None = None,
         aligned: Any = None,
         masks: Any = None,
-        mask_fill: float = 0,
+        mask_fill: Any = 0,
         instances: Any = None,
         min_visibility: float = 0.0,
         flip_pairs: Sequence[Sequence[int]] = (),
@@ -79,6 +91,7 @@ class Stage(Configurable):
         cache: PixelCache | None = None,
         stack: bool = True,
         train: bool | None = None,
+        channels: str | None = None,
     ) -> Any:
         """Augment a batch. Returns the images, or a tuple of those of `images`, `labels`,
         `aligned`, `masks` and `instances` that were given, in that order.
@@ -90,30 +103,37 @@ class Stage(Configurable):
 
         `aligned` and `masks` follow the geometry and the mixing of their image. Beside a tensor
         they are tensors, or dicts or lists of them; beside a list they have an item for each image.
-        Masks are read by nearest neighbour, with `mask_fill` outside.
+        Masks are read by nearest neighbour, with `mask_fill` outside: one number, or a dict or list
+        of them as the masks are.
 
         `instances` has a dict for each image, with any of "boxes", "labels", "masks" and
         "keypoints". An instance goes when nothing of its box is left, or less than
         `min_visibility`. A mirror image swaps the keypoints in `flip_pairs`.
 
         With `stack=False` the images and masks come back as lists, and their sizes may differ.
-        `train` states the mode of every stage for this call.
+        `train` states the mode of every stage for this call. `channels` is "first" for NumPy arrays
+        (C, H, W), or "last" for arrays (H, W, C) that would be refused for looking so.
         """
         of_instances = min_visibility, flip_pairs, box_format, min_size
         of_files = orientation, reduced_decoding, cache
-        options = Options(mask_fill, *of_instances, *of_files, stack, train)
+        options = Options(mask_fill, *of_instances, *of_files, stack, train, channels)
         targets = CallTargets(labels, aligned, masks, instances, options)
         with in_step(self):
             return self._augmented(read_input(images, self, targets), generator, params)
 
-    def draw(self, images: Any, generator: Generator = None) -> Params:
+    def draw(
+        self, images: Any, generator: Generator = None, *, channels: str | None = None
+    ) -> Params:
         """Draw for this batch without applying. `self(images, params=...)` replays the draw."""
         keep_in_step(self)
-        given = read_input(images, self)
+        given = read_input(images, self, CallTargets(options=Options(channels=channels)))
+        return self._drawn_for(given, generator)
+
+    def _drawn_for(self, given: Input, generator: Generator) -> Params:
         spec = given.spec()
         tree = self._own_step(spec)
         drawn = steps.draw(tree, Source.like(given.like, generator, given.frames))
-        modes = {part.training for part in parts(self)}
+        modes = {part._is_training(spec) for part in parts(self)}
         return Params(
             drawn,
             outline(self),
@@ -129,16 +149,19 @@ class Stage(Configurable):
         return self._plan_call(given, generator, params).result_for(given)
 
     def _plan_call(self, given: Input, generator: Generator, params: Params | None) -> PlannedCall:
-        dtype = self._dtype(given.like.dtype)
+        dtype = self._scale_after(given.scale).dtype
         spec = given.spec(dtype)
-        if isinstance(params, Params) and params._mode not in (None, self._is_training(spec)):
-            spec = spec._replace(mode=params._mode)
+        if isinstance(params, Params):
+            if params._mode not in (None, self._is_training(spec)):
+                spec = spec._replace(mode=params._mode)
+            spec = spec.scaled(params._scale or spec.scale)
         spec = checked(self, spec, given.some, dtype)
         if params is not None:
             return PlannedCall(replayed(self, params, spec, given.sides, caller=self), dtype)
         source = Source.like(given.like, generator, given.frames)
         needs_one_size = given.targets.options.stack
-        return PlannedCall.drawn(self._in_turn(), spec, source, dtype, needs_one_size, caller=self)
+        turns = self._turns(spec.scale)
+        return PlannedCall.drawn(turns, spec, source, dtype, needs_one_size, caller=self)
 
     # The hooks.
 
@@ -152,9 +175,9 @@ class Stage(Configurable):
             )
         return shape
 
-    def _dtype(self, dtype: torch.dtype) -> torch.dtype:
-        """The output's dtype."""
-        return dtype
+    def _scale_after(self, scale: Scale) -> Scale:
+        """The scale of its output, which has the output's dtype."""
+        return scale
 
     def _is_misread(self, spec: Spec) -> bool:
         """Whether it would take a channels-last image's axes for others."""
@@ -165,14 +188,15 @@ class Stage(Configurable):
         if spec.training is not False and not spec.was_resized and self._is_misread(spec):
             raise channels_last_error(type(self).__name__, spec.shape)
 
-    def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
-        """The scales that its output may have, if `scale` reaches it. If it needs values from 0 to
-        1 and may not get them, it adds that to `notes`."""
-        if self._needs_unit and (scale.maps or scale.origin != UNIT) and self._is_training(spec):
-            notes.append(Note(type(self).__name__, scale))
+    def _values_after(self, values: Values, demands: list[Demand], spec: Spec) -> list[Values]:
+        """What may come out if these `values` reach it. It adds its `demands` on them."""
+        if self._needs_unit and not values.are_intensities and self._is_training(spec):
+            demands.append(Demand(type(self).__name__, values))
+        if self._fill:
+            demands += demands_of_numbers(self._named("fill"), self._fill, values)
         if self._is_intercepted():
-            return [scale.begun(UNKNOWN)]
-        return [scale._replace(are_noisy=True) if self._is_noisy else scale]
+            return [values.begun(UNKNOWN)]
+        return [values._replace(are_noisy=True) if self._is_noisy else values]
 
     def _by_stage(self, drawn: Any) -> list[tuple[str, Any]]:
         """The rows that a draw prints: a stage's name, and its values."""
@@ -262,14 +286,22 @@ class Stage(Configurable):
         if spec.sizes is not None:
             return self._plan_for_sizes(spec)
         if is_recording():
-            return self._in_mode(self._plan(spec))
+            return self._new_step(spec)
         kept = self._kept_steps
         step = kept.get(spec)
         if step is None:
             if len(kept) >= _MOST_KEPT_STEPS:
                 kept.clear()
-            step = kept[spec] = self._in_mode(self._plan(spec))
+            step = kept[spec] = self._new_step(spec)
         return step
+
+    def _new_step(self, spec: Spec) -> Step:
+        scale = spec.scale
+        if scale.value_range is None:
+            return self._in_mode(self._plan(spec))
+        if self._takes_any_scale or scale.holds_intensities:
+            return with_working_fills(self._in_mode(self._plan(spec)), scale)
+        return on_intensities(self._new_step(spec.scaled(scale.as_intensities())), spec)
 
     def _in_mode(self, step: Step) -> Step:
         """Let the step draw None in eval mode. It can replay a draw of either mode."""
@@ -324,11 +356,23 @@ class Stage(Configurable):
         """The stages that it runs one after another: for all but a `Compose`, itself."""
         return [self]
 
+    def _turns(self, scale: Scale) -> list[tuple["Stage", Scale]]:
+        """The stages of `_in_turn`, each with the scale that reaches it."""
+        return [(self, scale)]
+
+    def _dtype(self, dtype: torch.dtype) -> torch.dtype:
+        """The output's dtype."""
+        return self._scale_after(Scale.of(dtype)).dtype
+
     def _members(self) -> list["Stage"]:
         return []
 
     def _mixers(self) -> list[Mixer]:
         return [mixer for member in self._members() for mixer in member._mixers()]
+
+    def _value_ranges(self) -> list[ValueRange]:
+        """Those that are stated anywhere in it."""
+        return [part._range for part in parts(self) if part._range is not None]
 
     def _needs_colour(self) -> bool:
         """Whether it has values for three channels, so that a grey picture must become RGB."""
@@ -371,6 +415,8 @@ def replayed(
     """The operations of a kept draw. `sides` are each image's, if they form no batch."""
     check_fit(params, outline(stage), spec, is_for_list=sides is not None)
     if params._format < FORMAT:
+        if stage._value_ranges():  # which no pipeline had then
+            raise misfit(params, spec)
         program = Params._upgrade(stage, params, spec, sides)
         if program is not None:
             return program
@@ -386,7 +432,7 @@ def _as_call(stage: Stage, own: Tree, spec: Spec) -> Step:
         return steps.output(own, spec)
 
     def operations(drawn: Any) -> Program:
-        call = partial(call_with_draw, stage, spec.mode, FORMAT)
+        call = partial(call_with_draw, stage, spec, FORMAT)
         return [CallModule(spec.shape, call, drawn, lambda: output().shape, stage._mixers())]
 
     distributions = own.distributions if isinstance(own, Step) else None
@@ -421,7 +467,7 @@ def _as_calls_on_arrival(stage: Stage, own: Tree, spec: Spec) -> Step:
 
 def call_with_draw(
     stage: Stage,
-    mode: bool | None,
+    spec: Spec | None,
     draw_format: int,
     images: Tensor,
     drawn: Any,
@@ -431,7 +477,11 @@ def call_with_draw(
     """Call a stage that has hooks or a `forward` of its own. Returns a tuple."""
     arguments = (images,) if labels is None else (images, labels)
     made_for = images.shape[0], tuple(images.shape[1:])
-    params = Params(drawn, outline(stage), *made_for, _format=draw_format, _mode=mode)
+    params = Params(drawn, outline(stage), *made_for, _format=draw_format)
+    if spec is not None:
+        # The call gets working values as floats, which no longer tell what the data's units are.
+        has_range = spec.scale.value_range or stage._value_ranges()
+        params = replace(params, _mode=spec.mode, _scale=spec.scale if has_range else None)
     try:
         inspect.signature(stage.forward).bind(*arguments, params=params, **targets)
     except TypeError as error:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
+from .._core.scale import Scale
 from .._ops import steps
 from .._ops.operation import Operation, Program, Spec
 from .._ops.randomness import Source
@@ -21,6 +22,10 @@ class Member(Protocol):
     def _step(self, spec: Spec, caller: object = None) -> Tree: ...
 
 
+Turns = Sequence[tuple[Member, Scale]]
+"""Stages that run one after another, each with the scale that reaches it."""
+
+
 class PlannedCall(NamedTuple):
     """A call's operations, as far as the first function of the user's.
 
@@ -32,14 +37,14 @@ class PlannedCall(NamedTuple):
     """That of the result, or None for whichever holds it with no rounding."""
     source: Source | None = None
     """Where the later stages draw. A replay has none."""
-    later_stages: Sequence[Member] = ()
+    later_stages: Turns = ()
     spec: Spec | None = None
     """What the function is given."""
     needs_one_size: bool = True
 
     @staticmethod
     def drawn(
-        stages: Sequence[Member],
+        stages: Turns,
         spec: Spec,
         source: Source,
         dtype: torch.dtype | None,
@@ -48,7 +53,8 @@ class PlannedCall(NamedTuple):
     ) -> "PlannedCall":
         """The `caller` is the stage that was called, whose hooks are running already."""
         program: list[Operation] = []
-        for place, stage in enumerate(stages, 1):
+        for place, (stage, scale) in enumerate(stages, 1):
+            spec = spec.scaled(scale)
             tree = stage._step(spec, caller)
             own = steps.sample(tree, source)
             program += own
@@ -92,6 +98,6 @@ class PlannedCall(NamedTuple):
         return given.outputs(self.through(given.begun(self.dtype, self.is_replay)), self.dtype)
 
 
-def sampled(stages: Sequence[Member], spec: Spec, source: Source, batch: Batch) -> Batch:
+def sampled(stages: Turns, spec: Spec, source: Source, batch: Batch) -> Batch:
     """A batch through freshly drawn stages, not rounded."""
     return PlannedCall.drawn(stages, spec, source, None).through(Progress.of(batch)).finished()

@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import default_collate
 
 from .._core.checks import flag, option
-from .._core.errors import InvalidFileError, TooLargeError
+from .._core.errors import DimensionMismatchError, InvalidFileError, TooLargeError
 from .._core.labels import is_scalar
 from .._core.pictures.cache import PixelCache
 from .._core.pictures.picture import Picture
@@ -25,6 +25,7 @@ from .._ops.workers import in_step
 from .base import Stage
 from .containers import as_stage
 from .multiview import MultiView
+from .params import Params
 from .parse import parse
 
 # Each broken file costs another try. After this many, all the images are checked at once.
@@ -41,7 +42,7 @@ def collate(
     train: bool | None = None,
     on_error: str = "raise",
     generator: Generator = None,
-    mask_fill: float = 0,
+    mask_fill: Any = 0,
     min_visibility: float = 0.0,
     flip_pairs: Sequence[Sequence[int]] = (),
     box_format: str = XYXY,
@@ -49,6 +50,7 @@ def collate(
     orientation: str | None = None,
     reduced_decoding: bool = False,
     cache: PixelCache | None = None,
+    channels: str | None = None,
 ) -> Callable[[Sequence[Any]], Any]:
     """A `collate_fn` that decodes, augments and stacks the items of a data set.
 
@@ -61,10 +63,12 @@ def collate(
             "instances"; several go in a list. The usual names, torchvision's types and dicts of
             instances need none. A value with no role is collated as usual, unless it looks as if
             it should follow the image: then it is refused, or must be listed as "unmoved".
+            Several images of an item get the same draw, colours included.
         target: The role of a tuple's second value.
         stack: With False, images and masks come as lists, and their sizes may differ.
         train: With True or False, every stage is in that mode here, whatever its own is.
         on_error: With "skip", an item whose file cannot be read is logged and left out.
+        mask_fill: What lies outside the masks: one number, or a dict by their keys.
         cache: Keeps the decoded pixels of paths, so that later epochs need not decode.
 
     >>> items = [(torch.rand(3, 40, 30), 0), (torch.rand(3, 25, 50), 1)]
@@ -81,7 +85,7 @@ def collate(
         option("target", target, ROLES),
         option("on_error", on_error, ("raise", "skip")) == "skip",
         generator,
-        Options(mask_fill, *of_instances, *of_files, flag("stack", stack), mode),
+        Options(mask_fill, *of_instances, *of_files, flag("stack", stack), mode, channels),
     )
 
 
@@ -97,8 +101,12 @@ class Collate:
         generator: Generator,
         options: Options,
     ) -> None:
-        self.stage, self.keys, self.target = stage, keys, target
-        self.skips, self.generator, self.options = skips, generator, options
+        self.stage = stage
+        self.keys = keys
+        self.target = target
+        self.skips = skips
+        self.generator = generator
+        self.options = options
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if isinstance(state["options"], dict):  # as it was stored up to format 3
@@ -128,7 +136,7 @@ class Collate:
                 # Only the text is kept: the error's traceback holds the half-made batch.
                 broken = {error.index: str(error)}
             if tries == _TRIES_BEFORE_CHECKING_ALL:
-                broken |= _broken(rows)
+                broken |= _broken(rows, self.options)
             # A shard's file has no path, and WebDataset names its sample instead.
             names = rows.columns.get("__key__") or ["an item"] * len(rows.images)
             for index, cause in broken.items():
@@ -140,15 +148,64 @@ class Collate:
 
     def _augmented(self, rows: Rows) -> dict[Any, Any]:
         mixes = bool(self.stage._mixers())
-        roles = rows.roles(mixes)
+        roles = rows.roles(mixes, self.options.channels)
         arguments = roles.arguments(rows.as_argument)
-        result = self._called(rows.images, CallTargets(**arguments, options=self.options))
+        options = self.options
+        if isinstance(options.mask_fill, (dict, list, tuple)):
+            options = options._replace(mask_fill=self._mask_fill(roles))
+        targets = CallTargets(**arguments, options=options, has_roles=True)
+        params = self._shared_draw(rows) if len(rows.image_keys) > 1 else None
+        result = self._called(rows.images, targets, params)
         images, *others = result if arguments else (result,)
         results = dict(zip(arguments, others, strict=True))
-        if not isinstance(self.stage, MultiView):
-            return rows.with_others(self._by_key(rows, roles, images, results))
-        # The views share their labels, unless one of them mixes.
-        shared_keys = [] if mixes else roles.keys("labels")
+        if isinstance(self.stage, MultiView):
+            found = self._views_by_key(rows, roles, images, results)
+        else:
+            found = self._by_key(rows, roles, images, results)
+        # Where a crop or a paste goes may depend on the instances.
+        targets = CallTargets(instances=targets.instances, options=options, has_roles=True)
+        for key in rows.image_keys[1:]:
+            result = self._called(rows.columns[key], targets, params)
+            found[key] = result if targets.instances is None else result[0]
+        return rows.with_others(found)
+
+    def _mask_fill(self, roles: Roles) -> Any:
+        """A fill for each column of masks, in the form that a call gets those columns in."""
+        fill = self.options.mask_fill
+        keys = roles.keys("masks")
+        if isinstance(fill, dict):
+            # A mask from within a dict of instances goes by its name there.
+            names = {key: key[-1] if isinstance(key, tuple) else key for key in keys}
+            by_key = {key: fill[name] for key, name in names.items() if name in fill}
+        else:
+            stated = [key for key in self.keys if key in keys]
+            in_order = stated + [key for key in keys if key not in stated]
+            by_key = dict(zip(in_order, fill, strict=True)) if len(fill) == len(keys) else {}
+        if not keys or len(by_key) < len(keys):
+            return fill  # it is for the parts of one column, or else the call refuses it
+        return by_key if len(keys) > 1 else by_key[keys[0]]
+
+    def _shared_draw(self, rows: Rows) -> Params:
+        plain = CallTargets(options=self.options, has_roles=True)
+        first, *others = [read_input(rows.columns[k], self.stage, plain) for k in rows.image_keys]
+        for key, other in zip(rows.image_keys[1:], others, strict=True):
+            if (other.sides, other.like.shape[2:]) != (first.sides, first.like.shape[2:]):
+                raise DimensionMismatchError(
+                    f"The images at {rows.image_key!r} and {key!r} differ in size, so they cannot "
+                    "share a draw. Resize each item's images to one size."
+                )
+        return self.stage._drawn_for(first, self.generator)
+
+    def _called(self, images: list[Any], targets: CallTargets, params: Params | None) -> Any:
+        if self.stage._is_intercepted():
+            replay = {} if params is None else {"params": params}
+            return self.stage(images, generator=self.generator, **replay, **targets.as_keywords())
+        given = read_input(images, self.stage, targets)
+        return self.stage._augmented(given, self.generator, params)
+
+    def _views_by_key(self, rows: Rows, roles: Roles, images: Any, results: Any) -> dict[Any, Any]:
+        """The views share their labels, unless one of them mixes."""
+        mixes = bool(self.stage._mixers())
         views = []
         for number, view in enumerate(images):
             own = {
@@ -157,13 +214,8 @@ class Collate:
             }
             views.append(self._by_key(rows, roles, view, own))
         found = {key: [view[key] for view in views] for key in views[0]}
-        return rows.with_others(found | {key: views[0][key] for key in shared_keys})
-
-    def _called(self, images: list[Any], targets: CallTargets) -> Any:
-        if self.stage._is_intercepted():
-            return self.stage(images, generator=self.generator, **targets.as_keywords())
-        given = read_input(images, self.stage, targets._replace(has_roles=True))
-        return self.stage._augmented(given, self.generator, None)
+        shared_keys = [] if mixes else roles.keys("labels")
+        return found | {key: views[0][key] for key in shared_keys}
 
     def _by_key(self, rows: Rows, roles: Roles, images: Any, results: Any) -> dict[Any, Any]:
         """One view's results under the items' own keys, from those under their roles."""
@@ -180,7 +232,7 @@ class Collate:
         for key, column in rows.columns.items():
             if is_scalar(column[0]):
                 found[key] = default_collate(column)[:0]
-        return found | {rows.image_key: self._no_images(self.stage)}
+        return found | {key: self._no_images(self.stage) for key in rows.image_keys}
 
     def _no_images(self, stage: Stage) -> Any:
         if isinstance(stage, MultiView):
@@ -191,12 +243,13 @@ class Collate:
         return torch.empty(0, *stage._output(spec).shape, dtype=stage._dtype(torch.uint8))
 
 
-def _broken(rows: Rows) -> dict[int, str]:
+def _broken(rows: Rows, options: Options) -> dict[int, str]:
     """Why each image that cannot be read cannot be, by its index."""
 
     def cause_of(index: int) -> str | None:
         try:
-            Picture(rows.images[index], "images", index).read()
+            for key in rows.image_keys:
+                Picture(rows.columns[key][index], "images", index, None, options.channels).read()
         except (InvalidFileError, TooLargeError) as error:
             return str(error)
         return None

@@ -8,10 +8,11 @@ from typing import Any, ClassVar, overload
 import torch
 from torch import Tensor, nn
 
-from .._core.checks import chances, current, flag
+from .._core.checks import chances, current, flag, interval
 from .._core.distributions import Choice, coin, learnt_tensors
 from .._core.errors import DimensionMismatchError, InvalidArgumentError
-from .._core.tensors import IMAGE_DTYPES
+from .._core.scale import Scale, ValueRange
+from .._core.tensors import IMAGE_DTYPES, LIMITS, common_dtype, white_of
 from .._ops import steps
 from .._ops.control import VaryingBranch
 from .._ops.mixing import DenseLabels
@@ -22,10 +23,11 @@ from .._ops.steps import Fork, Step, Tree
 from .._ops.workers import keep_in_step
 from .arguments import CHANCE
 from .base import Stage
+from .colour.rescale import rescaling
 from .custom import Function, has_only_forward
 from .deferring import SizesAfter, common_fields, varying_step
 from .foreign.adoption import Containers, adopted
-from .ranges import UNKNOWN, Note, Scaling
+from .ranges import UNIT, UNKNOWN, UNSCALED, Demand, Values
 
 StageLike = Stage | Callable[[Tensor], Tensor]
 
@@ -48,10 +50,15 @@ class Container(Stage):
 
 
 class Compose(Container):
-    """The stages one after another, rounded once at the end. `dtype` sets the output's.
+    """The stages one after another, rounded once at the end. It is indexed as a list is.
 
-    Any other function of a batch may stand among them; it gets float images. So may a transform of
-    torchvision, or one of albumentations that moves no pixels. It is indexed as a list is.
+    Args:
+        stages: Ours, any function of a batch of floats, transforms of torchvision, or those of
+            albumentations that move no pixels.
+        dtype: The output's. By default it is the input's, or float32 after `Normalize`.
+        value_range: The values that are black and white. Fills, `Clamp`'s ends and `Normalize`'s
+            statistics are then in the data's units, and so is a result that is not normalised.
+            Strengths and thresholds are shares of the range.
 
     >>> aug = ea.Compose([ea.Rotate(15), ea.CutMix(num_classes=10)], dtype=torch.bfloat16)
     >>> images, labels = aug(torch.zeros(8, 3, 32, 32, dtype=torch.uint8), torch.arange(8))
@@ -60,15 +67,42 @@ class Compose(Container):
     """
 
     dtype: torch.dtype | None
+    value_range: ValueRange | None
+    _is_given_intensities = False
+    """Whether its input has been brought from its `value_range` to 0…1 already, as in a fit. The
+    output then stays on that scale."""
 
-    def __init__(self, stages: Iterable[StageLike], dtype: torch.dtype | None = None) -> None:
-        super().__init__(stages=stage_list("Compose", stages), dtype=dtype)
+    def __init__(
+        self,
+        stages: Iterable[StageLike],
+        dtype: torch.dtype | None = None,
+        *,
+        value_range: ValueRange | None = None,
+    ) -> None:
+        super().__init__(stages=stage_list("Compose", stages), dtype=dtype, value_range=value_range)
 
     def _configure(self) -> None:
         if self.dtype is not None and self.dtype not in IMAGE_DTYPES:
             raise InvalidArgumentError(
-                f"Compose's dtype is {self.dtype!r}. Pass torch.uint8 or a floating-point dtype."
+                f"Compose's dtype is {self.dtype!r}. Pass torch.uint8, torch.uint16, torch.int16 "
+                "or a floating-point dtype."
             )
+        self._range = None
+        if self.value_range is not None:
+            self._range = low, high = interval(self._named("value_range"), self.value_range)
+            if low == high:
+                raise InvalidArgumentError(
+                    f"Compose's value_range is {self.value_range}. Pass black and then white, "
+                    "which must be larger."
+                )
+
+    def _with_members(self, stages: Iterable[StageLike]) -> "Compose":
+        """A pipeline of these stages that has its own dtype, range and mode."""
+        other = Compose(stages, self.dtype, value_range=self.value_range)
+        other.training = other.stages.training = self.training
+        if self._is_given_intensities:
+            other._is_given_intensities = True
+        return other
 
     def __iter__(self) -> Iterator[Stage]:
         keep_in_step(self)
@@ -88,9 +122,7 @@ class Compose(Container):
         keep_in_step(self)
         if not isinstance(index, slice):
             return self._members()[index]
-        part = Compose(self._members()[index], self.dtype)
-        part.training = part.stages.training = self.training
-        return part
+        return self._with_members(self._members()[index])
 
     def __setitem__(self, index: Any, value: Any) -> None:
         is_slice = isinstance(index, slice)
@@ -106,41 +138,118 @@ class Compose(Container):
     def __delitem__(self, index: int | slice) -> None:
         del self.stages[index]
 
-    def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
-        scales = [scale]
-        for member in self._members():
-            if len(scales) == 1:
-                scales = member._scales(scales[0], notes, spec)
-            else:
-                scales = _distinct([member._scales(each, notes, spec) for each in scales])
+    def _scale_within(self, scale: Scale) -> Scale:
+        """The scale that its first member gets."""
+        if self._range is None:
+            return scale
+        holds_intensities = scale.holds_intensities or self._is_given_intensities
+        return scale._replace(value_range=self._range, holds_intensities=holds_intensities)
+
+    def _closing(self, outer: Scale, last: Scale) -> tuple[Scale, float]:
+        """From the scales before it and after its last member: the scale after it, and the gain on
+        the working values that puts the result into the data's units."""
         if self.dtype is not None:
-            scales = [each._replace(are_bytes=self.dtype == torch.uint8) for each in scales]
-        return [scale.begun(UNKNOWN)] if self._is_intercepted() else scales
+            _check_conversion(outer, last, self.dtype)
+            last = last.converted(self.dtype)
+        if self._range is None or last.value_range is None:
+            return last, 1
+        if outer.value_range is not None:
+            return last._replace(value_range=outer.value_range), 1
+        if last.holds_intensities:
+            return Scale(last.dtype, 1, last.of_bytes), 1
+        unit = white_of(last.dtype)
+        return Scale(last.dtype, unit, last.of_bytes, is_reported_as_stored=True), last.unit / unit
+
+    def _scale_after(self, scale: Scale) -> Scale:
+        last = self._scale_within(scale)
+        for member in self._members():
+            last = member._scale_after(last)
+        return self._closing(scale, last)[0]
+
+    def _values_after(self, values: Values, demands: list[Demand], spec: Spec) -> list[Values]:
+        ends = [values]
+        if self._range is not None:
+            ends = [Values(self._scale_within(values.scale), UNIT, values.are_noisy)]
+        for member in self._members():
+            if len(ends) == 1:
+                ends = member._values_after(ends[0], demands, spec)
+            else:
+                ends = _distinct([member._values_after(end, demands, spec) for end in ends])
+        if self.dtype is not None or self._range is not None:
+            ends = [self._closed(values.scale, end) for end in ends]
+        return [ends[0].begun(UNKNOWN)] if self._is_intercepted() else ends
+
+    def _closed(self, outer: Scale, end: Values) -> Values:
+        scale, _ = self._closing(outer, end.scale)
+        stated = end.scale.value_range
+        if stated is None or scale.value_range is not None or end.scale.holds_intensities:
+            return end._replace(scale=scale)
+        if scale.dtype in LIMITS:
+            return Values(scale, UNSCALED if scale.unit == 1 else UNIT, end.are_noisy)
+        return Values(scale, UNIT, end.are_noisy, ((stated[1] - stated[0], stated[0]),))
 
     def _by_stage(self, drawn: Any) -> list[tuple[str, Any]]:
         if not isinstance(drawn, tuple):  # a seed for calls of its hooks
             return super()._by_stage(drawn)
-        pairs = zip(self._members(), drawn, strict=True)
+        pairs = zip(self._members(), drawn, strict=False)  # a range's end has a draw too
         return [row for member, own in pairs for row in member._by_stage(own)]
 
-    def _dtype(self, dtype: torch.dtype) -> torch.dtype:
-        for stage in self._members():
-            dtype = stage._dtype(dtype)
-        return self.dtype or dtype
+    def _members_on(self, scale: Scale) -> list[tuple[Stage, Scale]]:
+        """Each member with the scale that reaches it, and then the end of any `value_range`."""
+        turns = []
+        last = self._scale_within(scale)
+        for member in self._members():
+            turns.append((member, last))
+            last = member._scale_after(last)
+        if self._range is not None:
+            _, gain = self._closing(scale, last)
+            turns.append((rescaling(gain), last))
+        return turns
 
     def _own_step(self, spec: Spec) -> Tree:
         trees: list[Tree] = []
-        for member in self._members():
+        for member, scale in self._members_on(spec.scale):
             spec = steps.output(trees[-1], spec) if trees else spec
-            trees.append(member._step(spec))
+            trees.append(member._step(spec.scaled(scale)))
         return trees
 
+    def _turns(self, scale: Scale) -> list[tuple[Stage, Scale]]:
+        turns = []
+        for member, own_scale in self._members_on(scale):
+            turns += member._turns(own_scale) if _opens(member) else [(member, own_scale)]
+        return turns
+
     def _in_turn(self) -> list[Stage]:
+        if self._range is not None:  # its members mean something else outside it
+            return [self]
         stages = []
         for member in self._members():
-            opens = isinstance(member, Compose) and not member._is_intercepted()
-            stages += member._in_turn() if opens else [member]
+            stages += member._in_turn() if _opens(member) else [member]
         return stages
+
+
+def _opens(member: Stage) -> bool:
+    return isinstance(member, Compose) and not member._is_intercepted()
+
+
+def _check_conversion(outer: Scale, last: Scale, dtype: torch.dtype) -> None:
+    """Refuse an integer `dtype` that would lose most of the values."""
+    if dtype not in LIMITS or dtype == outer.dtype:
+        return
+    least, most = LIMITS[dtype]
+    if last.value_range is not None:
+        low, high = last.value_range
+        if low < least or high > most:
+            raise InvalidArgumentError(
+                f"Compose's result is in the data's units, and {dtype} cannot hold the value_range "
+                f"({low:g}, {high:g}). Pass dtype=torch.float32. For black and white at the ends "
+                f"of uint8 or uint16, end the stages with Normalize({low:g}, {high - low:g})."
+            )
+    elif dtype == torch.int16 and last.unit != 1:
+        raise InvalidArgumentError(
+            "Compose's dtype is torch.int16, which has no scale of its own, but the images are "
+            f"read as 0 to 1. To keep their numbers, pass value_range=(0, {min(last.unit, most)})."
+        )
 
 
 class Branching(Container):
@@ -152,11 +261,18 @@ class Branching(Container):
     def _configure(self) -> None:
         flag(self._named("per_sample"), self.per_sample)
 
-    def _dtype(self, dtype: torch.dtype) -> torch.dtype:
-        dtypes = [branch._dtype(dtype) for branch in self._members()]
-        for other in dtypes[1:]:
-            dtypes[0] = torch.promote_types(dtypes[0], other)
-        return dtypes[0]
+    def _scale_after(self, scale: Scale) -> Scale:
+        ends = [branch._scale_after(scale) for branch in self._members()]
+        if ends.count(scale) == len(ends):
+            return scale
+        if any(end.value_range != scale.value_range for end in ends):
+            raise InvalidArgumentError(
+                f"{type(self).__name__} holds a Normalize within a value_range, so the samples "
+                "would go on in different units. Put Normalize after the choice."
+            )
+        dtype = common_dtype([end.dtype for end in ends])
+        is_reported = any(end.is_reported_as_stored for end in ends)
+        return scale.converted(dtype)._replace(is_reported_as_stored=is_reported)
 
     def _likeliest(self) -> int:
         """The number of the member with the greatest chance."""
@@ -232,9 +348,9 @@ class Branching(Container):
             gives_one_size=result.sizes is None,
         )
 
-    def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
-        ends = [member._scales(scale, notes, spec) for member in self._members()]
-        return _distinct(ends if self._is_training(spec) else [[scale]])
+    def _values_after(self, values: Values, demands: list[Demand], spec: Spec) -> list[Values]:
+        ends = [member._values_after(values, demands, spec) for member in self._members()]
+        return _distinct(ends) if self._is_training(spec) else [values]
 
     def _by_stage(self, drawn: Any) -> list[tuple[str, Any]]:
         if not isinstance(drawn, tuple):
@@ -333,9 +449,9 @@ def _sizes_of_any(results: list[Spec], spec: Spec, per_sample: bool) -> SizesAft
     return replace(sizes.forgotten(), are_signals=True) if are_signals else sizes
 
 
-def _distinct(groups: list[list[Scaling]]) -> list[Scaling]:
-    scales = [scale for group in groups for scale in group]
-    return [scale for place, scale in enumerate(scales) if scale not in scales[:place]]
+def _distinct(groups: list[list[Values]]) -> list[Values]:
+    each = [values for group in groups for values in group]
+    return [values for place, values in enumerate(each) if values not in each[:place]]
 
 
 def stage_list(owner: str, stages: Iterable[StageLike]) -> nn.ModuleList:

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from functools import partial
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from .._core.checks import integer, numbers, option, probability
 from .._core.distributions import (
@@ -33,6 +33,7 @@ from .._ops.steps import Step
 from .arguments import CHANCE, Strength, declared
 from .base import Stage
 from .colour.linear import check_channels
+from .ranges import Demand, Values, demands_of_numbers
 from .rectangles import Rectangles, size_chances, sizes_at
 
 MAX_SIGMA = 100
@@ -53,6 +54,7 @@ class GaussianBlur(Stage):
 
     sigma: Parameter
     _strengths: ClassVar = {"sigma": Strength(max_strength=MAX_SIGMA, in_pixels=True)}
+    _takes_any_scale = True
 
     def _configure(self) -> None:
         distribution = as_distribution(self._named("sigma"), self.sigma, None)
@@ -137,7 +139,7 @@ class Baseline(Stage):
 
 @declared
 class PixelDropout(Stage):
-    """Zero each pixel with chance `p`, all channels together, with no rescaling.
+    """Make each pixel black with chance `p`, all channels together, with no rescaling.
 
     >>> ea.PixelDropout(0.5)(torch.ones(1, 3, 32, 32)).sum(1).unique()
     tensor([0., 3.])
@@ -188,9 +190,11 @@ class Erase(Stage):
             option(self._named("value"), self.value, ["random"])
             self._values: tuple[float, ...] = (0,)
             self._is_noisy = True
+            self._takes_any_scale = False
         else:
             self._values = numbers(self._named("value"), self.value)
             self._is_noisy = min(self._values) < 0 or max(self._values) > 1
+            self._takes_any_scale = True
         counts, chances = whole_numbers(self._named("count"), self.count, MAX_BOXES)._atoms()
         # With several rectangles, `p` becomes part of the distribution of their number.
         self._counts = None
@@ -201,6 +205,10 @@ class Erase(Stage):
     def _shape(self, shape: Shape) -> Shape:
         check_channels("Erase", len(self._values), super()._shape(shape))
         return shape
+
+    def _values_after(self, values: Values, demands: list[Demand], spec: Spec) -> list[Values]:
+        demands += demands_of_numbers(self._named("value"), self._values, values)
+        return super()._values_after(values, demands, spec)
 
     def _draw(self, source: Source, spec: Spec) -> Tensor | tuple[Tensor, Tensor]:
         if self._counts is None:
@@ -231,5 +239,9 @@ class Erase(Stage):
         if self._counts is not None:
             chance_of_each = 1
             counts = tuple(zip(*self._counts._atoms(), strict=True))
-        sizes = partial(self._size_chances, *spec.shape[1:], p=chance_of_each)
+
+        def sizes() -> Tensor:
+            """No rectangle has a whole side."""
+            return pad(self._size_chances(*spec.shape[1:], p=chance_of_each), (0, 1, 0, 1))
+
         return [FillBox(spec.shape, boxes, self._values, sizes, seeds, counts)]

@@ -17,13 +17,14 @@ from .._core.tensors import Shape, to_working
 from .._ops.control import CallFunction, CallLinear
 from .._ops.operation import Program, Spec
 from .._ops.randomness import Source, private_generator
+from .._ops.scaling import given_intensities
 from .._ops.seeding import seeded
 from .._ops.sizes import PossibleSizes
 from .._ops.steps import Step
 from .arguments import declared, is_ours
 from .base import Stage, check_result
 from .deferring import SizesAfter
-from .ranges import UNKNOWN, Note, Scaling, far_ends, may_look, refuse_far
+from .ranges import UNKNOWN, Demand, Values, far_ends, may_look, refuse_seen
 from .trial import CodeTrial
 
 _TRIALS = 6
@@ -36,6 +37,7 @@ class Custom(Stage):
     fn: Callable[..., Tensor]
     moves: bool
     _takes_any_rank = True
+    _takes_any_scale = True  # the call of the function converts for itself
 
     def _configure(self) -> None:
         flag(self._named("moves"), self.moves)
@@ -54,16 +56,12 @@ class Custom(Stage):
     def _is_misread(self, spec: Spec) -> bool:
         return False
 
-    def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
+    def _values_after(self, values: Values, demands: list[Demand], spec: Spec) -> list[Values]:
         if torch.compiler.is_compiling():
-            return [scale.begun(UNKNOWN)]
+            return [values.begun(UNKNOWN)]
         if self._is_random and not self._is_training(spec):
-            return [scale]
-        notes.append(Note("", scale, id(self.fn)))
-        return [scale.begun(id(self.fn))]
-
-    def _arriving(self, spec: Spec) -> Scaling | None:
-        return next((note.scale for note in spec.notes if note.id == id(self.fn)), None)
+            return [values]
+        return [values.begun(id(self.fn))]
 
     def _plan(self, spec: Spec) -> Step:
         step = super()._plan(spec)
@@ -110,24 +108,24 @@ class Custom(Stage):
     def _calling(self, spec: Spec, values: Any, seeds: Tensor | None = None) -> Program:
         name = self._text_of("fn")
         what = f"the result of {name}"
-        # The notes of later stages that need this function's result to lie within 0…1.
-        needs = [it for it in spec.notes if it.id is None and it.scale.origin == id(self.fn)]
+        demands = [each for each in spec.demands if each.values.origin == id(self.fn)]
         is_in_eval = False in (spec.training, spec.mode)
 
         def call(images: Tensor, values: Any) -> Tensor:
             # It is not to blame for what the pipeline's noise had done before.
-            is_noisy = needs and needs[0].scale.are_noisy and may_look(self, spec, what)
+            is_noisy = demands and demands[0].values.are_noisy and may_look(self, spec, what)
             is_excused = is_noisy and far_ends(images)
             with evaluating(self.fn) if is_in_eval else nullcontext():
                 result = self._result(self.fn, images, values, spec)
-            if needs:
-                refuse_far(self, spec, [] if is_excused else needs, lambda: result, what)
+            if demands:
+                refuse_seen(self, spec, [] if is_excused else demands, lambda: result, what)
             return result
 
         def result_shape() -> Shape:
             return self._tried(spec).shape
 
-        return [CallFunction(spec.shape, call, values, result_shape, name, self.moves, seeds)]
+        function = given_intensities(call, spec.scale)
+        return [CallFunction(spec.shape, function, values, result_shape, name, self.moves, seeds)]
 
     def _text_of(self, argument: str) -> str:
         return getattr(self.fn, "__name__", None) or repr(self.fn)

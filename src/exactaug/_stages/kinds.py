@@ -14,13 +14,14 @@ from .._ops.control import CallFunction
 from .._ops.operation import Program, Spec
 from .._ops.pixelwise import Recolour
 from .._ops.randomness import Source
+from .._ops.scaling import given_intensities
 from .._ops.steps import Step
 from .arguments import learnt
 from .base import Stage
 from .geometry.base import Warping
 from .geometry.bend import Bending
 from .geometry.matrices import Inverse
-from .ranges import UNKNOWN, Note, Scaling
+from .ranges import UNKNOWN, Demand, Values
 from .trial import CodeTrial
 
 Rows = Sequence[Sequence[Tensor | float]]
@@ -200,8 +201,8 @@ class BendStage(UserStage, Bending):
 class InPlaceStage(UserStage):
     """A user's stage that moves nothing, and may give values on any scale."""
 
-    def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
-        return [scale.begun(UNKNOWN)._replace(are_noisy=True)]
+    def _values_after(self, values: Values, demands: list[Demand], spec: Spec) -> list[Values]:
+        return [values.begun(UNKNOWN)._replace(are_noisy=True)]
 
 
 class ColourStage(MatrixStage, InPlaceStage):
@@ -234,6 +235,7 @@ class PixelStage(InPlaceStage):
     """
 
     _method = "pixels"
+    _takes_any_scale = True  # the call of `pixels` converts for itself
 
     def pixels(self, images: Tensor, *values: Tensor) -> Tensor:
         """The new images, from floats (B, C, H, W) and a (B,) tensor for each of `laws()`.
@@ -259,7 +261,7 @@ class PixelStage(InPlaceStage):
         seeds = drawn[count] if len(drawn) > count else None
         call = CallFunction(
             spec.shape,
-            self._changed,
+            given_intensities(self._changed, spec.scale),
             drawn[1:count],
             trial=lambda: spec.shape,
             name=type(self).__name__,

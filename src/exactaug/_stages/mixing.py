@@ -132,7 +132,7 @@ class Mixing(Stage):
     ignore_index: int = IGNORE_INDEX
     inplace: bool = False
     independent: bool = False
-    _takes_any_rank = True
+    _takes_any_rank = _takes_any_scale = True
 
     def _configure(self) -> None:
         arguments = {

@@ -1,21 +1,18 @@
 """`MultiView`: several pipelines on the same images, which are decoded once."""
 
 from collections.abc import Iterable
-from functools import reduce
 from typing import Any
 
-import torch
-
 from .._core.errors import InvalidArgumentError
+from .._core.scale import Scale
+from .._core.tensors import common_dtype
 from .._ops.operation import Spec
 from .._ops.planning.plan import Plan, rendered_together
 from .._ops.running.run import Progress, gathered
-from .._ops.samples import read_input
 from .._ops.samples.inputs import Input
 from .._ops.samples.listed import ListInput
 from .._ops.steps import Tree
 from .._ops.streams import Generator
-from .._ops.workers import keep_in_step
 from .base import Stage, outline
 from .calling import PlannedCall
 from .containers import Container, StageLike, stage_list
@@ -45,16 +42,15 @@ class MultiView(Container):
                 "MultiView's stages is empty. Pass a pipeline for each view."
             )
 
-    def draw(self, images: Any, generator: Generator = None) -> Params:
-        """Draw for every view without applying. `self(images, params=...)` replays the draws."""
-        keep_in_step(self)
-        spec = Spec.of(read_input(images, self).like)
-        drawn = tuple([view.draw(images, generator) for view in self._members()])
+    def _drawn_for(self, given: Input, generator: Generator) -> Params:
+        spec = Spec.of(given.like)
+        drawn = tuple([view._drawn_for(given, generator) for view in self._members()])
         rows = [row for each in drawn for row in each._by_stage or ()]
         return Params(drawn, outline(self), spec.samples, spec.shape, None, rows)
 
-    def _dtype(self, dtype: torch.dtype) -> torch.dtype:
-        return reduce(torch.promote_types, [view._dtype(dtype) for view in self._members()])
+    def _scale_after(self, scale: Scale) -> Scale:
+        """It tells only whether some view gives floats."""
+        return Scale.of(common_dtype([view._scale_after(scale).dtype for view in self._members()]))
 
     def _own_step(self, spec: Spec) -> Tree:
         raise InvalidArgumentError(

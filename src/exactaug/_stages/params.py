@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .._core.errors import DimensionMismatchError, InvalidArgumentError
 from .._core.labels import map_tensors
+from .._core.scale import Scale
 from .._core.tensors import Shape
 from .._ops.operation import Program, Spec
 
@@ -36,6 +37,8 @@ class Params:
     drawn values mean."""
     _is_for_list: bool = False
     """Whether the images differed in size."""
+    _scale: Scale | None = None
+    """For the call of a stage with hooks: the scale of the working values that it is given."""
     _upgrade: ClassVar[Callable[..., Program | None]]
     """Makes the program of a draw of an earlier format, or None if today's steps read that draw.
     It knows the catalogue, so `_pickles` sets it."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .._core.errors import DimensionMismatchError, InvalidArgumentError, TooLargeError
-from .._core.tensors import as_images, check_finite, to_working, working_dtype
+from .._core.tensors import LIMITS, as_images, check_finite, to_working, working_dtype
 from .._ops.bounds import Bounds
 from .._ops.extremes import bounds_after
 from .._ops.mixing import DenseLabels
@@ -31,7 +31,6 @@ from .geometry.resize import Resizing
 from .geometry.scaling import Letterbox, ScaleJitter
 from .mixing import Mixing
 from .parse import parse
-from .ranges import checked
 
 _SIZED = (Cropping, Resizing, Letterbox, ScaleJitter, Mosaic)
 
@@ -69,12 +68,14 @@ def snapshot(aug: Any, learning: bool = False) -> Stage:
 
 
 def in_eval(stage: Stage, images: Tensor) -> Tensor:
-    """The pipeline in eval mode, as floats and not rounded."""
+    """The pipeline in eval mode, as floats in the result's units, and not rounded."""
     batch = Batch(images, seed=0)
     source = Source(len(images), images.device)
-    # No values are looked at: a fit also sends rows through here that are not images.
-    spec = checked(stage, Spec.of(images, False), lambda: images[:0])
-    return to_working(sampled(Compose([stage])._in_turn(), spec, source, batch).images)
+    # No values are checked: a fit also sends rows through here that are not images.
+    spec = Spec.of(images, False)
+    result = to_working(sampled(Compose([stage])._turns(spec.scale), spec, source, batch).images)
+    unit = stage._scale_after(spec.scale).reported_unit
+    return result if unit == 1 else result * unit
 
 
 def does_nothing_in_eval(stage: Stage, spec: Spec) -> bool:
@@ -102,7 +103,6 @@ def batches_of_one_size(stage: Stage, given: Input) -> list[tuple[Stage, Tensor]
         check_finite("images", batch)
         return [(stage, batch)]
     images = [picture.read()[None] for picture in given.pictures]
-    stages = stage._in_turn()
     for position, image in enumerate(images):
         check_finite("images", image, position)
     if not stage._mixers() and all(1 not in sides for sides in given.sides):
@@ -111,16 +111,14 @@ def batches_of_one_size(stage: Stage, given: Input) -> list[tuple[Stage, Tensor]
             raise actual_sizes_differ(sizes)
         return [(stage, image) for image in images]
     # Partners need one batch, so the head becomes a function of each image's place in the list.
-    taken = next((at for at, each in enumerate(stages) if each._mixers()), len(stages))
-    head = Compose(stages[:taken], working_dtype(given.like.dtype))
+    head, tail = _split_at_mixing(stage, given)
     # A picture with a side of 1 would be taken for a signal if it were a tensor.
     pairs = zip(given.pictures, images, strict=True)
     items = [picture.item if 1 in picture.shape[1:] else image[0] for picture, image in pairs]
 
     is_tied = calls_functions(head) or not all(getattr(p, "per_sample", True) for p in parts(head))
-    dtype = torch.uint8 if _may_saturate(stage, given) else None
     if not (is_tied or any(p._is_random and not isinstance(p, Compose) for p in parts(head))):
-        return [(Compose(stages[taken:], dtype), head(items, generator=private_generator(0)))]
+        return [(tail, head(items, generator=private_generator(0)))]
 
     def at_places(places: Tensor) -> Tensor:
         # The engines tell by the shape of this draw whether the samples may share their own.
@@ -129,21 +127,37 @@ def batches_of_one_size(stage: Stage, given: Input) -> list[tuple[Stage, Tensor]
         return head(chosen, generator=private_generator(int(seeds[0]), device=places.device))
 
     places = torch.arange(len(images), dtype=head.dtype, device=given.like.device)
-    return [(Compose([at_places, *stages[taken:]], dtype), places.view(-1, 1, 1, 1))]
+    return [(Compose([at_places, tail], tail.dtype), places.view(-1, 1, 1, 1))]
 
 
-def _may_saturate(stage: Stage, given: Input) -> bool:
-    if stage._dtype(given.like.dtype) != torch.uint8:
+def _split_at_mixing(stage: Stage, given: Input) -> tuple[Compose, Compose]:
+    """The stages before the first that mixes, which give floats, and the rest."""
+    stages = stage._in_turn()
+    value_range = None
+    if len(stages) == 1 and isinstance(stages[0], Compose) and stages[0].value_range:
+        value_range = stages[0].value_range
+        stages = Compose(stages[0])._in_turn()
+    taken = next((at for at, each in enumerate(stages) if each._mixers()), len(stages))
+    head = Compose(stages[:taken], working_dtype(given.like.dtype), value_range=value_range)
+    dtype: torch.dtype | None = stage._scale_after(given.scale).dtype
+    if not may_saturate(stage, given.spec(), Bounds.of_any(given.like.dtype)):
+        dtype = None
+    tail = Compose(stages[taken:], dtype, value_range=None if normalises(head) else value_range)
+    return head, tail
+
+
+def may_saturate(stage: Stage, spec: Spec, given: Bounds) -> bool:
+    """Whether the result is integers, and can lie beyond what those hold."""
+    dtype = stage._scale_after(spec.scale).dtype
+    if dtype not in LIMITS:
         return False
-    spec = given.spec()
-    return not bounds_after(stage._step(spec), Bounds.of_any(spec.of_bytes)).are_within_unit
+    return not bounds_after(stage._step(spec), given).lie_within(Bounds.of_any(dtype))
 
 
 def without_mixing(stage: Stage) -> Stage:
     """A model's pipeline for predicting, on whatever scale the model was fitted."""
     stripped = Compose([snapshot(stage)])
-    for part in parts(stripped):
-        part._needs_unit = False
+    stripped._is_trusted = True
     for module in list(stripped.modules()):
         for name, child in list(module._modules.items()):
             if isinstance(child, Mixing):

@@ -27,6 +27,7 @@ from .colour.linear import Normalize
 from .containers import Compose
 from .multiview import MultiView
 from .pipeline import snapshot
+from .ranges import far_ends
 
 _MOST_TILES = 1024
 _LEAST_SIDE = 128
@@ -59,12 +60,14 @@ def preview(aug: Any, items: Sequence[Any], draws: int = 4, **options: Any) -> I
 
 def _column(view: Stage, items: list[Any], options: dict[str, Any]) -> list[Image.Image]:
     """One draw for each item that can be read."""
-    collating: Any = collate(Compose([view], torch.float32), **options)
+    # Within a range the result's own dtype tells its units, and otherwise floats keep more.
+    has_range = bool(view._value_ranges())
+    collating: Any = collate(view if has_range else Compose([view], torch.float32), **options)
     rows, results = collating.columns(items)
     images = results[rows.image_key]
     if not images:
         raise EmptyInputError("None of the items can be read.")
-    roles = rows.roles(mixes=False).roles
+    roles = rows.roles(mixes=False, channels=collating.options.channels).roles
     mask_keys = [key for key, role in roles.items() if role == "masks" and key in results]
     instance_keys = [key for key, role in roles.items() if role == "instances"]
     tiles = []
@@ -86,16 +89,20 @@ def _normalisations(stage: Stage) -> list[Normalize]:
 
 
 def _as_seen(stage: Stage, image: Tensor) -> np.ndarray:
-    """(H, W, 3) from 0 to 255. Of other numbers of channels the first is shown."""
+    """(H, W, 3) from 0 to 255. Of other numbers of channels the first is shown. Values far
+    outside 0…1 that have no stated range are stretched."""
     if image.ndim != 3:
         raise InvalidImageSizeError("A preview is of images (C, H, W).")
-    image = unmarked(image).cpu()
+    image = unmarked(image).cpu().float()
     for each in reversed(_normalisations(stage)):
         offsets = torch.tensor(each._offsets)[:, None, None]
         gains = torch.tensor(each._gains)[:, None, None]
         image = (image - offsets) / gains
     if len(image) != 3:
         image = image[:1].expand(3, -1, -1)
+    ranges = stage._value_ranges()
+    low, high = ranges[-1] if ranges else far_ends(image[None]) or (0, 1)
+    image = (image - low) / (high - low or 1)
     return convert(image, torch.uint8).permute(1, 2, 0).numpy().astype(np.float32)
 
 

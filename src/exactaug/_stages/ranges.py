@@ -1,11 +1,12 @@
-"""Following the scale of the values through a pipeline, to the stages that need 0…1.
+"""Whether the values that reach each stage suit it, before anything is drawn.
 
-Values are looked at only where they come in: at the input, and after a user's function. So what
-the pipeline's own noise makes of them is never refused.
+A stage may need intensities, or have a number that contradicts them, such as a fill of 114. Where
+the `Scale` does not settle that, the values are looked at, but only where they come in: at the
+input, and after a user's function. So what the pipeline's own noise makes of them is never refused.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import cycle, islice
 from typing import Any, NamedTuple, Protocol
@@ -14,108 +15,165 @@ import torch
 from torch import Tensor
 
 from .._core.errors import InvalidArgumentError
-from .._core.tensors import is_recording
+from .._core.scale import Scale
+from .._core.tensors import is_recording, white_of
 from .._ops.operation import Spec
 from .._ops.samples.inputs import LOOKED_AT
 
 # Values are far outside if, on average, they overshoot 0…1 and its margin by the mean excess.
 # Noise of σ = 0.25 on black stays below that, and a photograph in −1…1 is several times above it.
-_MARGIN, _MEAN_EXCESS = 0.25, 0.03
+_MARGIN = 0.25
+_MEAN_EXCESS = 0.03
+# A fill or a statistic may well lie outside the values, but not this many times as far out.
+_FARTHEST = 10
 _MOST_REMEMBERED = 1024
 
-INPUT, UNIT, UNKNOWN = -1, -2, -3
-"""Where values come from, beside the `id` of a function. `UNIT` ones are known to lie in 0…1."""
+INPUT = -1
+UNIT = -2
+UNKNOWN = -3
+UNSCALED = -4
 
-BYTES_OUT = "uint8 output"
+Maps = tuple[tuple[float, float], ...]
+"""A gain and an offset, for all channels or for each."""
 
 
-class Scaling(NamedTuple):
-    """The scale of the values at one place in a pipeline."""
+class Values(NamedTuple):
+    """What is known of the values at one place in a pipeline."""
 
+    scale: Scale
     origin: int
-    """Where they last came in: `INPUT`, `UNIT`, `UNKNOWN`, or the `id` of a function."""
-    are_bytes: bool = False
-    """Whether a call that ended here would return uint8."""
+    """Where they last came in: as floats at the `INPUT`, as intensities (`UNIT`), as int16
+    (`UNSCALED`), from somewhere `UNKNOWN`, or else from the function that has this `id`."""
     are_noisy: bool = False
     """Whether a draw may have taken them far outside their range."""
-    maps: tuple[tuple[float, float], ...] = ()
-    """A gain and an offset, for all channels or for each, that have been applied since."""
+    maps: Maps = ()
+    """What has been applied to them since."""
 
-    def then(self, after: tuple[tuple[float, float], ...]) -> "Scaling":
-        """The scale after more maps. Where one side has a single map, it serves every channel."""
-        channels = max(len(self.maps), len(after))
-        pairs = zip(cycle(self.maps), cycle(after))
+    @staticmethod
+    def entering(scale: Scale) -> "Values":
+        if scale.value_range is not None or scale.unit != 1:
+            return Values(scale, UNIT)
+        return Values(scale, UNSCALED if scale.dtype == torch.int16 else INPUT)
+
+    def then(self, later: Maps) -> "Values":
+        """After more maps. Where one side has a single map, it serves every channel."""
+        if not self.maps:
+            return Values(self.scale, self.origin, self.are_noisy, later)
+        channels = max(len(self.maps), len(later))
+        pairs = islice(zip(cycle(self.maps), cycle(later)), channels)
         maps = [
             (later_gain * gain, later_gain * offset + later_offset)
-            for (gain, offset), (later_gain, later_offset) in islice(pairs, channels)
+            for (gain, offset), (later_gain, later_offset) in pairs
         ]
-        return Scaling(self.origin, False, self.are_noisy, tuple(maps))
+        return self._replace(maps=tuple(maps))
 
-    def begun(self, origin: int) -> "Scaling":
-        """The scale of values that come in anew from `origin`."""
-        return Scaling(origin, self.are_bytes, self.are_noisy)
+    def begun(self, origin: int) -> "Values":
+        """Values that come in anew from `origin`."""
+        return Values(self.scale, origin, self.are_noisy)
+
+    @property
+    def are_intensities(self) -> bool:
+        return self.origin == UNIT and not self.maps
 
 
-class Note(NamedTuple):
-    """`scale` reaches the stage `name`, which needs 0…1, or else the function with this `id`."""
+class Demand(NamedTuple):
+    """What a stage, or the output, asks of the `values` that reach it."""
 
     name: str
-    scale: Scaling
-    id: int | None = None
+    values: Values
+    number: float | None = None
+    """A pixel's value that they must not contradict. With None, they must lie within 0…1."""
 
 
-class Scaled(Protocol):
+class Checked(Protocol):
     """What this module needs of a stage."""
 
     _kept_steps: dict[Any, Any]
     """Here it remembers the specs whose values have passed on an accelerator."""
+    _is_trusted: bool
 
-    def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]: ...
+    def _values_after(self, values: Values, demands: list[Demand], spec: Spec) -> list[Values]: ...
 
 
-_FLOATS = Scaling(INPUT)
-_BYTES = Scaling(UNIT, are_bytes=True)
+def demands_of_numbers(name: str, numbers: Sequence[float], values: Values) -> list[Demand]:
+    """The demand of an argument that is a pixel's value, if it is too large for intensities."""
+    largest = max(numbers, key=abs, default=0)
+    if abs(largest) <= _FARTHEST or values.scale.value_range is not None:
+        return []
+    return [Demand(name, values, largest)]
 
 
 def checked(
-    stage: Scaled, spec: Spec, images: Callable[[], Tensor], dtype: torch.dtype | None = None
+    stage: Checked, spec: Spec, images: Callable[[], Tensor], dtype: torch.dtype | None = None
 ) -> Spec:
-    """Refuses what `stage`, or an output in `dtype`, would clamp away. Returns the spec with the
-    notes that the pipeline's functions need."""
-    notes: list[Note] = []
-    start = _BYTES if spec.of_bytes else _FLOATS
-    ends = stage._scales(start, notes, spec)
-    if dtype is torch.uint8:
-        notes += [Note(BYTES_OUT, end) for end in ends if end.maps or end.origin != UNIT]
-    if not notes:
+    """Refuses values that do not suit `stage`, or an output in `dtype`. Returns the spec with the
+    demands that the results of the pipeline's functions must meet."""
+    demands: list[Demand] = []
+    ends = stage._values_after(Values.entering(spec.scale), demands, spec)
+    if dtype is not None and white_of(dtype) != 1:
+        name = f"{str(dtype).removeprefix('torch.')} output"
+        demands += [Demand(name, end) for end in ends if not end.are_intensities]
+    if not demands or stage._is_trusted:
         return spec
-    needs = [note for note in notes if note.id is None]
-    for need in needs:
-        if need.scale.maps:
-            _refuse_normalised(need)
-    needs_of_input = [need for need in needs if need.scale.origin == INPUT]
-    if needs_of_input:
-        refuse_far(stage, spec, needs_of_input, images, "images")
-    has_functions = len(needs) < len(notes)
-    return spec._replace(notes=tuple(notes)) if has_functions else spec
+    for demand in demands:
+        _refuse_unseen(demand)
+    of_input = [demand for demand in demands if demand.values.origin == INPUT]
+    if of_input:
+        refuse_seen(stage, spec, of_input, images, "images")
+    of_functions = tuple([demand for demand in demands if demand.values.origin >= 0])
+    return spec._replace(demands=of_functions) if of_functions else spec
 
 
-def _refuse_normalised(need: Note) -> None:
-    """Refuse a stage that needs 0…1 after maps that take 0 or 1 far from there."""
-    ends: list[float] = []
-    for gain, offset in need.scale.maps:
-        # A Normalize that shrinks may well bring floats of another range into 0…1.
-        if gain >= 1 or need.scale.origin == UNIT:
-            ends += [offset, gain + offset]
-    if ends and not -_MARGIN <= min(ends) <= max(ends) <= 1 + _MARGIN:
-        fix = "Pass dtype=torch.float32" if need.name == BYTES_OUT else "Put Normalize after it"
+def _refuse_unseen(demand: Demand) -> None:
+    """Refuse what is plain without a look at the values."""
+    values = demand.values
+    if demand.number is not None:
+        if values.origin == UNIT and _contradicts(demand):
+            raise _contradiction(demand, "are read as 0 to 1")
+        return
+    if values.origin == UNSCALED and not values.maps:
         raise InvalidArgumentError(
-            f"{need.name} needs values from 0 to 1, but comes after a Normalize that takes those "
-            f"to {min(ends):.3g}…{max(ends):.3g}. {fix}."
+            f"{demand.name} needs to know black and white, and int16 has no scale of its own. "
+            "State them: Compose([...], value_range=(low, high))."
         )
+    ends: list[float] = []
+    for gain, offset in values.maps:
+        # A Normalize that shrinks may well bring floats of another range into 0…1.
+        if gain >= 1 or values.origin == UNIT:
+            ends += [offset, gain + offset]
+    if not ends or -_MARGIN <= min(ends) <= max(ends) <= 1 + _MARGIN:
+        return
+    cause = "a Normalize that takes those"
+    fix = "Pass dtype=torch.float32" if _is_output(demand) else "Put Normalize after it"
+    if values.scale.is_reported_as_stored:
+        cause = "the end of a value_range, which takes those"
+        fix = "Put it inside the Compose that has the value_range"
+    raise InvalidArgumentError(
+        f"{demand.name} needs values from 0 to 1, but comes after {cause} to "
+        f"{min(ends):.3g}…{max(ends):.3g}. {fix}."
+    )
 
 
-def may_look(stage: Scaled, spec: Spec, what: str) -> bool:
+def _is_output(demand: Demand) -> bool:
+    return demand.name.endswith(" output")
+
+
+def _contradicts(demand: Demand) -> bool:
+    """Whether its number lies far outside what the maps make of 0…1."""
+    ends = [abs(end) for gain, offset in demand.values.maps for end in (offset, gain + offset)]
+    return abs(demand.number or 0) > _FARTHEST * max([1, *ends])
+
+
+def _contradiction(demand: Demand, finding: str) -> InvalidArgumentError:
+    unit = demand.values.scale.unit
+    stated = f"(0, {unit})" if unit != 1 else "(low, high)"
+    return InvalidArgumentError(
+        f"{demand.name} has the value {demand.number:g}, but the images {finding}. Pass it on that "
+        f"scale, or state the data's own units: Compose([...], value_range={stated})."
+    )
+
+
+def may_look(stage: Checked, spec: Spec, what: str) -> bool:
     """Whether the values of `what` may be read now. Reading an accelerator's waits for it, so that
     is only done until a spec has passed once."""
     if is_recording():
@@ -126,29 +184,37 @@ def may_look(stage: Scaled, spec: Spec, what: str) -> bool:
     return (spec, what) not in stage._kept_steps and not is_captured
 
 
-def refuse_far(
-    stage: Scaled, spec: Spec, needs: list[Note], images: Callable[[], Tensor], what: str
+def refuse_seen(
+    stage: Checked, spec: Spec, demands: list[Demand], images: Callable[[], Tensor], what: str
 ) -> None:
-    """Refuse `images`, which the error calls `what`, if they are far from what a stage `needs`."""
+    """Refuse `images`, which the error calls `what`, if they do not meet the `demands`."""
     if not may_look(stage, spec, what):
         return
     batch = images()
-    for maps, name in {note.scale.maps: note.name for note in reversed(needs)}.items():
+    of_unit = {demand.values.maps: demand for demand in reversed(demands) if demand.number is None}
+    for maps, demand in of_unit.items():
         ends = far_ends(batch, maps)
         if ends:
-            fix = "Give Compose dtype=torch.float32, or bring" if name == BYTES_OUT else "Bring"
-            raise InvalidArgumentError(
-                f"{name} needs values from 0 to 1, but from {what} it gets about {ends[0]:.3g} to "
-                f"{ends[1]:.3g}. {fix} them to 0…1 first, as Normalize(0, 255) does for 0…255 and "
-                "Clamp() for an overshoot, and standardise them last."
+            fix = (
+                "Give Compose dtype=torch.float32"
+                if _is_output(demand)
+                else "Standardise them last"
             )
+            raise InvalidArgumentError(
+                f"{demand.name} needs values from 0 to 1, but from {what} it gets about "
+                f"{ends[0]:.3g} to {ends[1]:.3g}. {fix}, or say which values are black and white, "
+                "as Compose([...], value_range=(0, 255)) does. Clamp() removes an overshoot."
+            )
+    for demand in demands:
+        if demand.number is not None and _contradicts(demand) and _lie_within_unit(batch):
+            raise _contradiction(demand, "lie within 0…1")
     if not batch.is_cpu:
         if len(stage._kept_steps) >= _MOST_REMEMBERED:
             stage._kept_steps.clear()
         stage._kept_steps[spec, what] = True
 
 
-def far_ends(images: Tensor, maps: tuple = ()) -> tuple[float, float] | None:
+def far_ends(images: Tensor, maps: Maps = ()) -> tuple[float, float] | None:
     """The least and the greatest of a few hundred values, if those lie far outside 0…1."""
     if not images.is_floating_point() or not images.numel():
         return None
@@ -168,6 +234,21 @@ def far_ends(images: Tensor, maps: tuple = ()) -> tuple[float, float] | None:
     values = values.float().nan_to_num(0.5, 0.5, 0.5)
     excess = (values - values.clamp(-_MARGIN, 1 + _MARGIN)).abs().mean()
     return (float(values.min()), float(values.max())) if excess > _MEAN_EXCESS else None
+
+
+def _lie_within_unit(images: Tensor) -> bool:
+    """Whether all do. A blank batch may be on any scale, and so does not count."""
+    if not images.is_floating_point() or not images.numel():
+        return False
+    images = images.detach()
+    try:
+        # A few values nearly always settle it.
+        for values in (images.take(_places(images.numel(), images.device)), images):
+            if ((values < 0) | (values > 1)).any():
+                return False
+        return bool(((images > 0) & (images < 1)).any())
+    except RuntimeError:  # as for `far_ends`
+        return False
 
 
 @lru_cache(maxsize=256)

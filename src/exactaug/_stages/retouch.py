@@ -55,7 +55,12 @@ class CLAHE(Stage):
         return grey_or_rgb("CLAHE", super()._shape(shape))
 
     def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
-        return [Retouch(spec.shape, whole.clahe, drawn[0], (0, math.inf), (self._grid,), True)]
+        settings = (0, math.inf), (self._grid,)
+        return [
+            Retouch(
+                spec.shape, whole.clahe, drawn[0], *settings, takes_bytes=True, counts_levels=True
+            )
+        ]
 
 
 @declared
@@ -69,6 +74,7 @@ class MedianBlur(Stage):
     """
 
     size: WholeNumbers
+    _takes_any_scale = True
 
     def _configure(self) -> None:
         sizes = whole_numbers(self._named("size"), self.size, MAX_MEDIAN, are_odd=True)
@@ -122,6 +128,7 @@ class MotionBlur(Stage):
     _: KW_ONLY
     degrees: Parameter = 90
     _strengths: ClassVar = {"length": Strength(max_strength=MAX_LENGTH, in_pixels=True)}
+    _takes_any_scale = True
 
     def _configure(self) -> None:
         lengths = as_distribution(self._named("length"), self.length, None)

@@ -139,7 +139,7 @@ class Subject:
             self.loss, self.views = "cross_entropy", 32
 
     def own_pipelines(self) -> Pipelines:
-        own = self.model.aug if isinstance(self.model, LinearModel) else None
+        own = self.model._pipeline[0] if isinstance(self.model, LinearModel) else None
         return {repr(own): own} if own is not None and own._in_turn() else {}
 
     def respond(self, stage: Stage, examples: Split, classes: list[str] | None) -> Response:
@@ -168,7 +168,7 @@ class Subject:
         if not isinstance(model, LinearModel):
             refuse_normalising_twice(stage)
             return model
-        own = model.aug
+        own = model._pipeline[0]
         is_prepared = normalises(stage) or repr(stage) == repr(own)
 
         def scores(images: Tensor) -> Tensor:

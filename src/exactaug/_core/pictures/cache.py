@@ -14,7 +14,7 @@ import shutil
 import struct
 import time
 import zlib
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,16 +23,23 @@ import numpy as np
 
 from ..checks import integer
 from ..errors import InvalidArgumentError
+from .header import Header
 
 _OWN_FOLDER = "exactaug-pixels-1"
 _OWN_FILE = re.compile(r"[0-9a-f]{32}\.(pixels|\w+\.part)")
-# The source's size and two times; then a `Contents`.
-_HEADER, _LEDGER = struct.Struct("<3q4s3I2IB?"), struct.Struct("<qd")
+# The source's number, size and two times; then a `ArrayForm`, and a `Header`.
+_HEADER = struct.Struct("<Q3q4s3I3IB7s?")
+_LEDGER = struct.Struct("<qd")
 _CHECKED_HEADER = _HEADER.size + 4
 _BAND, _BLOCK = 8, 4096
 _BOOKING, _BOOKINGS_TO_SPARE = 2**24, 256
-# A file's times move in ticks, so a second change within one would not show.
-_TICK_NS, _ABANDONED_SECONDS, _LOCK_SECONDS = 12_000_000, 3600, 10
+# A file's times move in ticks, so a second change within one would not show. FAT has the longest,
+# and a server's clock may run ahead of ours.
+_TICK_NS = 12_000_000
+_COARSE_TICK_NS = 2_100_000_000
+_CLOCKS_APART_NS = 60_000_000_000
+_ABANDONED_SECONDS = 3600
+_LOCK_SECONDS = 10
 
 
 class PixelCache:
@@ -47,6 +54,8 @@ class PixelCache:
             Masks and instances follow. Without it the pixels are those that decoding gives.
         max_bytes: What does not fit is decoded as usual. By default half of the free space.
     """
+
+    _has_locks = True
 
     def __init__(
         self,
@@ -75,9 +84,12 @@ class PixelCache:
     def _ledger(self) -> tuple[int, float]:
         """The bytes in use, and when they may next be counted afresh."""
         try:
-            return _LEDGER.unpack(Path(self._root, "ledger").read_bytes())
+            content = Path(self._root, "ledger").read_bytes()
+            if content == _with_sum(content[: _LEDGER.size]):
+                return _LEDGER.unpack_from(content)
         except (OSError, struct.error):
-            return 0, -1
+            pass
+        return 0, -1
 
     def _reserve(self, size: int) -> bool:
         """The lock costs as much as writing does. So far from the limit, a process books many
@@ -93,13 +105,11 @@ class PixelCache:
         return is_booked
 
     def _book(self, size: int) -> bool:
-        from filelock import FileLock
-
         used, next_count = self._ledger()
         if used + size > self.max_bytes and time.time() < next_count:
             return False
         os.makedirs(self._root, 0o700, exist_ok=True)
-        with FileLock(os.path.join(self._root, "lock"), _LOCK_SECONDS):
+        with self._locked():
             used, next_count = self._ledger()
             # Entries may have been deleted or replaced, and writers killed.
             if next_count < 0 or (used + size > self.max_bytes and time.time() >= next_count):
@@ -110,8 +120,20 @@ class PixelCache:
                 os.path.join(self._root, "ledger"), os.O_WRONLY | os.O_CREAT, 0o600
             )
             with open(descriptor, "wb", 0) as ledger:
-                ledger.write(_LEDGER.pack(used + size * fits, next_count))
+                ledger.write(_with_sum(_LEDGER.pack(used + size * fits, next_count)))
+                ledger.truncate()
         return fits
+
+    def _locked(self) -> AbstractContextManager[Any]:
+        """Without a lock, two writers may lose a booking, which the next count finds again."""
+        from filelock import FileLock
+
+        if self._has_locks:
+            try:
+                return FileLock(os.path.join(self._root, "lock")).acquire(_LOCK_SECONDS)
+            except (NotImplementedError, OSError):
+                self._has_locks = False
+        return nullcontext()
 
     def _counted(self) -> int:
         used = 0
@@ -126,42 +148,51 @@ class PixelCache:
         return used
 
 
-class Contents(NamedTuple):
-    """Of the array, whose `channels` are 0 if it has two axes, and of the file that it came
-    from."""
+class ArrayForm(NamedTuple):
+    """Of the array in an entry, whose `channels` are 0 if it has two axes."""
 
     dtype: bytes
     height: int
     width: int
     channels: int
-    full_height: int
-    full_width: int
-    turn: int
-    is_deep: bool
 
 
 class Entry:
-    """One `kind` of pixels of one file. `contents` is None unless they are in the cache."""
+    """One `kind` of pixels of one file. `header` is None unless they are in the cache.
+
+    It is named for the file's real path, so a link that is moved leads to another entry.
+    It is valid while the file there has the same number, size and times.
+    """
+
+    header: Header | None = None
 
     def __init__(self, owner: PixelCache, path: Any, kind: str, shrinks: bool) -> None:
-        self._path, self._kind, self._shrinks = os.fspath(path), kind, shrinks
+        self._owner = owner
+        self._path = os.path.realpath(path)
+        self._kind = kind
+        self._shrinks = shrinks
         source = os.stat(self._path)
-        self._stamp = source.st_size, source.st_mtime_ns, source.st_ctime_ns
+        self._times = source.st_mtime_ns, source.st_ctime_ns
+        self._stamp = source.st_ino % 2**64, source.st_size, *self._times
         shorter_side = owner.shorter_side if shrinks else None
-        key = os.fsencode(os.path.abspath(self._path)) + f"\0{kind}\0{shorter_side}".encode()
-        self._owner, self._name = owner, hashlib.blake2b(key, digest_size=16).hexdigest()
+        key = os.fsencode(self._path) + f"\0{kind}\0{shorter_side}".encode()
+        self._name = hashlib.blake2b(key, digest_size=16).hexdigest()
         self._file = f"{owner._root}{os.sep}{self._name[:2]}{os.sep}{self._name}.pixels"
-        self.contents: Contents | None = None
-        try:
-            with open(self._file, "rb", 0) as file:
-                self._start = file.read(_BLOCK)
-                found = Contents(*_HEADER.unpack_from(self._start)[3:])
-                if self._start.startswith(self._header_for(found)):
-                    if (size := _CHECKED_HEADER + found.height + _BAND) > _BLOCK:
-                        self._start += file.read(size - _BLOCK)
-                    self.contents = found
-        except (OSError, struct.error):
-            pass
+        with suppress(OSError, struct.error):
+            self._read_start()
+
+    def _read_start(self) -> None:
+        with open(self._file, "rb", 0) as file:
+            self._start = file.read(_BLOCK)
+            fields = _HEADER.unpack_from(self._start)
+            if fields[:4] != self._stamp or not self._start.startswith(self._packed(fields)):
+                return
+            self._form = ArrayForm(*fields[4:8])
+            size = _CHECKED_HEADER + self._form.height + _BAND
+            if size > _BLOCK:
+                self._start += file.read(size - _BLOCK)
+        *numbers, dtype, keeps_bands = fields[8:]
+        self.header = Header._make([*numbers, dtype.rstrip(b"\0").decode(), keeps_bands])
 
     def of_kind(self, kind: str) -> "Entry":
         return self if kind == self._kind else Entry(self._owner, self._path, kind, self._shrinks)
@@ -171,15 +202,15 @@ class Entry:
             return full
         return tuple(round(side * least / min(full)) for side in full)
 
-    def _header_for(self, contents: Contents) -> bytes:
-        fields = _HEADER.pack(*self._stamp, *contents)
-        return fields + zlib.crc32(fields + self._name.encode()).to_bytes(4)
+    def _packed(self, fields: tuple[Any, ...]) -> bytes:
+        return _with_sum(_HEADER.pack(*fields), self._name.encode())
 
     def read(self, top: int = 0, bottom: int | None = None) -> np.ndarray | None:
         """All the rows, of which only those from `top` to `bottom` need be right. None if the entry
         has gone or is damaged."""
-        if (it := self.contents) is None:
+        if self.header is None:
             return None
+        it = self._form
         bands = _empty_bands(it)
         first, last = max(top, 0) // _BAND, -(-min(bottom or it.height, it.height) // _BAND)
         wanted = bands[first:last]
@@ -193,15 +224,21 @@ class Entry:
         is_whole &= sums == _sums(wanted, first)
         return _pixels_in(bands, it) if is_whole else None
 
-    def wait_for_a_tick(self) -> None:
-        """Before the source is read to be stored."""
-        if 0 <= (age := time.time_ns() - max(self._stamp[1:])) < _TICK_NS:
-            time.sleep((_TICK_NS - age) / 1e9)
+    def wait_for_a_tick(self) -> bool:
+        """Before the source is read to be stored. Returns whether it may be: where the ticks are
+        long, a file that has just changed is left for the next time."""
+        ages = [time.time_ns() - each for each in self._times]
+        are_coarse = all(each % 10_000_000 == 0 for each in self._times)
+        if are_coarse:
+            return not any(-_CLOCKS_APART_NS < age < _COARSE_TICK_NS for age in ages)
+        if 0 <= min(ages) < _TICK_NS:
+            time.sleep((_TICK_NS - min(ages)) / 1e9)
+        return True
 
-    def store(self, pixels: np.ndarray, *source: Any) -> None:
-        """`source` has the last four fields of a `Contents`. Failing only costs time."""
-        fields: Any = pixels.dtype.str.encode().ljust(4, b"\0"), *(*pixels.shape, 0)[:3], *source
-        it = Contents(*fields)
+    def store(self, pixels: np.ndarray, header: Header) -> None:
+        """Failing only costs time."""
+        it = ArrayForm(pixels.dtype.str.encode(), *(*pixels.shape, 0)[:3])
+        fields = (*self._stamp, *it, *header[:4], header.dtype.encode(), header.keeps_bands)
         bands, draft = _empty_bands(it), None
         size = _CHECKED_HEADER + 8 * len(bands) + bands.nbytes
         try:
@@ -214,7 +251,7 @@ class Entry:
                 os.makedirs(folder, exist_ok=True)
             draft = f"{folder}{os.sep}{self._name}.{os.urandom(8).hex()}.part"
             with open(draft, "xb") as file:
-                file.write(self._header_for(it) + _sums(bands, 0))
+                file.write(self._packed(fields) + _sums(bands, 0))
                 file.write(bands.data)
             os.replace(draft, self._file)
         except OSError as error:
@@ -224,13 +261,17 @@ class Entry:
                     os.unlink(draft)
 
 
-def _empty_bands(it: Contents) -> np.ndarray:
+def _with_sum(content: bytes, salt: bytes = b"") -> bytes:
+    return content + zlib.crc32(content + salt).to_bytes(4)
+
+
+def _empty_bands(it: ArrayForm) -> np.ndarray:
     """A band of eight rows is a whole number of 64-bit words."""
     row = it.width * (it.channels or 1) * np.dtype(it.dtype.rstrip(b"\0").decode()).itemsize
     return np.empty((-(-it.height // _BAND), row), np.uint64)
 
 
-def _pixels_in(bands: np.ndarray, it: Contents) -> np.ndarray:
+def _pixels_in(bands: np.ndarray, it: ArrayForm) -> np.ndarray:
     row = (it.width, it.channels) if it.channels else (it.width,)
     return bands.view(it.dtype.rstrip(b"\0").decode()).reshape(-1, *row)[: it.height]
 

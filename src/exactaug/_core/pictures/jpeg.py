@@ -15,17 +15,17 @@ _ROWS_OF_CONTEXT = 4
 _SKIPPED_TO_THE_END = "extraneous bytes before marker 0xd9"
 
 
-class Header(NamedTuple):
+class JpegHeader(NamedTuple):
     """The `sides` stand at `place`. An orientation can only be among the metadata. A file that
-    `is_one_run` holds all its rows from top to bottom in one scan, with no restart markers."""
+    `is_single_scan` holds all its rows from top to bottom in one scan, with no restart markers."""
 
     sides: tuple[int, int]
     place: int
     has_metadata: bool
-    is_one_run: bool
+    is_single_scan: bool
 
 
-def header(data: bytes) -> Header | None:
+def header(data: bytes) -> JpegHeader | None:
     """None unless it is a well-formed JPEG of 8 bits, in grey or in three colours."""
     at, found, channels, seen = 2, None, 0, set[int]()
     with suppress(struct.error, IndexError):
@@ -34,8 +34,8 @@ def header(data: bytes) -> Header | None:
         ):
             _, marker, length = fields
             if marker == _SCAN:
-                is_one_run = data[at + 4] == channels and not seen & {_PROGRESSIVE, _RESTARTS}
-                return found and Header(*found, _METADATA in seen, is_one_run)
+                is_single_scan = data[at + 4] == channels and not seen & {_PROGRESSIVE, _RESTARTS}
+                return found and JpegHeader(*found, _METADATA in seen, is_single_scan)
             if marker in (*_SEQUENTIAL, _PROGRESSIVE):
                 bits, height, width, channels = struct.unpack_from(">BHHB", data, at + 4)
                 is_ordinary = bits == 8 and channels in (1, 3) and height and width
@@ -46,7 +46,7 @@ def header(data: bytes) -> Header | None:
 
 
 def decoded(
-    data: bytes, reduction: int = 1, rows: int | None = None, found: Header | None = None
+    data: bytes, reduction: int = 1, rows: int | None = None, found: JpegHeader | None = None
 ) -> np.ndarray | None:
     """Pillow's (H, W, 3) bytes without its copies, with no turn, and at least the first `rows` of
     them. None leaves the file to Pillow, which has the last word on damage. `found` is the
@@ -58,7 +58,12 @@ def decoded(
     found = found or header(data)
     if found is None:
         return None
-    if rows and reduction == 1 and found.is_one_run and rows + _ROWS_OF_CONTEXT < found.sides[0]:
+    if (
+        rows
+        and reduction == 1
+        and found.is_single_scan
+        and rows + _ROWS_OF_CONTEXT < found.sides[0]
+    ):
         return _top_rows(data, found, rows + _ROWS_OF_CONTEXT)
     least = [-(-side // reduction) * (reduction > 1) for side in found.sides]
     with suppress(ValueError):
@@ -66,7 +71,7 @@ def decoded(
     return None
 
 
-def _top_rows(data: bytes, found: Header, height: int) -> np.ndarray | None:
+def _top_rows(data: bytes, found: JpegHeader, height: int) -> np.ndarray | None:
     """A decoder that is told of fewer rows writes them, and then looks for the next marker. In one
     run it looks for none before that. So if its first complaint is of bytes before the end marker,
     every row is written and undamaged, and the rest holds nothing that would make it fail."""

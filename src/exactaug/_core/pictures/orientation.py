@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 from PIL.Image import Transpose
 from torch import Tensor
 
@@ -17,6 +18,12 @@ class Orientation(NamedTuple):
     def upright(self, stored: Tensor) -> Tensor:
         """Values whose last two axes are the stored pixels, as they are shown."""
         return self._reversed(stored.mT if self.swaps_axes else stored)
+
+    def upright_array(self, stored: np.ndarray) -> np.ndarray:
+        """The same for an array (H, W, C)."""
+        values = stored.swapaxes(0, 1) if self.swaps_axes else stored
+        axes = [0] * self.reverses_rows + [1] * self.reverses_columns
+        return np.flip(values, tuple(axes)).copy() if axes else values
 
     def stored(self, upright: Tensor) -> Tensor:
         """The way back from `upright`."""

@@ -8,11 +8,19 @@ from functools import partial
 
 import numpy as np
 
-from ..adjustments import FLAT, LUMA, Code
+from ..adjustments import FLAT, LEAST_RANGE, LUMA, Code
 from .filter_rows import convolve_frame
 from .host import inner
 from .series import exp, log
-from .warp_rows import BORDER_WIDTH, ZEROS, fill_border, interleave, locate_affine, padded_row
+from .warp_rows import (
+    BORDER_WIDTH,
+    ZEROS,
+    confine_nan,
+    fill_border,
+    interleave,
+    locate_affine,
+    padded_row,
+)
 
 _F32 = np.float32
 _RED, _GREEN, _BLUE = map(_F32, LUMA)
@@ -121,6 +129,7 @@ def _warp(
     for y in range(height):
         locate_affine(matrix, y, (height, width, ZEROS, reach), scratch)
         padded_row(frame[y], (height, width, ZEROS, reach), scratch)
+        confine_nan(padded, frame[y], (height, width, ZEROS, reach), scratch)
 
 
 @partial(inner, fastmath={"reassoc"})
@@ -133,11 +142,22 @@ def _sum(row: np.ndarray) -> np.float32:
 
 @inner
 def _mean_luma(frame: np.ndarray) -> np.float32:
-    (height, channels, width), total = frame.shape, 0.0
-    for y in range(height):
-        for channel in range(channels):
-            total += _sum(frame[y, channel]) * (LUMA[channel] if channels == 3 else 1 / channels)
-    return _F32(total / (height * width))
+    """NaN is left out of each channel's mean."""
+    height, channels, width = frame.shape
+    luma = 0.0
+    for channel in range(channels):
+        total, count = 0.0, height * width
+        for y in range(height):
+            row = frame[y, channel]
+            of_row = _sum(row)
+            if of_row == of_row:
+                total += of_row
+                continue
+            for value in row:
+                total += value if value == value else 0
+                count -= value != value
+        luma += total / max(count, 1) * (LUMA[channel] if channels == 3 else 1 / channels)
+    return _F32(luma)
 
 
 @inner
@@ -210,7 +230,7 @@ def _stretch(frame: np.ndarray, white: float, extremes: np.ndarray) -> None:
         low, high = lows[0], highs[0]
         for x in range(frame.shape[2]):
             low, high = min(low, lows[x]), max(high, highs[x])
-        is_flat = high - low <= FLAT * abs(high)
+        is_flat = high - low <= FLAT * abs(high) + LEAST_RANGE
         low, gain = (_F32(0), _F32(1)) if is_flat else (low, white / (high - low))
         for y in range(len(frame)):
             row = frame[y, channel]
@@ -227,6 +247,14 @@ def _levels(levels: np.ndarray, row: np.ndarray, white: float, of_bytes: bool) -
 
 
 @inner
+def _count_of_nan(row: np.ndarray) -> np.int32:
+    count = np.int32(0)
+    for x in range(len(row)):
+        count = np.int32(count + np.int32(row[x] != row[x]))
+    return count
+
+
+@inner
 def _equalize(
     frame: np.ndarray, white: float, of_bytes: bool, counts: np.ndarray, levels: np.ndarray
 ) -> None:
@@ -236,6 +264,7 @@ def _equalize(
         for level in range(256):
             counts[0, level] = counts[1, level] = counts[2, level] = counts[3, level] = 0
         for y in range(height):
+            counts[0, 0] -= _count_of_nan(frame[y, channel])  # whose level is 0
             _levels(levels, frame[y, channel], white, of_bytes)
             for x in range(width):
                 counts[x & 3, np.uint32(levels[x])] += 1

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from ..taps import NUDGE, RESIZE_CUBIC
+from ..taps import LEAST_WEIGHT, NUDGE, RESIZE_CUBIC
 from .host import inner
-from .values import load
+from .values import load, only_for_floats, only_for_numbers
 from .vectors import (
     BLOCK,
     LANES,
@@ -20,9 +20,7 @@ from .vectors import (
     scaled,
     write,
 )
-from .warp_rows import MIRROR, cubic, fold, interleave, read_span
-
-_BELOW_ROUND_OFF = 2.0**-28
+from .warp_rows import MIRROR, cubic, fold, holds_nan, interleave, read_span
 
 
 @inner
@@ -92,9 +90,9 @@ def resized_line(
     down, down_weights, columns, weights, paired, starts = taps
     planar, line = scratch
     channels, height, width = shape
-    # The count of taps is rounded up. Bytes hold no NaN, which a weight of zero would pass on.
+    # The count of taps is rounded up.
     count = len(down)
-    while image.itemsize == 1 and count > 1 and down_weights[count - 1] == 0:
+    while count > 1 and down_weights[count - 1] == 0:
         count -= 1
     low, high = min(columns[0, 0], columns[-1, 0]), max(columns[0, -1], columns[-1, -1]) + 1
     planes, depth = (1, channels) if interleaved else (channels, 1)
@@ -111,6 +109,49 @@ def resized_line(
         _gather_pairs(target, line, starts, paired)
     else:
         _gather(target, line, columns, weights, channels)
+    _confine_nan(image, target, shape, interleaved, (down, down_weights), (columns, weights))
+
+
+@only_for_floats
+def _confine_nan(
+    image: np.ndarray,
+    target: np.ndarray,
+    shape: tuple[int, int, int],
+    interleaved: bool,
+    rows: tuple[np.ndarray, np.ndarray],
+    columns: tuple[np.ndarray, np.ndarray],
+) -> bool:
+    """A weight of zero passes on a NaN too. So each value of the resized line that came out as NaN
+    is worked out again, from only the pixels that it really reads."""
+    channels, height, width = shape
+    count = len(columns[0]) * channels
+    if not holds_nan(target[:count]):
+        return False
+    step, plane = (channels, 1) if interleaved else (1, height * width)
+    for place in range(count):
+        if target[place] == target[place]:
+            continue
+        x, channel = divmod(place, channels)
+        total = 0.0
+        for row, row_weight in zip(rows[0], rows[1]):  # noqa: B905
+            if abs(row_weight) < LEAST_WEIGHT or total != total:
+                continue
+            for column, weight in zip(columns[0][x], columns[1][x]):  # noqa: B905
+                if abs(weight) >= LEAST_WEIGHT:
+                    value = load(image[channel * plane + (row * width + column) * step])
+                    total += row_weight * weight * value
+        target[place] = total
+    return True
+
+
+@inner
+def negligible_taps(kernel: np.ndarray) -> int:
+    """How many at each end of a symmetric kernel change nothing, and so must pass on no NaN."""
+    least = LEAST_WEIGHT if kernel.itemsize == 4 else LEAST_WEIGHT**2
+    count = 0
+    while 2 * count + 1 < len(kernel) and max(abs(kernel[count]), abs(kernel[-1 - count])) < least:
+        count += 1
+    return count
 
 
 @inner
@@ -126,7 +167,7 @@ def convolved_row(
     (interleaved, mirrored), (line, places, spread), (channels, width) = flags, scratch, rows.shape
     height, radius = len(image) // rows.size, len(kernel) // 2
     planes, depth = (1, channels) if interleaved else (channels, 1)
-    down, along, length = places[0], places[1], width * depth
+    down, along, length = places[0][: len(kernel)], places[1][: len(kernel)], width * depth
     for tap in range(len(kernel)):
         down[tap], along[tap] = fold(y + tap - radius, height, MIRROR), tap
     for plane in range(planes):
@@ -154,8 +195,8 @@ def convolve_frame(
 ) -> None:
     """A flat frame (H, C, W) in place: along its rows into `spare`, and down that back into it."""
     (height, channels, width), (kernel, line, places) = shape, filtering
-    while len(kernel) > 1 and abs(kernel[0]) + abs(kernel[-1]) < _BELOW_ROUND_OFF:
-        kernel = kernel[1:-1]
+    tail = negligible_taps(kernel)
+    kernel = kernel[tail : len(kernel) - tail]
     radius, length, places = len(kernel) // 2, channels * width, places[: len(kernel)]
     for tap in range(len(kernel)):
         places[tap] = tap
@@ -172,6 +213,20 @@ def convolve_frame(
         weigh(values[y * length : (y + 1) * length], spare, places, kernel, length)
 
 
+@only_for_numbers
+def _weigh_blocks(
+    source: np.ndarray, target: np.ndarray, places: np.ndarray, weights: np.ndarray, stride: int
+) -> bool:
+    for block in range(0, len(target), BLOCK):
+        start = min(block, len(target) - BLOCK)
+        total = scaled(read_block(source, places[0] * stride + start), weights[0])
+        for tap in range(np.uint64(1), np.uint64(len(places))):
+            values = read_block(source, places[tap] * stride + start)
+            total = add_scaled(total, values, weights[tap])
+        write(target, start, total)
+    return True
+
+
 @partial(inner, fastmath={"contract"})
 def weigh(
     target: np.ndarray, source: np.ndarray, places: np.ndarray, weights: np.ndarray, stride: int
@@ -179,14 +234,7 @@ def weigh(
     """target[x] = Σₜ weights[t]·source[places[t]·stride + x]. The sums of a block stay in
     registers, and the last block overlaps the one before. Failing that, four taps go to a pass,
     with the same rounding."""
-    if len(target) >= BLOCK and source.itemsize != 2:
-        for block in range(0, len(target), BLOCK):
-            start = min(block, len(target) - BLOCK)
-            total = scaled(read_block(source, places[0] * stride + start), weights[0])
-            for tap in range(np.uint64(1), np.uint64(len(places))):
-                values = read_block(source, places[tap] * stride + start)
-                total = add_scaled(total, values, weights[tap])
-            write(target, start, total)
+    if len(target) >= BLOCK and _weigh_blocks(source, target, places, weights, stride):
         return
     last, zero = len(places) - 1, weights.dtype.type(0)
     for tap in range(0, len(places), 4):

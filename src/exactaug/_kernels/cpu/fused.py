@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.tensors import CPU, memory_format
+from ..._core.tensors import CPU, memory_format, white_of
 from ..outputs import empty
 from ..recipe import Job, Recipe, Shown
 from ..taps import INTERPOLATIONS, PADDING_MODES, Sampling
@@ -30,16 +30,17 @@ from .addresses import (
     row_of,
 )
 from .adjust import adjust
-from .filter_rows import convolved_row
+from .filter_rows import convolved_row, negligible_taps
 from .host import inner, kernel, table
 from .mixing import cycle_order
 from .noise import seeded_normal
 from .pieces import canvas_lines, piece_line, piece_tables, piece_taps, prepared_piece
 from .threads import in_parallel
-from .values import stored_as
+from .values import store
 from .vectors import LANES, PAIR
 from .warp_rows import (
     BORDER_WIDTH,
+    confine_nan,
     fill_border,
     locate,
     nearest_row,
@@ -48,8 +49,6 @@ from .warp_rows import (
     read_span,
     shift_table,
 )
-
-_WHITE = {torch.uint8: 255}
 
 
 def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
@@ -105,7 +104,8 @@ def _tables(recipe: Recipe, like: Tensor, dtype: torch.dtype, may_copy: bool) ->
     """The frames are painted in the output's units, so the scales of bytes cost nothing."""
     count, channels = like.shape[0], like.shape[1]
     real = np.float64 if like.dtype == torch.float64 else np.float32
-    white_in, white = _WHITE.get(like.dtype, 1), _WHITE.get(dtype, 1)
+    white_in = white_of(like.dtype)
+    white = white_of(dtype)
     how = recipe.sampling[1:]
     tables = _neutral(how, count, channels, real, white_in, white).copy()
     if recipe.matrices is not None:
@@ -349,6 +349,7 @@ def _render_warp(
         if pads:
             locate(warp, y, reading, scratch)
             padded_row(rows, reading, scratch)
+            confine_nan(image, rows, reading, scratch)
         else:
             nearest_row(rows, image, matrix, y, height, width, interleaved, padding, fill)
         _finish_row(sink, y)
@@ -377,6 +378,8 @@ def _render_filter(
     scratch: tuple[np.ndarray, ...],
 ) -> None:
     height, flags = sink[1][-1], (interleaved, flip[0, 0] < 0)
+    tail = negligible_taps(kernel)
+    kernel = kernel[tail : len(kernel) - tail]
     for y in range(height):
         row = height - 1 - y if flip[1, 1] < 0 else y
         convolved_row(sink[0][min(y, len(sink[0]) - 1)], image, row, kernel, flags, scratch)
@@ -459,15 +462,15 @@ def _write_row(
     if interleaved and channels == 3:
         for x in range(width):
             first = np.uint64(3 * y * width) + np.uint64(3 * x)
-            target[first] = stored_as(target, rows[0, x])
-            target[first + np.uint64(1)] = stored_as(target, rows[1, x])
-            target[first + np.uint64(2)] = stored_as(target, rows[2, x])
+            store(target, first, rows[0, x])
+            store(target, first + np.uint64(1), rows[1, x])
+            store(target, first + np.uint64(2), rows[2, x])
         return
     for channel in range(channels):
         if interleaved:
             for x in range(width):
-                target[(y * width + x) * channels + channel] = stored_as(target, rows[channel, x])
+                store(target, (y * width + x) * channels + channel, rows[channel, x])
         else:
             first = np.uint64((channel * height + y) * width)
             for x in range(width):
-                target[first + np.uint64(x)] = stored_as(target, rows[channel, x])
+                store(target, first + np.uint64(x), rows[channel, x])

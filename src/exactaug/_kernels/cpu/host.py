@@ -27,10 +27,13 @@ if numba.config.DISABLE_JIT:
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
-TYPE_CODES = {
+TYPE_CODES: dict[torch.dtype, Any] = {
     torch.uint8: "|u1",
-    torch.bfloat16: "=u2",  # as values.py reads them
-    torch.float16: "=i2",
+    torch.uint16: "=u2",
+    torch.int16: "=i2",
+    # Numba has no 16-bit floats, so their bits come as records, whose names `values.py` goes by.
+    torch.bfloat16: np.dtype([("bfloat16", "=u2")], align=True),
+    torch.float16: np.dtype([("float16", "=i2")], align=True),
     torch.float32: "=f4",
     torch.float64: "=f8",
     torch.int64: "=i8",
@@ -162,6 +165,8 @@ def memory(tensor: Tensor, *shape: int, code: str | None = None) -> np.ndarray:
     code, address = code or TYPE_CODES[tensor.dtype], tensor.data_ptr()
     if not address:  # an empty tensor, whose null pointer older NumPy misreads
         return np.empty(shape, code)
+    if isinstance(code, np.dtype):
+        return memory(tensor, *shape, code="=u2").view(code)
     interface = {"data": (address, False), "shape": shape, "typestr": code, "version": 3}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor))
 

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.tensors import memory_format
+from ..._core.tensors import memory_format, white_of
 from ..outputs import empty
 from .host import inner, kernel, memory, table
 from .threads import in_parallel
-from .values import copy_bytes, load, stored_as
+from .values import copy_bytes, load, store
 
 _TILE = 16384
 
@@ -30,7 +30,7 @@ def blend(
     if result is images:
         in_parallel(_blend_in_place, size, count * size, *shared)
     else:
-        scale = (255 if dtype == torch.uint8 else 1) / (255 if images.dtype == torch.uint8 else 1)
+        scale = white_of(dtype) / white_of(images.dtype)
         target = memory(result, count, size)
         in_parallel(_blend_into, count, count * size, target, *shared, weights.dtype.type(scale))
     return result
@@ -156,7 +156,7 @@ def _blend_row(
 ) -> None:
     mine, theirs = weight * scale, (np.float32(1) - weight) * scale
     for i in range(len(target)):
-        target[i] = stored_as(target, mine * load(own[i]) + theirs * load(other[i]))
+        store(target, i, mine * load(own[i]) + theirs * load(other[i]))
 
 
 @kernel
@@ -179,7 +179,7 @@ def _blend_into(
         )
         if partner == sample or weight == 1:
             for i in range(len(row)):
-                row[i] = stored_as(row, load(own[i]) * scale)
+                store(row, i, load(own[i]) * scale)
         else:
             _blend_row(row, own, source[partner], weight, scale)
 

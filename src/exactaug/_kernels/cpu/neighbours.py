@@ -6,18 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.tensors import memory_format, to_working, working_dtype
+from ..._core.tensors import may_hold_nan, memory_format, to_working, white_of, working_dtype
 from ..outputs import empty
 from ..reference import neighbours as reference
 from .filter_rows import weigh
 from .host import array, inner, kernel, memory
 from .networks import SORTS_ITS_COLUMNS, WIDTH, pick_median, sort_columns
 from .threads import in_parallel
-from .values import load, stored_as
+from .values import load, store
 from .warp_rows import MIRROR, fold
 
 # A network's code, and the time to compile it, grow faster than the square's area.
 _LARGEST_NETWORK = 11
+# The sine of a half turn is not quite 0, and such a weight must not pass on a NaN.
+_ROUND_OFF = 1e-14
 
 
 def planes_of(images: Tensor, dtype: torch.dtype) -> tuple[Tensor, np.ndarray, np.ndarray, int]:
@@ -35,7 +37,7 @@ def planes_of(images: Tensor, dtype: torch.dtype) -> tuple[Tensor, np.ndarray, n
 
 def median(images: Tensor, sizes: Tensor, possible: tuple[int, ...]) -> Tensor:
     are_bytes, each = images.dtype == torch.uint8, array(sizes, torch.int64)
-    if not are_bytes and each.max() > _LARGEST_NETWORK:
+    if not are_bytes and (each.max() > _LARGEST_NETWORK or may_hold_nan(images)):
         return reference.median(images, sizes, possible)
     images = images if are_bytes else to_working(images)
     result, *planes = planes_of(images, images.dtype)
@@ -89,26 +91,18 @@ def _plane_by_network(
                 sort_columns(window, ordered, ring, vector * lanes, stride)
             for vector in range((length + lanes - 1) // lanes):
                 pick_median(window, line, squares, vector * lanes, stride, depth)
-            _keep_nan(out[y], line, image[y])
+            for x in range(length):
+                out[y, x] = line[x]
 
 
 @inner
 def _pad_with_edge(ring: np.ndarray, start: int, row: np.ndarray, margin: int, depth: int) -> None:
     padded, middle = ring[start:], ring[start + margin :]
-    black = row.dtype.type(0)
     for x in range(len(row)):
-        value = row[x]
-        middle[x] = value if value == value else black
+        middle[x] = row[x]
     for x in range(margin):
         padded[margin - 1 - x] = padded[margin - 1 - x + depth]
         middle[len(row) + x] = middle[len(row) + x - depth]
-
-
-@inner
-def _keep_nan(target: np.ndarray, line: np.ndarray, before: np.ndarray) -> None:
-    for x in range(len(target)):
-        found, value = line[x], before[x]
-        target[x] = found if value == value else value
 
 
 @kernel
@@ -163,7 +157,7 @@ def _slide(
 
 def smear(images: Tensor, shifts: Tensor, weights: Tensor, dtype: torch.dtype) -> Tensor:
     result, *planes = planes_of(images, dtype)
-    gain = (255 if dtype == torch.uint8 else 1) / (255 if images.dtype == torch.uint8 else 1)
+    gain = white_of(dtype) / white_of(images.dtype)
     tables = array(shifts, torch.float64), array(weights * gain, working_dtype(images.dtype))
     in_parallel(_smear, len(images), images.numel(), *planes, *tables)
     return result
@@ -208,7 +202,7 @@ def _merged_taps(shifts: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, .
             for column in (math.floor(x), math.floor(x) + 1):
                 share = (1 - abs(y - row)) * (1 - abs(x - column))
                 square[radius + row, radius + column] += weights[copy] * share
-    rows, columns = np.nonzero(square)
+    rows, columns = np.nonzero(np.abs(square) > _ROUND_OFF)
     shares = np.empty(len(rows), weights.dtype)
     for tap in range(len(rows)):
         shares[tap] = square[rows[tap], columns[tap]]
@@ -233,4 +227,4 @@ def _add_up(
 ) -> None:
     weigh(line, ring, places, shares, 1)
     for x in range(len(target)):
-        target[x] = stored_as(target, line[x])
+        store(target, x, line[x])

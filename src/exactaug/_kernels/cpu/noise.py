@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.tensors import memory_format, working_dtype
+from ..._core.tensors import memory_format, white_of, working_dtype
 from ..outputs import empty
 from .host import array, inner, kernel, memory
 from .series import cosine, log, sine
@@ -36,7 +36,7 @@ def add_noise(images: Tensor, noise: Tensor, sigmas: Tensor) -> Tensor:
         for each in (result, images, noise.to(dtype))
     )
     scales = array(sigmas, dtype)
-    gain = scales.dtype.type(1 / 255 if images.dtype == torch.uint8 else 1)
+    gain = scales.dtype.type(1 / white_of(images.dtype))
     in_parallel(_add_noise, len(images), images.numel(), *rows, scales, gain)
     return result
 

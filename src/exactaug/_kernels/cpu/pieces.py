@@ -69,7 +69,6 @@ def piece_taps(
     down_weights = np.empty(down.shape, like.dtype)
     across = np.empty((count, columns, column_taps), np.int64)
     across_weights = np.empty(across.shape, like.dtype)
-    # With one tap there are no pairs, since a NaN must not reach its neighbour.
     pairs = (min(column_taps, widest) + 1) // 2 if channels == 3 and column_taps > 1 else 0
     paired = np.zeros((count, columns, pairs * PAIR), like.dtype)
     starts = np.empty((count, columns), np.int32)

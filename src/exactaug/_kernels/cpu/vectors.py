@@ -55,7 +55,10 @@ def _reader(lanes: int) -> Any:
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             stored = builder.load(_address(context, builder, signature, values, lanes), align=1)
-            return stored if is_float else builder.uitofp(stored, context.get_value_type(vector))
+            if is_float:
+                return stored
+            to_float = builder.sitofp if array.dtype.signed else builder.uitofp
+            return to_float(stored, context.get_value_type(vector))
 
         return vector(array, types.intp), generate
 

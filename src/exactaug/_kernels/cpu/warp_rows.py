@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ..taps import FARTHEST, PADDING_MODES, WARP_CUBIC
+from ..taps import FARTHEST, LEAST_WEIGHT, PADDING_MODES, WARP_CUBIC
 from .host import inner, table
-from .values import load
+from .values import load, only_for_floats
 from .vectors import LANES, add_scaled, lerp, read, scaled, write
 
 ZEROS, _BORDER, _REFLECTION, _WRAP, MIRROR = range(len(PADDING_MODES))
@@ -285,6 +285,50 @@ def padded_row(
                 total = add_scaled(total, along, fractions[6 + tap, x])
             write(line, x * channels + first, total)
     read_span(rows, 0, rows.shape[1], line, 0, True, True)
+
+
+@inner
+def holds_nan(values: np.ndarray) -> bool:
+    """With no early exit, so that it vectorises."""
+    found = np.int32(0)
+    for place in range(np.uint64(len(values))):
+        found = np.int32(found | np.int32(values[place] != values[place]))
+    return found != 0
+
+
+@only_for_floats
+def confine_nan(
+    source: np.ndarray,
+    rows: np.ndarray,
+    reading: tuple[int, int, int, int],
+    scratch: tuple[np.ndarray, ...],
+) -> bool:
+    """After `padded_row`, whose weights of zero pass on a NaN too. Each value that came out as NaN
+    is worked out again, from only the pixels that it really reads. `source` gives its type."""
+    (_, width, _, reach), (padded, places, fractions, line, _) = reading, scratch
+    channels = rows.shape[0]
+    if reach == 0 or not holds_nan(line[: rows.size]):
+        return False
+    stride = width + 2 * BORDER_WIDTH
+    for channel in range(channels):
+        for x in range(rows.shape[1]):
+            if rows[channel, x] == rows[channel, x]:
+                continue
+            total = 0.0
+            for row in range(1 - reach, 1 + reach):
+                for column in range(1 - reach, 1 + reach):
+                    weight = _response(column - fractions[0, x], reach)
+                    weight *= _response(row - fractions[1, x], reach)
+                    if abs(weight) >= LEAST_WEIGHT:
+                        pixel = places[x] + row * stride + column
+                        total += weight * padded[pixel * channels + channel]
+            rows[channel, x] = total
+    return True
+
+
+@inner
+def _response(offset: float, reach: int) -> float:
+    return cubic(abs(offset), WARP_CUBIC) if reach == 2 else 1 - abs(offset)
 
 
 @inner

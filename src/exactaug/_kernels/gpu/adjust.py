@@ -5,14 +5,16 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..adjustments import FLAT, LUMA, Adjustments, Code
+from ..._core.tensors import white_of
+from ..adjustments import FLAT, LEAST_RANGE, LUMA, Adjustments, Code
 from .statistics import AUTOCONTRAST, CONTRAST, EQUALIZE, LEVELS, level_of, measure
 from .tiles import dense, empty_batch, launch_tiles, load_triple, own_tile, store_triple
-from .values import clamp_index, round_even, white
+from .values import clamp_index, round_even
 from .warp import ZEROS, coordinate_type, outside_colour, warped
 
 # A kernel can read no global but a constexpr.
 _FLAT = tl.constexpr(FLAT)
+_LEAST_RANGE = tl.constexpr(LEAST_RANGE)
 _CODES = tl.constexpr(len(Code))
 _WARP_BICUBIC = tl.constexpr(int(Code.WARP_BICUBIC))
 _BRIGHTNESS = tl.constexpr(int(Code.BRIGHTNESS))
@@ -43,7 +45,7 @@ def adjust(images: Tensor, table: Adjustments, dtype: torch.dtype = torch.float3
             result,
             images,
             *(codes, amounts, matrices, outside, statistics, column, columns, *size),
-            *(1 / white(images.dtype), white(result.dtype)),
+            *(1 / white_of(images.dtype), white_of(result.dtype)),
             KINDS=sum(1 << kind for kind in set(kinds)),
             OF_BYTES=table.of_bytes,
             REAL=coordinate_type(*size),
@@ -228,7 +230,7 @@ def _spread(
         result = tl.load(row + level_of(values, OF_BYTES)) + 0 * values
     else:
         low, high = tl.load(row), tl.load(row + 1)
-        is_flat = high - low <= tl.abs(high) * _FLAT
+        is_flat = high - low <= tl.abs(high) * _FLAT + _LEAST_RANGE
         shifted = values - tl.where(is_flat, 0.0, low)
         # Rounded exactly, so that the greatest value becomes 1.
         result = _saturated(tl.div_rn(shifted, tl.where(is_flat, 1.0, high - low)))

@@ -11,13 +11,13 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._core.labels import map_tensors
-from ..._core.tensors import as_planes, convert, sent
+from ..._core.tensors import as_planes, convert, sent, white_of
 from ..recipe import Job, Recipe, Shown
 from ..taps import INTERPOLATIONS, PADDING_MODES, Sampling
 from .adjust import adjust
 from .noise import seeded_normal
 from .tiles import dense, empty_batch, launch_tiles, load_triple, own_tile, store_triple
-from .values import partner_of, white
+from .values import partner_of
 from .warp import coordinate_type, outside_colour, resized, warped
 
 # In the order of the kernel's arguments.
@@ -142,7 +142,7 @@ def _launch(
         source,
         *[None if table is None else table.contiguous() for table in tables],
         outside_colour(sampling.fill, source),
-        *(*sides, 1 / white(source.dtype), white(target.dtype)),
+        *(*sides, 1 / white_of(source.dtype), white_of(target.dtype)),
         PIECES=1 if windows is None else windows.shape[1],
         REACH=INTERPOLATIONS.index(sampling.interpolation),
         PADDING=PADDING_MODES.index(sampling.padding),

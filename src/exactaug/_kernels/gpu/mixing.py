@@ -8,8 +8,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..._core.tensors import white_of
 from .tiles import dense
-from .values import launch, partner_of, store_rounded, white
+from .values import launch, partner_of, store_rounded
 
 _TILE = 2048
 
@@ -19,7 +20,7 @@ def blend(
 ) -> Tensor:
     images = dense(images)
     result, count = torch.empty_like(images, dtype=dtype), len(images)
-    size, scale = images.numel() // count, white(dtype) / white(images.dtype)
+    size, scale = images.numel() // count, white_of(dtype) / white_of(images.dtype)
     arguments = (result, images, partners.contiguous(), lambdas.contiguous(), count, size, scale)
     launch(_blend, count * triton.cdiv(size, _TILE), images, *arguments, BLOCK=_TILE)
     return result

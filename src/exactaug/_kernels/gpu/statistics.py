@@ -5,8 +5,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..._core.tensors import white_of
 from ..adjustments import Code
-from .values import launch, white
+from .values import launch
 
 _TILE = 2048
 _MEASURED = (Code.CONTRAST, Code.AUTOCONTRAST, Code.EQUALIZE)
@@ -28,7 +29,7 @@ def measure(
         _measure,
         count * channels,
         images,
-        *(statistics, images, codes, codes.stride(0), height * width, 1 / white(images.dtype)),
+        *(statistics, images, codes, codes.stride(0), height * width, 1 / white_of(images.dtype)),
         CHANNELS=channels,
         INTERLEAVED=not images.is_contiguous(),
         OF_BYTES=of_bytes,
@@ -64,10 +65,12 @@ def _measure(
     step: tl.constexpr = CHANNELS if INTERLEAVED else 1
     if code == CONTRAST:
         total = tl.full([BLOCK], 0, tl.float64)
+        counted = tl.full([BLOCK], 0, tl.int32)
         for start in range(0, area, BLOCK):
             values, live = _tile(plane, step, start, area, scale, BLOCK)
-            total += values.to(tl.float64)
-        tl.store(row, (tl.sum(total, 0) / area).to(tl.float32))
+            total += tl.where(live, values, 0.0).to(tl.float64)
+            counted += live.to(tl.int32)
+        tl.store(row, (tl.sum(total, 0) / tl.maximum(tl.sum(counted, 0), 1)).to(tl.float32))
     elif code == AUTOCONTRAST:
         low = tl.full([BLOCK], float("inf"), tl.float32)
         high = -low
@@ -79,11 +82,12 @@ def _measure(
         tl.store(row + 1, tl.max(high, 0))
     elif code == EQUALIZE:
         levels = tl.arange(0, LEVELS)
-        # The last tile's spare lanes read 0, and are counted there.
-        counts = tl.where(levels == 0, area - tl.cdiv(area, BLOCK) * BLOCK, 0)
+        counts = tl.full([LEVELS], 0, tl.int32)
         for start in range(0, area, BLOCK):
             values, live = _tile(plane, step, start, area, scale, BLOCK)
             counts += tl.histogram(level_of(values, OF_BYTES), LEVELS)
+            # The lanes that are not live have the level 0.
+            counts -= tl.where(levels == 0, BLOCK - tl.sum(live.to(tl.int32), 0), 0)
         below = tl.cumsum(counts, 0) - counts
         share = tl.max(tl.where(counts > 0, below, 0), 0) // 255
         table = tl.minimum((below + share // 2) // tl.maximum(share, 1), 255)
@@ -99,5 +103,7 @@ def _tile(
     scale: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
+    """The values, and which of them are live: inside the image, and not NaN."""
     pixel = start + tl.arange(0, BLOCK)
-    return tl.load(plane + pixel * step, pixel < area, 0).to(tl.float32) * scale, pixel < area
+    values = tl.load(plane + pixel * step, pixel < area, 0).to(tl.float32) * scale
+    return values, (pixel < area) & (values == values)

@@ -17,10 +17,6 @@ def launch(kernel: Any, programs: int, like: Tensor, *arguments: Any, **constant
         kernel[(programs,)](*arguments, **constants)
 
 
-def white(dtype: torch.dtype) -> float:
-    return 255.0 if dtype == torch.uint8 else 1.0
-
-
 @triton.jit
 def clamp_index(index: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
     return tl.minimum(tl.maximum(index, low), high)
@@ -40,10 +36,20 @@ def round_even(value: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _whole(values: tl.tensor, LEAST: tl.constexpr, MOST: tl.constexpr) -> tl.tensor:
+    values = tl.where(values == values, values, 0.0)
+    return round_even(tl.minimum(tl.maximum(values, LEAST), MOST)).to(tl.int32)
+
+
+@triton.jit
 def store_rounded(places: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
-    """Bytes come as 0 to 255, and saturate."""
+    """Integers come as the numbers that they store, and saturate."""
     if places.dtype.element_ty == tl.uint8:
-        values = round_even(tl.minimum(tl.maximum(values, 0.0), 255.0)).to(tl.int32)
+        values = _whole(values, 0.0, 255.0)
+    elif places.dtype.element_ty == tl.uint16:
+        values = _whole(values, 0.0, 65535.0)
+    elif places.dtype.element_ty == tl.int16:
+        values = _whole(values, -32768.0, 32767.0)
     elif places.dtype.element_ty == tl.bfloat16:
         # Rounded here, because Triton's interpreter would cut the bits off.
         bits = values.to(tl.uint32, bitcast=True)

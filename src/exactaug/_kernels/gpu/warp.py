@@ -17,6 +17,7 @@ from .values import clamp_index, round_even
 ZEROS, _BORDER, _REFLECTION, _WRAP, _MIRROR = map(tl.constexpr, range(len(taps.PADDING_MODES)))
 _FARTHEST, _NUDGE = tl.constexpr(taps.FARTHEST), tl.constexpr(taps.NUDGE)
 _WARP_CUBIC, _RESIZE_CUBIC = tl.constexpr(taps.WARP_CUBIC), tl.constexpr(taps.RESIZE_CUBIC)
+_LEAST_WEIGHT = tl.constexpr(taps.LEAST_WEIGHT)
 # Past this side, float32 holds a coordinate to less than a thousandth of a pixel.
 _LONGEST_IN_FLOAT32 = 4096
 
@@ -64,8 +65,9 @@ def warped(
             j = _fold(left + column, width, PADDING)
             weight = row_weight * _response(column - across, REACH, _WARP_CUBIC)
             is_inside = (i >= 0) & (j >= 0)
+            is_read = wanted & is_inside & (tl.abs(weight) >= _LEAST_WEIGHT)  # or a NaN would pass
             tap_r, tap_g, tap_b = load_triple(
-                image + (i * width + j) * step, plane, wanted & is_inside, channel, CHANNELS
+                image + (i * width + j) * step, plane, is_read, channel, CHANNELS
             )
             r, g, b = r + weight * tap_r, g + weight * tap_g, b + weight * tap_b
             missing += tl.where(is_inside, 0.0, weight)
@@ -108,13 +110,15 @@ def resized(
         sum_r, sum_g, sum_b, total = zeros, zeros, zeros, zeros
         for row in range(rows):
             i = top + row
+            row_weight = _response((down + row) * row_pitch, REACH, _RESIZE_CUBIC)
             has_row = wanted & (i >= low_row) & (i <= high_row)
+            has_row &= tl.abs(row_weight) >= _LEAST_WEIGHT
             # Each row is summed by itself, so that a strong reduction does not pile up round-off.
             row_r, row_g, row_b, row_total = zeros, zeros, zeros, zeros
             for column in range(columns):
                 j = left + column
-                read = has_row & (j >= low) & (j <= high)
                 weight = _response((across + column) * pitch, REACH, _RESIZE_CUBIC)
+                read = has_row & (j >= low) & (j <= high) & (tl.abs(weight) >= _LEAST_WEIGHT)
                 weight = tl.where(read, weight, 0.0)
                 tap_r, tap_g, tap_b = load_triple(
                     image + (i * width + j) * step, plane, read, channel, CHANNELS
@@ -123,7 +127,6 @@ def resized(
                 row_g += weight * (tap_g - g)
                 row_b += weight * (tap_b - b)
                 row_total += weight
-            row_weight = _response((down + row) * row_pitch, REACH, _RESIZE_CUBIC)
             sum_r += row_weight * row_r
             sum_g += row_weight * row_g
             sum_b += row_weight * row_b

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
-from ..._core.tensors import constant, per_sample
-from ..adjustments import FLAT, LUMA, WARPS, Adjustments, Code
+from ..._core.tensors import channel_means, constant, per_sample
+from ..adjustments import FLAT, LEAST_RANGE, LUMA, WARPS, Adjustments, Code
 from ..taps import INTERPOLATIONS, Sampling
 from .warp import convolve, warp
 
@@ -65,6 +65,10 @@ def _luma(images: Tensor) -> Tensor:
     return (images * constant(LUMA, images)[:, None, None]).sum(1, keepdim=True)
 
 
+def _mean_luma(images: Tensor) -> Tensor:
+    return _luma(channel_means(images)[..., None, None]).mean(1, keepdim=True)
+
+
 def _sharpness(images: Tensor, factor: Tensor, _: bool) -> Tensor:
     if min(images.shape[2:]) <= 2:
         return images
@@ -113,7 +117,7 @@ def _autocontrast(images: Tensor, *_: object) -> Tensor:
     is_nan = images.isnan()  # which stays in its pixel
     low = images.masked_fill(is_nan, torch.inf).amin((2, 3), keepdim=True)
     high = images.masked_fill(is_nan, -torch.inf).amax((2, 3), keepdim=True)
-    is_flat = high - low <= FLAT * high.abs()
+    is_flat = high - low <= FLAT * high.abs() + LEAST_RANGE
     return ((images - low.masked_fill(is_flat, 0)) / torch.where(is_flat, 1, high - low)).clamp(
         0, 1
     )
@@ -122,10 +126,10 @@ def _autocontrast(images: Tensor, *_: object) -> Tensor:
 def _equalize(images: Tensor, _: Tensor, of_bytes: bool) -> Tensor:
     scaled = images * 255 + 0.5 if of_bytes else images * 255.999
     levels = scaled.nan_to_num().clamp(0, 255).long().flatten(2)
-    counts = levels.new_zeros(*levels.shape[:2], 256).scatter_add(
-        2, levels, torch.ones_like(levels)
-    )
-    step = (levels.shape[2] - counts.gather(2, levels.amax(2, keepdim=True))) // 255
+    is_counted = (~images.isnan()).flatten(2).long()
+    counts = levels.new_zeros(*levels.shape[:2], 256).scatter_add(2, levels, is_counted)
+    brightest = levels.amax(2, keepdim=True)
+    step = (counts.sum(2, keepdim=True) - counts.gather(2, brightest)) // 255
     table = ((counts.cumsum(2) - counts + step // 2) // step.clamp(min=1)).clamp(max=255)
     result = torch.where(step > 0, table.gather(2, levels), levels).view_as(scaled.contiguous())
     # A step function: the product keeps it in the graph, with a gradient of zero.
@@ -134,7 +138,7 @@ def _equalize(images: Tensor, _: Tensor, of_bytes: bool) -> Tensor:
 
 _CHANGES: dict[Code, Callable[[Tensor, Tensor, bool], Tensor]] = {
     Code.BRIGHTNESS: lambda x, factor, _: _blend(x, 0, factor),
-    Code.CONTRAST: lambda x, factor, _: _blend(x, _luma(x).mean((1, 2, 3), keepdim=True), factor),
+    Code.CONTRAST: lambda x, factor, _: _blend(x, _mean_luma(x), factor),
     Code.SATURATION: lambda x, factor, _: _blend(x, _luma(x), factor) if x.shape[1] == 3 else x,
     Code.SHARPNESS: _sharpness,
     Code.HUE: _hue,

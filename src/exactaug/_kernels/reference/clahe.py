@@ -9,18 +9,24 @@ from .. import lab
 from ..taps import fold
 
 _COUNTS_AT_ONCE = 2**22
+_UNCOUNTED = 256
 
 
-def clahe(images: Tensor, clips: Tensor, grid: tuple[int, int]) -> Tensor:
-    """Of grey or RGB bytes."""
+def clahe(
+    images: Tensor, clips: Tensor, grid: tuple[int, int], is_missing: Tensor | None = None
+) -> Tensor:
+    """Of grey or RGB bytes. The pixels that are `is_missing` (B, H, W) count in no histogram."""
     step = max(1, _COUNTS_AT_ONCE // (256 * grid[0] * grid[1] + images[0].numel()))
     parts = []
-    for part, own in zip(images.split(step), clips.split(step), strict=True):
+    for start in range(0, len(images), step):
+        rows = slice(start, start + step)
+        missing = None if is_missing is None else is_missing[rows]
         if images.shape[1] == 1:
-            parts.append(_equalised(part[:, 0].long(), own, grid)[:, None].byte())
+            levels = _equalised(images[rows, 0].long(), missing, clips[rows], grid)
+            parts.append(levels[:, None].byte())
         else:
-            lightness, a, b = _to_lab(part)
-            parts.append(_to_rgb(_equalised(lightness.long(), own, grid), a, b))
+            lightness, a, b = _to_lab(images[rows])
+            parts.append(_to_rgb(_equalised(lightness.long(), missing, clips[rows], grid), a, b))
     return torch.cat(parts)
 
 
@@ -30,9 +36,9 @@ def tile_size(height: int, width: int, grid: tuple[int, int]) -> tuple[int, int]
     return height // grid[0] + is_ragged, width // grid[1] + is_ragged
 
 
-def most_counted(clips: Tensor, area: int) -> Tensor:
+def most_counted(clips: Tensor, area: int | Tensor) -> Tensor:
     """The cap on each level's count in a tile."""
-    return (clips * area / 256).clamp(1, area).long()
+    return (clips * area / 256).clamp(max=area).clamp(min=1).long()
 
 
 def between_tiles(length: int, tile: int, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -41,12 +47,15 @@ def between_tiles(length: int, tile: int, device: torch.device) -> tuple[Tensor,
     return place.floor().long() + 1, place - place.floor()
 
 
-def _equalised(levels: Tensor, clips: Tensor, grid: tuple[int, int]) -> Tensor:
+def _equalised(
+    levels: Tensor, is_missing: Tensor | None, clips: Tensor, grid: tuple[int, int]
+) -> Tensor:
     (count, height, width), device = levels.shape, levels.device
     tall, wide = tile_size(height, width, grid)
     rows = fold(torch.arange(tall * grid[0], device=device), height, "mirror")
     columns = fold(torch.arange(wide * grid[1], device=device), width, "mirror")
-    tiles = levels[:, rows[:, None], columns].view(count, grid[0], tall, grid[1], wide)
+    counted = levels if is_missing is None else levels.masked_fill(is_missing, _UNCOUNTED)
+    tiles = counted[:, rows[:, None], columns].view(count, grid[0], tall, grid[1], wide)
     tables = _tables(tiles.transpose(2, 3).reshape(count, -1, tall * wide), clips).flatten(1)
     below, down = between_tiles(height, tall, device)
     right, across = between_tiles(width, wide, device)
@@ -64,13 +73,17 @@ def _equalised(levels: Tensor, clips: Tensor, grid: tuple[int, int]) -> Tensor:
 
 def _tables(tiles: Tensor, clips: Tensor) -> Tensor:
     """What is cut off is shared out equally, and its remainder at even steps from black up."""
-    area, levels = tiles.shape[2], torch.arange(256, device=tiles.device)
-    counts = tiles.new_zeros(*tiles.shape[:2], 256).scatter_add(2, tiles, torch.ones_like(tiles))
-    counts = torch.minimum(counts, most_counted(clips, area)[:, None, None])
+    levels = torch.arange(256, device=tiles.device)
+    counts = tiles.new_zeros(*tiles.shape[:2], _UNCOUNTED + 1)
+    counts = counts.scatter_add(2, tiles, torch.ones_like(tiles))[..., :_UNCOUNTED]
+    counts = counts + (counts.sum(2, keepdim=True) == 0)  # an empty tile changes nothing
+    area = counts.sum(2, keepdim=True)
+    counts = torch.minimum(counts, most_counted(clips[:, None, None], area.to(clips)))
     excess = area - counts.sum(2, keepdim=True)
     remainder = excess % 256
     extra = torch.minimum(levels // (256 // remainder.clamp(min=1)) + 1, remainder)
-    return (((counts + excess // 256).cumsum(2) + extra).float() * (255 / area)).round()
+    gains = torch.full_like(area, 255, dtype=torch.float32).div(area)
+    return (((counts + excess // 256).cumsum(2) + extra).float() * gains).round()
 
 
 def _looked_up(table: np.ndarray, places: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..._core.tensors import constant, convert, to_working
+from ..._core.tensors import constant, convert, movable, to_working, working_dtype
 from ..recipe import Job, Recipe, Shown
 from ..taps import window_taps
 from .adjust import adjust
@@ -56,9 +56,9 @@ def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
             fills = seeded_normal(recipe.seeds, tuple(images.shape[1:]), images.dtype)
         images = torch.where(inside_boxes(recipe.erased, images), fills, images)
     if recipe.partners is not None:
-        own = images
+        own = images = movable(images)
         if recipe.lambdas is not None:
-            images = blend(own, recipe.partners, recipe.lambdas, dtype, False)
+            images = blend(own, recipe.partners, recipe.lambdas, working_dtype(own.dtype), False)
         if recipe.pasted is not None:
             theirs = convert(own[recipe.partners], images.dtype)
             images = torch.where(inside_boxes(recipe.pasted, own), theirs, images)

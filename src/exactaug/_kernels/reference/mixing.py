@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..._core.tensors import convert, per_sample, to_working
+from ..._core.tensors import convert, movable, per_sample, to_working
 
 
 def blend(
@@ -27,12 +27,14 @@ def inside_boxes(boxes: Tensor, like: Tensor) -> Tensor:
 
 
 def paste(images: Tensor, partners: Tensor, boxes: Tensor, may_overwrite: bool) -> Tensor:
-    return torch.where(inside_boxes(boxes, images), images[partners], images)
+    values = movable(images)
+    return convert(torch.where(inside_boxes(boxes, images), values[partners], values), images.dtype)
 
 
 def blend_or_paste(
     images: Tensor, partners: Tensor, lambdas: Tensor, boxes: Tensor, dtype: torch.dtype
 ) -> Tensor:
     """A sample that has a box has a λ of 1. May overwrite the images."""
-    blended = blend(images, partners, lambdas, dtype, False)
-    return torch.where(inside_boxes(boxes, images), convert(images[partners], dtype), blended)
+    own = to_working(images)
+    blended = blend(own, partners, lambdas, own.dtype, False)
+    return convert(torch.where(inside_boxes(boxes, own), own[partners], blended), dtype)

@@ -1,7 +1,7 @@
 """A pipeline as a few strengths, each a factor on its starting value."""
 
 import copy
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -14,7 +14,8 @@ from ..._stages.base import Stage, parts
 from ..._stages.containers import Compose, Maybe
 from ..._stages.kinds import UserStage
 from ..._stages.parse import Augmentation, parse
-from ..._stages.pipeline import in_eval, is_flip, snapshot
+from ..._stages.pipeline import in_eval, is_flip
+from ..intensities import fit_pipeline, range_of
 from .user_strengths import IMAGES_TRIED, LARGEST_FACTOR, TRACE, found_strengths
 
 
@@ -45,13 +46,18 @@ class Space:
     """The strengths of a pipeline that is to take such `images`."""
 
     def __init__(self, pipeline: Augmentation, images: Tensor) -> None:
-        self.pipeline = Compose(snapshot(pipeline)._in_turn())
-        if self.pipeline._mixers():
+        stages = fit_pipeline(pipeline)._in_turn()
+        self.value_range = range_of(Compose(stages))
+        if Compose(stages)._mixers():
             raise InvalidArgumentError(
                 "space holds MixUp or CutMix, which tune cannot score: it holds out one sample at "
                 "a time, and mixing would bring that back. Add them to the pipeline that it finds."
             )
-        self.pipeline, of_users = _with_users_strengths(self.pipeline, images)
+        whole = Compose(stages)
+        if self.value_range is not None:
+            whole = cast(Compose, stages[0])
+            stages = Compose(whole)._in_turn()
+        self.pipeline, of_users = _with_users_strengths(whole._with_members(stages), images)
         self.parameters = []
         for place, part in enumerate(parts(self.pipeline)):
             for argument, strength in of_users.get(part, part._strengths).items():
@@ -85,7 +91,7 @@ class Space:
     def members_with_strengths(self) -> list[Stage]:
         every = parts(self.pipeline)
         searched = {every[parameter.place] for parameter in self.parameters}
-        return [stage for stage in self.pipeline._in_turn() if searched & set(parts(stage))]
+        return [stage for stage in self.pipeline if searched & set(parts(stage))]
 
     def flipped(self, at: int, images: Tensor) -> Tensor:
         """By the flip that has parameter number `at`."""
@@ -122,7 +128,7 @@ class Space:
             amounts = [factors[n] for n in own if n not in chances]
             if not all(factors[n] for n in chances) or (amounts and not any(amounts)):
                 off.add(stages[self.parameters[own[0]].place])
-        return Compose([stage for stage in pipeline if stage not in off])
+        return pipeline._with_members([stage for stage in pipeline if stage not in off])
 
 
 def _with_users_strengths(
@@ -132,14 +138,14 @@ def _with_users_strengths(
     `Maybe`, so that its chance is searched."""
     members: list[Stage] = []
     found: dict[Stage, dict[str, Strength]] = {}
-    for member in pipeline._in_turn():
+    for member in pipeline:
         for part in parts(member):
             if isinstance(part, UserStage):
-                arriving = in_eval(Compose(members), images[:IMAGES_TRIED])
+                arriving = in_eval(pipeline._with_members(members), images[:IMAGES_TRIED])
                 found[part] = found_strengths(part, arriving)
         has_none = member in found and not found[member]
         members.append(Maybe(member, 0.5) if has_none else member)
-    return Compose(members), found
+    return pipeline._with_members(members), found
 
 
 def default_space(images: Tensor) -> Stage:

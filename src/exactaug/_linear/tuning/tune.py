@@ -9,6 +9,7 @@ import torch
 
 from ..._core.checks import flag, integer, number
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
+from ..._core.scale import ValueRange
 from ..._core.tensors import full_precision
 from ..._moments.targets import TargetReader
 from ..._stages.base import Stage
@@ -25,6 +26,7 @@ from ..holdout import (
     searched,
     separated,
 )
+from ..intensities import users_pipeline
 from ..model import LinearModel
 from ..samples import Progress, Samples, TensorSamples, as_names, as_triple
 from ..scores import Answers, Score
@@ -145,8 +147,8 @@ def tune(
     views = None if views is None else integer("views", views, 2)
     progress = progress or (lambda step, done, total: None)
     sides = sides_of(images) if are_files(images) else None
-    images, features, note = with_features(images, snapshot(space), features)
-    splits = _read(images, targets, as_names(groups), validation, test)
+    images, features, note, value_range = with_features(images, snapshot(space), features)
+    splits = _read(images, targets, as_names(groups), validation, test, value_range)
     if sides:
         splits[0].size_for_networks = size_for_networks(sides, splits[0].shape)
     _check_learnable(splits[0])
@@ -155,9 +157,13 @@ def tune(
         notes += notes_on_classes(train, None)
     notes += filter(None, [note])
     with remembering(features):
-        return _tuned(
+        found = _tuned(
             train, validation, test, notes, space, features, share, views, balanced, progress
         )
+    if value_range is not None:
+        for model in (found.model, *[trial.model for trial in found.trials]):
+            model.value_range = list(value_range)
+    return found
 
 
 def _tuned(
@@ -208,8 +214,9 @@ def _tuned(
         found = Found(plain, features, [], [why])
     else:
         found = search(plan, data, chosen_on, features, are_classes, progress)
-    advice = Advice(snapshot(found.augmentation), [], [])  # signals have no usual recipe
-    if advises and 1 not in train.shape[1:]:
+    advice = Advice(snapshot(found.augmentation), [], [])
+    # The usual recipes are for photographs, and neither for signals nor for a data's own units.
+    if advises and 1 not in train.shape[1:] and plan.value_range is None:
         advice = advise(plan, data, chosen_on, train.size_for_networks, are_classes, progress)
 
     pipelines = {repr(plain) if plain._in_turn() else NO_AUGMENTATION: plain}
@@ -240,7 +247,7 @@ def _tuned(
         trials[0] = trials[0]._replace(held_out=tests[0], answers=plainly)
         trials[-1] = trials[-1]._replace(held_out=tests[1], answers=chosen)
     return Tuned(
-        augmentation=found.augmentation,
+        augmentation=users_pipeline(found.augmentation),
         model=model,
         score=tests[-1].value if tests else None,
         baseline_score=tests[0].value if tests else None,
@@ -249,7 +256,7 @@ def _tuned(
         left_out=[curve.name for curve in found.curves if not curve.chosen],
         notes=notes + found.notes + advice.notes,
         trials=trials,
-        for_networks=advice.pipeline,
+        for_networks=users_pipeline(advice.pipeline),
         network_curves=advice.curves,
         suspects=on_all.suspects(fit, model),
     )
@@ -262,7 +269,12 @@ def _joined(trials: list[Trial]) -> Answers:
 
 
 def _read(
-    images: Any, targets: Any, groups: list[Any] | None, validation: Any, test: Any
+    images: Any,
+    targets: Any,
+    groups: list[Any] | None,
+    validation: Any,
+    test: Any,
+    value_range: ValueRange | None,
 ) -> tuple[Samples, Samples | None, Samples | None]:
     """With the groups that are named numbered over all three."""
     train = images if isinstance(images, Samples) else TensorSamples("images", images, targets)
@@ -270,7 +282,7 @@ def _read(
     for name, given in (("validation", validation), ("test", test)):
         if given is not None and not isinstance(given, Samples):
             images, targets, names = as_triple(name, given)
-            given = TensorSamples(name, as_tensor(images, train.shape), targets)
+            given = TensorSamples(name, as_tensor(images, train.shape, value_range), targets)
             named += [(given, names)] if names is not None else []
         if given is not None and given.shape != train.shape:
             raise DimensionMismatchError(f"{name} and images differ in shape. Make them alike.")

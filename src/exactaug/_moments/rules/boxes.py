@@ -9,14 +9,22 @@ from ..._core.tensors import Shape
 from ..._kernels.reference.draws import clipped_interval
 from ..._ops.mixing import Mixer
 
+_VALUES_AT_ONCE = 2**22
+
 
 def erase_neighbours(sizes: Tensor, rows: int, columns: int) -> Tensor:
     """[a, b, y, x]: the chance that a pixel is erased, and the one a − rows below and b − columns
-    to the right of it too."""
-    if 1 in sizes.shape:
-        return sizes.new_zeros(2 * rows + 1, 2 * columns + 1, *sizes.shape)
-    down, across = _coverage(sizes.shape[0], rows), _coverage(sizes.shape[1], columns)
-    return (down.mT @ sizes)[:, None] @ across
+    to the right of it too. `sizes` (H + 1, W + 1) has the chance of each height and width."""
+    height = sizes.shape[0] - 1
+    width = sizes.shape[1] - 1
+    heights = sizes.any(1).nonzero()[:, 0]
+    down = _coverage(height, rows, heights)
+    total = sizes.new_zeros(2 * rows + 1, 2 * columns + 1, height, width)
+    # A few widths at a time, since a signal may be very long.
+    for widths in sizes.any(0).nonzero()[:, 0].split(max(1, _VALUES_AT_ONCE // width)):
+        chances = sizes[heights][:, widths]
+        total += (down.mT @ chances)[:, None] @ _coverage(width, columns, widths)
+    return total
 
 
 def any_box_covers(
@@ -30,10 +38,10 @@ def any_box_covers(
     return total
 
 
-def _coverage(length: int, reach: int) -> Tensor:
-    """[a, n, i]: the chance that an interval of length n at a uniform position covers a pair."""
+def _coverage(length: int, reach: int, sides: Tensor) -> Tensor:
+    """[a, n, i]: the chance that an interval of sides[n], placed uniformly, covers a pair."""
     first, last = _pairs(length, reach)
-    side = torch.arange(length, device="cpu").double()[:, None]
+    side = sides.double()[:, None]
     starts = torch.minimum(first, length - side) - (last - side + 1).clamp(min=0) + 1
     return starts.clamp(min=0) / (length - side + 1)
 
@@ -64,12 +72,14 @@ def cutmix_neighbours(mixer: Mixer, sides: Shape, rows: int, columns: int) -> Te
 
 def erase_second_moment(sizes: Tensor) -> Tensor:
     """The chance (P, P) that two pixels are both erased."""
-    sides, boxes = tuple(sizes.shape), sizes.clone()
-    boxes[0], boxes[:, 0] = 0, 0
+    sides = (sizes.shape[0] - 1, sizes.shape[1] - 1)
+    boxes = sizes.clone()
+    boxes[0] = 0
+    boxes[:, 0] = 0
     for length in sides:
         # Spread each size evenly over its positions; the result's axes go last.
         pixel = torch.arange(length, device="cpu")
-        side = (pixel - pixel[:, None] + 1).clamp(min=0) % length
+        side = (pixel - pixel[:, None] + 1).clamp(min=0)
         boxes = boxes.movedim(0, -1)[..., side] / (length - side + 1)
     return _both_covered(boxes.permute(0, 2, 1, 3), sides)
 

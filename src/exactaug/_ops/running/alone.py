@@ -8,11 +8,12 @@ from torch import Tensor
 
 from ... import _kernels
 from ..._core.errors import DimensionMismatchError
-from ..._core.tensors import convert, to_working
+from ..._core.tensors import convert, movable, to_working
+from ..._kernels.reference.fused import recolour
 from ..control import CallFunction, CallLinear, CallModule
 from ..mixing import Mix
 from ..operation import Operation
-from ..pixelwise import AddNoise, AddPolynomial, DropPixels, FillBox
+from ..pixelwise import AddNoise, AddPolynomial, DropPixels, FillBox, Recolour
 from ..seeding import seeded
 from ..whole import Average, Retouch, Smear
 from .batch import Batch
@@ -43,8 +44,14 @@ def _add_polynomial(polynomial: AddPolynomial, batch: Batch, _: Any) -> Batch:
     return batch.holding(to_working(batch.images) + curves.to(batch.working_dtype)[:, None, None])
 
 
+def _recolour(colours: Recolour, batch: Batch, _: Any) -> Batch:
+    """A change of units, on samples that are not (C, H, W)."""
+    planes = to_working(batch.images).reshape(*colours.matrix.shape, 1, -1)
+    return batch.holding(recolour(planes, colours.matrix, colours.offset).view(batch.images.shape))
+
+
 def _drop_pixels(dropout: DropPixels, batch: Batch, _: Any) -> Batch:
-    return batch.holding(torch.where(dropout.dropped, 0, batch.images))
+    return batch.holding(torch.where(dropout.dropped, 0, movable(batch.images)))
 
 
 def _apply(
@@ -95,6 +102,7 @@ _RUNNERS: dict[type, Any] = {
     AddNoise: _add_noise,
     AddPolynomial: _add_polynomial,
     DropPixels: _drop_pixels,
+    Recolour: _recolour,
     **dict.fromkeys((Average, FillBox, Retouch, Smear), _apply),
     PasteInstances: _paste,
     CallFunction: _call_function,

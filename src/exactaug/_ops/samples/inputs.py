@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..._core.labels import check_label_rows, map_tensors
 from ..._core.pictures.picture import Picture
+from ..._core.scale import Scale, ValueRange
 from ..._core.tensors import Unstacked, check_images, convert, hand_back, marked, unmarked
 from ..mixing import Mixer
 from ..operation import Spec
@@ -28,6 +29,7 @@ class Recipient(Protocol):
 
     def _mixers(self) -> Sequence[Mixer]: ...
     def _dtype(self, dtype: torch.dtype) -> torch.dtype: ...
+    def _value_ranges(self) -> Sequence[ValueRange]: ...
     def _needs_colour(self) -> bool: ...
     @property
     def _takes_any_rank(self) -> bool: ...
@@ -38,6 +40,7 @@ class Input:
 
     like: Tensor
     """The batch, or a tensor that takes no memory and stands in for it."""
+    scale: Scale
     asked: tuple[Any, CallTargets]
     """The arguments of the call, untouched."""
     sides: list[tuple[int, ...]] | None = None
@@ -53,12 +56,13 @@ class Input:
         self.asked = images, targets
         self.like = unmarked(images).unsqueeze(0) if is_single else unmarked(images)
         check_images(self.like)
+        self.scale = Scale.of(self.like.dtype)
         if targets.labels is not None or targets.instances is not None:
             self._read_roles()
 
     def spec(self, dtype: torch.dtype | None = None) -> Spec:
         """The spec of the images, for an output in `dtype`. Float64 output is computed so."""
-        spec = Spec.of(self.like)
+        spec = Spec.of(self.like).scaled(self.scale)
         mode = self.targets.options.train
         if dtype == torch.float64:
             spec = spec._replace(dtype=dtype)

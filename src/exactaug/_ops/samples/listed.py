@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from ..._core.checks import option
+from ..._core.errors import DimensionMismatchError
 from ..._core.pictures.orientation import UPRIGHT
 from ..._core.pictures.picture import Picture
-from ..._core.tensors import Shape, check_images, marked
+from ..._core.scale import Scale
+from ..._core.tensors import Shape, check_images, marked, to_working, working_dtype
 from ..._kernels.rendering import stacked
 from ..._kernels.sources import Sources
 from ..operation import Spec
@@ -26,7 +28,7 @@ from ..targets.instances import read_instances
 from ..targets.looks import looks_placed
 from .calls import CallTargets
 from .inputs import LOOKED_AT, Input, Recipient
-from .pictures import Pictures, read_pictures
+from .pictures import Pictures, are_measured, read_pictures
 from .planes import is_interleaved, marks_stored_pixels, read_listed_planes
 
 
@@ -40,16 +42,22 @@ class ListInput(Input):
         self.targets = targets
         self.is_single = is_single
         options = targets.options
+        if options.channels is not None:
+            option("channels", options.channels, ("first", "last"))
+        has_range = bool(pipeline._value_ranges())
         self.pictures = read_pictures(
             [images] if is_single else images,
-            options.cache,
+            options,
             needs_colour=pipeline._needs_colour(),
-            gives_floats=pipeline._dtype(torch.uint8) != torch.uint8,
+            keeps_levels=has_range or pipeline._dtype(torch.uint8) != torch.uint8,
         )
         self.given = self.pictures[0].item
         self.sources = Pictures(self.pictures, options.reduced_decoding)
         self.like = self.sources.like
         check_images(self.like)
+        self.scale = Scale.of(self.like.dtype)
+        if self.like.dtype != torch.uint8 and True in [each.is_deep for each in self.pictures]:
+            self._read_scale_of_files(has_range)
         sides = [each.shape[1:] for each in self.pictures]
         # Tensors that share a side of 1 are signals, but a file is always a picture.
         are_tensors = False not in [isinstance(each.item, Tensor) for each in self.pictures]
@@ -61,6 +69,18 @@ class ListInput(Input):
             option("orientation", options.orientation, ("upright", "stored"))
         if targets.labels is not None or targets.instances is not None:
             self._read_roles()
+
+    def _read_scale_of_files(self, has_range: bool) -> None:
+        """Files of more than 8 bits come as float32, though the kernels read them as they are."""
+        if has_range:
+            kinds = {each.header.dtype: each for each in self.pictures if each.header}
+            if len(kinds) > 1 and kinds.keys() != {"int16", "float32"}:
+                found = " and ".join(f"{each.name} holds {kind}" for kind, each in kinds.items())
+                raise DimensionMismatchError(
+                    f"{found}, so one value_range cannot suit them all. Save them in one type."
+                )
+        if has_range or are_measured(self.pictures):
+            self.scale = self.scale._replace(dtype=working_dtype(self.like.dtype))
 
     def spec(self, dtype: torch.dtype | None = None) -> Spec:
         spec = super().spec(dtype)
@@ -74,9 +94,9 @@ class ListInput(Input):
         return stacked(self.sources)
 
     def some(self) -> Tensor:
-        """Pixels from a coarse grid on each image that came as floats, in one row. The others are
-        within 0…1 by their kind."""
-        floats = [each.read() for each in self.pictures if each.came_as_floats]
+        """Pixels from a coarse grid on each image that came as floats or as int16, in one row. The
+        others are within 0…1 by their kind."""
+        floats = [to_working(each.read()) for each in self.pictures if each.has_any_range]
         if not floats:
             return self.like[:0]
         across = math.isqrt(LOOKED_AT // len(floats)) + 1
@@ -151,8 +171,10 @@ class ListInput(Input):
 
     def _as_given(self, images: Tensor) -> Any:
         if self.is_single and isinstance(self.given, np.ndarray):
-            pixels = _as_array(images.permute(1, 2, 0))
-            return pixels[..., 0] if self.given.ndim == 2 and pixels.shape[2] == 1 else pixels
+            if self.given.ndim == 2 and len(images) == 1:
+                return _as_array(images[0])
+            is_first = self.targets.options.channels == "first"
+            return _as_array(images if is_first else images.permute(1, 2, 0))
         return marked(images, self.given)
 
     def _one_plane(self, result: Any, given: Any) -> Any:
@@ -164,7 +186,7 @@ class ListInput(Input):
         plane = super()._one_plane(result, given)
         if not (isinstance(self.given, np.ndarray) and isinstance(given, np.ndarray)):
             return plane
-        is_last = is_interleaved(given, self.pictures[0].full_sides)
+        is_last = is_interleaved(given, self.pictures[0].full_sides, self.targets.options)
         return _as_array(plane.permute(1, 2, 0) if is_last else plane)
 
 

@@ -11,9 +11,10 @@ from torch import Tensor
 from ..._core.errors import DimensionMismatchError, EmptyInputError, InvalidArgumentError
 from ..._core.pictures.cache import PixelCache
 from ..._core.pictures.picture import Picture
-from ..._core.tensors import Pixels
+from ..._core.tensors import Pixels, common_dtype
 from ..._kernels.recipe import Recipe
 from ..._kernels.sources import Bands, Sources, stand_in
+from ..targets.options import Options
 
 _REDUCTIONS = (2, 4, 8)
 _JPEG_BLOCK = 8
@@ -27,7 +28,8 @@ class Pictures(Sources):
     bytes_at_once = 2**20
 
     def __init__(self, pictures: list[Picture], may_reduce: bool = False) -> None:
-        self._pictures, self._may_reduce = pictures, may_reduce
+        self._pictures = pictures
+        self._may_reduce = may_reduce
         self._reductions = [1] * len(pictures)
         first = pictures[0]
         # NumPy reads a flat list much sooner.
@@ -83,10 +85,11 @@ def _shrunk(windows: Tensor, shifts: Tensor, scales: Tensor) -> Tensor:
 
 
 def read_pictures(
-    items: Sequence[Any], cache: Any, needs_colour: bool, gives_floats: bool
+    items: Sequence[Any], options: Options, needs_colour: bool, keeps_levels: bool
 ) -> list[Picture]:
     """The headers of a list's images, made alike. Grey ones become RGB among colour ones, or if the
-    pipeline `needs_colour`. More than 8 bits stay if it `gives_floats`."""
+    pipeline `needs_colour`. A 16-bit photograph becomes bytes, unless it `keeps_levels`."""
+    cache = options.cache
     if not len(items):
         raise EmptyInputError("images is an empty list. Pass at least one image.")
     if not (cache is None or isinstance(cache, PixelCache)):
@@ -97,15 +100,14 @@ def read_pictures(
     known: dict[int, Picture] = {}
     for index, item in enumerate(items):
         if id(item) not in known:
-            known[id(item)] = Picture(item, "images", index, cache)
+            known[id(item)] = Picture(item, "images", index, cache, options.channels)
     pictures = list(known.values())
     channels = {each.shape[0] for each in pictures}
     if channels == {1, 3} or (channels == {1} and needs_colour and not torch.is_tensor(items[0])):
         for each in pictures:
             each.shape = (3, *each.shape[1:])
-    if gives_floats and True in [each.is_deep for each in pictures]:
-        for each in pictures:
-            each.dtype = torch.float32 if each.dtype == torch.uint8 else each.dtype
+    if True in [each.is_deep for each in pictures]:
+        _give_one_dtype(pictures, keeps_levels)
     kinds = [(each.shape[0], each.dtype, each.device) for each in pictures]
     for each, kind in zip(pictures, kinds, strict=True):
         if kind != kinds[0]:
@@ -114,3 +116,20 @@ def read_pictures(
                 f"images[0] has {first} but {each.name} has {other}. Make them alike."
             )
     return [known[id(item)] for item in items]
+
+
+def _give_one_dtype(pictures: list[Picture], keeps_levels: bool) -> None:
+    """For a list that has files of more than 8 bits. int16 has no scale in common with the rest."""
+    dtypes = {each.dtype for each in pictures}
+    if torch.int16 in dtypes and not dtypes <= {torch.int16, torch.float32}:
+        return
+    dtype = common_dtype(list(dtypes))
+    if not keeps_levels and not are_measured(pictures) and not dtypes - {torch.uint8, torch.uint16}:
+        dtype = torch.uint8
+    for each in pictures:
+        each.dtype = dtype
+
+
+def are_measured(pictures: list[Picture]) -> bool:
+    """Whether some are files whose levels count, so that the result is to be floats."""
+    return any(each.header.is_measured for each in pictures if each.is_deep and each.header)

@@ -149,7 +149,7 @@ class _Column(Sources):
         if isinstance(item, Tensor):
             values = item
         elif isinstance(item, np.ndarray):
-            channels_last = is_interleaved(item, image.full_sides)
+            channels_last = is_interleaved(item, image.full_sides, self._options)
             values = as_images(np.moveaxis(item, 2, 0) if channels_last else item)
         elif is_picture(item):
             picture = Picture(item, self._name, index, self._options.cache)
@@ -179,9 +179,10 @@ def _values_of(picture: Picture, is_mask: bool) -> Tensor:
     return values if values.ndim == 3 else values[None]
 
 
-def is_interleaved(array: np.ndarray, sides: Shape) -> bool:
+def is_interleaved(array: np.ndarray, sides: Shape, options: Options) -> bool:
     """Whether an array beside an image of these `sides` is (H, W, C), and not a stack (n, H, W)."""
-    return array.ndim == 3 and sorted(array.shape[:2]) == sorted(sides)
+    is_first = options.channels == "first" and array.shape[1:] == tuple(sides)
+    return array.ndim == 3 and not is_first and sorted(array.shape[:2]) == sorted(sides)
 
 
 def marks_stored_pixels(image: Picture, name: str, orientation: str | None) -> bool:

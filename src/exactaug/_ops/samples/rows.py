@@ -14,11 +14,13 @@ from torch.utils.data import default_collate
 from ..._core.checks import is_number, option
 from ..._core.errors import EmptyInputError, InvalidArgumentError
 from ..._core.labels import is_scalar
+from ..._core.pictures.decoding import EXTENSIONS
 from ..._core.pictures.picture import Picture, is_picture
 from .roles import ROLES, Roles, evident_role, placed_in
 
+_FORMATS = [extension[1:] for extension in EXTENSIONS]
 _USUAL_KEYS = {
-    "image": ("image", "img", "pixel_values", "jpg", "jpeg", "png", "webp"),
+    "image": ("image", "img", "pixel_values", *_FORMATS),
     "labels": ("labels", "label", "cls"),
     "aligned": ("aligned",),
     "masks": ("masks", "mask"),
@@ -34,10 +36,8 @@ def read_keys(keys: Any) -> dict[Any, str]:
     for role, named in (keys or {}).items():
         option("A role in keys", role, ("image", *ROLES, "unmoved"))
         for key in named if isinstance(named, (list, tuple)) else [named]:
-            if key in roles or (role == "image" and "image" in roles.values()):
-                raise InvalidArgumentError(
-                    f"keys is {keys!r}. Give each key one role, and only one the role of the image."
-                )
+            if key in roles:
+                raise InvalidArgumentError(f"keys is {keys!r}. Give each key one role.")
             roles[key] = role
     return roles
 
@@ -49,7 +49,8 @@ class Rows(NamedTuple):
     """`dict`, `tuple`, or None for bare images."""
     columns: dict[Any, list[Any]]
     """Each key's value in every item, or None where a dict lacks the key."""
-    image_key: Any
+    image_keys: list[Any]
+    """Several images of one item get one draw."""
     stated: dict[Any, str]
     """The roles that the user gave."""
     usual: dict[Any, str]
@@ -59,6 +60,8 @@ class Rows(NamedTuple):
     def read(items: Sequence[Any], stated: dict[Any, str], target: str) -> "Rows":
         """`target` is the role of a tuple's second value."""
         form, columns = _columns_of(items)
+        if form is dict:
+            columns, stated = _with_formats_joined(columns, stated)
         keys = list(columns)
         for key in stated:
             if key not in keys:
@@ -71,7 +74,11 @@ class Rows(NamedTuple):
         }
         if target != "labels" and form is tuple:
             stated = {1: target} | stated
-        return Rows(form, columns, _image_key(columns, usual | stated), stated, usual)
+        return Rows(form, columns, _image_keys(columns, usual | stated), stated, usual)
+
+    @property
+    def image_key(self) -> Any:
+        return self.image_keys[0]
 
     @property
     def images(self) -> list[Any]:
@@ -84,12 +91,13 @@ class Rows(NamedTuple):
         }
         return self._replace(columns=columns)
 
-    def roles(self, mixes: bool) -> Roles:
-        """The role of every column but the images'. `mixes` says whether the pipeline does."""
-        others = {key: column for key, column in self.columns.items() if key != self.image_key}
+    def roles(self, mixes: bool, channels: str | None) -> Roles:
+        """The role of every column but the images'. `mixes` says whether the pipeline does, and
+        `channels` is the option of the call."""
+        others = {key: it for key, it in self.columns.items() if key not in self.image_keys}
         by_key = {key: self._role(key, column) for key, column in others.items()}
         roles = Roles(others, by_key, settled=self.stated)
-        self._refuse_what_would_stay(roles)
+        self._refuse_what_would_stay(roles, channels)
         if mixes and self.form is dict:
             self._refuse_unknown_label(roles)
         return roles
@@ -102,9 +110,9 @@ class Rows(NamedTuple):
             return stated
         return evident_role(column) or stated or self.usual.get(key)
 
-    def _refuse_what_would_stay(self, roles: Roles) -> None:
+    def _refuse_what_would_stay(self, roles: Roles, channels: str | None) -> None:
         """Refuse a column that does not follow the image, but looks as if it should."""
-        image = cache(lambda index: Picture(self.images[index], "images", index))
+        image = cache(lambda index: Picture(self.images[index], "images", index, None, channels))
         for key in (*roles.keys("labels"), *roles.keys(None)):
             look = placed_in(key, self.columns[key], image)
             if look:
@@ -185,16 +193,40 @@ def _roles_by_name(keys: list[Any], stated: dict[Any, str]) -> dict[Any, str]:
     return roles
 
 
-def _image_key(columns: dict[Any, list[Any]], roles: dict[Any, str]) -> Any:
-    """The key with that role or, failing one, the only other key whose values can be images."""
+def _with_formats_joined(
+    columns: dict[Any, list[Any]], stated: dict[Any, str]
+) -> tuple[dict[Any, list[Any]], dict[Any, str]]:
+    """A shard names each picture for its format. If every item has just one of those keys, they
+    become one column: under the first key that is stated, or else the first that the batch has."""
+    names = [key for key, role in stated.items() if role == "image"]
+    if not names:
+        has_other_image = any(key in columns for key in ("image", "img", "pixel_values"))
+        names = (
+            [] if has_other_image else [it for it in _FORMATS if it in columns and it not in stated]
+        )
+    present = [name for name in names if name in columns]
+    if len(names) < 2 or not present or not all(name in _FORMATS for name in names):
+        return columns, stated
+    items = zip(*[columns[name] for name in present], strict=True)
+    pictures = [[value for value in item if value is not None] for item in items]
+    if any(len(own) > 1 for own in pictures):
+        return columns, stated
+    joined = {names[0]: [own[0] if own else None for own in pictures]}
+    joined |= {key: column for key, column in columns.items() if key not in names}
+    return joined, {key: role for key, role in stated.items() if key not in names[1:]}
+
+
+def _image_keys(columns: dict[Any, list[Any]], roles: dict[Any, str]) -> list[Any]:
+    """The keys with that role or, failing one, the only other key whose values can be images."""
     found = [key for key, role in roles.items() if role == "image"]
-    if not found:
-        found = [key for key in columns if key not in roles and _can_be_image(columns[key][0])]
+    if found:
+        return found
+    found = [key for key in columns if key not in roles and _can_be_image(columns[key][0])]
     if len(found) != 1:
         raise InvalidArgumentError(
             f'The items have the keys {list(columns)}. Name the image: keys={{"image": ...}}.'
         )
-    return found[0]
+    return found
 
 
 def _can_be_image(value: Any) -> bool:

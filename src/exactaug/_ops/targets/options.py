@@ -1,7 +1,7 @@
 """The options of a call that say how its samples are read, and what becomes of their targets."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._core.pictures.cache import PixelCache
 
@@ -14,7 +14,7 @@ XYXY = Unstated("xyxy")
 
 
 class Options(NamedTuple):
-    mask_fill: float = 0
+    mask_fill: Any = 0
     min_visibility: float = 0.0
     flip_pairs: Sequence[Sequence[int]] = ()
     box_format: str = XYXY
@@ -24,3 +24,4 @@ class Options(NamedTuple):
     cache: PixelCache | None = None
     stack: bool = True
     train: bool | None = None
+    channels: str | None = None

@@ -12,7 +12,6 @@ from ..._core.checks import number
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
 from ..._core.labels import check_rows, map_tensors
 from ..._core.tensors import (
-    IMAGE_DTYPES,
     Shape,
     Unstacked,
     choose,
@@ -48,10 +47,13 @@ class Planes(Target):
     """The leaves of `given`, whose types and leading axes the results take."""
     leaves: list[Tensor | Plan]
     """Each one's values. In a plan all the axes before the last two count as channels."""
-    fill: float
+    fills: list[float]
+    """What lies outside each leaf, if it is a mask."""
+    stated_fill: Any
+    """The `mask_fill` of the call."""
 
     @classmethod
-    def read(cls, name: str, nest: Any, count: int, fill: float) -> Self:
+    def read(cls, name: str, nest: Any, count: int, fill: Any) -> Self:
         originals = _leaves(name, nest)
         for tensor in originals:
             kind = torchvision_type(tensor)
@@ -59,7 +61,9 @@ class Planes(Target):
                 raise InvalidArgumentError(f"{name} holds {kind}. Pass those in instances=.")
             check_rows(name, tensor, count)
         leaves: Any = [as_plain(tensor) for tensor in originals]
-        return cls(name, nest, originals, leaves, number("mask_fill", fill))
+        is_for_others = name != "masks" and isinstance(fill, (Mapping, list, tuple))
+        fills = _fills("mask_fill", nest, 0 if is_for_others else fill)
+        return cls(name, nest, originals, leaves, fills, fill)
 
     def listed(self, columns: Sequence[Tensor | Sources]) -> Self:
         """The planes of a whole list, if these are its first image's. There is a column for each
@@ -68,17 +72,17 @@ class Planes(Target):
         return replace(self, leaves=leaves)
 
     def moved(self, operation: Movement) -> Self:
-        def move(leaf: Tensor | Plan, original: Tensor) -> Plan:
+        def move(leaf: Tensor | Plan, original: Tensor, fill: float) -> Plan:
             shape = leaf.shape if isinstance(leaf, Plan) else tuple(leaf.shape[1:])
             self._check_sides(shape, operation.shape, 2)
             is_mask = self._is_mask(original)
             plan = self._plan_of(leaf, original)
             if is_mask:
-                plan = plan._replace(mask_fill=self._fill_for(original.dtype))
+                plan = plan._replace(mask_fill=_stored_fill(fill, original.dtype))
             here = operation.mapped(lambda table: table.to(plan.like.device))
             return moved(plan, here.for_targets(is_mask))
 
-        return self._mapped(move, self.leaves, self.originals)
+        return self._mapped(move, self.leaves, self.originals, self.fills)
 
     def mixed(self, operation: Mix) -> Self:
         def mix(values: Tensor, original: Tensor) -> Tensor:
@@ -132,13 +136,13 @@ class Planes(Target):
         results = [self._result(leaf, original) for leaf, original in pairs]
         return {
             self.name: map_tensors(lambda _: results.pop(0), self.given),
-            "mask_fill": self.fill,
+            "mask_fill": self.stated_fill,
         }
 
     def holding(self, value: Any, shape: Shape) -> Self:
         first = self.leaves[0] if self.leaves else ()
         count = first.count if isinstance(first, Plan) else len(first)
-        return self.read(self.name, value, count, self.fill)
+        return self.read(self.name, value, count, self.stated_fill)
 
     def _result(self, leaf: Tensor | Plan, original: Tensor) -> Tensor | Unstacked:
         if isinstance(leaf, Plan) and leaf.sizes is not None:
@@ -170,31 +174,55 @@ class Planes(Target):
 
     def _is_mask(self, original: Tensor) -> bool:
         is_typed = torchvision_type(original) == "Mask"
-        return self.name == "masks" or is_typed or original.dtype not in IMAGE_DTYPES
+        holds_intensities = original.is_floating_point() or original.dtype == torch.uint8
+        return self.name == "masks" or is_typed or not holds_intensities
 
     def _check_sides(self, own: Shape, shape: Shape, axes: int) -> None:
         if len(own) < axes or own[-axes:] != shape[-axes:] or 0 in own:
             raise misfit(self.name, own, shape, axes)
 
-    def _fill_for(self, dtype: torch.dtype) -> float:
-        if dtype.is_floating_point or dtype.is_complex:
-            return self.fill
-        low = 0
-        high = 1
-        if dtype != torch.bool:
-            low = torch.iinfo(dtype).min
-            high = torch.iinfo(dtype).max
-        if self.fill != int(self.fill) or not low <= self.fill <= high:
-            raise InvalidArgumentError(
-                f"mask_fill is {self.fill}, which a {dtype} mask cannot hold. "
-                f"Pass a whole number from {low} to {high}."
-            )
-        if dtype in _SIGNED and self.fill > high // 2:
-            return self.fill - (high + 1)  # the signed number with the same bits
-        return self.fill
+
+def _stored_fill(fill: float, dtype: torch.dtype) -> float:
+    if dtype.is_floating_point or dtype.is_complex:
+        return fill
+    low = 0
+    high = 1
+    if dtype != torch.bool:
+        low = torch.iinfo(dtype).min
+        high = torch.iinfo(dtype).max
+    if fill != int(fill) or not low <= fill <= high:
+        raise InvalidArgumentError(
+            f"mask_fill is {fill}, which a {dtype} mask cannot hold. "
+            f"Pass a whole number from {low} to {high}."
+        )
+    if dtype in _SIGNED and fill > high // 2:
+        return fill - (high + 1)  # the signed number with the same bits
+    return fill
 
 
-def read_planes(aligned: Any, masks: Any, count: int, fill: float = 0) -> tuple[Target, ...]:
+def _fills(name: str, nest: Any, fill: Any) -> list[float]:
+    """A fill for each of the nest's `_leaves`. `fill` is one number, or is nested as they are."""
+    if not isinstance(fill, (Mapping, list, tuple)):
+        return [number(name, fill)] * len(_leaves(name, nest))
+    if isinstance(nest, Mapping) and isinstance(fill, Mapping) and fill.keys() >= nest.keys():
+        keys: Any = nest.keys()
+    elif (
+        isinstance(nest, (list, tuple)) and not isinstance(fill, Mapping) and len(fill) == len(nest)
+    ):
+        keys = range(len(nest))
+    else:
+        found = "there is one mask"
+        if isinstance(nest, Mapping):
+            found = f"the masks are a dict of {list(nest)}"
+        elif isinstance(nest, (list, tuple)):
+            found = f"the masks are a list of {len(nest)}"
+        raise InvalidArgumentError(
+            f"{name} is {fill!r}, but {found}. Pass one number, or one for each in the same form."
+        )
+    return [each for key in keys for each in _fills(f"{name}[{key!r}]", nest[key], fill[key])]
+
+
+def read_planes(aligned: Any, masks: Any, count: int, fill: Any = 0) -> tuple[Target, ...]:
     targets = []
     for name, nest in (("aligned", aligned), ("masks", masks)):
         if nest is not None:

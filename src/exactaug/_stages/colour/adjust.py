@@ -26,7 +26,7 @@ from ..._ops.operation import Program, Spec
 from ..._ops.pixelwise import Adjust
 from ..arguments import CHANCE, FACTOR, Strength, declared
 from ..base import Stage
-from ..ranges import UNIT, UNKNOWN, Note, Scaling
+from ..ranges import UNIT, UNKNOWN, Demand, Values, demands_of_numbers
 from .linear import grey_or_rgb
 
 
@@ -52,7 +52,9 @@ class Adjusting(Stage):
         happens, amount = drawn
         codes = (happens.long() * int(self._code))[:, None]  # 0 is the code for nothing
         amounts = amount[:, None]
-        return [Adjust(spec.shape, Adjustments(codes, amounts, ((self._code,),), spec.of_bytes))]
+        return [
+            Adjust(spec.shape, Adjustments(codes, amounts, ((self._code,),), spec.scale.of_bytes))
+        ]
 
     def _within(
         self, argument: str, distribution: Distribution, low: float, high: float, fix: str
@@ -196,22 +198,29 @@ class Clamp(Stage):
     low: float = 0
     high: float = 1
     _is_random = False
-    _is_pointwise = _is_size_free = True
+    _is_pointwise = _is_size_free = _takes_any_scale = True
 
     def _configure(self) -> None:
         low, high = interval("Clamp's (low, high)", (self.low, self.high))
         self._drawn_from = (Uniform(low, low), Uniform(high, high))
 
-    def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
-        if self.low >= 0 and self.high <= 1:
-            return [Scaling(UNIT, scale.are_bytes)]
-        return [scale if scale.origin == UNIT else scale._replace(origin=UNKNOWN)]
+    def _values_after(self, values: Values, demands: list[Demand], spec: Spec) -> list[Values]:
+        # An end that lies far out does no harm, unless it lies beyond the other side.
+        inner_ends = (max(self.low, 0), min(self.high, 0))
+        demands += demands_of_numbers("An end of Clamp", inner_ends, values)
+        low, high = values.scale.as_intensities().working((self.low, self.high))
+        if low >= 0 and high <= 1:
+            return [Values(values.scale, UNIT)]
+        return [values if values.origin == UNIT else values._replace(origin=UNKNOWN)]
 
     def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
         amounts = torch.stack(drawn, 1)
+        if spec.scale.value_range is not None:
+            gain, offset = spec.scale.from_stated()
+            amounts = amounts * gain + offset
         kinds = ((Code.AT_LEAST,), (Code.AT_MOST,))
         codes = constant((int(Code.AT_LEAST), int(Code.AT_MOST)), amounts).long().expand_as(amounts)
-        return [Adjust(spec.shape, Adjustments(codes, amounts, kinds, spec.of_bytes))]
+        return [Adjust(spec.shape, Adjustments(codes, amounts, kinds, spec.scale.of_bytes))]
 
 
 _JITTERS = {
@@ -284,11 +293,11 @@ class ColorJitter(Stage):
         *amounts, which = drawn
         columns = len(amounts)
         if not columns:
-            table = Adjustments(which[:, None].long(), which[:, None], ((),), spec.of_bytes)
+            table = Adjustments(which[:, None].long(), which[:, None], ((),), spec.scale.of_bytes)
             return [Adjust(spec.shape, table)]
         index = which.long()
         order = constant(self._orders, index).view(-1, columns)[index]
         codes = constant(tuple([int(code) for code in self._codes]), index)[order]
         in_turn = torch.stack(amounts, 1).gather(1, order)
         kinds = (self._codes,) * columns
-        return [Adjust(spec.shape, Adjustments(codes, in_turn, kinds, spec.of_bytes))]
+        return [Adjust(spec.shape, Adjustments(codes, in_turn, kinds, spec.scale.of_bytes))]

@@ -21,6 +21,7 @@ from ..._core.distributions import (
 )
 from ..._core.errors import InvalidArgumentError, InvalidImageSizeError
 from ..._core.quadrature import two_point
+from ..._core.scale import Scale
 from ..._core.tensors import Shape, constant
 from ..._kernels.adjustments import LUMA
 from ..._ops.operation import Program, Spec
@@ -28,7 +29,7 @@ from ..._ops.pixelwise import Recolour
 from ..._ops.steps import Step
 from ..arguments import CHANCE, FACTOR, Strength, declared
 from ..base import Stage
-from ..ranges import UNKNOWN, Note, Scaling
+from ..ranges import UNKNOWN, Demand, Values, demands_of_numbers
 
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.5959, -0.2746, -0.3213], [0.2115, -0.5227, 0.3112]])
 
@@ -41,6 +42,7 @@ def _in_rgb(in_yiq: list[list[int]]) -> tuple[float, ...]:
 # Red to yellow is clockwise in (I, Q).
 _CHROMA = _in_rgb([[0, 0, 0], [0, 1, 0], [0, 0, 1]])
 _QUARTER_TURN = _in_rgb([[0, 0, 0], [0, 0, 1], [0, -1, 0]])
+_MANY_UNITS = 50
 
 
 class Colour(Stage):
@@ -106,10 +108,10 @@ class Brightness(Factor):
 
     _is_pointwise = True
 
-    def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
+    def _values_after(self, values: Values, demands: list[Demand], spec: Spec) -> list[Values]:
         least, most = self._drawn_from[0]._bounds()
         shrinks = least >= 0 and most < 0.5  # so that it may bring another scale into 0…1
-        return [scale.begun(UNKNOWN)] if shrinks else super()._scales(scale, notes, spec)
+        return [values.begun(UNKNOWN)] if shrinks else super()._values_after(values, demands, spec)
 
     def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
         return Recolour(shape, value[:, None].expand(-1, shape[0]))
@@ -185,8 +187,8 @@ class Hue(Chromatic):
 
 
 @declared
-class Normalize(Colour):
-    """(x − mean) / std, with one number each or one for each channel. uint8 comes out as float32.
+class Normalize(Stage):
+    """(x − mean) / std, with one number each or one for each channel. Integers come out as float32.
 
     >>> ea.Normalize(0.5, 0.5)(torch.tensor([[[0, 255]]], dtype=torch.uint8))
     tensor([[[-1.,  1.]]])
@@ -195,6 +197,7 @@ class Normalize(Colour):
     mean: float | Sequence[float]
     std: float | Sequence[float]
     _is_random = False
+    _is_size_free = _takes_any_scale = True
     _drawn_from = (fixed(0),)
 
     def _configure(self) -> None:
@@ -212,6 +215,8 @@ class Normalize(Colour):
         self._gains = tuple(1 / std for std in stds)
         self._offsets = tuple(-mean / std for mean, std in zip(means, stds, strict=True))
         self._maps = tuple(zip(self._gains, self._offsets, strict=True))
+        self._means = means
+        self._stds = stds
 
     def _shape(self, shape: Shape) -> Shape:
         check_channels("Normalize", len(self._gains), super()._shape(shape))
@@ -220,25 +225,46 @@ class Normalize(Colour):
     def _is_misread(self, spec: Spec) -> bool:
         return len(self._gains) > 1 and super()._is_misread(spec)
 
-    def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
+    def _scale_after(self, scale: Scale) -> Scale:
+        return scale.normalised()
+
+    def _values_after(self, values: Values, demands: list[Demand], spec: Spec) -> list[Values]:
         if self._needs_unit:  # in eval mode too
-            notes.append(Note("Normalize", scale))
-        if not scale.maps:
-            return [Scaling(scale.origin, False, scale.are_noisy, self._maps)]
-        return [scale.then(self._maps)]
+            demands.append(Demand("Normalize", values))
+        demands += demands_of_numbers("Normalize's mean or std", self._means + self._stds, values)
+        stated = values.scale.value_range
+        if stated is not None:
+            self._check_units(*stated)
+            values = values.then(((stated[1] - stated[0], stated[0]),))
+        return [values.then(self._maps)._replace(scale=values.scale.normalised())]
+
+    def _check_units(self, low: float, high: float) -> None:
+        """Refuse the usual statistics of intensities for a range of many whole units."""
+        if high - low >= _MANY_UNITS and all(0 < each < 1 for each in self._means + self._stds):
+            raise InvalidArgumentError(
+                f"{self!r} has statistics for 0…1, but the value_range ({low:g}, {high:g}) puts "
+                f"them in the data's units. Pass those, such as a mean of "
+                f"{low + self._means[0] * (high - low):g} and a std of "
+                f"{self._stds[0] * (high - low):g}."
+            )
 
     def _needs_colour(self) -> bool:
         return len(self._gains) == 3
 
-    def _dtype(self, dtype: torch.dtype) -> torch.dtype:
-        return torch.float32 if dtype == torch.uint8 else dtype
-
-    def _recolour(self, value: Tensor, shape: Shape) -> Recolour:
-        count = value.shape[0]
-        repeats = shape[0] // len(self._gains)
-        gains = constant(self._gains * repeats, value, count)
-        offsets = constant(self._offsets * repeats, value, count)
-        return Recolour(shape, gains, None, offsets)
+    def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
+        gains = self._gains
+        offsets = self._offsets
+        if spec.scale.value_range is not None:
+            per_unit, _ = spec.scale.from_stated()
+            gains = tuple([gain / per_unit for gain in gains])
+            means = spec.scale.working(self._means)
+            offsets = tuple([-mean * gain for mean, gain in zip(means, gains, strict=True)])
+        like = drawn[0]
+        repeats = spec.shape[0] // len(gains)
+        matrix = constant(gains * repeats, like, like.shape[0])
+        return [
+            Recolour(spec.shape, matrix, None, constant(offsets * repeats, like, like.shape[0]))
+        ]
 
 
 def grey_or_rgb(stage: str, shape: Shape) -> Shape:

@@ -60,7 +60,9 @@ def adjusting(
     matrices = pixel_matrices(inverse, spec.shape, (height, width), cos).unflatten(0, changes.shape)
     codes = (tuple([kind for kind in kinds if isinstance(kind, Code)]),) * changes.shape[1]
     changes = torch.where(changes < 0, warps, changes)
-    return Adjust(spec.shape, Adjustments(changes, amounts, codes, spec.of_bytes, matrices, fill))
+    return Adjust(
+        spec.shape, Adjustments(changes, amounts, codes, spec.scale.of_bytes, matrices, fill)
+    )
 
 
 _CHANGES = (

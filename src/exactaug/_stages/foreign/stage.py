@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
+from ..._core.scale import Scale
 from ..._core.tensors import IMAGE_DTYPES, convert
 from ..._ops import steps
 from ..._ops.operation import Program, Spec
@@ -17,7 +18,7 @@ from ..base import Stage
 from ..custom import Function
 from ..geometry.rearrange import CenterCrop
 from ..geometry.resize import ResizedCrop
-from ..ranges import Note, Scaling
+from ..ranges import Demand, Values
 from .known import (
     ALBUMENTATIONS,
     COLOURS,
@@ -58,23 +59,19 @@ class Foreign(Function):
         if self._gives not in (None, *IMAGE_DTYPES):
             raise InvalidArgumentError(f"{self!r} gives {self._gives}. Ask for uint8 or floats.")
 
-    def _dtype(self, dtype: torch.dtype) -> torch.dtype:
-        return self._gives or dtype
+    def _scale_after(self, scale: Scale) -> Scale:
+        return scale.converted(self._gives) if self._gives else scale
 
-    def _takes_bytes(self, are_bytes: bool) -> bool:
-        return self._wants_bytes or (are_bytes and not self._wants_floats)
+    def _takes_bytes(self, scale: Scale) -> bool:
+        return self._wants_bytes or (scale.dtype == torch.uint8 and not self._wants_floats)
 
-    def _scales(self, scale: Scaling, notes: list[Note], spec: Spec) -> list[Scaling]:
-        is_on = self._is_training(spec) or not self._is_named_random()
-        if is_on and (self._clamps or self._takes_bytes(scale.are_bytes)):
-            notes.append(Note(type(self.fn).__name__, scale))
-        (end,) = super()._scales(scale, notes, spec)
-        if not is_on:
-            return [scale]
-        are_bytes = scale.are_bytes
-        if self._gives:
-            are_bytes = self._gives == torch.uint8
-        return [end._replace(are_bytes=are_bytes)]
+    def _values_after(self, values: Values, demands: list[Demand], spec: Spec) -> list[Values]:
+        if not self._is_training(spec) and self._is_named_random():
+            return [values]
+        if self._clamps or self._takes_bytes(values.scale):
+            demands.append(Demand(type(self.fn).__name__, values))
+        (end,) = super()._values_after(values, demands, spec)
+        return [end._replace(scale=self._scale_after(values.scale))]
 
     def _is_named_random(self) -> bool:
         name = name_of(self.fn)
@@ -126,8 +123,7 @@ class Foreign(Function):
         return self._one_by_one(fn, images, values, spec)
 
     def _one_by_one(self, fn: Any, images: Tensor, values: Any, spec: Spec) -> Tensor:
-        arriving = self._arriving(spec)
-        if self._takes_bytes(arriving.are_bytes if arriving else spec.of_bytes):
+        if self._takes_bytes(spec.scale):
             images = convert(images, torch.uint8)
         seeds = values[0].tolist() if values else [None] * len(images)
         one = _on_tensor

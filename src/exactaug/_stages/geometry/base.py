@@ -33,8 +33,6 @@ from .geometric import Geometric, own_sizes
 from .matrices import Entry, Inverse, lone_matrix, matrices_for_each, pixel_matrices
 
 MAX_PIXELS = 2**28
-# Normalised images may want a fill outside 0 to 1, but a larger one was meant as a byte.
-_LARGEST_FILL = 10
 Fill = float | Sequence[float]
 
 
@@ -44,6 +42,7 @@ class Interpolating(Stage):
     interpolation = "nearest"
     padding_mode = "zeros"
     fill: Fill = 0
+    _takes_any_scale = True
 
     def _configure(self) -> None:
         option(self._named("interpolation"), self.interpolation, INTERPOLATIONS)
@@ -120,10 +119,8 @@ class Warping(Interpolating, Geometric):
 
 
 def read_fill(name: str, fill: Any) -> tuple[float, ...]:
-    """Empty for black."""
+    """Empty for zeros."""
     values = numbers(name, 0 if fill is None else fill)
-    if max(map(abs, values)) > _LARGEST_FILL:
-        raise InvalidArgumentError(f"{name} is {fill!r}. Pass intensities from 0 to 1, not bytes.")
     return values if any(values) else ()
 
 

@@ -40,9 +40,9 @@ class Geometric(Stage):
     _coordinates: int | None = None
     """If its draw depends on the size: how many uniform numbers that draw takes at most."""
     _needs_instances = False
+    _takes_any_scale = True
     interpolation = "bilinear"
     padding_mode = "zeros"
-    _fill: tuple[float, ...] = ()
 
     def _geometry(self, drawn: Any, shape: Shapes) -> Movement:
         """What a draw does to samples of this shape."""
@@ -123,6 +123,8 @@ class Geometric(Stage):
             units = drawn[0] if drawn else shape[1].new_empty(samples.count, 0)
             drawn = self._draw(Recorded(units), spec._replace(shape=shape, device=CPU))
         movement = self._geometry(self._given_targets(drawn, shape, targets, spec), shape)
+        if spec.scale.value_range is not None:
+            movement = movement.on_scale(spec.scale)
         if spec.device == CPU:
             return [movement]
         return [movement.mapped(lambda table: sent(table, spec.device))]
@@ -138,7 +140,7 @@ class Geometric(Stage):
         values follows from it, and instances are refused by it if its padding repeats objects."""
         kind = "any" if self._may_pad() else "window"
         sampling = Sampling((1, 1), self.interpolation, self.padding_mode, self._fill)
-        return [Warp(spec.shape, torch.empty(0, 2, 3), sampling, kind)]
+        return [Warp(spec.shape, torch.empty(0, 2, 3), sampling, kind).on_scale(spec.scale)]
 
     def _may_pad(self) -> bool:
         return False

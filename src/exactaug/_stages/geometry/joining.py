@@ -31,6 +31,7 @@ class Joining(Stage):
 
     p: float
     num_classes: NumClasses
+    _takes_any_scale = True
 
     def _configure(self) -> None:
         name = type(self).__name__

@@ -63,8 +63,14 @@ _QUANTILES: dict[type, Callable[[Any, float], float]] = {
 class Transform(Compose):
     """A `Compose` that takes the shortcut while it holds the stages that it was made with."""
 
-    def __init__(self, stages: Iterable[StageLike], dtype: torch.dtype | None = None) -> None:
-        super().__init__(stages, dtype)
+    def __init__(
+        self,
+        stages: Iterable[StageLike],
+        dtype: torch.dtype | None = None,
+        *,
+        value_range: tuple[float, float] | None = None,
+    ) -> None:
+        super().__init__(stages, dtype, value_range=value_range)
         self._made_with = tuple(self._members())
 
     @property
@@ -96,6 +102,7 @@ class Transform(Compose):
             image.mode == "RGB"
             and min(image.size) > 1
             and self.dtype is None
+            and self.value_range is None
             and not self._is_intercepted()
             and tuple(self.stages) == self._made_with
             and all(map(_has_rule, self._made_with))
