@@ -217,3 +217,21 @@ def test_choices_and_a_blur_join_the_pass_of_a_resize(choices, sides, size, how,
 def test_a_chosen_blur_takes_signals_and_any_channels(shape):
     aug = ea.Compose([ea.Maybe(ea.GaussianBlur((0.1, 3)), 0.5)])
     assert assert_matches_torch(aug, torch.rand(16, *shape), "numba") == ["numba"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "HorizontalFlip(), Rotate90(), VerticalFlip(), ResizedCrop((5, 8)), HorizontalFlip()",
+        "Rotate90(), Resize((14, 6), interpolation='bicubic'), Crop(5), Normalize(0.5, 0.2)",
+        "Rotate90(), Resize(6, interpolation='nearest')",
+        "Rotate90(), RandomScale(0.5), Crop(4)",
+        "ResizedCrop(7), Rotate90(), VerticalFlip()",
+    ],
+)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_turns_and_a_resize_take_one_pass(text, layout):
+    images = random_images(24, (5, 12, 12), torch.uint16).contiguous(memory_format=layout)
+    aug = ea.Compose([ea.parse(text)], torch.float32)
+    assert assert_matches_torch(aug, images, "numba", 1e-5) == ["numba"]
+    assert aug(images).is_contiguous(memory_format=layout)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ... import _kernels
-from ..._core.tensors import channel_means, choose, kept_constant, working_dtype
+from ..._core.tensors import channel_means, choose, constant, kept_constant, working_dtype
 from ..._kernels.adjustments import Adjustments
 from ..._kernels.recipe import Pieces, Recipe
 from ..._kernels.taps import Sampling
@@ -61,7 +61,8 @@ def _has_kernel(plan: Plan, recipe: Recipe) -> bool:
 
 
 def _with_movement(plan: Plan, movement: Movement) -> Plan | None:
-    if movement.sizes is not None:
+    is_turn_and_resize = _is_turn_and_resize(plan, movement)
+    if movement.sizes is not None or is_turn_and_resize:
         plan = plan.with_table()
     if plan.recipe is None:
         longer: Recipe | None = movement.recipe()
@@ -71,13 +72,15 @@ def _with_movement(plan: Plan, movement: Movement) -> Plan | None:
         pieces = layout.as_pieces(plan.recipe, plan.source_sizes())
         pieces = layout.resized(pieces, movement.windows, movement.interpolation)
         longer = Recipe(Sampling(movement.size, movement.interpolation), pieces)
+    elif isinstance(movement, ResizeWindow) and is_turn_and_resize:
+        longer = _resize_then_transpose(plan, plan.recipe, movement)
     else:
         longer = None
     # From a table every back end fuses movements, since a canvas may be far too large to draw.
     if longer is None or not (plan.recipe is None or plan.has_table or _has_kernel(plan, longer)):
         return None
     sizes = movement.differing_sizes()
-    is_warp = isinstance(movement, Warp)
+    interpolates = longer.pieces is not None and longer.pieces.interpolation != "nearest"
     return Plan(
         plan.images,
         plan.like,
@@ -86,10 +89,38 @@ def _with_movement(plan: Plan, movement: Movement) -> Plan | None:
         sizes=sizes,
         mask_fill=plan.mask_fill,
         recipe=longer if longer.sizes is sizes else longer._replace(sizes=sizes),
-        only_moves=plan.only_moves and (is_warp or longer.sampling.nearest),
+        only_moves=plan.only_moves and (isinstance(movement, Warp) or not interpolates),
         only_permutes=plan.only_permutes and movement.permutes,
         only_frames=plan.only_frames and movement.is_frame,
     )
+
+
+def _is_turn_and_resize(plan: Plan, movement: Movement) -> bool:
+    """Whether a quarter turn and a resize meet, in either order. The turn can then read the resized
+    canvas, which only the CPU does within one pass, and only from a table."""
+    recipe = plan.recipe
+    if recipe is None or plan.backend != "numba" or plan.mask_fill is not None:
+        return False
+    if isinstance(movement, ResizeWindow):
+        return plan.only_permutes and plan.only_moves and not plan.only_frames
+    is_only_resize = recipe.pieces is not None and not recipe._replace(pieces=None).tensors()
+    return is_only_resize and movement.permutes and not movement.is_frame
+
+
+def _resize_then_transpose(plan: Plan, turns: Recipe, resize: ResizeWindow) -> Recipe:
+    """Flips and turns are flips and then, for some samples, a swap of the axes. A resize after that
+    swap is the same as one before it with its own axes swapped."""
+    assert turns.matrices is not None
+    is_swapped = turns.matrices[:, 0, 0] == 0
+    flips = choose(is_swapped, turns.matrices[:, :, [1, 0, 2]], turns.matrices)
+    windows = choose(is_swapped, resize.windows.flip(1), resize.windows)
+    sizes = resize.result_sizes()
+    pieces = layout.as_pieces(turns._replace(matrices=flips), plan.source_sizes())
+    pieces = layout.resized(pieces, windows, resize.interpolation)
+    pieces = pieces._replace(sizes=choose(is_swapped, sizes.flip(1), sizes))
+    unmoved = constant(((1, 0, 0), (0, 1, 0)), flips, plan.count)
+    swaps = choose(is_swapped, unmoved.flip(1), unmoved)
+    return Recipe(Sampling(resize.size), pieces, matrices=swaps)
 
 
 def _with_warp(plan: Plan, recipe: Recipe, warp: Warp) -> Recipe | None:
