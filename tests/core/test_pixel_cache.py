@@ -221,7 +221,7 @@ def test_another_file_of_the_same_size_and_times_is_not_taken_for_it(how, tmp_pa
         found = stat(path, **options)
         if not str(path).endswith(".bmp"):
             return found
-        fields = {name: getattr(found, name) for name in ("st_ino", "st_size", "st_mode")}
+        fields = {name: getattr(found, name) for name in ("st_ino", "st_dev", "st_size", "st_mode")}
         return SimpleNamespace(**fields, st_mtime_ns=1, st_ctime_ns=1)
 
     for name, level in (("old", 10), ("new", 200)):
@@ -244,7 +244,7 @@ def test_where_times_are_coarse_a_file_is_kept_only_once_it_has_settled(tmp_path
     path, cache = tmp_path / "a.bmp", ea.PixelCache(tmp_path)
     Image.new("L", (8, 8)).save(path)
     times = dict.fromkeys(("st_mtime_ns", "st_ctime_ns"), time.time_ns() // 10**9 * 10**9)
-    coarse, stat = SimpleNamespace(st_ino=1, st_size=1, **times), os.stat
+    coarse, stat = SimpleNamespace(st_ino=1, st_dev=1, st_size=1, **times), os.stat
     monkeypatch.setattr(os, "stat", lambda at, **it: coarse if at == str(path) else stat(at, **it))
     monkeypatch.setattr(time, "time_ns", lambda: coarse.st_mtime_ns + 10**9)
     for level in (10, 200):

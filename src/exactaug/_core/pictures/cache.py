@@ -15,7 +15,7 @@ import struct
 import time
 import zlib
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -157,25 +157,39 @@ class ArrayForm(NamedTuple):
     channels: int
 
 
+def _real_path(path: str, found: os.stat_result) -> str:
+    """Following links costs a system call for each folder on the way, so it is done once for each
+    folder and device. If a link then moves within the device, the files' numbers tell."""
+    if not found.st_ino:
+        return os.path.realpath(path)
+    folder, name = os.path.split(os.path.abspath(path))
+    return _real_folder(folder, found.st_dev) + os.sep + name
+
+
+@lru_cache(maxsize=2**15)
+def _real_folder(folder: str, device: int) -> str:
+    return os.path.realpath(folder)
+
+
 class Entry:
     """One `kind` of pixels of one file. `header` is None unless they are in the cache.
 
-    It is named for the file's real path, so a link that is moved leads to another entry.
-    It is valid while the file there has the same number, size and times.
+    It is named for the file's real path, and is valid while the file has the same number, size and
+    times.
     """
 
     header: Header | None = None
 
     def __init__(self, owner: PixelCache, path: Any, kind: str, shrinks: bool) -> None:
         self._owner = owner
-        self._path = os.path.realpath(path)
+        self._path = os.fsdecode(path)
         self._kind = kind
         self._shrinks = shrinks
         source = os.stat(self._path)
         self._times = source.st_mtime_ns, source.st_ctime_ns
         self._stamp = source.st_ino % 2**64, source.st_size, *self._times
         shorter_side = owner.shorter_side if shrinks else None
-        key = os.fsencode(self._path) + f"\0{kind}\0{shorter_side}".encode()
+        key = os.fsencode(_real_path(self._path, source)) + f"\0{kind}\0{shorter_side}".encode()
         self._name = hashlib.blake2b(key, digest_size=16).hexdigest()
         self._file = f"{owner._root}{os.sep}{self._name[:2]}{os.sep}{self._name}.pixels"
         with suppress(OSError, struct.error):

@@ -1,5 +1,6 @@
 """One output row of a warp, for all channels, on the CPU."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -231,7 +232,8 @@ def locate_affine(
         fractions[0, x], fractions[1, x] = column - left, row - top
 
 
-@inner
+# Inlined, as `padded_row` is: copying their many arguments for each row took a fifth of a warp.
+@partial(inner, forceinline=True)
 def locate(
     warp: tuple[np.ndarray, ...],
     y: int,
@@ -256,7 +258,7 @@ def locate(
         fractions[0, x], fractions[1, x] = column - left, row - top
 
 
-@inner
+@partial(inner, forceinline=True)
 def padded_row(
     rows: np.ndarray, reading: tuple[int, int, int, int], scratch: tuple[np.ndarray, ...]
 ) -> None:

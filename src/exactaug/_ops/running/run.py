@@ -70,11 +70,11 @@ def advanced(program: Program, progress: Progress, dtype: torch.dtype | None = N
     """Through the whole program, but with the last plan not yet rendered."""
     if Branch in map(type, program) and not progress.batch.targets:
         program = _chosen_by_one(program)
-    while True:
+    while program:
         progress, program = gathered(program, progress)
-        if not program:
-            return progress
-        progress, program = _past_a_gap(program, progress, dtype)
+        if program:
+            progress, program = _past_a_gap(program, progress, dtype)
+    return progress
 
 
 def gathered(program: Program, progress: Progress) -> tuple[Progress, Program]:
