@@ -30,6 +30,7 @@ nav:
   - Guides:
       - training.md
       - samples.md
+      - values.md
       - decoding-once.md
       - recipes.md
       - albumentations.md

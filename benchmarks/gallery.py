@@ -29,7 +29,7 @@ STAGES = [
     *("Invert()", "Equalize()", "AutoContrast()", "Solarize((0.4, 1))", "Posterize((1, 4))"),
     *("Sharpness((0, 4))", "Gamma(0.6)", "RandAugment()", "TrivialAugment()"),
     *("AutoAugment()", "AugMix()", "CLAHE((1, 6), 2)", "MedianBlur((3, 7))", "JPEG((5, 40))"),
-    "MotionBlur(7)",
+    *("MotionBlur(7)", "TimeMask(12)", "FrequencyMask(8, count=2)"),
     *("Letterbox((40, 56))", "RandomScale((0.5, 2)), Crop(48, pad_if_needed=True)"),
     *("ScaleJitter(48), Crop(48, pad_if_needed=True)", "Mosaic(24)"),
     *("OneOf([Rotate(15), Zoom(0.2)])", "Maybe(GaussianBlur(1.5), 0.5)"),

@@ -14,6 +14,7 @@ import recipe_accuracy
 import routes
 import sampling
 import stated_errors
+import tiles
 import torch
 import views
 import whole_recipes
@@ -26,6 +27,7 @@ if __name__ == "__main__":
         detection,
         pixel_stages,
         whole_recipes,
+        tiles,
         routes,
         sampling,
         photograph_moments,

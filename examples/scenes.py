@@ -1,4 +1,4 @@
-"""What the examples with objects share: labelled photographs, a loop, and their options.
+"""What the examples of recipes share: labelled photographs, a loop, and their options.
 
 The objects are shapes pasted on scikit-learn's two sample photographs, so nothing is downloaded.
 """

@@ -94,6 +94,15 @@ def test_each_row_from_albumentations_runs():
         assert ea.parse(text)([np.zeros((230, 230, 3), np.uint8)] * 2).shape[:2] == (2, 3)
 
 
+@pytest.mark.parametrize("name", ["satellite_tiles", "spectrograms"])
+def test_the_examples_in_their_own_units_learn_and_save_a_preview(name, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    example = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+    losses = example["main"](64, 12, tmp_path / "preview.png")
+    assert np.mean(losses[-4:]) < 0.7 * losses[0]
+    assert len(np.unique(Image.open(tmp_path / "preview.png"))) > 100
+
+
 @pytest.mark.parametrize("name", ["yolo", "copy_paste", "segmentation"])
 def test_the_recipes_take_steps_from_files_and_save_a_preview(name, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
