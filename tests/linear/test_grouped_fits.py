@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 import exactaug as ea
 from exactaug._linear import holdout
-from exactaug._linear.copies import joined, random_projection
+from exactaug._linear.copies.relations import Copies, Traits, relations_of
 from exactaug.sklearn import AugmentedRidgeClassifier
 
 pytestmark = pytest.mark.filterwarnings("ignore:On held-out samples")
@@ -31,7 +31,8 @@ def shots(count, jitter, each=3):
 
 
 def groups_in(images, labels):
-    return joined(random_projection(torch.as_tensor(images)), np.asarray(labels), None)
+    traits = Traits.of(torch.as_tensor(images), torch.as_tensor(labels), None, aligns=True)
+    return relations_of([traits], Copies.auto)[0].cautious
 
 
 @pytest.mark.parametrize(("count", "jitter"), [(4, 0.05), (40, 0), (40, 0.2), (1500, 0.02)])

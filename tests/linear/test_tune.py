@@ -9,9 +9,9 @@ from torch.testing import assert_close
 
 import exactaug as ea
 from exactaug._linear.holdout import folds_of_a_search
+from exactaug._linear.leave_out import _PENALTIES, held_out_scores
 from exactaug._linear.samples import TensorSamples
 from exactaug._linear.tuning import search
-from exactaug._linear.tuning.objective import _PENALTIES, held_out_scores
 
 FLIPS = "HorizontalFlip(), VerticalFlip()"
 

@@ -140,3 +140,49 @@ def test_a_forward_that_cannot_take_a_draw_is_refused():
     stage = type("Bare", (ea.HorizontalFlip,), {"forward": lambda self, images: images})()
     with pytest.raises(ea.InvalidArgumentError, match="Bare has a forward of its own"):
         ea.Compose([stage])(torch.rand(2, 1, 4, 4))
+
+
+class Spread(ea.BendStage):
+    def __init__(self, amount, **sampling):
+        super().__init__(amount=amount, **sampling)
+
+    def laws(self):
+        return [self.amount]
+
+    def source(self, shape, x, y, amount):
+        return x * amount, y * amount
+
+
+@pytest.mark.parametrize("option", [{"fill": 0.5}, {"padding_mode": "border"}])
+def test_a_way_to_sample_that_is_assigned_later_counts_as_an_argument(option):
+    stage, expected, images = Spread((3, 3)), Spread((3, 3), **option), torch.ones(1, 1, 8, 8)
+    loader = torch.utils.data.DataLoader(
+        images, num_workers=1, persistent_workers=True, collate_fn=ea.collate(stage)
+    )
+    list(loader)
+    setattr(stage, *next(iter(option.items())))
+    assert repr(stage) == repr(expected)
+    assert torch.equal(stage(images), expected(images))
+    assert torch.equal(next(iter(loader)), expected(images))
+
+
+def test_a_bend_that_may_show_copies_refuses_instances():
+    with pytest.raises(ea.InvalidArgumentError, match="copies of objects"):
+        Spread((3, 3), padding_mode="wrap")(
+            torch.ones(3, 9, 9), instances={"boxes": [[2, 2, 5, 5]]}
+        )
+
+
+def test_usual_slips_in_a_stage_of_ones_own_are_named():
+    class Unwrapped(Spread):
+        def laws(self):
+            return self.amount
+
+    class Late(Spread):
+        def laws(self):
+            return [self.strength]
+
+    with pytest.raises(ea.InvalidArgumentError, match="a list of its own"):
+        Unwrapped((1, 2))
+    with pytest.raises(ea.InvalidArgumentError, match=r"__init__\(strength="):
+        Late(1)

@@ -93,3 +93,11 @@ def test_the_median_is_that_of_the_other_neighbours():
     expected = ndimage.generic_filter(images[0, 0].numpy(), lower_median, 3, mode="nearest")
     expected[6, 9] = np.nan
     np.testing.assert_array_equal(ea.MedianBlur(3)(images)[0, 0], expected)
+
+
+@pytest.mark.parametrize("text", ["Grayscale(0)", "Gamma((1, 1)), Grayscale(0)"])
+@pytest.mark.usefixtures("backend")
+def test_a_colour_that_is_left_alone_keeps_its_nan_to_itself(text):
+    images = with_a_hole(3, 0.5)
+    images[0, 1, 6, 9] = torch.nan
+    assert_close(ea.parse(text)(images), images, equal_nan=True)

@@ -234,6 +234,8 @@ def test_other_floats_and_int16_take_any_fill(images):
         ("Compose([Maybe(Normalize(9, 9), 0.5)], value_range=(0, 99))", UNIT, "after the choice"),
         ("Compose([], value_range=(0, 99)), Invert()", UNIT, "inside the Compose"),
         ("Compose([Normalize(50, 9), Invert()], value_range=(0, 99))", UNIT, "Normalize after"),
+        ("Compose([Clamp()], value_range=(0, 255))", BYTES, r"Clamp\(0.0, 255.0\)"),
+        ("Compose([GaussianNoise(51)], value_range=(0, 255))", BYTES, "pass 0.2"),
         ("Compose([], value_range=(5, 5))", UNIT, "larger"),
         ("Compose([], value_range=(9, 1))", UNIT, "value_range"),
         ("Compose([], value_range=255)", UNIT, "value_range"),
@@ -248,6 +250,13 @@ def test_a_window_becomes_bytes_through_normalize():
     scan = torch.tensor([[[-1000, -160, 40, 240, 900]]], dtype=torch.int16)
     aug = ea.Compose([ea.Normalize(-160, 400)], torch.uint8, value_range=(-160, 240))
     assert aug(scan).flatten().tolist() == [0, 0, 128, 255, 255]
+
+
+def test_a_clamped_window_is_known_to_lie_within_its_ends():
+    scan = torch.tensor([[[-1000, 40, 900]]], dtype=torch.int16)
+    stages = [ea.Clamp(-160, 240), ea.Normalize(-160, 400), ea.Gamma((2, 2))]
+    found = ea.Compose(stages, value_range=(-1000, 1000))(scan)
+    assert_close(found.flatten(), torch.tensor([0, 0.25, 1]))
 
 
 def test_a_preview_shows_black_to_white():

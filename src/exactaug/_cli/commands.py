@@ -13,17 +13,18 @@ from .._core.errors import AccuracyWarning, ExactAugError
 from .._data.dataset import Request, counted
 from .._data.loading import load
 from .._launch import has_started
-from .._linear.comparison import best
+from .._linear.comparison import Trial, best
 from .._linear.export import exported
 from .._linear.model import LinearModel
 from . import options, outputs, predictions
+from .accounts import samples_table
 from .options import Shared, option, output_option, read_pipelines, with_shared
 from .outputs import ProgressBar
 from .ownership import GRAPH, MODEL, PAGE, PREDICTIONS, check_outputs
 from .report.chapters import Subject, chapters_of, report_as_json
 from .report.findings import conclusion, on_draws, on_model, purpose
 from .standardising import in_own_units
-from .study import as_code, compared, compared_if_quick, tuned, tuning_as_json
+from .study import Study, as_code, compared, compared_if_quick, tuned, tuning_as_json
 
 _DIGITS_TO_TUNE_ON = 100  # augmentation is for few labels
 _TUNING_PAGE = PAGE._replace(option="--report")
@@ -52,25 +53,25 @@ def tune(
     """Learn which augmentation helps, and how strong. Write a model and a report."""
     spaces = read_pipelines(None if space is None else [space])
     out, page = MODEL.at(out), _TUNING_PAGE.at(page)
-    check_outputs([out, page, shared.json], [data, shared.labels, shared.validation])
+    check_outputs(
+        [out, page, shared.json, shared.samples], [data, shared.labels, shared.validation]
+    )
     shared.limit = shared.limit if data or shared.limit else _DIGITS_TO_TUNE_ON
     with ProgressBar() as bar:
         dataset, features = shared.read(data, spaces, Request(needs_labels=True, turns_digits=True))
-        found, study = tuned(
-            dataset,
-            space=space,
-            features=features,
-            views=shared.views,
-            balanced=shared.balanced,
-            progress=bar,
-        )
+        found, study = tuned(dataset, space, features, shared.fitting(bar))
         bar("Drawing")
         from .report.page import render_tuning  # matplotlib takes a while to load
 
         text = render_tuning(found, study, bool(dataset.test))
     figures = outputs.as_json(tuning_as_json(found, study))
     model = in_own_units(found.model, dataset)._encoded()
-    outputs.write((out, model), (page, text), (shared.json, figures))
+    outputs.write(
+        (out, model),
+        (page, text),
+        (shared.json, figures),
+        _samples(shared, study, study.trials[-1]),
+    )
     outputs.print_trials(dataset, study, study.trials[-1])
     outputs.say(conclusion(study).headline)
     if study.trials[1:]:
@@ -94,19 +95,21 @@ def report(
     """Write one HTML page on what an augmentation does, and whether it helps."""
     pipelines, out = read_pipelines(augment), PAGE.at(out)
     inputs = [data, shared.labels, shared.validation, Path(model) if model else None]
-    check_outputs([out, shared.json], inputs)
+    check_outputs([out, shared.json, shared.samples], inputs)
     with ProgressBar() as bar:
         subject = Subject(model) if model else None
         pipelines = pipelines or (subject.own_pipelines() if subject else {})
         dataset, features = shared.read(data, pipelines, subject.request if subject else Request())
         pipelines = pipelines or options.default_pipelines(dataset)
-        study = compared_if_quick(dataset, pipelines, features, shared.views, bar, shared.balanced)
+        study = compared_if_quick(dataset, pipelines, features, shared.fitting(bar))
         chapters = chapters_of(study, pipelines, subject, bar)
         bar("Drawing")
         from .report.page import render
 
         text = render(study, chapters)
-    outputs.write((out, text), (shared.json, outputs.as_json(report_as_json(study, chapters))))
+    figures = outputs.as_json(report_as_json(study, chapters))
+    chosen = best(study.trials) if study.trials else None
+    outputs.write((out, text), (shared.json, figures), _samples(shared, study, chosen))
     outputs.print_notes(dataset)
     findings = on_model(study) + on_draws(study, chapters)
     outputs.say(*(finding.headline for finding in findings), f"Wrote {out}")
@@ -122,16 +125,22 @@ def fit(
 ) -> None:
     """Fit a linear model. Of several pipelines it keeps the best, or none if none helps."""
     pipelines, out = read_pipelines(augment), MODEL.at(out)
-    check_outputs([out, shared.json], [data, shared.labels, shared.validation])
+    check_outputs([out, shared.json, shared.samples], [data, shared.labels, shared.validation])
     with ProgressBar() as bar:
         dataset, features = shared.read(data, pipelines, Request(needs_labels=True))
-        study = compared(dataset, pipelines, features, shared.views, bar, shared.balanced)
+        study = compared(dataset, pipelines, features, shared.fitting(bar))
     chosen = best(study.trials) if len(pipelines) > 1 else study.trials[-1]
     figures = outputs.as_json(study.as_json(chosen))
-    outputs.write((out, in_own_units(chosen.model, dataset)._encoded()), (shared.json, figures))
+    model = in_own_units(chosen.model, dataset)._encoded()
+    outputs.write((out, model), (shared.json, figures), _samples(shared, study, chosen))
     outputs.print_trials(dataset, study, chosen)
     outputs.print_basis(study, chosen)
     outputs.say(f"Wrote {out}, fitted with {chosen.name}. Intervals and ± are at 95%.")
+
+
+def _samples(shared: Shared, study: Study, chosen: Trial | None) -> tuple[Path | None, str]:
+    table = outputs.as_csv(samples_table(study.dataset, chosen)) if shared.samples else ""
+    return shared.samples, table
 
 
 @app.command()
@@ -148,13 +157,23 @@ def predict(
     labels: options.Labels = None,
     channels: options.Channels = None,
     skip_broken: options.SkipBroken = False,
+    keep_all: options.KeepAll = False,
+    header: options.Header = None,
+    missing: options.Missing = None,
 ) -> None:
     """Write each sample's predicted label and its probability, or its value, to a CSV file."""
     out = PREDICTIONS.at(out)
     check_outputs([out], [model, data, labels])
     fitted = LinearModel.load(model)
     request = Request(
-        channels=channels, skip_broken=skip_broken, targets=targets, sheet=sheet, labels=labels
+        channels=channels,
+        skip_broken=skip_broken,
+        targets=targets,
+        sheet=sheet,
+        labels=labels,
+        keep_all=keep_all,
+        header=header,
+        missing=missing,
     )
     with ProgressBar() as bar:
         dataset = load(data, predictions.request_for(fitted, model, request), training=False)

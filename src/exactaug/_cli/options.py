@@ -1,6 +1,8 @@
 """The options that the subcommands share, and what is made of them."""
 
 import inspect
+import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -11,10 +13,11 @@ import torch
 from typer import Argument, Option
 
 from .._core.errors import InvalidArgumentError
-from .._core.pictures.covering import SIXTEEN_BITS
-from .._data.dataset import MAX_SIDE, Dataset, Request, Task
+from .._core.pictures.for_fits import SIXTEEN_BITS
+from .._data.dataset import MAX_SIDE, Dataset, LetterCase, Request, Task
 from .._data.folders import FileSplit
 from .._data.loading import add_validation, load
+from .._linear.copies.relations import Copies
 from .._linear.features.base import Features
 from .._linear.features.choice import (
     AUTO,
@@ -25,12 +28,13 @@ from .._linear.features.choice import (
 )
 from .._linear.files import common_sides, input_size_of
 from .._linear.intensities import fit_pipeline, range_of
+from .._linear.samples import Progress
 from .._networks.backbone import Backbone
 from .._ops.operation import Spec
 from .._stages.parse import parse
 from .ownership import MODEL, Output
 from .standardising import standardise
-from .study import Pipelines
+from .study import Fitting, Pipelines
 
 
 class ChannelOrder(StrEnum):
@@ -80,6 +84,14 @@ Targets = Annotated[
     ),
 ]
 Sheet = Annotated[str | None, option("NAME", "The sheet of a workbook that has several.")]
+KeepAll = Annotated[
+    bool, Option("--keep-all", help="Take no row for a total or a mean, and no file for a mask.")
+]
+Header = Annotated[bool | None, Option(help="Whether a table has a header, if that is misread.")]
+Missing = Annotated[
+    list[str] | None,
+    option("WORD", "A word for no label, in place of NA, ? and the like. It may be repeated."),
+]
 Labels = Annotated[Path | None, option("FILE", "A table of the pictures' names and their labels.")]
 
 
@@ -113,14 +125,40 @@ class Shared:
         Option("--columns", metavar="FIRST:LAST", help="Learn from just these columns of a table."),
     ] = None
     sheet: Sheet = None
+    keep: Annotated[
+        list[str] | None, option("COLUMN", "Learn from this column too, though it was set aside.")
+    ] = None
+    keep_all: KeepAll = False
+    header: Header = None
+    missing: Missing = None
+    letter_case: Annotated[
+        LetterCase | None, Option(help="Whether labels such as Aa and aa are different classes.")
+    ] = None
+    standardise: Annotated[
+        bool | None,
+        Option(help="Whether to bring a table's columns to one scale. By default, if they differ."),
+    ] = None
+    shape: Annotated[
+        str | None, option("HxW", "What a flat row holds, such as 28x28, or 1x784 for a signal.")
+    ] = None
     groups: Annotated[
-        str | None,
+        list[str] | None,
         option(
             "COLUMN|subfolder|none",
-            "What samples share that must be held out together, such as a patient. "
-            "By default a repeated identifier, or subfolders.",
+            "What samples share that must be held out together, such as a patient. It may be "
+            "repeated. By default a repeated column, subfolder or stem of file names.",
         ),
     ] = None
+    groups_from: Annotated[
+        str | None, option("REGEX", r"Take the group from a file's path, as '(patient\d+)_' does.")
+    ] = None
+    copies: Annotated[
+        Copies,
+        Option(
+            help="What is held out together: copies and look-alikes (auto), only equal samples "
+            "(exact), or neither (none)."
+        ),
+    ] = Copies.auto
     balanced: Annotated[
         bool, Option("--balanced", help="Weigh the classes alike, however many samples each has.")
     ] = False
@@ -131,15 +169,16 @@ class Shared:
     validation: Annotated[
         Path | None, option("DATA", "Choose on this labelled data, in place of cross-validation.")
     ] = None
-    size: Annotated[
-        int | None, option("N", "Scale and cut the images to N×N.", min=1, max=MAX_SIDE)
-    ] = None
+    size: Annotated[str | None, option("N|HxW", "Scale the images, whole, to this size.")] = None
     limit: Annotated[
         int | None, option("N", "Train on at most N images, spread over the classes.", min=1)
     ] = None
     channels: Channels = None
     skip_broken: SkipBroken = False
     json: Annotated[Path | None, option("FILE", "Also write the figures as JSON.")] = None
+    samples: Annotated[
+        Path | None, option("FILE", "Write each sample's group, fold and answer to a CSV file.")
+    ] = None
 
     def read(
         self, data: Path | None, pipelines: Pipelines, request: Request
@@ -153,7 +192,7 @@ class Shared:
         if self.backbone:
             features = Features(backbone := Backbone(self.backbone))
             request = request._replace(network_size=request.network_size or backbone.input_size)
-        request = request._replace(**{k: v for k, v in vars(self).items() if k in request._fields})
+        request = self._stated(request)
         request = _with_stated_range(request, pipelines)
         request = _with_common_sides(request, pipelines, None if is_auto(features) else features)
         is_for_a_network = bool(request.network_size or getattr(features, "name", None))
@@ -167,21 +206,37 @@ class Shared:
             if has_other_size or (has_16_bits and features.name):
                 request = resized._replace(is_for_a_network=bool(features.name))
                 dataset = load(data, request)
-            dataset.notes.append(choice.note)
+            dataset.notes.append(f"{choice.note} --features and --backbone change that.")
         if self.validation:
             add_validation(dataset, self.validation, request)
         if self.balanced and dataset.is_regression:
             raise InvalidArgumentError("--balanced weighs classes, and a regression has none.")
-        if dataset.grouped_by:
-            dataset.notes.append(
-                f"The {dataset.noun}s are grouped by {dataset.grouped_by}, and each group is held "
-                "out whole; --groups changes that."
-            )
         if request.value_range is None or request.shape:
-            standardise(dataset)
+            standardise(dataset, self.standardise)
         for stage in pipelines.values():
             stage._output(Spec(dataset.train.shape, torch.float32, torch.device("cpu")))
         return dataset, features
+
+    def _stated(self, request: Request) -> Request:
+        """The request with every option that says how to read."""
+        stated = {name: value for name, value in vars(self).items() if name in request._fields}
+        stated["size"] = _sides_in("--size", self.size, MAX_SIDE)
+        stated["row_shape"] = _sides_in("--shape", stated.pop("shape"), math.inf)
+        return request._replace(**stated)
+
+    def fitting(self, progress: Progress) -> Fitting:
+        return Fitting(progress, self.views, self.balanced, self.copies)
+
+
+def _sides_in(name: str, text: str | None, most: float) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"(\d{1,9})(?:[x×](\d{1,9}))?", text.strip().lower())
+    sides = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
+    if min(sides) < 1 or max(sides) > most:
+        limit = f", from 1 to {most}" if math.isfinite(most) else ""
+        raise InvalidArgumentError(f"{name} is {text!r}. Pass a side, or HxW as in 40x200{limit}.")
+    return sides
 
 
 def _with_stated_range(request: Request, pipelines: Pipelines) -> Request:
@@ -207,8 +262,9 @@ def _for_photographs(dataset: Dataset, pipelines: Pipelines, request: Request) -
     train, (channels, *sides) = dataset.train, dataset.train.shape
     is_sized = request.size or request.network_size or request.shape
     side = train.own_side if isinstance(train, FileSplit) and not is_sized else min(sides)
+    stated_side = request.sides and math.isqrt(math.prod(request.sides))
     if dataset.can_be_learnt and are_photographs(channels, side, pipelines.values()):
-        return for_photographs(next(iter(train)).images, request.size)
+        return for_photographs(next(iter(train)).images, stated_side)
     return None
 
 

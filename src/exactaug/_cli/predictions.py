@@ -71,7 +71,7 @@ def predict(
             score = Score.of(own, own)
             samples = counted(score.samples, "labelled sample")
             verdict.append(f"The {score.name}{whose} is {score} on {samples}.")
-    key = "index" if isinstance(split.names, range) else "file"
+    key = split.key
     columns = {key: [str(split.names[row]) for row in split.rows], **columns}
     if split.identifiers:
         columns["id"] = split.identifiers

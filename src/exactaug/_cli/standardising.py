@@ -15,8 +15,9 @@ _COUNT_BEGINS = re.compile(r"\D*0*[0-3]")
 _LIKE_SCALES, _ROWS_MEASURED = 10, 20_000
 
 
-def standardise(dataset: Dataset) -> None:
-    """From here on the splits give standardised rows, to every pipeline and fit."""
+def standardise(dataset: Dataset, is_wanted: bool | None) -> None:
+    """From here on the splits give standardised rows, to every pipeline and fit. Unless the
+    user says whether that `is_wanted`, the columns decide."""
     train = dataset.train
     if not isinstance(train, ArraySplit) or train.shape[:2] != (1, 1) or train.scale.are_bytes:
         return
@@ -24,13 +25,15 @@ def standardise(dataset: Dataset) -> None:
     varies = np.ptp(values, axis=0) > 0
     means, scales = values.mean(0), np.where(varies, values.std(0), 1)
     is_unlike = varies.any() and scales[varies].max() > _LIKE_SCALES * scales[varies].min()
-    if is_unlike and not _is_a_signal(dataset.columns or [], values - means):
-        for split in dataset.splits:
-            split.standard = means, scales
-        dataset.notes.append(
-            "The columns have unlike scales, so they are standardised for the fit, before any "
-            "pipeline. The model takes them in their own units."
-        )
+    if is_wanted is None:
+        is_wanted = is_unlike and not _is_a_signal(dataset.columns or [], values - means)
+        if is_wanted:
+            dataset.notes.append(
+                "The columns have unlike scales, so they are standardised for the fit, before any "
+                "pipeline; --no-standardise changes that. The model takes them in their own units."
+            )
+    for split in dataset.splits if is_wanted else ():
+        split.standard = means, scales
 
 
 def _is_a_signal(names: list[str], deviations: np.ndarray) -> bool:

@@ -10,23 +10,36 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.errors import InvalidFileError, TooLargeError
-from .._data.dataset import Dataset, Task, counted, listed
+from .._data.arrays import ArraySplit
+from .._data.dataset import SPLITS, Dataset, Task, counted, listed
 from .._linear.comparison import NO_AUGMENTATION, Comparison, Trial, best, notes_on_classes
+from .._linear.copies.relations import Copies
 from .._linear.features.base import Features, remembering
 from .._linear.features.choice import is_auto, rivals_for
-from .._linear.holdout import FEWEST_HELD_OUT, separated
+from .._linear.holdout import FEWEST_HELD_OUT, folds_of, kept_from_search, separated
 from .._linear.samples import Progress
-from .._linear.scores import Score
+from .._linear.scores import Answers, Score
 from .._linear.suspects import Suspect
-from .._linear.tuning.tune import Tuned, tune
+from .._linear.tuning.tune import HOLD_OUT, Tuned, tune
 from .._stages.base import Stage
 from .._stages.containers import Compose
+from .accounts import left_out_counts
 
 Pipelines = dict[str, Stage]
 """By their text."""
 
 _FEWEST_TO_FIT = 5
+_SAME_FIGURE = 0.02
 _MOST_PIXELS_TO_FIT = 6912  # 3×48×48. Beyond that a fit takes minutes, and a report is a quick look
+
+
+class Fitting(NamedTuple):
+    """The options that every fit of a command shares."""
+
+    progress: Progress
+    views: int | None = None
+    balanced: bool = False
+    copies: Copies = Copies.auto
 
 
 class Study(NamedTuple):
@@ -61,14 +74,13 @@ class Study(NamedTuple):
 
     def named_suspects(self) -> list[Suspect]:
         """With the names of the files and of the classes."""
-        names, classes = self.dataset.train.names, self.dataset.classes
+        train, classes = self.dataset.train, self.dataset.classes
 
         def named(index: int, **fields: Any) -> Suspect:
-            key = "index" if isinstance(names, range) else "file"
             labels = (
                 {each: classes[fields[each]] for each in ("label", "predicted")} if classes else {}
             )
-            return {key: names[index]} | fields | labels
+            return {train.key: train.names[index]} | fields | labels
 
         return [named(**each) for each in self.suspects]
 
@@ -87,6 +99,7 @@ class Study(NamedTuple):
             **{f"cv_{name}": None for name in names},
             **(trial.held_out.as_json("cv") if trial.held_out else {}),
             **(trial.test.as_json("test") if trial.test else {}),
+            **self._agreement(trial),
             "recall": recall or None,
             **(
                 {"by_target": {name: each.as_json(prefix) for name, each in amounts}}
@@ -94,6 +107,17 @@ class Study(NamedTuple):
                 else {}
             ),
         }
+
+    def _agreement(self, trial: Trial) -> dict[str, float | None]:
+        """R² for amounts, and the area under the ROC curve for two classes."""
+        if not self.dataset.is_regression and len(self.dataset.classes or ()) != 2:
+            return {}
+        name, measure = ("r2", Answers.r2) if self.dataset.is_regression else ("auc", Answers.auc)
+        held_out = trial.held_out_answers
+        found = {f"cv_{name}": measure(held_out) if held_out else None}
+        if trial.test and trial.answers:
+            found[f"test_{name}"] = measure(trial.answers)
+        return found
 
     def as_json(self, chosen: Trial | None = None) -> dict[str, Any]:
         dataset = self.dataset
@@ -105,6 +129,8 @@ class Study(NamedTuple):
             "test_count": len(dataset.test or ()),
             "validation_count": len(dataset.validation or ()),
             "group_count": len(np.unique(dataset.train.row_groups)),
+            "left_out_counts": left_out_counts(dataset),
+            "cv_with_other_groups": dataset.other_figure,
             "task": None if dataset.train.labels is None else task.value,
             "target": dataset.target,
             "classes": dataset.classes,
@@ -122,24 +148,25 @@ def compared(
     dataset: Dataset,
     pipelines: Pipelines,
     features: Any,
-    views: int | None,
-    bar: Progress,
-    balanced: bool = False,
+    fitting: Fitting,
 ) -> Study:
     """A trial with no augmentation, then one for each pipeline."""
     classes = len(dataset.classes) if dataset.classes else None
     first, *rivals = rivals_for(dataset.train.shape) if is_auto(features) else [features]
-    with _fitting(dataset, bar), remembering(first):
+    with _separated(dataset, fitting), remembering(first):
         splits = dataset.train, dataset.validation, dataset.test
-        comparison = Comparison(*splits, classes, first, views, bar, balanced)
+        options = fitting.views, fitting.progress, fitting.balanced
+        comparison = Comparison(*splits, classes, first, *options)
+        _fill_gaps_by_fold(dataset)
         candidates = {NO_AUGMENTATION: Compose([]), **pipelines}
         trials, place, fit, _ = comparison.outcome(candidates, len(pipelines) > 1, *rivals)
         model = trials[place].model
         study = Study(dataset, model.features, trials, comparison.suspects(fit, model))
+        _compare_groups(dataset, comparison, trials[place], fit.aug)
     if is_auto(features):
         why = "they did better on held-out samples" if rivals else "the images are small"
         kind = "patches" if model.features else "the values themselves"
-        dataset.notes.append(f"The features are {kind}, since {why}.")
+        dataset.notes.append(f"The features are {kind}, since {why}; --features changes that.")
     return _concluded(study, best(trials))
 
 
@@ -147,9 +174,7 @@ def compared_if_quick(
     dataset: Dataset,
     pipelines: Pipelines,
     features: Any,
-    views: int | None,
-    bar: Progress,
-    balanced: bool = False,
+    fitting: Fitting,
 ) -> Study:
     is_large = math.prod(dataset.train.shape) > _MOST_PIXELS_TO_FIT
     if len(dataset.train) < _FEWEST_TO_FIT or not dataset.can_be_learnt:
@@ -164,18 +189,24 @@ def compared_if_quick(
         )
     else:
         try:
-            return compared(dataset, pipelines, features, views, bar, balanced)
+            return compared(dataset, pipelines, features, fitting)
         except TooLargeError as error:
             why = str(error)
     dataset.notes.append(f"No model was fitted. {why}")
     return Study(dataset, None if is_auto(features) else features, [])
 
 
-def tuned(dataset: Dataset, **options: Any) -> tuple[Tuned, Study]:
+def tuned(
+    dataset: Dataset, space: str | None, features: Any, fitting: Fitting
+) -> tuple[Tuned, Study]:
     """The study has the test set that `tune` used, and ends with its final model."""
-    with _fitting(dataset, options["progress"]):
-        found = tune(dataset.train, validation=dataset.validation, test=dataset.test, **options)
-    dataset.notes += found.notes
+    with _separated(dataset, fitting):
+        train = dataset.train
+        if isinstance(train, ArraySplit) and not (dataset.test or dataset.validation):
+            train.fill_gaps(train.rows, kept_from_search(train, HOLD_OUT)[0].rows)
+        options = {"validation": dataset.validation, "test": dataset.test, **fitting._asdict()}
+        found = tune(train, space=space, features=features, **options)
+    dataset.notes += map(_with_options, found.notes)
     *others, last = found.trials
     if last.test and last.answers and not dataset.test:
         dataset = replace(dataset, test=dataset.held_out.only(last.answers.rows.numpy()))
@@ -209,7 +240,7 @@ def as_code(pipeline: Stage) -> str:
 
 
 @contextmanager
-def _fitting(dataset: Dataset, bar: Progress) -> Iterator[None]:
+def _separated(dataset: Dataset, fitting: Fitting) -> Iterator[None]:
     """Separates the samples, and gives the fits' errors the command's remedies."""
     if not dataset.can_be_learnt:
         raise InvalidFileError(
@@ -218,14 +249,18 @@ def _fitting(dataset: Dataset, bar: Progress) -> Iterator[None]:
             "y_train beside x_train."
         )
     splits = dataset.train, dataset.validation, dataset.test
-    dataset.train, dataset.validation, dataset.test, notes = separated(*splits, bar)
-    dataset.notes += notes + notes_on_classes(dataset.train, dataset.classes, dataset.noun)
+    found = separated(*splits, fitting.progress, fitting.copies)
+    dataset.train, dataset.validation, dataset.test = found[:3]
+    surveyed = zip(SPLITS, found.surveyed, strict=True)
+    dataset.surveyed = {name: split for name, split in surveyed if split}
+    dataset.notes += map(_with_options, found.notes)
+    dataset.notes += notes_on_classes(dataset.train, dataset.classes, dataset.noun)
     if len(dataset.train) < 2:
         raise InvalidFileError(f"One {dataset.noun} is too few to fit a model on.")
     if not dataset.validation and len(np.unique(dataset.train.row_groups)) < 2:
         raise InvalidFileError(
             f"The {dataset.noun}s are all copies, or of one group, so none can be held out. Add "
-            "others, or pass --validation."
+            "others, or pass --validation, --groups or --copies."
         )
     try:
         yield
@@ -236,6 +271,39 @@ def _fitting(dataset: Dataset, bar: Progress) -> Iterator[None]:
         raise TooLargeError(
             f"{cause}. Pass a smaller --size or --limit, --features patches, or --backbone."
         ) from error
+
+
+def _with_options(note: str) -> str:
+    """The library's note, naming the command's options in the place of its arguments."""
+    return re.sub(r'\b(groups|copies)=(?:"(\w+)")?', r"--\1 \2", note).replace("  ", " ")
+
+
+def _fill_gaps_by_fold(dataset: Dataset) -> None:
+    """A held-out row's empty cells get the medians of the rows that train its fit."""
+    train = dataset.train
+    if isinstance(train, ArraySplit) and train.gaps is not None and not dataset.validation:
+        folds = folds_of(train)
+        for fold in np.unique(folds):
+            train.fill_gaps(train.rows[folds == fold], train.rows[folds != fold])
+
+
+def _compare_groups(dataset: Dataset, comparison: Comparison, trial: Trial, stage: Stage) -> None:
+    """Nothing proves that look-alikes belong together, or that they do not. So both figures are
+    given where they differ."""
+    score = trial.held_out
+    other = score and comparison.with_other_groups(trial, stage)
+    if score and other and abs(other.value - score.value) > _SAME_FIGURE * score.value:
+        if dataset.train.are_told_apart:
+            dataset.caveats.append(
+                f"Some {dataset.noun}s look alike, but are taken for separate specimens. If they "
+                f"are replicates, the cross-validated {other.name} is {other}; --groups says so."
+            )
+        else:
+            dataset.caveats.append(
+                f"If the {dataset.noun}s that look alike are separate specimens, the "
+                f"cross-validated {other.name} is {other}; --copies exact says so."
+            )
+        dataset.other_figure = other.value
 
 
 def _concluded(study: Study, chosen: Trial) -> Study:

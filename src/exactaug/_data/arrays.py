@@ -14,9 +14,9 @@ from .._core.errors import (
     InvalidFileError,
     InvalidImageSizeError,
 )
-from .._core.pictures.covering import SIXTEEN_BITS, Extremes, without_spikes
+from .._core.pictures.for_fits import SIXTEEN_BITS, Extremes, without_spikes
 from .._core.tensors import Shape, to_grey
-from .._stages.geometry.resize import ResizedCrop
+from .._stages.geometry.resize import Resize, ResizedCrop
 from .array_files import Arrays
 from .dataset import Dataset, Request, Split, Task, range_with_a_note
 from .targets import set_labels, task_of_column
@@ -36,9 +36,23 @@ class ArrayScale(NamedTuple):
 class ArraySplit(Split):
     """`images` is (N, C, H, W), perhaps mapped from disk."""
 
-    def __init__(self, images: np.ndarray, shape: Shape, scale: ArrayScale) -> None:
+    gaps: np.ndarray | None = None
+    """Which of the `images`' values stand in for a table's empty cells."""
+
+    def __init__(self, images: np.ndarray, shape: Shape, scale: ArrayScale, is_whole: bool) -> None:
         super().__init__(range(len(images)), None, shape)
-        self.images, self.scale = images, scale
+        self.images = images
+        self.scale = scale
+        self._is_whole = is_whole
+
+    def fill_gaps(self, rows: np.ndarray, known_rows: np.ndarray) -> None:
+        """Give the empty cells of `rows` the medians of `known_rows`, where those have any."""
+        if self.gaps is None:
+            return
+        known = np.ma.masked_array(self.images[known_rows], self.gaps[known_rows])
+        medians = np.ma.median(known, 0).filled(np.nan)
+        is_filled = self.gaps[rows] & np.isfinite(medians)
+        self.images[rows] = np.where(is_filled, medians, self.images[rows])
 
     def _read(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
         picked = self.images[rows]
@@ -54,7 +68,8 @@ class ArraySplit(Split):
             if picked.dtype == np.uint16 and low > 0:  # a range that was stretched
                 images = without_spikes(images)
         if images.shape[2:] != self.shape[1:]:
-            images = ResizedCrop(self.shape[1:]).eval()(images)
+            scaling = Resize if self._is_whole else ResizedCrop
+            images = scaling(self.shape[1:]).eval()(images)
         if images.shape[1] == 3 and self.shape[0] == 1:
             images = to_grey(images)
         if self.standard:
@@ -89,7 +104,7 @@ def read_arrays(name: str, arrays: Arrays, request: Request, training: bool) -> 
         labels = []
         notes.append(f"The labels are not used. {error}")
     if labels:
-        set_labels(dataset, labels, request.task or _task(labels[0], notes))
+        set_labels(dataset, labels, request.task or _task(labels[0], notes), request)
     return dataset
 
 
@@ -113,7 +128,9 @@ def dataset_of(splits: list[np.ndarray], request: Request, notes: list[str]) -> 
         request = request._replace(value_range=None if found == SIXTEEN_BITS else found)
     if not request.array_scale and not request.value_range:
         request = request._replace(array_scale=_guessed_scale(splits[0], notes))
-    train, *test = (ArraySplit(images, shape, _scale_of(images, request)) for images in splits)
+    train, *test = (
+        ArraySplit(images, shape, _scale_of(images, request), request.is_whole) for images in splits
+    )
     # With a range, pictures of more than 8 bits are read in the array's units too.
     value_range = [0.0, 1.0] if request.array_scale == 1 and own[1] > 1 else None
     value_range = value_range if request.array_scale else request.value_range
@@ -166,9 +183,11 @@ def _channels_first(
     if images.ndim == 2:
         side = math.isqrt(images.shape[1])
         is_square = side**2 == images.shape[1] and side >= 8  # fewer are likelier measurements
-        guess = (1, side, side) if is_square else (1, 1, images.shape[1])
+        guess: Shape = (1, side, side) if is_square else (1, 1, images.shape[1])
+        guess = stated_row_shape(request, images.shape[1]) or guess
         shape = wanted if wanted and math.prod(wanted) == images.shape[1] else guess
-        notes.append(f"Each row is read as {'×'.join(map(str, shape))} values.")
+        override = "" if wanted else "; --shape changes that"
+        notes.append(f"Each row is read as {'×'.join(map(str, shape))} values{override}.")
         return images.reshape(-1, *shape)
     if images.ndim == 3:
         return images[:, None]
@@ -182,6 +201,15 @@ def _channels_first(
         f"The images have shape {images.shape}, which is ambiguous: (N, C, H, W) or (N, H, W, C)? "
         "Pass --channels first or --channels last."
     )
+
+
+def stated_row_shape(request: Request, count: int) -> Shape | None:
+    if request.row_shape and math.prod(request.row_shape) != count:
+        raise DimensionMismatchError(
+            f"--shape is {'x'.join(map(str, request.row_shape))}, but a row has {count:,} values. "
+            f"For a signal, pass --shape 1x{count}."
+        )
+    return request.row_shape and (1, *request.row_shape)
 
 
 def _is_one_image(shape: Shape, wanted: Shape | None) -> bool:
@@ -198,7 +226,10 @@ def _guessed_scale(images: np.ndarray, notes: list[str]) -> float | None:
     low, high = images.min(), images.max()
     pieces = np.array_split(images, 1 + images.size // 2**22)
     if low >= 0 and 1 < high <= 255 and all((piece == piece.round()).all() for piece in pieces):
-        notes.append("The pixels are whole numbers up to 255, and are read as bytes.")
+        notes.append(
+            "The pixels are whole numbers up to 255, and are read as bytes. A pipeline's "
+            "value_range changes that."
+        )
         return 255
     return None if images.shape[2] > 1 and low >= 0 and high <= 1 else 1
 

@@ -10,15 +10,18 @@ import numpy as np
 from torch import Tensor
 
 from .._core.errors import DEFAULT_MAX_BYTES, TooLargeError
-from .._core.pictures.covering import FLOATS, SIXTEEN_BITS, Extremes
+from .._core.pictures.for_fits import FLOATS, SIXTEEN_BITS, Extremes
 from .._core.tensors import Shape
-from .._linear.files import SMALL_SIDES, found_range, note_on_range
+from .._linear.files import found_range, note_on_range
 from .._linear.holdout import by_turns
 from .._linear.model import LinearModel
 from .._linear.samples import UNKNOWN, Samples
 from .tables.layout import Lookup
 
 MAX_SIDE = 2048
+SPLITS = "train", "validation", "test"
+NONE, SUBFOLDER, PATTERN = "none", "subfolder", "--groups-from"
+"""What stands among the groups in the place of a column's name."""
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
@@ -31,31 +34,47 @@ class Task(StrEnum):
     regression = "regression"
 
 
-class Request(NamedTuple):
-    """How to read. `shape` is what a model demands; `size` is the side that the user asked for;
-    if neither is given, arrays get a network's own `network_size`, and files that cannot keep their
-    size get the `common_sides`. `span` is --columns.
+class LetterCase(StrEnum):
+    """Whether labels that differ in it are different classes."""
 
-    `columns`, `classes`, `fitted_targets` and the two scales are those of the training data, which
-    other data must match. Of several splits in such data, `wanted_split` is read. `turns_digits` is
-    for the digits that stand in for a path.
+    keep = "keep"
+    ignore = "ignore"
+
+
+class Request(NamedTuple):
+    """How to read. `shape` is what a model demands; `size` is what the user asked for; if neither
+    is given, arrays get a network's own `network_size`, and files that cannot keep their size get
+    the `common_sides`. `span` is --columns, and `row_shape` is --shape.
+
+    `columns`, `medians`, `classes`, `fitted_targets`, `is_whole` and the two scales are those of
+    the training data, which other data must match. Of several splits in such data, `wanted_split`
+    is read. `turns_digits` is for the digits that stand in for a path.
     """
 
-    size: int | None = None
+    size: int | tuple[int, int] | None = None
+    row_shape: tuple[int, int] | None = None
     limit: int | None = None
     channels: str | None = None
     skip_broken: bool = False
     targets: list[str] | None = None
-    groups: str | None = None
+    groups: list[str] | None = None
+    groups_from: str | None = None
+    missing: list[str] | None = None
+    letter_case: LetterCase | None = None
+    keep: list[str] | None = None
+    keep_all: bool = False
+    header: bool | None = None
     span: str | None = None
     sheet: str | None = None
     task: Task | None = None
     labels: Path | None = None
     shape: Shape | None = None
     network_size: int | tuple[int, int] | None = None
-    common_sides: Shape = SMALL_SIDES
+    common_sides: Shape | None = None
     needs_labels: bool = False
     columns: list[str] | None = None
+    medians: list[float] | None = None
+    is_whole: bool = True
     classes: list[str] | None = None
     fitted_targets: list[str] | None = None
     value_range: list[float] | None = None
@@ -64,11 +83,21 @@ class Request(NamedTuple):
     turns_digits: bool = False
     is_for_a_network: bool = False
 
+    @property
+    def sides(self) -> tuple[int, int] | None:
+        return (self.size, self.size) if isinstance(self.size, int) else self.size
+
+    @property
+    def stated_groups(self) -> list[str]:
+        return [*(self.groups or ()), *[PATTERN] * bool(self.groups_from)]
+
     def like(self, model: LinearModel) -> "Request":
         """To read data as the model's own was read."""
         return self._replace(
             shape=model.input_shape,
             columns=model.columns,
+            medians=model.column_medians,
+            is_whole=model.keeps_pictures_whole,
             value_range=model.value_range,
             array_scale=model.array_scale,
         )
@@ -79,19 +108,50 @@ class Request(NamedTuple):
         return ("test", "val", "train") if self.wanted_split == "test" else ("val", "train", "test")
 
 
-class Split(Samples):
-    """Samples with `names`. `identifiers` are from a table's own column, and `value_range` is what
-    picture files are read as 0 to 1 from. `standard` has the means and scales that rows are
-    standardised with."""
+class Grouping(NamedTuple):
+    """One way to group a split: a name for each row, or "" for none."""
 
+    names: list[str]
+    fewest_groups: int = 8
+    """With fewer, it is taken only if the data shows that it matters."""
+    is_named: bool = False
+    """Whether it is plainly an identifier, as a subfolder or a column called lesion_id is."""
+    is_certain: bool = False
+    """Whether it holds even if each class has a single group, as a patient does."""
+    needs_evidence: bool = False
+    description: str | None = None
+
+
+class LeftOut(NamedTuple):
+    """A row or a file that is in no split, or that a split does not use."""
+
+    split: str
+    name: int | str
+    reason: str
+
+
+class Split(Samples):
+    """Samples with `names`, which are what `key` says: the files, or the rows' indices in their
+    array or table. `identifiers` are from a table's own column, and `value_range` is what picture
+    files are read as 0 to 1 from. `standard` has the means and scales that rows are standardised
+    with."""
+
+    key = "index"
     identifiers: list[str] | None = None
-    group_names: list[str] | None = None
     value_range: list[float] | None = None
     standard: tuple[np.ndarray, np.ndarray] | None = None
 
     def __init__(self, names: Sequence, labels: np.ndarray | None, shape: Shape) -> None:
         super().__init__(len(names), labels, shape)
         self.names = names
+        self.groupings: dict[str, Grouping] = {}
+
+    def title(self, row: int) -> str:
+        """What a note or a report calls the row."""
+        if self.key == "file":
+            return str(self.names[row])
+        own = f" ({self.identifiers[row]})" if self.identifiers else ""
+        return f"index {self.names[row]}{own}"
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -112,7 +172,10 @@ class Dataset:
     """`notes` tell the user what was decided for them, and `caveats` what to know before reading
     any figure. `columns` and `targets` are a table's.
     `value_range` is what was read as 0 to 1, where the files' own type does not say.
-    `array_scale` is what the numbers of an array or table are divided by."""
+    `array_scale` is what the numbers of an array or table are divided by.
+    `grouped_by` has the titles of the groupings in use. `surveyed` has the splits by their names,
+    as they were before any samples were left out for their copies or groups. `other_figure` is the
+    cross-validated one with the look-alikes taken the other way, if that differs."""
 
     notes: list[str]
     train: Split
@@ -122,7 +185,13 @@ class Dataset:
     columns: list[str] | None = None
     targets: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
-    grouped_by: str | None = None
+    grouped_by: list[str] = field(default_factory=list)
+    groups_are_combinations: bool = False
+    left_out: list[LeftOut] = field(default_factory=list)
+    surveyed: dict[str, Split] = field(default_factory=dict)
+    other_figure: float | None = None
+    medians: list[float] | None = None
+    is_whole: bool = True
     validation: Split | None = None
     value_range: list[float] | None = None
     array_scale: float | None = None
@@ -176,6 +245,7 @@ class Dataset:
         model.classes = self.targets if are_several else self.classes
         model.target, model.columns = None if are_several else self.target, self.columns
         model.value_range, model.array_scale = self.value_range, self.array_scale
+        model.column_medians, model.keeps_pictures_whole = self.medians, self.is_whole
 
     def skipped(self) -> list[str]:
         return sorted({why for split in self.splits for why in split.broken.values()})

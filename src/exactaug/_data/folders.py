@@ -16,12 +16,12 @@ import torch
 from torch import Tensor
 
 from .._core.errors import ExactAugError, InvalidFileError
-from .._core.pictures.covering import covering, extremes, white_in
 from .._core.pictures.decoding import EXTENSIONS, File
+from .._core.pictures.for_fits import extremes, pixels_for_fit, white_in
 from .._linear.features.choice import typical_side
 from .._linear.files import fitted_sides, read_each, size_for_networks
 from .dataset import Dataset, Request, Split, Task, counted, range_with_a_note, split_named
-from .groups import group_by_subfolder
+from .file_names import offer_subfolders
 from .tables.layout import Lookup
 from .targets import set_labels
 
@@ -34,9 +34,12 @@ _Found = TypeVar("_Found")
 class FileSplit(Split):
     """Decodes on threads, as it is read. A small data set stays in memory once it is decoded."""
 
+    key = "file"
+
     def __init__(self, root: Path, names: list[str], request: Request) -> None:
         super().__init__(names, None, ())
         self.root, self.skip_broken = root, request.skip_broken
+        self._is_whole = request.is_whole
         self._cache: dict[int, np.ndarray] = {}
         self.own_side = 0  # the files' typical shorter one, where their shape was not prescribed
 
@@ -53,7 +56,9 @@ class FileSplit(Split):
 
     def _read(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
         wanted = [row for row in rows if row not in self._cache]
-        found = self._each(lambda file: covering(file, self.shape, self.value_range), wanted)
+        found = self._each(
+            lambda file: pixels_for_fit(file, self.shape, self.value_range, self._is_whole), wanted
+        )
         if len(self.order) * math.prod(self.shape) <= _CACHE_BYTES:
             found = self._cache = self._cache | found
         rows = rows[[row in found for row in rows]]
@@ -114,9 +119,9 @@ def read_in_order(root: Path, names: list[str], request: Request) -> Dataset:
     if levels:
         level = levels.most_common(1)[0][0]
         labels = np.array([path[level] if level < len(path) else "" for path in folders])
-        set_labels(dataset, [labels], Task.classification)
+        set_labels(dataset, [labels], Task.classification, request)
         below = ["".join(path[level + 1 : level + 2]) for path in folders]
-        group_by_subfolder(dataset, [below], request)
+        offer_subfolders(dataset.train, below)
     return dataset
 
 
@@ -138,10 +143,9 @@ def read_labelled(root: Path, names: list[str], request: Request) -> Dataset:
     if held_out and classes:
         dataset.test = _split(root, splits[held_out], classes, request, notes)
         if held_out == "val":
-            notes.append("The validation folder serves as the test set.")
-    used = zip(dataset.splits, (train, splits.get(held_out or "", {})), strict=False)
-    below = [["".join(own[name][1:-1][:1]) for name in split.names] for split, own in used]
-    group_by_subfolder(dataset, below, request)
+            notes.append("The validation folder serves as the test set; --validation changes that.")
+    for split, own in zip(dataset.splits, (train, splits.get(held_out or "", {})), strict=False):
+        offer_subfolders(split, ["".join(own[name][1:-1][:1]) for name in split.names])
     unused = set(splits) - {"train", held_out if dataset.test is not None else ""}
     for name in sorted(unused):
         flat = name if name not in labelled else None if classes else "train"
@@ -222,11 +226,12 @@ def settle_pixels(dataset: Dataset, request: Request) -> None:
             survey = partial(dataset.train.survey, extremes)
             dataset.value_range = range_with_a_note(whites, survey, request, dataset.notes)
         dataset.array_scale = None if dataset.value_range else 255
-        asked = (request.size, request.size) if request.size else None
-        shape = (max(counts), *(asked or fitted_sides(sides, request.common_sides)))
+        asked = request.sides
+        each = [header[1] for header in headers]
+        shape = (max(counts), *(asked or fitted_sides(each, request.common_sides)))
         if not asked and sides != {shape[1:]}:
             dataset.notes.append(
-                f"The images are scaled and cut to {shape[1]}×{shape[2]}; --size changes that."
+                f"The images are scaled whole to {shape[1]}×{shape[2]}; --size changes that."
             )
         size = size_for_networks(sides, shape)
         dataset.train.size_for_networks = size and (asked or size)

@@ -9,12 +9,13 @@ import numpy as np
 
 from .._core.errors import InvalidFileError
 from .._core.pictures.decoding import EXTENSIONS
-from .dataset import Dataset, Request, Task, counted, listed, split_named
+from .dataset import Dataset, Request, counted, listed, split_named
+from .file_names import offer_subfolders
 from .folders import FileSplit
-from .groups import group_by_subfolder
+from .tables.identifiers import COLUMNS_SEARCHED, groupings_in, is_identifier, stated_group_columns
 from .tables.read import Table
-from .tables.roles import COLUMNS_SEARCHED, group_column, group_names, is_identifier, target_columns
-from .targets import are_given, column_labels, set_labels, task_of_column
+from .tables.roles import target_columns
+from .targets import are_given, column_labels, marks_classes, set_labels, task_of_column
 
 
 class _Pictures:
@@ -46,10 +47,10 @@ def read_listed(root: Path, names: list[str], request: Request, training: bool) 
     assert request.labels is not None
     pictures, notes = _Pictures(names), list[str]()
     known_name = request.targets[0] if request.targets else None
-    table = Table(request.labels, request.sheet, known_name, lambda cell: bool(pictures.find(cell)))
+    table = Table(request.labels, request, known_name, lambda cell: bool(pictures.find(cell)))
     column = _file_column(table, pictures, root)
     cells, targets = table.texts(column), _label_columns(table, request, column)
-    labels = column_labels(table, targets, request.task, training)
+    labels = column_labels(table, targets, request, training, notes)
     titles = [table.names[at] for at in targets]
     rows = _rows_of_pictures(table, cells, labels, pictures)
     if strays := [str(cell) for cell in cells if cell and not pictures.find(cell)]:
@@ -68,17 +69,16 @@ def read_listed(root: Path, names: list[str], request: Request, training: bool) 
     is_test = np.array([split_named(path.partition("/")[0]) == "test" for path in paths])
     is_test &= training and not is_test.all()
     train, test = (FileSplit(root, paths[part].tolist(), request) for part in (~is_test, is_test))
-    dataset = Dataset(notes, train, test or None, targets=titles * table.has_header)
-    set_labels(dataset, [own[~is_test], own[is_test]], task)
+    are_named = table.has_header and not marks_classes(table, targets, request)
+    dataset = Dataset(notes, train, test or None, targets=titles if are_named else [])
+    set_labels(dataset, [own[~is_test], own[is_test]], task, request)
     spare = sorted(set(table.columns) - {column, *targets})
-    classes = labels if task == Task.classification else None
-    if (group := group_column(table, request, spare, classes)) is None:
-        folders = [[Path(name).parent.name for name in each.names] for each in (train, test)]
-        group_by_subfolder(dataset, folders, request)
-    else:
-        dataset.grouped_by, members = table.names[group], group_names(table, group, training)
-        for split, part in ((train, ~is_test), (test, is_test)):
-            split.group_names = members[places[part]].tolist()
+    groupings = groupings_in(table, request, spare, training)
+    for split, part in ((train, ~is_test), (test, is_test)):
+        for title, grouping in groupings.items():
+            members = [grouping.names[row] if row >= 0 else "" for row in places[part]]
+            split.groupings[title] = grouping._replace(names=members)
+        offer_subfolders(split, [Path(name).parent.name for name in split.names])
     return dataset
 
 
@@ -96,7 +96,8 @@ def _file_column(table: Table, pictures: _Pictures, root: Path) -> int:
 
 
 def _label_columns(table: Table, request: Request, files: int) -> list[int]:
-    spare = [at for at in table.columns if at not in (files, group_column(table, request))]
+    taken = {files, *stated_group_columns(table, request).values()}
+    spare = [at for at in table.columns if at not in taken]
     if len(spare) > 1:
         spare = [at for at in spare if not is_identifier(table, at)]
     columns = target_columns(table, request, spare)

@@ -12,10 +12,12 @@ from .._ops.randomness import private_generator
 from .._stages.parse import parse
 from .array_files import Arrays, is_array_file, read_folder
 from .arrays import read_arrays
-from .dataset import Dataset, Request, Task, listed
+from .dataset import PATTERN, Dataset, LeftOut, Request, Task, counted, listed, split_named
+from .file_names import offer_file_names
 from .folders import FileSplit, pictures_in, read_in_order, read_labelled, settle_pixels
-from .groups import NONE, SUBFOLDER, number_groups
+from .groups import number_groups, settle_groups
 from .label_files import read_listed
+from .mask_files import masks_among
 from .tables.files import tables_among
 from .tables.table import read_tables, tables_by_split
 from .targets import are_given
@@ -41,19 +43,24 @@ def load(path: Path | None, request: Request, training: bool = True) -> Dataset:
         train.order = shuffled(len(train), train.classes, request.limit)
     if isinstance(train, FileSplit):
         settle_pixels(dataset, request)
-    if not dataset.columns and (request.span or (request.targets and not request.labels)):
-        option = "--columns" if request.span else "--target"
-        raise InvalidArgumentError(f"{option} names a column, but {path or name} is no table.")
+        if training or request.stated_groups:
+            offer_file_names(dataset, request)
+    dataset.is_whole = request.is_whole
+    for option, is_given in (
+        ("--columns", request.span),
+        ("--keep", request.keep),
+        ("--target", request.targets and not request.labels),
+    ):
+        if is_given and not dataset.columns:
+            raise InvalidArgumentError(f"{option} names a column, but {path or name} is no table.")
     if request.classes and not training:
         dataset.renumber(request.classes)
     if training and request.task == Task.regression and dataset.classes:
         raise InvalidArgumentError(
             f"The folders of {path} are classes. For a regression, pass the values with --labels."
         )
-    if training and request.groups not in (None, NONE) and not dataset.grouped_by:
-        lacks = "subfolders in its classes" if request.groups == SUBFOLDER else "such column"
-        raise InvalidArgumentError(f"--groups is {request.groups}, but {name} has no {lacks}.")
-    number_groups(dataset)
+    if training:
+        settle_groups(dataset, request)
     return dataset
 
 
@@ -78,15 +85,38 @@ def _read(path: Path | None, name: str, request: Request, training: bool) -> Dat
                 f"--labels is for pictures, and {path} holds none. A table's labels are one of its "
                 "columns, which --target names."
             )
-        return read_listed(root, pictures, request, training)
-    if are_arrays:
+    elif are_arrays:
         return read_arrays(name, read_folder(root, arrays), request, training)
-    if are_tables:
+    elif are_tables:
         return read_tables(tables_by_split(root, tables), request, training)
     if not pictures:
         raise InvalidFileError(f"{path} holds no images, tables, .npy, .npz or IDX files.")
-    read = read_labelled if training and path.is_dir() else read_in_order
-    return read(root, pictures, request)
+    return _read_pictures(root, pictures, request, training, path.is_dir())
+
+
+def _read_pictures(
+    root: Path, names: list[str], request: Request, training: bool, is_folder: bool
+) -> Dataset:
+    """A file that ends in no split is listed with its reason."""
+    masks = set() if request.keep_all else set(masks_among(root, names))
+    pictures = [name for name in names if name not in masks]
+    if request.labels:
+        dataset = read_listed(root, pictures, request, training)
+    else:
+        read = read_labelled if training and is_folder else read_in_order
+        dataset = read(root, pictures, request)
+    if masks:
+        dataset.notes.append(
+            f"Not used: {counted(len(masks), 'file')} such as {min(masks)}, which are masks of the "
+            "pictures beside them; --keep-all changes that."
+        )
+    used = {name for split in dataset.splits for name in split.names}
+    why = "no label" if request.labels else "outside the class folders in use"
+    for name in names:
+        if name not in used:
+            split = split_named(name.partition("/")[0]) or "train"
+            dataset.left_out.append(LeftOut(split, name, "a mask" if name in masks else why))
+    return dataset
 
 
 def add_validation(dataset: Dataset, path: Path, request: Request) -> None:
@@ -94,7 +124,8 @@ def add_validation(dataset: Dataset, path: Path, request: Request) -> None:
     request = request._replace(
         shape=dataset.train.shape,
         targets=dataset.targets if dataset.columns else request.targets,
-        groups=dataset.grouped_by or NONE,
+        groups=[title for title in dataset.grouped_by if title != PATTERN],
+        medians=dataset.medians,
         task=Task.regression if dataset.is_regression else Task.classification,
         needs_labels=True,
         columns=dataset.columns,
@@ -116,6 +147,7 @@ def add_validation(dataset: Dataset, path: Path, request: Request) -> None:
     if unlabelled := len(labels) - len(split.order):
         held.notes.append(f"{unlabelled:,} without a label are not used.")
     dataset.validation = split
+    dataset.left_out += [each._replace(split="validation") for each in held.left_out]
     number_groups(dataset)
     dataset.notes += [f"Validation: {note}" for note in held.notes if note not in dataset.notes]
 

@@ -1,5 +1,6 @@
 """Does an augmentation help? Fits under several pipelines, scored on the same samples."""
 
+import copy
 import math
 import warnings
 from collections.abc import Iterator
@@ -48,6 +49,7 @@ class Trial(NamedTuple):
     test: Score | None
     answers: Answers | None
     loss: float = 0.0
+    held_out_answers: Answers | None = None
 
     @property
     def score(self) -> Score | None:
@@ -63,7 +65,6 @@ class _HeldOut(NamedTuple):
     """`losses` has, for each fold, the loss on the others, where it had no part."""
 
     answers: Answers
-    folds: Tensor
     losses: dict[int, float]
 
 
@@ -112,6 +113,17 @@ class Comparison:
         if held[1:]:
             trials[place] = self._with_score(trials[place], _of_the_choice(held), own[0].answers)
         return won
+
+    def with_other_groups(self, trial: Trial, stage: Stage) -> Score | None:
+        """The cross-validated score if the look-alikes were taken the other way, where that holds
+        out other samples."""
+        train = copy.copy(self.train)
+        train.groups = train.other_groups
+        if self.validation or train.groups is None or len(np.unique(train.row_groups)) < 2:
+            return None
+        other = replace(self, train=train, test=None, features=trial.model.features)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return other.outcome({trial.name: stage}).trials[0].held_out
 
     @full_precision
     @torch.no_grad()
@@ -196,7 +208,8 @@ class Comparison:
         if answers.are_values and trial.model.cv_error:
             shortfall *= max(1, float(answers.losses.mean()) / trial.model.cv_error)
         score = Score.of(answers, baseline, in_folds=not self.validation, shortfall=shortfall)
-        return trial._replace(held_out=score, answers=trial.answers if trial.test else answers)
+        shown = trial.answers if trial.test else answers
+        return trial._replace(held_out=score, answers=shown, held_out_answers=answers)
 
     def _loss(self, answers: Answers) -> float:
         if self.balanced:
@@ -235,16 +248,17 @@ def _held_out(
     )
     assert fit.splitter.folds is not None
     losses = {fold: each.loss for fold, each in fold_fits.items()}
-    return _HeldOut(answers.only(scored), fit.splitter.folds[scored], losses)
+    return _HeldOut(answers._replace(folds=fit.splitter.folds).only(scored), losses)
 
 
 def _of_the_choice(held: list[_HeldOut]) -> Answers:
+    folds = held[0].answers.folds
+    assert folds is not None
     parts = []
     for fold in held[0].losses:
         winner = min(held, key=lambda each: each.losses[fold])
-        parts.append(winner.answers.only(winner.folds == fold))
-    order = held[0].folds.argsort(stable=True).argsort()
-    return Answers._make(torch.cat(each)[order] for each in zip(*parts, strict=True))
+        parts.append(winner.answers.only(folds == fold))
+    return Answers.joined(parts).only(folds.argsort(stable=True).argsort())
 
 
 def notes_on_classes(train: Samples, names: list[str] | None, noun: str = "sample") -> list[str]:

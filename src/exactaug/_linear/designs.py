@@ -22,6 +22,7 @@ from .._moments.refine import Accuracy
 from .._moments.summary import Summary, on_both_sides
 from .._stages.base import Stage
 from .._stages.pipeline import does_nothing_in_eval, in_eval
+from .copies.relations import Copies
 from .features.base import Features
 from .holdout import hashes
 from .problem import LARGEST_DECOMPOSED, InputRows, Problem
@@ -48,6 +49,7 @@ class FitOptions(NamedTuple):
     features: Features | None
     views: int
     accuracy: Accuracy
+    copies: Copies = Copies.auto
 
     @property
     def may_be_rough(self) -> bool:

@@ -201,13 +201,15 @@ def _metadata(model: LinearModel, shape: Shape) -> dict[str, str]:
         steps = "Take value_range to 0 and 1, and pass each sample's values in their order."
     if _is_picture(shape):
         colours = {1: "make it grey", 3: "make it RGB"}.get(shape[0], "keep all its bands")
+        size = f"a height of {shape[1]} and a width of {shape[2]}"
+        framing = f"to cover {size}, and cut the centre, as Pillow's ImageOps.fit does"
+        if model.keeps_pictures_whole:
+            framing = f"to {size} whatever its proportions, as Pillow's resize does"
         steps = (
             "Turn the picture upright as its EXIF data says, lay it on white, and "
-            f"{colours}. Scale it bilinearly, with antialiasing, to "
-            f"cover a height of {shape[1]} and a width of {shape[2]}, and cut the centre, as "
-            "Pillow's ImageOps.fit does. Put the channels first. Take value_range to 0 and 1; "
-            "without one, or if it lies beyond 8 bits, divide those by 255. Divide an array by "
-            "array_scale."
+            f"{colours}. Scale it bilinearly, with antialiasing, {framing}. Put the channels "
+            "first. Take value_range to 0 and 1; without one, or if it lies beyond 8 bits, divide "
+            "those by 255. Divide an array by array_scale."
         )
     names = model.classes or ([model.target] if model.target else None)
     values = {
@@ -215,6 +217,7 @@ def _metadata(model: LinearModel, shape: Shape) -> dict[str, str]:
         or [str(k) for k in range(len(model.bias))],
         "input_shape": shape,
         "columns": model.columns,
+        "column_medians": model.column_medians,
         "value_range": model.value_range,
         "array_scale": model.array_scale if _is_picture(shape) else None,
     }

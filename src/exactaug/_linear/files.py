@@ -3,6 +3,7 @@ and the one place where they are opened."""
 
 import math
 import os
+import statistics
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
@@ -17,8 +18,15 @@ from .._core.errors import (
     check_memory,
     warn,
 )
-from .._core.pictures.covering import FLOATS, SIXTEEN_BITS, Extremes, covering, extremes, white_in
 from .._core.pictures.decoding import Encoded, File, opened
+from .._core.pictures.for_fits import (
+    FLOATS,
+    SIXTEEN_BITS,
+    Extremes,
+    extremes,
+    pixels_for_fit,
+    white_in,
+)
 from .._core.pictures.naming import naming
 from .._core.scale import ValueRange
 from .._core.tensors import Shape, as_images
@@ -36,6 +44,7 @@ _MOST_KEPT_PIXELS = 256 * 256
 _SAMPLES_LOOKED_AT = 64
 _SIDE_OF_NETWORKS = 224
 _NARROW = 0.25
+_LONG, _MOST_STRETCH = 2, 4
 _Found = TypeVar("_Found")
 
 
@@ -44,14 +53,22 @@ def are_files(images: Any) -> bool:
     return is_listed and isinstance(next(iter(images), None), (str, bytes, os.PathLike))
 
 
+class Framing(NamedTuple):
+    """How files and stored numbers become a model's input."""
+
+    value_range: ValueRange | None = None
+    """The stored numbers that are read as 0 and 1, unless those are each kind's own."""
+    is_whole: bool = False
+    """Whether a picture is stretched to the model's shape. Otherwise it is cut at the centre."""
+
+
 class Prepared(NamedTuple):
     images: Any
     features: Any
     """`Features`, None for pixels, or still "auto" for what are no photographs."""
     note: str | None
     """On any choice of features."""
-    value_range: ValueRange | None
-    """The stored numbers that were read as 0 and 1, unless those are each kind's own."""
+    framing: Framing
 
 
 def with_features(images: Any, stage: Stage, features: Any) -> Prepared:
@@ -62,7 +79,7 @@ def with_features(images: Any, stage: Stage, features: Any) -> Prepared:
     if are_files(images):
         headers = read_each(images, lambda file: file.header[:3])
     else:
-        images = as_tensor(images, None, value_range)
+        images = as_tensor(images, None, Framing(value_range))
     if not is_auto(features):
         features = Features.of(features)
     elif not (headers or isinstance(images, Samples)):
@@ -79,11 +96,11 @@ def with_features(images: Any, stage: Stage, features: Any) -> Prepared:
         features, note = for_photographs()
     if headers:
         common = common_sides([stage], None if is_auto(features) else input_size_of(features))
-        sides = fitted_sides({header[1:] for header in headers}, common)
+        sides = fitted_sides([header[1:] for header in headers], common)
         if value_range is None and isinstance(features, Features) and features.name:
             value_range = _range_for_a_network(images)
-        images = as_tensor(images, (max(headers)[0], *sides), value_range)
-    return Prepared(images, features, note, value_range)
+        images = as_tensor(images, (max(headers)[0], *sides), Framing(value_range, is_whole=True))
+    return Prepared(images, features, note, Framing(value_range, is_whole=bool(headers)))
 
 
 def _range_for_a_network(files: Any) -> ValueRange | None:
@@ -124,9 +141,18 @@ def note_on_range(value_range: Sequence[float]) -> str:
     return "The pictures' values, from {:g} to {:g}, are read as 0 to 1.".format(*value_range)
 
 
-def fitted_sides(sides: Collection[Shape], common: Shape) -> Shape:
-    """The height and width at which files of these distinct `sides` are fitted."""
-    return min(sides) if _keep_their_size(sides) else common
+def fitted_sides(sides: Sequence[Shape], common: Shape | None) -> Shape:
+    """The height and width at which files of these `sides` are fitted. With no `common` sides,
+    they become small, and long ones stay long."""
+    if _keep_their_size(set(sides)):
+        return sides[0]
+    if common is not None:
+        return common
+    ratio = statistics.median(width / height for height, width in sides)
+    if 1 / _LONG < ratio < _LONG:
+        return SMALL_SIDES
+    stretch = min(max(math.sqrt(ratio), 1 / _MOST_STRETCH), _MOST_STRETCH)
+    return round(SMALL_SIDES[0] / stretch), round(SMALL_SIDES[1] * stretch)
 
 
 def input_size_of(features: Features | None) -> int | Shape | None:
@@ -136,8 +162,8 @@ def input_size_of(features: Features | None) -> int | Shape | None:
     return features.function.input_size if features.name else ROOMY_SIDE
 
 
-def common_sides(stages: Iterable[Stage], input_size: int | Shape | None) -> Shape:
-    """What files are scaled to if they cannot keep their size."""
+def common_sides(stages: Iterable[Stage], input_size: int | Shape | None) -> Shape | None:
+    """What files are scaled to if they cannot keep their size. None if any sides will do."""
     cropping = [stage for stage in stages if has_own_sizes(stage)]
     if cropping:
         # A pipeline such as Crop(32, padding=4) would show only a speck of a larger picture.
@@ -145,7 +171,7 @@ def common_sides(stages: Iterable[Stage], input_size: int | Shape | None) -> Sha
         return SMALL_SIDES if are_small else (ROOMY_SIDE, ROOMY_SIDE)
     if isinstance(input_size, int):
         return input_size, input_size
-    return input_size or SMALL_SIDES
+    return input_size
 
 
 def _fits_small_pictures(stage: Stage) -> bool:
@@ -173,24 +199,24 @@ def size_for_networks(sides: set[tuple[int, int]], shape: Shape) -> tuple[int, i
     return side, side
 
 
-def as_tensor(images: Any, shape: Shape | None, value_range: ValueRange | None) -> Any:
-    """Files are scaled to cover `shape`, and cut at the centre. Arrays become tensors. With the
-    `value_range` that a pipeline states, all become intensities."""
+def as_tensor(images: Any, shape: Shape | None, framing: Framing) -> Any:
+    """Files are scaled to `shape`, and arrays become tensors. With the `value_range` that a
+    pipeline states, all become intensities."""
     if not (shape and len(shape) == 3 and are_files(images)):
-        return as_intensities(as_images(images), value_range)
+        return as_intensities(as_images(images), framing.value_range)
     what, size = f"Reading {len(images):,} pictures", len(images) * math.prod(shape)
     check_memory(what, 2 * size, DEFAULT_MAX_BYTES, "Pass a DataLoader of them instead.")
-    found = read_each(images, lambda file: _pixels(file, shape, value_range))
+    found = read_each(images, lambda file: _pixels(file, shape, framing))
     if any(each.dtype != np.uint8 for each in found):
         found = [each / np.float32(255) if each.dtype == np.uint8 else each for each in found]
     return torch.from_numpy(np.stack([np.broadcast_to(each, shape) for each in found]))
 
 
-def _pixels(file: File, shape: Shape, value_range: ValueRange | None) -> np.ndarray:
+def _pixels(file: File, shape: Shape, framing: Framing) -> np.ndarray:
     """More than 8 bits keep their levels."""
-    if value_range is None and white_in(file) == 255:
-        return covering(file, shape)
-    return covering(file, shape, value_range or FLOATS)
+    are_bytes = framing.value_range is None and white_in(file) == 255
+    value_range = None if are_bytes else framing.value_range or FLOATS
+    return pixels_for_fit(file, shape, value_range, framing.is_whole)
 
 
 def read_each(

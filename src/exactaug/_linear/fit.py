@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.checks import flag, integer, number
+from .._core.checks import flag, integer, number, option
 from .._core.errors import (
     DEFAULT_MAX_BYTES,
     InvalidArgumentError,
@@ -18,6 +18,8 @@ from .._moments.refine import Accuracy
 from .._moments.targets import TargetReader
 from .._stages.base import Stage
 from .._stages.parse import Augmentation
+from .class_names import ClassNames
+from .copies.relations import Copies
 from .designs import FitOptions
 from .features.base import Features, remembering, usual_views
 from .features.choice import is_auto, rivals_for
@@ -41,6 +43,7 @@ def fit_linear(
     *,
     ridge: float | str = "auto",
     groups: Any = None,
+    copies: str = "auto",
     balanced: bool = False,
     num_classes: int | None = None,
     sample_weight: Any = None,
@@ -60,13 +63,14 @@ def fit_linear(
     """Minimise Σₙ E‖yₙ − W·T(xₙ) − b‖² + ridge·‖W‖² over W and b, with no augmented copies.
 
     `images` may be a list of files, or an iterable of (images, targets) batches, which is read
-    once. Class indices are one-hot encoded, and samples labelled −100 take no part. `balanced`
-    weighs the classes alike.
+    once. Class indices are one-hot encoded, and samples labelled −100 take no part. Labels that are
+    text become `model.classes`. `balanced` weighs the classes alike.
 
     `ridge="auto"` cross-validates over five folds of whole images, scored on unaugmented held-out
     ones. `groups` has a name or number for each image, such as its patient: a group is held out
-    whole, as copies are. `validation=(images, targets)`, or `(images, targets, groups)`, takes the
-    folds' place, for data that will drift from the training set.
+    whole. So are copies and look-alikes, or with `copies="exact"` only equal samples, or with
+    "none" neither. `validation=(images, targets)`, or `(images, targets, groups)`, takes the folds'
+    place, for data that will drift from the training set.
 
     `features` is `Patches()`, another frozen function between T and W, or the name or folder of a
     timm backbone; it sees each image at most `views` times. "auto" is a pretrained network for
@@ -96,7 +100,11 @@ def fit_linear(
             'features="auto" needs ridge="auto" and one rank, since a penalty suits one kind of '
             'features, and all ranks need the same. Pass "pixels", "patches" or a backbone.'
         )
-    images, given, note, value_range = with_features(images, stage, features)
+    searched = Copies(option("copies", copies, list(Copies)))
+    classes = ClassNames.of(targets)
+    targets = classes.indices(targets)
+    validation = classes.held_out("validation", validation)
+    images, given, note, framing = with_features(images, stage, features)
     if note and given.patches:
         warn(note)
     is_sized = isinstance(images, (Samples, Tensor))
@@ -111,12 +119,12 @@ def fit_linear(
     def fit_on(kind: Features | None) -> RidgeFit:
         return fitted(
             stage,
-            FitOptions(penalty, intercept, kind, views or usual_views(kind), accuracy),
+            FitOptions(penalty, intercept, kind, views or usual_views(kind), accuracy, searched),
             data,
             None if validation is None else as_triple("validation", validation),
             flag("balanced", balanced),
             progress or (lambda step, done, total: None),
-            value_range=value_range,
+            framing=framing,
             num_classes=num_classes,
             mix_batch_size=mix_batch_size,
             process_group=process_group,
@@ -126,7 +134,7 @@ def fit_linear(
         kinds = rivals_for(tuple(images.shape[1:])) if is_auto(given) else [given]
         fit = min(map(fit_on, kinds), key=lambda each: each.chosen.error if each.chosen else 0)
         model = fit.model(baseline_cv_error)
-        model.value_range = value_range and list(value_range)
+        model._remember(framing, classes.names)
         held_out = list(fit.held_out_scores()) if keep_held_out and fit.chosen else []
     if held_out:
         scores = torch.cat(held_out)

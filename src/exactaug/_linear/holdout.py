@@ -6,7 +6,6 @@ proportion. A group is never parted.
 
 import copy
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -17,97 +16,114 @@ from .._core.errors import DimensionMismatchError, InvalidArgumentError
 from .._core.labels import IGNORE_INDEX
 from .._moments.pooled.reading import FOLDS, Reading
 from .._ops.randomness import private_generator
-from .copies import fingerprints, joined, random_projection
+from .copies.equal import fingerprints, may_agree_by_chance
+from .copies.relations import Copies, Relations, Traits, relations_of
 from .samples import Progress, Samples, classes_in
 
 _MOST_SEARCHED, _MOST_CLASSES_IN_PROPORTION, _FEWEST_OF_A_CLASS = 300, 20, 5
 FEWEST_HELD_OUT, _MOST_HELD_OUT = 5, 2000
+_FEWEST_OF_A_GROUP = 10
 _VALUES_AHEAD, _MOST_RECENT, _MOST_REMEMBERED = 2**22, 1000, 2**18
 _Samples = TypeVar("_Samples", bound=Samples)
 
 
-class Traits(NamedTuple):
-    """What tells who belongs together. `given` has the user's name for each sample's group."""
-
-    projections: Tensor
-    classes: np.ndarray
-    given: list[Any] | None
-
-    @staticmethod
-    def of(images: Tensor, targets: Tensor | None, given: list[Any] | None) -> "Traits":
-        assert targets is not None
-        return Traits(random_projection(images), classes_in(targets), given)
-
-
-def groups_of(parts: Sequence[Traits]) -> list[np.ndarray]:
-    """For each part its samples' groups, numbered over all the parts."""
-    sizes, given = [len(part.classes) for part in parts], None
-    if any(part.given for part in parts):
-        names = [name for part in parts for name in part.given or [object() for _ in part.classes]]
-        given = numbered(names)
-    projections = (
-        parts[0].projections if len(parts) == 1 else torch.cat([p.projections for p in parts])
-    )
-    groups = joined(projections, np.concatenate([part.classes for part in parts]), given)
-    return np.split(groups, np.cumsum(sizes)[:-1])
-
-
-def numbered(names: Sequence[Any]) -> np.ndarray:
-    numbers: dict[Any, int] = {}
-    return np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)
-
-
 class Separated(NamedTuple):
-    """Samples that know their groups. `notes` say what was found, and who was left out."""
+    """Samples that know their groups. `notes` say what was found, and who was left out.
+    `surveyed` has the three as they were before that."""
 
     train: Any
     validation: Any
     test: Any
     notes: list[str]
+    surveyed: tuple[Any, Any, Any]
 
 
 def separated(
-    train: _Samples, validation: _Samples | None, test: _Samples | None, progress: Progress
+    train: _Samples,
+    validation: _Samples | None,
+    test: _Samples | None,
+    progress: Progress,
+    copies: Copies = Copies.auto,
 ) -> Separated:
     """Copies join the given groups. Then the validation samples lose those that have a group in the
-    training set, and the test samples those that have one in either."""
-    splits = [each and copy.copy(each) for each in (train, validation, test)]
-    present, notes = [each for each in splits if each], list[str]()
-    if all(each.knows_copies for each in present):
-        return Separated(train, validation, test, notes)
-    parts = [_traits(each, progress) for each in present]
-    for each, groups in zip(present, groups_of(parts), strict=True):
-        each.groups, each.knows_copies = torch.full((len(each.labels),), -1, device="cpu"), True  # type: ignore[arg-type]
-        each.groups[each.rows] = torch.from_numpy(groups)
-    known, before = present[0].row_groups, len(set(parts[0].given or range(len(train))))
-    if (count := len(np.unique(known))) < before:
-        notes.append(
-            f"Some samples are exact or near copies of others, so the {len(train):,} form "
-            f"{count:,} groups. A group is held out whole, and counts once."
-        )
+    training set, and the test samples those that have one in either. No sample is lost for a
+    look-alike."""
+    given = train, validation, test
+    if all(each.copies is not None for each in given if each):
+        return Separated(*given, [], given)
+    present = {place: each for place, each in enumerate(given) if each}
+    traits = [_traits(each, progress, copies) for each in present.values()]
+    relations = dict(zip(present, relations_of(traits, copies), strict=True))
+    surveyed = [
+        each and _related(each, relations[place], train.are_told_apart)
+        for place, each in enumerate(given)
+    ]
+    kept = list(surveyed)
+    notes = _notes_on(relations[0], train.are_told_apart)
+    known = relations[0].certain
     for place, name in ((1, "validation"), (2, "test")):
-        if not (split := splits[place]):
+        split = surveyed[place]
+        if not split:
             continue
-        is_new = ~np.isin(split.row_groups, known)
+        is_new = ~np.isin(relations[place].certain, known)
         if not is_new.all():
             where = "training or validation" if place == 2 and validation else "training"
             notes.append(
                 f"{(~is_new).sum():,} of the {len(split):,} {name} samples have a copy or their "
-                f"group among the {where} samples, and are left out of the figures."
+                f"group among the {where} samples, and are left out of the figures. groups= and "
+                "copies= change that."
             )
         if place == 1:
             check_validation(is_new)
-        known = np.append(known, split.row_groups)
-        splits[place] = split.only(split.rows[is_new]) if is_new.any() else None
-    return Separated(splits[0], splits[1], splits[2], notes)
+        known = np.append(known, relations[place].certain)
+        kept[place] = split.only(split.rows[is_new]) if is_new.any() else None
+    return Separated(kept[0], kept[1], kept[2], notes, (surveyed[0], surveyed[1], surveyed[2]))
 
 
-def _traits(samples: Samples, progress: Progress) -> Traits:
-    projections = torch.cat(
-        [random_projection(each) for each in samples.counted(progress, "Finding copies")]
-    )
+def _traits(samples: Samples, progress: Progress, copies: Copies) -> Traits:
+    batches = [
+        Traits.of(images, torch.zeros(len(images), device="cpu"), None, copies == Copies.auto)
+        for images in samples.counted(progress, "Finding copies")
+    ]
     given = None if samples.groups is None else samples.row_groups.tolist()
-    return Traits(projections, classes_in(samples.targets), given)
+    return Traits.joined(batches)._replace(classes=classes_in(samples.targets), given=given)
+
+
+def _related(samples: _Samples, relations: Relations, are_told_apart: bool) -> _Samples:
+    """A copy of the samples that knows its groups."""
+
+    def for_every_row(numbers: np.ndarray) -> Tensor:
+        assert samples.labels is not None
+        whole = torch.full((len(samples.labels),), -1, device="cpu")
+        whole[samples.rows] = torch.from_numpy(numbers)
+        return whole
+
+    chosen, other = relations.cautious, relations.certain
+    if are_told_apart:
+        chosen, other = other, chosen
+    related = copy.copy(samples)
+    related.copies = for_every_row(relations.copies)
+    related.groups = for_every_row(chosen)
+    if len(np.unique(chosen)) != len(np.unique(other)):
+        related.other_groups = for_every_row(other)
+    return related
+
+
+def _notes_on(train: Relations, are_told_apart: bool) -> list[str]:
+    originals, certain, cautious = (len(np.unique(numbers)) for numbers in train)
+    notes = []
+    if originals < len(train.copies):
+        notes.append(
+            f"Some samples are copies of others: the {len(train.copies):,} come from "
+            f"{originals:,} recordings. Copies are held out together, and count once; copies= "
+            "changes that."
+        )
+    if cautious < certain and not are_told_apart:
+        notes.append(
+            f"Some samples look alike, so the {len(train.copies):,} are held out in {cautious:,} "
+            'groups. groups= or copies="exact" changes that.'
+        )
+    return notes
 
 
 def check_validation(is_new: np.ndarray) -> None:
@@ -128,10 +144,12 @@ def head_of(reading: Reading) -> tuple[Tensor, Tensor | None, bool]:
 class Splitter:
     """Deals rows out to the folds. Where all of them can be seen first, on every rank, they are
     dealt together. A long stream is dealt as it comes, in the same way: it remembers exact copies
-    from afar, and near ones among its latest rows."""
+    from afar, and look-alikes among its latest rows."""
 
-    def __init__(self, given: list[Any] | None = None) -> None:
-        self.given, self.group_count = given, 0
+    def __init__(self, given: list[Any] | None = None, copies: Copies = Copies.auto) -> None:
+        self.given = given
+        self.copies = copies
+        self.group_count = 0
         self.folds: Tensor | None = None
         self._turns: dict[Any, int] = {}
         self._dealt: Counter[int] = Counter()
@@ -152,9 +170,10 @@ class Splitter:
             self._turns = {(name,): turn for turn, name in enumerate(dict.fromkeys(names))}
             self.group_count = len(self._turns)
             return
-        own = Traits.of(images, targets, self.given)
+        own = Traits.of(images, targets, self.given, self.copies == Copies.auto)
         parts = reading.ranks.gather(own)
-        self.deal(*map(np.concatenate, ([part.classes for part in parts], groups_of(parts))))
+        whole = Traits.joined(parts)
+        self.deal(whole.classes, relations_of([whole], self.copies)[0].cautious)
         assert self.folds is not None
         self.folds = self.folds.split([len(part.classes) for part in parts])[reading.ranks.rank]
 
@@ -163,10 +182,11 @@ class Splitter:
         if self.folds is not None:
             return self.folds[rows]
         check_groups(given := self.given and self.given[rows], len(images))
-        own = Traits.of(images, targets, given)
-        *old, groups = groups_of([self._recent[0], own] if self._recent else [own])
+        own = Traits.of(images, targets, given, aligns=False)
+        parts = [self._recent[0], own] if self._recent else [own]
+        *old, groups = (each.cautious for each in relations_of(parts, self.copies))
         known = dict(zip(old[0].tolist(), self._recent[1], strict=True)) if self._recent else {}
-        keys = [(name,) for name in given] if given else fingerprints(own.projections).tolist()
+        keys = [(name,) for name in given] if given else self._recordings(own.projections)
         for group, key in zip(groups.tolist(), keys, strict=True):
             if key in self._turns:
                 known.setdefault(group, self._turns[key])
@@ -178,12 +198,17 @@ class Splitter:
                     self.group_count + (kind != IGNORE_INDEX),
                 )
                 self._dealt[kind] += 1
-            if len(self._turns) < _MOST_REMEMBERED:
+            if key is not None and len(self._turns) < _MOST_REMEMBERED:
                 self._turns.setdefault(key, known[group])
             turns.append(known[group])
         last = slice(-_MOST_RECENT, None)
-        self._recent = Traits(own.projections[last], own.classes[last], None), turns[last]
+        self._recent = Traits(own.projections[last], None, own.classes[last], None), turns[last]
         return _folds_at(np.array(turns))
+
+    def _recordings(self, projections: Tensor) -> list[Any]:
+        """A key that exact copies share, or None for a row that is not worth remembering."""
+        is_unsure = may_agree_by_chance(projections) | (self.copies == Copies.none)
+        return np.where(is_unsure, None, fingerprints(projections).astype(object)).tolist()  # type: ignore[call-overload]
 
 
 def check_groups(given: list[Any] | None, count: int) -> None:
@@ -198,6 +223,11 @@ def dealt(classes: np.ndarray, groups: np.ndarray) -> Tensor:
     kinds = classes[leaders]
     kinds = np.where(_ranks_in_class(kinds)[1] > 1, kinds, -1)  # or all would meet in one fold
     return _folds_at(_ranks_in_class(kinds)[0])[members]
+
+
+def folds_of(samples: Samples) -> np.ndarray:
+    """The fold of each of its `rows`, as a fit deals them."""
+    return dealt(classes_in(samples.targets), samples.row_groups).numpy()
 
 
 def _folds_at(turns: np.ndarray) -> Tensor:
@@ -238,6 +268,15 @@ def shuffled(count: int, classes: np.ndarray | None, limit: int | None) -> np.nd
     return rows if limit is None else rows[np.isin(rows, _in_proportion(rows, classes)[:limit])]
 
 
+def sample_of_groups(rows: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    """About `count` of the rows, in groups that keep several members each."""
+    members = np.unique(groups[rows], return_inverse=True)[1]
+    each = max(_FEWEST_OF_A_GROUP, count // (int(members.max()) + 1))
+    is_kept = _ranks_in_class(members)[0] < each
+    order = hashes(0, len(rows))[members[is_kept]].argsort(kind="stable")
+    return rows[is_kept][order[:count]]
+
+
 def by_turns(rows: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
     """One row of each class, then another of each, and so on."""
     if classes is None:
@@ -265,10 +304,9 @@ def kept_from_search(samples: _Samples, share: float) -> tuple[_Samples, _Sample
 def folds_of_a_search(samples: _Samples) -> list[tuple[_Samples, _Samples]]:
     """For each fold, the samples that choose and those that test the choice. There are no folds
     unless there are two groups for each."""
-    groups = samples.row_groups
-    if len(np.unique(groups)) < 2 * FOLDS:
+    if len(np.unique(samples.row_groups)) < 2 * FOLDS:
         return []
-    folds = dealt(classes_in(samples.targets), groups).numpy()
+    folds = folds_of(samples)
     rows = samples.rows
     return [
         (samples.only(rows[folds != fold]), samples.only(rows[folds == fold]))

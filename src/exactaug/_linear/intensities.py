@@ -10,7 +10,7 @@ from typing import Any, cast
 from torch import Tensor
 
 from .._core.errors import InvalidArgumentError
-from .._core.pictures.covering import without_spikes
+from .._core.pictures.for_fits import without_spikes
 from .._core.scale import ValueRange
 from .._core.tensors import as_images, working_dtype
 from .._stages.base import Stage, parts

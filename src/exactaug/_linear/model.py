@@ -1,5 +1,6 @@
 """The result of `fit_linear`."""
 
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from .._core.errors import DimensionMismatchError, InvalidArgumentError
 from .._core.files import write_atomically
-from .._core.pictures.covering import FLOATS, SIXTEEN_BITS
+from .._core.pictures.for_fits import FLOATS, SIXTEEN_BITS
 from .._core.tensors import (
     IMAGE_DTYPES,
     Shape,
@@ -31,14 +32,16 @@ from .calibration import Calibration
 from .familiarity import Profile, are_unfamiliar, check_profile
 from .features.base import Features
 from .features.patches import Patches
-from .files import are_files, as_tensor
+from .files import Framing, are_files, as_tensor
 from .intensities import fit_pipeline, range_of, users_pipeline
 
+_MOST_INPUT_VALUES = 2**27
 _PATCHES, _PROFILE = "patches.", "familiar."
 # The attributes that a file holds under their own names, and that the constructor does not take.
 _STORED = (
     *("cv_error", "baseline_cv_error", "is_classifier", "views"),
     *("columns", "target", "value_range", "array_scale", "column_means", "column_scales"),
+    *("column_medians", "keeps_pictures_whole"),
 )
 
 
@@ -61,6 +64,8 @@ class LinearModel(nn.Module):
         array_scale: What the command divides the numbers of an array or table by, or None.
         column_means: What `predict` takes from each value of a row before the pipeline, or None.
         column_scales: What it then divides each by.
+        column_medians: What the command puts into a table's empty cells, or None.
+        keeps_pictures_whole: Whether files are stretched to `input_shape`, and not cut to it.
         is_classifier: Whether its targets were classes. None if that is not known.
         views: With `features`, how many views of each image stood for the augmentation.
         features: The function between the pipeline and the weights, or None.
@@ -76,6 +81,8 @@ class LinearModel(nn.Module):
     array_scale: float | None = None
     column_means: list[float] | None = None
     column_scales: list[float] | None = None
+    column_medians: list[float] | None = None
+    keeps_pictures_whole: bool = False
     is_classifier: bool | None = None
     views: int | None = None
     moments_error: float | None = None
@@ -220,9 +227,18 @@ class LinearModel(nn.Module):
         if is_stored and self.value_range not in (None, FLOATS, SIXTEEN_BITS):
             assert self.value_range is not None
             value_range = self.value_range[0], self.value_range[1]
-        images = as_tensor(images, self.input_shape, value_range)
+        images = as_tensor(
+            images, self.input_shape, Framing(value_range, self.keeps_pictures_whole)
+        )
         check_images(images)
         return images
+
+    def _remember(self, framing: Framing, classes: list[str] | None) -> None:
+        """How its training data was read."""
+        self.value_range = framing.value_range and list(framing.value_range)
+        self.keeps_pictures_whole = framing.is_whole
+        if classes is not None and len(classes) == len(self.bias):
+            self.classes = classes
 
     def _calibrated(self) -> Calibration | None:
         if callable(self._factor):
@@ -317,6 +333,7 @@ class LinearModel(nn.Module):
         Pass `features` or `aug` if they were your own functions, or to replace what the file names.
         """
         found, tensors = model_file.read(path)
+        is_replaced = aug is not None or features is not None
         weight, bias = tensors.pop("weight"), tensors.pop("bias")
         correction = tensors.pop(model_file.CORRECTION, None)
         names = [name for name in tensors if name.startswith(_PROFILE)]
@@ -343,7 +360,23 @@ class LinearModel(nn.Module):
         vars(model).update({name: getattr(found, name) for name in _STORED})
         model._factor, model._correction = found.probability_factor, correction
         model._profile = profile or None
+        if not (is_replaced or found.augment_has_functions):
+            with model_file.reading(path):
+                model._check_input_shape()
         return model
+
+    def _check_input_shape(self) -> None:
+        """Files are read at that shape, so a wrong one could take any amount of memory."""
+        if self.input_shape is None:
+            return
+        if math.prod(self.input_shape) > _MOST_INPUT_VALUES:
+            raise ValueError("its input is too large for any fit")
+        has_pixels = len(self.input_shape) == 3 and self._features is None
+        stage = self._pipeline[0]
+        if has_pixels and stage._is_plain():
+            spec = Spec(self.input_shape, torch.float64, torch.device("cpu"), training=False)
+            if math.prod(stage._output(spec).shape) != self.weight.shape[1]:
+                raise ValueError("the shape of its input does not fit its weights")
 
     def __getstate__(self) -> dict[str, Any]:
         """With the calibration and the profile, and not the samples that they are found from."""

@@ -13,7 +13,7 @@ from torch import Tensor
 from .._core.errors import InvalidFileError
 from .._networks.backbone import LARGEST_SIZE
 
-FORMAT, VERSION = "exactaug.LinearModel", 3
+FORMAT, VERSION = "exactaug.LinearModel", 4
 CORRECTION = "probability_correction"
 
 
@@ -44,6 +44,9 @@ class Description(NamedTuple):
     backbone_mean: list[float] | None = None
     backbone_std: list[float] | None = None
     backbone_size: int | None = None
+    # Version 3 has neither of these.
+    column_medians: list[float] | None = None
+    keeps_pictures_whole: bool = False
 
 
 def encoded(description: Description, tensors: dict[str, Tensor]) -> bytes:
@@ -126,10 +129,18 @@ def _is_sound(found: Description, weight: Tensor, bias: Tensor) -> bool:
         and (found.classes is None or len(found.classes) == len(bias))
         and (found.array_scale is None or 0 < found.array_scale < 1e300)
         and _can_standardise(found.column_means, found.column_scales)
+        and _has_a_value_for_each_column(found)
         and _can_standardise(found.backbone_mean, found.backbone_std)
         and (found.backbone_size is None or 0 < found.backbone_size <= LARGEST_SIZE)
         and (found.backbone_fingerprint is None) == (found.backbone_mean is None)
     )
+
+
+def _has_a_value_for_each_column(found: Description) -> bool:
+    medians = found.column_medians
+    if medians is None:
+        return True
+    return len(medians) == len(found.columns or ()) and all(map(math.isfinite, medians))
 
 
 def _can_standardise(means: list[float] | None, scales: list[float] | None) -> bool:

@@ -12,22 +12,20 @@ from .._core.errors import (
     InvalidArgumentError,
 )
 from .._core.labels import are_indices
-from .._core.scale import ValueRange
 from .._core.tensors import check_finite
 from .._moments.pooled.reading import Reading
 from .._networks.backbone import refuse_normalising_twice
 from .._stages.base import Stage
 from .._stages.pipeline import in_eval, snapshot
+from .copies.relations import Copies, Traits, relations_of
 from .designs import Design, FitOptions, design_for
 from .features.base import Features
 from .features.patches import FILTER_SAMPLES, MOST_VIEWS_IN_ALL, Patches
-from .files import as_tensor
+from .files import Framing, as_tensor
 from .holdout import (
     Splitter,
-    Traits,
     check_groups,
     check_validation,
-    groups_of,
     head_of,
     separated,
 )
@@ -43,15 +41,15 @@ def fitted(
     validation: Samples | tuple[Any, Any, list[Any] | None] | None,
     balanced: bool,
     progress: Progress,
-    value_range: ValueRange | None = None,
+    framing: Framing | None = None,
     **reading_options: Any,
 ) -> RidgeFit:
     """The one pass. `Samples` that validate have been `separated` from those that train. Any
-    other validation is still to be read, by the `value_range` that the training data was."""
-    (images, targets, weights, groups), splitter = data, Splitter(data.groups)
+    other validation is still to be read, with the `framing` that the training data had."""
+    (images, targets, weights, groups), splitter = data, Splitter(data.groups, options.copies)
     in_folds, samples = options.ridge is None and validation is None, None
     if isinstance(images, Samples):
-        samples = separated(images, None, None, progress).train
+        samples = separated(images, None, None, progress, options.copies).train
         splitter = Splitter(samples.row_groups.tolist())
         splitter.deal(classes_in(samples.targets), samples.row_groups)
         images, targets = samples.for_fit()
@@ -83,7 +81,7 @@ def fitted(
     with reading.ranks.together():
         held = None
         if validation is not None:
-            held = _Validation.of(validation, reading, groups, value_range)
+            held = _Validation.of(validation, reading, groups, framing, options.copies)
 
     design = design_for(stage, reading, options)
     options.accuracy.warn_if_missed(design.error)
@@ -131,25 +129,29 @@ class _Validation(NamedTuple):
 
     @staticmethod
     def of(
-        given: Any, train: Reading, names: list[Any] | None, value_range: ValueRange | None
+        given: Any, train: Reading, names: list[Any] | None, framing: Framing | None, copies: Copies
     ) -> "_Validation":
         is_separated = isinstance(given, Samples)
         images, targets, own = (*given.whole(), None) if is_separated else given
-        images = as_tensor(images, train.spec.shape, value_range)
+        images = as_tensor(images, train.spec.shape, framing or Framing())
         reading = Reading(snapshot(None), images, targets, needs_targets=True)
         images, targets, _ = head_of(reading)
         assert targets is not None
         train.reader.survey(targets)  # it may hold a class that the training data lacks
         check_groups(own, len(images))
-        known: Any = []
+        counted = np.ones(len(images), bool)
         if is_separated:
             groups = given.row_groups
         else:
             seen, labels, _ = head_of(train)
-            parts = [Traits.of(seen, labels, names and names[: len(seen)])]
-            parts *= seen.shape[1:] == images.shape[1:]
-            *known, groups = groups_of([*parts, Traits.of(images, targets, own)])
-        counted, taken = ~np.isin(groups, known), set(names or ())
+            aligns = copies == Copies.auto
+            parts = [Traits.of(images, targets, own, aligns)]
+            if seen.shape[1:] == images.shape[1:]:
+                parts.append(Traits.of(seen, labels, names and names[: len(seen)], aligns))
+            relations, *of_training = relations_of(parts, copies)
+            groups = relations.cautious
+            counted = ~np.isin(relations.certain, [each.certain for each in of_training])
+        taken = set(names or ())
         counted &= [name not in taken for name in own] if own else True
         check_validation(counted)
         return _Validation(reading, Splitter().deal(classes_in(targets), groups), counted)

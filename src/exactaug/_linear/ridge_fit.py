@@ -16,17 +16,14 @@ from .._moments.pooled.reading import Reading
 from .._stages.base import Stage
 from .._stages.pipeline import in_eval, snapshot
 from .calibration import Calibration, calibrated
+from .copies.relations import Copies, Traits, numbered, relations_of
 from .designs import Design, FitOptions, design_for
 from .familiarity import Profile, Survey, profile_of, some
-from .features.base import Features
 from .holdout import (
     Splitter,
-    Traits,
     by_turns,
     check_groups,
     dealt,
-    groups_of,
-    numbered,
     shuffled,
 )
 from .model import LinearModel
@@ -128,7 +125,7 @@ class RidgeFit:
             if ranks or not kept.rows:
                 return None
             data = self._kept(self.groups)
-            return partial(_profiled_later, design.stage, features, data, has_classes)
+            return partial(_profiled_later, design.stage, design.options, data, has_classes)
         surveys = []
         if kept.rows:
             inputs, targets, weights, folds, _ = self._held_out
@@ -197,13 +194,16 @@ class RidgeFit:
 @full_precision
 @torch.no_grad()
 def _profiled_later(
-    stage: Stage, features: Features | None, data: Data, has_classes: bool
+    stage: Stage, options: FitOptions, data: Data, has_classes: bool
 ) -> Profile | None:
     """For a fit without folds, from a sample of its data."""
     rows = data.weights.nonzero()[:, 0]
     images, targets = data.images[rows], data.targets[rows]
-    traits = Traits.of(images, targets, data.groups and [data.groups[k] for k in rows.tolist()])
-    folds, seen = dealt(traits.classes, groups_of([traits])[0]), in_eval(stage, images)
+    names = data.groups and [data.groups[k] for k in rows.tolist()]
+    traits = Traits.of(images, targets, names, options.copies == Copies.auto)
+    folds = dealt(traits.classes, relations_of([traits], options.copies)[0].cautious)
+    features = options.features
+    seen = in_eval(stage, images)
     survey = Survey.of(
         features(seen) if features else seen, targets.argmax(1) * has_classes, folds, images
     )
@@ -236,7 +236,7 @@ def _calibrated_later(
         accuracy=options.accuracy._replace(max_nodes=min(32, options.accuracy.max_nodes)),
     )
     splitter, weights = (
-        Splitter(names and groups[kept, 0].tolist()),
+        Splitter(names and groups[kept, 0].tolist(), options.copies),
         (weights * shares[classes])[kept],
     )
     try:

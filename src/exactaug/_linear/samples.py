@@ -40,8 +40,12 @@ class Samples:
     whichever of the training, validation and test samples they are."""
     size_for_networks: tuple[int, int] | None = None
     """What a training script should resize the pictures to, if they were resized to be read."""
-    knows_copies = False
-    """Whether the copies have joined `groups`."""
+    are_told_apart = False
+    """Whether the rows are known to be separate specimens, however alike they look."""
+    copies: Tensor | None = None
+    """A number for every row, which copies share. It is set once they have joined `groups`."""
+    other_groups: Tensor | None = None
+    """`groups` as they would be if the look-alikes were taken the other way, where that differs."""
 
     def __init__(self, count: int, labels: np.ndarray | None, shape: Shape) -> None:
         self.labels, self.shape, self.order = labels, shape, np.arange(count)

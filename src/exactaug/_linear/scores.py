@@ -1,7 +1,7 @@
 """A model's answers, and their accuracy or error with a 95% interval that counts groups."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -24,7 +24,8 @@ def is_regression(model: LinearModel) -> bool:
 
 class Answers(NamedTuple):
     """For each of `rows`. `predicted` and `truth` are classes or values. `score` and `probability`
-    are those of the predicted class; the latter is NaN if the model has none."""
+    are those of the predicted class; the latter is NaN if the model has none. `folds` are given
+    if the answers are cross-validated."""
 
     rows: Tensor
     truth: Tensor
@@ -33,6 +34,7 @@ class Answers(NamedTuple):
     probability: Tensor
     runner_up: Tensor
     groups: Tensor | None = None
+    folds: Tensor | None = None
 
     @staticmethod
     def of(model: LinearModel, samples: Samples, outputs: Iterable[Tensor]) -> "Answers":
@@ -64,6 +66,11 @@ class Answers(NamedTuple):
     def only(self, kept: Tensor) -> "Answers":
         return Answers._make(None if each is None else each[kept] for each in self)
 
+    @staticmethod
+    def joined(parts: Sequence["Answers"]) -> "Answers":
+        columns = zip(*parts, strict=True)
+        return Answers._make(None if each[0] is None else torch.cat(each) for each in columns)
+
     def column(self, place: int) -> "Answers":
         """Those for one of several amounts."""
         return self._replace(truth=self.truth[:, place], predicted=self.predicted[:, place])
@@ -82,6 +89,25 @@ class Answers(NamedTuple):
         """Where the truth is known: the squared error, or whether the class is wrong."""
         gaps = (self.predicted - self.truth)[self.is_known]
         return gaps.square().view(len(gaps), -1).mean(1) if self.are_values else gaps != 0
+
+    def auc(self) -> float | None:
+        """For two classes: how often a sample of the second is given a higher probability of it
+        than a sample of the first is. None unless both occur."""
+        from sklearn.metrics import roc_auc_score
+
+        known = self.only(self.is_known)
+        of_the_second = known.probability.where(known.predicted == 1, 1 - known.probability)
+        if len(known.truth.unique()) < 2 or not of_the_second.isfinite().all():
+            return None
+        return float(roc_auc_score(known.truth, of_the_second))
+
+    def r2(self) -> float | None:
+        """The share of the amounts' variance that is explained; for several, their mean share."""
+        known = self.only(self.is_known)
+        variance = known.truth.var(0, correction=0)
+        if not (variance > 0).all():
+            return None
+        return float((1 - (known.predicted - known.truth).square().mean(0) / variance).mean())
 
     def by_class(self) -> dict[int, tuple[int, int]]:
         """For each class that occurs, how many of its samples were found, and of how many."""

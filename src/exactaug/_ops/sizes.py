@@ -91,7 +91,7 @@ def most_extreme(sizes: Tensor) -> Tensor:
 def sizes_differ(cause: str, mixer: str | None = None) -> DimensionMismatchError:
     """The error for samples that need one size where the stage `mixer` or the pipeline's end is."""
     if mixer is None:
-        place, other_way = "the pipeline ends", ", or collate them with stack=False"
+        place, other_way = "the pipeline ends", ", or to sample them, pass stack=False"
     else:
         place, other_way = f"{mixer} mixes images", ""
     return DimensionMismatchError(

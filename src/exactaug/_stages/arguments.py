@@ -90,6 +90,8 @@ class Configurable(Followed, nn.Module):
 
     _strengths: ClassVar[dict[str, Strength]] = {}
     """The arguments that say how strong the stage is, and so can be tuned or learnt."""
+    _optional_arguments: ClassVar[tuple[str, ...]] = ()
+    """Class attributes that count as arguments once they are assigned."""
     _argument_names: tuple[str, ...]
     _derived: set[str]
     """The attributes that `_configure` has set. They stay out of pickles."""
@@ -141,7 +143,8 @@ class Configurable(Followed, nn.Module):
     # Assigning.
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name not in vars(self).get("_argument_names", ()):
+        names = vars(self).get("_argument_names")
+        if names is None or name not in (*names, *self._optional_arguments):
             super().__setattr__(name, value)
             vars(self)["_kept_steps"] = {}
             return
@@ -153,6 +156,8 @@ class Configurable(Followed, nn.Module):
             self._set_argument(name, before)
             self._reconfigure()
             raise
+        if name not in names and _takes_keyword(type(self), name):
+            self._argument_names += (name,)
         self._announce_argument(name)
 
     def _set_argument(self, name: str, value: Any) -> None:
@@ -264,6 +269,12 @@ class Configurable(Followed, nn.Module):
             if name not in self._argument_names and parameter.default is not Parameter.empty:
                 self._set_argument(name, parameter.default)
                 self._argument_names += (name,)
+
+
+def _takes_keyword(cls: type, name: str) -> bool:
+    parameters = inspect.signature(cls).parameters
+    takes_any = any(each.kind == Parameter.VAR_KEYWORD for each in parameters.values())
+    return takes_any or name in parameters
 
 
 def _nearest_configurables(module: nn.Module) -> list[Configurable]:

@@ -38,6 +38,12 @@ from .params import FORMAT, Params, check_fit, misfit, unpack
 from .ranges import UNKNOWN, Demand, Values, checked, demands_of_numbers
 
 _MOST_KEPT_STEPS = 64
+# Advice for one image that was taken for a batch, by the number of axes that its samples then have.
+_OF_ONE_IMAGE = {
+    1: "For one image (H, W), pass image[None].",
+    2: "A pipeline that mixes takes no single (C, H, W) image: mix the batch afterwards, or pass "
+    "image[None].",
+}
 
 
 class Stage(Configurable):
@@ -170,8 +176,7 @@ class Stage(Configurable):
         if len(shape) != 3:
             raise InvalidImageSizeError(
                 f"{type(self).__name__} got a batch of samples of shape {shape}. Pass images "
-                "(B, C, H, W) or signals (B, C, 1, L). A pipeline that mixes takes no single "
-                "(C, H, W) image: mix the batch afterwards, or pass image[None]."
+                f"(B, C, H, W) or signals (B, C, 1, L). {_OF_ONE_IMAGE.get(len(shape), '')}".strip()
             )
         return shape
 

@@ -33,7 +33,7 @@ from .._ops.steps import Step
 from .arguments import CHANCE, Strength, declared
 from .base import Stage
 from .colour.linear import check_channels
-from .ranges import Demand, Values, demands_of_numbers
+from .ranges import Demand, Values, demands_of_numbers, has_many_units
 from .rectangles import Rectangles, size_chances, sizes_at
 
 MAX_SIGMA = 100
@@ -100,6 +100,15 @@ class GaussianNoise(Stage):
             raise InvalidArgumentError(
                 f"GaussianNoise's sigma is {self.sigma!r}. Pass values of at least 0."
             )
+
+    def _values_after(self, values: Values, demands: list[Demand], spec: Spec) -> list[Values]:
+        stated = values.scale.value_range
+        if stated and has_many_units(stated) and 1 < (most := self._sigmas._bounds()[1]) < math.inf:
+            raise InvalidArgumentError(
+                f"GaussianNoise's sigma is up to {most:g}, and a strength is a share of the "
+                f"value_range. For so many units, pass {most / (stated[1] - stated[0]):.3g}."
+            )
+        return super()._values_after(values, demands, spec)
 
     def _draw(self, source: Source, spec: Spec) -> tuple[Tensor, Tensor]:
         return source.values((self._sigmas,))[0], source.normal(*spec.shape)

@@ -2,6 +2,7 @@
 the pixels."""
 
 from collections.abc import Sequence
+from inspect import signature
 from typing import Any, ClassVar
 
 import torch
@@ -27,6 +28,7 @@ from .trial import CodeTrial
 Rows = Sequence[Sequence[Tensor | float]]
 # In pixels. It lies outside any image, and float32 still tells whole pixels apart there.
 _FAR_OUTSIDE = 2.0**22
+_SAMPLING = "interpolation", "padding_mode", "fill"
 
 
 class UserStage(Stage):
@@ -36,6 +38,8 @@ class UserStage(Stage):
     """
 
     _method: ClassVar[str]
+    _given: ClassVar[tuple[str, ...]]
+    """The parameters of that method, before the values."""
 
     def laws(self) -> Sequence[Parameter]:
         """Its random parameters: distributions, pairs (low, high), or numbers as radii about 0."""
@@ -51,7 +55,15 @@ class UserStage(Stage):
                 f"{self._named(self._method)} is an argument, which hides the method of that "
                 "name. Give the argument another name."
             )
-        laws = self.laws()
+        try:
+            laws = self.laws()
+        except AttributeError as error:
+            if error.obj is not self:
+                raise
+            raise InvalidArgumentError(
+                f"{self._named('laws')} reads {error.name}, which is not set yet. Hand it on by "
+                f"name: super().__init__({error.name}=...)."
+            ) from error
         if not isinstance(laws, Sequence):
             raise InvalidArgumentError(
                 f"{self._named('laws')} returned {laws!r}. Return a list, with an item for each "
@@ -59,8 +71,20 @@ class UserStage(Stage):
             )
         name = self._named("distribution")
         self._drawn_from = (fixed(0), *[as_distribution(name, law) for law in laws])
+        self._check_method_takes(len(laws))
 
-    def _undefined(self, parameters: str) -> InvalidArgumentError:
+    def _check_method_takes(self, count: int) -> None:
+        try:
+            signature(getattr(self, self._method)).bind(*range(len(self._given) + count))
+        except TypeError:
+            raise InvalidArgumentError(
+                f"{self._named('laws')} has {count} items, so {self._method} must take "
+                f"{', '.join(self._given)} and a value for each. A pair that is one law needs a "
+                "list of its own: [(low, high)]."
+            ) from None
+
+    def _undefined(self) -> InvalidArgumentError:
+        parameters = ", ".join(self._given)
         return InvalidArgumentError(
             f"{type(self).__name__} must define {self._method}(self, {parameters}, *values)."
         )
@@ -68,13 +92,14 @@ class UserStage(Stage):
 
 class MatrixStage(UserStage):
     _method = "matrix"
+    _given = ("shape",)
 
     def matrix(self, shape: Shape, *values: Tensor) -> Rows:
         """Rows of numbers and (B,) tensors, from a (B,) tensor of values for each distribution.
 
         `shape` is one image's (C, H, W). A sample's entries must depend on its own values alone.
         """
-        raise self._undefined("shape")
+        raise self._undefined()
 
     def _entries(self, drawn: tuple[Tensor, ...], shape: Shape, size: int) -> Tensor:
         """The matrices (B, size, size + 1). The column of offsets may have been left out."""
@@ -115,6 +140,7 @@ class WarpStage(MatrixStage, Warping):
     """
 
     interpolation = "bilinear"
+    _optional_arguments = _SAMPLING
     _takes_numbers = False
 
     def _inverse(self, values: Any, shape: Shape) -> Inverse:
@@ -134,7 +160,9 @@ class BendStage(UserStage, Bending):
     """
 
     interpolation = "bilinear"
+    _optional_arguments = _SAMPLING
     _method = "source"
+    _given = "shape", "x", "y"
 
     def source(self, shape: Shape, x: Tensor, y: Tensor, *values: Tensor) -> tuple[Tensor, Tensor]:
         """The x and the y at which the output's pixel at (`x`, `y`) reads the input, in pixels
@@ -143,7 +171,7 @@ class BendStage(UserStage, Bending):
         `shape` is one image's (C, H, W). `x` and `y` are (1, H, W), and there is a (B, 1, 1) tensor
         of values for each of `laws()`. All randomness must come from those values.
         """
-        raise self._undefined("shape, x, y")
+        raise self._undefined()
 
     def _configure(self) -> None:
         super()._configure()
@@ -235,6 +263,7 @@ class PixelStage(InPlaceStage):
     """
 
     _method = "pixels"
+    _given = ("images",)
     _takes_any_scale = True  # the call of `pixels` converts for itself
 
     def pixels(self, images: Tensor, *values: Tensor) -> Tensor:
@@ -243,7 +272,7 @@ class PixelStage(InPlaceStage):
         It must treat each sample by itself, and may change `images` in place. What it draws from
         torch obeys `generator=`.
         """
-        raise self._undefined("images")
+        raise self._undefined()
 
     def _plan(self, spec: Spec) -> Step:
         step = super()._plan(spec)

@@ -111,9 +111,15 @@ def _build(call: ast.Call) -> Any:
         hint = f" A range has brackets of its own: {name}({tuple(arguments)})." if is_range else ""
         raise InvalidArgumentError(
             f"Cannot build {ast.unparse(call)[:200]}: {error}. {name} takes "
-            f"{', '.join(signature.parameters) or 'no arguments'}.{hint}"
+            f"{_listed(signature) or 'no arguments'}.{hint}"
         ) from None
     return kinds[name](*arguments, **keywords)
+
+
+def _listed(signature: inspect.Signature) -> str:
+    """Those that must be named end in an equals sign."""
+    parameters = signature.parameters.values()
+    return ", ".join(each.name + "=" * (each.kind == each.KEYWORD_ONLY) for each in parameters)
 
 
 def _kinds() -> dict[str, Callable[..., Any]]:

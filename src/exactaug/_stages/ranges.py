@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from .._core.errors import InvalidArgumentError
-from .._core.scale import Scale
+from .._core.scale import Scale, ValueRange
 from .._core.tensors import is_recording, white_of
 from .._ops.operation import Spec
 from .._ops.samples.inputs import LOOKED_AT
@@ -27,6 +27,7 @@ _MEAN_EXCESS = 0.03
 # A fill or a statistic may well lie outside the values, but not this many times as far out.
 _FARTHEST = 10
 _MOST_REMEMBERED = 1024
+_MANY_UNITS = 50
 
 INPUT = -1
 UNIT = -2
@@ -101,6 +102,11 @@ def demands_of_numbers(name: str, numbers: Sequence[float], values: Values) -> l
     if abs(largest) <= _FARTHEST or values.scale.value_range is not None:
         return []
     return [Demand(name, values, largest)]
+
+
+def has_many_units(value_range: ValueRange | None) -> bool:
+    """Whether numbers that are meant for 0…1 would be plainly out of place in it."""
+    return value_range is not None and value_range[1] - value_range[0] >= _MANY_UNITS
 
 
 def checked(

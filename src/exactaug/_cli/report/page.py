@@ -88,10 +88,8 @@ class Pictured(NamedTuple):
 def _pictured(split: Split, rows: list[int]) -> list[Pictured]:
     if not (rows := rows[:_MOST_PICTURED]):
         return []
-    names = split.identifiers or split.names
-    prefix = "index " * isinstance(names, range)
     images = to_working(split.only(np.array(rows)).to_look_at())
     return [
-        Pictured(f"{prefix}{names[row]}", drawing.as_image(image, images))
+        Pictured(split.title(row), drawing.as_image(image, images))
         for row, image in zip(rows, images, strict=True)
     ]

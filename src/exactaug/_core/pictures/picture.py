@@ -135,7 +135,8 @@ class Picture:
         if channels is None and _seem_first(array.shape):
             raise InvalidImageSizeError(
                 f"{self.name} is an array of shape {array.shape}, whose bands seem to come first, "
-                'but an array is read as (H, W, C). Say which it is: channels="first" or "last".'
+                "but an array is read as (H, W, C). Pass a tensor, or say which it is in a call or "
+                'collate: channels="first" or "last".'
             )
         if channels == "first":
             return as_images(array)

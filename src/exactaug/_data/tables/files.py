@@ -3,7 +3,10 @@
 import csv
 import io
 import zipfile
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from ..._core.errors import InvalidFileError
 from ..dataset import check_size, listed
@@ -58,8 +61,23 @@ def _sheet_as_text(path: Path, wanted: str | None) -> str:
     if len(found) != 1:
         raise InvalidFileError(f"{path} {fault}. Pass --sheet with one of: {listed(names)}.")
     writer, size = csv.writer(text := io.StringIO(), delimiter="\t"), 0
-    for row in found[0].iter_rows():
+    for row in _rows_of(found[0]):
         # A workbook holds 7 as 7.0, and many cells may share one long text.
         size += writer.writerow([int(c) if type(c) is float and c.is_integer() else c for c in row])
         check_size(path, size, _MOST_BYTES)
     return text.getvalue()
+
+
+def _rows_of(sheet: Any) -> Iterator[list[Any]]:
+    """A cell that is merged down several rows stands in each of them."""
+    first_column = sheet.start[1] if sheet.start else 0
+    begun_at = defaultdict(list)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        begun_at[top].append((left - first_column, bottom))
+    merged: dict[int, tuple[Any, int]] = {}
+    for number, row in enumerate(sheet.iter_rows()):
+        merged = {at: cell for at, cell in merged.items() if number <= cell[1]}
+        for at, (value, _) in merged.items() if any(cell != "" for cell in row) else ():
+            row[at] = value
+        merged |= {at: (row[at], bottom) for at, bottom in begun_at[number] if 0 <= at < len(row)}
+        yield row

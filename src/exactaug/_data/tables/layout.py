@@ -95,10 +95,15 @@ class Layout(NamedTuple):
 
 
 def layout_of(
-    path: Path, text: str, separators: str, known_name: str | None, is_value: CellTest | None
+    path: Path,
+    text: str,
+    separators: str,
+    known_name: str | None,
+    is_value: CellTest | None,
+    has_header: bool | None,
 ) -> Layout:
     """`known_name` is one that the header should hold, which tells it from any title. `is_value`
-    knows cells that no header would hold."""
+    knows cells that no header would hold. `has_header` is the user's word, if there is one."""
     grids = {separator: _first_rows(text, separator) for separator in separators}
     # Spaces separate only where nothing else does.
     usual = [each for each in grids if each != " " and _usual_width(grids[each]) > 1]
@@ -110,8 +115,11 @@ def layout_of(
             "semicolons or tabs, with a sample in each row."
         )
     top = _top_row(rows, width, known_name)
-    is_data = any(map(is_value, rows[top])) if is_value else _is_data(rows[top], rows[top + 1 :])
-    header = None if is_data else rows[top]
+    if has_header is None and is_value:
+        has_header = not any(map(is_value, rows[top]))
+    elif has_header is None:
+        has_header = not _is_data(rows[top], rows[top + 1 :])
+    header = rows[top] if has_header else None
     start = top + (header is not None)
     body = [row for row in rows[start:] if any(row)]
     if not body:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..._core.errors import InvalidFileError, TooLargeError
-from ..dataset import listed
+from ..dataset import Request, listed
 from .files import text_of
 from .layout import CellTest, Lookup, evident_decimal_mark, is_given, layout_of, number_in
 
@@ -17,14 +17,16 @@ _MOST_CELLS = 2**28
 
 
 class Table:
-    """`numbers` has NaN where a cell holds none. `rows` are as a spreadsheet counts them, and
-    `columns` are the places of those that have a name or a value."""
+    """`numbers` has NaN where a cell holds none. `indices` count the rows of data from 0, as every
+    output does, and `rows` are as a spreadsheet shows them. `columns` are the places of those that
+    have a name or a value. `left_out` has the reason for each index that was forgotten."""
 
     def __init__(
-        self, path: Path, sheet: str | None, known: str | None, is_value: CellTest | None = None
+        self, path: Path, request: Request, known: str | None, is_value: CellTest | None = None
     ) -> None:
-        self.path, (self._text, separators) = path, text_of(path, sheet)
-        self._layout = layout = layout_of(path, self._text, separators, known, is_value)
+        self.path, (self._text, separators) = path, text_of(path, request.sheet)
+        layout = layout_of(path, self._text, separators, known, is_value, request.header)
+        self._layout = layout
         if layout.width * max(map(self._text.count, "\r\n")) > _MOST_CELLS:
             raise TooLargeError(
                 f"{path} has rows of up to {layout.width:,} cells, and so passes the limit of "
@@ -46,13 +48,15 @@ class Table:
                 self._texts[column] = _stripped(cells[self._kept])
         self.numbers, self._filled = numbers[self._kept], filled[self._kept]
         self.rows = np.flatnonzero(self._kept) + layout.start + 1
+        self.indices = np.arange(len(self.rows))
+        self.left_out: dict[int, str] = {}
         if not len(self.rows):
             raise InvalidFileError(f"{path} holds no values.")
         header = layout.header or [str(at + 1) for at in range(layout.width)]
         if (beyond := self._filled[:, len(header) :].any(1)).any():
             raise InvalidFileError(
-                f"Row {self.rows[beyond][0]} of {path} has more cells than its header. Put quotes "
-                f"round any cell that holds {layout.separator!r}."
+                f"{path} has more cells in {self.place(int(beyond.argmax()))} than in its header. "
+                f"Put quotes round any cell that holds {layout.separator!r}."
             )
         self.names = _told_apart(header)
         self.columns = [at for at, name in enumerate(header) if name or filled[:, at].any()]
@@ -61,8 +65,20 @@ class Table:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def keep(self, is_kept: np.ndarray) -> None:
-        """Forget the other rows."""
+    def place(self, row: int) -> str:
+        """For an error, which sends the user into the file."""
+        return f"row {self.rows[row]} (index {self.indices[row]})"
+
+    def leave_out(self, is_unused: np.ndarray, reason: str, advice: str, notes: list[str]) -> None:
+        """Forget these rows, and say so."""
+        if not is_unused.any():
+            return
+        indices = self.indices[is_unused].tolist()
+        self.left_out |= dict.fromkeys(indices, reason)
+        shown = listed([str(index) for index in indices])
+        notes.append(f"Not used in {self.path.name} ({reason}): index {shown}{advice}.")
+        is_kept = ~is_unused
+        self.indices = self.indices[is_kept]
         self._kept[self._kept.copy()] = is_kept
         self._texts = {at: cells[is_kept] for at, cells in self._texts.items()}
         self.numbers, self._filled = self.numbers[is_kept], self._filled[is_kept]
@@ -89,9 +105,26 @@ class Table:
             self._texts[column] = _stripped(frame[column].to_numpy(object, na_value="")[self._kept])
         return self._texts[column]
 
-    def values(self, columns: Sequence[int]) -> np.ndarray:
+    def filled_down(self, column: int) -> np.ndarray:
+        """Its `texts`. If each stands once above empty cells, as merged cells leave it in a file of
+        text, it is put into those too."""
+        cells = self.texts(column)
+        tops = np.flatnonzero(cells != "")
+        is_sparse = 1 < len(tops) <= len(cells) / 2 and tops[0] == 0
+        if not is_sparse or len(set(cells[tops])) < len(tops):
+            return cells
+        # Names that all stand at the top are those of the few rows that have one.
+        lengths = np.diff(tops, append=len(cells))
+        return cells[tops].repeat(lengths) if np.median(lengths) >= 2 else cells
+
+    def are_empty(self, columns: Sequence[int]) -> np.ndarray:
+        return ~self._filled[:, columns]
+
+    def values(self, columns: Sequence[int], may_be_empty: bool) -> np.ndarray:
+        """With NaN for an empty cell."""
         found = self.numbers[:, columns]
-        if len(bad := np.argwhere(~np.isfinite(found))):
+        is_sound = np.isfinite(found) | (self.are_empty(columns) & may_be_empty)
+        if len(bad := np.argwhere(~is_sound)):
             self.refuse(bad[0, 0], columns[bad[0, 1]], len(bad) - 1)
         return found
 
@@ -100,7 +133,7 @@ class Table:
         fault = f"holds {cell[:40]!r}, not a number," if is_given(cell) else "has a missing value"
         more = f" The same goes for {others:,} more." if others else ""
         raise InvalidFileError(
-            f"{self.path} {fault} in row {self.rows[row]}, column {self.names[column]!r}. "
+            f"{self.path} {fault} in {self.place(row)}, column {self.names[column]!r}. "
             f"Fill it in, or remove the row or the column.{more}"
         )
 

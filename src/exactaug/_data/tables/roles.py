@@ -1,46 +1,20 @@
-"""Which columns of a table are targets, identifiers, groups, or a sample's values."""
+"""Which columns of a table are targets, and which are a sample's values."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 
 import numpy as np
 
 from ..._core.errors import InvalidArgumentError, InvalidFileError
 from ..dataset import Request, Task, counted, listed
-from ..groups import NONE, SUBFOLDER, are_enough
-from .layout import Lookup, any_number_in, folded, is_given, pattern_of, runs_one_way
+from ..targets import marks_classes
+from .identifiers import COLUMNS_SEARCHED, are_numbered, is_identifier, is_named_as_identifier
+from .layout import Lookup, any_number_in, folded, pattern_of, runs_one_way
 from .read import Table
 
 _TARGET_NAMES = ("label", "labels", "target", "class", "y")
-_IDENTIFIER = re.compile(
-    r"(?i:^$|^unnamed: \d+$|(^|[\W_])(id|uuid)($|[\W_])|^sampleid$)|[a-z]I[dD]$"
-)
-_NUMBERED = r"[\W_]*(id|no\.?|nr\.?|num|number|code|name|#)?"
-_SUBJECT = re.compile(
-    rf"(?i)(patient|subject|specimen|participant|donor|person|individual|volunteer){_NUMBERED}"
-)
-# These also name measurements and classes, so the values must bear them out.
-_MAYBE_SUBJECT = re.compile(rf"(?i)(sample|animal|mouse|rat|plant|slide|speaker){_NUMBERED}")
-_MAYBE_IDENTIFIER = re.compile(
-    r"(?i)(^|[\W_])(index|idx|no|nr|num|number|#)\.?$|^(sample|row|name|file|filename|key)$"
-)
 _ANNOTATION = re.compile(r"(?i)(^|[\W_])(date|timestamp|notes?|remarks?|comments?)$")
-COLUMNS_SEARCHED = SHORTEST_SERIES = 16
-
-
-def is_identifier(table: Table, column: int) -> bool:
-    name, values = table.names[column], table.numbers[:, column]
-    if _IDENTIFIER.search(name) or _SUBJECT.fullmatch(name):
-        return True
-    may_repeat = bool(_MAYBE_SUBJECT.fullmatch(name))
-    if not table.holds_numbers(column):
-        cells = set(table.texts(column))
-        is_numbered = may_repeat and all(re.search(r"\d|^$", cell) for cell in cells)
-        return is_numbered or len(cells) == len(table) > 1
-    is_count = column == table.columns[0] and len(table) > 5 and (np.diff(values) == 1).all()
-    is_serial = len(set(values)) == len(values) and (is_count or _MAYBE_IDENTIFIER.search(name))
-    return bool(not (values > np.floor(values)).any() and (may_repeat or is_serial))
+SHORTEST_SERIES = 16
 
 
 def target_columns(table: Table, request: Request, spare: list[int]) -> list[int]:
@@ -57,8 +31,8 @@ def target_columns(table: Table, request: Request, spare: list[int]) -> list[int
         usual = [
             at
             for at in spare[:COLUMNS_SEARCHED]
-            if not _IDENTIFIER.search(table.names[at])
-            and not _SUBJECT.fullmatch(table.names[at])
+            if table.names[at]
+            and not is_named_as_identifier(table.names[at])
             and (cells := [cell for cell in table.texts(at) if cell])
             and 2 * sum(known.get(cell) is not None for cell in cells) > len(cells)
         ]
@@ -66,9 +40,24 @@ def target_columns(table: Table, request: Request, spare: list[int]) -> list[int
         texts = [at for at in spare if not table.holds_numbers(at)]
         texts = [at for at in texts if not _ANNOTATION.search(table.names[at])]
         usual = [at for at in texts[:COLUMNS_SEARCHED] if not is_identifier(table, at)]
+        if len(usual) > 1:
+            usual = [at for at in usual if not are_numbered(set(table.texts(at)))]
+    marks = [] if usual else class_columns(table, request, spare)
+    if marks:
+        return marks
     if request.needs_labels and usual in ([], table.columns[:1]):
         refuse_if_turned(table, [*_TARGET_NAMES, *(table.names[at] for at in usual)])
     return usual if len(usual) == 1 else []
+
+
+def class_columns(table: Table, request: Request, spare: list[int]) -> list[int]:
+    """Those that mark a class each, if the `spare` columns of zeros and ones do."""
+    found = [
+        at
+        for at in spare
+        if table.holds_numbers(at) and np.isin(np.nan_to_num(table.numbers[:, at]), (0, 1)).all()
+    ]
+    return found if table.has_header and marks_classes(table, found, request) else []
 
 
 def refuse_if_turned(table: Table, names: list[str]) -> None:
@@ -77,7 +66,7 @@ def refuse_if_turned(table: Table, names: list[str]) -> None:
     first, heads = table.columns[0], [table.names[at] for at in table.columns[1:]]
     axis = table.numbers[np.isfinite(table.numbers[:, first]), first]
     is_axis = len(axis) > SHORTEST_SERIES and runs_one_way(axis) and axis[0] not in (0, 1)
-    is_axis = is_axis and not _IDENTIFIER.search(table.names[first] or "axis")
+    is_axis = is_axis and not is_named_as_identifier(table.names[first])
     if found := {table.find(name) for name in names} - {None}:
         numbers = np.array([*map(any_number_in, heads)])
         are_amounts = np.isfinite(numbers).all() and not runs_one_way(numbers)
@@ -94,55 +83,40 @@ def refuse_if_turned(table: Table, names: list[str]) -> None:
         )
 
 
-def group_column(
-    table: Table, request: Request, spare: Sequence[int] = (), classes: np.ndarray | None = None
-) -> int | None:
-    """The one asked for, or else the identifier among `spare` that makes the fewest groups."""
-    if request.groups:
-        return None if request.groups in (NONE, SUBFOLDER) else table.find(request.groups)
-    found = []
-    for at in spare:
-        if table.names[at] and is_identifier(table, at):
-            names = group_names(table, at)
-            is_subject = bool(_SUBJECT.fullmatch(table.names[at])) and len(set(names) - {""}) > 1
-            if is_subject or are_enough(names, classes):
-                is_repeated = len(set(names)) < len(names)
-                found.append((not is_repeated, not is_subject, len(set(names)), at))
-    return min(found)[-1] if found else None
-
-
-def group_names(table: Table, column: int, strict: bool = False) -> np.ndarray:
-    """The rows without a name may all be one subject's, so they are one group."""
-    cells = table.texts(column)
-    are_named = np.array([*map(is_given, cells)])
-    if strict and are_named.mean() < 0.75:  # as merged cells leave them
-        raise InvalidFileError(
-            f"Row {table.rows[~are_named][0]} of {table.path} has no {table.names[column]}, as "
-            f"{(~are_named).sum():,} rows have none. Fill them in, or pass --groups none."
-        )
-    return np.where(are_named, cells, "?" if strict else "")
-
-
-def value_columns(table: Table, others: list[int], are_chosen: bool, notes: list[str]) -> list[int]:
-    text = {at for at in others if not table.holds_numbers(at)}
-    text |= {at for at in others if _ANNOTATION.search(table.names[at])}
-    identifiers = {at for at in others if at not in text and is_identifier(table, at)}
-    values = [at for at in others if at not in text and at not in identifiers]
+def value_columns(table: Table, spare: list[int], request: Request, notes: list[str]) -> list[int]:
+    """Of the `spare` columns. What --columns and --keep name is taken, if it holds numbers."""
+    kept = {table.named(name) for name in request.keep or ()}
+    for at in sorted(kept):
+        if at not in spare or not table.holds_numbers(at):
+            fault = "holds no numbers" if at in spare else "is a target or a group"
+            raise InvalidArgumentError(f"--keep is {table.names[at]}, but that column {fault}.")
+    if request.span:
+        spare = sorted(kept | set(spare).intersection(spanned_columns(table, request.span)))
+    text = {at for at in spare if not table.holds_numbers(at)}
+    doubtful = [] if request.span else sorted(set(spare) - text - kept)
+    dates = {at for at in doubtful if _ANNOTATION.search(table.names[at])}
+    identifiers = {at for at in doubtful if at not in dates and is_identifier(table, at)}
+    measured = sorted(set(doubtful) - dates - identifiers)
+    series = _series(table, measured) if measured else []
+    apart = set(measured) - set(series)
+    set_aside = text | dates | identifiers | apart
+    values = [at for at in spare if at not in set_aside]
     if not values:
         raise InvalidFileError(
-            f"{table.path} has no columns of numbers to learn from. If it labels pictures, pass "
-            "their folder, and this file as --labels."
+            f"{table.path} has no columns of numbers to learn from. Name one with --keep. If it "
+            "labels pictures, pass their folder, and this file as --labels."
         )
-    series = values if are_chosen else _series(table, values)
-    for columns, why in (
-        (identifiers, "identifiers"),
-        (text, "text, dates or empty"),
-        (set(values) - set(series), f"no part of the series of {len(series):,} columns"),
+    override = "; --keep COLUMN changes that"
+    for columns, why, advice in (
+        (identifiers, "identifiers", override),
+        (text, "text, dates or empty", ""),
+        (dates, "dates or remarks", override),
+        (apart, f"no part of the series of {len(series):,} columns", override),
     ):
         if columns:
             names = [table.names[at] or f"the unnamed column {at + 1}" for at in sorted(columns)]
-            notes.append(f"Set aside as {why}: {listed(names)}.")
-    return series
+            notes.append(f"Set aside as {why}: {listed(names)}{advice}.")
+    return values
 
 
 def _series(table: Table, columns: list[int]) -> list[int]:

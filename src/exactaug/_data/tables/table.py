@@ -2,17 +2,20 @@
 
 import math
 import re
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
 from ..._core.errors import DimensionMismatchError, InvalidFileError
 from ..._core.tensors import Shape
-from ..arrays import dataset_of
-from ..dataset import Dataset, Request, listed, split_named
-from ..targets import are_given, column_labels, set_labels, task_of_column
+from ..arrays import ArraySplit, dataset_of, stated_row_shape
+from ..dataset import Dataset, Grouping, LeftOut, Request, counted, listed, split_named
+from ..targets import are_given, column_labels, marks_classes, set_labels, task_of_column
 from . import roles
+from .identifiers import groupings_in, is_identifier, stated_group_columns, tell_rows_apart
 from .read import Table
+from .summaries import summary_rows
 
 _PIXEL = re.compile(r"(?i)(pixel|pix|px)[\W_]*\d+([\W_]\d+)?|\d+x\d+")
 
@@ -38,77 +41,153 @@ def read_tables(files: dict[str, Path], request: Request, training: bool) -> Dat
     paths = [files[split] for split in request.split_order(training) if split in files]
     notes: list[str] = []
     known_name = next(iter(request.targets or request.columns or ()), None)
-    first = Table(paths[0], request.sheet, known_name)
+    first = _samples_in(paths[0], request, known_name, notes)
     targets, columns = _roles(first, request, notes)
     names, tables = [first.names[at] for at in columns], [first]
     titles = [first.names[at] for at in targets]
+    are_marks = marks_classes(first, targets, request)
+    labels = [column_labels(first, targets, request, training, notes)] if targets else []
     if training and titles and paths[1:]:
-        second = Table(paths[1], request.sheet, names[0])
-        has_targets = None not in map(second.find, titles)
-        if not has_targets or not are_given(_labels(second, titles, request, True)).any():
+        second = _samples_in(paths[1], request, names[0], notes)
+        own = _test_labels(second, titles, labels[0], request, notes)
+        if own is None:
             notes.append(f"{paths.pop(1).name} is not used, for want of labels.")
         else:
             tables.append(second)
+            labels.append(own)
     if unused := [path.name for path in paths[len(tables) :]]:
         notes.append(f"Not used: {listed(unused)}.")
-    for table in tables if training and titles else ():
-        _keep_labelled(table, are_given(_labels(table, titles, request, True)), notes)
-    values = [table.values(roles.matching_columns(table, names)) for table in tables]
 
-    own_shape = sample_shape(names, values[0], request.shape)
-    if len(own_shape) != 3:
-        raise DimensionMismatchError(f"The model takes the shape {own_shape}. Use it from Python.")
-    if is_picture := own_shape[1] > 1:
-        notes.append(f"Each row is read as a picture of {'×'.join(map(str, own_shape[1:]))}.")
-    images = [each.reshape(-1, *own_shape) for each in values]
-    # A row that is no picture is in its own units, whatever its values suggest.
-    request = request if is_picture or request.array_scale else request._replace(array_scale=1)
-    dataset = dataset_of(images, request, notes)
-    dataset.columns, dataset.targets = names, titles
+    spare = [at for at in first.columns if at not in {*targets, *columns}]
+    groupings = _groupings(tables, request, spare, training)
+    for at, table in enumerate(tables if training else ()):
+        indices = table.indices
+        _leave_out_unusable(table, labels[at] if labels else None, names, notes)
+        is_kept = np.isin(indices, table.indices)
+        if labels:
+            labels[at] = labels[at][is_kept]
+        for title, grouping in groupings[at].items():
+            groupings[at][title] = grouping._replace(names=[*compress(grouping.names, is_kept)])
+
+    dataset = _dataset_of(tables, names, request, training, notes)
+    dataset.columns, dataset.targets = names, [] if are_marks else titles
     if titles:
-        labels = [_labels(table, titles, request, training) for table in tables]
-        set_labels(dataset, labels, request.task or task_of_column(titles[0], labels[0], notes))
-    spare = sorted(set(first.columns) - {*targets, *columns})
-    if (group := roles.group_column(first, request, spare, dataset.train.classes)) is not None:
-        dataset.grouped_by = first.names[group]
-    for split, table in zip(dataset.splits, tables, strict=True):
-        # A report names a sample by its row, since an index would not count those left out.
-        rows = [f"row {row}" for row in table.rows] if training else None
-        split.identifiers = _identifiers(table, {*names, *titles, ""}) or rows
-        if dataset.grouped_by and (group := table.find(dataset.grouped_by)) is not None:
-            split.group_names = roles.group_names(table, group, training).tolist()
+        task = request.task or task_of_column(titles[0], labels[0], notes)
+        set_labels(dataset, labels, task, request)
+    dataset.train.are_told_apart = training and tell_rows_apart(first, spare)
+    for split, table, own_groupings, kind in zip(
+        dataset.splits, tables, groupings, ("train", "test"), strict=False
+    ):
+        split.names = table.indices.tolist()
+        split.identifiers = _identifiers(table, {*names, *titles, ""})
+        split.groupings = own_groupings
+        dataset.left_out += [LeftOut(kind, *each) for each in table.left_out.items()]
     return dataset
 
 
-def _labels(table: Table, titles: list[str], request: Request, strict: bool) -> np.ndarray:
-    return column_labels(table, [*map(table.named, titles)], request.task, strict)
+def _samples_in(path: Path, request: Request, known_name: str | None, notes: list[str]) -> Table:
+    table = Table(path, request, known_name)
+    if not request.keep_all:
+        table.leave_out(
+            summary_rows(table), "a summary of rows", "; --keep-all changes that", notes
+        )
+    return table
 
 
-def _keep_labelled(table: Table, is_labelled: np.ndarray, notes: list[str]) -> None:
-    if not is_labelled.any():
-        raise InvalidFileError(f"No row of {table.path} has a label. Pass another --target.")
-    if bare := [str(row) for row in table.rows[~is_labelled]]:
-        notes.append(f"Rows of {table.path.name} not used, for want of a label: {listed(bare)}.")
-        table.keep(is_labelled)
+def _test_labels(
+    table: Table, titles: list[str], taught: np.ndarray, request: Request, notes: list[str]
+) -> np.ndarray | None:
+    """Read as the training labels were. None if there are none."""
+    if None in map(table.find, titles):
+        return None
+    if taught.dtype.kind != "f":
+        request = request._replace(classes=sorted(set(taught) - {""}))
+    labels = column_labels(table, [*map(table.named, titles)], request, True, notes)
+    return labels if are_given(labels).any() else None
+
+
+def _groupings(
+    tables: list[Table], request: Request, spare: list[int], training: bool
+) -> list[dict[str, Grouping]]:
+    """For each table. A test table gives those that the first has."""
+    first = groupings_in(tables[0], request, spare, training)
+    alike = request._replace(groups=list(first))
+    return [first, *[groupings_in(table, alike, [], False) for table in tables[1:]]]
+
+
+def _leave_out_unusable(
+    table: Table, labels: np.ndarray | None, names: list[str], notes: list[str]
+) -> None:
+    if labels is not None:
+        is_labelled = are_given(labels)
+        if not is_labelled.any():
+            raise InvalidFileError(f"No row of {table.path} has a label. Pass another --target.")
+        table.leave_out(~is_labelled, "no label", "; --missing changes that", notes)
+    is_blank = np.asarray(table.are_empty(roles.matching_columns(table, names)).all(1))
+    if is_blank.all():
+        raise InvalidFileError(f"No labelled row of {table.path} has values to learn from.")
+    table.leave_out(is_blank, "no values", "", notes)
+
+
+def _dataset_of(
+    tables: list[Table], names: list[str], request: Request, training: bool, notes: list[str]
+) -> Dataset:
+    """The tables' values, with medians in their empty cells."""
+    may_be_empty = training or request.medians is not None
+    values = [table.values(roles.matching_columns(table, names), may_be_empty) for table in tables]
+    gaps = [np.isnan(each) for each in values]
+    medians = request.medians
+    if training and medians is None:
+        known = np.ma.masked_array(values[0], gaps[0]) if gaps[0].any() else values[0]
+        medians = np.ma.filled(np.ma.median(known, 0), 0).tolist()
+    for table, own, is_gap in zip(tables, values, gaps, strict=True):
+        if is_gap.any():
+            own[is_gap] = np.take(medians, is_gap.nonzero()[1])  # type: ignore[arg-type]
+            columns = listed([*compress(names, is_gap.any(0))])
+            notes.append(
+                f"{table.path.name} has {counted(int(is_gap.sum()), 'empty cell')}, in {columns}. "
+                "Each gets its column's median over the training rows."
+            )
+
+    shape = stated_row_shape(request, len(names)) or sample_shape(names, values[0], request.shape)
+    if len(shape) != 3:
+        raise DimensionMismatchError(f"The model takes the shape {shape}. Use it from Python.")
+    if is_picture := shape[1] > 1:
+        override = "" if request.shape else "; --shape changes that"
+        notes.append(f"Each row is read as a picture of {shape[1]}×{shape[2]}{override}.")
+    # A row that is no picture is in its own units, whatever its values suggest.
+    request = request if is_picture or request.array_scale else request._replace(array_scale=1)
+    dataset = dataset_of([each.reshape(-1, *shape) for each in values], request, notes)
+    dataset.medians = medians
+    if gaps[0].any() and isinstance(dataset.train, ArraySplit):
+        dataset.train.gaps = gaps[0].reshape(-1, *shape)
+    return dataset
 
 
 def _roles(table: Table, request: Request, notes: list[str]) -> tuple[list[int], list[int]]:
     """The targets' columns, and those of a sample's values."""
     columns = roles.matching_columns(table, request.columns) if request.columns else []
     spanned = roles.spanned_columns(table, request.span) if request.span and not columns else []
-    others = set(table.columns) - {roles.group_column(table, request)}
-    targets = roles.target_columns(table, request, sorted(others - {*columns, *spanned}))
+    kept = [table.named(name) for name in request.keep or ()]
+    others = set(table.columns) - set(stated_group_columns(table, request).values())
+    targets = roles.target_columns(table, request, sorted(others - {*columns, *spanned, *kept}))
     if not table.has_header:
-        notes.append(f"{table.path.name} has no header, so its columns are named by number.")
+        notes.append(
+            f"{table.path.name} has no header, so its columns are named by number; --header "
+            "changes that."
+        )
     if not targets and request.needs_labels:
         raise InvalidFileError(
             f"Pass --target with the column of {table.path} to predict. {table.choices()}"
         )
     if targets and not request.targets and not request.fitted_targets:
-        notes.append(f"The column {table.names[targets[0]]} is the target; --target changes that.")
+        found = listed([table.names[at] for at in targets])
+        role = (
+            f"columns {found} mark the classes" if targets[1:] else f"column {found} is the target"
+        )
+        notes.append(f"The {role}; --target changes that.")
     if not columns:
-        spare = [at for at in spanned or table.columns if at in others and at not in targets]
-        columns = roles.value_columns(table, spare, bool(spanned), notes)
+        columns = roles.value_columns(table, sorted(others - set(targets)), request, notes)
         if request.shape and len(columns) != np.prod(request.shape):
             raise DimensionMismatchError(
                 f"{table.path} has {len(columns):,} columns of values, but the model takes samples "
@@ -119,7 +198,7 @@ def _roles(table: Table, request: Request, notes: list[str]) -> tuple[list[int],
 
 def _identifiers(table: Table, taken: set[str]) -> list[str] | None:
     spare = [at for at in table.columns[:3] if table.names[at] not in taken]
-    found = [table.texts(at).tolist() for at in spare if roles.is_identifier(table, at)]
+    found = [table.texts(at).tolist() for at in spare if is_identifier(table, at)]
     return max(found, key=lambda cells: len(set(cells)), default=None)
 
 

@@ -427,15 +427,21 @@ def _recolour(rows: np.ndarray, colours: np.ndarray, offsets: np.ndarray) -> Non
         br, bg, bb, blue = colours[2, 0], colours[2, 1], colours[2, 2], offsets[2]
         for x in range(rows.shape[1]):
             r, g, b = rows[0, x], rows[1, x], rows[2, x]
-            rows[0, x] = rr * r + rg * g + rb * b + red
-            rows[1, x] = gr * r + gg * g + gb * b + green
-            rows[2, x] = br * r + bg * g + bb * b + blue
+            rows[0, x] = _weighed(rr, r) + _weighed(rg, g) + _weighed(rb, b) + red
+            rows[1, x] = _weighed(gr, r) + _weighed(gg, g) + _weighed(gb, b) + green
+            rows[2, x] = _weighed(br, r) + _weighed(bg, g) + _weighed(bb, b) + blue
         return
     for channel in range(rows.shape[0]):
         gain, offset = colours[channel, 0], offsets[channel]
         if gain != 1 or offset != 0:
             for x in range(rows.shape[1]):
                 rows[channel, x] = rows[channel, x] * gain + offset
+
+
+@inner
+def _weighed(weight: Any, value: Any) -> Any:
+    """A weight of zero reads nothing, so it passes on no NaN."""
+    return weight * value if weight != 0 else weight
 
 
 @inner

@@ -17,7 +17,7 @@ from ..taps import INTERPOLATIONS, PADDING_MODES, Sampling
 from .adjust import adjust
 from .noise import seeded_normal
 from .tiles import dense, empty_batch, launch_tiles, load_triple, own_tile, store_triple
-from .values import partner_of
+from .values import partner_of, weighed
 from .warp import coordinate_type, outside_colour, resized, warped
 
 # In the order of the kernel's arguments.
@@ -286,9 +286,9 @@ def _fuse(
                 gr, gg, gb = load_triple(colours + sample * 9 + 3, 1, always, 0, 3)
                 br, bg, bb = load_triple(colours + sample * 9 + 6, 1, always, 0, 3)
                 r, g, b = (
-                    rr * r + rg * g + rb * b,
-                    gr * r + gg * g + gb * b,
-                    br * r + bg * g + bb * b,
+                    weighed(rr, r) + weighed(rg, g) + weighed(rb, b),
+                    weighed(gr, r) + weighed(gg, g) + weighed(gb, b),
+                    weighed(br, r) + weighed(bg, g) + weighed(bb, b),
                 )
             elif colours is not None:
                 gain_r, gain_g, gain_b = load_triple(colours + entry, 1, always, channel, CHANNELS)

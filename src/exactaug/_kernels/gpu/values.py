@@ -56,3 +56,9 @@ def store_rounded(places: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None
         rounded = (((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16) << 16).to(tl.float32, bitcast=True)
         values = tl.where(values == values, rounded, values)
     tl.store(places, values.to(places.dtype.element_ty), mask=mask)
+
+
+@triton.jit
+def weighed(weight: tl.tensor, value: tl.tensor) -> tl.tensor:
+    """A weight of zero reads nothing, so it passes on no NaN."""
+    return tl.where(weight != 0, weight * value, 0.0)

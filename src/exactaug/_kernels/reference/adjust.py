@@ -151,5 +151,5 @@ _CHANGES: dict[Code, Callable[[Tensor, Tensor, bool], Tensor]] = {
     Code.EQUALIZE: _equalize,
     Code.AT_LEAST: lambda x, low, _: torch.maximum(x, low),
     Code.AT_MOST: lambda x, high, _: torch.minimum(x, high),
-    Code.GREY: lambda x, share, _: torch.lerp(x, _luma(x), share),
+    Code.GREY: lambda x, share, _: torch.lerp(x, _luma(x), share).where(share != 0, x),
 }

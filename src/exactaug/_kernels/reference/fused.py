@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..._core.tensors import constant, convert, movable, to_working, working_dtype
+from ..._core.tensors import constant, convert, may_hold_nan, movable, to_working, working_dtype
 from ..recipe import Job, Recipe, Shown
 from ..taps import window_taps
 from .adjust import adjust
@@ -71,8 +71,11 @@ def recolour(images: Tensor, matrix: Tensor, offset: Tensor | None) -> Tensor:
         result = images * matrix[..., None, None]
     else:
         # Not a matrix product, which autocast would run in half precision.
-        result = images[:, :1] * matrix[:, :, 0, None, None]
-        for channel in range(1, images.shape[1]):
+        has_gaps = may_hold_nan(images)
+        for channel in range(images.shape[1]):
             column = matrix[:, :, channel, None, None]
-            result = torch.addcmul(result, images[:, channel : channel + 1], column)
+            values = images[:, channel : channel + 1]
+            if has_gaps:  # a weight of zero reads nothing
+                values = torch.where(values.isnan() & (column == 0), 0, values)
+            result = torch.addcmul(result, values, column) if channel else values * column
     return result if offset is None else result.add_(offset.to(images.dtype)[..., None, None])

@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._core.checks import flag, integer, number
+from ..._core.checks import flag, integer, number, option
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
-from ..._core.scale import ValueRange
 from ..._core.tensors import full_precision
 from ..._moments.targets import TargetReader
 from ..._stages.base import Stage
 from ..._stages.parse import Augmentation
 from ..._stages.pipeline import snapshot
+from ..class_names import ClassNames
 from ..comparison import NO_AUGMENTATION, Comparison, Trial, notes_on_classes
+from ..copies.relations import Copies, numbered
 from ..features.base import Features, remembering
-from ..files import are_files, as_tensor, sides_of, size_for_networks, with_features
+from ..files import Framing, are_files, as_tensor, sides_of, size_for_networks, with_features
 from ..holdout import (
     check_groups,
     folds_of_a_search,
     kept_from_search,
-    numbered,
     searched,
     separated,
 )
@@ -37,6 +37,7 @@ from .probe import why_not_search
 from .search import Found, search
 from .space import Space, default_space
 
+HOLD_OUT = 0.2
 _FEWEST_SAMPLES = 6
 _LEARNT = "the learnt pipeline"
 _CURVES = ("curves", "network_curves")
@@ -120,12 +121,13 @@ def tune(
     targets: Any = None,
     *,
     groups: Any = None,
+    copies: str = "auto",
     balanced: bool = False,
     space: Augmentation = None,
     features: Any = "auto",
     validation: Any = None,
     test: Any = None,
-    hold_out: float = 0.2,
+    hold_out: float = HOLD_OUT,
     views: int | None = None,
     progress: Progress | None = None,
 ) -> Tuned:
@@ -135,8 +137,8 @@ def tune(
     On a backbone, unless `space` is given, a small trial first tells whether a search can gain
     anything. With `validation=(images, targets)`, those samples choose. `score` is of
     `test=(images, targets)`, or else of the share `hold_out` of the samples that would choose,
-    which is kept from the search. Files, `groups`, `balanced`, `views` and `progress` are as for
-    `fit_linear`. The result is deterministic.
+    which is kept from the search. Files, text labels, `groups`, `copies`, `balanced`, `views` and
+    `progress` are as for `fit_linear`. The result is deterministic.
 
     >>> images, labels = torch.rand(40, 1, 1, 8), torch.arange(40) % 2
     >>> images[..., 0] += labels.view(-1, 1, 1)
@@ -147,22 +149,25 @@ def tune(
     views = None if views is None else integer("views", views, 2)
     progress = progress or (lambda step, done, total: None)
     sides = sides_of(images) if are_files(images) else None
-    images, features, note, value_range = with_features(images, snapshot(space), features)
-    splits = _read(images, targets, as_names(groups), validation, test, value_range)
+    searched_for = Copies(option("copies", copies, list(Copies)))
+    classes = ClassNames.of(targets)
+    targets = classes.indices(targets)
+    validation, test = classes.held_out("validation", validation), classes.held_out("test", test)
+    images, features, note, framing = with_features(images, snapshot(space), features)
+    splits = _read(images, targets, as_names(groups), validation, test, framing)
     if sides:
         splits[0].size_for_networks = size_for_networks(sides, splits[0].shape)
     _check_learnable(splits[0])
-    train, validation, test, notes = separated(*splits, progress)
+    train, validation, test, notes, _ = separated(*splits, progress, searched_for)
     if train is not images:  # whoever separated the samples has said what there is to say
-        notes += notes_on_classes(train, None)
+        notes += notes_on_classes(train, classes.names)
     notes += filter(None, [note])
     with remembering(features):
         found = _tuned(
             train, validation, test, notes, space, features, share, views, balanced, progress
         )
-    if value_range is not None:
-        for model in (found.model, *[trial.model for trial in found.trials]):
-            model.value_range = list(value_range)
+    for model in (found.model, *[trial.model for trial in found.trials]):
+        model._remember(framing, classes.names)
     return found
 
 
@@ -244,8 +249,8 @@ def _tuned(
             runs = [_tuned(train, rest, own, [], *options).trials for rest, own in folds]
         plainly, chosen = (_joined([run[place] for run in runs]) for place in (0, -1))
         tests = [Score.of(each, plainly, in_folds=True) for each in (plainly, chosen)]
-        trials[0] = trials[0]._replace(held_out=tests[0], answers=plainly)
-        trials[-1] = trials[-1]._replace(held_out=tests[1], answers=chosen)
+        trials[0] = trials[0]._replace(held_out=tests[0], answers=plainly, held_out_answers=plainly)
+        trials[-1] = trials[-1]._replace(held_out=tests[1], answers=chosen, held_out_answers=chosen)
     return Tuned(
         augmentation=users_pipeline(found.augmentation),
         model=model,
@@ -263,8 +268,7 @@ def _tuned(
 
 
 def _joined(trials: list[Trial]) -> Answers:
-    parts = [trial.answers for trial in trials if trial.answers]
-    answers = Answers._make(torch.cat(each) for each in zip(*parts, strict=True))
+    answers = Answers.joined([trial.answers for trial in trials if trial.answers])
     return answers.only(answers.rows.argsort())
 
 
@@ -274,7 +278,7 @@ def _read(
     groups: list[Any] | None,
     validation: Any,
     test: Any,
-    value_range: ValueRange | None,
+    framing: Framing,
 ) -> tuple[Samples, Samples | None, Samples | None]:
     """With the groups that are named numbered over all three."""
     train = images if isinstance(images, Samples) else TensorSamples("images", images, targets)
@@ -282,7 +286,7 @@ def _read(
     for name, given in (("validation", validation), ("test", test)):
         if given is not None and not isinstance(given, Samples):
             images, targets, names = as_triple(name, given)
-            given = TensorSamples(name, as_tensor(images, train.shape, value_range), targets)
+            given = TensorSamples(name, as_tensor(images, train.shape, framing), targets)
             named += [(given, names)] if names is not None else []
         if given is not None and given.shape != train.shape:
             raise DimensionMismatchError(f"{name} and images differ in shape. Make them alike.")

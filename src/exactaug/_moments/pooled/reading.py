@@ -272,8 +272,8 @@ def _batches_of(images: Any, targets: Any) -> Iterable[Any]:
         )
     if targets is not None:
         raise InvalidArgumentError(
-            "targets came beside an iterable of batches. Pass one tensor of images, or put the "
-            "targets into the batches, as (images, targets)."
+            "targets came beside a list or an iterable, which is read as batches. Stack the images "
+            "into one tensor (N, C, H, W), or put the targets into batches (images, targets)."
         )
     return images
 

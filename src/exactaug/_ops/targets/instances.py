@@ -277,7 +277,7 @@ def instances_among(targets: Sequence[Target], owner: str) -> Instances:
 
 
 def refuse_copies(operation: Operation) -> None:
-    if not isinstance(operation, Warp) or operation.kind not in ("any", "whole"):
+    if not isinstance(operation, Warp) or operation.kind not in ("any", "whole", "map"):
         return
     padding = operation.sampling.padding
     if padding not in ("zeros", "border"):

@@ -26,7 +26,7 @@ from ..._ops.operation import Program, Spec
 from ..._ops.pixelwise import Adjust
 from ..arguments import CHANCE, FACTOR, Strength, declared
 from ..base import Stage
-from ..ranges import UNIT, UNKNOWN, Demand, Values, demands_of_numbers
+from ..ranges import UNIT, UNKNOWN, Demand, Values, demands_of_numbers, has_many_units
 from .linear import grey_or_rgb
 
 
@@ -208,9 +208,16 @@ class Clamp(Stage):
         # An end that lies far out does no harm, unless it lies beyond the other side.
         inner_ends = (max(self.low, 0), min(self.high, 0))
         demands += demands_of_numbers("An end of Clamp", inner_ends, values)
+        stated = values.scale.value_range
+        if (self.low, self.high) == (0, 1) and has_many_units(stated):
+            raise InvalidArgumentError(
+                f"Clamp() keeps the values from 0 to 1, which the value_range {stated} puts in the "
+                f"data's units. Pass its ends, as in Clamp{stated}."
+            )
         low, high = values.scale.as_intensities().working((self.low, self.high))
         if low >= 0 and high <= 1:
-            return [Values(values.scale, UNIT)]
+            window = () if (low, high) == (0, 1) else ((high - low, low),)
+            return [Values(values.scale, UNIT, maps=window)]
         return [values if values.origin == UNIT else values._replace(origin=UNKNOWN)]
 
     def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:

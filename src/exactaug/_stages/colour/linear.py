@@ -29,7 +29,7 @@ from ..._ops.pixelwise import Recolour
 from ..._ops.steps import Step
 from ..arguments import CHANCE, FACTOR, Strength, declared
 from ..base import Stage
-from ..ranges import UNKNOWN, Demand, Values, demands_of_numbers
+from ..ranges import UNKNOWN, Demand, Values, demands_of_numbers, has_many_units
 
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.5959, -0.2746, -0.3213], [0.2115, -0.5227, 0.3112]])
 
@@ -42,7 +42,6 @@ def _in_rgb(in_yiq: list[list[int]]) -> tuple[float, ...]:
 # Red to yellow is clockwise in (I, Q).
 _CHROMA = _in_rgb([[0, 0, 0], [0, 1, 0], [0, 0, 1]])
 _QUARTER_TURN = _in_rgb([[0, 0, 0], [0, 0, 1], [0, -1, 0]])
-_MANY_UNITS = 50
 
 
 class Colour(Stage):
@@ -240,7 +239,7 @@ class Normalize(Stage):
 
     def _check_units(self, low: float, high: float) -> None:
         """Refuse the usual statistics of intensities for a range of many whole units."""
-        if high - low >= _MANY_UNITS and all(0 < each < 1 for each in self._means + self._stds):
+        if has_many_units((low, high)) and all(0 < each < 1 for each in self._means + self._stds):
             raise InvalidArgumentError(
                 f"{self!r} has statistics for 0…1, but the value_range ({low:g}, {high:g}) puts "
                 f"them in the data's units. Pass those, such as a mean of "

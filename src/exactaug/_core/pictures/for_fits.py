@@ -1,4 +1,4 @@
-"""A file's pixels for a fit: scaled to cover one shape, and cut at the centre.
+"""A file's pixels for a fit: scaled to one shape.
 
 A saved model needs the pixels that it was fitted on, so the resampling here must not change.
 """
@@ -55,8 +55,13 @@ def without_spikes(intensities: Tensor) -> Tensor:
     return torch.where(is_far, intensities.clamp(0, 1), intensities)
 
 
-def covering(file: File, shape: Shape, value_range: Sequence[float] | None = None) -> np.ndarray:
-    """(C, H, W). They are bytes or, with a `value_range`, intensities that keep all the levels."""
+def pixels_for_fit(
+    file: File, shape: Shape, value_range: Sequence[float] | None, is_whole: bool
+) -> np.ndarray:
+    """(C, H, W). They are bytes or, with a `value_range`, intensities that keep all the levels.
+
+    A picture of other proportions is stretched if it is to stay whole, and else cut at the centre.
+    """
     channels, height, width = shape
     own = file.header.channels
     if own != channels and {own, channels} != {1, 3}:
@@ -67,7 +72,8 @@ def covering(file: File, shape: Shape, value_range: Sequence[float] | None = Non
     else:
         planes = _bytes(file, shape)
     if planes[0].size != (width, height):
-        planes = [ImageOps.fit(it, (width, height), Image.Resampling.BILINEAR) for it in planes]
+        scaled = Image.Image.resize if is_whole else ImageOps.fit
+        planes = [scaled(it, (width, height), Image.Resampling.BILINEAR) for it in planes]
     pixels = np.dstack([np.asarray(each) for each in planes]).transpose(2, 0, 1)
     if not value_range or is_in_floats:
         return pixels
