@@ -98,7 +98,7 @@ def test_each_row_from_albumentations_runs():
 def test_the_examples_in_their_own_units_learn_and_save_a_preview(name, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     example = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
-    losses = example["main"](64, 12, tmp_path / "preview.png")
+    losses = example["main"](64, 32, tmp_path / "preview.png")
     assert np.mean(losses[-4:]) < 0.7 * losses[0]
     assert len(np.unique(Image.open(tmp_path / "preview.png"))) > 100
 

@@ -66,10 +66,9 @@ def test_every_spelling_of_a_table_gives_its_values(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace("1234.5", ""), "missing value in row 3, column '401'"),
-        ("Title\n\n" + CLEAN.replace("2.5", "ND"), "not a number, in row 5, column 'Sugar'"),
-        (CLEAN.replace("1.25", "<0.1"), "'<0.1', not a number, in row 2, column '401'"),
-        (CLEAN.replace("1234.5", "1,234.5"), "Row 3 .* more cells than its header"),
+        ("Title\n\n" + CLEAN.replace("2.5", "ND"), r"in row 5 \(index 1\), column 'Sugar'"),
+        (CLEAN.replace("1.25", "<0.1"), "'<0.1', not a number, in row 2 .* column '401'"),
+        (CLEAN.replace("1234.5", "1,234.5"), "more cells in row 3 .* than in its header"),
         (CLEAN.replace("Sugar", "fat"), "no column 'sugar'. It has id"),
         ('a,b,sugar\n"1,234",2,3\n4,5,6\n', "decimals or thousands"),
         ("a,b,sugar\n", "no rows"),

@@ -113,7 +113,7 @@ def test_a_full_or_damaged_cache_is_passed_over_and_a_changed_kernel_is_not_stal
         for index in tmp_path.glob("cache/*/*.nbi") if before else ():
             index.write_bytes(b"")
     values = package / "_kernels" / "cpu" / "values.py"
-    values.write_text(values.read_text().replace("    return value\n", "    return value + 1\n"))
+    values.write_text(values.read_text().replace("[place] = value\n", "[place] = value + 1\n"))
     with pytest.raises(AssertionError, match="AssertionError"):
         mix_twice(**where)
 

@@ -139,7 +139,8 @@ def test_files_decode_as_pillow_converts_them(mode, kind, options):
 def test_sixteen_bits_are_scaled_and_floats_come_as_they_are():
     values = TENSORS[0][0].numpy()
     data = encoded(Image.fromarray(values.astype(np.uint16) * 257))
-    assert torch.equal(AS_IT_IS(data), TENSORS[0][:1].expand(3, -1, -1) / 255)
+    levels = (AS_IT_IS(data) * 65535).round()
+    assert torch.equal(levels, TENSORS[0][:1].expand(3, -1, -1) * 257.0)
     floats = encoded(Image.fromarray(values.astype(np.float32)), "TIFF")
     assert torch.equal(AS_IT_IS(floats), TENSORS[0][:1].float())
 

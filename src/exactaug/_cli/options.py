@@ -208,6 +208,13 @@ class Shared:
                 dataset = load(data, request)
             dataset.notes.append(f"{choice.note} --features and --backbone change that.")
         if self.validation:
+            if (
+                data
+                and dataset.columns
+                and data.is_file()
+                and self.validation.resolve() == data.resolve()
+            ):
+                raise InvalidArgumentError("--validation is the training data. Pass other samples.")
             add_validation(dataset, self.validation, request)
         if self.balanced and dataset.is_regression:
             raise InvalidArgumentError("--balanced weighs classes, and a regression has none.")
@@ -222,7 +229,7 @@ class Shared:
         stated = {name: value for name, value in vars(self).items() if name in request._fields}
         stated["size"] = _sides_in("--size", self.size, MAX_SIDE)
         stated["row_shape"] = _sides_in("--shape", stated.pop("shape"), math.inf)
-        return request._replace(**stated)
+        return request._replace(**stated, has_validation=self.validation is not None)
 
     def fitting(self, progress: Progress) -> Fitting:
         return Fitting(progress, self.views, self.balanced, self.copies)

@@ -72,6 +72,7 @@ class Request(NamedTuple):
     network_size: int | tuple[int, int] | None = None
     common_sides: Shape | None = None
     needs_labels: bool = False
+    has_validation: bool = False
     columns: list[str] | None = None
     medians: list[float] | None = None
     is_whole: bool = True

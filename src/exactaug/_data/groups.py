@@ -4,13 +4,16 @@ The readers offer `Grouping`s: columns, subfolders and stems of file names. The 
 them is final. Otherwise the data chooses.
 """
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 import torch
 
 from .._core.errors import InvalidArgumentError
 from .._linear.copies.relations import components, links_within, numbered
 from .._linear.leakage import Leakage, leakage
-from .dataset import NONE, PATTERN, SUBFOLDER, Dataset, Grouping, Request
+from .dataset import NONE, PATTERN, SUBFOLDER, Dataset, Grouping, Request, Split
 from .tables.layout import folded
 
 _FEWEST_WITH_EVIDENCE = 5
@@ -25,7 +28,7 @@ def settle_groups(dataset: Dataset, request: Request) -> None:
     for title in stated:
         if title not in dataset.train.groupings:
             raise InvalidArgumentError(_why_it_cannot_group(title, dataset))
-    dataset.grouped_by = stated or _most_cautious(dataset)
+    dataset.grouped_by = stated or _most_cautious(dataset, request.has_validation)
     if not dataset.grouped_by:
         return
     number_groups(dataset)
@@ -84,40 +87,56 @@ def _by_split(dataset: Dataset, numbers: np.ndarray) -> list[np.ndarray]:
     return np.split(numbers, np.cumsum([len(split.names) for split in dataset.splits])[:-1])
 
 
-def _most_cautious(dataset: Dataset) -> list[str]:
+class _Candidate(NamedTuple):
+    title: str
+    leak: Leakage
+    is_named: bool
+    group_count: int
+    grouped_rows: int
+    """How many samples have another in their group."""
+
+
+def _most_cautious(dataset: Dataset, has_validation: bool) -> list[str]:
     """The grouping whose neglect would flatter the figure most. Of those that the data cannot tell
-    apart, it takes the coarsest that is named as subjects are, or else the finest."""
+    apart, it takes the coarsest identifier, or else the one that joins the most samples, into the
+    most groups."""
+    found = list(_candidates(dataset, has_validation)) if dataset.can_be_learnt else []
+    if not found:
+        return []
+    worst = max(each.leak for each in found)
+    alike = [each for each in found if each.leak.share >= worst.share - worst.margin]
+    named = [each for each in alike if each.is_named]
+    if named:
+        return [min(named, key=lambda each: each.group_count).title]
+    return [max(alike, key=lambda each: (each.grouped_rows, each.group_count)).title]
+
+
+def _candidates(dataset: Dataset, has_validation: bool) -> Iterator[_Candidate]:
     train = dataset.train
-    found: dict[str, Leakage] = {}
-    counts: dict[str, int] = {}
     tried: set[bytes] = set()
-    for title, grouping in train.groupings.items() if dataset.can_be_learnt else ():
+    for title, grouping in train.groupings.items():
         own, *others = _by_split(dataset, _numbers(dataset, title))
-        counts[title] = len(np.unique(own[train.rows]))
-        if own.tobytes() in tried or not _are_enough(grouping, own[train.rows], dataset):
+        groups = own[train.rows]
+        sizes = np.unique(groups, return_counts=True)[1]
+        costs_samples = any(np.isin(each, groups).any() for each in others)
+        # A patient who is in the training set once may be in the other data again.
+        may_recur = grouping.is_certain and (costs_samples or has_validation)
+        is_new = own.tobytes() not in tried
+        if not (is_new and (may_recur or sizes.max() > 1) and _are_enough(grouping, groups, train)):
             continue
         tried.add(own.tobytes())
         leak = leakage(train, own)
         # Test samples are not given up for a mere possibility.
-        costs_samples = any(np.isin(each, own[train.rows]).any() for each in others)
         is_safe = grouping.is_named or not (costs_samples or grouping.needs_evidence)
-        if leak.is_clear or (is_safe and counts[title] >= grouping.fewest_groups):
-            found[title] = leak
-    if not found:
-        return []
-    worst = max(found.values())
-    alike = [title for title, leak in found.items() if leak.share >= worst.share - worst.margin]
-    named = [title for title in alike if train.groupings[title].is_named]
-    return [min(named, key=counts.__getitem__) if named else max(alike, key=counts.__getitem__)]
+        if leak.is_clear or (is_safe and len(sizes) >= grouping.fewest_groups):
+            yield _Candidate(title, leak, grouping.is_named, len(sizes), sizes[sizes > 1].sum())
 
 
-def _are_enough(grouping: Grouping, groups: np.ndarray, dataset: Dataset) -> bool:
-    """Whether they repeat, leave something to hold out, and are not just the classes again."""
-    count = len(np.unique(groups))
-    if not min(grouping.fewest_groups, _FEWEST_WITH_EVIDENCE) <= count < len(groups):
+def _are_enough(grouping: Grouping, groups: np.ndarray, train: Split) -> bool:
+    """Whether they leave something to hold out, and are not just the classes again."""
+    if len(np.unique(groups)) < min(grouping.fewest_groups, _FEWEST_WITH_EVIDENCE):
         return False
-    classes = dataset.train.classes
-    if classes is None or grouping.is_certain:
+    if train.classes is None or grouping.is_certain:
         return True
-    own = classes[dataset.train.rows]
-    return np.unique([groups, own], axis=1).shape[1] >= 2 * len(np.unique(own))
+    classes = train.classes[train.rows]
+    return np.unique([groups, classes], axis=1).shape[1] >= 2 * len(np.unique(classes))

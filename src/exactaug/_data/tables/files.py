@@ -42,6 +42,7 @@ def text_of(path: Path, sheet: str | None) -> tuple[str, str]:
 def _sheet_as_text(path: Path, wanted: str | None) -> str:
     from python_calamine import CalamineError, SheetVisibleEnum, load_workbook
 
+    options = {"load_merged_cells": path.suffix.lower() != ".ods"}  # calamine knows none there
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
@@ -50,29 +51,29 @@ def _sheet_as_text(path: Path, wanted: str | None) -> str:
             names = book.sheet_names
             if wanted is None:
                 shown = [s for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-                sheets = (book.get_sheet_by_name(each.name) for each in shown)
+                sheets = (book.get_sheet_by_name(each.name, **options) for each in shown)
                 found = [each for each in sheets if min(each.height, each.width) > 1]
                 fault = f"has {len(found)} sheets with a table"
             else:
                 at, fault = Lookup(names).get(wanted), f"has no sheet {wanted!r}"
-                found = [] if at is None else [book.get_sheet_by_index(at)]
+                found = [] if at is None else [book.get_sheet_by_index(at, **options)]
     except (CalamineError, zipfile.BadZipFile) as error:
         raise InvalidFileError(f"Cannot read {path} ({error}). Save it as CSV.") from error
     if len(found) != 1:
         raise InvalidFileError(f"{path} {fault}. Pass --sheet with one of: {listed(names)}.")
     writer, size = csv.writer(text := io.StringIO(), delimiter="\t"), 0
-    for row in _rows_of(found[0]):
+    for row in _rows_of(found[0], options["load_merged_cells"]):
         # A workbook holds 7 as 7.0, and many cells may share one long text.
         size += writer.writerow([int(c) if type(c) is float and c.is_integer() else c for c in row])
         check_size(path, size, _MOST_BYTES)
     return text.getvalue()
 
 
-def _rows_of(sheet: Any) -> Iterator[list[Any]]:
+def _rows_of(sheet: Any, may_be_merged: bool) -> Iterator[list[Any]]:
     """A cell that is merged down several rows stands in each of them."""
     first_column = sheet.start[1] if sheet.start else 0
     begun_at = defaultdict(list)
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if may_be_merged else ():
         begun_at[top].append((left - first_column, bottom))
     merged: dict[int, tuple[Any, int]] = {}
     for number, row in enumerate(sheet.iter_rows()):

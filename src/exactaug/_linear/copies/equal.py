@@ -53,10 +53,11 @@ def may_agree_by_chance(projections: Tensor) -> np.ndarray:
     if width >= _PROJECTED_SIZE or not count:
         return np.zeros(count, bool)
     distinct, places = np.unique(first_equal(projections), return_inverse=True)
+    repeats = max(count - len(distinct), 1)
     columns = projections.numpy()[distinct].T
     bits = -sum(np.log2(_chances_of_agreeing(column)) for column in columns)
-    # There are about count² pairs that could agree.
-    return np.asarray(bits)[places] < 2 * math.log2(count) + _MARGIN_IN_BITS
+    # About count² pairs could agree, and chance may explain only a small share of the repeats.
+    return np.asarray(bits)[places] < math.log2(count**2 / repeats) + _MARGIN_IN_BITS
 
 
 def _chances_of_agreeing(column: np.ndarray) -> np.ndarray:
