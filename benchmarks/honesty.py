@@ -7,6 +7,7 @@ Nothing is written then.
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ import torch
 from harness import machine, publish, table, verdict
 
 import exactaug as ea
-from exactaug._cli.study import compared, tuned, tuning_as_json
+from exactaug._cli.study import Fitting, compared, tuned, tuning_as_json
 from exactaug._data.dataset import Request
 from exactaug._data.loading import load
 from exactaug._linear.comparison import best
@@ -23,12 +24,14 @@ from exactaug._linear.comparison import best
 SIDE, FRESH, SHOTS, SETS_OF_A_KIND = 6, 4000, 3, 72
 SIZES = (2, 3, 5, 10, 20, 50)
 POLICIES = ("HorizontalFlip()", "VerticalFlip()", "Translate(1)", "Rotate90()")
+QUIETLY = Fitting(lambda *_: None)
 SPACE = "HorizontalFlip(), VerticalFlip(), GaussianNoise(0.025)"
 
 
 class Kind(NamedTuple):
     """Each subject has `shots` samples, which differ by `jitter` of the spread between subjects.
-    Only replicates `are_named` as groups; copies must be found."""
+    Only replicates `are_named` as groups; copies must be found. The `form` names one of
+    `SOURCES`."""
 
     name: str
     has_signal: bool = True
@@ -39,6 +42,8 @@ class Kind(NamedTuple):
     policies: int = 1
     tunes: bool = False
     is_regression: bool = False
+    form: str = "noise"
+    has_identifiers: bool = False
 
 
 KINDS = (
@@ -55,6 +60,10 @@ KINDS = (
     Kind("`tune` on near copies of noise", has_signal=False, shots=SHOTS, jitter=0.05, tunes=True),
     Kind("`tune`", tunes=True),
     Kind("`tune` on replicates", shots=SHOTS, jitter=0.6, are_named=True, tunes=True),
+    Kind("Shifted, turned, flipped and dimmed copies", shots=SHOTS, form="edited"),
+    Kind("Subtypes, with identifiers", form="subtypes", has_identifiers=True),
+    Kind("Subtypes, by either figure", form="subtypes"),
+    Kind("Short tables of scores", form="scores"),
 )
 
 
@@ -66,13 +75,15 @@ class Outcome(NamedTuple):
     width: float
 
 
-def outcome(kind: Kind, size: int, random: np.random.Generator, file: Path) -> Outcome | None:
-    shares = np.array(kind.shares or [1] * random.choice([2, 3, 5]))
-    patterns = random.normal(size=(len(shares), SIDE, SIDE))
+Source = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
+"""From each subject's class and a number of shots, to the samples (N, H, W) and their targets."""
+
+
+def noisy_patterns(kind: Kind, classes: int, random: np.random.Generator) -> Source:
+    patterns = random.normal(size=(classes, SIDE, SIDE))
     patterns = (patterns + patterns[..., ::-1]) * random.uniform(0.1, 0.4) * kind.has_signal
 
-    def drawn(each: int, shots: int) -> tuple[np.ndarray, np.ndarray]:
-        labels = np.repeat(np.arange(len(shares)), shares * each)
+    def drawn(labels: np.ndarray, shots: int) -> tuple[np.ndarray, np.ndarray]:
         means, targets = patterns[labels], labels
         if kind.is_regression:
             targets = random.normal(size=len(labels))
@@ -81,19 +92,71 @@ def outcome(kind: Kind, size: int, random: np.random.Generator, file: Path) -> O
         images = subjects + kind.jitter * random.normal(size=subjects.shape)
         return images / 20 + 0.5, targets.repeat(shots)
 
+    return drawn
+
+
+def edited_pictures(kind: Kind, classes: int, random: np.random.Generator) -> Source:
+    """Blotches of 20×20 pixels. Every shot is an edit of its subject's picture."""
+    subjects = noisy_patterns(kind, classes, random)
+    edit = ea.parse(
+        "Resize(28, interpolation='bicubic'), Affine(10, translate_px=1.5), HorizontalFlip(), "
+        "CenterCrop(20), Brightness(0.02)"
+    )
+
+    def drawn(labels: np.ndarray, shots: int) -> tuple[np.ndarray, np.ndarray]:
+        images, targets = subjects(labels, shots)
+        generator = torch.Generator().manual_seed(int(random.integers(2**31)))
+        return edit(torch.tensor(images)[:, None], generator=generator)[:, 0].numpy(), targets
+
+    return drawn
+
+
+def subtypes(kind: Kind, classes: int, random: np.random.Generator) -> Source:
+    """Each class has four tight clusters of spectra, and every sample is another specimen."""
+    centres = random.normal(size=(classes, 4, 1, 70))
+
+    def drawn(labels: np.ndarray, shots: int) -> tuple[np.ndarray, np.ndarray]:
+        rows = centres[labels, random.integers(4, size=len(labels))]
+        return rows + random.normal(0, 0.1, rows.shape), labels
+
+    return drawn
+
+
+def scores(kind: Kind, classes: int, random: np.random.Generator) -> Source:
+    """Four scores from 0 to 2, so that many rows are equal."""
+    chances = random.uniform(0.1, 0.9, (classes, 1, 4))
+    return lambda labels, shots: (random.binomial(2, chances[labels]) - 0.5, labels)
+
+
+SOURCES = {
+    "noise": noisy_patterns,
+    "edited": edited_pictures,
+    "subtypes": subtypes,
+    "scores": scores,
+}
+
+
+def outcome(kind: Kind, size: int, random: np.random.Generator, file: Path) -> Outcome | None:
+    shares = np.array(kind.shares or [1] * random.choice([2, 3, 5]))
+    source = SOURCES[kind.form](kind, len(shares), random)
+
+    def drawn(each: int, shots: int) -> tuple[np.ndarray, np.ndarray]:
+        return source(np.repeat(np.arange(len(shares)), shares * each), shots)
+
     images, targets = drawn(size, kind.shots)
     np.savez(file, x=images, y=targets)
     dataset = load(file, Request(needs_labels=True))
+    dataset.train.are_told_apart = kind.has_identifiers
     if kind.are_named:
         dataset.train.groups = torch.arange(len(images)) // kind.shots
     if kind.tunes:
         if len(images) < 6:
             return None
-        found, study = tuned(dataset, space=SPACE, features="pixels", progress=lambda *_: None)
+        found, study = tuned(dataset, SPACE, "pixels", QUIETLY)
         model, figures = found.model, tuning_as_json(found, study)
     else:
         pipelines = {text: ea.parse(text) for text in POLICIES[: kind.policies]}
-        study = compared(dataset, pipelines, None, 16, lambda *_: None)
+        study = compared(dataset, pipelines, None, QUIETLY)
         chosen = best(study.trials) if kind.policies > 1 else study.trials[-1]
         model, figures = chosen.model, study.as_json(chosen)
 
@@ -108,7 +171,10 @@ def outcome(kind: Kind, size: int, random: np.random.Generator, file: Path) -> O
     else:
         truth = float((model.predict_proba(images[:, None]).argmax(1) == targets).double().mean())
         optimism, width = figures[f"{prefix}_accuracy"] - truth, high - low
-    return Outcome(low <= truth <= high, 100 * optimism, 100 * width)
+    holds = low <= truth <= high
+    if kind.form == "subtypes" and not kind.has_identifiers and figures["other_cv"] is not None:
+        holds |= figures["other_cv_interval"][0] <= truth <= figures["other_cv_interval"][1]
+    return Outcome(holds, 100 * optimism, 100 * width)
 
 
 def row(name: str, outcomes: list[Outcome | None]) -> tuple[list[str], float, float, float]:
@@ -146,6 +212,8 @@ def main(seed: int = 0, *places: int) -> None:
         publish("benchmarks.md", "honesty", text, machine("scipy"))
     worst = max(mean / error for *_, mean, error in kinds)
     print(f"TARGET coverage {coverage:.1%}, at least 92%: {verdict(coverage >= 0.92)}")
+    least = min(share for _, share, _, _ in kinds)
+    print(f"TARGET least coverage of a kind {least:.1%}, at least 93%: {verdict(least >= 0.93)}")
     print(f"TARGET optimism {optimism:+.2f}, under a point: {verdict(optimism < 1)}")
     print(f"TARGET worst kind {worst:+.1f} standard errors, at most 2: {verdict(worst <= 2)}")
 

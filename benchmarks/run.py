@@ -1,6 +1,7 @@
 """Measure speed and memory, and write the tables of docs/benchmarks.md."""
 
 import detection
+import finding_copies
 import fits
 import gpu
 import honesty
@@ -35,6 +36,7 @@ if __name__ == "__main__":
         stated_errors,
         fits,
         honesty,
+        finding_copies,
         pretrained,
         networks,
     ):

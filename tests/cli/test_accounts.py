@@ -127,7 +127,7 @@ def test_both_figures_are_given_for_look_alikes(has_identifiers, fitted, tmp_pat
     frame["who"] = [f"specimen {row}" for row in range(80)]
     frame.drop(columns=[] if has_identifiers else "who").to_csv(tmp_path / "t.csv", index=False)
     figures, _ = fitted(tmp_path / "t.csv")
-    both = figures["cv_accuracy"], figures["cv_with_other_groups"]
+    both = figures["cv_accuracy"], figures["other_cv"]
     together, apart = both[::-1] if has_identifiers else both
     assert together < 0.75 < 0.95 < apart
     assert any(f"{both[1]:.1%}" in note for note in figures["notes"])

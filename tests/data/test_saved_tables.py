@@ -79,8 +79,8 @@ def test_a_workbook_gives_its_one_table_or_the_sheet_that_is_named(tmp_path):
 
 
 def test_a_fault_in_a_workbook_is_named_by_its_row(tmp_path):
-    rows = [[], [], *ROWS, [None, 1, "pâté"]]
-    with pytest.raises(ea.ExactAugError, match="row 7, column 'µg'"):
+    rows = [[], [], *ROWS, ["low", 1, "pâté"]]
+    with pytest.raises(ea.ExactAugError, match=r"row 7 \(index 3\), column 'µg'"):
         contents(workbook(tmp_path / "data.xlsx", data=rows))
 
 

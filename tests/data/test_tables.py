@@ -279,7 +279,7 @@ def test_a_signal_keeps_its_quiet_parts_quiet(tmp_path, names, is_smooth, is_sig
     values = np.random.default_rng(0).normal(size=(20, 30))
     values = (values.cumsum(1) if is_smooth else values) * [0.001, *[1] * 29]
     frame = pd.DataFrame(values, columns=names).add_prefix("x_").assign(y=values[:, 1])
-    standardise(dataset := read(tmp_path, frame.to_csv(index=False)))
+    standardise(dataset := read(tmp_path, frame.to_csv(index=False)), None)
     assert (dataset.train.standard is None) == is_signal
 
 

@@ -121,6 +121,7 @@ class Study(NamedTuple):
 
     def as_json(self, chosen: Trial | None = None) -> dict[str, Any]:
         dataset = self.dataset
+        other = dataset.other_score
         task = Task.regression if dataset.is_regression else Task.classification
         return {
             "data": dataset.name,
@@ -130,7 +131,8 @@ class Study(NamedTuple):
             "validation_count": len(dataset.validation or ()),
             "group_count": len(np.unique(dataset.train.row_groups)),
             "left_out_counts": left_out_counts(dataset),
-            "cv_with_other_groups": dataset.other_figure,
+            "other_cv": other and other.value,
+            "other_cv_interval": other and list(other.interval),
             "task": None if dataset.train.labels is None else task.value,
             "target": dataset.target,
             "classes": dataset.classes,
@@ -303,7 +305,7 @@ def _compare_groups(dataset: Dataset, comparison: Comparison, trial: Trial, stag
                 f"If the {dataset.noun}s that look alike are separate specimens, the "
                 f"cross-validated {other.name} is {other}; --copies exact says so."
             )
-        dataset.other_figure = other.value
+        dataset.other_score = other
 
 
 def _concluded(study: Study, chosen: Trial) -> Study:

@@ -16,6 +16,7 @@ from .._linear.files import found_range, note_on_range
 from .._linear.holdout import by_turns
 from .._linear.model import LinearModel
 from .._linear.samples import UNKNOWN, Samples
+from .._linear.scores import Score
 from .tables.layout import Lookup
 
 MAX_SIDE = 2048
@@ -175,7 +176,7 @@ class Dataset:
     `value_range` is what was read as 0 to 1, where the files' own type does not say.
     `array_scale` is what the numbers of an array or table are divided by.
     `grouped_by` has the titles of the groupings in use. `surveyed` has the splits by their names,
-    as they were before any samples were left out for their copies or groups. `other_figure` is the
+    as they were before any samples were left out for their copies or groups. `other_score` is the
     cross-validated one with the look-alikes taken the other way, if that differs."""
 
     notes: list[str]
@@ -190,7 +191,7 @@ class Dataset:
     groups_are_combinations: bool = False
     left_out: list[LeftOut] = field(default_factory=list)
     surveyed: dict[str, Split] = field(default_factory=dict)
-    other_figure: float | None = None
+    other_score: Score | None = None
     medians: list[float] | None = None
     is_whole: bool = True
     validation: Split | None = None
