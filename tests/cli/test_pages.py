@@ -57,8 +57,8 @@ def test_several_targets_each_get_their_figure_and_their_worst_errors(run, comma
     assert re.search(r"error on 50 test samples is [^<]* for grams and [^<]* for <b>share\.", text)
     assert text.count("<h3>Predicted against true") == 2
     first = re.search(r'The largest errors.*?alt="(.*?)"', text, re.DOTALL)[1].splitlines()
-    assert [line.split()[0] for line in first] == ["grams:", "<b>share:", "row"]
-    assert first[2] == "row 9"  # as a spreadsheet counts
+    assert [line.split()[0] for line in first] == ["grams:", "<b>share:", "index"]
+    assert first[2] == "index 7"  # as a spreadsheet counts
     assert "<b>" not in Path("report.html").read_text("utf-8")
 
 

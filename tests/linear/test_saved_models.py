@@ -51,7 +51,7 @@ def test_own_functions_are_asked_for_again(tmp_path):
 
 def newer(path):
     with safe_open(VERSION_1, "pt") as file:
-        save_file(load_file(VERSION_1), path, {**file.metadata(), "format_version": "4"})
+        save_file(load_file(VERSION_1), path, {**file.metadata(), "format_version": "5"})
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def newer(path):
         (lambda path: torch.save({"weight": torch.ones(2)}, path), "not a saved model"),
         (lambda path: save_file({"weight": torch.ones(2)}, path), "not a model saved by exactaug"),
         (lambda path: path.write_bytes(VERSION_1.read_bytes()[:-8] + b"\xff" * 8), "NaN"),
-        (newer, "version 4, newer"),
+        (newer, "version 5, newer"),
     ],
 )
 def test_other_files_are_refused(tmp_path, write, message):

@@ -82,7 +82,7 @@ def test_the_command_tells_of_copies_small_classes_and_recall(run):
     found = json.loads(Path("fit.json").read_text())
     assert (found["group_count"], found["test_count"]) == (71, 70)
     for said in (
-        "the 80 form 71 groups",
+        "the 80 come from 71 recordings",
         "5 of the 75 test samples",
         "'typo'",
         "Recall on the test",

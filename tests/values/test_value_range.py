@@ -234,7 +234,7 @@ def test_other_floats_and_int16_take_any_fill(images):
         ("Compose([Maybe(Normalize(9, 9), 0.5)], value_range=(0, 99))", UNIT, "after the choice"),
         ("Compose([], value_range=(0, 99)), Invert()", UNIT, "inside the Compose"),
         ("Compose([Normalize(50, 9), Invert()], value_range=(0, 99))", UNIT, "Normalize after"),
-        ("Compose([Clamp()], value_range=(0, 255))", BYTES, r"Clamp\(0.0, 255.0\)"),
+        ("Compose([Clamp()], value_range=(0, 255))", BYTES, r"Clamp\(0, 255\)"),
         ("Compose([GaussianNoise(51)], value_range=(0, 255))", BYTES, "pass 0.2"),
         ("Compose([], value_range=(5, 5))", UNIT, "larger"),
         ("Compose([], value_range=(9, 1))", UNIT, "value_range"),

@@ -90,7 +90,9 @@ def _ways_to_cut() -> Iterator[tuple[str, Callable[[str], str]]]:
 def _up_to(parts: re.Pattern[str], place: int) -> Callable[[str], str]:
     def stem_of(name: str) -> str:
         ends = [found.end() for found in parts.finditer(name)]
-        return name[: ends[place]] if -len(ends) <= place < len(ends) else name
+        stem = name[: ends[place]] if -len(ends) <= place < len(ends) else name
+        # Counted from the end, an original would lose the number that its copies keep.
+        return stem if place >= 0 or _NUMBER.search(stem) else name
 
     return stem_of
 

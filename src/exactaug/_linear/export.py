@@ -217,6 +217,7 @@ def _metadata(model: LinearModel, shape: Shape) -> dict[str, str]:
         or [str(k) for k in range(len(model.bias))],
         "input_shape": shape,
         "columns": model.columns,
+        "keeps_pictures_whole": model.keeps_pictures_whole and _is_picture(shape),
         "column_medians": model.column_medians,
         "value_range": model.value_range,
         "array_scale": model.array_scale if _is_picture(shape) else None,
