@@ -132,6 +132,8 @@ def test_both_figures_are_given_for_look_alikes(has_identifiers, fitted, tmp_pat
     assert together < 0.75 < 0.95 < apart
     assert any(f"{both[1]:.1%}" in note for note in figures["notes"])
     assert fitted(tmp_path / "t.csv", "--copies", "exact")[0]["cv_accuracy"] == apart
+    options = "--space", "Translate(1)", "--features", "pixels"
+    assert fitted(tmp_path / "t.csv", *options, command="tune")[0]["other_cv"] == both[1]
 
 
 def test_tune_marks_the_samples_that_it_set_aside(fitted, tmp_path):

@@ -89,6 +89,20 @@ def test_subtotals_and_a_grand_total_are_no_samples(read):
     assert [each.name for each in read(whole).left_out] == [6, 13, 14]
 
 
+def test_an_average_sample_is_no_summary_and_neither_are_sparse_counts(read):
+    random = np.random.default_rng(0)
+    grades = random.integers(3, size=90)
+    scores = pd.DataFrame(4 * grades[:, None] + random.binomial(1, 0.2, (90, 5))).add_prefix("q")
+    scores.insert(0, "label", np.array(["poor", "average", "good"])[grades])
+    counts = pd.DataFrame(9 * random.binomial(1, 0.02, (90, 60))).add_prefix("word")
+    assert len(read(scores).train) == len(read(counts.assign(label=grades)).train) == 90
+
+
+def test_an_amount_that_few_rows_have_is_not_filled_down(read):
+    amounts = [str(at * at + 50) * (at % 5 == 0) for at in range(60)]
+    assert read(measurements().assign(y=amounts)).train.names == list(range(0, 60, 5))
+
+
 @pytest.mark.parametrize("name", ["iris", "wine", "diabetes", "digits", "breast_cancer"])
 def test_public_tables_lose_no_row_and_no_column(read, name):
     frame = getattr(datasets, f"load_{name}")(as_frame=True).frame
@@ -142,6 +156,10 @@ def test_masks_beside_their_pictures_are_no_samples(picture, mask, tmp_path):
     assert dataset.train.names == sorted(f"{'ab'[n % 2]}/{picture.format(n)}" for n in range(8))
     assert [each.reason for each in dataset.left_out] == ["a mask"] * 8
     assert len(load(tmp_path, Request(keep_all=True)).train) == 16
+    if "/" not in mask:
+        files = [name.format(number) for name in (picture, mask) for number in range(8)]
+        pd.DataFrame({"file": files, "kind": [*"xy"] * 8}).to_csv(tmp_path / "l.csv", index=False)
+        assert len(load(tmp_path, Request(labels=tmp_path / "l.csv")).train) == 16
 
 
 @pytest.mark.parametrize(

@@ -153,12 +153,9 @@ def compared(
     fitting: Fitting,
 ) -> Study:
     """A trial with no augmentation, then one for each pipeline."""
-    classes = len(dataset.classes) if dataset.classes else None
     first, *rivals = rivals_for(dataset.train.shape) if is_auto(features) else [features]
     with _separated(dataset, fitting), remembering(first):
-        splits = dataset.train, dataset.validation, dataset.test
-        options = fitting.views, fitting.progress, fitting.balanced
-        comparison = Comparison(*splits, classes, first, *options)
+        comparison = _comparison(dataset, first, fitting)
         _fill_gaps_by_fold(dataset)
         candidates = {NO_AUGMENTATION: Compose([]), **pipelines}
         trials, place, fit, _ = comparison.outcome(candidates, len(pipelines) > 1, *rivals)
@@ -170,6 +167,12 @@ def compared(
         kind = "patches" if model.features else "the values themselves"
         dataset.notes.append(f"The features are {kind}, since {why}; --features changes that.")
     return _concluded(study, best(trials))
+
+
+def _comparison(dataset: Dataset, features: Features | None, fitting: Fitting) -> Comparison:
+    splits = dataset.train, dataset.validation, dataset.test
+    classes = len(dataset.classes) if dataset.classes else None
+    return Comparison(*splits, classes, features, fitting.views, fitting.progress, fitting.balanced)
 
 
 def compared_if_quick(
@@ -208,6 +211,11 @@ def tuned(
             train.fill_gaps(train.rows, kept_from_search(train, HOLD_OUT)[0].rows)
         options = {"validation": dataset.validation, "test": dataset.test, **fitting._asdict()}
         found = tune(train, space=space, features=features, **options)
+        if train.other_groups is not None and not (dataset.test or dataset.validation):
+            # The search has seen every fold, so only a fit with no augmentation can be scored.
+            comparison = _comparison(dataset, found.model.features, fitting)
+            plain = comparison.outcome({NO_AUGMENTATION: Compose([])}).trials[0]
+            _compare_groups(dataset, comparison, plain, Compose([]))
     dataset.notes += map(_with_options, found.notes)
     *others, last = found.trials
     if last.test and last.answers and not dataset.test:
@@ -295,15 +303,16 @@ def _compare_groups(dataset: Dataset, comparison: Comparison, trial: Trial, stag
     score = trial.held_out
     other = score and comparison.with_other_groups(trial, stage)
     if score and other and abs(other.value - score.value) > _SAME_FIGURE * score.value:
+        figure = f"the cross-validated {other.name} with {trial.name} is {other}"
         if dataset.train.are_told_apart:
             dataset.caveats.append(
                 f"Some {dataset.noun}s look alike, but are taken for separate specimens. If they "
-                f"are replicates, the cross-validated {other.name} is {other}; --groups says so."
+                f"are replicates, {figure}; name what they share in --groups."
             )
         else:
             dataset.caveats.append(
-                f"If the {dataset.noun}s that look alike are separate specimens, the "
-                f"cross-validated {other.name} is {other}; --copies exact says so."
+                f"If the {dataset.noun}s that look alike are separate specimens, {figure}; pass "
+                "--copies exact for that model."
             )
         dataset.other_score = other
 

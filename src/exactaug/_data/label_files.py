@@ -43,13 +43,21 @@ def _spellings(name: str) -> Iterator[str]:
             yield stem.lstrip("0") or "0"
 
 
-def read_listed(root: Path, names: list[str], request: Request, training: bool) -> Dataset:
+def read_listed(
+    root: Path, names: list[str], masks: list[str], request: Request, training: bool
+) -> Dataset:
+    """What seem to be `masks` are pictures too, if the table names them and no other file."""
     assert request.labels is not None
     pictures, notes = _Pictures(names), list[str]()
     known_name = request.targets[0] if request.targets else None
     table = Table(request.labels, request, known_name, lambda cell: bool(pictures.find(cell)))
     column = _file_column(table, pictures, root)
     cells, targets = table.texts(column), _label_columns(table, request, column)
+    doubtful = _Pictures(masks)
+    labelled = {at for cell in cells if not pictures.find(cell) for at in doubtful.find(cell)}
+    if labelled:
+        names = sorted(names + [masks[at] for at in labelled])
+        pictures = _Pictures(names)
     labels = column_labels(table, targets, request, training, notes)
     titles = [table.names[at] for at in targets]
     rows = _rows_of_pictures(table, cells, labels, pictures)

@@ -101,16 +101,17 @@ def _read_pictures(
     masks = set() if request.keep_all else set(masks_among(root, names))
     pictures = [name for name in names if name not in masks]
     if request.labels:
-        dataset = read_listed(root, pictures, request, training)
+        dataset = read_listed(root, pictures, sorted(masks), request, training)
     else:
         read = read_labelled if training and is_folder else read_in_order
         dataset = read(root, pictures, request)
+    used = {name for split in dataset.splits for name in split.names}
+    masks -= used
     if masks:
         dataset.notes.append(
             f"Not used: {counted(len(masks), 'file')} such as {min(masks)}, which are masks of the "
             "pictures beside them; --keep-all changes that."
         )
-    used = {name for split in dataset.splits for name in split.names}
     why = "no label" if request.labels else "outside the class folders in use"
     for name in names:
         if name not in used:

@@ -36,7 +36,9 @@ def column_labels(
         request = request._replace(task=Task.regression)
         return np.stack([column_labels(table, [at], request, strict, notes) for at in columns], 1)
     texts, numbers = table.texts(columns[0]), table.numbers[:, columns[0]]
-    are_amounts = task == Task.regression or not (task or _are_whole(numbers))
+    # An amount may have been measured for only some rows. Classes in merged cells count up.
+    are_codes = (np.diff(numbers[np.isfinite(numbers)]) == 1).all()
+    are_amounts = task == Task.regression or not (task or are_codes)
     if request.missing is None and not are_amounts:
         texts = table.filled_down(columns[0])
         if texts is not table.texts(columns[0]):
@@ -58,10 +60,6 @@ def column_labels(
     if strict and is_text.any():
         table.refuse(int(is_text.argmax()), columns[0])
     return np.where(is_gap, np.nan, numbers)
-
-
-def _are_whole(numbers: np.ndarray) -> bool:
-    return not (numbers > np.floor(numbers)).any()
 
 
 def marks_classes(table: Table, columns: list[int], request: Request) -> bool:

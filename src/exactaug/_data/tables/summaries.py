@@ -8,7 +8,8 @@ import numpy as np
 from .read import Table
 
 _WORD = re.compile(r"(?i)\b(sub)?(total|sum|mean|average)\b")
-_LAST_ROWS, _MOST_TRIED, _MOST_COLUMNS = 8, 2000, 64
+_LAST_ROWS, _LEAST_BORNE_OUT = 8, 0.75
+_FEWEST_COLUMNS, _MOST_COLUMNS, _MOST_VALUES = 3, 64, 2**18
 # Each column that agrees to a hundredth of its spread counts for about six bits.
 _PROOF_IN_BITS, _PROOF_BESIDE_A_WORD, _LEAST_AGREEING = 20, 3, 0.6
 
@@ -16,12 +17,24 @@ _PROOF_IN_BITS, _PROOF_BESIDE_A_WORD, _LEAST_AGREEING = 20, 3, 0.6
 def summary_rows(table: Table) -> np.ndarray:
     """Whether each row holds a statistic of all the others, or of those since the last summary."""
     columns = [at for at in table.columns if table.holds_numbers(at)]
-    numbers = table.numbers[:, columns[:: max(1, len(columns) // _MOST_COLUMNS)]]
+    count = min(_MOST_COLUMNS, max(_FEWEST_COLUMNS, _MOST_VALUES // len(table)))
+    numbers = table.numbers[:, columns[:: max(1, len(columns) // count)]]
     is_worded = _worded_rows(table)
-    is_summary = np.zeros(len(table), bool)
-    last_rows = range(max(0, len(table) - _LAST_ROWS), len(table))
+    found = _summaries(numbers, is_worded)
+    # Where most such rows are samples, the word is a class, as "average" may be.
+    if is_worded.any() and found[is_worded].mean() < _LEAST_BORNE_OUT:
+        return _summaries(numbers, np.zeros_like(is_worded))
+    return found
+
+
+def _summaries(numbers: np.ndarray, is_worded: np.ndarray) -> np.ndarray:
+    is_summary = np.zeros(len(numbers), bool)
+    last_rows = range(max(0, len(numbers) - _LAST_ROWS), len(numbers))
     start = 0
-    for row in sorted({*np.flatnonzero(is_worded)[-_MOST_TRIED:].tolist(), *last_rows}):
+    misses = 0
+    for row in sorted({*np.flatnonzero(is_worded).tolist(), *last_rows}):
+        if misses > _LAST_ROWS and row not in last_rows:
+            continue
         blocks = [numbers[start:row]]
         if start and row in last_rows:
             blocks.append(numbers[:row][~is_summary[:row]])
@@ -30,6 +43,8 @@ def summary_rows(table: Table) -> np.ndarray:
         if any(_sums_up(numbers[row], block, is_worded[row], follows_one) for block in blocks):
             is_summary[row] = True
             start = row + 1
+        else:
+            misses += 1
     is_summary[0] = _sums_up(numbers[0], numbers[1:][~is_summary[1:]], is_worded[0], False)
     return is_summary
 
@@ -60,7 +75,10 @@ def _sums_up(row: np.ndarray, block: np.ndarray, is_worded: bool, may_be_an_end:
     if not is_telling.any():
         return False
     roundings = np.array([_rounding(value) for value in row[is_telling]])
-    bits = np.log2(spreads[is_telling] / roundings).clip(min=0)
+    # A value that many samples have, as 0 is among counts, proves little.
+    is_shared = np.abs(block[:, is_telling] - row[is_telling]) <= roundings
+    chances = np.maximum(roundings / spreads[is_telling], is_shared.mean(0))
+    bits = -np.log2(chances.clip(max=1))
     needed = _PROOF_BESIDE_A_WORD if is_worded else _PROOF_IN_BITS
     for statistic in statistics:
         agrees = np.abs(statistic - row)[is_telling] <= roundings
