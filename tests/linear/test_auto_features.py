@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -103,7 +104,7 @@ def test_without_the_network_it_takes_patches_and_says_so(tmp_path):
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
     said = run_python("-m", "exactaug", *arguments, **offline)
     assert "patches, which are far weaker" in said
-    assert choice.FOR_PHOTOGRAPHS in said
+    assert "'timm/vit_small_patch14_dinov2.lvd142m'" in said
     assert ea.LinearModel.load(tmp_path / "model").features.patches
 
 
@@ -160,7 +161,8 @@ def test_the_pretrained_network_knows_flowers_from_four_of_each(run):
             for file in sorted(folder.iterdir())[rows]:
                 (own / file.name).write_bytes(file.read_bytes())
     Image.new("RGB", (300, 400), "white").save("new-photos/blank.png")
-    run("fit", "photos")
+    assert "of timm/vit_small_patch14_dinov2.lvd142m, since" in run("fit", "photos")
+    assert re.search("@[0-9a-f]{40}$", ea.LinearModel.load("model.safetensors").features.name)
     run("predict", "model.safetensors", "new-photos")
     with open("predictions.csv") as file:
         blank, *rows = csv.DictReader(file)

@@ -4,6 +4,7 @@ import pickle
 
 import pytest
 import torch
+from huggingface_hub import constants
 from support import random_images
 from support.backbones import write_backbone
 from torch.testing import assert_close
@@ -37,3 +38,56 @@ def test_a_model_keeps_its_preprocessing_and_knows_its_backbone(tmp_path):
         with pytest.raises(ea.ExactAugError, match="has changed since"):
             stored.predict(IMAGES)
     assert ea.LinearModel.load(path, features=tmp_path).predict(IMAGES).shape == (6, 2)
+
+
+OLD, NEW = "a" * 40, "b" * 40
+
+
+@pytest.fixture
+def repository(tmp_path, monkeypatch):
+    """Hugging Face's cache, offline, with two commits of timm's ResNet-18. `main` is the old."""
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    folder = tmp_path / "models--timm--resnet18.a1_in1k"
+    for seed, commit in enumerate((OLD, NEW)):
+        (folder / "snapshots" / commit).mkdir(parents=True)
+        write_backbone(folder / "snapshots" / commit, seed=seed)
+    (folder / "refs").mkdir()
+    (folder / "refs" / "main").write_text(OLD)
+    (folder / "refs" / "v2").write_text(NEW)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("name", "commit"),
+    [
+        ("timm/resnet18.a1_in1k", OLD),
+        (f"hf-hub:timm/resnet18.a1_in1k@{NEW}", NEW),
+        (f"hf_hub:timm/resnet18.a1_in1k@{OLD}", OLD),
+        ("timm/resnet18.a1_in1k@v2", NEW),
+        (f"resnet18.a1_in1k@{NEW}", NEW),
+    ],
+)
+def test_a_name_gives_the_weights_of_its_revision(repository, name, commit):
+    expected = ea.Backbone(repository / "snapshots" / commit)(IMAGES)
+    assert torch.equal(ea.Backbone(name)(IMAGES), expected)
+
+
+def test_a_revision_that_cannot_be_had_is_not_replaced_by_another(repository):
+    with pytest.raises(ea.InvalidFileError, match="c{40}"):
+        ea.Backbone("timm/resnet18.a1_in1k@" + "c" * 40)
+
+
+def test_a_model_keeps_its_revision_when_the_repository_moves_on(repository, tmp_path):
+    model = ea.fit_linear(None, IMAGES, LABELS, ridge=1, features=f"timm/resnet18.a1_in1k@{OLD}")
+    model.save(tmp_path / "probe")
+    (repository / "refs" / "main").write_text(NEW)
+    loaded = ea.LinearModel.load(tmp_path / "probe")
+    assert torch.equal(loaded.predict(IMAGES), model.predict(IMAGES))
+    assert loaded.features.plain_name == "timm/resnet18.a1_in1k"
+
+
+def test_a_folder_keeps_the_at_sign_in_its_name(tmp_path):
+    (folder := tmp_path / "net@2").mkdir()
+    model = ea.fit_linear(None, IMAGES, LABELS, ridge=1, features=write_backbone(folder))
+    assert model.features.plain_name == str(folder)

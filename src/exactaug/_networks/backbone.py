@@ -39,9 +39,9 @@ class Backbone(nn.Module):
     """A frozen timm network that takes grey or RGB intensities from 0 to 1, or uint8.
 
     `name` is a Hugging Face name such as "timm/resnet18.a1_in1k", a timm name, or a folder that
-    holds `config.json` and `model.safetensors`. It returns pooled features or, with `classifier`,
-    logits. It normalises its input itself, so leave `Normalize` out of the pipeline. Only
-    safetensors weights are read.
+    holds `config.json` and `model.safetensors`. A name may end in "@" and a revision: a commit, a
+    tag or a branch. It returns pooled features or, with `classifier`, logits. It normalises its
+    input itself, so leave `Normalize` out of the pipeline. Only safetensors weights are read.
 
     With `size`, it scales its input to as many pixels as a square of that side has. Otherwise it
     takes images as they come; a vision transformer rounds their sides to whole patches.
@@ -140,15 +140,33 @@ def _patch_of(network: Any) -> tuple[int, int] | None:
     return network.patch_embed.patch_size if is_plain else None
 
 
-def is_downloaded(repository: str) -> bool:
+def is_downloaded(name: str) -> bool:
     from huggingface_hub import try_to_load_from_cache
 
-    return all(isinstance(try_to_load_from_cache(repository, file), str) for file in _FILES)
+    repository, revision = _on_the_hub(name)
+    found = [try_to_load_from_cache(repository, file, revision=revision) for file in _FILES]
+    return all(isinstance(path, str) for path in found)
+
+
+def _on_the_hub(name: str) -> tuple[str, str | None]:
+    """The repository that a name stands for, and the revision if it gives one."""
+    import timm
+
+    repository, _, revision = name.removeprefix("hf-hub:").removeprefix("hf_hub:").partition("@")
+    if "/" not in repository:
+        known: Any = timm.get_pretrained_cfg(repository, allow_unregistered=False)
+        repository = known.hf_hub_id
+    return repository, revision or None
 
 
 def full_name(name: str | os.PathLike[str]) -> str:
     """A folder's name is made absolute, so that a saved model finds it from anywhere."""
     return str(Path(name).resolve()) if os.path.isdir(name) else os.fspath(name)
+
+
+def without_revision(name: str) -> str:
+    """A `full_name` as people read it. An "@" in a folder's path belongs to that path."""
+    return name if os.path.isabs(name) else name.partition("@")[0]
 
 
 def _load(name: str) -> tuple[Any, str]:
@@ -164,13 +182,13 @@ def _load(name: str) -> tuple[Any, str]:
         if Path(name).is_dir():
             paths = [str(Path(name, file)) for file in _FILES]
         else:
-            repository = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
-            if "/" not in repository:
-                known: Any = timm.get_pretrained_cfg(name, allow_unregistered=False)
-                repository = known.hf_hub_id
+            repository, revision = _on_the_hub(name)
             # What is at hand needs no connection, and must stay what models were fitted on.
-            at_hand = is_downloaded(repository)
-            paths = [hf_hub_download(repository, file, local_files_only=at_hand) for file in _FILES]
+            at_hand = is_downloaded(name)
+            paths = [
+                hf_hub_download(repository, file, revision=revision, local_files_only=at_hand)
+                for file in _FILES
+            ]
         settings, architecture, arguments = load_model_config_from_path(Path(paths[0]).parent)
         if not timm.is_model(architecture) or ":" in architecture:
             raise ValueError(f"timm has no architecture {architecture!r}")

@@ -19,7 +19,8 @@ class Finding(NamedTuple):
 def _fitted_on(study: Study) -> str:
     if study.features is None:
         return "these pixels" if study.dataset.noun == "image" else "these values"
-    return f"the features of {study.features.name}" if study.features.name else "patch features"
+    backbone = study.features.plain_name
+    return f"the features of {backbone}" if backbone else "patch features"
 
 
 def basis_of_fit(study: Study, trial: Trial) -> str:

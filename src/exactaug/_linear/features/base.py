@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from ..._core.errors import InvalidArgumentError
 from ..._core.modes import evaluating
 from ..._core.tensors import to_working
-from ..._networks.backbone import Backbone, Imprint, full_name
+from ..._networks.backbone import Backbone, Imprint, full_name, without_revision
 from ..._networks.calling import call, check_model
 from .patches import Patches
 
@@ -50,6 +50,11 @@ class Features:
         if given is None or (isinstance(given, str) and given == "pixels"):
             return None
         return given if isinstance(given, Features) else Features(given)
+
+    @property
+    def plain_name(self) -> str | None:
+        """The backbone's name for notes and figures. A model's file keeps the whole `name`."""
+        return self.name and without_revision(self.name)
 
     @property
     def given(self) -> Any:
