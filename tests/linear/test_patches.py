@@ -57,7 +57,9 @@ def image_oracle(image, state):
 
 def signal_oracle(signal, state):
     length, responses = signal.shape[2], []
-    for n, step in enumerate(np.geomspace(1, (length - 1) / 8, 8).round().astype(int)):
+    steps = np.geomspace(1, (length - 1) / 8, 8).round().astype(int)
+    steps, repeats = np.unique(steps, return_counts=True)
+    for n, step in enumerate(steps):
         padded = np.pad(signal[:, 0], [(0, 0), (4 * step, 4 * step)], "edge")
         patches = np.array([padded[:, at : at + 8 * step + 1 : step] for at in range(length)])
         patches = (patches - patches.mean(2, keepdims=True)).reshape(length, -1)
@@ -65,7 +67,7 @@ def signal_oracle(signal, state):
         responses.append(state["dilated_weight"][n] @ patches.T)
     pools = np.vstack([windows(length, 3), np.full(length, 1 / length)]).T
     excess = [(s * np.array(responses) - t).clip(0) @ pools for t in (0, 0.6, 1.2) for s in (1, -1)]
-    roots = np.sqrt(np.ravel(excess) + 1e-4)
+    roots = np.sqrt((np.array(excess) + 1e-4) * repeats[:, None, None]).ravel()
     return np.r_[state["gains"][0] * roots, state["gains"][1] * signal.ravel()]
 
 
@@ -151,6 +153,31 @@ def test_kept_rows_give_the_fit_of_the_moments(monkeypatch, fit_intercept):
     for name in ("ridge", "cv_error", "baseline_cv_error"):
         assert getattr(found, name) == pytest.approx(getattr(expected, name), rel=2e-3)
     assert_close(found.predict(IMAGES), expected.predict(IMAGES), rtol=0, atol=2e-3)
+
+
+def test_a_short_signal_gives_the_fit_that_its_repeated_dilations_gave():
+    rows = (torch.arange(240.0).view(24, 1, 1, 10) ** 2 / 7).sin()
+    stored = ea.LinearModel.load(ROOT / "tests/fixtures/model_v3_short_signal.safetensors")
+    fresh = ea.fit_linear(
+        None, rows, rows[:, 0, 0, 3].abs(), ridge=0.5, features=ea.Patches(filters=4)
+    )
+    assert (stored.weight.shape[1], fresh.weight.shape[1]) == (8 * 24 + 10, 24 + 10)
+    expected = torch.tensor([0.85648, 0.57828, 0.50581]).double()
+    for model in (stored, fresh):
+        assert_close(model.predict(rows[:3]).flatten(), expected, rtol=0, atol=1e-4)
+
+
+def test_many_classes_on_many_features_give_the_same_fit(monkeypatch):
+    def fit():
+        return ea.fit_linear(None, IMAGES, LABELS, features=torch.sin)
+
+    monkeypatch.setattr(designs, "_MOST_FEATURE_ROWS", 0)
+    expected = fit()
+    monkeypatch.setattr("exactaug._linear.ridge.LARGEST_DECOMPOSED", 50)
+    monkeypatch.delattr("exactaug._linear.ridge._krylov")
+    found = fit()
+    assert (found.ridge, found.cv_error) == pytest.approx((expected.ridge, expected.cv_error))
+    assert_close(found.predict_proba(IMAGES), expected.predict_proba(IMAGES))
 
 
 def test_version_2_opens():

@@ -8,9 +8,11 @@ import torch
 from sklearn.linear_model import Ridge
 from sklearn.metrics import log_loss
 from support import ROOT, digits, random_images, seeded
+from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 import exactaug as ea
+from exactaug._linear import calibration
 from exactaug.sklearn import AugmentedRidgeClassifier
 
 IMAGES, LABELS = digits()
@@ -31,6 +33,18 @@ def test_probabilities_are_nearly_the_best_softmax_on_new_images(options, tmp_pa
     assert log_loss(TEST[1], found) < best + 0.02
     loaded = ea.LinearModel.load(tmp_path / "model", features=options.get("features"))
     assert torch.equal(loaded.predict_proba(TEST[0], 4), model.predict_proba(TEST[0], 4))
+
+
+@pytest.mark.parametrize("lead", [-1, 0.02, 0.3, 1])
+def test_the_factor_is_the_best_of_all_that_are_tried(lead, monkeypatch):
+    """From scores that mislead to perfect ones, taken a few rows at a time."""
+    monkeypatch.setattr(calibration, "_SCORES_AT_ONCE", 300)
+    targets = torch.eye(40).double().repeat(3, 1)
+    scores = lead * targets + 0.1 * torch.randn(120, 40, generator=seeded()).double()
+    shares = targets * (1 - 1 / 122) + 1 / 122 / 40  # with one unseen mistake
+    losses = [cross_entropy(factor * scores, shares) for factor in calibration._FACTORS]
+    found = calibration.calibrated(scores, targets, torch.ones(120).double(), 120)
+    assert found == (calibration._FACTORS[np.argmin(losses)], None)
 
 
 @pytest.mark.parametrize("ridge", ["auto", 1e-3])

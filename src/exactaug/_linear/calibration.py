@@ -8,6 +8,7 @@ class. Elsewhere the highest score stays the likeliest class.
 """
 
 import math
+from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from torch import Tensor
 
 # Scores aim at 0 and 1, so the useful factors lie well inside these.
 _FACTORS = torch.logspace(-1.5, 2.5, 121, dtype=torch.float64, device="cpu")
+_SCORES_AT_ONCE = 2**17
 _MOST_CLASSES_TO_MAP = 30
 # Akaike's price of a parameter, in nats, and a margin that chance seldom passes.
 _PRICE, _MARGIN = 1.0, 1.5
@@ -47,14 +49,9 @@ def calibrated(scores: Tensor, targets: Tensor, weights: Tensor, groups: int) ->
     # As Platt does, allow for one unseen mistake, or a perfect score would mean certainty.
     doubt = 1 / (float(weights.sum()) + 2)
     shares = (shares * (1 - doubt) + doubt * shares.mean(1, keepdim=True)) * weights[:, None]
-    losses = torch.cat(
-        [
-            -(shares * (part[:, None, None] * scores).log_softmax(2)).sum((1, 2))
-            for part in _FACTORS.split(max(1, 2**17 // scores.numel()))
-        ]
-    )
-    best, least = Calibration(float(_FACTORS[losses.argmin()])), float(losses.min()) - _MARGIN
-    classes, start = scores.shape[1], best.factor
+    factor, loss = _best_factor(scores, shares)
+    best, least = Calibration(factor), loss - _MARGIN
+    classes = scores.shape[1]
     sizes = {False: classes - 1} if classes > 1 and not has_several_labels else {}
     if 2 < classes <= _MOST_CLASSES_TO_MAP:
         sizes[True] = classes * (classes - 1) - 1
@@ -67,10 +64,29 @@ def calibrated(scores: Tensor, targets: Tensor, weights: Tensor, groups: int) ->
     wanted = recall(scores) + _LEAST_RISE_IN_RECALL
     for maps, size in sizes.items():
         if _PRICE * size < least and (wanted < 1).any():
-            found, loss = _multinomial(scores.numpy(), shares.numpy(), start, maps)
+            found, loss = _multinomial(scores.numpy(), shares.numpy(), factor, maps)
             if loss + _PRICE * size < least and (recall(found(scores)) > wanted).any():
                 best, least = found, loss + _PRICE * size
     return best
+
+
+def _best_factor(scores: Tensor, shares: Tensor) -> tuple[float, float]:
+    """The factor of least cross-entropy, and that loss. The loss is convex in the factor, so
+    bisection finds where it stops falling."""
+    factors = _FACTORS.tolist()
+    rows = max(1, _SCORES_AT_ONCE // scores.shape[1])
+
+    def loss(factor: float) -> float:
+        total = 0.0
+        for part, own in zip(scores.split(rows), shares.split(rows), strict=True):
+            total -= float((own * (factor * part).log_softmax(1)).sum())
+        return total
+
+    def stops_falling(place: int) -> bool:
+        return loss(factors[place]) <= loss(factors[place + 1])
+
+    best = factors[bisect_left(range(len(factors) - 1), True, key=stops_falling)]
+    return best, loss(best)
 
 
 def _multinomial(
@@ -89,13 +105,18 @@ def _multinomial(
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         matrix = values[1:].reshape(inputs.shape[1], -1)
-        logits = values[0] / unit * centred + inputs @ matrix
+        logits = inputs @ matrix
+        logits += values[0] / unit * centred
         logits -= logits.max(1, keepdims=True)
-        logits -= np.log(np.exp(logits).sum(1, keepdims=True))
-        slopes = weights * np.exp(logits) - shares
+        # In place from here on: with many classes, each such matrix is large.
+        slopes = np.exp(logits)
+        totals = slopes.sum(1, keepdims=True)
+        cross_entropy = np.vdot(weights, np.log(totals)) - np.vdot(shares, logits)
+        slopes *= weights / totals
+        slopes -= shares
         penalty = 0.1 * matrix * (np.arange(len(matrix)) < len(matrix) - 1)[:, None]
-        gradient = np.append((slopes * centred).sum() / unit, inputs.T @ slopes + penalty)
-        return float((penalty * matrix).sum() / 2 - (shares * logits).sum()), gradient
+        gradient = np.append(np.vdot(slopes, centred) / unit, inputs.T @ slopes + penalty)
+        return float((penalty * matrix).sum() / 2 + cross_entropy), gradient
 
     start = np.concatenate([[factor * unit], np.zeros(len(centre) ** 2 * maps), factor * centre])
     # A negative factor would learn what holding a sample out does to its own class.

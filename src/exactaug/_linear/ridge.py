@@ -17,6 +17,7 @@ _SETTLED, _NEAR = 2e-3, 3
 # The best penalty for each sample falls as their number grows. The pole follows it, as that many
 # samples' worth of the mean eigenvalue, while float32 can still factor the matrix.
 _POLE_IN_SAMPLES, _LEAST_POLE = 200, 0.01
+_FIRST_POWERS = 6  # of the matrix, in the first Krylov basis
 
 Map = Callable[[Tensor], Tensor]
 
@@ -83,7 +84,7 @@ def _krylov(problem: Problem, step: Map | None = None) -> Iterator[tuple[Tensor,
     serves them all.
     """
     basis = product = problem.xy[:, :0]
-    fresh, wanted = problem.xy, max(32, 6 * problem.xy.shape[1])
+    fresh, wanted = problem.xy, max(32, _FIRST_POWERS * problem.xy.shape[1])
     while basis.shape[1] < len(basis):
         least = _precision(problem) * fresh.norm()
         directions, sizes, _ = torch.linalg.svd(fresh - basis @ (basis.T @ fresh), False)
@@ -133,10 +134,17 @@ def _rough_inverse(matrix: Tensor, share: float) -> Map | None:
     return None if failed else inverse
 
 
+def has_many_targets(problem: Problem) -> bool:
+    """So many that even the first Krylov basis would be half as large as the matrix itself."""
+    size, targets = problem.xy.shape
+    is_large_matrix = isinstance(problem.xx, Tensor) and size > LARGEST_DECOMPOSED
+    return is_large_matrix and 2 * _FIRST_POWERS * targets >= size
+
+
 def path(train: Problem, held_out: Problem, ridges: Tensor) -> RidgePath:
     """One decomposition of the training covariance serves all the penalties."""
     size, targets = train.xy.shape
-    if size > LARGEST_DECOMPOSED:
+    if size > LARGEST_DECOMPOSED and not has_many_targets(train):
         return _path_by_products(train, held_out, ridges)
     if train.xy.is_cpu and len(ridges) * targets < size:
         return _path_by_tridiagonal(train, held_out, ridges)
@@ -193,7 +201,7 @@ def _path_by_eigenvectors(train: Problem, held_out: Problem, ridges: Tensor) -> 
     values, vectors = torch.linalg.eigh(train.xx)
     gains = 1 / (values.clamp(min=0) + ridges[:, None] / train.samples)
     fitted, actual = vectors.T @ train.xy, vectors.T @ held_out.xy
-    spread = (vectors.T @ (held_out.xx @ vectors)) * (fitted @ fitted.T)
+    spread = (vectors.T @ (held_out.xx @ vectors)).mul_(fitted @ fitted.T)
     explained = 2 * gains @ (fitted * actual).sum(1) - ((gains @ spread) * gains).sum(1)
     drift = (gains * ((held_out.x_mean - train.x_mean) @ vectors)) @ fitted
     errors = _mean_error(held_out.yy - explained, held_out.y_mean - train.y_mean - drift)

@@ -9,7 +9,7 @@ from torch import Tensor
 from .._core.errors import InvalidArgumentError
 from .designs import Design
 from .problem import InputRows, Problem
-from .ridge import Solution, path, solution
+from .ridge import Solution, has_many_targets, path, solution, solve
 
 
 class Attempt(NamedTuple):
@@ -65,7 +65,7 @@ def attempts_of(
             'ridge="auto" has too few samples to hold any out, where copies and a group count as '
             "one. Pass a number for ridge."
         )
-    return {fold: _on_fold(design, train(1 << fold), fold, ridges) for fold in folds}
+    return {fold: _without_fold(design, train, fold, ridges) for fold in folds}
 
 
 def attempts_apart(
@@ -102,6 +102,17 @@ def select(
     solutions = {fold: each.solution(best) for fold, each in attempts.items()}
     figures = sums[best] / weight, constant / weight, weight
     return Selection(best, float(ridges[best]), *figures, solutions)
+
+
+def _without_fold(
+    design: Design, train: Callable[[int], Problem], fold: int, ridges: Tensor
+) -> Attempt:
+    problem = train(1 << fold)
+    attempt = _on_fold(design, problem, fold, ridges)
+    if not has_many_targets(problem):
+        return attempt
+    # Each fold's path would keep a whole matrix of eigenvectors. Solving again costs little.
+    return attempt._replace(solution=lambda place: solve(train(1 << fold), float(ridges[place])))
 
 
 def _on_fold(design: Design, train: Problem, fold: int, ridges: Tensor) -> Attempt:

@@ -5,6 +5,7 @@ Filters follow Coates, Lee and Ng (2011): even out the contrast, whiten, and clu
 """
 
 import math
+from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -170,23 +171,33 @@ class SignalMap(PatchMap):
     """Filters at several dilations and thresholds, as in MiniRocket, and the signal itself.
 
     Nothing is scaled to unit length, since a regression needs the amplitude.
+
+    On a short signal several dilations round to the same step, and would give the same features.
+    Those are computed once, and scaled by the root of their number, which leaves a ridge fit as it
+    is. Models of earlier releases have a weight for each copy, so their map `keeps_repeats`.
     """
 
-    _MOST_POINTS, _TAPS, _DILATIONS, _THRESHOLDS, _GRID = 2048, 9, 8, (0.0, 0.6, 1.2), 3
+    DILATIONS = 8
+    _MOST_POINTS, _TAPS, _THRESHOLDS, _GRID = 2048, 9, (0.0, 0.6, 1.2), 3
     # The spreads over the samples that the responses and the signal are scaled to.
     _WEIGHTS = (1.0, 0.5)
 
-    def __init__(self, shape: Shape, filters: int) -> None:
+    def __init__(self, shape: Shape, filters: int, keeps_repeats: bool) -> None:
         channels, _, length = shape
         super().__init__(channels)
         self.size = 1, math.ceil(length / math.ceil(length / self._MOST_POINTS))
         self.count = (filters + 3) // 4
         self.bins = min(self.size[1], max(1, 16 * filters // channels))
-        self.responses = self._DILATIONS * self.size[1] * max(self.count, self.kept * self._TAPS)
+        widest = max(1, (self.size[1] - 1) / (self._TAPS - 1))  # which spans the signal
+        steps = [round(widest ** (n / (self.DILATIONS - 1))) for n in range(self.DILATIONS)]
+        repeats = Counter(steps)
+        self._steps = steps if keeps_repeats else list(repeats)
+        self._scales = [1.0 if keeps_repeats else math.sqrt(repeats[step]) for step in self._steps]
+        self.responses = len(self._steps) * self.size[1] * max(self.count, self.kept * self._TAPS)
 
     def shapes(self) -> dict[str, Shape]:
         each = _filter_shapes("dilated", self.count, self.kept * self._TAPS)
-        stacked = {name: (self._DILATIONS, *shape) for name, shape in each.items()}
+        stacked = {name: (len(self._steps), *shape) for name, shape in each.items()}
         return super().shapes() | stacked | {"gains": (2,)}
 
     def learnt(self, samples: Tensor) -> Buffers:
@@ -231,14 +242,16 @@ class SignalMap(PatchMap):
             )
             for level in self._THRESHOLDS
         ]
-        return torch.cat(roots, 1), adaptive_avg_pool2d(samples, (1, self.bins)).flatten(1)
+        by_step = torch.cat(roots, 1).unflatten(
+            1, (-1, len(self._steps), self.count * windows.shape[1])
+        )
+        scaled = by_step * by_step.new_tensor(self._scales)[:, None]
+        return scaled.flatten(1), adaptive_avg_pool2d(samples, (1, self.bins)).flatten(1)
 
     def _taps(self, device: torch.device | str) -> Tensor:
-        """(dilations, taps, points): what each patch reads. The widest spans the signal."""
+        """(dilations, taps, points): what each patch reads."""
         length, reach = self.size[1], self._TAPS // 2
-        widest = max(1, (length - 1) / (self._TAPS - 1))
-        steps = [round(widest ** (n / (self._DILATIONS - 1))) for n in range(self._DILATIONS)]
-        offsets = [[step * tap for tap in range(-reach, reach + 1)] for step in steps]
+        offsets = [[step * tap for tap in range(-reach, reach + 1)] for step in self._steps]
         points = torch.arange(length, device=device)
         return (points.new_tensor(offsets)[:, :, None] + points).clamp(0, length - 1)
 

@@ -29,7 +29,7 @@ class Patches(nn.Module):
     (C, 1, L), (C, L) or (L,). The values may be in any units.
 
     Args:
-        filters: The size. There are about 60 features for each, and the time goes with them.
+        filters: The size. There are up to about 60 features for each, and the time goes with them.
 
     >>> images, labels = torch.rand(20, 3, 16, 16), torch.arange(20) % 2
     >>> model = ea.fit_linear("Rotate(10)", images, labels, ridge=0.1, features=ea.Patches())
@@ -57,7 +57,7 @@ class Patches(nn.Module):
         check_images(images)
         check_finite("images", images[:FILTER_SAMPLES])
         shape = tuple(images.shape[1:])
-        mapping = _map_for(shape, self.filters)
+        mapping = _map_for(shape, self.filters, {})
         samples = torch.cat([_small(part, mapping) for part in images[:FILTER_SAMPLES].split(8)])
         samples = samples.cpu().double()
         scale, offset = torch.std_mean(samples, (0, 2, 3), correction=0)
@@ -92,8 +92,8 @@ class Patches(nn.Module):
                 f"The images reach Patches with shape {shape}, but it was fitted on images of "
                 f"shape {tuple(self.shape.tolist())}. Pass images of that shape."
             )
-        mapping = _map_for(shape, self.filters)
         state = {name: each.to(images.device, torch.float32) for name, each in self.named_buffers()}
+        mapping = _map_for(shape, self.filters, state)
         at_once = _RESPONSES_IN_CACHE if images.is_cpu else _RESPONSES_ON_A_GPU
         with torch.autocast(images.device.type, enabled=False):
             parts = [
@@ -106,8 +106,8 @@ class Patches(nn.Module):
         """The samples' shape as planes, the size that those are averaged down to, and the rest of
         `forward` with no checks and no loop."""
         shape = tuple(self.shape.tolist())
-        mapping, offset, scale = _map_for(shape, self.filters), self.offset, self.scale
         state = {name: each.float() for name, each in self.named_buffers()}
+        mapping, offset, scale = _map_for(shape, self.filters, state), self.offset, self.scale
         return (
             _as_planes(shape),
             mapping.size,
@@ -130,9 +130,14 @@ def _as_planes(shape: Shape) -> Shape:
     return channels, 1, math.prod(shape) // channels
 
 
-def _map_for(shape: Shape, filters: int) -> PatchMap:
+def _map_for(shape: Shape, filters: int, state: Mapping[str, Tensor]) -> PatchMap:
+    """`state` is empty for filters that are still to be learnt."""
     planes = _as_planes(shape)
-    return (SignalMap if planes[1] == 1 else ImageMap)(planes, filters)
+    if planes[1] > 1:
+        return ImageMap(planes, filters)
+    floors = state.get("dilated_floor")
+    keeps_repeats = floors is not None and floors.numel() == SignalMap.DILATIONS
+    return SignalMap(planes, filters, keeps_repeats)
 
 
 def _small(images: Tensor, mapping: PatchMap) -> Tensor:
@@ -153,7 +158,7 @@ def _check_state(tensors: Mapping[str, Tensor]) -> None:
     shape = tuple(tensors["shape"].tolist())
     if not 1 <= len(shape) <= 3:
         raise ValueError("its patches have no valid shape")
-    mapping = _map_for(shape, int(tensors["filter_count"]))
+    mapping = _map_for(shape, int(tensors["filter_count"]), tensors)
     expected = mapping.shapes() | dict.fromkeys(("offset", "scale"), (mapping.channels,))
     if tensors.keys() != {*expected, "shape", "filter_count"}:
         raise ValueError("its patches lack a tensor, or have one too many")
