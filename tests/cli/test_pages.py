@@ -6,6 +6,7 @@ import io
 import json
 import re
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,28 @@ def _with_fewer_views(monkeypatch):
 
 def page():
     return html.unescape(Path("report.html").read_text("utf-8"))
+
+
+@contextmanager
+def in_a_browser():
+    chromium = shutil.which("chromium") or pytest.skip("needs chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium).new_page()
+        browser.goto(Path("report.html").resolve().as_uri())
+        yield browser
+
+
+def clipped(browser, width):
+    """The elements that pass the window's edge, or hide a part of what they hold."""
+    browser.set_viewport_size({"width": width, "height": 800})
+    return browser.evaluate(
+        """[...document.querySelectorAll("html, body *:not(svg *)")]
+        .filter(each => each.getBoundingClientRect().right > innerWidth
+            || each.clientWidth && each.scrollWidth > each.clientWidth + 1)
+        .map(each => each.outerHTML.slice(0, 80))"""
+    )
 
 
 def test_the_demonstration_finds_what_was_planted_and_says_so(run):
@@ -102,15 +125,8 @@ def test_the_page_of_photographs_in_a_browser(run, monkeypatch):
     assert [alt for alt, _ in widths if alt != "draw"][:4] == ["<i>bright", "dark"] * 2
     assert {width for alt, width in widths if ".jpg" in alt} == {256}
 
-    chromium = shutil.which("chromium") or pytest.skip("needs chromium on the PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium).new_page()
-        for width in (1280, 360):
-            browser.set_viewport_size({"width": width, "height": 800})
-            browser.goto(Path("report.html").resolve().as_uri())
-            assert browser.evaluate("document.documentElement.scrollWidth") <= width
+    with in_a_browser() as browser:
+        assert [clipped(browser, width) for width in (1280, 360)] == [[], []]
         assert browser.locator("h2").all_inner_texts()[: len(QUESTIONS)] == QUESTIONS
         assert f"{found['test_accuracy']:.1%}" in browser.locator(".finding").first.inner_text()
         assert "ea.ResizedCrop(224" in browser.locator("pre").first.inner_text()
@@ -121,3 +137,35 @@ def test_the_page_of_photographs_in_a_browser(run, monkeypatch):
         assert browser.locator("i").count() == 0
         text = browser.inner_text("body")
         assert ("<i>bright" in text, "Hue's" in text) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("classes", "count", "is_a_matrix"),
+    [
+        ([f"{k}_{'Chrysanthemum' * 5}" for k in range(20)], 5, False),
+        (["W" * 80, "M" * 80], 9, True),
+        ([letter * 14 for letter in "WMQODGHN"], 12, True),
+        (list("abcdefghi"), 120, True),
+    ],
+)
+def test_nothing_is_clipped_on_a_phone(run, classes, count, is_a_matrix):
+    labels = np.arange(count * len(classes)) % len(classes)
+    rows = np.eye(len(classes))[labels] + np.random.default_rng(0).normal(
+        0, 0.05, (len(labels), len(classes))
+    )
+    labels[0] = 1
+    name = "measurements_" * 8 + ".npz"
+    np.savez(name, x=rows, y=np.array(classes)[labels])
+    pipeline = (
+        "Compose([Compose([GaussianNoise(sigma=0.0010000001),Brightness(factor=0.0010000001)])])"
+    )
+    run("report", name, "--features", "pixels", "--augment", pipeline)
+    with in_a_browser() as browser:
+        assert clipped(browser, 390) == []
+        assert browser.locator(".matrix").is_visible() == is_a_matrix
+        if not is_a_matrix:
+            mistake = rf"{classes[1]}: recall 83% of 6\. Most often taken for \w+ \(1\)\."
+            assert re.search(mistake, browser.inner_text(".as-list"))
+        assert classes[1] in browser.inner_text(".matrix" if is_a_matrix else ".as-list")
+        assert clipped(browser, 1280) == []
+        assert browser.locator(".matrix").is_visible()

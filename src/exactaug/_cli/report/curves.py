@@ -34,6 +34,11 @@ _WORDS = {
     "GaussianNoise's sigma": ("noise", _AMOUNT),
     "Hue's turns": ("hue", "up to {:.0%} of a turn"),
 }
+_WORDS_FOR_SIGNALS = _WORDS | {
+    "Translate's dx": ("shift", "up to {:.2g} points"),
+    "Zoom's scale": ("stretch", "up to {:.1%}"),
+    "Brightness's factor": ("gain", _SHARE),
+}
 
 
 class Point(NamedTuple):
@@ -62,7 +67,8 @@ class Plots(NamedTuple):
     ticks: dict[int, float]
 
 
-def plots_of(curves: list[Curve]) -> Plots:
+def plots_of(curves: list[Curve], of_signals: bool = False) -> Plots:
+    """Spectra and other signals have words of their own."""
     bands = [_changes(curve) for curve in curves]
     bottom = min(-2, *(band.min() for band in bands))
     top = min(max(2, *(band.max() for band in bands)), max(_LEAST_ROOM_ABOVE, -bottom))
@@ -72,7 +78,7 @@ def plots_of(curves: list[Curve]) -> Plots:
 
     plots = []
     for curve, band in zip(curves, bands, strict=True):
-        name, amount = _in_words(curve.name)
+        name, amount = _in_words(curve.name, _WORDS_FOR_SIGNALS if of_signals else _WORDS)
         why = "too little gain" if (band[1:, 2] < -_LEAST_CHANGE).any() else "no clear gain"
         why = "raises the error" if (band[1:, 0] > _LEAST_CHANGE).all() else why
         verdict = amount.format(curve.chosen) if curve.chosen else f"left out: {why}"
@@ -96,7 +102,7 @@ def _changes(curve: Curve) -> np.ndarray:
     return np.nan_to_num(100 * band / max(losses[0], 1e-300), nan=1e6).clip(-100, 1e6)
 
 
-def _in_words(name: str) -> tuple[str, str]:
+def _in_words(name: str, known: dict[str, tuple[str, str]]) -> tuple[str, str]:
     """The name of a strength, and a format for its values."""
     name, bracket, number = name.partition(" (")
     stage, _, argument = name.partition("'s ")
@@ -104,5 +110,5 @@ def _in_words(name: str) -> tuple[str, str]:
     amount = {"p": _CHANCE, "factor": _SHARE}.get(argument, _AMOUNT)
     if argument not in ("p", "factor", "sigma", "amount", "alpha"):
         spaced += f": {argument.replace('_', ' ')}"
-    words, amount = _WORDS.get(name, (spaced, amount))
+    words, amount = known.get(name, (spaced, amount))
     return words + bracket + number, amount

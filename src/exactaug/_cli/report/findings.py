@@ -9,11 +9,18 @@ from ..._data.dataset import Dataset, counted
 from ..._linear.comparison import Trial, best
 from ..study import Study
 from .chapters import Chapter, Portrait, Response
+from .influence import Influence
+from .kinds import Form, Kind, kind_of
 
 
 class Finding(NamedTuple):
     headline: str
     evidence: str
+
+
+def scored_on(dataset: Dataset) -> str:
+    """Such as "test spectra"."""
+    return dataset.scored_on.removesuffix(f"{dataset.noun}s") + kind_of(dataset).many
 
 
 def _fitted_on(study: Study) -> str:
@@ -25,10 +32,11 @@ def _fitted_on(study: Study) -> str:
 
 def basis_of_fit(study: Study, trial: Trial) -> str:
     """A fit on features sees some views, where one on pixels stands for all."""
+    kind = kind_of(study.dataset)
     if study.features is None:
-        return f"infinitely many augmented {study.dataset.noun}s"
+        return f"infinitely many augmented {kind.many}"
     views = counted(trial.model.views or 1, "view")
-    return f"{_fitted_on(study)} of {views} of each {study.dataset.noun}"
+    return f"{_fitted_on(study)} of {views} of each {kind.one}"
 
 
 def accuracy_of_moments(portrait: Portrait) -> str:
@@ -57,9 +65,10 @@ def quality(study: Study, trial: Trial) -> Finding:
     if score is None:
         return Finding(
             "There is no figure for this model.",
-            f"No {dataset.noun} was left that took no part in the fit or in a choice. Add more.",
+            f"No {kind_of(dataset).one} was left that took no part in the fit or in a choice. "
+            "Add more.",
         )
-    tested, amounts = f"{score.samples:,} {dataset.scored_on}", study.by_target(trial)
+    tested, amounts = f"{score.samples:,} {scored_on(dataset)}", study.by_target(trial)
     headline = f"The model gets {score} of {tested} right."
     if score.is_rmse:
         each = " and ".join(f"{own} for {name}" for name, own in amounts.items()) or score
@@ -72,11 +81,11 @@ def quality(study: Study, trial: Trial) -> Finding:
 
 
 def on_draws(study: Study, chapters: list[Chapter]) -> list[Finding]:
-    found = []
+    found, kind = [], kind_of(study.dataset)
     for chapter in chapters:
-        found.append(_draws(chapter, study.dataset.noun))
+        found.append(_draws(chapter, kind))
         if chapter.response:
-            found.append(_model(chapter.text, chapter.response))
+            found.append(_model(chapter.text, chapter.response, kind))
     return found
 
 
@@ -93,7 +102,7 @@ def conclusion(study: Study) -> Finding:
             "Every sample took part in the search, so none is left to give a figure.",
         )
     headline, evidence = _verdict(study, chosen)
-    unseen = f"The test {study.dataset.noun}s took no part in the search."
+    unseen = f"The test {kind_of(study.dataset).many} took no part in the search."
     return Finding(headline[0].upper() + headline[1:], f"{evidence} {unseen}")
 
 
@@ -112,8 +121,8 @@ def _verdict(study: Study, trial: Trial) -> Finding:
     return Finding(
         f"{trial.name} {verb} a linear model on {_fitted_on(study)}.",
         f"Its {score.name} is {score}, against {baseline.score} with {baseline.name}: a gain of "
-        f"{score.gain_text}{'' if score.is_rmse else ' points'} on the same {dataset.noun}s, at "
-        f"95%. The fit is to {basis_of_fit(study, trial)}.",
+        f"{score.gain_text}{'' if score.is_rmse else ' points'} on the same "
+        f"{kind_of(dataset).many}, at 95%. The fit is to {basis_of_fit(study, trial)}.",
     )
 
 
@@ -139,6 +148,22 @@ def taken_for(dataset: Dataset, label: Any, predicted: Any, probability: Any = N
     return "\n".join(name + pair for name, pair in zip(names, pairs, strict=True))
 
 
+def places(kind: Kind) -> str:
+    """What the places along a curve are called."""
+    assert kind.axis is not None
+    if kind.form is Form.spectrum and kind.axis.quantity in ("wavelength", "wavenumber"):
+        return f"{kind.axis.quantity}s"
+    return "parts of the spectrum" if kind.form is Form.spectrum else "parts of the signal"
+
+
+def reliance(influence: Influence, kind: Kind) -> str:
+    assert kind.axis is not None
+    named = [kind.axis.span(band.first, band.last) for band in influence.leading()]
+    if not named:
+        return "No band stands out"
+    return f"It relies most on {', then '.join(named)}"
+
+
 def _typical(counts: Tensor) -> tuple[str, str]:
     middle, low, high = (
         f"{float(f'{int(n):.2g}'):,.0f}" for n in (counts.median(), counts.min(), counts.max())
@@ -147,20 +172,21 @@ def _typical(counts: Tensor) -> tuple[str, str]:
     return middle, spread
 
 
-def _draws(chapter: Chapter, noun: str) -> Finding:
+def _draws(chapter: Chapter, kind: Kind) -> Finding:
     portrait = chapter.portrait
     middle, spread = _typical(portrait.draws_needed)
     return Finding(
-        f"Knowing one {noun}'s mean under {chapter.text} to 1% takes about {middle} random draws.",
-        f"{spread} The moments of the {noun}s on this page need no such average: they are "
+        f"Knowing one {kind.one}'s mean under {chapter.text} to 1% takes about {middle} random "
+        "draws.",
+        f"{spread} The moments of the {kind.many} on this page need no such average: they are "
         f"{accuracy_of_moments(portrait)}.",
     )
 
 
-def _model(text: str, response: Response) -> Finding:
+def _model(text: str, response: Response, kind: Kind) -> Finding:
     middle, spread = _typical(response.draws_needed)
     return Finding(
         f"Knowing the loss of {response.name} under {text} to 1% takes about "
-        f"{middle} draws an image.",
+        f"{middle} draws for each {kind.one}.",
         f"{spread} Each count is an estimate from {response.views} views.",
     )

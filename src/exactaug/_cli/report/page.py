@@ -1,5 +1,6 @@
 """A study as one HTML page that needs no network. The templates hold its words and its layout."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jinja2
@@ -11,11 +12,14 @@ from ..._linear.comparison import Trial, best
 from ..._linear.scores import Answers
 from ..._linear.tuning.tune import Tuned
 from ..study import Study, as_code
-from . import drawing, findings
+from . import drawing, findings, plots
 from .chapters import SHOWN, Chapter, draws_of
+from .confusions import confusions_of
 from .curves import plots_of
+from .influence import influence_on
+from .kinds import Kind, kind_of
 
-_MOST_CLASSES, _MOST_PICTURED = 20, 10
+_MOST_PICTURED, _ROWS_OF_THE_MEAN = 10, 200
 
 
 def render(study: Study, chapters: list[Chapter]) -> str:
@@ -43,11 +47,12 @@ def _fill(template: str, study: Study, chosen: Trial | None, **values: Any) -> s
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.globals.update(
-        draw=drawing, words=findings, draws_of=draws_of, confusions=_confusions, worst=_worst
-    )
-    environment.globals.update(as_code=as_code, plots_of=plots_of, captions=_captions)
-    environment.globals.update(pictured=_pictured, MOST_PICTURED=_MOST_PICTURED)
+    kind = kind_of(study.dataset)
+    environment.globals.update(draw=drawing, plots=plots, words=findings, kind=kind)
+    environment.globals.update(draws_of=draws_of, confusions_of=confusions_of, worst=_worst)
+    environment.globals.update(as_code=as_code, captions=_captions, influence_on=influence_on)
+    environment.globals.update(plots_of=partial(plots_of, of_signals=kind.is_a_curve))
+    environment.globals.update(pictured=partial(_pictured, kind), MOST_PICTURED=_MOST_PICTURED)
     environment.globals.update(study=study, dataset=study.dataset, chosen=chosen, SHOWN=SHOWN)
     return environment.get_template(template).render(**values)
 
@@ -57,15 +62,6 @@ def _captions(dataset: Dataset) -> list[str]:
     if not dataset.classes:
         return ["image"] * SHOWN
     return [dataset.classes[at] for at in dataset.train.examples(SHOWN).targets.tolist()]
-
-
-def _confusions(answers: Answers, classes: list[str]) -> tuple[list[str], list[list[int]]]:
-    """The classes that have a part in most mistakes, and a row of counts for each as the truth."""
-    truth, predicted, wrong = (each.numpy() for each in (*answers[1:3], answers.losses))
-    mistakes = np.bincount(np.append(truth[wrong], predicted[wrong]), minlength=len(classes))
-    shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES])
-    counts = [np.bincount(predicted[truth == at], minlength=len(classes))[shown] for at in shown]
-    return [classes[at] for at in shown], np.stack(counts).tolist()
 
 
 def _worst(answers: Answers) -> list[int]:
@@ -85,13 +81,17 @@ class Pictured(NamedTuple):
     picture: str
 
 
-def _pictured(split: Split, rows: list[int]) -> list[Pictured]:
+def _pictured(kind: Kind, split: Split, rows: list[int]) -> list[Pictured]:
     if not (rows := rows[:_MOST_PICTURED]):
         return []
     names = split.identifiers or split.names
     prefix = "index " * isinstance(names, range)
     images = to_working(split.only(np.array(rows)).to_look_at())
+    if kind.axis:
+        usual = to_working(split.first(_ROWS_OF_THE_MEAN).images).mean(0)
+        pictures = [plots.thumbnail(each, usual, images, kind) for each in images]
+    else:
+        pictures = [drawing.as_image(each, images) for each in images]
     return [
-        Pictured(f"{prefix}{names[row]}", drawing.as_image(image, images))
-        for row, image in zip(rows, images, strict=True)
+        Pictured(f"{prefix}{names[row]}", each) for row, each in zip(rows, pictures, strict=True)
     ]
