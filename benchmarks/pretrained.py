@@ -65,7 +65,7 @@ def choosing_sets(side):
     files, labels = photographs(slice(REPORTED, None))
     images, classes = arrays("cifar10_subset")
     rows = torch.cat([(classes == k).nonzero()[:10, 0] for k in range(10)])
-    return (as_tensor(list(files), (3, side, side)) / 255, labels), (
+    return (as_tensor(list(files), (3, side, side), None) / 255, labels), (
         images[rows] / 255,
         classes[rows],
     )
@@ -135,6 +135,36 @@ def planted_among_suspects(files, labels, seed):
     return sum(int(Path(each["file"]).stem) in planted for each in suspects) / len(planted)
 
 
+def marked(images, labels, like):
+    """By models `like` this one. A few splits would say little of so rare an event: it rests on
+    where a few odd photographs fall."""
+    found, backbone = defaultdict(list), like.features.function
+    others = [
+        {name: like._read(files) for name, files in strangers(seed).items()}
+        for seed in range(SEEDS)
+    ]
+
+    def fitted(rows):
+        classes = labels[rows].unique(return_inverse=True)[1]
+        return ea.fit_linear(None, images[rows], classes, features=backbone)
+
+    for seed in range(SPLITS // 2):
+        few = turns(labels, seed) < 10
+        model = fitted(few)
+        for name, pictures in {"Other flowers": images[~few], **others[seed % SEEDS]}.items():
+            found[f"{name} marked, with 10 a class"].append(share(model.unfamiliar(pictures)))
+        is_kept_out = labels == seed % len(labels.unique())
+        for count in (10, 25):
+            taught = turns(labels, seed) < count
+            marks = fitted(taught & ~is_kept_out).unfamiliar(images)
+            ordinary = marks[~taught & ~is_kept_out]
+            found[f"A class kept out marked, with {count} a class"].append(
+                share(marks[is_kept_out])
+            )
+            found[f"The other classes marked, with {count} a class"].append(share(ordinary))
+    return found
+
+
 def flowers():
     (files, labels), found = photographs(slice(REPORTED)), defaultdict(list)
 
@@ -142,7 +172,7 @@ def flowers():
         return list(files[rows.numpy()])
 
     for seed in range(SEEDS):
-        few, more = turns(labels, seed) < 10, turns(labels, seed) < 25
+        few = turns(labels, seed) < 10
         model = ea.tune(part(few), labels[few]).model
         hits = model.predict_proba(part(~few)).argmax(1) == labels[~few]
         found["Right after `tune` on 10 a class"].append(share(hits))
@@ -151,30 +181,7 @@ def flowers():
         found["Right on patches, with no augmentation"].append(share(hits))
         name = "Planted wrong labels, 9 of 175, among the first 9 suspects"
         found[name].append(planted_among_suspects(files, labels, seed))
-        for name, pictures in {"Other flowers": part(~few), **strangers(seed)}.items():
-            found[f"{name} marked by the model of 10 a class"].append(
-                share(model.unfamiliar(pictures))
-            )
-        for count, taught in ((10, few), (25, more)):
-            rows = taught & (labels != seed)
-            classes = labels[rows].unique(return_inverse=True)[1]
-            marks = ea.fit_linear(None, part(rows), classes, features="auto").unfamiliar(
-                list(files)
-            )
-            found[f"A class kept out marked, with {count} a class"].append(
-                share(marks[labels == seed])
-            )
-            ordinary = marks[~taught & (labels != seed)]
-            found[f"The other classes marked, with {count} a class"].append(share(ordinary))
-    # Five splits say little of so rare an event: it rests on where a few odd photographs fall.
-    images, backbone = as_tensor(list(files), model.input_shape), model.features.function
-    for few in (turns(labels, seed) < 10 for seed in range(SPLITS // 2)):
-        marks = ea.fit_linear(None, images[few], labels[few], features=backbone).unfamiliar(
-            images[~few]
-        )
-        found[f"Other flowers marked, with 10 a class, over {SPLITS // 2} splits"].append(
-            share(marks)
-        )
+    found |= marked(model._read(list(files)), labels, model)
     rows = [[name, with_error(shares)] for name, shares in found.items()]
     publish("benchmarks.md", "pretrained_flowers", table(["Flowers", "Percent"], rows))
     targets = {"Right after": (0.9, 0.94), "Planted": (0.7, 0.9), "A class": (0, 0.5)}

@@ -5,6 +5,7 @@ import fits
 import gpu
 import honesty
 import integration
+import many_classes
 import networks
 import photograph_moments
 import photographs
@@ -16,6 +17,7 @@ import sampling
 import stated_errors
 import tiles
 import torch
+import unfamiliar
 import views
 import whole_recipes
 
@@ -34,8 +36,10 @@ if __name__ == "__main__":
         integration,
         stated_errors,
         fits,
+        many_classes,
         honesty,
         pretrained,
+        unfamiliar,
         networks,
     ):
         benchmark.main()

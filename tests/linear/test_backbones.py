@@ -74,7 +74,7 @@ def test_a_name_gives_the_weights_of_its_revision(repository, name, commit):
 
 
 def test_a_revision_that_cannot_be_had_is_not_replaced_by_another(repository):
-    with pytest.raises(ea.InvalidFileError, match="c{40}"):
+    with pytest.raises(ea.InvalidFileError, match="c" * 40):
         ea.Backbone("timm/resnet18.a1_in1k@" + "c" * 40)
 
 

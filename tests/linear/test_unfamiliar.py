@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from support import ROOT, digits, seeded
 
 import exactaug as ea
+from exactaug._linear import familiarity
 
 
 def clusters(count, size, seed):
@@ -34,6 +35,44 @@ def test_about_one_ordinary_sample_in_fifty_is_marked_and_every_stranger(count, 
         rates.append(float(model.unfamiliar(fresh).double().mean()))
     assert 0.004 < np.mean(rates) < 0.04
     assert model.unfamiliar(fresh - 5).all()
+
+
+def share_marked(make, fits, **options):
+    """Of fresh samples, over so many training sets. `make` gives both from a generator."""
+    shares = []
+    for seed in range(fits):
+        rows, fresh = (
+            torch.tensor(each)[:, None, None] for each in make(np.random.default_rng(seed))
+        )
+        model = ea.fit_linear(None, rows, rows[:, 0, 0, 0], **options)
+        shares.append(float(model.unfamiliar(fresh).double().mean()))
+    return np.mean(shares)
+
+
+@pytest.mark.parametrize(("count", "rate"), [(20, 0.025), (60, 0.02)])
+def test_a_few_skewed_distances_give_nearly_the_same_rate(count, rate):
+    """The largest of a few also estimates their scale, which the rule leaves out of account."""
+    distances = np.random.default_rng(0).exponential(size=(1000, count))
+    radii = np.array([float(familiarity._radius(torch.tensor(each), count)) for each in distances])
+    assert np.exp(-radii).mean() == pytest.approx(rate, abs=0.003)
+
+
+@pytest.mark.parametrize("options", [{}, {"ridge": 1.0}])
+def test_the_scales_of_a_standardised_table_do_not_flatter_its_own_rows(options):
+    def skewed(rng):
+        rows = rng.lognormal(size=(330, 40))
+        return np.split((rows - rows[:30].mean(0)) / rows[:30].std(0), [30])
+
+    assert 0.004 < share_marked(skewed, 15, **options) < 0.04
+
+
+@pytest.mark.parametrize("options", [{}, {"ridge": 1.0}])
+def test_the_replicates_of_a_group_count_once(options):
+    def replicated(rng):
+        rows = rng.normal(size=(308, 10))
+        return rows[:8].repeat(20, 0) + rng.normal(0, 0.1, (160, 10)), rows[8:]
+
+    assert 0.004 < share_marked(replicated, 20, groups=np.arange(160) // 20, **options) < 0.04
 
 
 def test_copies_do_not_make_fresh_samples_look_strange():

@@ -2,13 +2,14 @@
 
 It is if its inputs to the weights lie far from every centre of a few training samples: further than
 all but one in fifty lie when their fold is held out. A backbone's features are compared by their
-direction. Features are made to ignore contrast and texture, so a
-picture is also unfamiliar if those are far outside the training set's.
+direction. Features are made to ignore contrast and texture, so a picture is also unfamiliar if
+those are far outside the training set's.
 
 A model's file holds the `Profile`, so the sketch and the traits are part of that file's meaning.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -25,28 +26,61 @@ values; and any `scales` that the inputs are divided by."""
 _MARKED, _MARKED_BY_A_TRAIT = 0.02, 1e-4
 _WIDTH, _MOST_ROWS, _MOST_PICTURES = 384, 2000, 250
 _FEWEST_MEMBERS, _USUAL_CENTRES, _ROUNDS = 4, 200, 5
-_ENOUGH_FOR_A_QUANTILE = 100
+_STANDARD_TO = 1e-4  # of their spread, which allows for rounding in float32 and in text
 # Haze and plain backgrounds are ordinary, though a small sample may show none. A blank page is far
 # fainter, and a drawing flatter.
 _LEAST_SPREADS = (0.5, 0.02, 0.15)
 
 
 class Survey(NamedTuple):
-    """The little that a profile is made from. `traits` need not be of the same samples."""
+    """The little that a profile is made from. `as_new` is where each of the `points` would lie if
+    its fold were new to the model. `traits` need not be of the same samples."""
 
     points: Tensor
+    as_new: Tensor
     classes: Tensor
     folds: Tensor
     traits: Tensor
 
     @staticmethod
     def of(inputs: Tensor, classes: Tensor, folds: Tensor, images: Tensor) -> "Survey":
-        return Survey(
-            _sketch(inputs),
-            classes.cpu(),
-            folds.cpu(),
-            _traits(images[some(len(images), _MOST_PICTURES)]),
-        )
+        points = _sketch(inputs)
+        traits = _traits(images[some(len(images), _MOST_PICTURES)])
+        return Survey(points, points, classes.cpu(), folds.cpu(), traits)
+
+    @staticmethod
+    def through(
+        inputs_of: Callable[[Tensor], Tensor], classes: Tensor, folds: Tensor, images: Tensor
+    ) -> "Survey":
+        """Of samples whose inputs are still to be computed."""
+        survey = Survey.of(inputs_of(images), classes, folds, images)
+        if not are_standardised(images):
+            return survey
+        return survey._replace(as_new=_sketch(inputs_of(_standardised_by_others(images, folds))))
+
+
+def are_standardised(images: Tensor) -> bool:
+    """By their own means and deviations, as the command or a StandardScaler leaves a table."""
+    if not images.is_floating_point():
+        return False
+    spreads, means = torch.std_mean(images.flatten(1), 0, correction=0)
+    widest = spreads.max()
+    slack = _STANDARD_TO * widest
+    is_constant, is_unit = spreads <= slack, spreads >= widest - slack
+    return bool(widest > 0 and (is_constant | is_unit).all() and (means.abs() <= slack).all())
+
+
+def _standardised_by_others(images: Tensor, folds: Tensor) -> Tensor:
+    """An odd value widens the scale that it is divided by, and so looks less odd than the same
+    value in a new sample will. Here each fold has the scales of the other folds."""
+    found, folds = images.clone(), folds.to(images.device)
+    unit = images.std(0, correction=0).max()
+    for fold in folds.unique() if len(folds.unique()) > 1 else ():
+        is_held = folds == fold
+        spreads, means = torch.std_mean(images[~is_held], 0, correction=0)
+        spreads = torch.where(spreads > _STANDARD_TO * unit, spreads / unit, 1)
+        found[is_held] = (images[is_held] - means) / spreads
+    return found
 
 
 def some(count: int, most: int = _MOST_ROWS) -> Tensor:
@@ -54,26 +88,19 @@ def some(count: int, most: int = _MOST_ROWS) -> Tensor:
     return torch.from_numpy(hashes(0, count).argsort()[:most])
 
 
-def profile_of(surveys: list[Survey], by_direction: bool) -> Profile | None:
-    """None if nothing can be held out."""
-    points, classes, folds, traits = map(torch.cat, zip(*surveys, strict=True))
+def profile_of(surveys: list[Survey], groups: int, by_direction: bool) -> Profile | None:
+    """The training set has so many `groups`. None if nothing can be held out."""
+    points, as_new, classes, folds, traits = map(torch.cat, zip(*surveys, strict=True))
     if len(folds.unique()) < 2:
         return None
     scaled = normalize if by_direction else torch.clone
-    points = scaled(points)
-    distances = torch.cat(
-        [
-            _distances(
-                points[folds == k], scaled(_centres(points[folds != k], classes[folds != k]))
-            )
-            for k in folds.unique()
-        ]
-    )
-    if (count := len(distances)) < _ENOUGH_FOR_A_QUANTILE:  # too few to have shown their tail
-        radius = distances.mean() + _reach(count, _MARKED) * distances.std()
-        radius = radius.maximum(distances.quantile(1 - _MARKED))
-    else:  # another passes the k-th largest with a chance of k / (count + 1)
-        radius = distances.quantile(1 - (_MARKED * (count + 1) - 1) / (count - 1))
+    points, as_new = scaled(points), scaled(as_new)
+    distances = []
+    for fold in folds.unique():
+        is_held = folds == fold
+        centres = scaled(_centres(points[~is_held], classes[~is_held]))
+        distances.append(_distances(as_new[is_held], centres))
+    radius = _radius(torch.cat(distances), min(groups, len(points)))
     # Where the samples repeat exactly, rounding must not decide.
     radius = radius.maximum(1e-9 * points.norm(dim=1).max())
     name = "directions" if by_direction else "centres"
@@ -164,6 +191,23 @@ def _distances(points: Tensor, centres: Tensor) -> Tensor:
     """About a centre, so that data far from zero keeps its digits."""
     points, centres = points - centres[0], centres - centres[0]
     return (points - centres[torch.cdist(points, centres).argmin(1)]).norm(dim=1)
+
+
+def _radius(distances: Tensor, count: int) -> Tensor:
+    """What a new sample's distance passes once in fifty. The members of a group are far or near
+    together, so these distances are worth only `count` independent ones.
+
+    Whatever their distribution, another passes the k-th largest with a chance of k / (count + 1).
+    """
+    rank = _MARKED * (count + 1)
+    if rank >= 1:
+        return distances.quantile(1 - (rank - 1) / (count - 1))
+    # Even the largest is passed too often. Distances are skewed, so their tail is taken to be
+    # exponential, with the scale of the upper half. If k excesses estimate that scale, another
+    # passes t times their sum with a chance of about (1 + t)⁻ᵏ.
+    upper = count / 2
+    mean_excess = 2 * (distances - distances.quantile(0.5)).clamp(min=0).mean()
+    return distances.max() + upper * mean_excess * (rank ** (-1 / upper) - 1)
 
 
 def _reach(count: int, tail: float) -> float:

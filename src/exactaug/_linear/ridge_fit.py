@@ -17,7 +17,7 @@ from .._stages.base import Stage
 from .._stages.pipeline import in_eval, snapshot
 from .calibration import Calibration, calibrated
 from .designs import Design, FitOptions, design_for
-from .familiarity import Profile, Survey, profile_of, some
+from .familiarity import Profile, Survey, are_standardised, profile_of, some
 from .features.base import Features
 from .holdout import (
     Splitter,
@@ -130,14 +130,19 @@ class RidgeFit:
             data = self._kept(self.groups)
             return partial(_profiled_later, design.stage, features, data, has_classes)
         surveys = []
-        if kept.rows:
+        if kept.rows and are_standardised(kept.rows[0]):
+            images, targets, _, folds = (each[kept.rows[2] > 0] for each in kept.rows)
+            classes = targets.argmax(1) * has_classes
+            surveys = [Survey.through(design.unaugmented, classes, folds, images)]
+        elif kept.rows:
             inputs, targets, weights, folds, _ = self._held_out
             rows = weights.nonzero()[:, 0]
             rows = rows[some(len(rows))]
             inputs, classes = design.expanded(inputs[rows]), targets[rows].argmax(1) * has_classes
             surveys = [Survey.of(inputs, classes, folds[rows], kept.rows[0])]
         surveys = [each for part in ranks.gather(surveys) for each in part]
-        return partial(profile_of, surveys, bool(features and features.name))
+        groups = sum(ranks.gather(self.splitter.group_count))
+        return partial(profile_of, surveys, groups, bool(features and features.name))
 
     def _scored(self, solutions: dict[int | None, Solution]) -> tuple[Tensor, Tensor, Tensor]:
         """Scores, targets and weights of the held-out rows that these fits are for."""
@@ -203,11 +208,15 @@ def _profiled_later(
     rows = data.weights.nonzero()[:, 0]
     images, targets = data.images[rows], data.targets[rows]
     traits = Traits.of(images, targets, data.groups and [data.groups[k] for k in rows.tolist()])
-    folds, seen = dealt(traits.classes, groups_of([traits])[0]), in_eval(stage, images)
-    survey = Survey.of(
-        features(seen) if features else seen, targets.argmax(1) * has_classes, folds, images
-    )
-    return profile_of([survey], bool(features and features.name))
+    groups = groups_of([traits])[0]
+
+    def inputs_of(images: Tensor) -> Tensor:
+        seen = in_eval(stage, images)
+        return features(seen) if features else seen
+
+    classes, folds = targets.argmax(1) * has_classes, dealt(traits.classes, groups)
+    survey = Survey.through(inputs_of, classes, folds, images)
+    return profile_of([survey], len(set(groups)), bool(features and features.name))
 
 
 @full_precision
