@@ -31,7 +31,7 @@ _MARK_OF_A_REPEAT = re.compile(r" \(\d+\)$")
 _LEAST_WAVELENGTH, _YEARS = 100, (1700, 2100)
 
 
-class Axis(NamedTuple):
+class RowAxis(NamedTuple):
     """`places` has one for each value of a row, rising or falling."""
 
     places: np.ndarray
@@ -53,7 +53,7 @@ class Axis(NamedTuple):
 class NamedAxis(NamedTuple):
     """Names such as "400 nm" state a spectrum. A bare "400" only suggests one."""
 
-    axis: Axis
+    axis: RowAxis
     state_a_spectrum: bool
     suggest_a_spectrum: bool
 
@@ -74,15 +74,15 @@ def axis_in(names: list[str]) -> NamedAxis | None:
     is_counted = places[0] in (0, 1) and bool((steps == 1).all())
     quantity = quantity or _QUANTITIES.get(word)
     if is_counted and quantity != "frequency":  # "wl1", "wl2" and so on give no places
-        return NamedAxis(Axis(places, COLUMN), False, False)
+        return NamedAxis(RowAxis(places, COLUMN), False, False)
     if quantity:
         is_sure = word in _VAGUE_WORDS or word in _QUANTITIES  # unlike "sensor 12 ppm"
-        return NamedAxis(Axis(places, quantity, unit), is_sure, True)
+        return NamedAxis(RowAxis(places, quantity, unit), is_sure, True)
     are_years = _YEARS[0] <= places.min() and places.max() <= _YEARS[1]
     are_years = are_years and bool((places == places.round()).all())
     if word in _VAGUE_WORDS and places.min() >= _LEAST_WAVELENGTH and not are_years:
-        return NamedAxis(Axis(places, "wavelength or wavenumber"), False, True)
-    return NamedAxis(Axis(places, COLUMN), False, False)
+        return NamedAxis(RowAxis(places, "wavelength or wavenumber"), False, True)
+    return NamedAxis(RowAxis(places, COLUMN), False, False)
 
 
 def _without_unit(names: list[str]) -> tuple[list[str], str, str | None]:

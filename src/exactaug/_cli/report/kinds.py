@@ -8,7 +8,7 @@ import numpy as np
 from ..._core.tensors import to_working
 from ..._data.dataset import Dataset
 from ..._data.tables.roles import SHORTEST_SERIES
-from .axis import POINT, Axis, axis_in
+from .axis import POINT, RowAxis, axis_in
 
 _ROWS_SEEN = 200
 _LEAST_CORRELATION = 0.5
@@ -25,7 +25,7 @@ class Kind(NamedTuple):
     """Every form but an image has an `axis`."""
 
     form: Form
-    axis: Axis | None = None
+    axis: RowAxis | None = None
 
     @property
     def one(self) -> str:
@@ -39,7 +39,7 @@ class Kind(NamedTuple):
     def is_a_curve(self) -> bool:
         return self.form in (Form.spectrum, Form.signal)
 
-    def axis_for(self, length: int) -> Axis:
+    def axis_for(self, length: int) -> RowAxis:
         """Rows that were cropped or resized have left the table's axis."""
         if self.axis and len(self.axis.places) == length:
             return self.axis
@@ -65,8 +65,8 @@ def kind_of(dataset: Dataset) -> Kind:
     return kind._replace(axis=kind.axis_for(length))
 
 
-def _counted(length: int, quantity: str) -> Axis:
-    return Axis(np.arange(1.0, length + 1), quantity)
+def _counted(length: int, quantity: str) -> RowAxis:
+    return RowAxis(np.arange(1.0, length + 1), quantity)
 
 
 def _neighbours_move_together(dataset: Dataset) -> bool:

@@ -26,8 +26,9 @@ def thumbnail(row: Tensor, usual: Tensor, among: Tensor, kind: Kind) -> str:
     axes.autoscale_view(scalex=False)
     ends = kind.axis_for(row.shape[-1]).places[[0, -1]]
     axes.set_xticks(ends, [f"{end:.5g}" for end in ends])
-    for label, side in zip(axes.get_xticklabels(), ("left", "right"), strict=True):
-        label.set_horizontalalignment(side)
+    first, last = axes.get_xticklabels()
+    first.set_horizontalalignment("left")
+    last.set_horizontalalignment("right")
     axes.tick_params(length=0, pad=2, labelsize=9)
     axes.spines[:].set_visible(False)
     return as_address(figure)
