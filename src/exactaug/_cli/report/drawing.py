@@ -86,7 +86,9 @@ def agreement_chart(truth: Tensor, predicted: Tensor) -> str:
 
 def as_address(figure: Figure) -> str:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=200, metadata={"Software": None})
+    # The ticks can change after the layout is made, and push a label past the figure's edge.
+    margins: dict[str, Any] = {"bbox_inches": "tight", "pad_inches": 0.03}
+    figure.savefig(buffer, format="png", dpi=200, metadata={"Software": None}, **margins)
     return _address("image/png", buffer.getvalue())
 
 

@@ -36,12 +36,13 @@ def thumbnail(row: Tensor, usual: Tensor, among: Tensor, kind: Kind) -> str:
 
 def draws_chart(row: Tensor, draws: Tensor, kind: Kind) -> str:
     """A sample (L,) over its draws (V, L), and below them what each changed."""
-    if draws.shape[1] != len(row):
-        return stacked_chart([(kind.one, row), ("draws", draws)], kind)
-    upper, lower = _panels(kind, [kind.one, "change"], [len(row)] * 2)
-    _plot(upper, kind, draws)
+    is_aligned = draws.shape[1] == len(row)
+    labels = [kind.one, "change" if is_aligned else "draws"]
+    upper, lower = _panels(kind, labels, [len(row), draws.shape[1]])
+    if is_aligned:
+        _plot(upper, kind, draws)
     _plot(upper, kind, row[None], color=INK)
-    _plot(lower, kind, draws - row)
+    _plot(lower, kind, draws - row if is_aligned else draws)
     return as_address(upper.figure)
 
 
