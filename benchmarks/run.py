@@ -6,6 +6,7 @@ import fits
 import gpu
 import honesty
 import integration
+import many_classes
 import networks
 import photograph_moments
 import photographs
@@ -17,6 +18,7 @@ import sampling
 import stated_errors
 import tiles
 import torch
+import unfamiliar
 import views
 import whole_recipes
 
@@ -35,9 +37,11 @@ if __name__ == "__main__":
         integration,
         stated_errors,
         fits,
+        many_classes,
         honesty,
         finding_copies,
         pretrained,
+        unfamiliar,
         networks,
     ):
         benchmark.main()

@@ -114,6 +114,8 @@ def test_rows_keep_one_number_whoever_is_left_out(fitted, run, tmp_path):
     assert [*zip(out.split, out["index"], strict=True)] == [("train", 3), ("train", 7), ("test", 4)]
     assert out.copy_of.tolist()[2] == "train 30"
     assert samples.predicted.notna().tolist() == samples.left_out.isna().tolist()
+    run("report", tmp_path / "d")
+    assert "right. Left out: 3 rows (no label: 2; a copy" in (tmp_path / "report.html").read_text()
     run("predict", tmp_path / "model", tmp_path / "d/train.csv", "--out", tmp_path / "p.csv")
     assert pd.read_csv(tmp_path / "p.csv")["index"].tolist() == list(range(40))
 

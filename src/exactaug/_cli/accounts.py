@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from torch import Tensor
 
-from .._data.dataset import SPLITS, Dataset, LeftOut, Split
+from .._data.dataset import SPLITS, Dataset, LeftOut, Split, counted
 from .._linear.comparison import Trial
 from .._linear.scores import Answers
 from .predictions import Columns
@@ -21,6 +21,18 @@ def left_out_counts(dataset: Dataset) -> dict[str, int]:
     for name, split in _as_read(dataset).items():
         reasons += _reasons(dataset, name, split).values()
     return dict(Counter(reasons).most_common())
+
+
+def who_is_left_out(dataset: Dataset) -> str:
+    """A sentence to stand beside a figure. It is empty if every sample took part."""
+    counts = left_out_counts(dataset)
+    if not counts:
+        return ""
+    total = counted(sum(counts.values()), "file" if dataset.train.key == "file" else "row")
+    if len(counts) == 1:
+        return f"Left out: {total} ({next(iter(counts))})."
+    reasons = "; ".join(f"{reason}: {count:,}" for reason, count in counts.items())
+    return f"Left out: {total} ({reasons})."
 
 
 def samples_table(dataset: Dataset, trial: Trial | None) -> Columns:

@@ -33,6 +33,7 @@ from .._networks.backbone import Backbone
 from .._ops.operation import Spec
 from .._stages.parse import parse
 from .ownership import MODEL, Output
+from .report.kinds import kind_of
 from .standardising import standardise
 from .study import Fitting, Pipelines
 
@@ -294,6 +295,8 @@ def read_pipelines(texts: list[str] | None) -> Pipelines:
 
 
 def default_pipelines(dataset: Dataset) -> Pipelines:
-    """A signal cannot turn. Its shift and gain need no knowledge of its units."""
-    signals = "Translate(1, 0, padding_mode='border'), Brightness(0.05)"
-    return read_pipelines([signals if dataset.noun == "sample" else "Rotate(15)"])
+    """A signal cannot turn, and separate measurements cannot shift. A gain needs no units."""
+    if dataset.noun == "image":
+        return read_pipelines(["Rotate(15)"])
+    shift = "Translate(1, 0, padding_mode='border'), " * kind_of(dataset).is_a_curve
+    return read_pipelines([f"{shift}Brightness(0.05)"])

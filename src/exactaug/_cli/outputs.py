@@ -17,6 +17,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from .._core.files import write_together
 from .._data.dataset import Dataset, counted
 from .._linear.comparison import Trial
+from .accounts import who_is_left_out
 from .report.findings import basis_of_fit
 from .study import Study
 
@@ -55,6 +56,7 @@ def say(*lines: str) -> None:
 def print_trials(dataset: Dataset, study: Study, chosen: Trial) -> None:
     """`dataset` is as it was read, and the study's may have gained a test set."""
     _print_data(dataset)
+    say(*filter(None, [who_is_left_out(dataset)]))
     print_notes(dataset)
     unit, gain = (" RMSE", "gain") if dataset.is_regression else ("", "gain in points")
     rows = [["", "augmentation", dataset.held_out_name + unit, "test" + unit, gain]]

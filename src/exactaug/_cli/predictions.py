@@ -80,8 +80,8 @@ def predict(
         first = ", ".join(marked[:_NAMES_SHOWN]) + ", …" * (len(marked) > _NAMES_SHOWN)
         verdict.append(
             f"Marked as unfamiliar: {len(marked):,} of {len(marks):,} ({key} {first}). They are "
-            "unlike the training set, so do not trust their predictions. One ordinary sample in "
-            "fifty is marked too."
+            "unlike the training set, so do not trust their predictions. About one ordinary sample "
+            "in fifty is marked too."
         )
     return columns, verdict
 

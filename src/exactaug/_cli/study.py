@@ -52,7 +52,7 @@ class Study(NamedTuple):
 
     @property
     def features_name(self) -> str:
-        return "pixels" if self.features is None else self.features.name or "patches"
+        return "pixels" if self.features is None else self.features.plain_name or "patches"
 
     def recall(self, trial: Trial) -> dict[str, tuple[int, int]]:
         """For each class, how many of the samples behind the score were found, and of how many."""
@@ -137,7 +137,7 @@ class Study(NamedTuple):
             "target": dataset.target,
             "classes": dataset.classes,
             "features": self.features_name,
-            "backbone": self.features and self.features.name,
+            "backbone": self.features and self.features.plain_name,
             "notes": dataset.caveats + dataset.notes,
             "skipped": dataset.skipped(),
             **(self.figures_of(chosen) if chosen else {}),

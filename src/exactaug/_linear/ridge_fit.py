@@ -18,7 +18,7 @@ from .._stages.pipeline import in_eval, snapshot
 from .calibration import Calibration, calibrated
 from .copies.relations import Copies, Traits, numbered, relations_of
 from .designs import Design, FitOptions, design_for
-from .familiarity import Profile, Survey, profile_of, some
+from .familiarity import Profile, Survey, are_standardised, profile_of, some
 from .holdout import (
     Splitter,
     by_turns,
@@ -127,14 +127,19 @@ class RidgeFit:
             data = self._kept(self.groups)
             return partial(_profiled_later, design.stage, design.options, data, has_classes)
         surveys = []
-        if kept.rows:
+        if kept.rows and are_standardised(kept.rows[0]):
+            images, targets, _, folds = (each[kept.rows[2] > 0] for each in kept.rows)
+            classes = targets.argmax(1) * has_classes
+            surveys = [Survey.through(design.unaugmented, classes, folds, images)]
+        elif kept.rows:
             inputs, targets, weights, folds, _ = self._held_out
             rows = weights.nonzero()[:, 0]
             rows = rows[some(len(rows))]
             inputs, classes = design.expanded(inputs[rows]), targets[rows].argmax(1) * has_classes
             surveys = [Survey.of(inputs, classes, folds[rows], kept.rows[0])]
         surveys = [each for part in ranks.gather(surveys) for each in part]
-        return partial(profile_of, surveys, bool(features and features.name))
+        groups = sum(ranks.gather(self.splitter.group_count))
+        return partial(profile_of, surveys, groups, bool(features and features.name))
 
     def _scored(self, solutions: dict[int | None, Solution]) -> tuple[Tensor, Tensor, Tensor]:
         """Scores, targets and weights of the held-out rows that these fits are for."""
@@ -201,13 +206,16 @@ def _profiled_later(
     images, targets = data.images[rows], data.targets[rows]
     names = data.groups and [data.groups[k] for k in rows.tolist()]
     traits = Traits.of(images, targets, names, options.copies == Copies.auto)
-    folds = dealt(traits.classes, relations_of([traits], options.copies)[0].cautious)
+    groups = relations_of([traits], options.copies)[0].cautious
     features = options.features
-    seen = in_eval(stage, images)
-    survey = Survey.of(
-        features(seen) if features else seen, targets.argmax(1) * has_classes, folds, images
-    )
-    return profile_of([survey], bool(features and features.name))
+
+    def inputs_of(images: Tensor) -> Tensor:
+        seen = in_eval(stage, images)
+        return features(seen) if features else seen
+
+    classes, folds = targets.argmax(1) * has_classes, dealt(traits.classes, groups)
+    survey = Survey.through(inputs_of, classes, folds, images)
+    return profile_of([survey], len(set(groups)), bool(features and features.name))
 
 
 @full_precision
