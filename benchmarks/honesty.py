@@ -22,6 +22,7 @@ from exactaug._data.loading import load
 from exactaug._linear.comparison import best
 
 SIDE, FRESH, SHOTS, SETS_OF_A_KIND = 6, 4000, 3, 72
+PUBLISHED_SEED = 7  # the intervals were developed on lower ones
 SIZES = (2, 3, 5, 10, 20, 50)
 POLICIES = ("HorizontalFlip()", "VerticalFlip()", "Translate(1)", "Rotate90()")
 QUIETLY = Fitting(lambda *_: None)
@@ -185,7 +186,7 @@ def row(name: str, outcomes: list[Outcome | None]) -> tuple[list[str], float, fl
     return cells, holds.mean(), optimism.mean(), error
 
 
-def main(seed: int = 0, *places: int) -> None:
+def main(seed: int = PUBLISHED_SEED, *places: int) -> None:
     warnings.simplefilter("ignore")
     found: dict[str, list[Outcome | None]] = {}
     with tempfile.TemporaryDirectory() as folder:
@@ -206,7 +207,7 @@ def main(seed: int = 0, *places: int) -> None:
     cells, coverage, optimism, _ = row("**All**", everything)
     header = ["Data", "Sets with a figure", "Interval holds the truth", "Optimism", "Median width"]
     text = table(header, [*(each[0] for each in kinds + sizes), cells])
-    if seed:
+    if seed != PUBLISHED_SEED or places:
         print(text)
     else:
         publish("benchmarks.md", "honesty", text, machine("scipy"))

@@ -14,9 +14,7 @@ _Z, _TAIL = 1.959964, 0.025
 # In cross-validation each pair of samples that agree by chance counts twice, once as each is held
 # out. That doubles the variance of a sum of scores on noise, and adds less to that of a count.
 _INFLATION_OF_A_SUM, _INFLATION_OF_A_COUNT = 2, 1.4
-# The saved model has learnt the groups that the folds missed. If those are few, each may have been
-# the only one of its kind, and then nothing is left to miss.
-_FEW_MISSED = 3
+_LEARNT_GROUPS = 3
 
 
 def is_regression(model: LinearModel) -> bool:
@@ -152,9 +150,9 @@ class Score(NamedTuple):
         else:
             value, gains = float((1 - own).mean()), plain - own
             low, high = _accuracy_interval(1 - own, members, inflation)
+            if in_folds:
+                high = max(high, _accuracy_interval(_at_best(own, members), members, inflation)[1])
             high, gain = high * shortfall / (1 + high * (shortfall - 1)), float(gains.mean())
-            if in_folds and len(members[own > 0].unique()) <= _FEW_MISSED:
-                high = 1.0
             unseen = 1  # group on which they differ, so that agreement does not look certain
         count = int(members.max()) + 1
         variance = _variance_of_mean(gains, members) + unseen / count**2
@@ -191,6 +189,15 @@ class Score(NamedTuple):
             f"{prefix}_gain": self.gain,
             f"{prefix}_gain_margin": self.gain_margin,
         }
+
+
+def _at_best(misses: Tensor, members: Tensor) -> Tensor:
+    """The hits, if a few groups were right that the folds missed. Each may have been the only one
+    of its kind, and the saved model has learnt them."""
+    missed = members.bincount(misses)
+    missed_groups = missed.nonzero()[:, 0]
+    learnt = missed_groups[missed[missed_groups].argsort(stable=True)[:_LEARNT_GROUPS]]
+    return 1 - misses * ~torch.isin(members, learnt)
 
 
 def _rounded(value: float, digits: int) -> str:
