@@ -79,6 +79,7 @@ def test_a_folder_with_saved_augmentations_is_grouped_by_its_sources(fitted, tmp
     copies = used.dropna(subset="copy_of")
     assert (len(copies), copies.copy_of.map(sources).tolist()) == (32, copies.source.tolist())
     assert fitted(tmp_path / "p", "--skip-broken", "--copies", "exact")[0]["group_count"] == 48
+    assert fitted(tmp_path / "p", "--skip-broken", "--size", 8)[0]["group_count"] == 16
 
 
 def test_empty_cells_get_the_medians_of_the_training_fold(fitted, run, tmp_path):

@@ -114,6 +114,11 @@ def test_the_data_finds_the_group_whatever_it_is_called(names, tmp_path):
     assert dataset.train.groups.tolist() == SUBJECTS.tolist()
 
 
+def test_a_subjects_age_stays_a_feature(tmp_path):
+    dataset = replicates(tmp_path / "t.csv", patient=TAGS[SUBJECTS], age=20 + SUBJECTS)
+    assert (dataset.grouped_by, dataset.columns[0]) == (["patient"], "age")
+
+
 def test_a_dose_is_no_subject(tmp_path):
     random, doses = np.random.default_rng(0), np.arange(12).repeat(5)
     frame = pd.DataFrame({"dose": doses, "x": doses**2, "y": doses + random.normal(0, 0.3, 60)})
@@ -148,6 +153,7 @@ def members(dataset):
         ("leaf{}", "leaf{}_turned", "leaf{} (2)"),
         ("{}_jpg.rf.3fa9", "{}_jpg.rf.b077"),
         ("P{}a", "P{}b"),
+        ("IMG_d{}", "IMG_d{}_flip", "IMG_d{}_zoom1", "IMG_d{}_zoom2"),
         ("scan{}", "flipped_scan{}"),
     ],
 )
@@ -170,7 +176,32 @@ def test_a_pattern_takes_the_group_from_the_path(tmp_path):
     named_pictures(tmp_path, [f"{'ab'[n % 2]}/{n}-who{n // 4}.png" for n in range(8)] + ["a/x.png"])
     dataset = load(tmp_path, Request(groups_from=r"who(\d)"))
     assert sorted(map(len, members(dataset))) == [1, 4, 4]
-    assert any("nothing in 1 path" in note for note in dataset.notes)
+    assert any("nothing in 1 name" in note for note in dataset.notes)
     for pattern, fault in (("(", "no regular expression"), ("nobody", "finds nothing")):
         with pytest.raises(ea.InvalidArgumentError, match=fault):
             load(tmp_path, Request(groups_from=pattern))
+
+
+TAGS = np.random.default_rng(1).permutation(9000)[:30]
+
+
+@pytest.mark.parametrize(
+    ("names", "features"),
+    [
+        (SUBJECTS, 16),
+        ([str(each) * (at % 3 == 0) for at, each in enumerate(SUBJECTS)], 16),
+        (TAGS[SUBJECTS], 17),
+        ([f"M{each}_rep{at % 3}" for at, each in enumerate(SUBJECTS)], 16),
+    ],
+    ids=["sorted", "merged", "tags", "suffixes"],
+)
+def test_subjects_are_found_behind_another_column(names, features, tmp_path):
+    dataset = replicates(tmp_path / "t.csv", sex=SUBJECTS // 15, cow=names)
+    assert (len(dataset.columns), dataset.train.groups.tolist()) == (features, SUBJECTS.tolist())
+
+
+def test_the_stem_of_an_identifier_is_noted_and_can_be_stated(tmp_path):
+    dataset = replicates(tmp_path / "t.csv", name=[f"M{s}_{at}" for at, s in enumerate(SUBJECTS)])
+    assert not dataset.grouped_by
+    assert "(M0 for M0_0)" in dataset.caveats[0]
+    assert groups_of(tmp_path / "t.csv", groups_from=r"M\d+") == SUBJECTS.tolist()

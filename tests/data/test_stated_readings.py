@@ -63,7 +63,9 @@ def test_a_measurement_is_no_identifier_and_keep_is_final(read):
         read(frame, keep=["label"], targets=["label"])
 
 
-@pytest.mark.parametrize("statistics", [["sum"], ["mean", "std", "min", "max"]])
+@pytest.mark.parametrize(
+    "statistics", [["sum"], ["mean", "std", "min", "max"], ["count", "min", "sum"]]
+)
 @pytest.mark.parametrize("is_named", [False, True])
 def test_rows_that_sum_up_the_others_are_no_samples(read, statistics, is_named):
     frame = measurements().rename(columns={"w": "y"})
@@ -87,6 +89,13 @@ def test_subtotals_and_a_grand_total_are_no_samples(read):
     ]
     whole = pd.concat(parts).reset_index(names="plot").replace("sum", "Total")
     assert [each.name for each in read(whole).left_out] == [6, 13, 14]
+
+
+def test_a_mean_and_a_spread_under_each_class_are_no_samples(read):
+    parts = [measurements()[start : start + 20] for start in (0, 20, 40)]
+    whole = pd.concat([each for part in parts for each in (part, part.agg(["mean", "std"]))])
+    whole = whole.reset_index(names="id").assign(label=np.repeat([*"abc"], 22))
+    assert [each.name for each in read(whole).left_out] == [20, 21, 42, 43, 64, 65]
 
 
 def test_an_average_sample_is_no_summary_and_neither_are_sparse_counts(read):

@@ -11,6 +11,7 @@ from .._linear.comparison import Trial
 from .._linear.scores import Answers
 from .predictions import Columns
 
+BEYOND_LIMIT = "beyond --limit"
 _Row = dict[str, str]
 _COLUMNS = "split", "fold", "group", "copy_of", "label", "predicted", "probability", "left_out"
 
@@ -55,7 +56,7 @@ def _reasons(dataset: Dataset, name: str, split: Split) -> dict[int, str]:
     """For each row of a split that is not in use."""
     used = getattr(dataset, name) if name != "test" or _has_own_test(dataset) else None
     unused = np.setdiff1d(np.arange(len(split.names)), used.rows if used else []).tolist()
-    reasons = dict.fromkeys(unused, "beyond --limit" if name == "train" else "no label")
+    reasons = dict.fromkeys(unused, BEYOND_LIMIT if name == "train" else "no label")
     for row in set(unused).intersection(split.rows.tolist()):
         reasons[row] = "a copy or its group is in an earlier split"
     return reasons | dict.fromkeys(split.broken, "unreadable")
@@ -118,7 +119,7 @@ def _answers(answers: Answers, dataset: Dataset, has_folds: bool) -> dict[int, _
         row: {
             "fold": str(folds[at]) if folds else "",
             "predicted": _shown(predicted[at], dataset),
-            "probability": "" if answers.are_values else f"{probabilities[at]:.6f}",
+            "probability": "" if answers.are_values else f"{probabilities[at]:.15g}",
         }
         for at, row in enumerate(answers.rows.tolist())
     }

@@ -151,7 +151,8 @@ class Shared:
         ),
     ] = None
     groups_from: Annotated[
-        str | None, option("REGEX", r"Take the group from a file's path, as '(patient\d+)_' does.")
+        str | None,
+        option("REGEX", r"Take the group from a path or an id, as '(patient\d+)_' does."),
     ] = None
     copies: Annotated[
         Copies,
@@ -269,7 +270,7 @@ def _for_photographs(dataset: Dataset, pipelines: Pipelines, request: Request) -
     """None for other data, and for data without labels, which is not worth a download."""
     train, (channels, *sides) = dataset.train, dataset.train.shape
     is_sized = request.size or request.network_size or request.shape
-    side = train.own_side if isinstance(train, FileSplit) and not is_sized else min(sides)
+    side = train.stored_side if isinstance(train, FileSplit) and not is_sized else min(sides)
     stated_side = request.sides and math.isqrt(math.prod(request.sides))
     if dataset.can_be_learnt and are_photographs(channels, side, pipelines.values()):
         return for_photographs(next(iter(train)).images, stated_side)

@@ -23,7 +23,7 @@ from .._linear.suspects import Suspect
 from .._linear.tuning.tune import HOLD_OUT, Tuned, tune
 from .._stages.base import Stage
 from .._stages.containers import Compose
-from .accounts import left_out_counts
+from .accounts import BEYOND_LIMIT, left_out_counts
 
 Pipelines = dict[str, Stage]
 """By their text."""
@@ -307,7 +307,7 @@ def _compare_groups(dataset: Dataset, comparison: Comparison, trial: Trial, stag
         if dataset.train.are_told_apart:
             dataset.caveats.append(
                 f"Some {dataset.noun}s look alike, but are taken for separate specimens. If they "
-                f"are replicates, {figure}; name what they share in --groups."
+                f"are replicates, {figure}; --groups or --groups-from names their group."
             )
         else:
             dataset.caveats.append(
@@ -338,7 +338,8 @@ def _concluded(study: Study, chosen: Trial) -> Study:
         merit = float((asked - taught.mean(0)).square().mean().sqrt())
         beats, guess = score.interval[1] < merit, f"the mean, whose RMSE is {merit:.3g}"
     if not beats:
-        remedy = f"Add {dataset.noun}s"
+        is_limited = BEYOND_LIMIT in left_out_counts(dataset)
+        remedy = "Raise --limit" if is_limited else f"Add {dataset.noun}s"
         if study.features is None and dataset.noun == "image":
             remedy += ", or try --features auto"
         dataset.caveats.append(

@@ -43,6 +43,7 @@ class ArraySplit(Split):
         super().__init__(range(len(images)), None, shape)
         self.images = images
         self.scale = scale
+        self.stored_side = min(images.shape[2:])
         self._is_whole = is_whole
 
     def fill_gaps(self, rows: np.ndarray, known_rows: np.ndarray) -> None:

@@ -121,6 +121,8 @@ class Grouping(NamedTuple):
     is_certain: bool = False
     """Whether it holds even if each class has a single group, as a patient does."""
     needs_evidence: bool = False
+    is_only_noted: bool = False
+    """Whether the user is told of it, if it matters, and left to decide."""
     description: str | None = None
 
 

@@ -1,6 +1,5 @@
 """Folders of pictures: one for each class, with or without train and test above them, or flat."""
 
-import copy
 import math
 import os
 import re
@@ -9,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
@@ -18,10 +17,11 @@ from torch import Tensor
 from .._core.errors import ExactAugError, InvalidFileError
 from .._core.pictures.decoding import EXTENSIONS, File
 from .._core.pictures.for_fits import extremes, pixels_for_fit, white_in
+from .._core.tensors import Shape
 from .._linear.features.choice import typical_side
 from .._linear.files import fitted_sides, read_each, size_for_networks
 from .dataset import Dataset, Request, Split, Task, counted, range_with_a_note, split_named
-from .file_names import offer_subfolders
+from .sample_names import offer_subfolders
 from .tables.layout import Lookup
 from .targets import set_labels
 
@@ -41,18 +41,21 @@ class FileSplit(Split):
         self.root, self.skip_broken = root, request.skip_broken
         self._is_whole = request.is_whole
         self._cache: dict[int, np.ndarray] = {}
-        self.own_side = 0  # the files' typical shorter one, where their shape was not prescribed
+
+    def reshaped(self, shape: Shape) -> Self:
+        other = super().reshaped(shape)
+        other._cache = {}
+        return other
 
     def survey(self, read: Callable[[File], _Found]) -> list[_Found]:
         return list(self._each(read, self.order).values())
 
     def to_look_at(self) -> Tensor:
         side = min(max(self.survey(lambda file: min(file.header.sides))), _LARGEST_SIDE_SHOWN)
-        larger = copy.copy(self)
-        if side > min(self.shape[1:]):
-            sides = [round(each * side / min(self.shape[1:])) for each in self.shape[1:]]
-            larger.shape, larger._cache = (self.shape[0], *sides), {}
-        return larger.whole().images
+        if side <= min(self.shape[1:]):
+            return self.whole().images
+        sides = [round(each * side / min(self.shape[1:])) for each in self.shape[1:]]
+        return self.reshaped((self.shape[0], *sides)).whole().images
 
     def _read(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
         wanted = [row for row in rows if row not in self._cache]
@@ -221,7 +224,7 @@ def settle_pixels(dataset: Dataset, request: Request) -> None:
             lambda file: (file.header.channels, file.header.sides, white_in(file))
         )
         counts, sides, whites = map(set, zip(*headers, strict=True))
-        dataset.train.own_side = typical_side(header[1] for header in headers)
+        dataset.train.stored_side = typical_side(header[1] for header in headers)
         if request.value_range is None:
             survey = partial(dataset.train.survey, extremes)
             dataset.value_range = range_with_a_note(whites, survey, request, dataset.notes)

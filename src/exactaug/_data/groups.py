@@ -40,7 +40,7 @@ def settle_groups(dataset: Dataset, request: Request) -> None:
 
 def _why_it_cannot_group(title: str, dataset: Dataset) -> str:
     if title == PATTERN:
-        return f"--groups-from reads the paths of pictures, and {dataset.name} has none."
+        return f"--groups-from reads paths or a column of identifiers. {dataset.name} has neither."
     if title == NONE:
         return "--groups none stands beside other groups. Pass one or the other."
     lacks = "subfolders in its classes" if title == SUBFOLDER else "such column"
@@ -52,11 +52,9 @@ def _note_on(dataset: Dataset) -> str:
     by = " and by ".join(names)
     if dataset.groups_are_combinations:
         by = f"the combination of {' and '.join(names)}, since each alone links them all"
-    count = len(np.unique(dataset.train.row_groups))
-    options = "--groups changes" if dataset.columns else "--groups and --groups-from change"
     return (
-        f"The {dataset.noun}s are grouped by {by}, and each of the {count:,} groups is held out "
-        f"whole; {options} that."
+        f"The {dataset.noun}s are grouped by {by}, and each group is held out whole; --groups and "
+        "--groups-from change that."
     )
 
 
@@ -90,25 +88,43 @@ def _by_split(dataset: Dataset, numbers: np.ndarray) -> list[np.ndarray]:
 class _Candidate(NamedTuple):
     title: str
     leak: Leakage
-    is_named: bool
-    group_count: int
-    grouped_rows: int
-    """How many samples have another in their group."""
+    grouping: Grouping
+    groups: np.ndarray
+
+    @property
+    def group_count(self) -> int:
+        return len(np.unique(self.groups))
+
+    def lies_within(self, other: "_Candidate") -> bool:
+        """Whether each of its groups is part of one of the other's, which has fewer but enough."""
+        pairs = np.unique([self.groups, other.groups], axis=1).shape[1]
+        return other.grouping.fewest_groups <= other.group_count < self.group_count == pairs
 
 
 def _most_cautious(dataset: Dataset, has_validation: bool) -> list[str]:
     """The grouping whose neglect would flatter the figure most. Of those that the data cannot tell
-    apart, it takes the coarsest identifier, or else the one that joins the most samples, into the
-    most groups."""
-    found = list(_candidates(dataset, has_validation)) if dataset.can_be_learnt else []
+    apart, it takes the coarsest identifier, or else the finest that lies within no other."""
+    every = list(_candidates(dataset, has_validation)) if dataset.can_be_learnt else []
+    found = [each for each in every if not each.grouping.is_only_noted]
     if not found:
+        _note_the_worst([each for each in every if each.leak.is_clear], dataset)
         return []
     worst = max(each.leak for each in found)
     alike = [each for each in found if each.leak.share >= worst.share - worst.margin]
-    named = [each for each in alike if each.is_named]
+    named = [each for each in alike if each.grouping.is_named]
     if named:
         return [min(named, key=lambda each: each.group_count).title]
-    return [max(alike, key=lambda each: (each.grouped_rows, each.group_count)).title]
+    outermost = [each for each in alike if not any(map(each.lies_within, alike))]
+    return [max(outermost, key=lambda each: each.group_count).title]
+
+
+def _note_the_worst(candidates: list[_Candidate], dataset: Dataset) -> None:
+    if candidates:
+        worst = max(candidates, key=lambda each: each.leak)
+        dataset.caveats.append(
+            f"{dataset.noun.capitalize()}s that share {worst.grouping.description} are alike. If "
+            "they are of one subject, the figures are too good: name it with --groups-from."
+        )
 
 
 def _candidates(dataset: Dataset, has_validation: bool) -> Iterator[_Candidate]:
@@ -129,7 +145,7 @@ def _candidates(dataset: Dataset, has_validation: bool) -> Iterator[_Candidate]:
         # Test samples are not given up for a mere possibility.
         is_safe = grouping.is_named or not (costs_samples or grouping.needs_evidence)
         if leak.is_clear or (is_safe and len(sizes) >= grouping.fewest_groups):
-            yield _Candidate(title, leak, grouping.is_named, len(sizes), sizes[sizes > 1].sum())
+            yield _Candidate(title, leak, grouping, groups)
 
 
 def _are_enough(grouping: Grouping, groups: np.ndarray, train: Split) -> bool:

@@ -10,8 +10,8 @@ import numpy as np
 from .._core.errors import InvalidFileError
 from .._core.pictures.decoding import EXTENSIONS
 from .dataset import Dataset, Request, counted, listed, split_named
-from .file_names import offer_subfolders
 from .folders import FileSplit
+from .sample_names import offer_subfolders
 from .tables.identifiers import COLUMNS_SEARCHED, groupings_in, is_identifier, stated_group_columns
 from .tables.read import Table
 from .tables.roles import target_columns

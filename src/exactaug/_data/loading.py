@@ -13,11 +13,11 @@ from .._stages.parse import parse
 from .array_files import Arrays, is_array_file, read_folder
 from .arrays import read_arrays
 from .dataset import PATTERN, Dataset, LeftOut, Request, Task, counted, listed, split_named
-from .file_names import offer_file_names
 from .folders import FileSplit, pictures_in, read_in_order, read_labelled, settle_pixels
 from .groups import number_groups, settle_groups
 from .label_files import read_listed
 from .mask_files import masks_among
+from .sample_names import offer_names
 from .tables.files import tables_among
 from .tables.table import read_tables, tables_by_split
 from .targets import are_given
@@ -43,8 +43,8 @@ def load(path: Path | None, request: Request, training: bool = True) -> Dataset:
         train.order = shuffled(len(train), train.classes, request.limit)
     if isinstance(train, FileSplit):
         settle_pixels(dataset, request)
-        if training or request.stated_groups:
-            offer_file_names(dataset, request)
+    if training or request.stated_groups:
+        offer_names(dataset, request)
     dataset.is_whole = request.is_whole
     for option, is_given in (
         ("--columns", request.span),

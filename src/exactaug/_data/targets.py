@@ -90,6 +90,7 @@ def _gaps_among(texts: np.ndarray, request: Request, are_words: bool, notes: lis
         return gaps
     least = max(_FEWEST_OF_A_CLASS, statistics.median(sizes) / 2)
     classes = {text for text in gaps if text.isalpha() and counts[text] >= least}
+    classes -= {"nan", "NaN"}  # as programs write no value
     # Beside + or EU, a dash or NA is a class however rare.
     if "+" in counts:
         classes |= gaps & {"-"}

@@ -17,6 +17,7 @@ from .._core.labels import IGNORE_INDEX
 from .._moments.pooled.reading import FOLDS, Reading
 from .._ops.randomness import private_generator
 from .copies.equal import fingerprints, may_agree_by_chance
+from .copies.pictures import shape_to_search
 from .copies.relations import Copies, Relations, Traits, relations_of
 from .samples import Progress, Samples, classes_in
 
@@ -52,7 +53,9 @@ def separated(
     if all(each.copies is not None for each in given if each):
         return Separated(*given, [], given)
     present = {place: each for place, each in enumerate(given) if each}
-    traits = [_traits(each, progress, copies) for each in present.values()]
+    shape = shape_to_search(train.shape, train.stored_side)
+    read = [each if shape == train.shape else each.reshaped(shape) for each in present.values()]
+    traits = [_traits(each, progress, copies) for each in read]
     relations = dict(zip(present, relations_of(traits, copies), strict=True))
     surveyed = [
         each and _related(each, relations[place], train.are_told_apart)

@@ -40,6 +40,8 @@ class Samples:
     whichever of the training, validation and test samples they are."""
     size_for_networks: tuple[int, int] | None = None
     """What a training script should resize the pictures to, if they were resized to be read."""
+    stored_side = 0
+    """The pictures' typical shorter side as they are stored, if `reshaped` can read them anew."""
     are_told_apart = False
     """Whether the rows are known to be separate specimens, however alike they look."""
     copies: Tensor | None = None
@@ -87,6 +89,11 @@ class Samples:
         part = copy.copy(self)
         part.order = rows
         return part
+
+    def reshaped(self, shape: Shape) -> Self:
+        other = copy.copy(self)
+        other.shape = shape
+        return other
 
     def __iter__(self) -> Iterator[Labelled]:
         step = max(1, min(_VALUES_IN_A_BATCH // math.prod(self.shape), 4096))

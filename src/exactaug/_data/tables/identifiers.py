@@ -1,6 +1,7 @@
 """Which columns name a sample or its subject, and measure nothing."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -39,8 +40,12 @@ def is_identifier(table: Table, column: int) -> bool:
         return is_named_as_identifier(name) and bool((np.diff(values) >= 0).all())
     if is_named_as_identifier(name) or _SAMPLE.fullmatch(name):
         return True
+    if np.isnan(values).mean() >= 0.5:
+        return _stands_in_merged_cells(table, column)
     if len(set(values)) < len(values):
-        return _numbers_subjects(table, column)
+        # Beside a column that is named for them, it is rather something that each subject has.
+        has_no_rival = _is_a_numbering(values) and not any(map(_SUBJECT.fullmatch, table.names))
+        return has_no_rival and _parts_subjects(table, column)
     is_count = column == table.columns[0] and len(table) > 5 and (np.diff(values) == 1).all()
     return bool(is_count or _SERIAL.search(name))
 
@@ -49,19 +54,29 @@ def are_numbered(cells: set[str]) -> bool:
     return all(re.search(r"\d|^$", cell) for cell in cells)
 
 
-def _numbers_subjects(table: Table, column: int) -> bool:
+def _stands_in_merged_cells(table: Table, column: int) -> bool:
+    """Whether rising whole numbers stand once each, above the empty cells that they name."""
+    values = table.numbers[:, column]
+    are_rising = (np.diff(values[np.isfinite(values)]) > 0).all()
+    return bool(are_rising and table.filled_down(column) is not table.texts(column))
+
+
+def _is_a_numbering(values: np.ndarray) -> bool:
+    """Whether repeated whole numbers are sorted, or lie close and occur equally often."""
+    levels, sizes = np.unique(values, return_counts=True)
+    is_balanced = sizes.min() == sizes.max() and np.ptp(levels) < 2 * len(levels)
+    return bool(is_balanced or (np.diff(values) >= 0).all())
+
+
+def _parts_subjects(table: Table, column: int) -> bool:
     """Whether repeated whole numbers stand for subjects, and not for doses or days. The other
     columns then jump from one number to the next, by more than their noise explains."""
-    others = [at for at in table.columns if table.holds_numbers(at) and at != column]
     values = table.numbers[:, column]
     levels, members, sizes = np.unique(values, return_inverse=True, return_counts=True)
-    is_first = (
-        sum(at < column and len(set(table.numbers[:, at])) < len(table) for at in others) == 0
-    )
-    if len(others) < 2 or not _FEWEST_SUBJECTS <= len(levels) <= len(values) / 2 or not is_first:
+    if not _FEWEST_SUBJECTS <= len(levels) <= len(values) / 2 or (levels != levels.round()).any():
         return False
-    is_balanced = sizes.min() == sizes.max() and np.ptp(levels) < 2 * len(levels)
-    if not (is_balanced or (np.diff(values) >= 0).all()):
+    others = [at for at in table.columns if at != column and table.holds_numbers(at)]
+    if len(others) < 2:
         return False
     jumps = []
     for at in others[:: max(1, len(others) // _MOST_COMPARED)]:
@@ -94,9 +109,10 @@ def stated_group_columns(table: Table, request: Request) -> dict[str, int]:
 
 
 def groupings_in(
-    table: Table, request: Request, spare: list[int], training: bool
+    table: Table, request: Request, spare: list[int], training: bool, values: Sequence[int] = ()
 ) -> dict[str, Grouping]:
-    """The columns that were asked for or, to train, all the `spare` ones that repeat."""
+    """The columns that were asked for or, to train, all the `spare` ones that repeat. One of the
+    `values` may part the subjects too, as an ear tag or a patient's weight does."""
     if request.stated_groups or not training:
         stated = stated_group_columns(table, request).items()
         return {title: Grouping(_group_names(table, at, training)) for title, at in stated}
@@ -104,7 +120,7 @@ def groupings_in(
     for at in spare[:COLUMNS_SEARCHED]:
         name = table.names[at]
         is_subject = bool(_SUBJECT.fullmatch(name))
-        if table.holds_numbers(at) and len(set(table.numbers[:, at])) == len(table):
+        if len(np.unique(table.numbers[:, at])) == len(table):
             is_wanted = is_subject
         else:
             is_wanted = is_subject or _named_share(table.filled_down(at)) >= _LEAST_NAMED
@@ -115,6 +131,9 @@ def groupings_in(
             found[name] = (
                 grouping._replace(fewest_groups=2, is_certain=True) if is_subject else grouping
             )
+    for at in sorted({*values[:COLUMNS_SEARCHED], *values[-COLUMNS_SEARCHED:]}):
+        if _parts_subjects(table, at):
+            found[table.names[at]] = Grouping(_group_names(table, at, False), needs_evidence=True)
     return found
 
 

@@ -59,10 +59,10 @@ def read_tables(files: dict[str, Path], request: Request, training: bool) -> Dat
         notes.append(f"Not used: {listed(unused)}.")
 
     spare = [at for at in first.columns if at not in {*targets, *columns}]
-    groupings = _groupings(tables, request, spare, training)
-    for at, table in enumerate(tables if training else ()):
+    groupings = _groupings(tables, request, spare, columns, training)
+    for at, table in enumerate(tables):
         indices = table.indices
-        _leave_out_unusable(table, labels[at] if labels else None, names, notes)
+        _leave_out_unusable(table, labels[at] if labels and training else None, names, notes)
         is_kept = np.isin(indices, table.indices)
         if labels:
             labels[at] = labels[at][is_kept]
@@ -107,10 +107,10 @@ def _test_labels(
 
 
 def _groupings(
-    tables: list[Table], request: Request, spare: list[int], training: bool
+    tables: list[Table], request: Request, spare: list[int], values: list[int], training: bool
 ) -> list[dict[str, Grouping]]:
     """For each table. A test table gives those that the first has."""
-    first = groupings_in(tables[0], request, spare, training)
+    first = groupings_in(tables[0], request, spare, training, values)
     alike = request._replace(groups=list(first))
     return [first, *[groupings_in(table, alike, [], False) for table in tables[1:]]]
 
@@ -125,7 +125,7 @@ def _leave_out_unusable(
         table.leave_out(~is_labelled, "no label", "; --missing changes that", notes)
     is_blank = np.asarray(table.are_empty(roles.matching_columns(table, names)).all(1))
     if is_blank.all():
-        raise InvalidFileError(f"No labelled row of {table.path} has values to learn from.")
+        raise InvalidFileError(f"No row of {table.path} that could be used has any values.")
     table.leave_out(is_blank, "no values", "", notes)
 
 

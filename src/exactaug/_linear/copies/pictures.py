@@ -9,6 +9,7 @@ than the picture's other neighbours do.
 import math
 from collections.abc import Iterator
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ from .leaves import trees
 
 _LEAST_SIDE, _SIDE = 16, 32
 # A mismatch is 1 less the correlation of the fine detail.
-_MOST_MISMATCH, _MISMATCH_OF_RESAMPLING, _LEAST_GAP = 0.25, 0.015, 3
+_MOST_MISMATCH, _MISMATCH_OF_RESAMPLING, _LEAST_GAP = 0.25, 0.004, 3
 _CAUTION = 1.3
 _MISSES_TO_STOP, _MISSES_TO_COMPARE, _PICTURES_FOR_THE_BAR = 2, 4, 31
 # The corners are left out, since a turn fills those with black.
@@ -35,6 +36,12 @@ _ALWAYS_SEARCHED, _TRIED_FIRST, _FEWEST_TO_GO_ON = 600, 200, 3
 def are_pictures(shape: Shape) -> bool:
     """Whether samples of this shape have enough detail for an alignment to prove anything."""
     return len(shape) == 3 and min(shape[1:]) >= _LEAST_SIDE
+
+
+def shape_to_search(fitted: Shape, stored_side: int) -> Shape:
+    """Pictures that are fitted smaller than they are stored keep more detail for the search."""
+    side = min(stored_side, _SIDE)
+    return (fitted[0], side, side) if side >= _LEAST_SIDE and side > min(fitted[1:]) else fitted
 
 
 def thumbnails(images: Tensor) -> Tensor:
@@ -80,14 +87,12 @@ class _Search:
         self._leaves = leaves
 
     def bar(self, is_asked: np.ndarray) -> float:
-        """The most mismatch that a copy may have. The better these pictures' other neighbours match
-        them, the simpler the shapes are, and the further a copy must be ahead."""
+        """The most mismatch that a copy may have, by what these pictures' neighbours reach."""
         reached = []
         for shortlist in self._shortlists(is_asked):
             _, mismatches = self._aligned(*shortlist, _MOST_MISMATCH)
             reached.append(mismatches[_ahead_of_a_gap(mismatches, _MOST_MISMATCH)])
-        usual = float(np.median(reached))
-        return min(_MOST_MISMATCH, usual**_CAUTION / _LEAST_GAP)
+        return min(_MOST_MISMATCH, float(_well_ahead_of(np.median(reached))))
 
     def links(self, is_asked: np.ndarray, bar: float) -> list[tuple[int, int]]:
         shortlists = list(self._shortlists(is_asked))
@@ -123,9 +128,14 @@ class _Search:
         return np.array(others)[order], np.array(mismatches)[order]
 
 
+def _well_ahead_of(mismatches: Any) -> Any:
+    """The better other pictures match, the simpler the shapes are, and the wider a gap must be."""
+    return np.maximum(mismatches, 0) ** _CAUTION / _LEAST_GAP
+
+
 def _ahead_of_a_gap(mismatches: np.ndarray, bar: float) -> int:
     """How many of these rising mismatches pass the bar, and lie well ahead of the rest."""
-    has_gap = mismatches[1:] >= _LEAST_GAP * mismatches[:-1].clip(min=_MISMATCH_OF_RESAMPLING)
+    has_gap = mismatches[:-1].clip(min=_MISMATCH_OF_RESAMPLING) <= _well_ahead_of(mismatches[1:])
     ends = np.flatnonzero(has_gap & (mismatches[:-1] <= bar))
     return int(ends[-1]) + 1 if len(ends) else 0
 

@@ -1,4 +1,7 @@
-"""What the paths of pictures say of their groups: subfolders, a stated pattern, or shared stems."""
+"""What the samples' names say of their groups: subfolders, a stated pattern, or shared stems.
+
+A picture's name is its path, and a row's is its table's identifier.
+"""
 
 import posixpath
 import re
@@ -13,6 +16,7 @@ from .dataset import PATTERN, SUBFOLDER, Dataset, Grouping, Request, Split, coun
 _PART = re.compile(r"\d+|[^\W\d_]+")
 _WORD = re.compile(r"[^\W_]+")
 _NUMBER = re.compile(r"\d+")
+_REPLICATE = re.compile(r"(?i)[\W_]*rep")
 _MOST_PARTS = 3
 _FEWEST_SUBFOLDERS = 3
 _LEAST_REPEATED, _LEAST_OF_ONE_CLASS = 0.1, 0.8
@@ -24,27 +28,43 @@ def offer_subfolders(split: Split, names: list[str]) -> None:
         split.groupings[SUBFOLDER] = Grouping(names, _FEWEST_SUBFOLDERS, is_named=True)
 
 
-def offer_file_names(dataset: Dataset, request: Request) -> None:
+def offer_names(dataset: Dataset, request: Request) -> None:
     """The stated pattern, or the stems that are asked for, or else those that repeat."""
+    train = dataset.train
+    if train.key != "file" and not train.identifiers:
+        return
     if request.groups_from:
         _offer_pattern(dataset, request.groups_from)
-    train = dataset.train
+    names = [_plain_names(split) for split in dataset.splits]
     for title, stem_of in _ways_to_cut():
         if request.stated_groups and title not in request.stated_groups:
             continue
-        stems = [_stems(split.names, stem_of) for split in dataset.splits]
+        stems = [[stem_of(name) for name in own] for own in names]
         sizes = Counter(filter(None, stems[0]))
         repeated = [row for row, stem in enumerate(stems[0]) if sizes[stem] > 1]
         if len(repeated) < _LEAST_REPEATED * len(train.names) and not request.stated_groups:
             continue
-        example = repeated[0] if repeated else 0
-        name = posixpath.basename(train.names[example])
+        example = next((row for row in repeated if stems[0][row] != names[0][row]), 0)
+        stem, name = stems[0][example], names[0][example]
+        grouping = Grouping(
+            [],
+            description=f"the stem of their names ({stem} for {name})",
+            needs_evidence=not _keep_to_one_class(stems[0], repeated, train.classes),
+            # An identifier tells specimens apart, unless it says that they are replicates.
+            is_only_noted=train.key != "file" and not _REPLICATE.match(name.removeprefix(stem)),
+        )
         for split, own in zip(dataset.splits, stems, strict=True):
-            split.groupings[title] = Grouping(
-                own,
-                description=f"the stem of their file names ({stems[0][example]} for {name})",
-                needs_evidence=not _keep_to_one_class(stems[0], repeated, train.classes),
-            )
+            split.groupings[title] = grouping._replace(names=own)
+
+
+def _whole_names(split: Split) -> Sequence[str]:
+    return split.names if split.key == "file" else split.identifiers or [""] * len(split.names)
+
+
+def _plain_names(split: Split) -> list[str]:
+    if split.key != "file":
+        return list(_whole_names(split))
+    return [posixpath.splitext(posixpath.basename(path))[0] for path in split.names]
 
 
 def _offer_pattern(dataset: Dataset, text: str) -> None:
@@ -61,17 +81,19 @@ def _offer_pattern(dataset: Dataset, text: str) -> None:
 
     unmatched = []
     for split in dataset.splits:
-        names = [name_in(path) for path in split.names]
+        names = [name_in(path) for path in _whole_names(split)]
         split.groupings[PATTERN] = Grouping(names, description=f"the pattern {text}")
-        unmatched += [path for path, name in zip(split.names, names, strict=True) if not name]
+        unmatched += [
+            path for path, name in zip(_whole_names(split), names, strict=True) if not name
+        ]
     if not any(dataset.train.groupings[PATTERN].names):
         raise InvalidArgumentError(
-            f"--groups-from is {text!r}, which finds nothing in paths such as {unmatched[0]}. Put "
+            f"--groups-from is {text!r}, which finds nothing in names such as {unmatched[0]}. Put "
             r"the group in brackets, as in '(patient\d+)_'."
         )
     if unmatched:
         dataset.notes.append(
-            f"--groups-from finds nothing in {counted(len(unmatched), 'path')}, so each is a group "
+            f"--groups-from finds nothing in {counted(len(unmatched), 'name')}, so each is a group "
             f"of its own: {listed(unmatched)}."
         )
 
@@ -103,10 +125,6 @@ def _from(parts: re.Pattern[str], place: int) -> Callable[[str], str]:
         return name[starts[place] :] if -len(starts) <= place else name
 
     return stem_of
-
-
-def _stems(paths: Sequence[str], stem_of: Callable[[str], str]) -> list[str]:
-    return [stem_of(posixpath.splitext(posixpath.basename(path))[0]) for path in paths]
 
 
 def _keep_to_one_class(stems: list[str], rows: list[int], classes: np.ndarray | None) -> bool:
