@@ -23,7 +23,8 @@ from .leaves import trees
 
 _LEAST_SIDE, _SIDE = 16, 32
 # A mismatch is 1 less the correlation of the fine detail.
-_MOST_MISMATCH, _MISMATCH_OF_RESAMPLING, _LEAST_GAP = 0.25, 0.004, 3
+_MOST_MISMATCH, _LEAST_GAP = 0.25, 3
+_PERFECT, _OF_RESAMPLING = 0.001, 0.01
 _CAUTION = 1.3
 _MISSES_TO_STOP, _MISSES_TO_COMPARE, _PICTURES_FOR_THE_BAR = 2, 4, 31
 # The corners are left out, since a turn fills those with black.
@@ -135,7 +136,9 @@ def _well_ahead_of(mismatches: Any) -> Any:
 
 def _ahead_of_a_gap(mismatches: np.ndarray, bar: float) -> int:
     """How many of these rising mismatches pass the bar, and lie well ahead of the rest."""
-    has_gap = mismatches[:-1].clip(min=_MISMATCH_OF_RESAMPLING) <= _well_ahead_of(mismatches[1:])
+    # Unless the pixels are the same, a match that is closer than resampling leaves is luck.
+    believed = np.where(mismatches <= _PERFECT, _PERFECT, mismatches.clip(min=_OF_RESAMPLING))
+    has_gap = believed[:-1] <= _well_ahead_of(mismatches[1:])
     ends = np.flatnonzero(has_gap & (mismatches[:-1] <= bar))
     return int(ends[-1]) + 1 if len(ends) else 0
 
