@@ -1,5 +1,6 @@
-"""A small convolutional network for images of about 32×32, trained under a pipeline."""
+"""A small convolutional network for images of up to about 32×32, trained under a pipeline."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -18,7 +19,8 @@ def accuracy(pipeline: Pipeline, train: Labelled, test: Labelled, steps: int, se
         nn.Sequential(nn.Conv2d(narrow, wide, 3, 2, 1), nn.BatchNorm2d(wide), nn.ReLU())
         for narrow, wide in ((train[0].shape[1], 24), (24, 48), (48, 96))
     ]
-    model = nn.Sequential(*blocks, nn.Flatten(), nn.Linear(96 * 16, 10))
+    places = math.prod(math.ceil(side / 8) for side in test[0].shape[2:])
+    model = nn.Sequential(*blocks, nn.Flatten(), nn.Linear(96 * places, 10))
     model.to(memory_format=torch.channels_last)
     optimiser = torch.optim.AdamW(model.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, total_steps=steps)

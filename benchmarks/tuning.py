@@ -11,7 +11,6 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import convnet
 import other_searches
@@ -29,11 +28,10 @@ from harness import (
     target,
     timed,
 )
+from sklearn.datasets import load_digits
 from torch.nn.functional import cross_entropy, one_hot
 
 import exactaug as ea
-from exactaug._linear.features.base import Features
-from exactaug._linear.tuning.search import Found
 
 SEEDS, LABELS, STEPS = 5, 300, 400
 FEATURES = ea.Patches(filters=24)
@@ -43,6 +41,14 @@ SETS = {
     "CIFAR-10": ("cifar10_subset", "Compose([])"),
     "CIFAR-10, half upside down": ("cifar10_subset", "VerticalFlip()"),
     "Flowers at 32×32": ("flowers", "Compose([])"),
+}
+# The advice for networks was developed on the first three of those, so they give no figure for it.
+NETWORK_SETS = {
+    "Digits turned within ±120°": ("mnist", "Rotate(120)"),
+    "Digits shifted by up to 5 pixels": ("mnist", "Translate(5)"),
+    "scikit-learn's digits, 8×8": ("sklearn", "Compose([])"),
+    "CIFAR-10 in grey": ("cifar10_subset", "Grayscale(1.0)"),
+    **{name: SETS[name] for name in ("CIFAR-10, half upside down", "Flowers at 32×32")},
 }
 FIXED = {
     "None": "Compose([])",
@@ -55,8 +61,7 @@ RECIPES = {
     "TrivialAugment": "{resize}TrivialAugment()",
     "All three": "{crop}, HorizontalFlip(), TrivialAugment()",
 }
-ADVISED = "`for_networks`"
-BY_GRADIENTS, GRADIENT_SECONDS = "Gradients", 15
+LEARNT, ADVISED = "`augmentation`", "`for_networks`"
 SIDE, OF_A_CLASS, BATCH = 96, 10, 25
 # The steps, and the highest learning rates of the pretrained layers and of the new one.
 FINE_TUNINGS = {"Flowers, 60 steps": (60, 3e-4, 1e-2), "Flowers, 24 steps": (24, 2e-3, 2e-3)}
@@ -72,13 +77,21 @@ def are_unseen(labels: torch.Tensor) -> torch.Tensor:
 
 
 def split(name: str, seed: int) -> tuple[Labelled, Labelled]:
-    (source, change), generator = SETS[name], torch.Generator().manual_seed(seed)
-    images, labels = _flowers(32) if source == "flowers" else _arrays(source)
+    source, change = (SETS | NETWORK_SETS)[name]
+    generator = torch.Generator().manual_seed(seed)
+    if source == "sklearn":
+        digits = load_digits()
+        images = torch.tensor(digits.images[:, None] * 255 / 16).float()
+        labels = torch.tensor(digits.target)
+    else:
+        images, labels = _flowers(32) if source == "flowers" else _arrays(source)
     order = torch.randperm(len(images), generator=generator)
     if source == "flowers":
         tested = order[are_unseen(labels)[order]][:100]
         trained = order[~torch.isin(order, tested)]
         parts = [(images[rows], labels[rows]) for rows in (trained, tested)]
+    elif source == "sklearn":
+        parts = [(images[rows], labels[rows]) for rows in (order[:LABELS], order[-1000:])]
     else:
         test = tuple(each[:1000] for each in _arrays(source, "test"))
         parts = [(images[order[:LABELS]], labels[order[:LABELS]]), test]
@@ -107,23 +120,16 @@ def pipelines(name: str, seed: int) -> dict[str, Any]:
     return run
 
 
-def advice_for(images: torch.Tensor, labels: torch.Tensor) -> ea.Compose:
-    """It depends neither on the features nor on the search for `tune`'s own model, which would
-    take most of the time."""
-    nothing = Found(ea.Compose([]), Features(ea.Patches(filters=1)), [], [])
-    with mock.patch("exactaug._linear.tuning.tune.search", return_value=nothing):
-        return ea.tune(images, labels, features="pixels", hold_out=0).for_networks
-
-
 def small_network(name: str, seed: int) -> dict[str, Any]:
     train, test = split(name, seed)
-    advised = advice_for(*train)
-    targets = one_hot(train[1]).double()
-    stages = recipes(f"Crop({train[0].shape[2]}, 4)", "") | {
-        ADVISED: advised,
-        BY_GRADIENTS: other_searches.by_gradients(train[0], targets, GRADIENT_SECONDS, seed),
+    found, side = ea.tune(*train, features=FEATURES), train[0].shape[2]
+    stages = {
+        "None": ea.Compose([]),
+        **recipes(f"Crop({side}, {round(side / 8)})", ""),
+        LEARNT: found.augmentation,
+        ADVISED: found.for_networks,
     }
-    return {"advised": repr(advised)} | {
+    return {"found": repr(found.augmentation), "advised": repr(found.for_networks)} | {
         f"network {key}": convnet.accuracy(stage, train, test, STEPS, seed)
         for key, stage in stages.items()
     }
@@ -136,7 +142,7 @@ def resnet(name: str, seed: int) -> dict[str, Any]:
     unseen, small = are_unseen(labels), ea.Resize(SIDE)(images)
     order = order[~unseen[order]]
     rows = torch.cat([order[labels[order] == k][:OF_A_CLASS] for k in range(5)])
-    advised = advice_for(small[rows], labels[rows])
+    advised = ea.tune(small[rows], labels[rows], hold_out=0).for_networks
     stages = recipes(f"ResizedCrop({SIDE})", f"Resize({SIDE}), ") | {ADVISED: advised}
     run: dict[str, Any] = {"advised": repr(advised)}
     for key, stage in stages.items():
@@ -211,11 +217,11 @@ def report(runs: dict[str, list[dict[str, Any]]]) -> None:
 def report_advice(runs: dict[str, list[dict[str, Any]]], part: str) -> None:
     title, first = NETWORKS[part][0], next(iter(runs.values()))[0]
     text, means = tabled(runs, [key for key in first if key.startswith("network")], title)
-    fixed, advised = means[:, : len(RECIPES)], means[:, len(RECIPES)]
-    least = float((advised - fixed.amax(1)).min())
-    target(f"{title}: the least lead over a set's best recipe", least, -1, 0)
-    lead = float(advised.mean() - fixed.mean(0).max())
-    target(f"{title}: the mean lead over the best single one", lead, *NETWORKS[part][3])
+    others, advised = means[:, :-1], means[:, -1]
+    least = float((advised - others.amax(1)).min())
+    target(f"{title}: the least lead over a set's best other pipeline", least, -1, 0)
+    lead = float(advised.mean() - others.mean(0).max())
+    target(f"{title}: the mean lead over the best single one", lead, -1, 0)
     publish("benchmarks.md", part, text)
 
 
@@ -240,8 +246,8 @@ def cost() -> None:
 
 
 NETWORKS = {
-    "small_network": ("Small network", small_network, list(SETS), (3, 6)),
-    "resnet": ("ResNet-18", resnet, list(FINE_TUNINGS), (-1, 1)),
+    "small_network": ("Small network", small_network, list(NETWORK_SETS)),
+    "resnet": ("ResNet-18", resnet, list(FINE_TUNINGS)),
 }
 
 
@@ -269,10 +275,9 @@ def main() -> None:
             keep(name, seed, done[seed])
         report(runs)
     for part in [each for each in NETWORKS if each in options.parts]:
-        _, train, names, _ = NETWORKS[part]
+        _, train, names = NETWORKS[part]
         runs = results.setdefault(part, {name: [] for name in names})
         seeds = options.seeds * (3 if train is resnet else 1)  # it has only two rows to average
-        # The rules of the advice were tried out on seed 0, so it gives no figure.
         for seed, (name, done) in product(range(1, seeds + 1), runs.items()):
             if len(done) < seed:
                 done.append(train(name, seed))

@@ -1,42 +1,43 @@
-"""The pipeline for a network: the usual recipe, less what destroys the label, plus what it lacks.
+"""The pipeline for a network: what the search found, and as much of the usual recipe as is safe.
 
 The search asks what helps a linear model, whose pooled features bear shifts already. A network
-gains from the usual recipe wherever that leaves the label intact, so here the linear model mainly
-looks out for harm.
-
-Harmless stages do not add up, though. TrivialAugment holds warps and colour changes already, and a
-pretrained network has learnt to bear them. More of them only keep the network from ever seeing a
-picture as it will be asked about. So they are added where TrivialAugment has to give way, and
-otherwise only if they plainly help.
+gains from that too, and from the usual recipe wherever that leaves the label intact. A few hundred
+samples cannot rank two good pipelines for a network, but they do show harm. So that is all that is
+asked of them here.
 """
 
-from functools import cache
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from ..._core.tensors import to_working
-from ..._stages.base import Stage
+from ..._stages.base import Stage, parts
+from ..._stages.colour.policies import TrivialAugment
+from ..._stages.containers import Compose
+from ..._stages.geometry.rearrange import CenterCrop, HorizontalFlip
 from ..._stages.geometry.resize import Resize
-from ..._stages.pipeline import in_eval
+from ..._stages.pipeline import in_eval, is_flip
 from ..features.patches import Patches
 from ..samples import Progress
-from .objective import LEAST_GAIN, Curve, Objective, SearchSubset, gain, is_better
-from .recipe import SIDE_OF_A_PHOTOGRAPH, NetworkRecipe
+from ..scores import Score
+from .objective import Curve, Objective, SearchSubset, gain, is_better
+from .recipe import JUDGED_SIDE, SIDE_OF_A_PHOTOGRAPH, NetworkRecipe, Usual
 from .space import Space
 
 _FILTERS, _ROWS, _MOST_VIEWS = 6, 1200, 16
-# A linear model pays a little for every invariance, right or wrong. So a usual stage may raise its
-# error by this share, but may not take more than that share of what it has learnt.
+# A linear model pays a little for every invariance, right or wrong. So a stage may raise its error
+# by this share, but may not take more than that share of what it has learnt.
 _BORNE_OF_THE_ERROR, _BORNE_OF_THE_LEARNT = 0.05, 0.25
-_WEAKER, _LEAP = (1, 1 / 2, 1 / 4), 4.0
-# In standard errors, and as a share of the error. A flip, which alters no pixel, needs no share.
-_PLAINLY, _WORTH_A_STAGE = 2, 0.05
+_BORNE_BY_THE_MODEL = 0.25
+_SHARES = (1, 1 / 2, 1 / 4)
 _STANDARD_ERRORS_OF_AN_ASYMMETRY = 3
 _UNTESTED = (
-    "The pipeline for a network is the usual recipe, untested: a fit on patches learns too little "
-    "here to see harm. Check that its draws keep their labels."
+    "The usual stages in the pipeline for a network are untested: a fit on patches learns too "
+    "little here to see harm. Check that its draws keep their labels."
+)
+_REFUTED = (
+    "The pipeline for a network has no augmentation: the learnt pipeline clearly raised the "
+    "model's error on samples that the search did not see, so small trials miss harm here."
 )
 
 
@@ -48,125 +49,147 @@ class Advice(NamedTuple):
 
 def advise(
     space: Space,
+    searched: list[Curve],
+    final: Score | None,
     data: SearchSubset,
     validation: SearchSubset | None,
     size: tuple[int, int] | None,
     are_classes: bool,
     progress: Progress,
 ) -> Advice:
-    recipe = NetworkRecipe(space, data.images, size)
-    judge = _Judge(recipe, _small(data), validation and _small(validation), are_classes)
+    """`searched` has a curve for each parameter of `space`, or none if no search was run. `final`
+    is the model's score with what was found."""
+    factors = [0.0] * len(space.parameters)
+    if final and _is_refuted(final):
+        plain = NetworkRecipe(space, factors, data.images, size).for_user(Usual())
+        return Advice(plain, [], [_REFUTED])
+
+    barred = _flips_that_spoil_detail(space, data, validation, are_classes)
+    notes = [
+        f"The pipeline for a network has no {kind.__name__}: it destroys the label in details that "
+        "show only at full size."
+        for kind in barred
+    ]
+    members = parts(space.pipeline)
+    for at, curve in enumerate(searched):
+        parameter = space.parameters[at]
+        member = members[parameter.place]
+        if type(member) not in barred:
+            factors[at] = curve.chosen / parameter.start
+        if _shows_harm(curve):
+            barred += map(type, parts(member))
+
+    recipe = NetworkRecipe(space, factors, data.images, size)
+    usual = _on_offer(recipe, barred)
+    small, small_validation = _small(data), validation and _small(validation)
+    judge = _Judge(recipe.for_judge(Usual()), small, small_validation, are_classes)
     if not judge.has_learnt():
-        factors = [float(place in recipe.usual) for place in range(recipe.policy + 1)]
-        return Advice(recipe.for_user(factors), [], [_UNTESTED])
-    # Whether TrivialAugment stays in full is known only at the end. Pictures that fill their frame
-    # mostly bear it, and drawings do not, so that guess seldom needs a second round.
-    is_sparing = recipe.is_pretrained or (recipe.policy in recipe.usual and not recipe.has_ground)
-    curves = judge.decide(is_sparing, progress)
-    if not recipe.is_pretrained and is_sparing != (judge.factors[recipe.policy] == 1):
-        curves = judge.decide(not is_sparing, progress)
-    return Advice(recipe.for_user(judge.factors), curves, [])
+        return Advice(recipe.for_user(usual), [], [*notes, _UNTESTED])
+    usual, curves = _weakened(usual, recipe, judge, progress)
+    return Advice(recipe.for_user(usual), curves, notes)
 
 
 class _Judge:
     """A fit on patches, which is as untaught as a new network, and far cheaper than a backbone.
-    `factors` has the stages that are accepted so far, and another is tried on top of those."""
+    `base` is the pipeline that it starts from."""
 
     def __init__(
-        self,
-        recipe: NetworkRecipe,
-        data: SearchSubset,
-        validation: SearchSubset | None,
-        are_classes: bool,
+        self, base: Stage, data: SearchSubset, validation: SearchSubset | None, are_classes: bool
     ) -> None:
-        self.recipe, self.factors = recipe, [0.0] * (recipe.policy + 1)
-        self._plain = in_eval(recipe.for_search(self.factors), data.images)
-        features = Patches(filters=_FILTERS).fitted(self._plain)
-        views = min(_ROWS // len(self._plain), _MOST_VIEWS)
-        self._objective = objective = Objective(data, validation, features, views, are_classes)
-        self._losses = cache(lambda factors: objective.losses(recipe.for_search(factors)))
+        self._images = in_eval(base, data.images)
+        features = Patches(filters=_FILTERS).fitted(self._images)
+        views = min(_ROWS // len(self._images), _MOST_VIEWS)
+        self.objective = Objective(data, validation, features, views, are_classes)
+        self.base_losses = self.objective.losses(base)
 
     def has_learnt(self) -> bool:
-        return is_better(self._losses(tuple(self.factors)), self._objective.guessed())
+        return is_better(self.base_losses, self.objective.guessed())
 
-    def decide(self, is_sparing: bool, progress: Progress) -> list[Curve]:
-        """Sets `factors` afresh. If it `is_sparing`, to be harmless is no reason to be added."""
-        recipe, parameters, curves = self.recipe, self.recipe.space.parameters, []
-        self.factors = [0.0] * len(self.factors)
-        order = sorted(range(len(parameters)), key=self._turn) + recipe.usual[1:]
-        for done, place in enumerate(order):
-            progress("Testing stages for a network", done, len(order))
-            tried = {0.0: self._at(place, 0.0)}
-            if place in recipe.usual[1:]:
-                factor = self._weakened(place, tried)
-            elif parameters[place].is_flip:
-                factor = self._flip(place, tried)
-                if recipe.is_pretrained and place not in recipe.usual:
-                    factor *= is_better(tried[factor], tried[0], _PLAINLY)
-            else:
-                factor = self._added(place, tried)
-                if is_sparing:
-                    factor *= is_better(tried[factor], tried[0], _PLAINLY, _WORTH_A_STAGE)
-            self.factors[place] = factor
-            curves.append(recipe.curve(place, tried, factor))
-        return curves
-
-    def _at(self, place: int, factor: float) -> Tensor:
-        return self._losses((*self.factors[:place], factor, *self.factors[place + 1 :]))
-
-    def _turn(self, place: int) -> tuple[int, int]:
-        """A flip that does not clearly help at once waits for the other stages. It would hide what
-        they do, and its own harm stands out against the better fit."""
-        rank, own = 1, self.recipe.space.parameters[place]
-        if own.is_flip:
-            rank = 0 if is_better(self._at(place, own.largest_factor), self._at(place, 0.0)) else 2
-        return rank, own.place
-
-    def _is_borne(self, losses: Tensor, without: Tensor) -> bool:
-        (gained, noise), error = gain(losses, without), float(without.mean())
-        learnt = float(self._objective.guessed().mean()) - error
+    def bears(self, losses: Tensor, without: Tensor) -> bool:
+        gained, noise = gain(losses, without)
+        error = float(without.mean())
+        learnt = float(self.objective.guessed().mean()) - error
         return -gained - noise <= min(_BORNE_OF_THE_ERROR * error, _BORNE_OF_THE_LEARNT * learnt)
 
-    def _weakened(self, place: int, tried: dict[float, Tensor]) -> float:
-        strength = self.recipe.strength
-        for factor in _WEAKER:
-            if strength(place, factor) not in {strength(place, each) for each in tried}:
-                tried[factor] = self._at(place, factor)
-                if self._is_borne(tried[factor], tried[0]):
-                    return factor
-        return 0
+    def tells_left_from_right(self) -> bool:
+        """The errors of so few samples hardly show that. The images do."""
+        objective = self.objective
+        changes = objective.features(self._images) - objective.features(self._images.flip(-1))
+        asymmetry = _asymmetry(changes, objective.data, objective.are_classes)
+        return asymmetry > _STANDARD_ERRORS_OF_AN_ASYMMETRY
 
-    def _flip(self, place: int, tried: dict[float, Tensor]) -> float:
-        """The errors of so few samples hardly show whether left and right, or up and down, matter.
-        The images do."""
-        space, objective, without = self.recipe.space, self._objective, tried[0]
-        factor = space.parameters[place].largest_factor
-        losses = tried[factor] = self._at(place, factor)
-        plain, flipped = map(objective.features, (self._plain, space.flipped(place, self._plain)))
-        asymmetry = _asymmetry(plain - flipped, objective.data, objective.are_classes)
-        is_symmetric = asymmetry < _STANDARD_ERRORS_OF_AN_ASYMMETRY
-        if place not in self.recipe.usual:
-            is_kept = is_symmetric and not is_better(without, losses)
-        elif is_symmetric:
-            is_kept = self._is_borne(losses, without)
-        else:
-            is_kept = gain(losses, without)[0] > 0
-        return factor * (is_kept or is_better(losses, without))
 
-    def _added(self, place: int, tried: dict[float, Tensor]) -> float:
-        """What the judge is blind to looks harmless at any strength, so beyond the first only what
-        clearly helps is doubled. A leap finds a gain that a first step is too short to show."""
-        chosen, most = 0.0, self.recipe.space.parameters[place].largest_factor
-        if is_better(losses := self._at(place, leap := min(_LEAP, most)), tried[0], _PLAINLY):
-            chosen, tried[leap] = leap, losses
-        while chosen < most and (not chosen or is_better(tried[chosen], tried[0])):
-            best = min(tried.values(), key=torch.mean)
-            factor = min(2 * chosen or 1, most)
-            losses = tried[factor] = self._at(place, factor)
-            if losses.mean() > tried[0].mean() * (1 + LEAST_GAIN) or is_better(best, losses):
+def _on_offer(recipe: NetworkRecipe, barred: list[type]) -> Usual:
+    """Harmless stages do not add up: together they keep a network from ever seeing a picture as it
+    will be asked about. So the usual recipe comes in full only to photographs that get no more
+    than flips beside it."""
+    taken = barred + [type(part) for stage in recipe.learnt for part in parts(stage)]
+    is_photograph = min(recipe.size) >= SIDE_OF_A_PHOTOGRAPH
+    share = 1 if is_photograph and all(map(is_flip, recipe.learnt)) else 1 / 2
+    return Usual(
+        flip=0 if HorizontalFlip in taken else 1,
+        crop=share if recipe.strength("crop", share) else 0,
+        policy=share if recipe.takes_policy and TrivialAugment not in taken else 0,
+    )
+
+
+def _weakened(
+    offered: Usual, recipe: NetworkRecipe, judge: _Judge, progress: Progress
+) -> tuple[Usual, list[Curve]]:
+    """Each stage in turn, on top of those before it, as strong as the judge bears."""
+    kept, without, curves = Usual(), judge.base_losses, []
+    for done, (stage, most) in enumerate(offered._asdict().items()):
+        progress("Testing stages for a network", done, len(offered))
+        if not most:
+            continue
+        tried, chosen = {0.0: without}, 0.0
+        for share in [1] if stage == "flip" else [each for each in _SHARES if each <= most]:
+            strength, candidate = recipe.strength(stage, share), kept._replace(**{stage: share})
+            if strength in tried:
+                continue
+            losses = tried[strength] = judge.objective.losses(recipe.for_judge(candidate))
+            if stage == "flip" and judge.tells_left_from_right():
+                is_kept = is_better(losses, without)
+            else:
+                is_kept = judge.bears(losses, without)
+            if is_kept:
+                kept, without, chosen = candidate, losses, strength
                 break
-            chosen = factor
-        return chosen
+        curves.append(Curve.of(recipe.name(stage), tried, chosen))
+    return kept, curves
+
+
+def _is_refuted(score: Score) -> bool:
+    """Whether the model's error is clearly, and far, above that with no augmentation."""
+    error = score.value if score.is_rmse else 1 - score.value
+    plain_error = error + score.gain
+    return -score.gain > max(score.gain_margin, _BORNE_BY_THE_MODEL * plain_error)
+
+
+def _shows_harm(curve: Curve) -> bool:
+    """At every strength that the search tried."""
+    limit = (1 + _BORNE_OF_THE_ERROR) * curve.losses[0]
+    pairs = zip(curve.losses[1:], curve.errors[1:], strict=True)
+    return all(loss - error > limit for loss, error in pairs)
+
+
+def _flips_that_spoil_detail(
+    space: Space, data: SearchSubset, validation: SearchSubset | None, are_classes: bool
+) -> list[type]:
+    """The search and the judge see large images scaled down, and so miss a fine grain that a flip
+    turns into another class's. The middle of each image, which a flip keeps in place, shows it."""
+    if min(data.images.shape[2:]) <= JUDGED_SIDE:
+        return []
+    judge = _Judge(Compose([]), _middle(data), validation and _middle(validation), are_classes)
+    if not judge.has_learnt():
+        return []
+    flips = [HorizontalFlip, *[type(part) for part in parts(space.pipeline) if is_flip(part)]]
+    losses = {kind: judge.objective.losses(kind()) for kind in dict.fromkeys(flips)}
+    return [kind for kind in losses if not judge.bears(losses[kind], judge.base_losses)]
+
+
+def _middle(data: SearchSubset) -> SearchSubset:
+    return data._replace(images=to_working(CenterCrop(JUDGED_SIDE)(data.images)))
 
 
 def _small(data: SearchSubset) -> SearchSubset:

@@ -8,13 +8,12 @@ from torch import Tensor
 
 from ..._core.errors import InvalidArgumentError
 from ..._core.tensors import to_working
-from ..._ops.randomness import private_generator
 from ..._stages.arguments import Strength
 from ..._stages.base import Stage, parts
 from ..._stages.containers import Compose, Maybe
 from ..._stages.kinds import UserStage
 from ..._stages.parse import Augmentation, parse
-from ..._stages.pipeline import in_eval, is_flip
+from ..._stages.pipeline import has_own_sizes, in_eval, is_flip
 from ..intensities import fit_pipeline, range_of
 from .user_strengths import IMAGES_TRIED, LARGEST_FACTOR, TRACE, found_strengths
 
@@ -88,16 +87,16 @@ class Space:
             [n for n, each in enumerate(self.parameters) if each.place == at] for at in places
         ]
 
-    def members_with_strengths(self) -> list[Stage]:
-        every = parts(self.pipeline)
-        searched = {every[parameter.place] for parameter in self.parameters}
-        return [stage for stage in self.pipeline if searched & set(parts(stage))]
-
-    def flipped(self, at: int, images: Tensor) -> Tensor:
-        """By the flip that has parameter number `at`."""
-        flip = copy.deepcopy(parts(self.pipeline)[self.parameters[at].place])
-        flip.p = 1
-        return flip(images, generator=private_generator(0))  # type: ignore[no-any-return]
+    def stages_left_on(self, factors: list[float], shrink: float) -> list[Stage]:
+        """The members that `factors` turn on, for images `shrink` times the size of the user's.
+        One that has sizes of its own would not suit those, and is left out."""
+        scaled = [
+            factor * shrink if parameter.strength.in_pixels else factor
+            for parameter, factor in zip(self.parameters, factors, strict=True)
+        ]
+        fixed = {repr(stage) for stage in self.for_user([0.0] * len(factors))._in_turn()}
+        stages = self.for_user(scaled)._in_turn()
+        return [stage for stage in stages if repr(stage) not in fixed and not has_own_sizes(stage)]
 
     def for_search(self, factors: list[float], shrink: float) -> Stage:
         """For images `shrink` times the size of the user's."""

@@ -48,8 +48,8 @@ class Tuned:
 
     Attributes:
         augmentation: The pipeline for `model`, without the stages that did not clearly help it.
-        for_networks: The pipeline to train a network with: the usual recipe, less what destroys the
-            label, plus what suits the data. For photographs it begins with `ResizedCrop`.
+        for_networks: The pipeline to train a network with: what the search found, and as much of
+            the usual recipe as spares the label. For photographs it begins with `ResizedCrop`.
         model: Fitted with `augmentation` on all the data.
         score: The accuracy, or for a regression the root-mean-square error, on samples that took no
             part in the search or in the fit that is scored, nor did a copy or their group. None if
@@ -59,7 +59,7 @@ class Tuned:
         curves: For each strength its `name`, the `strengths` tried, their held-out `losses`, the
             one `chosen`, and the standard `errors` of the losses' differences from the first. These
             losses were minimised, and so are optimistic.
-        network_curves: The same for `for_networks`.
+        network_curves: The same for the usual stages that were tried for `for_networks`.
         left_out: The names of the strengths that did not clearly help.
         notes: What was decided for you.
         suspects: The training samples whose label is most likely wrong, likeliest first. Each is a
@@ -214,10 +214,6 @@ def _tuned(
         found = Found(plain, features, [], [why])
     else:
         found = search(plan, data, chosen_on, features, are_classes, progress)
-    advice = Advice(snapshot(found.augmentation), [], [])
-    # The usual recipes are for photographs, and neither for signals nor for a data's own units.
-    if advises and 1 not in train.shape[1:] and plan.value_range is None:
-        advice = advise(plan, data, chosen_on, train.size_for_networks, are_classes, progress)
 
     pipelines = {repr(plain) if plain._in_turn() else NO_AUGMENTATION: plain}
     if any(curve.chosen for curve in found.curves):
@@ -246,6 +242,11 @@ def _tuned(
         tests = [Score.of(each, plainly, in_folds=True) for each in (plainly, chosen)]
         trials[0] = trials[0]._replace(held_out=tests[0], answers=plainly)
         trials[-1] = trials[-1]._replace(held_out=tests[1], answers=chosen)
+    advice = Advice(snapshot(found.augmentation), [], [])
+    # The usual recipes are for photographs, and neither for signals nor for a data's own units.
+    if advises and 1 not in train.shape[1:] and plan.value_range is None:
+        final, size = tests[-1] if tests else None, train.size_for_networks
+        advice = advise(plan, found.curves, final, data, chosen_on, size, are_classes, progress)
     return Tuned(
         augmentation=users_pipeline(found.augmentation),
         model=model,
