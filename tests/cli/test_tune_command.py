@@ -66,7 +66,7 @@ def test_it_finds_the_flip_and_prints_code_for_it(run, searched):
     assert found["test_gain"] > found["test_gain_margin"]
     page = Path("report.html").read_text("utf-8")
     assert "ea.HorizontalFlip()" in page
-    assert page.count("<strong>vertical flip</strong><span>left out: raises the error") == 2
+    assert page.count("<strong>vertical flip</strong><span>left out: raises the error") == 1
     assert page.count('role="img"') == len(found["curves"] + found["network_curves"])
 
 

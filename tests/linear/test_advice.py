@@ -1,5 +1,5 @@
-"""`for_networks` keeps of the usual recipe what spares the label, and runs on the user's
-pictures."""
+"""`for_networks` keeps what the search found, adds of the usual recipe what spares the label, and
+runs on the user's pictures."""
 
 import json
 import pickle
@@ -12,8 +12,10 @@ from PIL import Image
 from support import digits, seeded, shared
 
 import exactaug as ea
+from exactaug._linear.features.base import Features
 from exactaug._linear.tuning import advice, search
-from exactaug._linear.tuning.objective import SearchSubset
+from exactaug._linear.tuning import tune as tuning
+from exactaug._linear.tuning.objective import Curve, SearchSubset
 
 QUICK = {"features": "pixels", "hold_out": 0, "views": 2}
 
@@ -28,6 +30,26 @@ def advised(images, labels, space="VerticalFlip()"):
     found = ea.tune(images, labels, space=space, **QUICK)
     assert repr(ea.parse(repr(found.for_networks))) == repr(found.for_networks)
     return {type(each).__name__: each for each in found.for_networks}
+
+
+@pytest.fixture
+def search_finds(monkeypatch):
+    """Replaces the search by one that turns on the whole space, or none of it, and reports that
+    this multiplies the error by `ratio`."""
+
+    def replace(is_chosen, ratio):
+        def reported(space, data, validation, features, *_):
+            factors = [float(is_chosen)] * len(space.parameters)
+            curves = [
+                Curve(each.name, [0, each.start], [1, ratio], is_chosen * each.start, [0, 0.01])
+                for each in space.parameters
+            ]
+            fitted_on = None if features == "pixels" else Features.of(features)
+            return search.Found(space.for_user(factors), fitted_on, curves, [])
+
+        monkeypatch.setattr(tuning, "search", reported)
+
+    return replace
 
 
 def stripes(count, height=16, width=16, channels=3):
@@ -52,7 +74,7 @@ def spots(count, places):
 def test_the_usual_recipe_stays_where_it_spares_the_label():
     found = advised(*stripes(60))
     assert list(found)[:2] == ["Crop", "HorizontalFlip"]
-    assert (found["Crop"].size, found["Crop"].padding) == (16, 2)
+    assert (found["Crop"].size, found["Crop"].padding) == (16, 1)
 
 
 def test_a_flip_goes_if_it_swaps_the_classes():
@@ -71,20 +93,66 @@ def test_a_crop_keeps_a_plain_ground(ground, padding):
     assert advised(framed, labels)["Crop"].padding_mode == padding
 
 
-def test_a_turn_is_added_only_as_far_as_it_spares_the_label():
-    images, labels = stripes(60)
-    turned = ea.Rotate(25, padding_mode="reflection")(images, None, seeded())
-    assert advised(turned, labels, "Rotate(10, padding_mode='reflection')")["Rotate"].degrees <= 40
-    assert "Rotate" not in advised(turned, labels, "Rotate(90)")
+def test_it_keeps_the_turns_that_the_search_found():
+    images, labels = digits(100)
+    turned = ea.parse("Resize(16), Rotate(120)")(images.float(), None, seeded())
+    found = ea.tune(turned, labels, space="Rotate(40)", **QUICK)
+    assert found.augmentation[0].degrees >= 40
+    assert repr(found.for_networks[-1]) == repr(found.augmentation[0])
 
 
-def test_photographs_get_a_vertical_flip_only_if_they_come_both_ways_up():
+def test_it_takes_no_fixed_stage_from_the_space_and_none_twice(search_finds):
+    search_finds(True, 0.9)
+    space = "Resize(12), Rotate(5), HorizontalFlip(), Maybe(TrivialAugment(), 0.3), Normalize(0, 2)"
+    options = QUICK | {"features": ea.Patches(filters=1)}
+    found = ea.tune(*stripes(40), space=space, **options).for_networks
+    expected = "Crop(16, padding=1), HorizontalFlip(), Rotate(5), Maybe(TrivialAugment(), 0.3)"
+    assert repr(found) == repr(ea.parse(expected))
+
+
+@pytest.mark.parametrize(
+    ("space", "name"),
+    [("HorizontalFlip()", "HorizontalFlip"), ("Maybe(TrivialAugment(), 0.5)", "Maybe")],
+)
+@pytest.mark.parametrize(("ratio", "is_advised"), [(1.02, True), (1.2, False)])
+def test_a_usual_stage_goes_if_it_harmed_the_search(search_finds, space, name, ratio, is_advised):
+    search_finds(False, ratio)
+    images = torch.rand(20, 1, 8, 8, generator=seeded())
+    assert (name in advised(images, torch.arange(20) % 2, space)) == is_advised
+
+
+@pytest.mark.parametrize("is_chosen", [False, True])
+def test_a_flip_goes_if_it_swaps_a_grain_too_fine_for_the_search(search_finds, is_chosen):
+    search_finds(is_chosen, 1.0)
+    labels, along = torch.arange(20) % 2, torch.arange(128)
+    diagonals = along + (2 * labels.view(-1, 1, 1, 1) - 1) * along[:, None]
+    phases = 6.3 * torch.rand(20, 1, 1, 1, generator=seeded())
+    noise = torch.rand(20, 1, 128, 128, generator=seeded())
+    images = 0.3 + 0.2 * (torch.pi / 2 * diagonals + phases).sin() + 0.4 * noise
+    options = {"space": "HorizontalFlip(), VerticalFlip()", "hold_out": 0, "views": 2}
+    found = ea.tune(images, labels, features="pixels", **options)
+    assert "Flip" not in repr(found.for_networks)
+    assert sum("only at full size" in note for note in found.notes) == 2
+
+
+@pytest.mark.parametrize("are_classes", [True, False])
+def test_nothing_is_advised_if_the_final_trial_refutes_the_search(search_finds, are_classes):
+    search_finds(True, 0.9)
+    images, labels = spots(200, [(6, 2), (6, 11)])
+    targets = labels if are_classes else 2.5 * labels
+    found = ea.tune(images, targets, space="HorizontalFlip()", features="pixels")
+    assert repr(found.augmentation) == "Compose([HorizontalFlip()])"
+    assert repr(found.for_networks) == "Compose([])"
+    assert "small trials miss harm" in found.notes[-1]
+
+
+def test_small_photographs_get_the_usual_recipe_at_half_strength():
     with np.load(shared("cifar10_subset.npz")) as file:
         images = torch.tensor(file["x_train"][:150]).permute(0, 3, 1, 2)
         labels = torch.tensor(file["y_train"][:150]).flatten().long()
-    found = advised(images, labels, "VerticalFlip(), Brightness(0.2), GaussianNoise(0.02)")
-    assert repr(list(found.values())) == "[Crop(32, padding=4), HorizontalFlip(), TrivialAugment()]"
-    assert "VerticalFlip" in advised(ea.VerticalFlip()(images, None, seeded()), labels)
+    found = advised(images, labels)
+    usual = "Crop(32, padding=2), HorizontalFlip(), Maybe(TrivialAugment(), 0.5)"
+    assert repr(ea.Compose(list(found.values()))) == repr(ea.parse(usual))
 
 
 @pytest.mark.parametrize("are_classes", [True, False])
@@ -103,9 +171,9 @@ def test_an_asymmetry_is_measured_in_standard_errors(are_classes):
 def test_labels_that_cannot_be_learnt_get_the_usual_recipe_and_a_note():
     images = torch.rand(60, 3, 16, 16, generator=seeded())
     found = ea.tune(images, torch.arange(60) % 2, space="VerticalFlip()", **QUICK)
-    names = [type(each).__name__ for each in found.for_networks]
-    assert names == ["Crop", "HorizontalFlip", "TrivialAugment"]
-    assert "usual recipe, untested" in found.notes[-1]
+    usual = "Crop(16, padding=1), HorizontalFlip(), Maybe(TrivialAugment(), 0.5)"
+    assert repr(found.for_networks) == repr(ea.parse(usual))
+    assert "are untested" in found.notes[-1]
 
 
 @pytest.mark.parametrize(("channels", "scale"), [(2, 1), (3, 100)])
@@ -118,30 +186,33 @@ def test_it_runs_on_images_that_trivial_augment_refuses(channels, scale):
     assert repr(again.for_networks) == repr(found.for_networks)
 
 
-def test_a_pretrained_network_gets_only_what_the_data_calls_for():
-    space = "Brightness(0.2), Hue(0.04), GaussianNoise(0.02)"
-    options = {"space": space, "features": ea.Patches(filters=1), "hold_out": 0, "views": 2}
+@pytest.mark.parametrize(
+    ("is_chosen", "expected"),
+    [
+        (False, "ResizedCrop(224), HorizontalFlip(), TrivialAugment()"),
+        (
+            True,
+            "ResizedCrop(224, (0.35, 1), (0.857, 1.17)), HorizontalFlip(), "
+            "Maybe(TrivialAugment(), 0.5), Rotate(10)",
+        ),
+    ],
+)
+def test_photographs_get_the_usual_recipe_in_full_unless_more_was_found(
+    search_finds, is_chosen, expected
+):
+    search_finds(is_chosen, 1.0)
+    options = {"space": "Rotate(10)", "features": ea.Patches(filters=1), "hold_out": 0, "views": 2}
     files = [
         file
         for folder in sorted(shared("flowers").glob("*/"))
         for file in sorted(folder.glob("*.jpg"))[-10:]
     ]
     found = ea.tune(files, torch.arange(50) // 10, **options)
-    stages = [repr(each) for each in found.for_networks if not isinstance(each, ea.HorizontalFlip)]
-    assert stages == ["ResizedCrop(224)", "TrivialAugment()"]
+    assert repr(found.for_networks) == repr(ea.parse(expected))
     kept = None  # each curve begins where the stages that were kept before it end
     for curve in found.network_curves:
         assert curve.losses[0] == (kept or curve.losses[0])
         kept = curve.losses[curve.strengths.index(curve.chosen)]
-
-
-def test_a_pretrained_network_gets_the_turns_that_its_pictures_have():
-    images, labels = digits(150)
-    turned = ea.parse("Resize(64), Rotate(90)")(images.float(), None, seeded())
-    found = ea.tune(
-        turned, labels, space="Rotate(12)", features=ea.Patches(filters=1), hold_out=0, views=2
-    )
-    assert found.for_networks[-1].degrees >= 48
 
 
 def test_large_images_keep_their_size():

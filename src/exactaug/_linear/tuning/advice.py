@@ -6,6 +6,7 @@ samples cannot rank two good pipelines for a network, but they do show harm. So 
 asked of them here.
 """
 
+import math
 from typing import NamedTuple
 
 from torch import Tensor
@@ -178,7 +179,7 @@ def _flips_that_spoil_detail(
 ) -> list[type]:
     """The search and the judge see large images scaled down, and so miss a fine grain that a flip
     turns into another class's. The middle of each image, which a flip keeps in place, shows it."""
-    if min(data.images.shape[2:]) <= JUDGED_SIDE:
+    if math.prod(data.images.shape[2:]) <= JUDGED_SIDE**2:
         return []
     judge = _Judge(Compose([]), _middle(data), validation and _middle(validation), are_classes)
     if not judge.has_learnt():
@@ -189,7 +190,8 @@ def _flips_that_spoil_detail(
 
 
 def _middle(data: SearchSubset) -> SearchSubset:
-    return data._replace(images=to_working(CenterCrop(JUDGED_SIDE)(data.images)))
+    sides = [min(side, JUDGED_SIDE) for side in data.images.shape[2:]]
+    return data._replace(images=to_working(CenterCrop(sides)(data.images)))
 
 
 def _small(data: SearchSubset) -> SearchSubset:
