@@ -15,11 +15,10 @@ from ..._core.tensors import to_working
 from ..._stages.base import Stage, parts
 from ..._stages.colour.policies import TrivialAugment
 from ..._stages.containers import Compose
-from ..._stages.geometry.rearrange import CenterCrop, HorizontalFlip
+from ..._stages.geometry.rearrange import CenterCrop, HorizontalFlip, VerticalFlip
 from ..._stages.geometry.resize import Resize
 from ..._stages.pipeline import in_eval, is_flip
 from ..features.patches import Patches
-from ..samples import Progress
 from ..scores import Score
 from .objective import Curve, Objective, SearchSubset, gain, is_better
 from .recipe import JUDGED_SIDE, SIDE_OF_A_PHOTOGRAPH, NetworkRecipe, Usual
@@ -56,7 +55,6 @@ def advise(
     validation: SearchSubset | None,
     size: tuple[int, int] | None,
     are_classes: bool,
-    progress: Progress,
 ) -> Advice:
     """`searched` has a curve for each parameter of `space`, or none if no search was run. `final`
     is the model's score with what was found."""
@@ -86,7 +84,7 @@ def advise(
     judge = _Judge(recipe.for_judge(Usual()), small, small_validation, are_classes)
     if not judge.has_learnt():
         return Advice(recipe.for_user(usual), [], [*notes, _UNTESTED])
-    usual, curves = _weakened(usual, recipe, judge, progress)
+    usual, curves = _weakened(usual, recipe, judge)
     return Advice(recipe.for_user(usual), curves, notes)
 
 
@@ -134,13 +132,10 @@ def _on_offer(recipe: NetworkRecipe, barred: list[type]) -> Usual:
     )
 
 
-def _weakened(
-    offered: Usual, recipe: NetworkRecipe, judge: _Judge, progress: Progress
-) -> tuple[Usual, list[Curve]]:
+def _weakened(offered: Usual, recipe: NetworkRecipe, judge: _Judge) -> tuple[Usual, list[Curve]]:
     """Each stage in turn, on top of those before it, as strong as the judge bears."""
     kept, without, curves = Usual(), judge.base_losses, []
-    for done, (stage, most) in enumerate(offered._asdict().items()):
-        progress("Testing stages for a network", done, len(offered))
+    for stage, most in offered._asdict().items():
         if not most:
             continue
         tried, chosen = {0.0: without}, 0.0
@@ -184,9 +179,11 @@ def _flips_that_spoil_detail(
     judge = _Judge(Compose([]), _middle(data), validation and _middle(validation), are_classes)
     if not judge.has_learnt():
         return []
-    flips = [HorizontalFlip, *[type(part) for part in parts(space.pipeline) if is_flip(part)]]
-    losses = {kind: judge.objective.losses(kind()) for kind in dict.fromkeys(flips)}
-    return [kind for kind in losses if not judge.bears(losses[kind], judge.base_losses)]
+    flips: list[Stage] = [HorizontalFlip()]
+    if any(isinstance(part, VerticalFlip) for part in parts(space.pipeline)):
+        flips.append(VerticalFlip())
+    without = judge.base_losses
+    return [type(flip) for flip in flips if not judge.bears(judge.objective.losses(flip), without)]
 
 
 def _middle(data: SearchSubset) -> SearchSubset:

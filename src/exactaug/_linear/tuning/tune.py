@@ -246,7 +246,7 @@ def _tuned(
     # The usual recipes are for photographs, and neither for signals nor for a data's own units.
     if advises and 1 not in train.shape[1:] and plan.value_range is None:
         final, size = tests[-1] if tests else None, train.size_for_networks
-        advice = advise(plan, found.curves, final, data, chosen_on, size, are_classes, progress)
+        advice = advise(plan, found.curves, final, data, chosen_on, size, are_classes)
     return Tuned(
         augmentation=users_pipeline(found.augmentation),
         model=model,
