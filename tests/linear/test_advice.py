@@ -101,6 +101,15 @@ def test_it_keeps_the_turns_that_the_search_found():
     assert repr(found.for_networks[-1]) == repr(found.augmentation[0])
 
 
+@pytest.mark.parametrize("shift", ["Translate(1)", "Affine(translate_frac=0.1)"])
+def test_a_shift_that_the_search_found_takes_the_place_of_the_crop(search_finds, shift):
+    search_finds(True, 0.9)
+    options = QUICK | {"features": ea.Patches(filters=1)}
+    found = ea.tune(*stripes(40), space=shift, **options)
+    assert "Crop" not in repr(found.for_networks)
+    assert repr(found.for_networks[-1]) == repr(found.augmentation[0])
+
+
 def test_it_takes_no_fixed_stage_from_the_space_and_none_twice(search_finds):
     search_finds(True, 0.9)
     space = "Resize(12), Rotate(5), HorizontalFlip(), Maybe(TrivialAugment(), 0.3), Normalize(0, 2)"

@@ -125,9 +125,11 @@ def _on_offer(recipe: NetworkRecipe, barred: list[type]) -> Usual:
     taken = barred + [type(part) for stage in recipe.learnt for part in parts(stage)]
     is_photograph = min(recipe.size) >= SIDE_OF_A_PHOTOGRAPH
     share = 1 if is_photograph and all(map(is_flip, recipe.learnt)) else 1 / 2
+    # A crop that does not resize is only a shift, whose strength the search has settled.
+    needs_crop = recipe.is_resized or not recipe.shifts
     return Usual(
         flip=0 if HorizontalFlip in taken else 1,
-        crop=share if recipe.strength("crop", share) else 0,
+        crop=share if needs_crop and recipe.strength("crop", share) else 0,
         policy=share if recipe.takes_policy and TrivialAugment not in taken else 0,
     )
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 from torch import Tensor
@@ -18,6 +19,7 @@ from .user_strengths import TRACE
 
 JUDGED_SIDE, SIDE_OF_A_PHOTOGRAPH = 32, 64
 _LEAST_AREAS = {1: 0.08, 1 / 2: 0.35, 1 / 4: 0.7, 0: 1}
+_SHIFTS = ("dx", "dy", "translate")
 
 
 class Usual(NamedTuple):
@@ -47,6 +49,8 @@ class NetworkRecipe:
         self._padding = self._judges_padding if has_ground else "zeros"
         shrink = min(1.0, JUDGED_SIDE / math.sqrt(math.prod(self.size))) if self.is_resized else 1.0
         self._judges_size = [max(2, round(side * shrink)) for side in self.size]
+        turned_on = compress(space.parameters, factors)
+        self.shifts = any(parameter.argument.startswith(_SHIFTS) for parameter in turned_on)
         self.learnt = space.stages_left_on(factors, 1.0)
         self._judges_learnt = space.stages_left_on(factors, shrink)
 
