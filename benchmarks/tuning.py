@@ -27,7 +27,6 @@ from harness import (
     publish,
     table,
     target,
-    timed,
 )
 from sklearn.datasets import load_digits
 from torch.nn.functional import cross_entropy, one_hot
@@ -237,7 +236,9 @@ def report_advice(runs: dict[str, list[dict[str, Any]]], part: str) -> None:
 
 def tune_seconds(name: str, count: int) -> float:
     images, labels = arrays(name)
-    return timed(lambda: ea.tune(images[:count], labels[:count]))[1]
+    start = time.process_time()
+    ea.tune(images[:count], labels[:count])
+    return time.process_time() - start
 
 
 def cost() -> None:
@@ -250,7 +251,7 @@ def cost() -> None:
     publish(
         "benchmarks.md",
         "tuning_cost",
-        table(["`ea.tune`", "Time", "Peak memory"], rows),
+        table(["`ea.tune`", "CPU time", "Peak memory"], rows),
         machine(),
     )
 
