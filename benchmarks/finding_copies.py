@@ -46,7 +46,7 @@ def several(image: Image.Image) -> Image.Image:
 EDITS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "Shifted by up to 10%": shifted,
     "Turned by up to 30°": lambda image: image.rotate(RANDOM.uniform(-30, 30), Image.BILINEAR),
-    "Flipped": lambda image: image.transpose(RANDOM.choice(2).item()),
+    "Flipped": lambda image: image.transpose(int(RANDOM.integers(2))),
     "Dimmed to 40–80%": lambda image: ImageEnhance.Brightness(image).enhance(
         RANDOM.uniform(0.4, 0.8)
     ),

@@ -15,7 +15,7 @@ from ..._core.tensors import to_working
 from ..._stages.base import Stage, parts
 from ..._stages.colour.policies import TrivialAugment
 from ..._stages.containers import Compose
-from ..._stages.geometry.rearrange import CenterCrop, HorizontalFlip, VerticalFlip
+from ..._stages.geometry.rearrange import CenterCrop, HorizontalFlip
 from ..._stages.geometry.resize import Resize
 from ..._stages.pipeline import in_eval, is_flip
 from ..features.patches import Patches
@@ -181,11 +181,10 @@ def _flips_that_spoil_detail(
     judge = _Judge(Compose([]), _middle(data), validation and _middle(validation), are_classes)
     if not judge.has_learnt():
         return []
-    flips: list[Stage] = [HorizontalFlip()]
-    if any(isinstance(part, VerticalFlip) for part in parts(space.pipeline)):
-        flips.append(VerticalFlip())
+    searched = [type(part) for part in parts(space.pipeline) if is_flip(part)]
+    kinds: dict[type, None] = dict.fromkeys([HorizontalFlip, *searched])
     without = judge.base_losses
-    return [type(flip) for flip in flips if not judge.bears(judge.objective.losses(flip), without)]
+    return [kind for kind in kinds if not judge.bears(judge.objective.losses(kind()), without)]
 
 
 def _middle(data: SearchSubset) -> SearchSubset:
