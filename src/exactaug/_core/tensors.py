@@ -267,6 +267,12 @@ Pixels = Tensor | np.ndarray
 """One image: a tensor (C, H, W), or a decoder's array (H, W, C)."""
 
 
+def dtype_of(pixels: Pixels) -> torch.dtype:
+    if isinstance(pixels, Tensor):
+        return pixels.dtype
+    return torch.uint8 if pixels.dtype == np.uint8 else as_planes(pixels).dtype
+
+
 def as_planes(pixels: Pixels) -> Tensor:
     if not isinstance(pixels, np.ndarray):
         return pixels

@@ -59,10 +59,11 @@ def _backend_for(recipe: Recipe, images: Tensor, name: str) -> str:
 
 
 def fits_on_gpu(recipe: Recipe) -> bool:
-    """Triton has no kernel for a filter, for a warp that is not affine, or for adjustments of
-    images of differing sizes."""
+    """Triton has no kernel for a filter, for a warp that is not affine, for several erased boxes,
+    or for adjustments of images of differing sizes."""
     has_one_size = recipe.adjustments is None or recipe.sizes is None
-    return recipe.kernels is None and not recipe.bends and has_one_size
+    has_one_box = recipe.erased is None or recipe.erased.ndim == 3
+    return recipe.kernels is None and not recipe.bends and has_one_size and has_one_box
 
 
 def tried_boxes(
@@ -150,15 +151,19 @@ def _moves_as_images(masks: Tensor, fill: float) -> bool:
     return masks.dtype in IMAGE_DTYPES and not fill and choose(masks) == "triton"
 
 
-def normal(shape: Shape, seed: Tensor) -> Tensor | None:
-    """Standard normal float32 values from a seed in [0, 1). None leaves the work to torch."""
-    if choose(seed) != "numba":
-        return None
-    return run("numba", noise.normal, shape, int(float(seed) * 2**53), is_pass=False)
+def makes_noise_from_seeds(like: Tensor) -> bool:
+    """Whether a kernel can make each pixel's noise where it is needed. Plain torch makes the same
+    from the same seeds, but far more slowly than it draws."""
+    return choose(like) == "numba"
 
 
-def add_noise(images: Tensor, values: Tensor, sigmas: Tensor) -> Tensor:
-    return run(_on_cpu(images, values, sigmas), noise.add_noise, images, values, sigmas)
+def seeded_normal(seeds: Tensor, shape: Shape, dtype: torch.dtype) -> Tensor:
+    name = _on_cpu(seeds) if dtype == torch.float32 else "torch"
+    return run(name, noise.seeded_normal, seeds, shape, dtype, is_pass=False)
+
+
+def seeded_uniform(seeds: Tensor, shape: Shape) -> Tensor:
+    return run(_on_cpu(seeds), noise.seeded_uniform, seeds, shape, is_pass=False)
 
 
 def add_resampled(total: Tensor, before: Tensor, taps: Taps, weights: Tensor) -> Tensor:

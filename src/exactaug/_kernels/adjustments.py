@@ -36,9 +36,31 @@ class Code(IntEnum):
     AT_MOST = 17
     GREY = 18
     FILTER = 19
+    NOISE = 20
+    DROP = 21
 
 
 WARPS = (Code.WARP_NEAREST, Code.WARP_BILINEAR, Code.WARP_BICUBIC)
+OF_THE_IMAGE = (
+    *WARPS,
+    Code.CONTRAST,
+    Code.SHARPNESS,
+    Code.AUTOCONTRAST,
+    Code.EQUALIZE,
+    Code.FILTER,
+)
+"""The codes that read other pixels too."""
+OF_ONE_VALUE = (
+    Code.BRIGHTNESS,
+    Code.GAMMA,
+    Code.INVERT,
+    Code.SOLARIZE,
+    Code.SOLARIZE_ADD,
+    Code.POSTERIZE,
+    Code.AT_LEAST,
+    Code.AT_MOST,
+)
+"""Those that are a function of each value alone."""
 
 
 class Adjustments(NamedTuple):
@@ -57,3 +79,5 @@ class Adjustments(NamedTuple):
     fill: tuple[float, ...] = ()
     kernels: Tensor | None = None
     """(B, taps), for the one column that filters, as for `Recipe.kernels`."""
+    seeds: Tensor | None = None
+    """(B,), for the one column that adds noise or drops pixels."""

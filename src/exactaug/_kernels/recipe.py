@@ -1,12 +1,12 @@
 """The one template that is fused: lay out, warp, adjust, colour, erase, mix and cast."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._core.tensors import Pixels
+from .._core.tensors import Pixels, dtype_of
 from .adjustments import Adjustments
 from .taps import Sampling
 
@@ -52,7 +52,7 @@ class Recipe(NamedTuple):
     offsets: Tensor | None = None
     """(B, C)."""
     erased: Tensor | None = None
-    """(B, 2, 2), start and stop of the rows and of the columns."""
+    """(B, 2, 2), start and stop of the rows and of the columns, or (B, K, 2, 2) for K boxes."""
     fills: Tensor | None = None
     """(B, C), what an erased box holds."""
     seeds: Tensor | None = None
@@ -75,11 +75,8 @@ class Recipe(NamedTuple):
         return self.matrices is not None and (self.shifts is not None or self.matrices.shape[1] > 2)
 
 
-class Shown(dict[int, Pixels]):
-    """The source images that some rows show, by their numbers."""
-
-    prepared: Any = None
-    """The images as a back end wants them, which serves all the jobs on these sources."""
+Shown = dict[int, Pixels]
+"""The source images that some rows show, by their numbers."""
 
 
 @dataclass(eq=False)
@@ -95,8 +92,8 @@ class Job:
     backend: str
     mask_fill: float | None = None
     """If it is given, the sources are masks: their values are only moved, and this lies outside."""
-    prepared: Any = None
-    """The recipe as the back end wants it, which that works out with its first rows."""
+    prepared: dict[torch.dtype, Any] = field(default_factory=dict)
+    """The recipe as the back end wants it for sources of a dtype, which it works out itself."""
 
     def __post_init__(self) -> None:
         count = self.like.shape[0]
@@ -107,3 +104,21 @@ class Job:
         self.sources: list[list[int]] = [[row] for row in range(count)]
         if pieces is not None and pieces.sources is not None:
             self.sources = pieces.sources.tolist()
+
+    def rows_by_dtype(self, rows: list[int], images: Shown) -> dict[torch.dtype, list[int]]:
+        """The rows, by the dtype to read their sources in. After a choice only some samples may
+        have become floats, and the others are read as they are."""
+        if not self.has_mixed_sources:
+            return {self.like.dtype: rows}
+        groups: dict[torch.dtype, list[int]] = {}
+        for row in rows:
+            dtypes = {dtype_of(images[number]) for number in self.sources[row]}
+            groups.setdefault(dtypes.pop() if len(dtypes) == 1 else self.like.dtype, []).append(row)
+        return groups
+
+    def shown_by(self, rows: list[int], images: Shown) -> Shown:
+        return {number: images[number] for row in rows for number in self.sources[row]}
+
+    @property
+    def has_mixed_sources(self) -> bool:
+        return self.like.dtype == torch.float32 and self.mask_fill is None

@@ -113,11 +113,11 @@ class _SourceReader:
 
     def images_for(self, rows: list[int]) -> Shown:
         if self._are_own:
-            return Shown(zip(rows, self.sources.read(rows, self._bands), strict=True))
+            return dict(zip(rows, self.sources.read(rows, self._bands), strict=True))
         wanted = {number: None for job in self._jobs for row in rows for number in job.sources[row]}
         kept = self._kept
         missing = [number for number in wanted if number not in kept]
-        shown = Shown(zip(missing, self.sources.read(missing, self._bands), strict=True))
+        shown = dict(zip(missing, self.sources.read(missing, self._bands), strict=True))
         if self._most_kept:
             # A new dict, since other threads may be reading the old one.
             self._kept = dict([*self._kept.items(), *shown.items()][-self._most_kept :])

@@ -11,21 +11,10 @@ from .. import _kernels
 from .._core.distributions import Distribution
 from .._core.scale import Scale
 from .._core.tensors import (
-    LIMITS,
     Shape,
     constant,
-    convert,
-    kept_constant,
-    memory_format,
-    movable,
-    to_working,
-    white_of,
-    working_dtype,
 )
 from .._kernels.adjustments import WARPS, Adjustments, Code
-from .._kernels.outputs import empty
-from .._kernels.recipe import Recipe
-from .._kernels.reference.mixing import inside_boxes
 from .._kernels.taps import INTERPOLATIONS, Sampling
 from .bounds import FAR, UNBOUNDED, UNIT_BOUNDS, Bounds
 from .operation import Operation, are_inside
@@ -105,59 +94,27 @@ class FillBox(Operation):
     def on_scale(self, scale: Scale) -> Self:
         return replace(self, fill=scale.working(self.fill))
 
-    def applied(self, images: Tensor, dtype: torch.dtype | None) -> Tensor:
-        """Several boxes, which no fused pass holds."""
-        in_place = _kernels.fusing_backend(images) == "numba"
-        stays = images.dtype == dtype or self._is_held_by(images.dtype)
-        result = images if stays else to_working(images)
-        if not in_place:
-            result = movable(result)
-        if in_place and result is images:
-            result = empty(tuple(images.shape), images.dtype, memory_format(images)).copy_(images)
-        filling = self._filling(result)
-        if in_place:
-            for target, source, boxes in zip(result, filling, self.boxes.tolist(), strict=True):
-                for (top, bottom), (left, right) in boxes:
-                    target[:, top:bottom, left:right] = source[:, top:bottom, left:right]
-            return result
-        for boxes in self.boxes.unbind(1):
-            result = torch.where(inside_boxes(boxes, result), filling, result)
-        return result
-
-    def _is_held_by(self, dtype: torch.dtype) -> bool:
-        """Whether an integer dtype holds the fill with no rounding."""
-        if self.seeds is not None or dtype not in LIMITS:
-            return False
-        least, most = LIMITS[dtype]
-        stored = [value * white_of(dtype) for value in self.fill]
-        return all(least <= number <= most and number % 1 == 0 for number in stored)
-
-    def _filling(self, like: Tensor) -> Tensor:
-        """What the images would be if a box covered them."""
-        count, channels, height, width = like.shape
-        working = working_dtype(like.dtype)
-        fills = kept_constant(self.fill * (channels // len(self.fill)), working, like.device, count)
-        if self.seeds is None:
-            # A whole row in the images' layout is copied in runs, where one pixel would not be.
-            row = torch.empty_like(like[:1, :, :1]).copy_(
-                convert(fills[:1, :, None, None], like.dtype)
-            )
-            return row.expand_as(like)
-        everything = constant(((0, height), (0, width)), self.boxes, count)
-        recipe = Recipe(Sampling((height, width)), erased=everything, fills=fills, seeds=self.seeds)
-        return _kernels.fused(like, recipe, like.dtype)
-
 
 @dataclass(eq=False)
 class DropPixels(Operation):
-    """Zeroes the pixels in `dropped`, which are drawn independently with `chance`."""
+    """Zeroes each pixel independently with `chance`. `dropped` (B, 1, H, W) says which, or is a
+    seed for each sample."""
 
     dropped: Tensor
     chance: float
     is_affine = True
 
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
-        return [(self.dropped, (1, *self.shape[1:]))]
+        return [(self.dropped, () if self.is_seeded else (1, *self.shape[1:]))]
+
+    @property
+    def is_seeded(self) -> bool:
+        return self.dropped.ndim == 1
+
+    def mask(self) -> Tensor:
+        if not self.is_seeded:
+            return self.dropped
+        return _kernels.seeded_uniform(self.dropped, (1, *self.shape[1:])) < self.chance
 
     def bounds(self, given: Bounds) -> Bounds:
         return given.including((0,))
@@ -165,7 +122,8 @@ class DropPixels(Operation):
 
 @dataclass(eq=False)
 class AddNoise(Operation):
-    """Adds standard normal `values`, times `sigmas` that are drawn from `distribution`."""
+    """Adds standard normal `values`, times `sigmas` that are drawn from `distribution`. In the place
+    of the values there may be a seed for each sample."""
 
     sigmas: Tensor
     values: Tensor
@@ -173,7 +131,16 @@ class AddNoise(Operation):
     is_affine = True
 
     def rows(self) -> list[tuple[Tensor | None, Shape]]:
-        return [(self.sigmas, ()), (self.values, self.shape)]
+        return [(self.sigmas, ()), (self.values, () if self.is_seeded else self.shape)]
+
+    @property
+    def is_seeded(self) -> bool:
+        return self.values.ndim == 1
+
+    def noise(self, dtype: torch.dtype) -> Tensor:
+        if self.is_seeded:
+            return _kernels.seeded_normal(self.values, self.shape, dtype)
+        return self.values.to(dtype)
 
     def bounds(self, given: Bounds) -> Bounds:
         largest_sigma = max(map(abs, self.distribution._bounds()))
@@ -195,6 +162,13 @@ class AddPolynomial(Operation):
     def bounds(self, given: Bounds) -> Bounds:
         curves = (self.amounts @ self.powers()).cpu()
         return Bounds(given.low + curves.min(), given.high + curves.max())
+
+    def as_offset(self) -> Recolour:
+        """That of degree 0."""
+        offsets = self.amounts.expand(-1, self.shape[0])
+        return Recolour(
+            self.shape, constant((1.0,) * self.shape[0], offsets, len(offsets)), None, offsets
+        )
 
     def powers(self) -> Tensor:
         """uᵏ, as (degree + 1, length)."""

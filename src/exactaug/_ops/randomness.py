@@ -9,11 +9,11 @@ from torch import Tensor
 
 from .. import _kernels
 from .._core.distributions import Distribution, with_plain_chances
-from .._core.tensors import CPU, kept_constant, sent, table_dtype, working_dtype
+from .._core.tensors import CPU, Shape, kept_constant, sent, table_dtype, working_dtype
 from .streams import Generator, generator_of, hashed_seed
 
 _SOBOL_BITS = 30
-_LEAST_FOR_OWN_NOISE = 2**14
+_LEAST_FOR_SEEDS = 2**14
 
 
 class Source:
@@ -137,13 +137,18 @@ class Source:
         return rows.repeat_interleave(self.frames, 0)
 
     def normal(self, *shape: int) -> Tensor:
-        size = (self.count, *shape)
-        is_large = self.device == CPU and math.prod(size) >= _LEAST_FOR_OWN_NOISE
-        if is_large and self.noise_dtype == torch.float32:
-            values = _kernels.normal(size, self._draw(torch.rand, (), torch.float64))
-            if values is not None:
-                return values
-        return self._draw(torch.randn, size, self.noise_dtype)
+        return self._draw(torch.randn, (self.count, *shape), self.noise_dtype)
+
+    def pixel_seeds(self, shape: Shape, is_shared: bool) -> Tensor | None:
+        """A seed for each sample's noise of this shape, if a kernel can make that where it is
+        needed. The frames of a clip have one if it `is_shared`."""
+        is_large = self.device == CPU and self.count * math.prod(shape) >= _LEAST_FOR_SEEDS
+        if not is_large or self.noise_dtype != torch.float32:
+            return None
+        if not _kernels.makes_noise_from_seeds(self.repeated(0.0)):
+            return None
+        units = self.uniform() if is_shared else self._draw(torch.rand, (self.count,), self.dtype)
+        return (units * 2**52).long()
 
     def permutation(self) -> Tensor:
         if self.device != CPU:  # where randperm takes more launches

@@ -111,7 +111,9 @@ class GaussianNoise(Stage):
         return super()._values_after(values, demands, spec)
 
     def _draw(self, source: Source, spec: Spec) -> tuple[Tensor, Tensor]:
-        return source.values((self._sigmas,))[0], source.normal(*spec.shape)
+        (sigmas,) = source.values((self._sigmas,))
+        seeds = source.pixel_seeds(spec.shape, is_shared=False)
+        return sigmas, source.normal(*spec.shape) if seeds is None else seeds
 
     def _operations(self, drawn: tuple[Tensor, Tensor], spec: Spec) -> Program:
         return [AddNoise(spec.shape, *drawn, self._sigmas)]
@@ -161,6 +163,9 @@ class PixelDropout(Stage):
         probability(self._named("p"), self.p)
 
     def _draw(self, source: Source, spec: Spec) -> Tensor:
+        seeds = source.pixel_seeds(spec.shape[1:], is_shared=True)
+        if seeds is not None:
+            return seeds
         return source.uniform(1, *spec.shape[1:], dtype=torch.float32) < self.p
 
     def _operations(self, drawn: Tensor, spec: Spec) -> Program:

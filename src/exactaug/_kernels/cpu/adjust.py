@@ -1,283 +1,189 @@
-"""The codes of `Adjustments`, in place on one float32 frame (H, C, W).
+"""The codes of `Adjustments` that need other pixels too, in place on a whole float32 frame.
 
 `white` is the value that stands for 1.
 """
 
-import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ..adjustments import FLAT, LEAST_RANGE, LUMA, Code
-from .filter_rows import convolve_frame
-from .host import inner
-from .series import exp, log
-from .warp_rows import (
-    BORDER_WIDTH,
-    ZEROS,
-    confine_nan,
-    fill_border,
-    interleave,
-    locate_affine,
-    padded_row,
+from .blocks import (
+    BLOCK_TYPE,
+    Block,
+    frame_in,
+    frame_length,
+    keep_alive,
+    plane_of,
+    rows_of,
+    span,
 )
+from .copying import copy_with_margin
+from .directory import DIRECTORY, Directory, Pen
+from .edges import ZEROS
+from .filtering import convolve
+from .finishing import BAND, Sink
+from .host import inner
+from .parts import WHOLE, Variant, part
+from .pointwise import clamp, scale
+from .sums import holds_nan
+from .warping import Reading, margin_for, matrix_of, warp_rows
 
 _F32 = np.float32
-_RED, _GREEN, _BLUE = map(_F32, LUMA)
+_RUN = 1024
+"""So many values are added in float32, or compared lane by lane."""
 
 
-@inner
-def adjust(
-    frame: np.ndarray,
-    values: np.ndarray,
-    columns: tuple[np.ndarray, ...],
-    settings: tuple[float, bool, np.ndarray],
-    scratch: tuple[np.ndarray, ...],
-    counts: np.ndarray,
-    filtering: tuple[np.ndarray, ...] | None,
-) -> None:
-    """`values` is the frame, flat. `scratch` is that of `padded_row`."""
-    (codes, amounts, matrices), (white, of_bytes, fill) = columns, settings
-    is_rgb = frame.shape[1] == 3
-    for column in range(len(codes)):
-        code, amount = codes[column], _F32(amounts[column])
-        if Code.WARP_NEAREST <= code <= Code.WARP_BICUBIC:
-            _warp(frame, values, matrices[column], code - 1, fill, scratch)
-            if code == Code.WARP_BICUBIC:
-                _scale(values, _F32(1), _F32(0), _F32(0), white)
-        elif code == Code.BRIGHTNESS or code == Code.CONTRAST:
-            level = _mean_luma(frame) if code == Code.CONTRAST else _F32(0)
-            _scale(values, amount, (_F32(1) - amount) * level, _F32(0), white)
-        elif code == Code.INVERT:
-            _scale(values, _F32(-1), white, _F32(-np.inf), _F32(np.inf))
-        elif code == Code.AT_LEAST:
-            _scale(values, _F32(1), _F32(0), amount * white, _F32(np.inf))
-        elif code == Code.AT_MOST:
-            _scale(values, _F32(1), _F32(0), _F32(-np.inf), amount * white)
-        elif code == Code.SATURATION and is_rgb:
-            _saturate(frame, amount, _F32(0), white, scratch[2][0])
-        elif code == Code.GREY and is_rgb and amount:
-            _saturate(frame, _F32(1) - amount, _F32(-np.inf), _F32(np.inf), scratch[2][0])
-        elif code == Code.FILTER:
-            if filtering is not None:  # or else it is not compiled
-                convolve_frame(values, frame.shape, scratch[0], filtering)
-        elif code == Code.HUE and is_rgb:
-            _turn_hue(frame, amount, white, scratch[2])
+@part(DIRECTORY, BLOCK_TYPE, WHOLE, WHOLE)
+def adjust_frame(variant: Variant, job: Directory, frame: Block, sample: int, column: int) -> None:
+    code, amount = job.codes[sample, column], _F32(job.amounts[sample, column])
+    white, real = _F32(job.whites[0]), variant.real
+    if code == Code.FILTER:
+        sink = Sink(frame, sample, frame.height, False)
+        convolve(job.convolve, job, sink, frame, (0, job.framing.move), job.code_kernels[sample])
+        return
+    if code <= Code.WARP_BICUBIC:
+        margin = margin_for(frame, code - 1, ZEROS)
+        height, width = frame.height + 2 * margin, frame.width + 2 * margin
+        memory = np.empty(frame_length(frame.channels, height, width), real)
+        _warp(job, frame, frame_in(memory, frame.channels, height, width), sample, column)
+        keep_alive(memory)
+    level = _mean_luma(real, frame) if code == Code.CONTRAST else _F32(0)
+    spare, counts = np.empty(3 * max(frame.width, _RUN), real), np.empty(4 * 256 + _RUN, np.int32)
+    for channel in range(frame.channels):
+        plane = plane_of(real, frame, channel)
+        if code == Code.CONTRAST:
+            scale(plane, amount, (_F32(1) - amount) * level, _F32(0), white)
+        elif code == Code.WARP_BICUBIC:
+            scale(plane, _F32(1), _F32(0), _F32(0), white)
         elif code == Code.SHARPNESS:
-            _sharpen(frame, values, amount, white, scratch[0])
+            _sharpen(plane, frame.width, amount, white, spare)
         elif code == Code.AUTOCONTRAST:
-            _stretch(frame, white, scratch[2])
+            _stretch(plane, white, spare)
         elif code == Code.EQUALIZE:
-            _equalize(frame, white, of_bytes, counts, scratch[1])
-        else:
-            _map_values(values, code, amount, white, of_bytes)
+            _equalize(plane, white, job.of_bytes, counts, spare)
 
 
 @inner
-def _clamp(value: float, low: float, high: float) -> float:
-    """NaN stays NaN."""
-    return low if value < low else high if value > high else value
-
-
-@inner
-def _scale(values: np.ndarray, gain: float, offset: float, low: float, high: float) -> None:
-    for at in range(len(values)):
-        values[at] = _clamp(values[at] * gain + offset, low, high)
-
-
-@inner
-def _map_values(values: np.ndarray, code: int, amount: float, white: float, of_bytes: bool) -> None:
-    if code == Code.GAMMA:
-        black = white * _F32(amount == 0)
-        for at in range(len(values)):
-            value = values[at]
-            raised = white * exp(amount * log(max(value / white, _F32(1e-37))))
-            values[at] = raised if value > 0 else black if value <= 0 else value
-    elif code == Code.SOLARIZE:
-        threshold = white * _F32(
-            (math.ceil(amount * 255 - 1e-4) - 0.5) / 255 if of_bytes else amount
-        )
-        for at in range(len(values)):
-            values[at] = white - values[at] if values[at] >= threshold else values[at]
-    elif code == Code.SOLARIZE_ADD:
-        for at in range(len(values)):
-            raised = _clamp(values[at] + amount * white, _F32(0), white)
-            values[at] = raised if values[at] < _F32(0.5) * white else values[at]
-    elif code == Code.POSTERIZE:
-        levels = 2.0 ** np.rint(amount)
-        gain = _F32(levels / white * (255 / 256 if of_bytes else 1))
-        offset, step, top = _F32(levels / 512 * of_bytes), _F32(1) / gain, _F32(levels - 1)
-        for at in range(len(values)):
-            values[at] = _clamp(np.floor(values[at] * gain + offset), _F32(0), top) * step
-
-
-@inner
-def _warp(
-    frame: np.ndarray,
-    values: np.ndarray,
-    matrix: np.ndarray,
-    reach: int,
-    fill: np.ndarray,
-    scratch: tuple[np.ndarray, ...],
-) -> None:
-    (height, channels, width), padded = frame.shape, scratch[0]
-    fill_border(padded, height, width, fill)
-    for y in range(height):
-        origin = ((y + BORDER_WIDTH) * (width + 2 * BORDER_WIDTH) + BORDER_WIDTH) * channels
-        row = values[y * channels * width : (y + 1) * channels * width]
-        interleave(padded, origin, row, 0, width, channels)
-    for y in range(height):
-        locate_affine(matrix, y, (height, width, ZEROS, reach), scratch)
-        padded_row(frame[y], (height, width, ZEROS, reach), scratch)
-        confine_nan(padded, frame[y], (height, width, ZEROS, reach), scratch)
+def _warp(job: Directory, frame: Block, spare: Block, sample: int, column: int) -> None:
+    mover, margin = job.framing.move, (spare.width - frame.width) // 2
+    copy_with_margin(
+        job.copy_with_margin, Pen(0, mover, mover, job.code_fill, 0), spare, frame, ZEROS
+    )
+    matrix, reach = matrix_of(job.code_matrices[sample, column]), job.codes[sample, column] - 1
+    reading = Reading(matrix, 0, frame.height, reach, ZEROS, job.code_fill, margin)
+    for top in range(0, frame.height, BAND):
+        warp_rows(job.warp_floats, rows_of(frame, top, BAND), top, spare, reading)
 
 
 @partial(inner, fastmath={"reassoc"})
-def _sum(row: np.ndarray) -> np.float32:
+def _sum(values: np.ndarray) -> np.float32:
     total = _F32(0)
-    for x in range(len(row)):
-        total += row[x]
+    for x in range(len(values)):
+        total += values[x]
     return total
 
 
 @inner
-def _mean_luma(frame: np.ndarray) -> np.float32:
+def _mean_luma(real: Any, frame: Block) -> np.float32:
     """NaN is left out of each channel's mean."""
-    height, channels, width = frame.shape
     luma = 0.0
-    for channel in range(channels):
-        total, count = 0.0, height * width
-        for y in range(height):
-            row = frame[y, channel]
-            of_row = _sum(row)
-            if of_row == of_row:
-                total += of_row
+    for channel in range(frame.channels):
+        plane = plane_of(real, frame, channel)
+        total, count = 0.0, len(plane)
+        for start in range(0, len(plane), _RUN):
+            run = span(plane, start, min(_RUN, len(plane) - start))
+            of_run = _sum(run)
+            if of_run == of_run:
+                total += of_run
                 continue
-            for value in row:
-                total += value if value == value else 0
-                count -= value != value
-        luma += total / max(count, 1) * (LUMA[channel] if channels == 3 else 1 / channels)
+            for x in range(len(run)):
+                total += run[x] if run[x] == run[x] else 0
+                count -= run[x] != run[x]
+        share = LUMA[channel] if frame.channels == 3 else 1 / frame.channels
+        luma += total / max(count, 1) * share
     return _F32(luma)
 
 
 @inner
-def _saturate(frame: np.ndarray, factor: float, low: float, high: float, grey: np.ndarray) -> None:
-    for y in range(len(frame)):
-        red, green, blue = frame[y, 0], frame[y, 1], frame[y, 2]
-        for x in range(len(grey)):
-            grey[x] = (_RED * red[x] + _GREEN * green[x] + _BLUE * blue[x]) * (_F32(1) - factor)
-        for row in (red, green, blue):
-            for x in range(len(grey)):
-                row[x] = _clamp(factor * row[x] + grey[x], low, high)
-
-
-@inner
-def _turn_hue(frame: np.ndarray, turns: float, white: float, spare: np.ndarray) -> None:
-    values, chromas, hues = spare[0], spare[1], spare[2]
-    for y in range(len(frame)):
-        reds, greens, blues = frame[y, 0], frame[y, 1], frame[y, 2]
-        for x in range(len(hues)):
-            red, green, blue = reds[x], greens[x], blues[x]
-            most, least = (green, blue) if green > blue else (blue, green)
-            values[x] = red if red > most else most
-            chromas[x] = values[x] - (red if red < least else least)
-        for x in range(len(hues)):
-            red, green, blue, value, chroma = reds[x], greens[x], blues[x], values[x], chromas[x]
-            of_green, of_blue = blue - red + _F32(2) * chroma, red - green + _F32(4) * chroma
-            away = green - blue if value == red else of_green if value == green else of_blue
-            hues[x] = away / (chroma + _F32(1e-30))
-        for channel in range(3):
-            row, offset = frame[y, channel], _F32(6) * turns + _F32(5 - 2 * channel)
-            for x in range(len(hues)):
-                place = hues[x] + offset
-                place -= _F32(6) * np.floor(place * _F32(1 / 6))
-                share = _clamp(_F32(2) - abs(place - _F32(2)), _F32(0), _F32(1))
-                row[x] = _clamp(values[x] - chromas[x] * share, _F32(0), white)
-
-
-@inner
-def _sharpen(
-    frame: np.ndarray, values: np.ndarray, factor: float, white: float, sums: np.ndarray
-) -> None:
-    height, channels, width = frame.shape
+def _sharpen(plane: np.ndarray, width: int, factor: float, white: float, ring: np.ndarray) -> None:
+    """`ring` holds the sums of three neighbours, for the last three rows as they were."""
+    height, inside = len(plane) // width, width - 2
     if height <= 2 or width <= 2:
         return
-    left, middle, right = values[:-2], values[1:-1], values[2:]
-    for at in range(len(middle)):
-        sums[at] = left[at] + middle[at] + right[at]
-    below, share = channels * width, (_F32(1) - factor) / _F32(13)
-    for line in range(channels, (height - 1) * channels):
-        start = line * width
-        row, upper = values[start + 1 : start + width - 1], sums[start - below :]
-        level, lower = sums[start:], sums[start + below :]
-        for x in range(len(row)):
-            row[x] += share * (upper[x] + level[x] + lower[x] - _F32(9) * row[x])
-    _scale(values, _F32(1), _F32(0), _F32(0), white)
+    share = (_F32(1) - factor) / _F32(13)
+    for y in range(height):
+        row, lower = span(plane, y * width, width), span(ring, y % 3 * width, inside)
+        for x in range(len(lower)):
+            lower[x] = row[x] + row[x + 1] + row[x + 2]
+        if y >= 2:
+            upper, level = (
+                span(ring, (y - 2) % 3 * width, inside),
+                span(ring, (y - 1) % 3 * width, inside),
+            )
+            row = span(plane, (y - 1) * width + 1, inside)
+            for x in range(len(row)):
+                row[x] += share * (upper[x] + level[x] + lower[x] - _F32(9) * row[x])
+        if y:
+            scale(span(plane, (y - 1) * width, width), _F32(1), _F32(0), _F32(0), white)
+    scale(span(plane, (height - 1) * width, width), _F32(1), _F32(0), _F32(0), white)
 
 
 @inner
-def _stretch(frame: np.ndarray, white: float, extremes: np.ndarray) -> None:
-    """The extremes are found for each column first, which vectorises. NaN is passed over."""
-    lows, highs = extremes[0], extremes[1]
-    for channel in range(frame.shape[1]):
-        for x in range(len(lows)):
-            lows[x], highs[x] = _F32(np.inf), _F32(-np.inf)
-        for y in range(len(frame)):
-            row = frame[y, channel]
-            for x in range(len(row)):
-                value, low, high = row[x], lows[x], highs[x]
-                lows[x], highs[x] = value if value < low else low, value if value > high else high
-        low, high = lows[0], highs[0]
-        for x in range(frame.shape[2]):
-            low, high = min(low, lows[x]), max(high, highs[x])
-        is_flat = high - low <= FLAT * abs(high) + LEAST_RANGE
-        low, gain = (_F32(0), _F32(1)) if is_flat else (low, white / (high - low))
-        for y in range(len(frame)):
-            row = frame[y, channel]
-            for x in range(len(row)):
-                row[x] = _clamp((row[x] - low) * gain, _F32(0), white)
+def _stretch(plane: np.ndarray, white: float, extremes: np.ndarray) -> None:
+    """The extremes are found lane by lane first, which vectorises. NaN is passed over."""
+    lanes = min(len(plane), _RUN // 8)
+    lows, highs = span(extremes, 0, lanes), span(extremes, lanes, lanes)
+    for x in range(lanes):
+        lows[x], highs[x] = _F32(np.inf), _F32(-np.inf)
+    for start in range(0, len(plane), lanes):
+        run = span(plane, start, min(lanes, len(plane) - start))
+        for x in range(len(run)):
+            value, low, high = run[x], lows[x], highs[x]
+            lows[x], highs[x] = value if value < low else low, value if value > high else high
+    low, high = lows[0], highs[0]
+    for x in range(lanes):
+        low, high = min(low, lows[x]), max(high, highs[x])
+    is_flat = high - low <= FLAT * abs(high) + LEAST_RANGE
+    low, gain = (_F32(0), _F32(1)) if is_flat else (low, white / (high - low))
+    for x in range(len(plane)):
+        plane[x] = clamp((plane[x] - low) * gain, _F32(0), white)
 
 
 @inner
-def _levels(levels: np.ndarray, row: np.ndarray, white: float, of_bytes: bool) -> None:
+def _find_levels(levels: np.ndarray, run: np.ndarray, white: float, of_bytes: int) -> None:
     gain, offset = _F32(255 if of_bytes else 255.999) / white, _F32(0.5 * of_bytes)
-    for x in range(len(row)):
-        value = row[x] * gain + offset
+    for x in range(len(run)):
+        value = run[x] * gain + offset
         levels[x] = np.int32(min(value, _F32(255)) if value > 0 else _F32(0))
 
 
 @inner
-def _count_of_nan(row: np.ndarray) -> np.int32:
-    count = np.int32(0)
-    for x in range(len(row)):
-        count = np.int32(count + np.int32(row[x] != row[x]))
-    return count
-
-
-@inner
 def _equalize(
-    frame: np.ndarray, white: float, of_bytes: bool, counts: np.ndarray, levels: np.ndarray
+    plane: np.ndarray, white: float, of_bytes: int, counts: np.ndarray, table: np.ndarray
 ) -> None:
-    """`counts` (4, 256) has a row for every fourth pixel, so that equal ones need not wait."""
-    height, channels, width = frame.shape
-    for channel in range(channels):
-        for level in range(256):
-            counts[0, level] = counts[1, level] = counts[2, level] = counts[3, level] = 0
-        for y in range(height):
-            counts[0, 0] -= _count_of_nan(frame[y, channel])  # whose level is 0
-            _levels(levels, frame[y, channel], white, of_bytes)
-            for x in range(width):
-                counts[x & 3, np.uint32(levels[x])] += 1
-        darker = step = 0
-        for level in range(256):
-            count = counts[0, level] + counts[1, level] + counts[2, level] + counts[3, level]
-            counts[0, level], step = darker, darker // 255 if count else step
-            darker += count
-        for level in range(256):
-            counts[0, level] = min((counts[0, level] + step // 2) // step, 255) if step else level
-        for y in range(height):
-            row = frame[y, channel]
-            _levels(levels, row, white, of_bytes)
-            for x in range(width):
-                spread = _F32(counts[0, np.uint32(levels[x])]) * (white / _F32(255))
-                row[x] = spread + _F32(0) * row[x]  # NaN stays NaN
+    """Every fourth pixel is counted in one histogram of four, so that equal ones need not wait."""
+    levels = span(counts, 4 * 256, _RUN)
+    for level in range(4 * 256):
+        counts[level] = 0
+    for start in range(0, len(plane), _RUN):
+        run = span(plane, start, min(_RUN, len(plane) - start))
+        _find_levels(levels, run, white, of_bytes)
+        for x in range(len(run)):
+            counts[np.uint32((x & 3) * 256 + levels[x])] += 1
+        for x in range(len(run) if holds_nan(run) else 0):
+            counts[0] -= run[x] != run[x]  # whose level is 0
+    darker = step = 0
+    for level in range(256):
+        count = counts[level] + counts[256 + level] + counts[512 + level] + counts[768 + level]
+        counts[level], step = darker, darker // 255 if count else step
+        darker += count
+    for level in range(256):
+        spread = min((counts[level] + step // 2) // step, 255) if step else level
+        table[level] = _F32(spread) * (white / _F32(255))
+    for start in range(0, len(plane), _RUN):
+        run = span(plane, start, min(_RUN, len(plane) - start))
+        _find_levels(levels, run, white, of_bytes)
+        for x in range(len(run)):
+            run[x] = table[np.uint32(levels[x])] + _F32(0) * run[x]  # NaN stays NaN

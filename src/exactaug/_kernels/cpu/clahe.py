@@ -9,10 +9,10 @@ from torch import Tensor
 
 from .. import lab
 from ..reference.clahe import between_tiles, most_counted, tile_size
+from .edges import MIRROR, fold
 from .host import array, inner, kernel
 from .neighbours import planes_of
 from .threads import in_parallel
-from .warp_rows import MIRROR, fold
 
 _F32 = np.float32
 _HALF, _ONE = _F32(0.5), _F32(1)

@@ -50,7 +50,7 @@ def _fingerprint() -> str:
 @cache
 def _announce_compiling() -> None:
     logging.getLogger("exactaug").warning(
-        "exactaug is compiling kernels for this recipe. That takes some seconds, once."
+        "exactaug is compiling its kernels. That takes some seconds, once."
     )
 
 
@@ -65,7 +65,7 @@ class _Cache(FunctionCache):
     def load_overload(self, *arguments: Any) -> Any:
         try:
             found = super().load_overload(*arguments)
-            if found is None and self._py_func.__name__ == "_fuse":  # the one that takes long
+            if found is None and self._py_func.__name__ == "render":  # all recipes need it
                 _announce_compiling()
             return found
         except Exception as error:  # a damaged pickle can raise anything
@@ -108,13 +108,13 @@ def _compile_in_turn(compile_now: Callable[[Any], Any], stem: Path, signature: A
                 gc.set_threshold(*thresholds)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile as a serial kernel that releases the GIL.
 
     Numba's own `parallel=True` kills forked `DataLoader` workers and changes torch's thread
     count, so `in_parallel` spreads these over threads instead.
     """
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**_OPTIONS, **options)(function)
     with suppress(RuntimeError):  # no writable folder for the cache
         compiled._cache = _Cache(function)
         stem = Path(compiled._cache.cache_path, function.__name__)
@@ -150,7 +150,7 @@ class _PartCompiler(Compiler):
 
 
 def inner(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile a part of a kernel. It cannot allocate, and in return its slices count no references,
+    """Compile a function into its callers. It cannot allocate, and in return its slices count no references,
     which would cost more than the work on a short row."""
     return numba.njit(
         _nrt=False, no_cpython_wrapper=True, pipeline_class=_PartCompiler, **_OPTIONS, **options

@@ -1,248 +1,246 @@
 """Pieces and warps of masks on the CPU. They may have any dtype, so they lie outside the fused
 recipe. A nearest pixel of a nearest pixel is found by its indices, and no canvas is drawn."""
 
-from typing import Any
+from array import array
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..outputs import empty
-from ..recipe import Job, Pieces, Recipe, Shown
+from ..recipe import Job, Recipe, Shown
 from ..taps import NUDGE, PADDING_MODES
-from .addresses import HEIGHT, WIDTH, batch_table, image_at, list_table, row_of
-from .host import inner, kernel, memory, table
-from .pieces import piece_tables, source_of, span_of
+from .addresses import output_of, put_batch, put_output, source_of
+from .blocks import Block, array_at, keep_alive, repeated, rows_of, span
+from .canvases import reading_of
+from .copying import copy_rows, is_copied, no_source, piece_source, piece_span
+from .directory import DIRECTORY, Directory, Entries
+from .edges import ZEROS, fold_positions
+from .fused import mover_of, put_geometry, render_rows
+from .host import TYPE_CODES, inner
+from .moving import move
+from .parts import WHOLE, Variant, part
+from .samples import run_part
 from .threads import in_parallel
-from .warp_rows import ZEROS, bent_positions, nearest_index, shift_table
+from .vectors import LANES
+from .warping import Reading, find_positions
 
-_NO_PIECES = piece_tables(Pieces(torch.empty(0, 1, 2, 4, device="cpu"), "nearest"))
+_EFFORT = 4
+_NOWHERE = -(2**30)
+"""An offset that stays negative whichever other is added to it."""
 
 
 def nearest(masks: Tensor, recipe: Recipe, fill: float) -> Tensor:
     """Values are only moved, so any dtype goes as integers of its size."""
-    shape = (*masks.shape[:2], *recipe.sampling.size)
-    result = empty(shape, masks.dtype, torch.contiguous_format)
-    sources, _alive = batch_table(masks, as_bits=True)
-    target = memory(result, *shape, code=f"=u{masks.itemsize}")
-    arguments = (*sources, np.arange(len(masks)), *_tables(recipe, masks, fill))
-    in_parallel(_nearest, len(masks), target.size * 4, target, False, *arguments)
+    count, channels = masks.shape[:2]
+    result = empty((count, channels, *recipe.sampling.size), masks.dtype, torch.contiguous_format)
+    renderer, entries = _directory(recipe, channels, masks.dtype, fill, is_filled=False)
+    put_batch(entries, masks)
+    put_output(entries, result)
+    entries.put_numbers("order", array("q", range(count)))
+    in_parallel(run_part, count, result.numel() * _EFFORT, renderer, entries.address)
     return result
 
 
 def nearest_rows(
     job: Job, rows: list[int], images: Shown, batch: Tensor | None, may_spread: bool
 ) -> list[Tensor]:
-    if job.prepared is None:
-        job.prepared = _tables(job.recipe, job.like, job.mask_fill or 0)
-    sources, _alive = list_table(images, job.dtype, as_bits=True)
-    arguments = (*sources, np.array(rows), *job.prepared)
-    code, channels = f"=u{job.dtype.itemsize}", job.like.shape[1]
-    if batch is not None:
-        target = memory(batch, *batch.shape, code=code)
-        work = len(rows) * target[0].size * 4 * may_spread
-        in_parallel(_nearest, len(rows), work, target, False, *arguments)
-        return []
-    results = []
-    for place, row in enumerate(rows):
-        # Most of an instance's mask is zero, and the system gives such pages for nothing.
-        target = np.zeros((1, channels, *job.sizes[row]), code)
-        _nearest(target, not job.mask_fill, *arguments, place, place + 1)
-        results.append(torch.from_numpy(target[0]).view(job.dtype))
-    return results
+    if not job.prepared:
+        fill = job.mask_fill or 0
+        is_filled = batch is None and not fill
+        job.prepared[job.dtype] = _directory(
+            job.recipe, job.like.shape[1], job.dtype, fill, is_filled
+        )
+    work = _EFFORT * may_spread
+    results = render_rows(*job.prepared[job.dtype], job, rows, images, job.dtype, batch, work)
+    return list(results.values())
 
 
-def _tables(recipe: Recipe, like: Tensor, fill: float) -> tuple[Any, ...]:
-    count = like.shape[0]
-    pieces = _NO_PIECES if recipe.pieces is None else piece_tables(recipe.pieces)
-    matrices = np.tile(np.eye(2, 3), (count, 1, 1))
-    if recipe.matrices is not None:
-        matrices = table(recipe.matrices, np.float64)
-    shifts = shift_table(recipe.shifts, count, np.float64)
-    outside = torch.full((1,), fill, dtype=like.dtype, device="cpu")
-    bits = memory(outside, 1, code=f"=u{like.itemsize}")
-    return pieces, matrices, shifts, PADDING_MODES.index(recipe.sampling.padding), bits
+def _directory(
+    recipe: Recipe, channels: int, dtype: torch.dtype, fill: float, is_filled: bool
+) -> tuple[int, Entries]:
+    """An output that `is_filled` holds the fill already."""
+    is_fine = recipe.shifts is not None and recipe.shifts.dtype == torch.float64
+    real = torch.float64 if is_fine else torch.float32
+    entries = Entries(_shared_entries(channels, dtype, fill, recipe.sampling.padding, is_filled))
+    put_geometry(entries, recipe, real)
+    return _move_masks.address(bits=f"=u{dtype.itemsize}", real=TYPE_CODES[real]), entries
 
 
-@kernel
-def _nearest(
-    target: np.ndarray,
-    is_filled: bool,
-    kind: np.ndarray,
-    sources: np.ndarray,
-    order: np.ndarray,
-    pieces: tuple[np.ndarray, ...],
-    matrices: np.ndarray,
-    shifts: np.ndarray,
-    padding: int,
-    fill: np.ndarray,
-    start: int,
-    stop: int,
-) -> None:
-    """Moves the samples `order[start:stop]`. A target with one row takes any sample, and one that
-    `is_filled` holds the fill already."""
-    _, channels, out_height, out_width = target.shape
-    columns, rows = np.empty(out_width, np.int64), np.empty(out_width, np.int64)
-    positions = np.empty((3, out_width))
+@lru_cache(maxsize=256)
+def _shared_entries(
+    channels: int, dtype: torch.dtype, fill: float, padding: str, is_filled: bool
+) -> Entries:
+    entries, mover = Entries(), mover_of(dtype)
+    pixel = torch.full((channels,), fill, dtype=dtype, device="cpu")
+    entries.alive.append(pixel)
+    entries.put("channels", channels)
+    entries.put("padding", PADDING_MODES.index(padding))
+    entries.put("moving", 0, mover, mover, pixel.data_ptr(), pixel.data_ptr())
+    entries.put("is_filled", is_filled)
+    entries.put("copy_rows", copy_rows.address())
+    return entries
+
+
+@part(DIRECTORY, WHOLE, WHOLE)
+def _move_masks(variant: Variant, job: Directory, start: int, stop: int) -> None:
+    """The samples `job.order[start:stop]`, into an output in planes."""
+    width = job.output[3]
+    positions, places = np.empty(2 * width), np.empty(2 * width, np.int32)
+    fill = array_at(variant.bits, job.moving.outside, 1)[0]
     for position in range(start, stop):
-        sample = order[position]
-        result = target[sample % len(target)]
-        if not is_filled:
-            _set(result.reshape(result.size), fill[0])
-        for piece in range(pieces[0].shape[1]):
-            number = source_of(pieces, sample, piece)
-            source = sources[row_of(sources, number)]
-            shape = (channels, source[HEIGHT], source[WIDTH])
-            planes = image_at(kind, sources, number, channels).reshape(shape)
-            height, width = shape[1], shape[2]
-            if len(pieces[3]):
-                height, width = pieces[3][sample, 0], pieces[3][sample, 1]
-            elif len(pieces[0]):
-                height, width = out_height, out_width
+        sample = job.order[position]
+        output, has_pieces = output_of(job, sample), len(job.windows) > 0
+        if is_copied(job, sample) and not job.is_filled:
+            source = no_source() if has_pieces else source_of(job, sample)
+            for top in range(0, output.height, 4 * LANES):
+                band = rows_of(output, top, 4 * LANES)
+                copy_rows(job.copy_rows, job, job.moving, band, top, sample, source)
+            continue
+        if not job.is_filled:
+            move(job.moving.fill, output, repeated(job.moving.outside, output))
+        result = array_at(variant.bits, output.address, output.length)
+        reading = reading_of(job, sample, 0, np.empty(0, variant.real).itemsize)
+        for piece in range(max(job.windows.shape[1], 1)):
+            source = piece_source(job, sample, piece)
+            values = array_at(variant.bits, source.address, source.length)
+            tall, wide = (output.height, width) if has_pieces else (source.height, source.width)
+            if len(job.canvas_sizes):
+                tall, wide = int(job.canvas_sizes[sample, 0]), int(job.canvas_sizes[sample, 1])
             # Where the outside shows the fill, so may all of the source that holds nothing else.
-            box = _occupied(planes, fill[0]) if padding == ZEROS else (0, shape[1], 0, shape[2])
-            down, across = np.empty(height, np.int64), np.empty(width, np.int64)
-            top, bottom = _picks(down, pieces, (sample, piece, 0), shape[1], box[0], box[1])
-            left, right = _picks(across, pieces, (sample, piece, 1), shape[2], box[2], box[3])
-            if top >= bottom or left >= right:
-                continue
-            matrix, field = matrices[sample], shifts[sample]
-            if len(matrix) == 2 and not field.size and matrix[0, 1] == 0 and matrix[1, 0] == 0:
-                _move_upright(result, planes, matrix, padding, down, across, columns)
-            else:
-                scratch, occupied = (positions, rows, columns), (top, bottom, left, right)
-                _move(result, planes, (matrix, field), padding, down, across, occupied, scratch)
+            box = 0, source.height, 0, source.width
+            if job.padding == ZEROS and source.pixel_step == 1:
+                box = _occupied(values, source, fill)
+            down, across = np.empty(tall + 2, np.int32), np.empty(wide + 2, np.int32)
+            rows = _find_offsets(down, job, sample, piece, 0, box[0], box[1])
+            columns = _find_offsets(across, job, sample, piece, 1, box[2], box[3])
+            if rows[0] < rows[1] and columns[0] < columns[1]:
+                canvas = down, across, rows + columns
+                _move(
+                    variant.real, result, output, values, source, reading, canvas, positions, places
+                )
+    keep_alive(positions)
 
 
 @inner
-def _set(values: np.ndarray, value: int) -> None:
-    for at in range(len(values)):
-        values[at] = value
-
-
-@inner
-def _occupied(planes: np.ndarray, fill: int) -> tuple[int, int, int, int]:
+def _occupied(values: np.ndarray, source: Block, fill: int) -> tuple[int, int, int, int]:
     """Top, bottom, left and right of the box around all values other than `fill`."""
-    channels, height, width = planes.shape
-    top, bottom, left, right = height, 0, width, 0
-    for channel in range(channels):
-        for y in range(height):
-            row = planes[channel, y]
-            differences = row[0] ^ fill
-            for x in range(np.uint64(0 if differences else width)):
-                differences |= row[x] ^ fill
-            if not differences:
-                continue
-            top, bottom = min(top, y), max(bottom, y + 1)
-            x = 0
-            while x < left and row[x] == fill:
-                x += 1
-            left, x = x, width
-            while x > right and row[x - 1] == fill:
-                x -= 1
-            right = x
+    width = source.width
+    top, bottom, left, right = source.height, 0, width, 0
+    for line in range(source.channels * source.height):
+        row, y = span(values, line * width, width), line % source.height
+        is_inside = top <= y < bottom and left == 0 and right == width
+        differences = row[0] ^ fill
+        for x in range(0 if differences or is_inside else width):
+            differences |= row[x] ^ fill
+        if not differences:
+            continue
+        top, bottom = min(top, y), max(bottom, y + 1)
+        x = 0
+        while x < left and row[x] == fill:
+            x += 1
+        left, x = x, width
+        while x > right and row[x - 1] == fill:
+            x -= 1
+        right = x
     return top, bottom, left, right
 
 
 @inner
-def _picks(
-    picks: np.ndarray, pieces: Any, which: tuple[int, int, int], length: int, low: int, high: int
+def _find_offsets(
+    offsets: np.ndarray, job: Directory, sample: int, piece: int, axis: int, low: int, high: int
 ) -> tuple[int, int]:
-    """For each pixel along an axis of the canvas, the source's pixel that it shows if that lies
-    from `low` to below `high`, and else −1. Returns the span that shows any."""
-    sample, piece, axis = which
-    start, stop = span_of(pieces, sample, piece, axis, len(picks))
-    first, past = len(picks), 0
-    for at in range(len(picks)):
+    """For each pixel along an axis of the canvas, and one beyond each end: the offset of the
+    source's pixel that it shows, if that lies from `low` to below `high`. Returns the span of the
+    canvas that shows any."""
+    source, length = piece_source(job, sample, piece), len(offsets) - 2
+    last, step = (
+        (source.width - 1, source.pixel_step) if axis else (source.height - 1, source.row_step)
+    )
+    start, stop = piece_span(job, sample, piece, axis, 0, length)
+    first, past = length, 0
+    for at in range(-1, length + 1):
         pick = at
-        if len(pieces[0]):
-            window = pieces[0][sample, piece, axis]
+        if len(job.windows):
+            window = job.windows[sample, piece, axis]
             centre = np.floor((at + 0.5) * window[1] + window[0] + NUDGE)
-            pick = int(min(max(centre, window[2]), window[3] - 1, length - 1))
+            pick = int(min(max(centre, window[2]), window[3] - 1, last))
+        offsets[at + 1] = _NOWHERE
         if start <= at < stop and low <= pick < high:
-            picks[at], first, past = pick, min(first, at), at + 1
-        else:
-            picks[at] = -1
+            offsets[at + 1], first, past = pick * step, min(first, at), at + 1
     return first, past
 
 
 @inner
-def _move_upright(
-    result: np.ndarray,
-    planes: np.ndarray,
-    matrix: np.ndarray,
-    padding: int,
-    down: np.ndarray,
-    across: np.ndarray,
-    columns: np.ndarray,
-) -> None:
-    """A crop, a flip or a zoom reads the same columns in every row, and they have no gaps."""
-    left, right = len(columns), 0
-    for x in range(len(columns)):
-        column = nearest_index(matrix[0, 0] * x + matrix[0, 2], len(across), padding)
-        columns[x] = across[column] if column >= 0 else -1
-        if columns[x] >= 0:
-            left, right = min(left, x), x + 1
-    for y in range(result.shape[1] if left < right else 0):
-        row = nearest_index(matrix[1, 1] * y + matrix[1, 2], len(down), padding)
-        row = down[row] if row >= 0 else -1
-        for channel in range(len(result) if row >= 0 else 0):
-            line, source = result[channel, y], planes[channel, row]
-            for x in range(np.uint64(left), np.uint64(right)):
-                line[x] = source[np.uint64(columns[x])]
-
-
-@inner
 def _move(
+    real: np.dtype,
     result: np.ndarray,
-    planes: np.ndarray,
-    warp: tuple[np.ndarray, np.ndarray],
-    padding: int,
-    down: np.ndarray,
-    across: np.ndarray,
-    occupied: tuple[int, int, int, int],
-    scratch: tuple[np.ndarray, ...],
+    output: Block,
+    values: np.ndarray,
+    source: Block,
+    reading: Reading,
+    canvas: tuple[np.ndarray, np.ndarray, tuple[int, ...]],
+    positions: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
-    matrix, field = warp
-    positions, rows, columns = scratch
-    top, bottom, left, right = occupied
-    for y in range(result.shape[1]):
-        bent_positions(positions, matrix, field, y)
-        first, past = 0, len(rows)
-        if padding == ZEROS and len(matrix) == 2 and not field.size:
-            first, past = _crossing(positions[0], left, right, first, past)
-            first, past = _crossing(positions[1], top, bottom, first, past)
-        _look_up(columns[first:past], positions[0, first:past], across, padding)
-        _look_up(rows[first:past], positions[1, first:past], down, padding)
-        for channel in range(len(result)):
-            line, plane = result[channel, y], planes[channel]
-            for x in range(np.uint64(first), np.uint64(past)):
-                if rows[x] | columns[x] >= 0:
-                    line[x] = plane[np.uint64(rows[x]), np.uint64(columns[x])]
+    """`canvas` has the offsets of its rows and of its columns, and the box that shows any."""
+    down, across, (top, bottom, left, right) = canvas
+    width, matrix = output.width, reading.matrix
+    is_affine = matrix[6] == matrix[7] == 0 and matrix[8] == 1 and not reading.shifts
+    # A crop, a flip or a zoom reads the same columns in every row.
+    is_upright = is_affine and matrix[1] == matrix[3] == 0
+    first, past = 0, width
+    for y in range(output.height):
+        is_new = y == 0 or not is_upright
+        if is_new and is_affine and reading.padding == ZEROS:
+            first, past = _crossing(matrix[0], matrix[1] * y + matrix[2], left, right, 0, width)
+        if not is_upright and is_affine and reading.padding == ZEROS:
+            first, past = _crossing(matrix[3], matrix[4] * y + matrix[5], top, bottom, first, past)
+        count = past - first if is_new else 1
+        xs, ys = span(positions, 0, count), span(positions, width, count)
+        columns, rows = span(scratch, 0, past - first), span(scratch, width, count)
+        find_positions(real, xs, ys, reading, y, first, width)
+        _find_pixels(rows, ys, len(down) - 2, reading.padding)
+        if is_new:
+            _find_pixels(columns, xs, len(across) - 2, reading.padding)
+        for channel in range(output.channels if past > first else 0):
+            line = span(result, channel * output.channel_step + y * width + first, past - first)
+            plane = channel * source.channel_step
+            if not is_upright:
+                for x in range(len(line)):
+                    offset = down[np.uint32(rows[x])] + across[np.uint32(columns[x])]
+                    if offset >= 0:
+                        line[x] = values[np.uint64(plane + offset)]
+            elif down[rows[0]] >= 0:
+                start = plane + down[rows[0]]
+                for x in range(len(line)):
+                    offset = across[np.uint32(columns[x])]
+                    if offset >= 0:
+                        line[x] = values[np.uint64(start + offset)]
 
 
 @inner
-def _look_up(found: np.ndarray, positions: np.ndarray, picks: np.ndarray, padding: int) -> None:
-    """The source's pixel for each position along one axis of the canvas, or −1."""
-    length = len(picks)
-    if padding == ZEROS:  # a loop with no branch, which the compiler vectorises
-        for x in range(np.uint64(len(found))):
-            position = min(positions[x], length) if positions[x] > -1 else -1.0  # a NaN too
-            found[x] = np.int32(np.rint(position))
-    else:
-        for x in range(np.uint64(len(found))):
-            found[x] = nearest_index(positions[x], length, padding)
-    for x in range(np.uint64(len(found))):
-        index = np.uint64(found[x])
-        found[x] = picks[index] if index < np.uint64(length) else -1
+def _find_pixels(pixels: np.ndarray, positions: np.ndarray, length: int, padding: int) -> None:
+    """The nearest along one axis of the canvas, counted from the one before its first."""
+    for x in range(0 if padding == ZEROS else len(positions)):
+        positions[x] = np.rint(positions[x])
+    fold_positions(positions, length, padding)
+    low, high = (-1.0, float(length)) if padding == ZEROS else (0.0, length - 1.0)
+    for x in range(len(positions)):
+        position = positions[x] if positions[x] > low else low  # a NaN too
+        pixels[x] = np.int32(np.rint(position if position < high else high)) + np.int32(1)
 
 
 @inner
-def _crossing(positions: np.ndarray, low: int, high: int, first: int, past: int) -> tuple[int, int]:
-    """The part of first…past where evenly spaced `positions` may lie from `low` to `high`."""
-    step = (positions[-1] - positions[0]) / max(len(positions) - 1, 1)
+def _crossing(
+    step: float, start: float, low: int, high: int, first: int, past: int
+) -> tuple[int, int]:
+    """The part of first…past where start + step·x may lie from `low` to `high`."""
     if not abs(step) > 1e-9:
-        return (first, past) if low - 1 <= positions[0] <= high else (first, first)
-    one, other = (low - 1 - positions[0]) / step, (high - positions[0]) / step
-    start = min(max(min(one, other), first), past)
-    return int(start), int(min(max(max(one, other) + 1, start), past))
+        return (first, past) if low - 2 <= start <= high + 1 else (first, first)
+    one, other = (low - 1 - start) / step, (high - start) / step
+    if not abs(one + other) < np.inf:
+        return first, first
+    least = min(max(min(one, other), first), past)
+    return int(least), int(min(max(max(one, other) + 1, least), past))

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from ..._core.tensors import memory_format, white_of
 from ..outputs import empty
+from .blocks import span
 from .host import inner, kernel, memory, table
 from .threads import in_parallel
-from .values import copy_bytes, load, store
+from .values import copy_items, load, store
 
 _TILE = 16384
 
@@ -225,7 +226,8 @@ def _copy_box(
     for layer in range(box[0, 0], box[0, 1]):
         for row in range(box[1, 0], box[1, 1]):
             left = (layer * height + row) * width + box[2, 0]
-            copy_bytes(target, to + left, source, start + left, box[2, 1] - box[2, 0])
+            count = box[2, 1] - box[2, 0]
+            copy_items(span(target, to + left, count), span(source, start + left, count))
 
 
 @kernel
@@ -250,7 +252,7 @@ def _paste_into(
                 (sample * planes + plane) * size,
                 (partners[sample] * planes + plane) * size,
             )
-            copy_bytes(target, own, source, own, size)
+            copy_items(span(target, own, size), span(source, own, size))
             _copy_box(target, own, source, other, box, height, width)
 
 

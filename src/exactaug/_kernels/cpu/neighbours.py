@@ -9,12 +9,12 @@ from torch import Tensor
 from ..._core.tensors import may_hold_nan, memory_format, to_working, white_of, working_dtype
 from ..outputs import empty
 from ..reference import neighbours as reference
-from .filter_rows import weigh
+from .edges import MIRROR, fold
 from .host import array, inner, kernel, memory
 from .networks import SORTS_ITS_COLUMNS, WIDTH, pick_median, sort_columns
+from .sums import weigh
 from .threads import in_parallel
 from .values import load, store
-from .warp_rows import MIRROR, fold
 
 # A network's code, and the time to compile it, grow faster than the square's area.
 _LARGEST_NETWORK = 11

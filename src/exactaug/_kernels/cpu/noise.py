@@ -1,7 +1,7 @@
-"""Normal noise on the CPU, where `torch.randn` runs on one thread.
+"""Noise for each pixel, on the CPU.
 
-Value i is a function of the seed and i alone, so the threads need no state and their number changes
-nothing. SplitMix64 gives the bits, and Box and Muller's method turns them into two values.
+A value is a function of its sample's seed and its own index alone. So it is made where it is
+needed, on any thread, and never stored. SplitMix64 gives the bits.
 """
 
 import math
@@ -11,34 +11,48 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.tensors import memory_format, white_of, working_dtype
+from ..._core.tensors import Shape
+from ..adjustments import Code
 from ..outputs import empty
-from .host import array, inner, kernel, memory
-from .series import cosine, log, sine
+from .blocks import BLOCK_TYPE, Block, array_at, span
+from .host import inner, kernel, memory, table
+from .parts import REAL, WHOLE, Variant, part
+from .series import log, sine
 from .threads import in_parallel
-from .values import load
 
 _F32, _I32, _U64 = np.float32, np.int32, np.uint64
 
 
-def normal(shape: tuple[int, ...], seed: int) -> Tensor:
-    pairs = (math.prod(shape) + 1) // 2
-    values = empty((2 * pairs,), torch.float32, torch.contiguous_format)
-    in_parallel(_normal, pairs, 8 * pairs, *memory(values, 2, pairs), _U64(seed))
-    return values[: math.prod(shape)].view(shape)
+def seeded_normal(seeds: Tensor, shape: Shape, dtype: torch.dtype) -> Tensor:
+    return _filled(_fill_with_normal, seeds, shape).to(dtype)
 
 
-def add_noise(images: Tensor, noise: Tensor, sigmas: Tensor) -> Tensor:
-    layout, dtype = memory_format(images), working_dtype(images.dtype)
-    result = empty(images.shape, dtype, layout)
-    rows = (
-        memory(each.contiguous(memory_format=layout), len(images), images[0].numel())
-        for each in (result, images, noise.to(dtype))
-    )
-    scales = array(sigmas, dtype)
-    gain = scales.dtype.type(1 / white_of(images.dtype))
-    in_parallel(_add_noise, len(images), images.numel(), *rows, scales, gain)
-    return result
+def seeded_uniform(seeds: Tensor, shape: Shape) -> Tensor:
+    return _filled(_fill_with_uniform, seeds, shape)
+
+
+def _filled(fill: Any, seeds: Tensor, shape: Shape) -> Tensor:
+    count = len(seeds)
+    values = empty((count, *shape), torch.float32, torch.contiguous_format)
+    rows = memory(values, count, math.prod(shape))
+    in_parallel(fill, count, 4 * rows.size, rows, table(seeds, np.int64))
+    return values
+
+
+@kernel
+def _fill_with_normal(rows: np.ndarray, seeds: np.ndarray, start: int, stop: int) -> None:
+    for sample in range(start, stop):
+        row, seed = rows[sample], seeds[sample]
+        for index in range(len(row)):
+            row[index] = _normal(_bits(seed, index))
+
+
+@kernel
+def _fill_with_uniform(rows: np.ndarray, seeds: np.ndarray, start: int, stop: int) -> None:
+    for sample in range(start, stop):
+        row, seed = rows[sample], seeds[sample]
+        for index in range(len(row)):
+            row[index] = _uniform(_bits(seed, index))
 
 
 @inner
@@ -50,35 +64,38 @@ def _bits(seed: int, index: int) -> Any:
 
 
 @inner
-def seeded_normal(seed: int, index: int) -> Any:
-    bits = _bits(seed, index)
-    unit = (_F32(_I32(bits >> _U64(41))) + _F32(0.5)) * _F32(2.0**-23)
-    half_turns = (_F32(_I32(bits & _U64(2**23 - 1))) + _F32(0.5)) * _F32(2.0**-23) - _F32(0.5)
-    return np.sqrt(_F32(-2) * log(unit)) * sine(half_turns * _F32(math.pi))
+def _uniform(bits: Any) -> Any:
+    """From the first 23 bits, which with a half are exact in float32."""
+    return (_F32(_I32(bits >> _U64(41))) + _F32(0.5)) * _F32(2.0**-23)
 
 
-@kernel
-def _normal(first: np.ndarray, second: np.ndarray, seed: int, start: int, stop: int) -> None:
-    for pair in range(_U64(start), _U64(stop)):
-        bits = _bits(seed, pair)
-        unit = (_F32(_I32(bits >> _U64(33))) + _F32(0.5)) * _F32(2.0**-31)
-        radius, half = np.sqrt(_F32(-2) * log(unit)), _F32(_I32(bits)) * _F32(math.pi * 2.0**-32)
-        sin, cos = sine(half), cosine(half)
-        first[pair] = radius * (cos * cos - sin * sin)
-        second[pair] = radius * (sin + sin) * cos
+@inner
+def _normal(bits: Any) -> Any:
+    """By Box and Muller's method."""
+    half_turns = _uniform(bits << _U64(41)) - _F32(0.5)
+    return np.sqrt(_F32(-2) * log(_uniform(bits))) * sine(half_turns * _F32(math.pi))
 
 
-@kernel
-def _add_noise(
-    target: np.ndarray,
-    source: np.ndarray,
-    noise: np.ndarray,
-    sigmas: np.ndarray,
-    gain: float,
-    start: int,
-    stop: int,
+@part(BLOCK_TYPE, BLOCK_TYPE, WHOLE, WHOLE, REAL)
+def speckle(
+    variant: Variant, block: Block, indices: Block, seed: int, code: int, amount: float
 ) -> None:
-    for sample in range(start, stop):
-        sigma = sigmas[sample]
-        for at in range(target.shape[1]):
-            target[sample, at] = load(source[sample, at]) * gain + sigma * noise[sample, at]
+    """`Code.NOISE` or `Code.DROP` on a block of a frame. `indices` is the same block of a dense
+    image in planes, which numbers the values."""
+    values, size = array_at(variant.real, block.address, block.length), _F32(amount)
+    rows, count = block.height, block.width
+    if count == block.row_step:
+        rows, count = 1, rows * count
+    for channel in range(block.channels):
+        for y in range(rows):
+            row = span(
+                values, block.start + channel * block.channel_step + y * block.row_step, count
+            )
+            pixel = indices.start + y * indices.row_step
+            if code == Code.DROP:
+                for x in range(len(row)):
+                    row[x] = _F32(0) if _uniform(_bits(seed, pixel + x)) < size else row[x]
+            else:
+                first = pixel + channel * indices.channel_step
+                for x in range(len(row)):
+                    row[x] += size * _normal(_bits(seed, first + x))

@@ -11,7 +11,6 @@ _F32, _I32 = np.float32, np.int32
 _SQRT_HALF_BITS = int(_F32(math.sqrt(0.5)).view(_I32))
 _ATANH = tuple(_F32(1 / power) for power in range(9, 0, -2))
 _SINE = tuple(_F32((-1) ** (power // 2) / math.factorial(power)) for power in range(11, 0, -2))
-_COSINE = tuple(_F32((-1) ** (power // 2) / math.factorial(power)) for power in range(12, -1, -2))
 _EXP = tuple(_F32(1 / math.factorial(power)) for power in range(7, -1, -1))
 
 
@@ -44,10 +43,5 @@ def exp(value: Any) -> float:
 
 @inner
 def sine(angle: float) -> float:
-    """Within a quarter turn of 0, as is `cosine`."""
+    """Within a quarter turn of 0."""
     return angle * _series(_SINE, angle * angle)
-
-
-@inner
-def cosine(angle: float) -> float:
-    return _series(_COSINE, angle * angle)

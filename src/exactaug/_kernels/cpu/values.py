@@ -137,17 +137,12 @@ def _store(target: Any, place: Any, value: Any) -> Any:
 
 
 @intrinsic
-def copy_bytes(typing: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
-    """The C library's memcpy between two flat arrays of bytes: no loop matches it on short runs."""
+def copy_items(typing: Any, target: Any, source: Any) -> Any:
+    """The C library's memcpy, for all of a flat `target`: no loop matches it on short runs."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        into, out_of = (
-            builder.gep(
-                context.make_array(signature.args[at])(context, builder, values[at]).data,
-                [values[at + 1]],
-            )
-            for at in (0, 2)
-        )
-        cgutils.raw_memcpy(builder, into, out_of, values[4], 1)
+        into = context.make_array(target)(context, builder, values[0])
+        out_of = context.make_array(source)(context, builder, values[1])
+        cgutils.raw_memcpy(builder, into.data, out_of.data, into.nitems, into.itemsize)
 
-    return types.void(target, types.intp, source, types.intp, types.intp), generate
+    return types.void(target, source), generate

@@ -9,6 +9,7 @@ from torch.nn.functional import avg_pool2d, pad
 from ..._core.tensors import channel_means, constant, per_sample
 from ..adjustments import FLAT, LEAST_RANGE, LUMA, WARPS, Adjustments, Code
 from ..taps import INTERPOLATIONS, Sampling
+from .noise import seeded_normal, seeded_uniform
 from .warp import convolve, warp
 
 
@@ -44,8 +45,13 @@ def adjusted_alike(table: Adjustments) -> Callable[[Tensor], Tensor]:
 def _changed(code: Code, images: Tensor, table: Adjustments, at: tuple) -> Tensor:
     if code == Code.FILTER and table.kernels is not None:
         return convolve(images, table.kernels[at[0]])
+    amounts = per_sample(table.amounts[at].to(images.dtype), images)
+    if code == Code.NOISE and table.seeds is not None:
+        return images + amounts * seeded_normal(table.seeds[at[0]], images.shape[1:], images.dtype)
+    if code == Code.DROP and table.seeds is not None:
+        units = seeded_uniform(table.seeds[at[0]], (1, *images.shape[2:]))
+        return images.masked_fill(units < amounts.float(), 0)
     if code not in WARPS:
-        amounts = per_sample(table.amounts[at].to(images.dtype), images)
         return _CHANGES[code](images, amounts, table.of_bytes)
     assert table.matrices is not None
     sampling = Sampling(

@@ -54,7 +54,8 @@ def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
         fills = recipe.fills.to(images.dtype)[..., None, None]
         if recipe.seeds is not None:
             fills = seeded_normal(recipe.seeds, tuple(images.shape[1:]), images.dtype)
-        images = torch.where(inside_boxes(recipe.erased, images), fills, images)
+        for boxes in recipe.erased.reshape(len(images), -1, 2, 2).unbind(1):
+            images = torch.where(inside_boxes(boxes, images), fills, images)
     if recipe.partners is not None:
         own = images = movable(images)
         if recipe.lambdas is not None:

@@ -4,16 +4,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..._core.tensors import kept_constant
 from ..._kernels.adjustments import Adjustments, Code
 from ..control import Branch
 from ..operation import Operation
-from ..pixelwise import Adjust, Recolour
+from ..pixelwise import AddNoise, Adjust, DropPixels, Recolour
 from ..resampling import Convolve
 
 
 def as_codes(operation: Operation, has_linear_codes: bool) -> Adjustments | None:
     """The operation as columns of codes. None if it has no such form, or moves something that a
-    target would have to follow. Only the CPU `has_linear_codes`, for a filter and for the luma."""
+    target would have to follow. Only the CPU `has_linear_codes`: a filter, the luma and noise."""
     if isinstance(operation, Adjust):
         return operation.table if operation.table.matrices is None else None
     if isinstance(operation, Branch):
@@ -22,11 +23,17 @@ def as_codes(operation: Operation, has_linear_codes: bool) -> Adjustments | None
         return _column(Code.FILTER, operation.kernels[:, 0])._replace(kernels=operation.kernels)
     if has_linear_codes and isinstance(operation, Recolour) and operation.to_grey is not None:
         return _column(Code.GREY, operation.to_grey)
+    if has_linear_codes and isinstance(operation, AddNoise) and operation.is_seeded:
+        return _column(Code.NOISE, operation.sigmas)._replace(seeds=operation.values)
+    if has_linear_codes and isinstance(operation, DropPixels) and operation.is_seeded:
+        seeds = operation.dropped
+        chances = kept_constant(operation.chance, torch.float64, seeds.device, len(seeds))
+        return _column(Code.DROP, chances)._replace(seeds=seeds)
     return None
 
 
 def _column(code: Code, amounts: Tensor) -> Adjustments:
-    codes = torch.full((len(amounts), 1), int(code), device=amounts.device)
+    codes = kept_constant((int(code),), torch.int64, amounts.device, len(amounts))
     return Adjustments(codes, amounts[:, None], ((code,),), False)
 
 
@@ -47,10 +54,11 @@ def _chosen(branch: Branch, has_linear_codes: bool) -> Adjustments | None:
 
 
 def joined(earlier: Adjustments, later: Adjustments) -> Adjustments | None:
-    """The columns of both, or None if both warp or both filter: a table has room for one each."""
+    """The columns of both, or None if both warp, filter or have seeds: there is room for one."""
     both_warp = earlier.matrices is not None and later.matrices is not None
     both_filter = earlier.kernels is not None and later.kernels is not None
-    if both_warp or both_filter:
+    both_have_seeds = earlier.seeds is not None and later.seeds is not None
+    if both_warp or both_filter or both_have_seeds:
         return None
     warping = later if earlier.matrices is None else earlier
     table = warping._replace(
@@ -59,6 +67,7 @@ def joined(earlier: Adjustments, later: Adjustments) -> Adjustments | None:
         kinds=earlier.kinds + later.kinds,
         of_bytes=earlier.of_bytes or later.of_bytes,
         kernels=later.kernels if earlier.kernels is None else earlier.kernels,
+        seeds=later.seeds if earlier.seeds is None else earlier.seeds,
     )
     if table.matrices is None:
         return table

@@ -17,7 +17,7 @@ from ..._kernels.taps import Sampling
 from ..control import Branch
 from ..mixing import Mix
 from ..operation import Operation
-from ..pixelwise import Adjust, FillBox, Recolour
+from ..pixelwise import AddNoise, AddPolynomial, Adjust, DropPixels, FillBox, Recolour
 from ..resampling import Convolve, Movement, ResizeWindow, Warp
 from . import layout
 from .codes import as_codes, joined
@@ -166,6 +166,8 @@ def _with_change(plan: Plan, recipe: Recipe, operation: Operation) -> Recipe | N
     """The recipe with an operation that moves no pixel of a sample."""
     if isinstance(operation, Recolour):
         return _with_colours(plan, recipe, operation)
+    if isinstance(operation, AddPolynomial) and operation.amounts.shape[1] == 1:
+        return _with_colours(plan, recipe, operation.as_offset())
     if isinstance(operation, Adjust):
         return _with_adjustments(recipe, operation.table)
     if isinstance(operation, Convolve):
@@ -180,13 +182,14 @@ def _with_change(plan: Plan, recipe: Recipe, operation: Operation) -> Recipe | N
 
 
 def _as_adjustments(plan: Plan, operation: Operation, recipe: Recipe) -> Adjustments | None:
-    """The operation as codes, where that saves a pass. A GPU has none for a filter or the luma."""
+    """The operation as codes, where that saves a pass. A GPU has only some of them."""
     is_late_filter = isinstance(operation, Convolve) and plan.recipe is not None
     is_late_grey = isinstance(operation, Recolour) and recipe.adjustments and recipe.colours is None
-    saves_a_pass = is_late_filter or is_late_grey or isinstance(operation, Branch)
-    if not saves_a_pass or plan.backend == "torch":
+    has_no_other_form = isinstance(operation, (Branch, AddNoise, DropPixels))
+    if not (is_late_filter or is_late_grey or has_no_other_form) or plan.backend == "torch":
         return None
-    return as_codes(operation, has_linear_codes=plan.backend == "numba")
+    is_on_cpu = plan.backend == "numba" and plan.like.dtype != torch.float64
+    return as_codes(operation, has_linear_codes=is_on_cpu)
 
 
 def _with_adjustments(recipe: Recipe, later: Adjustments) -> Recipe | None:
@@ -214,7 +217,7 @@ def _with_colours(plan: Plan, recipe: Recipe, colours: Recolour) -> Recipe | Non
 
 
 def _with_box(plan: Plan, recipe: Recipe, box: FillBox) -> Recipe | None:
-    if box.counts or recipe.erased is not None:
+    if recipe.erased is not None:
         return None
     row = box.fill * (plan.shape[0] // len(box.fill))
     fills = kept_constant(row, working_dtype(plan.like.dtype), box.boxes.device, plan.count)

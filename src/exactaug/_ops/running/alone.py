@@ -8,12 +8,12 @@ from torch import Tensor
 
 from ... import _kernels
 from ..._core.errors import DimensionMismatchError
-from ..._core.tensors import convert, movable, to_working
+from ..._core.tensors import convert, movable, per_sample, to_working
 from ..._kernels.reference.fused import recolour
 from ..control import CallFunction, CallLinear, CallModule
 from ..mixing import Mix
 from ..operation import Operation
-from ..pixelwise import AddNoise, AddPolynomial, DropPixels, FillBox, Recolour
+from ..pixelwise import AddNoise, AddPolynomial, DropPixels, Recolour
 from ..seeding import seeded
 from ..whole import Average, Retouch, Smear
 from .batch import Batch
@@ -36,7 +36,9 @@ def _mix(mix: Mix, batch: Batch, dtype: torch.dtype | None) -> Batch:
 
 
 def _add_noise(noise: AddNoise, batch: Batch, _: Any) -> Batch:
-    return batch.holding(_kernels.add_noise(batch.images, noise.values, noise.sigmas))
+    images = to_working(batch.images)
+    sigmas = per_sample(noise.sigmas.to(images.dtype), images)
+    return batch.holding(torch.addcmul(images, noise.noise(images.dtype), sigmas))
 
 
 def _add_polynomial(polynomial: AddPolynomial, batch: Batch, _: Any) -> Batch:
@@ -51,12 +53,10 @@ def _recolour(colours: Recolour, batch: Batch, _: Any) -> Batch:
 
 
 def _drop_pixels(dropout: DropPixels, batch: Batch, _: Any) -> Batch:
-    return batch.holding(torch.where(dropout.dropped, 0, movable(batch.images)))
+    return batch.holding(torch.where(dropout.mask(), 0, movable(batch.images)))
 
 
-def _apply(
-    operation: Average | FillBox | Retouch | Smear, batch: Batch, dtype: torch.dtype | None
-) -> Batch:
+def _apply(operation: Average | Retouch | Smear, batch: Batch, dtype: torch.dtype | None) -> Batch:
     admit(batch.targets, operation)
     return batch.holding(operation.applied(batch.images, dtype))
 
@@ -103,7 +103,7 @@ _RUNNERS: dict[type, Any] = {
     AddPolynomial: _add_polynomial,
     DropPixels: _drop_pixels,
     Recolour: _recolour,
-    **dict.fromkeys((Average, FillBox, Retouch, Smear), _apply),
+    **dict.fromkeys((Average, Retouch, Smear), _apply),
     PasteInstances: _paste,
     CallFunction: _call_function,
     CallLinear: _call_function,

@@ -6,11 +6,13 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from ... import _kernels
 from ..._core.checks import current, learnable, number, numbers
 from ..._core.distributions import as_row
 from ..._core.errors import InvalidArgumentError
 from ..._core.tensors import constant
-from ..._ops.operation import Program, Spec
+from ..._ops.operation import Operation, Program, Spec
+from ..._ops.pixelwise import Recolour
 from ..._ops.randomness import Source
 from ..._ops.resampling import Convolve, Warp
 from ..._ops.running.batch import Batch
@@ -66,14 +68,25 @@ class Elastic(Bending, Resampled):
         number(self._named("sigma"), self.sigma, 0, MAX_SIGMA)
 
     def _draw(self, source: Source, spec: Spec) -> Tensor:
-        """Noise in 0…1, blurred."""
-        noise = source.uniform(2, *spec.shape[1:], dtype=torch.float32)
-        kernels = gaussian_kernels(source.repeated(self.sigma), int(8 * self.sigma + 1) // 2)
-        return run([Convolve((2, *spec.shape[1:]), kernels)], Batch(noise)).images
+        """Noise in 0…1 that is blurred, or a seed for each sample's."""
+        seeds = source.pixel_seeds((2, *spec.shape[1:]), is_shared=True)
+        if seeds is not None:
+            return seeds
+        return self._blurred(source.uniform(2, *spec.shape[1:], dtype=torch.float32))
+
+    def _blurred(self, noise: Tensor, *then: Operation) -> Tensor:
+        sigmas = Source(noise.shape[0], noise.device).repeated(self.sigma)
+        kernels = gaussian_kernels(sigmas, int(8 * self.sigma + 1) // 2)
+        return run([Convolve(tuple(noise.shape[1:]), kernels), *then], Batch(noise)).images
 
     def _shifts(self, drawn: Tensor, spec: Spec) -> Tensor:
         _, height, width = spec.shape
-        alphas = as_row(self._alphas, drawn) if learnt(self) else constant(self._alphas, drawn)
+        like = Source(drawn.shape[0], drawn.device).repeated(0.0)
+        alphas = as_row(self._alphas, like) if learnt(self) else constant(self._alphas, like)
         # Nothing moves across a signal.
-        scale = alphas * constant((float(width > 1), float(height > 1)), drawn)
-        return torch.addcmul(scale[:, None, None] / -2, drawn, scale[:, None, None])
+        gains = alphas * constant((float(width > 1), float(height > 1)), like)
+        gains = gains.expand(drawn.shape[0], 2)
+        scaling = Recolour((2, height, width), gains, None, gains / -2)
+        if drawn.ndim == 1:
+            return self._blurred(_kernels.seeded_uniform(drawn, scaling.shape), scaling)
+        return run([scaling], Batch(drawn)).images

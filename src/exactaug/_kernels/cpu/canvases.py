@@ -1,0 +1,78 @@
+"""Reading a sample through its warp, from its source or from a canvas of its pieces."""
+
+import numpy as np
+
+from .addresses import source_of
+from .blocks import address_of, dense, frame_in, frame_length, keep_alive, rows_of
+from .copying import copy_rows, copy_with_margin, has_whole_pieces, is_whole_warp, no_source
+from .directory import DIRECTORY, Directory
+from .finishing import BAND, SINK, Sink, band_at, deliver
+from .host import inner
+from .parts import Variant, part
+from .resizing import read_pieces
+from .warping import Reading, margin_for, matrix_of, warp_rows
+
+_IDENTITY = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0)
+
+
+@part(DIRECTORY, SINK)
+def read_warped(variant: Variant, job: Directory, sink: Sink) -> None:
+    """A warp reads bytes or the frames' floats. A source that suits it is not copied."""
+    sample, channels, reach = sink.sample, job.channels, job.reach
+    has_canvas = len(job.windows) > 0
+    if has_canvas:
+        height, width = int(job.canvas_sizes[sample, 0]), int(job.canvas_sizes[sample, 1])
+        source = dense(0, channels, height, width, False)
+        as_bytes = job.are_bytes and job.holds_fills and has_whole_pieces(job, sample)
+    else:
+        source, as_bytes = source_of(job, sample), job.are_bytes and job.holds_fills
+    is_whole = is_whole_warp(job, sample)
+    margin = 0 if is_whole else margin_for(source, reach, job.padding)
+    height, width = source.height + 2 * margin, source.width + 2 * margin
+    # Fetching the pixels of RGB bytes together saves more than interleaving them costs.
+    interleaves = job.are_bytes and channels == 3 and reach == 1
+    is_laid_out = source.pixel_step == (3 if interleaves else 1) or reach == 0
+    is_in_place = is_laid_out and (job.are_bytes or job.are_real) and not (margin or has_canvas)
+    as_bytes = job.are_bytes if is_in_place else as_bytes
+
+    lengths = (
+        frame_length(channels, source.height, source.width) * has_canvas,
+        frame_length(channels, height, width) * (margin > 0 or not (is_in_place or has_canvas)),
+    )
+    levels = np.empty(sum(lengths) if as_bytes else 0, np.uint8)
+    floats = np.empty(0 if as_bytes else sum(lengths), variant.real)
+    pen = job.moving if as_bytes else job.loading
+    if has_canvas and as_bytes:
+        source = dense(address_of(levels), channels, source.height, source.width, interleaves)
+        for top in range(0, source.height, BAND):
+            copy_rows(job.copy_rows, job, pen, rows_of(source, top, BAND), top, sample, no_source())
+    elif has_canvas:
+        source, pen = frame_in(floats, channels, source.height, source.width), job.framing
+        read_pieces(job.read_pieces, job, Sink(source, sample, source.height, False))
+    if lengths[1]:
+        if as_bytes:
+            own = dense(address_of(levels) + lengths[0], channels, height, width, interleaves)
+        else:
+            own = frame_in(floats[lengths[0] :], channels, height, width)
+        copy_with_margin(job.copy_with_margin, pen, own, source, job.padding)
+        source = own
+
+    reading = reading_of(job, sample, margin, floats.itemsize)
+    warp = job.warp_bytes if as_bytes else job.warp_floats
+    pen = job.loading if as_bytes else job.framing
+    for top in range(0, sink.height, BAND):
+        if is_whole:
+            copy_rows(job.copy_rows, job, pen, band_at(sink, top), top, sample, source)
+        else:
+            warp_rows(warp, band_at(sink, top), top, source, reading)
+        deliver(job, sink, top)
+    keep_alive(levels)
+    keep_alive(floats)
+
+
+@inner
+def reading_of(job: Directory, sample: int, margin: int, shift_size: int) -> Reading:
+    _, _, height, width, _ = job.output
+    shifts = job.shifts and job.shifts + sample * 2 * height * width * shift_size
+    matrix = matrix_of(job.matrices[sample]) if len(job.matrices) else _IDENTITY
+    return Reading(matrix, shifts, height, job.reach, job.padding, job.loading.outside, margin)

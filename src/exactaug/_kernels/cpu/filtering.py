@@ -1,0 +1,88 @@
+"""One filter along both axes, with mirrored borders."""
+
+import numpy as np
+from numba import types
+
+from ..taps import LEAST_WEIGHT
+from .blocks import BLOCK_TYPE, Block, address_of, array_at, keep_alive, rows_of, span
+from .directory import DIRECTORY, Directory
+from .edges import MIRROR, fold
+from .finishing import BAND, SINK, Sink, band_at, deliver
+from .host import inner
+from .moving import copy
+from .parts import REAL, WHOLE, Variant, part
+from .sums import weigh
+from .vectors import LANES
+
+
+@part(DIRECTORY, SINK, BLOCK_TYPE, types.UniTuple(WHOLE, 2), types.Array(REAL, 1, "A"))
+def convolve(
+    variant: Variant,
+    job: Directory,
+    sink: Sink,
+    source: Block,
+    copier: tuple[int, int],
+    kernel: np.ndarray,
+) -> None:
+    """Each row is filtered along itself into a ring, and the output's rows are sums of those. A row
+    is read before it is written, so the source may be the sink's own frame."""
+    channels, height, width = source.channels, source.height, source.width
+    weights = np.empty(len(kernel), variant.real)
+    radius = _copy_what_counts(weights, kernel)
+    size, length = min(2 * radius + 1, height), (width // LANES + 1) * LANES
+    memory = np.empty((size * channels + 1) * length, variant.real)
+    skipped = -address_of(memory) % (LANES * memory.itemsize) // memory.itemsize
+    ring = span(memory, skipped, size * channels * length)
+    stride = width + 2 * radius
+    lines = np.empty(channels * stride, variant.real)
+    middle = Block(address_of(lines), len(lines), radius, stride, width, 1, channels, 1, width)
+    starts = np.empty(2 * (2 * radius + 1), np.int64)
+    along, down = span(starts, 0, 2 * radius + 1), span(starts, 2 * radius + 1, 2 * radius + 1)
+    taps = span(weights, 0, 2 * radius + 1)
+    for tap in range(len(along)):
+        along[tap] = tap
+
+    read = 0
+    for top in range(0, height, BAND):
+        band = band_at(sink, top)
+        frame = array_at(variant.real, band.address, band.length)
+        for y in range(top, top + band.height):
+            while read <= min(y + radius, height - 1):
+                copy(copier, middle, rows_of(source, read, 1))
+                for channel in range(channels):
+                    line = span(lines, channel * stride, stride)
+                    _mirror_ends(line, radius)
+                    slot = (read % size * channels + channel) * length
+                    weigh(span(ring, slot, width), line, along, taps)
+                read += 1
+            for tap in range(len(down)):
+                down[tap] = fold(y + tap - radius, height, MIRROR) % size * channels * length
+            for channel in range(channels):
+                to = band.start + channel * band.channel_step + (y - top) * band.row_step
+                own = span(ring, channel * length, len(ring) - channel * length)
+                weigh(span(frame, to, width), own, down, taps)
+        deliver(job, sink, top)
+    keep_alive(memory)
+    keep_alive(starts)
+    keep_alive(weights)
+
+
+@inner
+def _copy_what_counts(weights: np.ndarray, kernel: np.ndarray) -> int:
+    """Leaves out the taps at both ends that change nothing, and so must pass on no NaN. Returns the
+    radius of the rest."""
+    least = LEAST_WEIGHT if weights.itemsize == 4 else LEAST_WEIGHT**2
+    middle = radius = len(kernel) // 2
+    while radius and max(abs(kernel[middle - radius]), abs(kernel[middle + radius])) < least:
+        radius -= 1
+    for tap in range(2 * radius + 1):
+        weights[tap] = kernel[middle - radius + tap]
+    return radius
+
+
+@inner
+def _mirror_ends(line: np.ndarray, radius: int) -> None:
+    width = len(line) - 2 * radius
+    for beyond in range(radius):
+        line[radius - 1 - beyond] = line[radius + fold(-1 - beyond, width, MIRROR)]
+        line[radius + width + beyond] = line[radius + fold(width + beyond, width, MIRROR)]
