@@ -122,8 +122,8 @@ class DropPixels(Operation):
 
 @dataclass(eq=False)
 class AddNoise(Operation):
-    """Adds standard normal `values`, times `sigmas` that are drawn from `distribution`. In the place
-    of the values there may be a seed for each sample."""
+    """Adds standard normal `values`, times `sigmas` that are drawn from `distribution`. In
+    the place of the values there may be a seed for each sample."""
 
     sigmas: Tensor
     values: Tensor

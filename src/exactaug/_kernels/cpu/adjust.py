@@ -72,9 +72,16 @@ def _warp(job: Directory, frame: Block, spare: Block, sample: int, column: int) 
         job.copy_with_margin, Pen(0, mover, mover, job.code_fill, 0), spare, frame, ZEROS
     )
     matrix, reach = matrix_of(job.code_matrices[sample, column]), job.codes[sample, column] - 1
-    reading = Reading(matrix, 0, frame.height, reach, ZEROS, job.code_fill, margin)
+    reading = Reading(matrix, 0, frame.height, frame.width, reach, ZEROS, job.code_fill, margin)
     for top in range(0, frame.height, BAND):
-        warp_rows(job.warp_floats, rows_of(frame, top, BAND), top, spare, reading)
+        warp_rows(
+            job.warp_rows,
+            rows_of(frame, top, BAND),
+            top,
+            spare,
+            reading,
+            job.interpolate_floats[reach],
+        )
 
 
 @partial(inner, fastmath={"reassoc"})

@@ -12,7 +12,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .host import inner
-from .vectors import LANES, check_span
+from .lanes import check_span
+from .vectors import LANES
 
 _CACHE_LINE = 64
 

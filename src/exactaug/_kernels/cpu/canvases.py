@@ -58,13 +58,13 @@ def read_warped(variant: Variant, job: Directory, sink: Sink) -> None:
         source = own
 
     reading = reading_of(job, sample, margin, floats.itemsize)
-    warp = job.warp_bytes if as_bytes else job.warp_floats
+    reader = job.interpolate_bytes if as_bytes else job.interpolate_floats[reach]
     pen = job.loading if as_bytes else job.framing
     for top in range(0, sink.height, BAND):
         if is_whole:
             copy_rows(job.copy_rows, job, pen, band_at(sink, top), top, sample, source)
         else:
-            warp_rows(warp, band_at(sink, top), top, source, reading)
+            warp_rows(job.warp_rows, band_at(sink, top), top, source, reading, reader)
         deliver(job, sink, top)
     keep_alive(levels)
     keep_alive(floats)
@@ -75,4 +75,6 @@ def reading_of(job: Directory, sample: int, margin: int, shift_size: int) -> Rea
     _, _, height, width, _ = job.output
     shifts = job.shifts and job.shifts + sample * 2 * height * width * shift_size
     matrix = matrix_of(job.matrices[sample]) if len(job.matrices) else _IDENTITY
-    return Reading(matrix, shifts, height, job.reach, job.padding, job.loading.outside, margin)
+    return Reading(
+        matrix, shifts, height, width, job.reach, job.padding, job.loading.outside, margin
+    )

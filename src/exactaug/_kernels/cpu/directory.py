@@ -98,8 +98,9 @@ _ENTRIES = {
     "finish": WHOLE,
     "read_pieces": WHOLE,
     "read_warped": WHOLE,
-    "warp_bytes": WHOLE,
-    "warp_floats": WHOLE,
+    "warp_rows": WHOLE,
+    "interpolate_bytes": WHOLE,
+    "interpolate_floats": types.UniTuple(WHOLE, 3),  # by their reach
     "convolve": WHOLE,
     "adjust_pixels": WHOLE,
     "adjust_frame": WHOLE,

@@ -36,11 +36,13 @@ def convolve(
     stride = width + 2 * radius
     lines = np.empty(channels * stride, variant.real)
     middle = Block(address_of(lines), len(lines), radius, stride, width, 1, channels, 1, width)
-    starts = np.empty(2 * (2 * radius + 1), np.int64)
-    along, down = span(starts, 0, 2 * radius + 1), span(starts, 2 * radius + 1, 2 * radius + 1)
+    along = np.empty(2 * radius + 1, np.int64)
     taps = span(weights, 0, 2 * radius + 1)
     for tap in range(len(along)):
         along[tap] = tap
+    slots = np.empty(height + 2 * radius, np.int64)  # of each row, from the margin above on
+    for y in range(len(slots)):
+        slots[y] = fold(y - radius, height, MIRROR) % size * channels * length
 
     read = 0
     for top in range(0, height, BAND):
@@ -52,18 +54,17 @@ def convolve(
                 for channel in range(channels):
                     line = span(lines, channel * stride, stride)
                     _mirror_ends(line, radius)
-                    slot = (read % size * channels + channel) * length
+                    slot = slots[radius + read] + channel * length
                     weigh(span(ring, slot, width), line, along, taps)
                 read += 1
-            for tap in range(len(down)):
-                down[tap] = fold(y + tap - radius, height, MIRROR) % size * channels * length
+            down = span(slots, y, len(taps))
             for channel in range(channels):
                 to = band.start + channel * band.channel_step + (y - top) * band.row_step
                 own = span(ring, channel * length, len(ring) - channel * length)
                 weigh(span(frame, to, width), own, down, taps)
         deliver(job, sink, top)
     keep_alive(memory)
-    keep_alive(starts)
+    keep_alive(slots)
     keep_alive(weights)
 
 
@@ -83,6 +84,8 @@ def _copy_what_counts(weights: np.ndarray, kernel: np.ndarray) -> int:
 @inner
 def _mirror_ends(line: np.ndarray, radius: int) -> None:
     width = len(line) - 2 * radius
-    for beyond in range(radius):
-        line[radius - 1 - beyond] = line[radius + fold(-1 - beyond, width, MIRROR)]
-        line[radius + width + beyond] = line[radius + fold(width + beyond, width, MIRROR)]
+    last = radius + width - 1
+    for beyond in range(1, radius + 1):
+        inside = beyond if beyond < width else fold(beyond, width, MIRROR)
+        line[np.uint64(radius - beyond)] = line[np.uint64(radius + inside)]
+        line[np.uint64(last + beyond)] = line[np.uint64(last - inside)]

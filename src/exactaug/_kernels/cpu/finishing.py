@@ -4,7 +4,6 @@ Rows that no later step needs are finished as soon as they are read, while they 
 processor's first cache. The frame is then only as high as one band.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +13,13 @@ from ..adjustments import Code
 from .addresses import numbered, output_of
 from .blocks import BLOCK_TYPE, Block, array_at, plane_of, rows_of, span, window
 from .directory import DIRECTORY, Directory
-from .host import inner
+from .host import inlined, inner
+from .lanes import read_first, write_first
 from .moving import copy
 from .noise import speckle
 from .parts import WHOLE, Variant, part
 from .pointwise import adjust_pixels
-from .vectors import LANES
+from .vectors import LANES, astype, lane_numbers
 
 BAND = LANES
 """So many rows are read at a time."""
@@ -116,20 +116,25 @@ def _mix_channels(real: Any, job: Directory, rows: Block, sample: int) -> None:
     for_red = _row_of_weights(real, job, sample, 0)
     for_green = _row_of_weights(real, job, sample, 1)
     for_blue = _row_of_weights(real, job, sample, 2)
-    for x in range(len(reds)):
-        pixel = reds[x], greens[x], blues[x]
-        reds[x] = _weighed(for_red, pixel)
-        greens[x] = _weighed(for_green, pixel)
-        blues[x] = _weighed(for_blue, pixel)
+    for x in range(0, len(reds), LANES):
+        count = min(LANES, len(reds) - x)
+        pixels = (
+            read_first(reds, x, count),
+            read_first(greens, x, count),
+            read_first(blues, x, count),
+        )
+        write_first(reds, x, count, _weighed(real, for_red, pixels))
+        write_first(greens, x, count, _weighed(real, for_green, pixels))
+        write_first(blues, x, count, _weighed(real, for_blue, pixels))
 
 
-@partial(inner, forceinline=True, fastmath={"contract"})
-def _weighed(weights: tuple[Any, ...], pixel: tuple[Any, ...]) -> Any:
+@inlined
+def _weighed(real: Any, weights: tuple[Any, ...], pixels: tuple[Any, ...]) -> Any:
     """A weight of zero reads nothing, so it passes on no NaN."""
-    total = weights[3]
-    total = total + weights[0] * pixel[0] if weights[0] != 0 else total
-    total = total + weights[1] * pixel[1] if weights[1] != 0 else total
-    return total + weights[2] * pixel[2] if weights[2] != 0 else total
+    total = astype(lane_numbers() * 0, real) + weights[3]
+    total = total + pixels[0] * weights[0] if weights[0] else total
+    total = total + pixels[1] * weights[1] if weights[1] else total
+    return total + pixels[2] * weights[2] if weights[2] else total
 
 
 @inner

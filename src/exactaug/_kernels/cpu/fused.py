@@ -21,6 +21,7 @@ from .directory import Entries
 from .filtering import convolve
 from .finishing import finish, mix
 from .host import TYPE_CODES, table
+from .interpolating import INTERPOLATING
 from .mixing import cycle_order
 from .moving import convert, move
 from .noise import speckle
@@ -31,7 +32,6 @@ from .threads import in_parallel
 from .unconverted import move_and_look_up
 from .warping import warp_rows
 
-_PAIRS = {torch.uint8: "=u2", torch.float32: "=u8", torch.float64: "=c16"}
 Fill = tuple[float, ...]
 
 
@@ -52,7 +52,7 @@ def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
 def fused_rows(
     job: Job, rows: list[int], images: Shown, batch: Tensor | None, may_spread: bool
 ) -> list[Tensor]:
-    results = {}
+    results: dict[int, Tensor] = {}
     for dtype, own_rows in job.rows_by_dtype(rows, images).items():
         if dtype not in job.prepared:
             job.prepared[dtype] = _directory(job.recipe, job.like.shape[1], dtype, job.dtype)
@@ -116,6 +116,7 @@ class _Outline(NamedTuple):
     outside: Fill
     piece_interpolation: str | None
     between: Fill
+    has_canvas: bool
     warps: bool
     filters: bool
     kinds: tuple[tuple[Code, ...], ...]
@@ -137,6 +138,7 @@ def _directory(
         *recipe.sampling[1:],
         pieces and pieces.interpolation,
         pieces.fill if pieces else (),
+        pieces is not None and recipe.matrices is not None,
         recipe.matrices is not None,
         recipe.kernels is not None,
         changes.kinds if changes else (),
@@ -199,8 +201,7 @@ def _shared_entries(outline: _Outline) -> tuple[int, Entries]:
     entries.put("are_real", outline.source == real)
     entries.put("are_bytes", outline.source == torch.uint8)
     holds_fills = _put_pens(entries, outline)
-    for name, address in _needed_parts(outline, holds_fills).items():
-        entries.put(name, address)
+    _put_parts(entries, outline, holds_fills)
     return render.address(real=TYPE_CODES[real]), entries
 
 
@@ -230,31 +231,36 @@ def _converter(source: torch.dtype, target: torch.dtype) -> int:
     return convert.address(source=TYPE_CODES[source], target=TYPE_CODES[target])
 
 
-def _needed_parts(outline: _Outline, holds_fills: bool) -> dict[str, int]:
+def _put_parts(entries: Entries, outline: _Outline, holds_fills: bool) -> None:
     """All that any draw of the recipe may need, so that none is compiled in a later call."""
-    source, floats = outline.source, working_dtype(outline.source)
-    real = TYPE_CODES[floats]
+    source, real = TYPE_CODES[outline.source], TYPE_CODES[working_dtype(outline.source)]
     codes = {code for kinds in outline.kinds for code in kinds}
-    parts = {"copy_rows": copy_rows.address(), "finish": finish.address(real=real)}
-    if source == outline.target and holds_fills and not outline.erases_at_random:
-        parts["move_and_look_up"] = move_and_look_up.address(real=real)
-    if outline.piece_interpolation:
-        parts["read_pieces"] = read_pieces.address(source=TYPE_CODES[source], real=real)
+    keeps_dtype = outline.source == outline.target and holds_fills
+    reaches = {WARPS.index(code) for code in codes if code in WARPS}
     if outline.warps:
-        parts["read_warped"] = read_warped.address(real=real)
-    if outline.warps or codes & {*WARPS}:
-        parts["copy_with_margin"] = copy_with_margin.address()
-        parts["warp_floats"] = warp_rows.address(source=real, real=real, pair=_PAIRS[floats])
-    if outline.warps and source == torch.uint8:
-        parts["warp_bytes"] = warp_rows.address(source="|u1", real=real, pair=_PAIRS[source])
-    if outline.filters or Code.FILTER in codes:
-        parts["convolve"] = convolve.address(real=real)
-    if outline.kinds:
-        parts["adjust_pixels"] = adjust_pixels.address(real=real)
-    if codes & {*OF_THE_IMAGE}:
-        parts["adjust_frame"] = adjust_frame.address(real=real)
-    if outline.erases_at_random or codes & {Code.NOISE, Code.DROP}:
-        parts["speckle"] = speckle.address(real=real)
-    if outline.mixes:
-        parts["mix"] = mix.address(real=real)
-    return parts
+        reach = INTERPOLATIONS.index(outline.interpolation)
+        reaches.add(reach)
+        if outline.source == torch.uint8:
+            entries.put("interpolate_bytes", INTERPOLATING[reach].address(source=source, real=real))
+    readers = [0, 0, 0]
+    for reach in reaches:
+        readers[reach] = INTERPOLATING[reach].address(source=real, real=real)
+    entries.put("interpolate_floats", *readers)
+    entries.put("copy_rows", copy_rows.address())
+    if reaches or outline.has_canvas:
+        entries.put("copy_with_margin", copy_with_margin.address())
+    if outline.piece_interpolation:
+        entries.put("read_pieces", read_pieces.address(source=source, real=real))
+    for name, part, is_needed in (
+        ("finish", finish, True),
+        ("move_and_look_up", move_and_look_up, keeps_dtype and not outline.erases_at_random),
+        ("read_warped", read_warped, outline.warps or outline.has_canvas),
+        ("warp_rows", warp_rows, reaches),
+        ("convolve", convolve, outline.filters or Code.FILTER in codes),
+        ("adjust_pixels", adjust_pixels, outline.kinds),
+        ("adjust_frame", adjust_frame, codes & {*OF_THE_IMAGE}),
+        ("speckle", speckle, outline.erases_at_random or codes & {Code.NOISE, Code.DROP}),
+        ("mix", mix, outline.mixes),
+    ):
+        if is_needed:
+            entries.put(name, part.address(real=real))

@@ -4,7 +4,7 @@ import gc
 import hashlib
 import logging
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
@@ -150,11 +150,24 @@ class _PartCompiler(Compiler):
 
 
 def inner(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile a function into its callers. It cannot allocate, and in return its slices count no references,
-    which would cost more than the work on a short row."""
-    return numba.njit(
+    """Compile a function into its callers. It cannot allocate, and in return its slices count no
+    references, which would cost more than the work on a short row."""
+    compiled = numba.njit(
         _nrt=False, no_cpython_wrapper=True, pipeline_class=_PartCompiler, **_OPTIONS, **options
     )(function)
+    # Numba would compile it again for each constant that it is called with.
+    template_for = compiled.get_call_template
+    compiled.get_call_template = lambda kinds, named: template_for(_plain(kinds), named)
+    return compiled
+
+
+def _plain(kinds: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(map(numba.types.unliteral, kinds))
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """As `inner`, for a step of an innermost loop, or one that is passed vectors."""
+    return inner(function, forceinline=True)
 
 
 def memory(tensor: Tensor, *shape: int, code: str | None = None) -> np.ndarray:

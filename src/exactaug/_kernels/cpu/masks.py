@@ -3,6 +3,7 @@ recipe. A nearest pixel of a nearest pixel is found by its indices, and no canva
 
 from array import array
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,19 +13,20 @@ from ..outputs import empty
 from ..recipe import Job, Recipe, Shown
 from ..taps import NUDGE, PADDING_MODES
 from .addresses import output_of, put_batch, put_output, source_of
-from .blocks import Block, array_at, keep_alive, repeated, rows_of, span
+from .blocks import Block, array_at, repeated, rows_of, span
 from .canvases import reading_of
 from .copying import copy_rows, is_copied, no_source, piece_source, piece_span
 from .directory import DIRECTORY, Directory, Entries
-from .edges import ZEROS, fold_positions
+from .edges import ZEROS
 from .fused import mover_of, put_geometry, render_rows
 from .host import TYPE_CODES, inner
+from .lanes import gather_one, read, write
 from .moving import move
 from .parts import WHOLE, Variant, part
 from .samples import run_part
 from .threads import in_parallel
-from .vectors import LANES
-from .warping import Reading, find_positions
+from .vectors import LANES, astype, rint
+from .warping import Reading, folded, positions
 
 _EFFORT = 4
 _NOWHERE = -(2**30)
@@ -53,7 +55,8 @@ def nearest_rows(
             job.recipe, job.like.shape[1], job.dtype, fill, is_filled
         )
     work = _EFFORT * may_spread
-    results = render_rows(*job.prepared[job.dtype], job, rows, images, job.dtype, batch, work)
+    renderer, shared = job.prepared[job.dtype]
+    results = render_rows(renderer, shared, job, rows, images, job.dtype, batch, work)
     return list(results.values())
 
 
@@ -87,7 +90,7 @@ def _shared_entries(
 def _move_masks(variant: Variant, job: Directory, start: int, stop: int) -> None:
     """The samples `job.order[start:stop]`, into an output in planes."""
     width = job.output[3]
-    positions, places = np.empty(2 * width), np.empty(2 * width, np.int32)
+    places = np.empty(2 * (width + LANES), np.int32)
     fill = array_at(variant.bits, job.moving.outside, 1)[0]
     for position in range(start, stop):
         sample = job.order[position]
@@ -117,10 +120,7 @@ def _move_masks(variant: Variant, job: Directory, start: int, stop: int) -> None
             columns = _find_offsets(across, job, sample, piece, 1, box[2], box[3])
             if rows[0] < rows[1] and columns[0] < columns[1]:
                 canvas = down, across, rows + columns
-                _move(
-                    variant.real, result, output, values, source, reading, canvas, positions, places
-                )
-    keep_alive(positions)
+                _move(variant.real, result, output, values, source, reading, canvas, places)
 
 
 @inner
@@ -181,7 +181,6 @@ def _move(
     source: Block,
     reading: Reading,
     canvas: tuple[np.ndarray, np.ndarray, tuple[int, ...]],
-    positions: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
     """`canvas` has the offsets of its rows and of its columns, and the box that shows any."""
@@ -190,46 +189,55 @@ def _move(
     is_affine = matrix[6] == matrix[7] == 0 and matrix[8] == 1 and not reading.shifts
     # A crop, a flip or a zoom reads the same columns in every row.
     is_upright = is_affine and matrix[1] == matrix[3] == 0
-    first, past = 0, width
+    columns, rows = span(scratch, 0, width + LANES), span(scratch, width + LANES, width + LANES)
+    if is_upright:
+        _find_pixels(real, columns, rows, reading, 0, 0, width, len(across) - 2, len(down) - 2)
+        for x in range(0, width, LANES):
+            write(columns, x, gather_one(across, 1, span(columns, x, LANES))[0])
     for y in range(output.height):
-        is_new = y == 0 or not is_upright
-        if is_new and is_affine and reading.padding == ZEROS:
-            first, past = _crossing(matrix[0], matrix[1] * y + matrix[2], left, right, 0, width)
-        if not is_upright and is_affine and reading.padding == ZEROS:
+        first, past = 0, width
+        if is_affine and reading.padding == ZEROS:
+            first, past = _crossing(matrix[0], matrix[1] * y + matrix[2], left, right, first, past)
             first, past = _crossing(matrix[3], matrix[4] * y + matrix[5], top, bottom, first, past)
-        count = past - first if is_new else 1
-        xs, ys = span(positions, 0, count), span(positions, width, count)
-        columns, rows = span(scratch, 0, past - first), span(scratch, width, count)
-        find_positions(real, xs, ys, reading, y, first, width)
-        _find_pixels(rows, ys, len(down) - 2, reading.padding)
-        if is_new:
-            _find_pixels(columns, xs, len(across) - 2, reading.padding)
-        for channel in range(output.channels if past > first else 0):
+        if is_upright:
+            _find_pixels(real, rows, rows, reading, y, 0, 1, len(across) - 2, len(down) - 2)
+            row = down[1 + rows[0]]
+            for x in range(first, past, LANES):
+                write(rows, x, read(columns, x) + row)
+        else:
+            _find_pixels(
+                real, columns, rows, reading, y, first, past, len(across) - 2, len(down) - 2
+            )
+            for x in range(first, past, LANES):
+                (of_rows,) = gather_one(down, 1, span(rows, x, LANES))
+                (of_columns,) = gather_one(across, 1, span(columns, x, LANES))
+                write(rows, x, of_rows + of_columns)
+        for channel in range(output.channels):
             line = span(result, channel * output.channel_step + y * width + first, past - first)
-            plane = channel * source.channel_step
-            if not is_upright:
-                for x in range(len(line)):
-                    offset = down[np.uint32(rows[x])] + across[np.uint32(columns[x])]
-                    if offset >= 0:
-                        line[x] = values[np.uint64(plane + offset)]
-            elif down[rows[0]] >= 0:
-                start = plane + down[rows[0]]
-                for x in range(len(line)):
-                    offset = across[np.uint32(columns[x])]
-                    if offset >= 0:
-                        line[x] = values[np.uint64(start + offset)]
+            offsets, plane = span(rows, first, past - first), channel * source.channel_step
+            for x in range(len(line)):
+                if offsets[x] >= 0:
+                    line[x] = values[np.uint64(plane + offsets[x])]
 
 
 @inner
-def _find_pixels(pixels: np.ndarray, positions: np.ndarray, length: int, padding: int) -> None:
-    """The nearest along one axis of the canvas, counted from the one before its first."""
-    for x in range(0 if padding == ZEROS else len(positions)):
-        positions[x] = np.rint(positions[x])
-    fold_positions(positions, length, padding)
-    low, high = (-1.0, float(length)) if padding == ZEROS else (0.0, length - 1.0)
-    for x in range(len(positions)):
-        position = positions[x] if positions[x] > low else low  # a NaN too
-        pixels[x] = np.int32(np.rint(position if position < high else high)) + np.int32(1)
+def _find_pixels(
+    real: Any,
+    columns: np.ndarray,
+    rows: np.ndarray,
+    reading: Reading,
+    y: int,
+    first: int,
+    past: int,
+    width: int,
+    height: int,
+) -> None:
+    """The nearest pixels of the canvas, for a part of the output's row `y`."""
+    beyond = 1 if reading.padding == ZEROS else 0
+    for x in range(first, past, LANES):
+        across, down = positions(real, reading, y, x, min(LANES, past - x))
+        write(columns, x, astype(folded(rint(across), width, reading.padding, beyond), np.int32))
+        write(rows, x, astype(folded(rint(down), height, reading.padding, beyond), np.int32))
 
 
 @inner

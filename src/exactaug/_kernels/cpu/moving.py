@@ -1,14 +1,13 @@
 """Copying one block to another: every change of the layout, and every change of the dtype."""
 
-from functools import partial
-
 import numpy as np
 
 from .blocks import BLOCK_TYPE, Block, address_of, array_at, dense, keep_alive, span
-from .host import inner
+from .host import inlined, inner
+from .lanes import WIDE, backwards, read, read_rgb, read_wide, transpose, write, write_rgb
 from .parts import WHOLE, Variant, part
 from .values import copy_items, load, store
-from .vectors import LANES, backwards, read, read_rgb, transpose, write, write_rgb
+from .vectors import LANES
 
 
 @part(BLOCK_TYPE, BLOCK_TYPE)
@@ -95,9 +94,13 @@ def _move_runs(
             if source.pixel_step > 0:
                 copy_items(span(into, to, count), span(out_of, start, count))
                 continue
-            for column in range(0, count, LANES):
+            # The source is read forwards, as the processor expects it to be.
+            first, done = start - count + 1, count // WIDE * WIDE
+            for x in range(0, done, WIDE):
+                write(into, to + count - WIDE - x, backwards(read_wide(out_of, first + x)))
+            for column in range(done, count, LANES):
                 x = min(column, count - LANES)
-                write(into, to + x, backwards(read(out_of, start - x - (LANES - 1))))
+                write(into, to + count - LANES - x, backwards(read(out_of, first + x)))
 
 
 @inner
@@ -190,7 +193,7 @@ def _convert_rows(into: np.ndarray, target: Block, out_of: np.ndarray, source: B
                 store(row, x, load(values[x]))
 
 
-@partial(inner, forceinline=True)
+@inlined
 def copy(copier: tuple[int, int], target: Block, source: Block) -> None:
     """A `copier` has the addresses of a `convert`, or 0 within one dtype, and of its `move`."""
     if copier[0]:

@@ -225,6 +225,6 @@ def _pad_mirrored(ring: np.ndarray, start: int, row: np.ndarray, reach: int, dep
 def _add_up(
     target: np.ndarray, line: np.ndarray, ring: np.ndarray, places: np.ndarray, shares: np.ndarray
 ) -> None:
-    weigh(line, ring, places, shares, 1)
+    weigh(line, ring, places, shares)
     for x in range(len(target)):
         store(target, x, line[x])

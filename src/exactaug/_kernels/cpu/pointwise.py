@@ -5,6 +5,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,7 @@ def scale(values: np.ndarray, gain: float, offset: float, low: float, high: floa
 
 
 @inner
-def _map_values(values: np.ndarray, code: int, amount: float, white: float, of_bytes: int) -> None:
+def _map_values(values: np.ndarray, code: int, amount: Any, white: Any, of_bytes: int) -> None:
     if code == Code.GAMMA:
         _raise(values, amount, white)
     elif code == Code.SOLARIZE:
@@ -75,15 +76,12 @@ def _map_values(values: np.ndarray, code: int, amount: float, white: float, of_b
         for at in range(len(values)):
             values[at] = clamp(np.floor(values[at] * gain + offset), _F32(0), top) * step
     else:
-        gain, offset, low, high = _F32(1), _F32(0), -_INFINITY, _INFINITY
+        gain = amount if code == Code.BRIGHTNESS else _F32(-1 if code == Code.INVERT else 1)
+        offset = white if code == Code.INVERT else _F32(0)
+        low = amount * white if code == Code.AT_LEAST else -_INFINITY
+        high = amount * white if code == Code.AT_MOST else _INFINITY
         if code == Code.BRIGHTNESS:
-            gain, low, high = amount, _F32(0), white
-        elif code == Code.INVERT:
-            gain, offset = _F32(-1), white
-        elif code == Code.AT_LEAST:
-            low = amount * white
-        elif code == Code.AT_MOST:
-            high = amount * white
+            low, high = _F32(0), white
         scale(values, gain, offset, low, high)
 
 

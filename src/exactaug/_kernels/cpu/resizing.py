@@ -5,7 +5,6 @@ the resize along its rows adds whole vectors too, with one lane for each row.
 """
 
 import math
-from functools import partial
 
 import numpy as np
 
@@ -14,14 +13,15 @@ from .blocks import Block, address_of, array_at, span, window
 from .copying import copy_rows, is_whole_piece, no_source, piece_source, piece_span
 from .directory import DIRECTORY, Directory
 from .finishing import BAND, SINK, Sink, band_at, deliver
-from .host import inner
+from .host import inlined, inner
+from .lanes import read, transpose, write
 from .parts import Variant, part
-from .sums import cubic, holds_nan, weigh
+from .sums import cubic_pieces, holds_nan, weigh
 from .values import load, only_for_floats
-from .vectors import LANES, add_scaled, read, scaled, transpose, write
+from .vectors import LANES
 
 Taps = tuple[np.ndarray, np.ndarray]
-"""For each output along one axis, the source's pixels and their weights."""
+"""For each output along one axis, the offsets of the source's pixels and their weights."""
 
 
 @part(DIRECTORY, SINK)
@@ -84,21 +84,23 @@ def _find_taps(
     origin, step, width = own[0], own[1], max(abs(own[1]), 1.0)
     last = max(min(int(own[3]), source.width if axis else source.height) - 1, 0)
     least, pitch = min(max(int(own[2]), 0), last), 1 / width
+    items = source.pixel_step if axis else source.row_step
     for output in range(stop - start):
         centre = (start + output + 0.5) * step + origin - 0.5
         own_pixels = span(pixels, output * count, count)
         own_weights = span(weights, output * count, count)
         if not reach:
-            own_pixels[0] = min(max(math.floor(centre + 0.5 + NUDGE), least), last)
+            own_pixels[0] = min(max(math.floor(centre + 0.5 + NUDGE), least), last) * items
             own_weights[0] = 1
             continue
         first, total = math.floor(centre - reach * width) + 1, 0.0
         for tap in range(count):
             pixel = first + tap
             distance = min(abs(pixel - centre) * pitch, reach)
-            weight = cubic(distance, RESIZE_CUBIC) if reach == 2 else 1 - distance
+            near, far = cubic_pieces(distance, RESIZE_CUBIC)
+            weight = 1 - distance if reach == 1 else near if distance < 1 else far
             weight = weight if least <= pixel <= last else 0.0
-            own_pixels[tap], own_weights[tap] = min(max(pixel, least), last), weight
+            own_pixels[tap], own_weights[tap] = min(max(pixel, least), last) * items, weight
             total += weight
         gain = 1 / total
         for tap in range(count):
@@ -121,67 +123,66 @@ def _resize(
     lines = span(scratch, skipped, LANES * stride)
     vectors = span(scratch, skipped + LANES * stride, LANES * stride)
     square = span(scratch, skipped + 2 * LANES * stride, LANES * LANES)
-    pixels, taps = columns[0], len(columns[0]) // target.width
-    low = min(pixels[0], pixels[len(pixels) - taps])
-    count = max(pixels[taps - 1], pixels[len(pixels) - 1]) + 1 - low
-    depth = source.pixel_step
-    _resize_down(lines, stride, values, window(source, 0, low, target.height, count, 1, 1), rows)
-    for x in range(0, count * source.channels, LANES):
+    offsets, taps, depth = columns[0], len(columns[0]) // target.width, source.pixel_step
+    low = min(offsets[0], offsets[len(offsets) - taps])
+    run = max(offsets[taps - 1], offsets[len(offsets) - 1]) + depth - low
+    planes = source.channels // depth
+    for plane in range(planes):
+        first = source.start + plane * source.channel_step + low
+        own_lines = span(lines, plane * run, len(lines) - plane * run)
+        _resize_down(
+            own_lines, stride, run, span(values, first, len(values) - first), rows, target.height
+        )
+    for x in range(0, planes * run, LANES):
         transpose(vectors, x * LANES, LANES, LANES, lines, x, stride)
-    for channel in range(target.channels):
-        first = (channel if depth > 1 else channel * count) - low * depth
-        to = target.start + channel * target.channel_step
-        for column in range(0, target.width, LANES):
-            x = max(min(column, target.width - LANES), 0)
-            wide = min(LANES, target.width)
-            _resize_across(square, wide, vectors, first, depth, columns, x * taps, taps)
-            if wide == LANES:
-                transpose(frame, to + x, target.row_step, target.height, square, 0, LANES)
+
+    count = min(LANES, target.width)
+    for column in range(0, target.width, LANES):
+        x = min(column, target.width - count)
+        own = span(offsets, x * taps, count * taps), span(columns[1], x * taps, count * taps)
+        for channel in range(target.channels):
+            first = (channel if depth > 1 else channel * run) - low
+            # A loop over so few taps would cost more than they do.
+            if taps == 2:
+                _resize_across(square, vectors, first, own, count, 2)
+            elif taps == 3:
+                _resize_across(square, vectors, first, own, count, 3)
+            else:
+                _resize_across(square, vectors, first, own, count, taps)
+            to = target.start + channel * target.channel_step + x
+            if count == LANES:
+                transpose(frame, to, target.row_step, target.height, square, 0, LANES)
                 continue
             for y in range(target.height):
-                for lane in range(wide):
+                for lane in range(count):
                     frame[to + y * target.row_step + lane] = square[lane * LANES + y]
 
 
 @inner
 def _resize_down(
-    lines: np.ndarray, stride: int, values: np.ndarray, source: Block, rows: Taps
+    lines: np.ndarray, stride: int, run: int, values: np.ndarray, rows: Taps, height: int
 ) -> None:
-    """A line for each of the block's rows, in its own layout. The taps' rows become offsets."""
+    """A line of `run` values for each row."""
     starts, weights = rows
-    for tap in range(len(starts)):
-        starts[tap] *= source.row_step
-    taps, run = len(starts) // source.height, source.width * source.pixel_step
-    for y in range(source.height):
+    taps = len(starts) // height
+    for y in range(height):
         count = taps
         while count > 1 and weights[y * taps + count - 1] == 0:  # their number is rounded up
             count -= 1
         own_starts, own_weights = span(starts, y * taps, count), span(weights, y * taps, count)
-        for plane in range(source.channels // source.pixel_step):
-            first = source.start + plane * source.channel_step
-            rest = span(values, first, len(values) - first)
-            weigh(span(lines, y * stride + plane * run, run), rest, own_starts, own_weights)
+        weigh(span(lines, y * stride, run), values, own_starts, own_weights)
 
 
-@partial(inner, forceinline=True)
+@inlined
 def _resize_across(
-    square: np.ndarray,
-    count: int,
-    vectors: np.ndarray,
-    first: int,
-    depth: int,
-    columns: Taps,
-    start: int,
-    taps: int,
+    square: np.ndarray, vectors: np.ndarray, first: int, columns: Taps, count: int, taps: int
 ) -> None:
-    """`count` vectors of one channel, whose pixel p is the vector first + p·depth."""
-    pixels, weights = span(columns[0], start, count * taps), span(columns[1], start, count * taps)
+    """`count` vectors of one channel. The pixel at an offset is the vector `first` + offset."""
     for x in range(count):
-        at = np.uint64(x * taps)
-        total = scaled(read(vectors, (first + pixels[at] * depth) * LANES), weights[at])
-        for tap in range(at + np.uint64(1), at + np.uint64(taps)):
-            vector = read(vectors, (first + pixels[tap] * depth) * LANES)
-            total = add_scaled(total, vector, weights[tap])
+        offsets, weights = span(columns[0], x * taps, taps), span(columns[1], x * taps, taps)
+        total = read(vectors, (first + offsets[0]) * LANES) * weights[0]
+        for tap in range(1, taps):
+            total = total + read(vectors, (first + offsets[tap]) * LANES) * weights[tap]
         write(square, x * LANES, total)
 
 
@@ -206,7 +207,7 @@ def _confine_nan(
                 first = source.start + channel * source.channel_step + rows[0][tap]
                 for other in range(x * across, (x + 1) * across):
                     if abs(columns[1][other]) >= LEAST_WEIGHT:
-                        value = load(values[first + columns[0][other] * source.pixel_step])
+                        value = load(values[first + columns[0][other]])
                         total += rows[1][tap] * columns[1][other] * value
             row[x] = total
     return True

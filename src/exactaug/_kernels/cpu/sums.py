@@ -1,34 +1,48 @@
 """Weighted sums of whole lines, which resizes and filters are made of."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from .blocks import span
-from .host import inner
+from .host import inlined, inner
+from .lanes import WIDE, read, read_wide, write
 from .values import load, only_for_numbers
-from .vectors import BLOCK, add_scaled, read_block_of_floats, scaled, write
+from .vectors import LANES, astype
 
 
 @only_for_numbers
-def _weigh_blocks(
+def _weigh_vectors(
     source: np.ndarray, target: np.ndarray, starts: np.ndarray, weights: np.ndarray
 ) -> bool:
-    for block in range(0, len(target), BLOCK):
-        x = min(block, len(target) - BLOCK)
-        total = scaled(read_block_of_floats(source, starts[0] + x), weights[0])
-        for tap in range(np.uint64(1), np.uint64(len(starts))):
-            total = add_scaled(total, read_block_of_floats(source, starts[tap] + x), weights[tap])
+    """The sums stay in registers. The last vector overlaps the one before."""
+    real, done = target.dtype, len(target) // WIDE * WIDE
+    for x in range(0, done, WIDE):
+        wide = astype(read_wide(source, starts[0] + x), real) * weights[0]
+        for tap in range(1, len(starts)):
+            wide = wide + astype(read_wide(source, starts[tap] + x), real) * weights[tap]
+        write(target, x, wide)
+    for column in range(done, len(target), LANES):
+        x = min(column, len(target) - LANES)
+        total = astype(read(source, starts[0] + x), real) * weights[0]
+        for tap in range(1, len(starts)):
+            total = total + astype(read(source, starts[tap] + x), real) * weights[tap]
         write(target, x, total)
     return True
 
 
-@partial(inner, fastmath={"contract"})
+@inlined
 def weigh(target: np.ndarray, source: np.ndarray, starts: np.ndarray, weights: np.ndarray) -> None:
-    """target[x] = Σₜ weights[t]·source[starts[t] + x]. The sums of a block stay in registers, and
-    the last block overlaps the one before. Failing that, each tap takes a pass."""
-    if len(target) >= BLOCK and _weigh_blocks(source, target, starts, weights):
-        return
+    """target[x] = Σₜ weights[t]·source[starts[t] + x]."""
+    if len(target) < LANES or not _weigh_vectors(source, target, starts, weights):
+        _weigh_values(target, source, starts, weights)
+
+
+@partial(inner, fastmath={"contract"})
+def _weigh_values(
+    target: np.ndarray, source: np.ndarray, starts: np.ndarray, weights: np.ndarray
+) -> None:
     zero = weights.dtype.type(0)
     for tap in range(len(starts)):
         line, weight = span(source, starts[tap], len(target)), weights[tap]
@@ -45,9 +59,8 @@ def holds_nan(values: np.ndarray) -> bool:
     return found != 0
 
 
-@inner
-def cubic(distance: float, a: float) -> float:
-    """Keys's kernel, for a distance up to 2."""
-    one, two = np.float32(1), np.float32(2)
-    near = ((a + two) * distance - (a + two + one)) * distance * distance + one
-    return near if distance < 1 else a * (distance - one) * (distance - two) * (distance - two)
+@inlined
+def cubic_pieces(distance: Any, a: float) -> tuple[Any, Any]:
+    """Keys's kernel for a distance below 1, and for one from 1 to 2."""
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    return near, a * (distance - 1) * (distance - 2) * (distance - 2)

@@ -25,9 +25,10 @@ from .copying import copy_rows, no_source
 from .directory import DIRECTORY, Directory
 from .finishing import box_within, change_colours
 from .host import inner
+from .lanes import PERMUTES_BYTES, WIDE, look_up_wide
 from .moving import copy, move
 from .parts import WHOLE, Variant, part
-from .vectors import LANES, PERMUTES_BYTES, TABLE_LANES, look_up_vector
+from .vectors import LANES
 
 _LEVELS = 256
 _ITEMS_AT_ONCE = 2**14
@@ -118,9 +119,9 @@ def _look_up(values: np.ndarray, band: Block, tables: np.ndarray, is_shared: boo
             for at in range(channel, count, depth):
                 run[np.uint64(at)] = table[run[np.uint64(at)]]
             continue
-        done = count - count % TABLE_LANES if PERMUTES_BYTES else 0
-        for at in range(0, done, TABLE_LANES):
-            look_up_vector(run, at, table)
+        done = count - count % WIDE if PERMUTES_BYTES else 0
+        for at in range(0, done, WIDE):
+            look_up_wide(run, at, table)
         rest = span(run, done, count - done)
         for at in range(len(rest)):
             rest[at] = table[rest[at]]

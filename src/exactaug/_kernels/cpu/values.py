@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
-from .host import inner
+from .host import inlined
 
 _U32, _F32 = np.uint32, np.float32
 _WITHOUT_COUNTS = {"_nrt": False}
@@ -33,12 +33,12 @@ def only_for(*kinds: type) -> Callable[[Callable[..., Any]], Callable[..., Any]]
     Numba's types. For any other it does nothing, and returns False."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        compiled = inner(function)
+        compiled = inlined(function)
 
         def chosen(*arguments: Any) -> bool:
             raise NotImplementedError("only inside a kernel")
 
-        @overload(chosen, inline="never", jit_options=_WITHOUT_COUNTS, strict=False)
+        @overload(chosen, jit_options={**_WITHOUT_COUNTS, "forceinline": True}, strict=False)
         def _chosen(*arguments: Any) -> Any:
             if isinstance(arguments[0].dtype, kinds):
                 return lambda *arguments: compiled(*arguments)

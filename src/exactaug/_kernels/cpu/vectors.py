@@ -1,227 +1,183 @@
-"""Neighbouring values as one vector, inside a Numba kernel.
+"""Neighbouring values as one vector, with NumPy's arithmetic, inside a Numba kernel.
 
-These are the steps that the compiler does not find by itself: changes of the layout, look-ups, and
-sums that stay in registers. Each reads or writes a whole vector of a flat array, so its caller must
-know that there is room.
+The compiler vectorises a plain loop by itself. Vectors are for the rest: work that should stay in
+registers across several steps, or that reads scattered pixels. A number beside a vector stands in
+each of its lanes, in the vector's dtype. `lanes.py` reads and writes them.
 """
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
-BLOCK = 2 * LANES
-"""So many sums are worked on at once, so that one need not wait for the last."""
-TABLE_LANES = 64
-PERMUTES_BYTES = "+avx512vbmi" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-"""Whether the processor can do `look_up_vector`."""
 
 
-class _Vector(types.Type):
-    def __init__(self, item: Any, lanes: int) -> None:
+class Vector(types.Type):
+    def __init__(self, item: Any, lanes: int = LANES) -> None:
         self.item, self.lanes = item, lanes
         super().__init__(f"exactaug.Vector({item}, {lanes})")
 
 
-@register_model(_Vector)
+@register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: _Vector) -> None:
+    def __init__(self, manager: Any, vector: Vector) -> None:
         item = manager.lookup(vector.item).get_value_type()
         super().__init__(manager, vector, ir.VectorType(item, vector.lanes))
 
 
-def check_span(context: Any, builder: Any, start: Any, count: Any, length: Any) -> None:
-    """Under `NUMBA_BOUNDSCHECK`, raise unless `count` items from `start` lie within `length`."""
-    if context.enable_boundscheck:
-        past_the_end = builder.add(length, length.type(1))
-        cgutils.do_boundscheck(context, builder, start, past_the_end)
-        cgutils.do_boundscheck(context, builder, builder.add(start, count), past_the_end)
-
-
-class _Memory:
-    """A flat array, while code is generated for it."""
-
-    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
-        self._context, self._builder = context, builder
-        self._array = context.make_array(kind)(context, builder, value)
-
-    def pointer(self, start: Any, lanes: int, item: Any = None) -> Any:
-        check_span(self._context, self._builder, start, start.type(lanes), self._array.nitems)
-        vector = ir.VectorType(self._array.data.type.pointee, lanes)
-        first = self._builder.gep(self._array.data, [start])
-        return self._builder.bitcast(first, (item or vector).as_pointer())
-
-    def load(self, start: Any, lanes: int) -> Any:
-        return self._builder.load(self.pointer(start, lanes), align=1)
-
-    def store(self, start: Any, vector: Any) -> None:
-        self._builder.store(vector, self.pointer(start, vector.type.count), align=1)
-
-
-def _picked(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
-    """The lanes are numbered through both vectors."""
+def picked(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
+    """The code for some lanes, which are numbered through both vectors."""
     numbers = ir.Constant(ir.VectorType(cgutils.int32_t, len(lanes)), list(lanes))
     return builder.shuffle_vector(first, second, numbers)
 
 
-def _times(builder: Any, factor: Any, vector: Any) -> Any:
-    first = builder.insert_element(ir.Constant(vector.type, None), factor, cgutils.int32_t(0))
-    everywhere = _picked(builder, first, first, [0] * vector.type.count)
-    return builder.fmul(everywhere, vector, flags=["contract"])
+def spread(builder: Any, number: Any, lanes: int) -> Any:
+    """The code for a vector with the number in each lane."""
+    empty = ir.Constant(ir.VectorType(number.type, lanes), None)
+    first = builder.insert_element(empty, number, cgutils.int32_t(0))
+    return picked(builder, first, first, [0] * lanes)
 
 
-def _reader(lanes: int, as_floats: bool) -> Any:
+def converted(builder: Any, vector: Any, item: Any, wanted: Any, context: Any) -> Any:
+    """The code for `astype`, from and to Numba's types of an item."""
+    kind = ir.VectorType(context.get_value_type(wanted), vector.type.count)
+    if item == wanted:
+        return vector
+    if isinstance(item, types.Integer):
+        return (builder.sitofp if item.signed else builder.uitofp)(vector, kind)
+    if isinstance(wanted, types.Integer):
+        return builder.fptosi(vector, kind)
+    return (builder.fpext if wanted.bitwidth > item.bitwidth else builder.fptrunc)(vector, kind)
+
+
+def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [each.type for each in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any, like: Vector) -> Any:
+    if isinstance(kind, Vector):
+        return value
+    return spread(builder, context.cast(builder, value, kind, like.item), like.lanes)
+
+
+def _define(function: Any, build: Callable[..., Any], is_test: bool = False) -> None:
+    """For two vectors of one type, or one and a number. `build` gets the builder, whether they
+    hold floats, and both."""
+
+    @type_callable(function)
+    def typing(context: Any) -> Any:
+        def result(first: Any, second: Any) -> Any:
+            vectors = {each for each in (first, second) if isinstance(each, Vector)}
+            if len(vectors) != 1:
+                return None
+            (vector,) = vectors
+            return Vector(types.boolean, vector.lanes) if is_test else vector
+
+        return result
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        like = next(each for each in signature.args if isinstance(each, Vector))
+        pairs = zip(values, signature.args, strict=True)
+        operands = [_as_vector(context, builder, *pair, like) for pair in pairs]
+        return build(builder, isinstance(like.item, types.Float), *operands)
+
+    for kinds in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        lower_builtin(function, *kinds)(generate)
+
+
+def _arithmetic(name: str) -> Callable[..., Any]:
+    def build(builder: Any, are_floats: bool, first: Any, second: Any) -> Any:
+        if are_floats:
+            # Positions are doubles, and must round as the reference's do for ties to fall alike.
+            may_fuse = isinstance(first.type.element, ir.FloatType)
+            return getattr(builder, f"f{name}")(first, second, flags=["contract"] * may_fuse)
+        return getattr(builder, name)(first, second)
+
+    return build
+
+
+def _comparison(sign: str) -> Callable[..., Any]:
+    def build(builder: Any, are_floats: bool, first: Any, second: Any) -> Any:
+        return (builder.fcmp_ordered if are_floats else builder.icmp_signed)(sign, first, second)
+
+    return build
+
+
+def _selection(sign: str) -> Callable[..., Any]:
+    def build(builder: Any, are_floats: bool, first: Any, second: Any) -> Any:
+        return builder.select(_comparison(sign)(builder, are_floats, first, second), first, second)
+
+    return build
+
+
+def at_least(values: Any, least: Any) -> Any:
+    """NaN gives way to the bound, as it does in `at_most`."""
+    raise NotImplementedError("only inside a kernel")
+
+
+def at_most(values: Any, most: Any) -> Any:
+    raise NotImplementedError("only inside a kernel")
+
+
+_define(operator.add, _arithmetic("add"))
+_define(operator.sub, _arithmetic("sub"))
+_define(operator.mul, _arithmetic("mul"))
+_define(operator.truediv, _arithmetic("div"))
+_define(operator.and_, _arithmetic("and_"))
+_define(operator.or_, _arithmetic("or_"))
+_define(operator.lt, _comparison("<"), is_test=True)
+_define(operator.ge, _comparison(">="), is_test=True)
+_define(at_least, _selection(">"))
+_define(at_most, _selection("<"))
+
+
+def _of_floats(name: str) -> Any:
     @intrinsic
-    def read(typing: Any, array: Any, start: Any) -> Any:
-        converts = as_floats and isinstance(array.dtype, types.Integer)
-        vector = _Vector(types.float32 if converts else array.dtype, lanes)
-
+    def function(typing: Any, vector: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            stored = _Memory(context, builder, array, values[0]).load(values[1], lanes)
-            if not converts:
-                return stored
-            to_float = builder.sitofp if array.dtype.signed else builder.uitofp
-            return to_float(stored, context.get_value_type(vector))
+            full_name = f"llvm.{name}.v{vector.lanes}f{vector.item.bitwidth}"
+            return call_llvm(builder, full_name, values[0].type, values[0])
 
-        return vector(array, types.intp), generate
+        return vector(vector), generate
 
-    return read
+    return function
 
 
-read = _reader(LANES, as_floats=False)
-read_four_floats = _reader(4, as_floats=True)
-read_block_of_floats = _reader(BLOCK, as_floats=True)
+floor, rint, absolute = map(_of_floats, ("floor", "rint", "fabs"))
 
 
 @intrinsic
-def write(typing: Any, array: Any, start: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        _Memory(context, builder, array, values[0]).store(values[1], values[2])
-
-    return types.void(array, types.intp, vector), generate
-
-
-@intrinsic
-def read_word(typing: Any, array: Any, start: Any, words: Any) -> Any:
-    """The bytes from an item on, as one item of the array `words`, whose items are wider."""
+def where(typing: Any, condition: Any, chosen: Any, other: Any) -> Any:
+    like = chosen if isinstance(chosen, Vector) else other
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        word = context.get_data_type(words.dtype)
-        lanes = context.get_abi_sizeof(word) * 8 // array.dtype.bitwidth
-        memory = _Memory(context, builder, array, values[0])
-        return builder.load(memory.pointer(values[1], lanes, word), align=1)
+        pairs = zip(values[1:], (chosen, other), strict=True)
+        return builder.select(values[0], *[_as_vector(context, builder, *it, like) for it in pairs])
 
-    return words.dtype(array, types.intp, words), generate
+    return like(condition, chosen, other), generate
 
 
 @intrinsic
-def backwards(typing: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _picked(builder, values[0], values[0], range(LANES - 1, -1, -1))
-
-    return vector(vector), generate
-
-
-@intrinsic
-def read_rgb(typing: Any, array: Any, start: Any) -> Any:
-    """`LANES` pixels whose three channels lie together, as a vector for each channel."""
-    three = types.UniTuple(_Vector(array.dtype, LANES), 3)
+def astype(typing: Any, vector: Any, dtype: Any) -> Any:
+    """Between floats, or between floats and integers that hold them."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pixels = _Memory(context, builder, array, values[0]).load(values[1], 3 * LANES)
-        channels = [_picked(builder, pixels, pixels, range(at, 3 * LANES, 3)) for at in range(3)]
-        return context.make_tuple(builder, three, channels)
+        return converted(builder, values[0], vector.item, dtype.dtype, context)
 
-    return three(array, types.intp), generate
+    return Vector(dtype.dtype, vector.lanes)(vector, dtype), generate
 
 
 @intrinsic
-def write_rgb(typing: Any, array: Any, start: Any, red: Any, green: Any, blue: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        both = range(2 * LANES)
-        first_two = _picked(builder, values[2], values[3], both)
-        third = _picked(builder, values[4], values[4], both)
-        order = [channel * LANES + x for x in range(LANES) for channel in range(3)]
-        pixels = _picked(builder, first_two, third, order)
-        _Memory(context, builder, array, values[0]).store(values[1], pixels)
+def lane_numbers(typing: Any) -> Any:
+    """0, 1, 2 and so on, in float64."""
 
-    return types.void(array, types.intp, red, green, blue), generate
-
-
-@intrinsic
-def transpose(
-    typing: Any,
-    target: Any,
-    to: Any,
-    target_step: Any,
-    lines: Any,
-    source: Any,
-    start: Any,
-    step: Any,
-) -> Any:
-    """A square of `LANES` lines that lie `step` apart, of which the first `lines` columns are
-    written as lines. Zipping the upper half with the lower, once for each bit, transposes it."""
-    half = LANES // 2
-    zips = [[lane for x in range(half) for lane in (at + x, at + x + LANES)] for at in (0, half)]
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def place(first: Any, stride: Any, line: int) -> Any:
-            return builder.add(first, builder.mul(stride, stride.type(line)))
-
-        into = _Memory(context, builder, target, values[0])
-        out_of = _Memory(context, builder, source, values[4])
-        square = [out_of.load(place(*values[5:], line), LANES) for line in range(LANES)]
-        for _ in range(half.bit_length()):
-            pairs = zip(square[:half], square[half:], strict=True)
-            square = [_picked(builder, *pair, lanes) for pair in pairs for lanes in zips]
-        # Lines that are not wanted come first and go to line 0, which then overwrites them.
-        for line in reversed(range(LANES)):
-            is_wanted = builder.icmp_signed(">", values[3], values[3].type(line))
-            at = builder.select(is_wanted, place(*values[1:3], line), values[1])
-            into.store(at, square[line])
-
-    whole = types.intp
-    return types.void(target, whole, whole, whole, source, whole, whole), generate
-
-
-@intrinsic
-def look_up_vector(typing: Any, levels: Any, start: Any, table: Any) -> Any:
-    """Replace `TABLE_LANES` bytes by their entries in a table of 256, if `PERMUTES_BYTES`."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        if not PERMUTES_BYTES:
-            return
-        memory = _Memory(context, builder, levels, values[0])
-        entries = _Memory(context, builder, table, values[2])
-        found = memory.load(values[1], TABLE_LANES)
-        quarters = [entries.load(cgutils.intp_t(at), TABLE_LANES) for at in (0, 64, 128, 192)]
-        kind = ir.FunctionType(found.type, [found.type] * 3)
-        name = "llvm.x86.avx512.vpermi2var.qi.512"
-        permute = cgutils.get_or_insert_function(builder.module, kind, name)
-        dark = builder.call(permute, [quarters[0], found, quarters[1]])
-        bright = builder.call(permute, [quarters[2], found, quarters[3]])
-        is_bright = builder.icmp_signed("<", found, ir.Constant(found.type, None))
-        memory.store(values[1], builder.select(is_bright, bright, dark))
-
-    return types.void(levels, types.intp, table), generate
-
-
-@intrinsic
-def scaled(typing: Any, vector: Any, factor: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _times(builder, values[1], values[0])
+        return ir.Constant(ir.VectorType(ir.DoubleType(), LANES), list(map(float, range(LANES))))
 
-    return vector(vector, vector.item), generate
-
-
-@intrinsic
-def add_scaled(typing: Any, total: Any, vector: Any, factor: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.fadd(values[0], _times(builder, values[2], values[1]), flags=["contract"])
-
-    return vector(vector, vector, vector.item), generate
+    return Vector(types.float64)(), generate
