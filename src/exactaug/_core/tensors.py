@@ -22,6 +22,8 @@ _Result = TypeVar("_Result")
 LIMITS = {torch.uint8: (0, 255), torch.uint16: (0, 65535), torch.int16: (-32768, 32767)}
 """The integer dtypes of images, with the least and the greatest number that each holds."""
 IMAGE_DTYPES = (*LIMITS, torch.float16, torch.bfloat16, torch.float32, torch.float64)
+PLAIN_DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
+"""Those that NumPy and torch both have, and that torch can work with."""
 _WHITES = {torch.uint8: 255, torch.uint16: 65535}
 CPU = torch.device("cpu")
 
@@ -117,11 +119,13 @@ def to_grey(images: Tensor) -> Tensor:
 
 def memory_format(images: Tensor) -> torch.memory_format:
     """Channels last where the channels vary fastest in memory, also in a slice of such a batch."""
-    if not images.is_contiguous() and images.ndim in (4, 5) and images.shape[1] > 1:
-        strides = [images.stride(axis) for axis in range(2, images.ndim) if images.shape[axis] > 1]
-        if all(0 < images.stride(1) < stride for stride in strides):
-            return torch.channels_last if images.ndim == 4 else torch.channels_last_3d
-    return torch.contiguous_format
+    if images.is_contiguous() or images.ndim not in (4, 5) or images.shape[1] == 1:
+        return torch.contiguous_format
+    _, of_channels, *strides = images.stride()
+    for stride, side in zip(strides, images.shape[2:], strict=True):
+        if side > 1 and not 0 < of_channels < stride:
+            return torch.contiguous_format
+    return torch.channels_last if images.ndim == 4 else torch.channels_last_3d
 
 
 def is_marked(tensor: Any) -> bool:
@@ -264,7 +268,7 @@ def full_precision(function: Callable[_Arguments, _Result]) -> Callable[_Argumen
 
 
 Pixels = Tensor | np.ndarray
-"""One image: a tensor (C, H, W), or a decoder's array (H, W, C)."""
+"""One image: a tensor (C, H, W), or an array (H, W, C)."""
 
 
 def dtype_of(pixels: Pixels) -> torch.dtype:
@@ -276,7 +280,7 @@ def dtype_of(pixels: Pixels) -> torch.dtype:
 def as_planes(pixels: Pixels) -> Tensor:
     if not isinstance(pixels, np.ndarray):
         return pixels
-    if pixels.flags.writeable:
+    if pixels.flags.writeable and pixels.flags.c_contiguous:
         return torch.from_numpy(pixels.transpose(2, 0, 1))
     return as_images(pixels).permute(2, 0, 1)
 

@@ -13,7 +13,7 @@ from .._core.labels import Pairing, are_indices, dense_labels
 from .._core.tensors import IMAGE_DTYPES, Shape, memory_format
 from .backends import are_plain, choose, run
 from .recipe import Job, Recipe
-from .reference import covariance, draws, masks, mixing, noise
+from .reference import covariance, draws, masks, mixing, noise, statistics
 from .reference import fused as template
 from .taps import Sampling, Taps
 
@@ -164,6 +164,11 @@ def seeded_normal(seeds: Tensor, shape: Shape, dtype: torch.dtype) -> Tensor:
 
 def seeded_uniform(seeds: Tensor, shape: Shape) -> Tensor:
     return run(_on_cpu(seeds), noise.seeded_uniform, seeds, shape, is_pass=False)
+
+
+def channel_means(images: Tensor) -> Tensor:
+    name = "numba" if images.dtype == torch.uint8 and fusing_backend(images) == "numba" else "torch"
+    return run(name, statistics.channel_means, images, is_pass=False)
 
 
 def add_resampled(total: Tensor, before: Tensor, taps: Taps, weights: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The one template that is fused: lay out, warp, adjust, colour, erase, mix and cast."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -95,15 +96,20 @@ class Job:
     prepared: dict[torch.dtype, Any] = field(default_factory=dict)
     """The recipe as the back end wants it for sources of a dtype, which it works out itself."""
 
-    def __post_init__(self) -> None:
-        count = self.like.shape[0]
-        pieces, sizes = self.recipe.pieces, self.recipe.sizes
-        self.sizes: list[Any] = [self.recipe.sampling.size] * count
-        if sizes is not None:
-            self.sizes = sizes.long().tolist()
-        self.sources: list[list[int]] = [[row] for row in range(count)]
-        if pieces is not None and pieces.sources is not None:
-            self.sources = pieces.sources.tolist()
+    @cached_property
+    def sizes(self) -> list[Any]:
+        """Each output's height and width."""
+        if self.recipe.sizes is None:
+            return [self.recipe.sampling.size] * self.like.shape[0]
+        return self.recipe.sizes.long().tolist()
+
+    @cached_property
+    def sources(self) -> list[list[int]]:
+        """The numbers of those that each output shows."""
+        pieces = self.recipe.pieces
+        if pieces is None or pieces.sources is None:
+            return [[row] for row in range(self.like.shape[0])]
+        return pieces.sources.tolist()
 
     def rows_by_dtype(self, rows: list[int], images: Shown) -> dict[torch.dtype, list[int]]:
         """The rows, by the dtype to read their sources in. After a choice only some samples may

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -21,9 +22,17 @@ FILTER_REACH = 3
 
 def render(sources: Sources, jobs: Sequence[Job]) -> list[Tensor]:
     """A batch for each job, whose outputs must have one size. Each source is read once for all."""
-    bands = _bands(sources, jobs)
     batches = [_batch_for(job, sources) for job in jobs]
-    are_compiled = all(job.backend == "numba" for job in jobs) and not sources.needs_own_thread
+    are_compiled = {job.backend for job in jobs} == {"numba"} and not sources.needs_own_thread
+    if are_compiled and not sources.bytes_each:  # with nothing to read, the kernel takes all rows
+        rows = list(range(jobs[0].like.shape[0]))
+        numbers = range(len(sources))
+        images = dict(enumerate(sources.read(numbers, {})))
+        for job, batch in zip(jobs, batches, strict=True):
+            _paint(job, rows, images, batch, may_spread=True)
+        record("numba")
+        return cast(list[Tensor], batches)
+    bands = _bands(sources, jobs)
     chunks = _chunks(sources, jobs[0])
     reader = _SourceReader(sources, bands, jobs)
     rows_of: list[dict[int, Tensor]] = [{} for _ in jobs]

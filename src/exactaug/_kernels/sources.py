@@ -3,13 +3,22 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.tensors import Pixels, as_planes, convert, kept_constant, memory_format
+from .._core.tensors import (
+    Pixels,
+    Shape,
+    as_planes,
+    convert,
+    is_recording,
+    kept_constant,
+    memory_format,
+)
 from .recipe import Recipe
 
 Bands = dict[int, Sequence[int]]
@@ -46,6 +55,10 @@ class Sources(ABC):
     def __len__(self) -> int:
         return len(self.sizes)
 
+    @property
+    def have_one_size(self) -> bool:
+        return len(self.sizes) == 1 or self.sizes.tobytes() == self.sizes[0].tobytes() * len(self)
+
     def planes(self, numbers: Sequence[int]) -> list[Tensor]:
         """Whole images (C, H, W), in the dtype of `like`."""
         return [convert(as_planes(each), self.like.dtype) for each in self.read(numbers, {})]
@@ -60,17 +73,30 @@ class Sources(ABC):
 def stand_in(
     sizes: np.ndarray,
     like: Tensor,
-    channels: int | None = None,
     dtype: torch.dtype | None = None,
     has_gradients: bool = False,
 ) -> Tensor:
     """The `like` of sources of these sizes. By default it has the kind of the tensor `like`."""
-    dtype = dtype or like.dtype
-    has_gradients = (has_gradients or like.requires_grad) and dtype.is_floating_point
-    value = kept_constant(0, dtype, like.device, None)
-    if has_gradients:
-        value = torch.zeros_like(value, requires_grad=True)
-    return value.expand(len(sizes), channels or like.shape[-3], *sizes.max(0).tolist())
+    shape = (len(sizes), like.shape[-3], *sizes.max(0).tolist())
+    return hollow_batch(
+        shape, dtype or like.dtype, like.device, has_gradients or like.requires_grad
+    )
+
+
+def hollow_batch(
+    shape: Shape, dtype: torch.dtype, device: torch.device, has_gradients: bool
+) -> Tensor:
+    """A batch that takes no memory."""
+    if has_gradients and dtype.is_floating_point:
+        return torch.zeros((), dtype=dtype, device=device, requires_grad=True).expand(shape)
+    return (_zeros if is_recording() else _kept_zeros)(shape, dtype, device)
+
+
+def _zeros(shape: Shape, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return kept_constant(0, dtype, device, None).expand(shape)
+
+
+_kept_zeros = lru_cache(maxsize=256)(_zeros)
 
 
 class InMemory(Sources):

@@ -15,9 +15,10 @@ from .._core.errors import (
     check_memory,
 )
 from .._core.tensors import Shape
-from .._ops.control import Branch, CallLinear
+from .._ops.control import Branch, CallLinear, Deferred
 from .._ops.operation import Program, Spec
 from .._ops.pixelwise import Recolour
+from .._ops.planning.plan import Plan
 from .._ops.randomness import private_generator
 from .._ops.resampling import Resampling
 from .._ops.running.batch import Batch
@@ -124,6 +125,9 @@ class Builder:
         for operation in program:
             if isinstance(operation, Branch):
                 part = self.of_draw(operation.programs[int(operation.choice)], operation.shape)
+            elif isinstance(operation, Deferred):
+                arrival = Plan.of(one.expand(1, *operation.shape))
+                part = self.of_draw(operation.resolved(arrival, ()), operation.shape)
             elif isinstance(operation, (Resampling, Recolour, CallLinear)):
                 part = self._of_rule(rule_at_draws(operation, one))
             else:  # the others keep or zero each value, and add to it

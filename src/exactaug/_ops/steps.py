@@ -15,8 +15,8 @@ from torch import Tensor
 from .. import _kernels
 from .._core.distributions import Choice, Distribution
 from .._core.quadrature import Nodes, atoms
-from .._core.tensors import Shape
-from .control import Branch, mixers_of
+from .._core.tensors import Shape, is_recording
+from .control import Branch, Deferred, mixers_of
 from .mixing import Mixer
 from .operation import Operation, Program, Spec
 from .randomness import Source, private_generator
@@ -53,6 +53,8 @@ class Step:
     """Whether all samples have one size after it, whatever is drawn."""
     fork: "Fork | None" = None
     """For a choice that `is_varying`: the fork whose draw it has."""
+    is_costly: bool = False
+    """Whether its operations have values for each pixel, which only the chosen rows should get."""
 
     @cached_property
     def example(self) -> Program:
@@ -115,7 +117,7 @@ class Fork:
         if drawn is None:
             return self.in_eval()
         choice, draws = drawn
-        programs = [operations(*pair) for pair in zip(self.branches, draws, strict=True)]
+        programs = [_on_demand(*pair) for pair in zip(self.branches, draws, strict=True)]
         return [Branch(self.spec.shape, choice, programs, self.per_sample)]
 
 
@@ -134,6 +136,29 @@ def operations(tree: Tree, drawn: Any) -> Program:
     if isinstance(tree, (Step, Fork)):
         return tree.operations(drawn)
     return [each for pair in zip(tree, drawn, strict=True) for each in operations(*pair)]
+
+
+def _on_demand(tree: Tree, drawn: Any) -> Program:
+    """The `operations` of a branch. Those of a costly step wait until its rows are known."""
+    if not isinstance(tree, (Step, Fork)):
+        return [each for pair in zip(tree, drawn, strict=True) for each in _on_demand(*pair)]
+    step = tree
+    if isinstance(step, Fork) or not step.is_costly or drawn is None or is_recording():
+        return step.operations(drawn)
+    deferred = Deferred(
+        step.spec.shape,
+        mixers=[],
+        spec=step.spec,
+        output=lambda: output(step, step.spec),
+        gives_one_size=True,
+        may_use_threads=False,
+        name="A branch",
+        drawn=drawn,
+        resolve=lambda rows, samples, targets: step.operations(rows),
+        takes_any_sizes=False,
+        example=lambda: step.example,
+    )
+    return [deferred]
 
 
 def sample(tree: Tree, source: Source) -> Program:

@@ -23,6 +23,7 @@ from .naming import MOST_PIXELS, naming
 from .orientation import ORIENTATIONS, UPRIGHT
 
 _MOST_COLOURS = 4
+_BYTES = np.dtype(np.uint8)
 _PATHS = (str, PurePath, os.PathLike)  # an abstract class is slow to test for
 _CHANGED = "it changed while it was read"
 
@@ -70,8 +71,8 @@ class Picture:
     ) -> None:
         self.item = self._source = item
         self.index = index
-        self.name = f"{argument}[{index}]"
-        if isinstance(item, (Tensor, np.ndarray)):
+        self._argument = argument
+        if isinstance(item, (np.ndarray, Tensor)):
             self._read_values(item, channels)
         elif is_picture(item) or item is None:
             self._lock = threading.RLock()
@@ -88,13 +89,18 @@ class Picture:
                 f"{self.name} is of type {type(item).__name__}. Pass a (C, H, W) tensor, an "
                 "(H, W, C) array, a Pillow image, the bytes of a file, or a path."
             )
-        if len(self.shape) != 3 or not all(self.shape):
+        if len(self.shape) != 3 or 0 in self.shape:
             raise InvalidImageSizeError(
                 f"{self.name} has shape {self.shape}. Pass an image (C, H, W)."
             )
         self.full_sides: Shape = self.shape[1:]
         if self._entry:
             self.shape = (self.shape[0], *self._entry.sides_for(self.full_sides))
+
+    @property
+    def name(self) -> str:
+        place = f"{self._argument}[{self.index}]"
+        return place if self.path is None else f"{os.fsdecode(self.path)} ({place})"
 
     @property
     def can_reduce(self) -> bool:
@@ -110,10 +116,11 @@ class Picture:
     def _read_values(self, item: Any, channels: str | None) -> None:
         self.is_decoded = True
         if isinstance(item, np.ndarray):
-            is_plain = item.ndim == 3 and item.shape[2] <= _MOST_COLOURS and item.dtype == np.uint8
+            shape = item.shape
+            is_plain = len(shape) == 3 and shape[2] <= _MOST_COLOURS and item.dtype == _BYTES
             if is_plain and channels != "first" and item.flags.c_contiguous:
-                self.shape = (item.shape[2], *item.shape[:2])
-                self._given_kind = item.shape[2], torch.uint8
+                self.shape = shape[2], shape[0], shape[1]
+                self._given_kind = shape[2], torch.uint8
                 return
             item = self._planes_of(item, channels)
         self._source = item if type(item) is Tensor else unmarked(item)
@@ -153,8 +160,6 @@ class Picture:
         elif isinstance(item, Mapping):
             self.path = item["path"]
             self._source = item = self.path if item["bytes"] is None else item["bytes"]
-        if self.path is not None:
-            self.name = f"{os.fsdecode(self.path)} ({self.name})"
         self._naming = naming(self.name, path=self.path, index=self.index)
         with self._naming:
             if item is None:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.tensors import Pixels, as_planes, convert, memory_format
+from ..._core.tensors import PLAIN_DTYPES, Pixels, as_planes, convert, memory_format
 from .blocks import Block, dense, window
 from .directory import Directory, Entries
 from .host import inner
@@ -19,6 +19,7 @@ from .host import inner
 _ADDRESS, _HEIGHT, _WIDTH, _INTERLEAVED, _STRIDE = range(5)
 """The columns. A table of one row serves a whole batch, whose samples lie `_STRIDE` bytes apart."""
 _COLUMNS = 5
+_ARRAY_DTYPES = {getattr(torch, name): np.dtype(name) for name in PLAIN_DTYPES}
 
 
 def put_batch(entries: Entries, images: Tensor) -> None:
@@ -35,15 +36,16 @@ def put_batch(entries: Entries, images: Tensor) -> None:
 
 def put_list(entries: Entries, images: dict[int, Pixels], dtype: torch.dtype) -> None:
     """Images by their numbers, to be read as `dtype`. The rows of other numbers have no pixels."""
-    table = array("q", bytes(8 * _COLUMNS * (max(images) + 1)))
-    takes_arrays = dtype == torch.uint8
+    table = [0] * (_COLUMNS * (max(images) + 1))
+    of_arrays = _ARRAY_DTYPES.get(dtype)
+    converted: list[Pixels] = []
     for number, image in images.items():
-        if takes_arrays and isinstance(image, np.ndarray) and image.flags.c_contiguous:
+        if type(image) is np.ndarray and image.dtype is of_arrays and image.flags.c_contiguous:
             height, width, _ = image.shape
             is_interleaved = True
-            if image.flags.writeable:  # several times sooner than its interface
-                address = addressof(c_char.from_buffer(image.data))
-            else:
+            try:  # several times sooner than its interface
+                address = addressof(c_char.from_buffer(image))  # type: ignore[arg-type]
+            except TypeError:  # it is read-only
                 address = image.__array_interface__["data"][0]
         else:
             if isinstance(image, np.ndarray) or image.dtype != dtype:
@@ -54,12 +56,11 @@ def put_list(entries: Entries, images: dict[int, Pixels], dtype: torch.dtype) ->
                 image = image if is_interleaved else image.contiguous()
             _, height, width = image.shape
             address = image.data_ptr()
-            entries.alive += [image]
+            converted += (image,)
         row = number * _COLUMNS
-        table[row + _ADDRESS], table[row + _INTERLEAVED] = address, is_interleaved
-        table[row + _HEIGHT], table[row + _WIDTH] = height, width
-    entries.alive.append(images)
-    entries.put_numbers("sources", table, _COLUMNS)
+        table[row : row + _STRIDE] = address, height, width, is_interleaved
+    entries.alive += images, converted
+    entries.put_numbers("sources", array("q", table), _COLUMNS)
 
 
 def put_output(entries: Entries, result: Tensor) -> None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ... import _kernels
-from ..._core.tensors import channel_means, choose, constant, kept_constant, working_dtype
+from ..._core.tensors import choose, constant, kept_constant, working_dtype
 from ..._kernels.adjustments import Adjustments
 from ..._kernels.recipe import Pieces, Recipe
 from ..._kernels.taps import Sampling
@@ -185,11 +185,10 @@ def _as_adjustments(plan: Plan, operation: Operation, recipe: Recipe) -> Adjustm
     """The operation as codes, where that saves a pass. A GPU has only some of them."""
     is_late_filter = isinstance(operation, Convolve) and plan.recipe is not None
     is_late_grey = isinstance(operation, Recolour) and recipe.adjustments and recipe.colours is None
-    has_no_other_form = isinstance(operation, (Branch, AddNoise, DropPixels))
-    if not (is_late_filter or is_late_grey or has_no_other_form) or plan.backend == "torch":
-        return None
-    is_on_cpu = plan.backend == "numba" and plan.like.dtype != torch.float64
-    return as_codes(operation, has_linear_codes=is_on_cpu)
+    has_no_other_form = isinstance(operation, (AddNoise, DropPixels))
+    if is_late_filter or is_late_grey or has_no_other_form:
+        return as_codes(operation, plan.has_linear_codes)
+    return None
 
 
 def _with_adjustments(recipe: Recipe, later: Adjustments) -> Recipe | None:
@@ -207,7 +206,9 @@ def _with_colours(plan: Plan, recipe: Recipe, colours: Recolour) -> Recipe | Non
         # The means are taken of the sources, so no pixel may have been dropped or blended.
         if plan.has_table or not plan.only_permutes or recipe.erased is not None:
             return None
-        means = _mapped(recipe.colours, recipe.offsets, channel_means(plan.like).to(matrix))
+        means = _mapped(
+            recipe.colours, recipe.offsets, _kernels.channel_means(plan.like).to(matrix)
+        )
         offset = (means * colours.of_means).sum(1, keepdim=True).expand_as(means)
     return recipe._replace(
         colours=matrix if recipe.colours is None else _product(matrix, recipe.colours),

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ... import _kernels
-from ..._core.tensors import Shape, kept_constant, sent, table_dtype, working_dtype
+from ..._core.tensors import IMAGE_DTYPES, Shape, kept_constant, sent, table_dtype, working_dtype
 from ..._kernels.recipe import Job, Recipe
 from ..._kernels.rendering import Rendered, images_of, render, stacked
 from ..._kernels.sources import InMemory, Sources
@@ -49,7 +49,7 @@ class Plan(NamedTuple):
             like = images
         else:
             like = images.like
-            if len(images) > 1 and (images.sizes != images.sizes[0]).any():
+            if not images.have_one_size:
                 sizes = sent(torch.from_numpy(images.sizes).double(), like.device)
         backend = _kernels.fusing_backend(like)
         return Plan(images, like, backend, tuple(like.shape)[1:], sizes, mask_fill)
@@ -61,6 +61,10 @@ class Plan(NamedTuple):
     @property
     def has_table(self) -> bool:
         return not isinstance(self.images, Tensor)
+
+    @property
+    def has_linear_codes(self) -> bool:
+        return self.backend == "numba" and self.like.dtype != torch.float64
 
     @property
     def sources(self) -> Sources:
@@ -121,15 +125,19 @@ class Plan(NamedTuple):
                 return mixed
         return _kernels.fused(images, recipe, dtype, self.backend)
 
-    def settled(self) -> "Plan":
+    def settled(self, dtype: torch.dtype | None = None) -> "Plan":
         """A new plan, whose sources are this one's results."""
-        return self if self.recipe is None else Plan.of(self.rendered(), self.mask_fill)
+        return self if self.recipe is None else Plan.of(self.rendered(dtype), self.mask_fill)
 
     def batch(self, dtype: torch.dtype | None = None, may_overwrite: bool = False) -> Tensor:
         """The results, which must have one size, as a tensor."""
         plan = self
-        if self.has_table and dtype not in (None, self.like.dtype):  # a kernel converts sooner
-            plan = self._replace(recipe=self.whole_recipe())
+        if self.recipe is None and self.has_table:
+            if dtype not in (None, self.like.dtype):
+                plan = self._replace(recipe=self.whole_recipe())
+            elif self.backend == "numba" and len(self.shape) == 3:  # which stacks sooner than torch
+                fill = self.mask_fill if self.like.dtype in IMAGE_DTYPES else 0
+                plan = self._replace(recipe=self.whole_recipe(), mask_fill=fill)
         images = plan.rendered(dtype, may_overwrite)
         return images if isinstance(images, Tensor) else stacked(images)
 
@@ -154,7 +162,9 @@ def _jobs(plans: Sequence[Plan], dtypes: Sequence[torch.dtype]) -> tuple[Sources
         if sources.reads_bands and recipe.matrices is not None and plan.only_frames:
             # Pieces say which rows they read, so a file need not be decoded to its end.
             recipe = recipe._replace(pieces=as_pieces(recipe, plan.source_sizes()), matrices=None)
-        recipes.append(narrowed(recipe, plan.result_sizes()))
+        if recipe.pieces is not None and recipe.matrices is not None:
+            recipe = narrowed(recipe, plan.result_sizes())
+        recipes.append(recipe)
     sources, recipes = sources.reduced(recipes)
     rows = zip(plans, recipes, dtypes, strict=True)
     return sources, [

@@ -30,16 +30,16 @@ def taken(plan: Plan, rows: Tensor) -> Plan:
     return _with_rows(plan, sources, recipe, plan.result_sizes().index_select(0, rows))
 
 
-def joined(plans: Sequence[Plan]) -> Plan:
+def joined(plans: Sequence[Plan], dtype: torch.dtype | None = None) -> Plan:
     """One plan with the rows of all. Those that are only pieces stay pieces, so that a later crop
-    still spares their pixels. Any other becomes a source."""
+    still spares their pixels. Any other becomes a source, in `dtype` if that is given."""
     channels = sorted({plan.shape[0] for plan in plans})
     if len(channels) > 1:
         raise DimensionMismatchError(
             f"Some samples came out with {channels[0]} channels and some with {channels[-1]}. "
             "Make the branches and functions of the pipeline agree."
         )
-    parts, interpolation, fill = _sharing_their_options(plans)
+    parts, interpolation, fill = _sharing_their_options(plans, dtype)
     sources = SelectedSources([part.sources for part in parts])
     if all(part.recipe is None for part in parts):
         return Plan.of(sources, plans[0].mask_fill)
@@ -66,7 +66,9 @@ def _with_rows(plan: Plan, sources: Sources, recipe: Recipe, sizes: Tensor) -> P
     )
 
 
-def _sharing_their_options(plans: Sequence[Plan]) -> tuple[list[Plan], str, tuple[float, ...]]:
+def _sharing_their_options(
+    plans: Sequence[Plan], dtype: torch.dtype | None
+) -> tuple[list[Plan], str, tuple[float, ...]]:
     """The plans, with those settled that cannot be pieces of one interpolation and one fill."""
     parts = []
     interpolation = fill = None
@@ -83,7 +85,7 @@ def _sharing_their_options(plans: Sequence[Plan]) -> tuple[list[Plan], str, tupl
                 interpolation = pieces.interpolation
                 fill = fill if pieces.places is None else pieces.fill
             else:
-                plan = plan.settled()
+                plan = plan.settled(dtype)
         parts.append(plan.with_table())
     return parts, interpolation or "nearest", fill or ()
 

@@ -22,10 +22,12 @@ from ..control import Branch, Deferred, Varying, VaryingBranch, mixers_of
 from ..mixing import DenseLabels
 from ..operation import Operation, Program
 from ..planning import rows as plan_rows
+from ..planning.choices import without_choice
 from ..planning.fusion import extended
 from ..planning.plan import Plan
 from ..sizes import actual_sizes_differ
 from ..targets.base import joined, merge
+from ..targets.instances import Instances
 from .alone import run_alone
 from .batch import Batch
 from .following import admit, followed, unmixed_labels
@@ -92,6 +94,10 @@ def gathered(program: Program, progress: Progress) -> tuple[Progress, Program]:
                 break
             pending[-1:] = reversed(operation.resolved(plan, batch.targets))
             continue
+        if isinstance(operation, Branch) and (fused := _with_choice(plan, batch, operation)):
+            plan, batch = fused
+            pending.pop()
+            continue
         longer = None if isinstance(operation, VaryingBranch) else extended(plan, operation)
         if longer is None:
             break
@@ -99,6 +105,28 @@ def gathered(program: Program, progress: Progress) -> tuple[Progress, Program]:
         batch = followed(operation, batch)
         pending.pop()
     return Progress(plan, batch), pending[::-1]
+
+
+def _with_choice(plan: Plan, batch: Batch, branch: Branch) -> Progress | None:
+    """The samples after a choice, if all of its branches fit into the plan together."""
+    if plan.backend == "torch" or len(plan.shape) != 3:
+        return None
+    operations = without_choice(branch, plan.has_linear_codes)
+    if operations is None:
+        return None
+    # Instances that move at all are clipped to the image, which those of other samples must not be.
+    if any(isinstance(each, Instances) for each in batch.targets) and any(
+        each.movements() for each in operations
+    ):
+        return None
+    for operation in operations:
+        longer = extended(plan, operation)
+        if longer is None:
+            return None
+        plan = longer
+    for operation in operations:
+        batch = followed(operation, batch)
+    return Progress(plan, batch)
 
 
 def _check(operation: Operation, plan: Plan, is_replay: bool) -> None:
@@ -118,7 +146,9 @@ def _past_a_gap(
     operation, *rest = program
     plan, batch = progress
     if isinstance(operation, VaryingBranch):
-        return _varying_branch(operation, progress), rest
+        return _as_promised(operation, _branch_by_rows(operation, progress, None)), rest
+    if isinstance(operation, Branch) and _may_take_rows(operation, plan):
+        return _branch_by_rows(operation, progress, None if rest else dtype), rest
     if isinstance(operation, Deferred):
         return _fallback(program, progress)
     if plan.sizes is not None:
@@ -218,8 +248,23 @@ def _as_promised(operation: Operation, progress: Progress) -> Progress:
     return progress
 
 
-def _varying_branch(branch: VaryingBranch, progress: Progress) -> Progress:
-    """Each branch plans its own rows, and those are joined in their first order."""
+def _may_take_rows(branch: Branch, plan: Plan) -> bool:
+    """Whether a compiled kernel can read each branch's rows where they lie. A user's code and
+    mixing need a batch tensor in any case."""
+    is_plain = not mixers_of([branch]) and not _holds_a_users_code(branch)
+    return plan.backend == "numba" and branch.per_sample and len(plan.shape) == 3 and is_plain
+
+
+def _holds_a_users_code(operation: Operation) -> bool:
+    programs = operation.programs if isinstance(operation, Branch) else ()
+    return operation.is_opaque or any(_holds_a_users_code(it) for each in programs for it in each)
+
+
+def _branch_by_rows(
+    branch: Branch | VaryingBranch, progress: Progress, dtype: torch.dtype | None
+) -> Progress:
+    """Each branch plans its own rows, and those are joined in their first order. What has to be
+    rendered for that may be in `dtype`."""
     admit(progress.batch.targets, branch)
     progress = Progress(progress.plan.with_table(), progress.batch)
     labels = unmixed_labels(branch, progress.batch)
@@ -235,18 +280,18 @@ def _varying_branch(branch: VaryingBranch, progress: Progress) -> Progress:
             labels = map_tensors(partial(choose, chosen), part.batch.labels, labels)
             part = part.taken(rows)
         elif len(rows) == len(choice):
-            part = advanced(program, progress)
+            part = advanced(program, progress, dtype)
         else:
-            part = advanced(_rows_of(program, rows), progress.taken(rows))
+            part = advanced(_rows_of(program, rows), progress.taken(rows), dtype)
         parts.append(part)
         order.append(rows)
     whole = parts[0]
     if len(parts) > 1:
         targets = joined([part.batch.targets for part in parts])
-        plan = plan_rows.joined([part.plan for part in parts])
+        plan = plan_rows.joined([part.plan for part in parts], dtype)
         whole = Progress(plan, whole.batch._replace(targets=targets))
         whole = whole.taken(torch.cat(order).argsort())
-    return _as_promised(branch, Progress(whole.plan, whole.batch._replace(labels=labels)))
+    return Progress(whole.plan, whole.batch._replace(labels=labels))
 
 
 def _chosen_by_one(program: Program) -> Program:

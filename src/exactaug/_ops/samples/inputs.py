@@ -94,8 +94,7 @@ class Input:
             images: Any = Unstacked(map(self._as_given, progress.plan.each(dtype)))
         else:
             batch = progress.finished(dtype)
-            images = hand_back(batch.images, self.like, dtype, may_alias=bool(batch.overwrite))
-            images = self._as_given(images.squeeze(0) if self.is_single else images)
+            images = self._handed_back(batch, dtype)
         if not stacks:
             images = unstacked(images)
         if self.targets.labels is None and not batch.targets:
@@ -155,6 +154,11 @@ class Input:
             self.targets = self._columns.by_role(stacks=type(self) is Input)
         if not self.is_single:
             check_label_rows(self.targets.labels, count)
+
+    def _handed_back(self, batch: Batch, dtype: torch.dtype) -> Any:
+        """The finished images, in the form that they came in."""
+        images = hand_back(batch.images, self.like, dtype, may_alias=bool(batch.overwrite))
+        return self._as_given(images.squeeze(0) if self.is_single else images)
 
     def _as_given(self, images: Tensor) -> Any:
         """The results, in the type that the images came in."""

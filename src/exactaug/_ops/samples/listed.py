@@ -14,7 +14,7 @@ from ..._core.errors import DimensionMismatchError
 from ..._core.pictures.orientation import UPRIGHT
 from ..._core.pictures.picture import Picture
 from ..._core.scale import Scale
-from ..._core.tensors import Shape, check_images, marked, to_working, working_dtype
+from ..._core.tensors import Shape, check_images, convert, to_working, working_dtype
 from ..._kernels.rendering import stacked
 from ..._kernels.sources import Sources
 from ..operation import Spec
@@ -53,6 +53,9 @@ class ListInput(Input):
         )
         self.given = self.pictures[0].item
         self.sources = Pictures(self.pictures, options.reduced_decoding)
+        self._gives_array = is_single and isinstance(self.given, np.ndarray)
+        if self._gives_array and options.channels != "first":
+            self.sources.layout = torch.channels_last
         self.like = self.sources.like
         check_images(self.like)
         self.scale = Scale.of(self.like.dtype)
@@ -60,9 +63,10 @@ class ListInput(Input):
             self._read_scale_of_files(has_range)
         sides = [each.shape[1:] for each in self.pictures]
         # Tensors that share a side of 1 are signals, but a file is always a picture.
-        are_tensors = False not in [isinstance(each.item, Tensor) for each in self.pictures]
+        is_thin = 1 in sides[0]
+        are_tensors = is_thin and all(isinstance(each.item, Tensor) for each in self.pictures)
         self._are_signals = are_tensors and 1 in self.like.shape[2:]
-        if len(set(sides)) > 1 or (1 in sides[0] and not are_tensors):
+        if len(set(sides)) > 1 or (is_thin and not are_tensors):
             self.sides = sides
         self._kept_followers: tuple[Target, ...] | None = None
         if options.orientation is not None:
@@ -154,6 +158,8 @@ class ListInput(Input):
 
     def _as_cached(self, followers: tuple[Target, ...]) -> tuple[Target, ...]:
         """The targets, shrunk as the cache shrinks the pictures."""
+        if self.targets.options.cache is None:
+            return followers
         full = np.array([each.full_sides for each in self.pictures])
         if (full == self.sources.sizes).all():
             return followers
@@ -169,13 +175,14 @@ class ListInput(Input):
     def _picture(self, index: int) -> Picture:
         return self.pictures[min(index, len(self.pictures) - 1)]
 
-    def _as_given(self, images: Tensor) -> Any:
-        if self.is_single and isinstance(self.given, np.ndarray):
-            if self.given.ndim == 2 and len(images) == 1:
-                return _as_array(images[0])
-            is_first = self.targets.options.channels == "first"
-            return _as_array(images if is_first else images.permute(1, 2, 0))
-        return marked(images, self.given)
+    def _handed_back(self, batch: Batch, dtype: torch.dtype) -> Any:
+        if not self._gives_array:
+            return super()._handed_back(batch, dtype)
+        image = _as_array(convert(batch.images, dtype))[0]
+        if self.given.ndim == 2 and len(image) == 1:
+            return np.ascontiguousarray(image[0])
+        is_first = self.targets.options.channels == "first"
+        return np.ascontiguousarray(image if is_first else image.transpose(1, 2, 0))
 
     def _one_plane(self, result: Any, given: Any) -> Any:
         """Arrays beside an array come back as arrays."""
@@ -187,7 +194,7 @@ class ListInput(Input):
         if not (isinstance(self.given, np.ndarray) and isinstance(given, np.ndarray)):
             return plane
         is_last = is_interleaved(given, self.pictures[0].full_sides, self.targets.options)
-        return _as_array(plane.permute(1, 2, 0) if is_last else plane)
+        return np.ascontiguousarray(_as_array(plane.permute(1, 2, 0) if is_last else plane))
 
 
 def _marks_something(instances: Any, sides: Shape) -> bool:
@@ -201,4 +208,4 @@ def _marks_something(instances: Any, sides: Shape) -> bool:
 
 def _as_array(values: Tensor) -> np.ndarray:
     values = values.float() if values.dtype == torch.bfloat16 else values
-    return values.contiguous().numpy(force=True)
+    return values.numpy(force=True)

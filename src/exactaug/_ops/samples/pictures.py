@@ -13,7 +13,7 @@ from ..._core.pictures.cache import PixelCache
 from ..._core.pictures.picture import Picture
 from ..._core.tensors import Pixels, common_dtype
 from ..._kernels.recipe import Recipe
-from ..._kernels.sources import Bands, Sources, stand_in
+from ..._kernels.sources import Bands, Sources, hollow_batch
 from ..targets.options import Options
 
 _REDUCTIONS = (2, 4, 8)
@@ -32,15 +32,11 @@ class Pictures(Sources):
         self._may_reduce = may_reduce
         self._reductions = [1] * len(pictures)
         first = pictures[0]
-        # NumPy reads a flat list much sooner.
-        sides = [side for each in pictures for side in each.shape[1:]]
-        self.sizes = np.array(sides).reshape(-1, 2)
-        self.like = stand_in(
-            self.sizes,
-            torch.empty(0, dtype=first.dtype, device=first.device),
-            channels=first.shape[0],
-            has_gradients=True in [each.has_gradients for each in pictures],
-        )
+        heights, widths = [it.shape[1] for it in pictures], [it.shape[2] for it in pictures]
+        self.sizes = np.array((heights, widths)).T.copy()  # NumPy reads long lists much sooner
+        shape = (len(pictures), first.shape[0], max(heights), max(widths))
+        has_gradients = True in [each.has_gradients for each in pictures]
+        self.like = hollow_batch(shape, first.dtype, first.device, has_gradients)
         if False in [each.is_decoded for each in pictures]:
             self.bytes_each = self.like.numel() // len(pictures) * first.dtype.itemsize
             self.reads_bands = True in [each.reads_bands for each in pictures]
@@ -48,6 +44,8 @@ class Pictures(Sources):
 
     def read(self, numbers: Sequence[int], bands: Bands) -> list[Pixels]:
         pictures, reductions = self._pictures, self._reductions
+        if not self.bytes_each:
+            return [pictures[at].pixels() for at in numbers]
         return [pictures[at].pixels(reductions[at], *bands.get(at, ())) for at in numbers]
 
     def reduced(self, recipes: list[Recipe]) -> tuple[Sources, list[Recipe]]:
@@ -102,6 +100,8 @@ def read_pictures(
         if id(item) not in known:
             known[id(item)] = Picture(item, "images", index, cache, options.channels)
     pictures = list(known.values())
+    if len(pictures) == 1 and not (needs_colour or pictures[0].is_deep):
+        return pictures * len(items)
     channels = {each.shape[0] for each in pictures}
     if channels == {1, 3} or (channels == {1} and needs_colour and not torch.is_tensor(items[0])):
         for each in pictures:
@@ -115,7 +115,7 @@ def read_pictures(
             raise DimensionMismatchError(
                 f"images[0] has {first} but {each.name} has {other}. Make them alike."
             )
-    return [known[id(item)] for item in items]
+    return pictures if len(pictures) == len(items) else [known[id(item)] for item in items]
 
 
 def _give_one_dtype(pictures: list[Picture], keeps_levels: bool) -> None:

@@ -10,10 +10,12 @@ from torch import Tensor
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
 from ..._core.pictures.orientation import ORIENTATIONS, UPRIGHT
 from ..._core.pictures.picture import Picture, is_picture
-from ..._core.tensors import Pixels, Shape, as_images, marked, unmarked
+from ..._core.tensors import PLAIN_DTYPES, Pixels, Shape, as_images, marked, unmarked
 from ..._kernels.sources import Bands, Sources, stand_in
 from ..targets.options import Options
 from ..targets.planes import Planes, as_plain, misfit
+
+_PLAIN = set(map(np.dtype, PLAIN_DTYPES))
 
 
 def read_listed_planes(
@@ -98,7 +100,7 @@ class _Column(Sources):
         sizes = [image.full_sides for image in images]
         if len(set(sizes)) == 1:  # then they need only fit the images if they are moved
             sizes = [tuple(self.first.shape[-2:])] * len(images)
-        self.sizes = np.array(sizes)
+        self.sizes = np.array([side for size in sizes for side in size]).reshape(-1, 2)
         self._sizes = sizes  # as tuples, which compare quickly
         self._lead = self.first.shape[:-2]
         plain = self._kept[0] = self._checked(0, self.first)
@@ -107,7 +109,21 @@ class _Column(Sources):
         if is_picture(items[0]):
             self.bytes_each = self.like.numel() // len(items) * plain.itemsize
         else:
-            self._kept = dict(enumerate(self.read(range(len(items)), {})))
+            self._kept = self._plain_arrays() or dict(enumerate(self.read(range(len(items)), {})))
+
+    def _plain_arrays(self) -> dict[int, Pixels]:
+        """All the items, if they are arrays (H, W) that can be read as they are."""
+        first = self._items[0]
+        if type(first) is not np.ndarray or first.dtype not in _PLAIN:
+            return {}
+        rows = zip(self._items, self._sizes, self._images, strict=True)
+        arrays = [
+            item[..., None]
+            for item, size, image in rows
+            if type(item) is np.ndarray
+            and (item.shape, item.dtype, image.turn) == (size, first.dtype, UPRIGHT)
+        ]
+        return dict(enumerate(arrays)) if len(arrays) == len(self._items) else {}
 
     def read(self, numbers: Sequence[int], bands: Bands) -> list[Pixels]:
         found = []

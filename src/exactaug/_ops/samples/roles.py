@@ -44,7 +44,7 @@ def evident_role(column: Column) -> str | None:
     or "instances" for dicts that describe objects."""
     items: Any = [column] if isinstance(column, (Tensor, np.ndarray)) else column
     for item in items:
-        if type(item) in (int, float, str):
+        if type(item) in (int, float, str, np.ndarray, Tensor):
             continue
         type_name = torchvision_type(item)
         if type_name:

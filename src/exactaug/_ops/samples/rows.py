@@ -162,6 +162,8 @@ def _columns_of(items: Sequence[Any]) -> tuple[type | None, dict[Any, list[Any]]
     """The items' form, and a column for each key that any of them has."""
     if not len(items):
         raise EmptyInputError("The batch has no items. Pass at least one.")
+    if {*map(type, items)} == {tuple} and len({*map(len, items)}) == 1 and items[0]:
+        return tuple, dict(enumerate(map(list, zip(*items, strict=True))))
     forms, dicts = zip(*[_as_dict(item) for item in items], strict=True)
     form, keys = forms[0], dict.fromkeys(dicts[0])
     for index, values in enumerate(dicts):

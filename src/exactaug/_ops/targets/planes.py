@@ -79,7 +79,9 @@ class Planes(Target):
             plan = self._plan_of(leaf, original)
             if is_mask:
                 plan = plan._replace(mask_fill=_stored_fill(fill, original.dtype))
-            here = operation.mapped(lambda table: table.to(plan.like.device))
+            here, device = operation, plan.like.device
+            if operation.rows()[0][0].device != device:  # type: ignore[union-attr]
+                here = operation.mapped(lambda table: table.to(device))
             return moved(plan, here.for_targets(is_mask))
 
         return self._mapped(move, self.leaves, self.originals, self.fills)

@@ -17,6 +17,7 @@ from ..._ops.randomness import Source
 from ..._ops.resampling import Convolve, Warp
 from ..._ops.running.batch import Batch
 from ..._ops.running.run import run
+from ..._ops.steps import Step
 from ..arguments import PIXELS, declared, learnt
 from ..corrupt import MAX_SIGMA, gaussian_kernels
 from .base import Interpolating, Resampled
@@ -34,6 +35,11 @@ class Bending(Interpolating):
     def _shifts(self, drawn: Any, spec: Spec) -> Tensor:
         """(B, 2, H, W): how far to the right of and below itself each output pixel reads."""
         raise NotImplementedError
+
+    def _plan(self, spec: Spec) -> Step:
+        step = super()._plan(spec)
+        step.is_costly = True
+        return step
 
     def _operations(self, drawn: Any, spec: Spec) -> Program:
         shifts = self._shifts(drawn, spec)
