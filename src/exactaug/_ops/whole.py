@@ -46,6 +46,10 @@ class Retouch(Operation):
     def applied(self, images: Tensor, dtype: torch.dtype | None) -> Tensor:
         if not self.takes_bytes or images.dtype == torch.uint8:
             return self.kernel(images, self.amounts, *self.options)
+        is_plain = images.dtype == torch.float32 and _kernels.fusing_backend(images) == "numba"
+        if is_plain and not may_hold_nan(images):  # then bytes hold all of the result
+            unmoved = Sampling((self.shape[1], self.shape[2]))
+            return self.applied(_kernels.fused(images, Recipe(unmoved), torch.uint8), dtype)
         images = to_working(images)
         levels = convert(images.detach().nan_to_num(), torch.uint8)
         options = self.options

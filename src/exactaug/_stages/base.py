@@ -1,7 +1,7 @@
 """What every stage shares: its hooks, the step that they make, and the call that runs it."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -289,15 +289,19 @@ class Stage(Configurable):
     def _own_step(self, spec: Spec) -> Tree:
         """Its step, whatever hooks it has."""
         if spec.sizes is not None:
-            return self._plan_for_sizes(spec)
-        if is_recording():
-            return self._new_step(spec)
+            return self._kept_step(spec, self._plan_for_sizes)
+        return self._kept_step(spec, self._new_step)
+
+    def _kept_step(self, spec: Spec, make: Callable[[Spec], Tree]) -> Tree:
+        """Sizes that a list brings are its own, but those that are drawn may well come again."""
+        if is_recording() or not (spec.sizes is None or spec.sizes.are_drawn):
+            return make(spec)
         kept = self._kept_steps
         step = kept.get(spec)
         if step is None:
             if len(kept) >= _MOST_KEPT_STEPS:
                 kept.clear()
-            step = kept[spec] = self._new_step(spec)
+            step = kept[spec] = make(spec)
         return step
 
     def _new_step(self, spec: Spec) -> Step:

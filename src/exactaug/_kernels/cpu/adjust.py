@@ -9,16 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..adjustments import FLAT, LEAST_RANGE, LUMA, Code
-from .blocks import (
-    BLOCK_TYPE,
-    Block,
-    frame_in,
-    frame_length,
-    keep_alive,
-    plane_of,
-    rows_of,
-    span,
-)
+from .blocks import BLOCK_TYPE, Block, frame_at, frame_length, plane_of, rows_of
 from .copying import copy_with_margin
 from .directory import DIRECTORY, Directory, Pen
 from .edges import ZEROS
@@ -27,6 +18,7 @@ from .finishing import BAND, Sink
 from .host import inner
 from .parts import WHOLE, Variant, part
 from .pointwise import clamp, scale
+from .scratch import address_of, allocate, release, span
 from .sums import holds_nan
 from .warping import Reading, margin_for, matrix_of, warp_rows
 
@@ -46,11 +38,13 @@ def adjust_frame(variant: Variant, job: Directory, frame: Block, sample: int, co
     if code <= Code.WARP_BICUBIC:
         margin = margin_for(frame, code - 1, ZEROS)
         height, width = frame.height + 2 * margin, frame.width + 2 * margin
-        memory = np.empty(frame_length(frame.channels, height, width), real)
-        _warp(job, frame, frame_in(memory, frame.channels, height, width), sample, column)
-        keep_alive(memory)
+        memory = allocate(real, frame_length(frame.channels, height, width))
+        _warp(
+            job, frame, frame_at(address_of(memory), frame.channels, height, width), sample, column
+        )
+        release(memory)
     level = _mean_luma(real, frame) if code == Code.CONTRAST else _F32(0)
-    spare, counts = np.empty(3 * max(frame.width, _RUN), real), np.empty(4 * 256 + _RUN, np.int32)
+    spare, counts = allocate(real, 3 * max(frame.width, _RUN)), allocate(np.int32, 4 * 256 + _RUN)
     for channel in range(frame.channels):
         plane = plane_of(real, frame, channel)
         if code == Code.CONTRAST:
@@ -63,6 +57,7 @@ def adjust_frame(variant: Variant, job: Directory, frame: Block, sample: int, co
             _stretch(plane, white, spare)
         elif code == Code.EQUALIZE:
             _equalize(plane, white, job.of_bytes, counts, spare)
+    release(spare, counts)
 
 
 @inner

@@ -6,16 +6,14 @@ block of the same memory, and a block of one repeated pixel is a fill.
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .host import inner
 from .lanes import check_span
+from .scratch import flat_array
 from .vectors import LANES
-
-_CACHE_LINE = 64
 
 
 class Block(NamedTuple):
@@ -46,18 +44,16 @@ def dense(address: int, channels: int, height: int, width: int, is_interleaved: 
 
 @inner
 def frame_length(channels: int, height: int, width: int) -> int:
-    """The items that `frame_in` needs."""
-    return channels * ((height * width // LANES + 2) * LANES) + LANES
+    """The items that `frame_at` needs."""
+    return channels * (height * width // LANES + 2) * LANES
 
 
 @inner
-def frame_in(memory: np.ndarray, channels: int, height: int, width: int) -> Block:
+def frame_at(address: int, channels: int, height: int, width: int) -> Block:
     """Planes of floats to work on. Each begins on a cache line, and the gaps between them keep
-    their rows from meeting in the same sets of the cache. The caller keeps `memory` alive."""
-    address = address_of(memory)
-    start = -address % _CACHE_LINE // memory.itemsize
-    plane = (height * width // LANES + 2) * LANES
-    return Block(address, len(memory), start, plane, width, 1, channels, height, width)
+    their rows from meeting in the same sets of the cache."""
+    plane = frame_length(1, height, width)
+    return Block(address, channels * plane, 0, plane, width, 1, channels, height, width)
 
 
 @inner
@@ -98,42 +94,6 @@ def transposed(block: Block) -> Block:
     )
 
 
-def flat_array(context: Any, builder: Any, kind: Any, address: Any, length: Any) -> Any:
-    """The code for an array that owns nothing, so that no references to it are counted."""
-    array = context.make_array(kind)(context, builder)
-    array.data = builder.inttoptr(address, array.data.type)
-    array.itemsize = cgutils.intp_t(context.get_abi_sizeof(array.data.type.pointee))
-    array.nitems = length
-    array.shape = cgutils.pack_array(builder, [length])
-    array.strides = cgutils.pack_array(builder, [array.itemsize])
-    return array._getvalue()
-
-
-@intrinsic
-def array_at(typing: Any, dtype: Any, address: Any, length: Any) -> Any:
-    flat = types.Array(dtype.dtype, 1, "C")
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return flat_array(context, builder, flat, values[1], values[2])
-
-    return flat(dtype, types.intp, types.intp), generate
-
-
-@intrinsic
-def span(typing: Any, array: Any, start: Any, count: Any) -> Any:
-    """array[start : start + count], which must lie inside. A loop over all of it has no negative
-    index to allow for, which is the form that the compiler vectorises."""
-    flat = types.Array(array.dtype, 1, "C")
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        whole = context.make_array(array)(context, builder, values[0])
-        check_span(context, builder, values[1], values[2], whole.nitems)
-        address = builder.ptrtoint(builder.gep(whole.data, [values[1]]), cgutils.intp_t)
-        return flat_array(context, builder, flat, address, values[2])
-
-    return flat(array, types.intp, types.intp), generate
-
-
 @intrinsic
 def plane_of(typing: Any, dtype: Any, block: Any, channel: Any) -> Any:
     """One channel of whole rows of a frame, flat."""
@@ -145,21 +105,6 @@ def plane_of(typing: Any, dtype: Any, block: Any, channel: Any) -> Any:
         count = builder.mul(own.height, own.width)
         check_span(context, builder, start, count, own.length)
         address = builder.add(own.address, builder.mul(start, start.type(flat.dtype.bitwidth // 8)))
-        return flat_array(context, builder, flat, address, count)
+        return flat_array(context, builder, flat, address, count)._getvalue()
 
     return flat(dtype, block, types.intp), generate
-
-
-@intrinsic
-def address_of(typing: Any, array: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data = context.make_array(array)(context, builder, values[0]).data
-        return builder.ptrtoint(data, cgutils.intp_t)
-
-    return types.intp(array), generate
-
-
-@intrinsic
-def keep_alive(typing: Any, array: Any) -> Any:
-    """Numba frees an array after its last use, and does not count a block of it as one."""
-    return types.void(array), lambda *arguments: None

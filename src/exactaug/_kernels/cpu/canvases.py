@@ -3,13 +3,14 @@
 import numpy as np
 
 from .addresses import source_of
-from .blocks import address_of, dense, frame_in, frame_length, keep_alive, rows_of
+from .blocks import dense, frame_at, frame_length, rows_of
 from .copying import copy_rows, copy_with_margin, has_whole_pieces, is_whole_warp, no_source
 from .directory import DIRECTORY, Directory
 from .finishing import BAND, SINK, Sink, band_at, deliver
 from .host import inner
 from .parts import Variant, part
 from .resizing import read_pieces
+from .scratch import address_of, allocate, array_at, release
 from .warping import Reading, margin_for, matrix_of, warp_rows
 
 _IDENTITY = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0)
@@ -35,39 +36,39 @@ def read_warped(variant: Variant, job: Directory, sink: Sink) -> None:
     is_in_place = is_laid_out and (job.are_bytes or job.are_real) and not (margin or has_canvas)
     as_bytes = job.are_bytes if is_in_place else as_bytes
 
-    lengths = (
-        frame_length(channels, source.height, source.width) * has_canvas,
-        frame_length(channels, height, width) * (margin > 0 or not (is_in_place or has_canvas)),
-    )
-    levels = np.empty(sum(lengths) if as_bytes else 0, np.uint8)
-    floats = np.empty(0 if as_bytes else sum(lengths), variant.real)
-    pen = job.moving if as_bytes else job.loading
+    of_canvas = frame_length(channels, source.height, source.width) if has_canvas else 0
+    is_copied = margin > 0 or not (is_in_place or has_canvas)
+    of_copy = frame_length(channels, height, width) if is_copied else 0
+    float_size = array_at(variant.real, 0, 0).itemsize
+    size = 1 if as_bytes else float_size
+    memory = allocate(np.uint8, (of_canvas + of_copy) * size)
+    address, pen = address_of(memory), job.moving if as_bytes else job.loading
     if has_canvas and as_bytes:
-        source = dense(address_of(levels), channels, source.height, source.width, interleaves)
+        source = dense(address, channels, source.height, source.width, interleaves)
         for top in range(0, source.height, BAND):
             copy_rows(job.copy_rows, job, pen, rows_of(source, top, BAND), top, sample, no_source())
     elif has_canvas:
-        source, pen = frame_in(floats, channels, source.height, source.width), job.framing
+        source, pen = frame_at(address, channels, source.height, source.width), job.framing
         read_pieces(job.read_pieces, job, Sink(source, sample, source.height, False))
-    if lengths[1]:
+    if is_copied:
+        address += of_canvas * size
+        own = frame_at(address, channels, height, width)
         if as_bytes:
-            own = dense(address_of(levels) + lengths[0], channels, height, width, interleaves)
-        else:
-            own = frame_in(floats[lengths[0] :], channels, height, width)
+            own = dense(address, channels, height, width, interleaves)
         copy_with_margin(job.copy_with_margin, pen, own, source, job.padding)
         source = own
 
-    reading = reading_of(job, sample, margin, floats.itemsize)
+    reading = reading_of(job, sample, margin, float_size)
     reader = job.interpolate_bytes if as_bytes else job.interpolate_floats[reach]
     pen = job.loading if as_bytes else job.framing
     for top in range(0, sink.height, BAND):
+        band = band_at(sink, top, BAND)
         if is_whole:
-            copy_rows(job.copy_rows, job, pen, band_at(sink, top), top, sample, source)
+            copy_rows(job.copy_rows, job, pen, band, top, sample, source)
         else:
-            warp_rows(job.warp_rows, band_at(sink, top), top, source, reading, reader)
-        deliver(job, sink, top)
-    keep_alive(levels)
-    keep_alive(floats)
+            warp_rows(job.warp_rows, band, top, source, reading, reader)
+        deliver(job, sink, band, top)
+    release(memory)
 
 
 @inner

@@ -4,13 +4,14 @@ import numpy as np
 from numba import types
 
 from ..taps import LEAST_WEIGHT
-from .blocks import BLOCK_TYPE, Block, address_of, array_at, keep_alive, rows_of, span
+from .blocks import BLOCK_TYPE, Block, rows_of
 from .directory import DIRECTORY, Directory
 from .edges import MIRROR, fold
 from .finishing import BAND, SINK, Sink, band_at, deliver
 from .host import inner
 from .moving import copy
 from .parts import REAL, WHOLE, Variant, part
+from .scratch import address_of, allocate, array_at, release, span
 from .sums import weigh
 from .vectors import LANES
 
@@ -27,26 +28,24 @@ def convolve(
     """Each row is filtered along itself into a ring, and the output's rows are sums of those. A row
     is read before it is written, so the source may be the sink's own frame."""
     channels, height, width = source.channels, source.height, source.width
-    weights = np.empty(len(kernel), variant.real)
+    weights = allocate(variant.real, len(kernel))
     radius = _copy_what_counts(weights, kernel)
     size, length = min(2 * radius + 1, height), (width // LANES + 1) * LANES
-    memory = np.empty((size * channels + 1) * length, variant.real)
-    skipped = -address_of(memory) % (LANES * memory.itemsize) // memory.itemsize
-    ring = span(memory, skipped, size * channels * length)
+    ring = allocate(variant.real, size * channels * length)
     stride = width + 2 * radius
-    lines = np.empty(channels * stride, variant.real)
+    lines = allocate(variant.real, channels * stride)
     middle = Block(address_of(lines), len(lines), radius, stride, width, 1, channels, 1, width)
-    along = np.empty(2 * radius + 1, np.int64)
+    along = allocate(np.int64, 2 * radius + 1)
     taps = span(weights, 0, 2 * radius + 1)
     for tap in range(len(along)):
         along[tap] = tap
-    slots = np.empty(height + 2 * radius, np.int64)  # of each row, from the margin above on
+    slots = allocate(np.int64, height + 2 * radius)  # of each row, from the margin above on
     for y in range(len(slots)):
         slots[y] = fold(y - radius, height, MIRROR) % size * channels * length
 
     read = 0
     for top in range(0, height, BAND):
-        band = band_at(sink, top)
+        band = band_at(sink, top, BAND)
         frame = array_at(variant.real, band.address, band.length)
         for y in range(top, top + band.height):
             while read <= min(y + radius, height - 1):
@@ -62,10 +61,8 @@ def convolve(
                 to = band.start + channel * band.channel_step + (y - top) * band.row_step
                 own = span(ring, channel * length, len(ring) - channel * length)
                 weigh(span(frame, to, width), own, down, taps)
-        deliver(job, sink, top)
-    keep_alive(memory)
-    keep_alive(slots)
-    keep_alive(weights)
+        deliver(job, sink, band, top)
+    release(weights, ring, lines, along, slots)
 
 
 @inner

@@ -11,7 +11,7 @@ from numba import types
 
 from ..adjustments import Code
 from .addresses import numbered, output_of
-from .blocks import BLOCK_TYPE, Block, array_at, plane_of, rows_of, span, window
+from .blocks import BLOCK_TYPE, Block, plane_of, rows_of, window
 from .directory import DIRECTORY, Directory
 from .host import inlined, inner
 from .lanes import read_first, write_first
@@ -19,11 +19,12 @@ from .moving import copy
 from .noise import speckle
 from .parts import WHOLE, Variant, part
 from .pointwise import adjust_pixels
+from .scratch import array_at, span
 from .vectors import LANES, astype, lane_numbers
 
 BAND = LANES
 """So many rows are read at a time."""
-_VALUES_AT_ONCE = 6144
+_VALUES_AT_ONCE = 3072
 
 
 class Sink(NamedTuple):
@@ -39,15 +40,15 @@ SINK = types.NamedTuple((BLOCK_TYPE, WHOLE, WHOLE, types.boolean), Sink)
 
 
 @inner
-def band_at(sink: Sink, top: int) -> Block:
-    return rows_of(sink.frame, 0 if sink.streams else top, min(BAND, sink.height - top))
+def band_at(sink: Sink, top: int, count: int) -> Block:
+    return rows_of(sink.frame, 0 if sink.streams else top, min(count, sink.height - top))
 
 
 @inner
-def deliver(job: Directory, sink: Sink, top: int) -> None:
+def deliver(job: Directory, sink: Sink, band: Block, top: int) -> None:
     """After the `band_at` this row has been read."""
     if sink.streams:
-        finish(job.finish, job, band_at(sink, top), top, sink.sample, 0, True)
+        finish(job.finish, job, band, top, sink.sample, 0, True)
 
 
 @inner

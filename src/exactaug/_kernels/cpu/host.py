@@ -150,8 +150,8 @@ class _PartCompiler(Compiler):
 
 
 def inner(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile a function into its callers. It cannot allocate, and in return its slices count no
-    references, which would cost more than the work on a short row."""
+    """Compile a function into its callers. NumPy cannot allocate in it, and in return its slices
+    count no references, which would cost more than the work on a short row."""
     compiled = numba.njit(
         _nrt=False, no_cpython_wrapper=True, pipeline_class=_PartCompiler, **_OPTIONS, **options
     )(function)

@@ -11,17 +11,19 @@ import numpy as np
 from numba import types
 
 from ..taps import LEAST_WEIGHT, WARP_CUBIC
-from .blocks import BLOCK_TYPE, Block, array_at, span
+from .blocks import BLOCK_TYPE, Block
 from .host import inlined
 from .lanes import (
     gather_eight,
     gather_four,
     gather_one,
     gather_two,
+    prefetch,
     read,
     write_first,
 )
 from .parts import WHOLE, Variant, part
+from .scratch import array_at, span
 from .sums import cubic_pieces
 from .values import only_for
 from .vectors import LANES, absolute, astype, at_least, at_most, where
@@ -46,7 +48,7 @@ def _weighed(real: Any, values: np.ndarray, taps: Any, weights: Any) -> Any:
     return floats * weights
 
 
-_INTERPOLATING = BLOCK_TYPE, BLOCK_TYPE, types.int32[::1], WHOLE, WHOLE
+_INTERPOLATING = BLOCK_TYPE, BLOCK_TYPE, types.int32[::1], WHOLE, WHOLE, WHOLE
 
 
 @inlined
@@ -57,10 +59,16 @@ def _offsets_at(real: Any, address: int, x: int) -> tuple[Any, Any]:
 
 @part(*_INTERPOLATING)
 def _nearest(
-    variant: Variant, row: Block, source: Block, places: np.ndarray, offsets: int, outside: int
+    variant: Variant,
+    row: Block,
+    source: Block,
+    places: np.ndarray,
+    offsets: int,
+    outside: int,
+    ahead: int,
 ) -> None:
-    """A stretch of one row, from each pixel's first tap in a plane of the source. The last two are
-    the addresses of the offsets from that tap, and of the fill."""
+    """A stretch of one row, from each pixel's first tap in a plane of the source. `offsets` from
+    that tap and the pixel `outside` are addresses. What lies `ahead` of a tap is needed soon."""
     real, values = variant.real, array_at(variant.source, source.address, source.length)
     frame, fill = array_at(real, row.address, row.length), array_at(real, outside, row.channels)
     for x in range(0, row.width, LANES):
@@ -75,18 +83,27 @@ def _nearest(
 
 @part(*_INTERPOLATING)
 def _bilinear(
-    variant: Variant, row: Block, source: Block, places: np.ndarray, offsets: int, outside: int
+    variant: Variant,
+    row: Block,
+    source: Block,
+    places: np.ndarray,
+    offsets: int,
+    outside: int,
+    ahead: int,
 ) -> None:
     """The source is in planes, or has the three bytes of each pixel together."""
     real, values = variant.real, array_at(variant.source, source.address, source.length)
     frame, fill = array_at(real, row.address, row.length), array_at(real, outside, row.channels)
-    if source.pixel_step == 3 and _bilinear_rgb(values, source, frame, row, places, offsets, fill):
+    if source.pixel_step == 3 and _bilinear_rgb(
+        values, source, frame, row, places, offsets, fill, ahead
+    ):
         return
     for x in range(0, row.width, LANES):
         count, own = min(LANES, row.width - x), span(places, x, LANES)
         weights = _corner_weights(real, offsets, x)
         for channel in range(row.channels):
             start = source.start + channel * source.channel_step
+            prefetch(values, start + own[0] + ahead)
             upper = gather_two(values, start, own)
             lower = gather_two(values, start + source.row_step, own)
             pixels = _blend(real, values, upper + lower, weights, fill[channel])
@@ -102,11 +119,13 @@ def _bilinear_rgb(
     places: np.ndarray,
     offsets: int,
     fill: np.ndarray,
+    ahead: int,
 ) -> bool:
     """Two pixels are six bytes. The lower eight begin two early, so that none lies outside."""
     real = frame.dtype
     for x in range(0, row.width, LANES):
         count, own = min(LANES, row.width - x), span(places, x, LANES)
+        prefetch(values, source.start + own[0] + ahead)
         upper = gather_eight(values, source.start, own)
         lower = gather_eight(values, source.start + source.row_step - 2, own)
         weights = _corner_weights(real, offsets, x)
@@ -139,7 +158,13 @@ def _blend(real: Any, values: np.ndarray, corners: Any, weights: Any, fill: floa
 
 @part(*_INTERPOLATING)
 def _bicubic(
-    variant: Variant, row: Block, source: Block, places: np.ndarray, offsets: int, outside: int
+    variant: Variant,
+    row: Block,
+    source: Block,
+    places: np.ndarray,
+    offsets: int,
+    outside: int,
+    ahead: int,
 ) -> None:
     """The source is in planes."""
     real, values = variant.real, array_at(variant.source, source.address, source.length)
@@ -152,6 +177,7 @@ def _bicubic(
         for channel in range(row.channels):
             total = (1 - inside_across * inside_down) * fill[channel]
             start = source.start + channel * source.channel_step
+            prefetch(values, start + own[0] + ahead)
             for of_row in of_rows:
                 taps = gather_four(values, start, own)
                 first = _weighed(real, values, taps[0], of_row * of_columns[0])

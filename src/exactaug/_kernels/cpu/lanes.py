@@ -74,8 +74,9 @@ def write(typing: Any, array: Any, start: Any, vector: Any) -> Any:
 
 
 def _first_lanes(builder: Any, count: Any) -> Any:
-    numbers = ir.Constant(ir.VectorType(count.type, LANES), list(range(LANES)))
-    return builder.icmp_signed("<", numbers, spread(builder, count, LANES))
+    numbers = ir.Constant(ir.VectorType(cgutils.int32_t, LANES), list(range(LANES)))
+    counts = spread(builder, builder.trunc(count, cgutils.int32_t), LANES)
+    return builder.icmp_signed("<", numbers, counts)
 
 
 def _name_of(item: Any) -> str:
@@ -117,11 +118,24 @@ def write_first(typing: Any, array: Any, start: Any, count: Any, vector: Any) ->
     return types.void(array, _WHOLE, _WHOLE, vector), generate
 
 
+@intrinsic
+def prefetch(typing: Any, array: Any, place: Any) -> Any:
+    """Begin to load an item into the cache. Any place will do, since it is not read."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        item = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
+        for_reading_data = [cgutils.int32_t(number) for number in (0, 3, 1)]
+        pointer = builder.bitcast(item, cgutils.voidptr_t)
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *for_reading_data)
+
+    return types.void(array, _WHOLE), generate
+
+
 def _gatherer(count: int) -> Any:
     @intrinsic
     def gather(typing: Any, array: Any, start: Any, places: Any) -> Any:
-        """The `count` neighbours from start + places[lane] on, as a vector of each. `places`
-        is an array of int32. One plain load for each lane is quicker than the processor's gather."""
+        """The `count` neighbours from start + places[lane] on, as a vector of each. `places` is an
+        array of int32. A plain load for each lane is quicker than the processor's own gather."""
         taps = types.UniTuple(Vector(array.dtype), count)
         bits = count * array.dtype.bitwidth
 
@@ -162,26 +176,32 @@ def backwards(typing: Any, vector: Any) -> Any:
     return vector(vector), generate
 
 
-@intrinsic
-def read_rgb(typing: Any, array: Any, start: Any) -> Any:
-    """`LANES` pixels whose three channels lie together, as a vector for each channel."""
-    three = types.UniTuple(Vector(array.dtype, LANES), 3)
+def _rgb_reader(lanes: int) -> Any:
+    @intrinsic
+    def read(typing: Any, array: Any, start: Any) -> Any:
+        """Pixels whose three channels lie together, as a vector for each channel."""
+        three = types.UniTuple(Vector(array.dtype, lanes), 3)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pixels = _Memory(context, builder, array, values[0]).load(values[1], 3 * LANES)
-        channels = [picked(builder, pixels, pixels, range(at, 3 * LANES, 3)) for at in range(3)]
-        return context.make_tuple(builder, three, channels)
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            pixels = _Memory(context, builder, array, values[0]).load(values[1], 3 * lanes)
+            channels = [picked(builder, pixels, pixels, range(at, 3 * lanes, 3)) for at in range(3)]
+            return context.make_tuple(builder, three, channels)
 
-    return three(array, _WHOLE), generate
+        return three(array, _WHOLE), generate
+
+    return read
+
+
+read_rgb, read_wide_rgb = _rgb_reader(LANES), _rgb_reader(WIDE)
 
 
 @intrinsic
 def write_rgb(typing: Any, array: Any, start: Any, red: Any, green: Any, blue: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        both = range(2 * LANES)
+        both = range(2 * red.lanes)
         first_two = picked(builder, values[2], values[3], both)
         third = picked(builder, values[4], values[4], both)
-        order = [channel * LANES + x for x in range(LANES) for channel in range(3)]
+        order = [channel * red.lanes + x for x in range(red.lanes) for channel in range(3)]
         pixels = picked(builder, first_two, third, order)
         _Memory(context, builder, array, values[0]).store(values[1], pixels)
 

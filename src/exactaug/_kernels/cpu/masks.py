@@ -13,7 +13,7 @@ from ..outputs import empty
 from ..recipe import Job, Recipe, Shown
 from ..taps import NUDGE, PADDING_MODES
 from .addresses import output_of, put_batch, put_output, source_of
-from .blocks import Block, array_at, repeated, rows_of, span
+from .blocks import Block, repeated, rows_of
 from .canvases import reading_of
 from .copying import copy_rows, is_copied, no_source, piece_source, piece_span
 from .directory import DIRECTORY, Directory, Entries
@@ -24,6 +24,7 @@ from .lanes import gather_one, read, write
 from .moving import move
 from .parts import WHOLE, Variant, part
 from .samples import run_part
+from .scratch import allocate, array_at, release, span
 from .threads import in_parallel
 from .vectors import LANES, astype, rint
 from .warping import Reading, folded, positions
@@ -90,7 +91,7 @@ def _shared_entries(
 def _move_masks(variant: Variant, job: Directory, start: int, stop: int) -> None:
     """The samples `job.order[start:stop]`, into an output in planes."""
     width = job.output[3]
-    places = np.empty(2 * (width + LANES), np.int32)
+    places = allocate(np.int32, 2 * (width + LANES))
     fill = array_at(variant.bits, job.moving.outside, 1)[0]
     for position in range(start, stop):
         sample = job.order[position]
@@ -104,7 +105,7 @@ def _move_masks(variant: Variant, job: Directory, start: int, stop: int) -> None
         if not job.is_filled:
             move(job.moving.fill, output, repeated(job.moving.outside, output))
         result = array_at(variant.bits, output.address, output.length)
-        reading = reading_of(job, sample, 0, np.empty(0, variant.real).itemsize)
+        reading = reading_of(job, sample, 0, array_at(variant.real, 0, 0).itemsize)
         for piece in range(max(job.windows.shape[1], 1)):
             source = piece_source(job, sample, piece)
             values = array_at(variant.bits, source.address, source.length)
@@ -115,12 +116,14 @@ def _move_masks(variant: Variant, job: Directory, start: int, stop: int) -> None
             box = 0, source.height, 0, source.width
             if job.padding == ZEROS and source.pixel_step == 1:
                 box = _occupied(values, source, fill)
-            down, across = np.empty(tall + 2, np.int32), np.empty(wide + 2, np.int32)
+            down, across = allocate(np.int32, tall + 2), allocate(np.int32, wide + 2)
             rows = _find_offsets(down, job, sample, piece, 0, box[0], box[1])
             columns = _find_offsets(across, job, sample, piece, 1, box[2], box[3])
             if rows[0] < rows[1] and columns[0] < columns[1]:
                 canvas = down, across, rows + columns
                 _move(variant.real, result, output, values, source, reading, canvas, places)
+            release(down, across)
+    release(places)
 
 
 @inner

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ..._core.tensors import memory_format, white_of
 from ..outputs import empty
-from .blocks import span
 from .host import inner, kernel, memory, table
+from .scratch import span
 from .threads import in_parallel
 from .values import copy_items, load, store
 

@@ -1,11 +1,24 @@
 """Copying one block to another: every change of the layout, and every change of the dtype."""
 
+from typing import Any
+
 import numpy as np
 
-from .blocks import BLOCK_TYPE, Block, address_of, array_at, dense, keep_alive, span
+from .blocks import BLOCK_TYPE, Block, dense, window
 from .host import inlined, inner
-from .lanes import WIDE, backwards, read, read_rgb, read_wide, transpose, write, write_rgb
+from .lanes import (
+    WIDE,
+    backwards,
+    read,
+    read_rgb,
+    read_wide,
+    read_wide_rgb,
+    transpose,
+    write,
+    write_rgb,
+)
 from .parts import WHOLE, Variant, part
+from .scratch import address_of, allocate, array_at, release, span
 from .values import copy_items, load, store
 from .vectors import LANES
 
@@ -16,13 +29,13 @@ def move(variant: Variant, target: Block, source: Block) -> None:
     into = array_at(variant.bits, target.address, target.length)
     out_of = array_at(variant.bits, source.address, source.length)
     is_turned = _is_turned(source)
-    turned = np.empty(source.channels * source.height * source.width * is_turned, variant.bits)
+    turned = allocate(variant.bits, source.channels * source.height * source.width * is_turned)
     if is_turned:
         source = _turn(turned, out_of, source)
         out_of = span(turned, 0, len(turned))
     if source.width < LANES or not _move_vectors(into, target, out_of, source):
         _move_items(into, target, out_of, source)
-    keep_alive(turned)
+    release(turned)
 
 
 @inner
@@ -117,27 +130,48 @@ def _fill_planes(into: np.ndarray, target: Block, out_of: np.ndarray, source: Bl
 @inner
 def _move_rgb(into: np.ndarray, target: Block, out_of: np.ndarray, source: Block) -> None:
     """Three channels, which lie together on at least one side."""
-    is_mirrored = source.pixel_step < 0
-    lowest = source.start + (LANES - 1) * min(source.pixel_step, 0)
+    step, plane, width = source.pixel_step, source.channel_step, target.width
+    done = width // WIDE * WIDE if into.itemsize == 1 else 0
     for y in range(target.height):
-        for column in range(0, target.width, LANES):
-            x = min(column, target.width - LANES)
-            start = lowest + y * source.row_step + x * source.pixel_step
-            if abs(source.pixel_step) == 3:
-                red, green, blue = read_rgb(out_of, start)
+        # The source is read forwards, as the processor expects it to be.
+        first = source.start + y * source.row_step + (width - 1) * min(step, 0)
+        row = window(target, y, 0, 1, width, 1, 1)
+        for x in range(0, done, WIDE):
+            if abs(step) == 3:
+                wide = read_wide_rgb(out_of, first + 3 * x)
             else:
-                red = read(out_of, start)
-                green = read(out_of, start + source.channel_step)
-                blue = read(out_of, start + 2 * source.channel_step)
-            if is_mirrored:
-                red, green, blue = backwards(red), backwards(green), backwards(blue)
-            to = target.start + y * target.row_step + x * target.pixel_step
-            if target.pixel_step == 3:
-                write_rgb(into, to, red, green, blue)
+                at = first + x
+                wide = (
+                    read_wide(out_of, at),
+                    read_wide(out_of, at + plane),
+                    read_wide(out_of, at + 2 * plane),
+                )
+            _put_rgb(into, row, x, WIDE, wide, step < 0)
+        for column in range(done, width, LANES):
+            x = min(column, width - LANES)
+            if abs(step) == 3:
+                pixels = read_rgb(out_of, first + 3 * x)
             else:
-                write(into, to, red)
-                write(into, to + target.channel_step, green)
-                write(into, to + 2 * target.channel_step, blue)
+                at = first + x
+                pixels = read(out_of, at), read(out_of, at + plane), read(out_of, at + 2 * plane)
+            _put_rgb(into, row, x, LANES, pixels, step < 0)
+
+
+@inlined
+def _put_rgb(
+    into: np.ndarray, row: Block, x: int, count: int, pixels: Any, is_mirrored: bool
+) -> None:
+    red, green, blue = pixels
+    if is_mirrored:
+        red, green, blue = backwards(red), backwards(green), backwards(blue)
+        x = row.width - count - x
+    to = row.start + x * row.pixel_step
+    if row.pixel_step == 3:
+        write_rgb(into, to, red, green, blue)
+    else:
+        write(into, to, red)
+        write(into, to + row.channel_step, green)
+        write(into, to + 2 * row.channel_step, blue)
 
 
 @inner
@@ -160,8 +194,8 @@ def convert(variant: Variant, mover: int, target: Block, source: Block) -> None:
     count = channels * height * width
     reads_scratch = not _is_flat(source)
     writes_scratch = target.pixel_step != 1
-    before = np.empty(count * reads_scratch, variant.source)
-    after = np.empty(count * writes_scratch, variant.target)
+    before = allocate(variant.source, count * reads_scratch)
+    after = allocate(variant.target, count * writes_scratch)
     near = dense(address_of(before), channels, height, width, False) if reads_scratch else source
     far = dense(address_of(after), channels, height, width, False) if writes_scratch else target
     if reads_scratch:
@@ -170,8 +204,7 @@ def convert(variant: Variant, mover: int, target: Block, source: Block) -> None:
     _convert_rows(into, far, array_at(variant.source, near.address, near.length), near)
     if writes_scratch:
         move(mover, target, far)
-    keep_alive(before)
-    keep_alive(after)
+    release(before, after)
 
 
 @inner

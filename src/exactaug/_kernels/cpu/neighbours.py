@@ -12,9 +12,10 @@ from ..reference import neighbours as reference
 from .edges import MIRROR, fold
 from .host import array, inner, kernel, memory
 from .networks import SORTS_ITS_COLUMNS, WIDTH, pick_median, sort_columns
+from .scratch import allocate, clear, release, span
 from .sums import weigh
 from .threads import in_parallel
-from .values import load, store
+from .values import copy_items, load, store
 
 # A network's code, and the time to compile it, grow faster than the square's area.
 _LARGEST_NETWORK = 11
@@ -61,14 +62,15 @@ def _by_network(
 ) -> None:
     lanes, rows = WIDTH // images.itemsize, len(window)
     stride = ((images.shape[3] + rows * depth) // lanes + 2) * lanes
-    spare = np.zeros((2 * rows + 1) * stride + lanes, images.dtype)
-    # A vector that straddles two cache lines costs twice as much.
-    aligned = spare[(WIDTH - np.int64(spare.ctypes.data) % WIDTH) // images.itemsize :]
-    scratch = aligned, aligned[rows * stride :], aligned[2 * rows * stride :]
-    for sample in samples[start:stop]:
+    spare = allocate(images.dtype, (2 * rows + 1) * stride)
+    clear(spare)
+    ring, ordered = span(spare, 0, rows * stride), span(spare, rows * stride, rows * stride)
+    scratch = ring, ordered, span(spare, 2 * rows * stride, stride)
+    for position in range(start, stop):
         for plane in range(images.shape[1]):
-            steps = lanes, stride, depth
+            sample, steps = samples[position], (lanes, stride, depth)
             _plane_by_network(result[sample, plane], images[sample, plane], window, steps, scratch)
+    release(spare)
 
 
 @inner
@@ -91,15 +93,16 @@ def _plane_by_network(
                 sort_columns(window, ordered, ring, vector * lanes, stride)
             for vector in range((length + lanes - 1) // lanes):
                 pick_median(window, line, squares, vector * lanes, stride, depth)
-            for x in range(length):
-                out[y, x] = line[x]
+            copy_items(out[y], line)
 
 
 @inner
 def _pad_with_edge(ring: np.ndarray, start: int, row: np.ndarray, margin: int, depth: int) -> None:
-    padded, middle = ring[start:], ring[start + margin :]
-    for x in range(len(row)):
-        middle[x] = row[x]
+    padded, middle = (
+        span(ring, start, margin + depth),
+        span(ring, start + margin, len(row) + margin),
+    )
+    copy_items(span(middle, 0, len(row)), row)
     for x in range(margin):
         padded[margin - 1 - x] = padded[margin - 1 - x + depth]
         middle[len(row) + x] = middle[len(row) + x - depth]
@@ -174,57 +177,70 @@ def _smear(
     stop: int,
 ) -> None:
     _, planes, height, length = images.shape
+    real, most = weights.dtype, 4 * weights.shape[1]
+    offsets, shares = allocate(np.int64, 3 * most), allocate(real, most)
+    line = allocate(real, length)
     for sample in range(start, stop):
-        down, across, shares = _merged_taps(shifts[sample], weights[sample])
-        rise, reach = np.abs(down).max(), np.abs(across).max()
+        down, across = span(offsets, 0, most), span(offsets, most, most)
+        count, rise, reach = _merge_taps(down, across, shares, shifts[sample], weights[sample])
         size, stride = 2 * rise + 1, length + 2 * reach * depth
-        ring, line = np.empty(size * stride, weights.dtype), np.empty(length, weights.dtype)
-        places = np.empty(len(shares), np.int64)
+        ring, starts = allocate(real, size * stride), span(offsets, 2 * most, count)
         for plane in range(planes):
             for y in range(-2 * rise, height):
                 newest = images[sample, plane, fold(y + rise, height, MIRROR)]
-                _pad_mirrored(ring, (y + 2 * rise) % size * stride, newest, reach, depth)
-                if y >= 0:
-                    for tap in range(len(places)):
-                        slot = (y + rise + down[tap]) % size
-                        places[tap] = slot * stride + (reach + across[tap]) * depth
-                    _add_up(result[sample, plane, y], line, ring, places, shares)
-
-
-@kernel
-def _merged_taps(shifts: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The whole offsets down and across, each once, and their weights."""
-    radius = int(np.abs(shifts).max()) + 1
-    square = np.zeros((2 * radius + 1, 2 * radius + 1))
-    for copy in range(len(weights)):
-        x, y = shifts[copy, 0], shifts[copy, 1]
-        for row in (math.floor(y), math.floor(y) + 1):
-            for column in (math.floor(x), math.floor(x) + 1):
-                share = (1 - abs(y - row)) * (1 - abs(x - column))
-                square[radius + row, radius + column] += weights[copy] * share
-    rows, columns = np.nonzero(np.abs(square) > _ROUND_OFF)
-    shares = np.empty(len(rows), weights.dtype)
-    for tap in range(len(rows)):
-        shares[tap] = square[rows[tap], columns[tap]]
-    return rows - radius, columns - radius, shares
+                last = (y + 2 * rise) % size
+                _pad_mirrored(span(ring, last * stride, stride), newest, reach, depth)
+                if y < 0:
+                    continue
+                for tap in range(count):
+                    slot = last - rise + down[tap]
+                    slot += size if slot < 0 else 0
+                    starts[tap] = slot * stride + (reach + across[tap]) * depth
+                weigh(line, ring, starts, shares)
+                row = result[sample, plane, y]
+                for x in range(len(row)):
+                    store(row, x, line[x])
+        release(ring)
+    release(offsets, shares, line)
 
 
 @inner
-def _pad_mirrored(ring: np.ndarray, start: int, row: np.ndarray, reach: int, depth: int) -> None:
-    padded, middle, width = ring[start:], ring[start + reach * depth :], len(row) // depth
+def _merge_taps(
+    down: np.ndarray,
+    across: np.ndarray,
+    shares: np.ndarray,
+    shifts: np.ndarray,
+    weights: np.ndarray,
+) -> tuple[int, int, int]:
+    """The whole offsets down and across, each once, and their weights. Returns their number, and
+    the longest of each."""
+    count = rise = reach = 0
+    for corner in range(4 * len(weights)):
+        x, y = shifts[corner // 4, 0], shifts[corner // 4, 1]
+        row, column = math.floor(y) + corner // 2 % 2, math.floor(x) + corner % 2
+        share = weights[corner // 4] * (1 - abs(y - row)) * (1 - abs(x - column))
+        if not abs(share) > _ROUND_OFF:
+            continue
+        tap = 0
+        while tap < count and (down[tap] != row or across[tap] != column):
+            tap += 1
+        if tap == count:
+            down[tap], across[tap], shares[tap] = row, column, 0
+            count, rise, reach = count + 1, max(rise, abs(row)), max(reach, abs(column))
+        shares[tap] += share
+    if not count:
+        down[0], across[0], shares[0] = 0, 0, 0
+    return max(count, 1), rise, reach
+
+
+@inner
+def _pad_mirrored(padded: np.ndarray, row: np.ndarray, reach: int, depth: int) -> None:
+    middle, width = span(padded, reach * depth, len(row)), len(row) // depth
     for x in range(len(row)):
         middle[x] = load(row[x])
-    for beyond in range(reach):
-        for x in (-1 - beyond, width + beyond):
-            inside = fold(x, width, MIRROR) * depth
-            for channel in range(depth):
-                padded[(reach + x) * depth + channel] = middle[inside + channel]
-
-
-@inner
-def _add_up(
-    target: np.ndarray, line: np.ndarray, ring: np.ndarray, places: np.ndarray, shares: np.ndarray
-) -> None:
-    weigh(line, ring, places, shares)
-    for x in range(len(target)):
-        store(target, x, line[x])
+    for beyond in range(1, reach + 1):
+        inside = fold(beyond, width, MIRROR)
+        for channel in range(depth):
+            padded[(reach - beyond) * depth + channel] = middle[inside * depth + channel]
+            last = (width - 1) * depth + channel
+            padded[last + (reach + beyond) * depth] = middle[last - inside * depth]

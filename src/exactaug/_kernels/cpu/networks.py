@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-WIDTH = 32
+WIDTH = 64
 # Up to this size `pick_median` sorts the columns itself, which is quicker than storing them.
 SORTS_ITS_COLUMNS = 3
 

@@ -14,9 +14,10 @@ from torch import Tensor
 from ..._core.tensors import Shape
 from ..adjustments import Code
 from ..outputs import empty
-from .blocks import BLOCK_TYPE, Block, array_at, span
+from .blocks import BLOCK_TYPE, Block
 from .host import inner, kernel, memory, table
 from .parts import REAL, WHOLE, Variant, part
+from .scratch import array_at, span
 from .series import log, sine
 from .threads import in_parallel
 

@@ -50,12 +50,11 @@ def _dtype_of(context: Any, builder: Any, variant: Any, value: Any, name: str) -
     return context.get_dummy_value()
 
 
-def part(*kinds: Any, **options: Any) -> Callable[[Callable[..., None]], Any]:
-    """`kinds` are Numba's types of the arguments after the variant. A part may allocate, and
-    returns nothing. The `options` are Numba's."""
+def part(*kinds: Any) -> Callable[[Callable[..., None]], Any]:
+    """`kinds` are Numba's types of the arguments after the variant. A part returns nothing."""
 
     def decorate(function: Callable[..., None]) -> Any:
-        compiled = kernel(function, no_cpython_wrapper=True, **options)
+        compiled = kernel(function, no_cpython_wrapper=True, _nrt=False)
         caller = _caller(kinds)
 
         @cache

@@ -9,13 +9,14 @@ import math
 import numpy as np
 
 from ..taps import LEAST_WEIGHT, NUDGE, RESIZE_CUBIC
-from .blocks import Block, address_of, array_at, span, window
+from .blocks import Block, window
 from .copying import copy_rows, is_whole_piece, no_source, piece_source, piece_span
 from .directory import DIRECTORY, Directory
 from .finishing import BAND, SINK, Sink, band_at, deliver
 from .host import inlined, inner
 from .lanes import read, transpose, write
 from .parts import Variant, part
+from .scratch import allocate, array_at, clear, release, span
 from .sums import cubic_pieces, holds_nan, weigh
 from .values import load, only_for_floats
 from .vectors import LANES
@@ -32,8 +33,8 @@ def read_pieces(variant: Variant, job: Directory, sink: Sink) -> None:
         taps = max(taps, _tap_count(job, sample, piece, 0), _tap_count(job, sample, piece, 1))
         widest = max(widest, piece_source(job, sample, piece).width)
     # The pieces' columns come one after another, and last the rows of one band.
-    pixels = np.empty(((count * width + BAND) * taps), np.int64)
-    weights = np.empty(len(pixels), real)
+    pixels = allocate(np.int64, ((count * width + BAND) * taps))
+    weights = allocate(real, len(pixels))
     for piece in range(count):
         left, right = piece_span(job, sample, piece, 1, 0, width)
         if not is_whole_piece(job, sample, piece):
@@ -41,10 +42,11 @@ def read_pieces(variant: Variant, job: Directory, sink: Sink) -> None:
             columns = span(pixels, start, length), span(weights, start, length)
             _find_taps(columns, job, sample, piece, 1, left, right)
     stride = (job.channels * widest // LANES + 3) * LANES
-    scratch = np.zeros(LANES * (2 * stride + LANES + 1), real)
+    scratch = allocate(real, LANES * (2 * stride + LANES))
+    clear(span(scratch, 0, LANES * stride))  # what idle lanes held could be slow to multiply
 
     for top in range(0, sink.height, BAND):
-        band = band_at(sink, top)
+        band = band_at(sink, top, BAND)
         copy_rows(job.copy_rows, job, job.loading, band, top, sample, no_source())
         for piece in range(count):
             first, stop = piece_span(job, sample, piece, 0, top, top + band.height)
@@ -63,7 +65,8 @@ def read_pieces(variant: Variant, job: Directory, sink: Sink) -> None:
             frame = array_at(real, own.address, own.length)
             _resize(frame, own, values, source, rows, columns, scratch, stride)
             _confine_nan(values, source, frame, own, rows, columns)
-        deliver(job, sink, top)
+        deliver(job, sink, band, top)
+    release(pixels, weights, scratch)
 
 
 @inner
@@ -119,10 +122,8 @@ def _resize(
     stride: int,
 ) -> None:
     """At most `LANES` rows. Their lines lie `stride` apart in the scratch."""
-    skipped = -address_of(scratch) % (LANES * scratch.itemsize) // scratch.itemsize
-    lines = span(scratch, skipped, LANES * stride)
-    vectors = span(scratch, skipped + LANES * stride, LANES * stride)
-    square = span(scratch, skipped + 2 * LANES * stride, LANES * LANES)
+    lines, vectors = span(scratch, 0, LANES * stride), span(scratch, LANES * stride, LANES * stride)
+    square = span(scratch, 2 * LANES * stride, LANES * LANES)
     offsets, taps, depth = columns[0], len(columns[0]) // target.width, source.pixel_step
     low = min(offsets[0], offsets[len(offsets) - taps])
     run = max(offsets[taps - 1], offsets[len(offsets) - 1]) + depth - low

@@ -5,12 +5,10 @@ at once, unless an adjustment or a mix needs the whole frame. Along a cycle of t
 partner is the next sample, so each frame of a mix is rendered once.
 """
 
-import numpy as np
-
 from ..adjustments import OF_THE_IMAGE
 from .addresses import source_of
 from .adjust import adjust_frame
-from .blocks import Block, frame_in, frame_length, keep_alive, rows_of, window
+from .blocks import Block, frame_at, frame_length, rows_of, window
 from .canvases import read_warped
 from .copying import copy_rows, is_copied, no_source, reads_a_canvas
 from .directory import DIRECTORY, Directory, directory_at
@@ -20,6 +18,7 @@ from .host import inner, kernel
 from .parts import WHOLE, Variant, part
 from .pointwise import adjust_pixels
 from .resizing import read_pieces
+from .scratch import address_of, allocate, release
 from .unconverted import IN_FLOATS, changes_of, move_and_look_up
 
 _OF_THE_IMAGE = sum(1 << code for code in OF_THE_IMAGE)
@@ -38,10 +37,10 @@ def render(variant: Variant, job: Directory, start: int, stop: int) -> None:
     mixes = len(job.partners) > 0
     of_band = frame_length(channels, min(BAND, height), width)
     of_frame = frame_length(channels, height, width) if mixes or job.adjust_frame else 0
-    memory = np.empty(of_band + of_frame * (1 + mixes), variant.real)
-    band = frame_in(memory[:of_band], channels, min(BAND, height), width)
-    own = frame_in(memory[of_band : of_band + of_frame], channels, height, width)
-    other = frame_in(memory[of_band + of_frame :], channels, height, width)
+    memory = allocate(variant.real, of_band + of_frame * (1 + mixes))
+    band = frame_at(address_of(memory), channels, min(BAND, height), width)
+    own = frame_at(band.address + of_band * memory.itemsize, channels, height, width)
+    other = frame_at(own.address + of_frame * memory.itemsize, channels, height, width)
     in_own = in_other = -1  # the samples that the frames hold
     for position in range(start, stop):
         sample = job.order[position]
@@ -63,7 +62,7 @@ def render(variant: Variant, job: Directory, start: int, stop: int) -> None:
             _render_frame(job, other, partner, False)
         in_own, in_other = sample, partner
         mix(job.mix, job, band, own, other, sample)
-    keep_alive(memory)
+    release(memory)
 
 
 @inner
@@ -85,9 +84,13 @@ def _read(job: Directory, sink: Sink) -> None:
     sample, has_pieces = sink.sample, len(job.windows) > 0
     if is_copied(job, sample):
         source = no_source() if has_pieces else source_of(job, sample)
-        for top in range(0, sink.height, BAND):
-            copy_rows(job.copy_rows, job, job.loading, band_at(sink, top), top, sample, source)
-            deliver(job, sink, top)
+        # In short bands, the processor fetches the next from memory while it works on this one.
+        is_turned = len(job.matrices) > 0 and job.matrices[sample, 0, 0] == 0
+        count = BAND if is_turned else min(rows_at_once(sink.frame), BAND)
+        for top in range(0, sink.height, count):
+            band = band_at(sink, top, count)
+            copy_rows(job.copy_rows, job, job.loading, band, top, sample, source)
+            deliver(job, sink, band, top)
     elif len(job.kernels):
         copier = job.loading.convert, job.loading.move
         convolve(job.convolve, job, sink, _flipped(job, sample), copier, job.kernels[sample])

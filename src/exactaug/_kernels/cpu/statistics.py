@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 
 from ..._core.tensors import memory_format
-from .blocks import span
 from .host import kernel, memory
 from .lanes import WIDE
+from .scratch import span
 from .threads import in_parallel
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .blocks import span
 from .host import inlined, inner
 from .lanes import WIDE, read, read_wide, write
+from .scratch import span
 from .values import load, only_for_numbers
 from .vectors import LANES, astype
 

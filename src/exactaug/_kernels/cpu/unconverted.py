@@ -7,20 +7,7 @@ import numpy as np
 
 from ..adjustments import OF_ONE_VALUE, Code
 from .addresses import output_of, source_of
-from .blocks import (
-    Block,
-    address_of,
-    array_at,
-    dense,
-    frame_in,
-    frame_length,
-    keep_alive,
-    plane_of,
-    repeated,
-    rows_of,
-    span,
-    window,
-)
+from .blocks import Block, dense, frame_at, frame_length, plane_of, repeated, rows_of, window
 from .copying import copy_rows, no_source
 from .directory import DIRECTORY, Directory
 from .finishing import box_within, change_colours
@@ -28,6 +15,7 @@ from .host import inner
 from .lanes import PERMUTES_BYTES, WIDE, look_up_wide
 from .moving import copy, move
 from .parts import WHOLE, Variant, part
+from .scratch import address_of, allocate, array_at, release, span
 from .vectors import LANES
 
 _LEVELS = 256
@@ -65,10 +53,10 @@ def move_and_look_up(variant: Variant, job: Directory, sample: int) -> None:
     """A sample of whole pixels whose changes do not have to be made `IN_FLOATS`."""
     output, channels = output_of(job, sample), job.channels
     has_table = changes_of(job, sample) == BY_TABLE
-    memory = np.empty(frame_length(channels, 1, _LEVELS), variant.real)
-    frame = frame_in(memory, channels, 1, _LEVELS)
+    memory = allocate(variant.real, frame_length(channels, 1, _LEVELS))
+    frame = frame_at(address_of(memory), channels, 1, _LEVELS)
     # Room for the table, or for one pixel of any dtype.
-    stored = np.empty(channels * _LEVELS, np.uint8)
+    stored = allocate(np.uint8, channels * _LEVELS)
     if has_table:
         for channel in range(channels):
             levels = plane_of(variant.real, frame, channel)
@@ -95,8 +83,7 @@ def move_and_look_up(variant: Variant, job: Directory, sample: int) -> None:
         top, left, height, width = box_within(job.erased[sample, number], output, 0)
         box = window(output, top, left, height, width, 1, 1)
         move(job.moving.fill, box, repeated(address_of(stored), box))
-    keep_alive(memory)
-    keep_alive(stored)
+    release(memory, stored)
 
 
 @inner

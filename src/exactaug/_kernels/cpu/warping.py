@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 
 from ..taps import FARTHEST
-from .blocks import BLOCK_TYPE, Block, address_of, array_at, keep_alive, window
+from .blocks import BLOCK_TYPE, Block, window
 from .edges import REFLECTION, WRAP, ZEROS
 from .host import inlined, inner
 from .interpolating import STRETCH, interpolate
@@ -15,7 +15,10 @@ from .lanes import (
     write,
 )
 from .parts import REAL, WHOLE, Variant, part
+from .scratch import address_of, allocate, array_at, release
 from .vectors import LANES, absolute, astype, at_least, at_most, floor, lane_numbers, rint
+
+_ROWS_AHEAD = 4
 
 
 class Reading(NamedTuple):
@@ -107,7 +110,12 @@ def warp_rows(
 ) -> None:
     """The output's rows from `top` on. `reader` is the address of one of `INTERPOLATING`."""
     real = variant.real
-    places, offsets = np.empty(STRETCH, np.int32), np.empty(2 * STRETCH, real)
+    places, offsets = allocate(np.int32, STRETCH), allocate(real, 2 * STRETCH)
+    # Where the same column of a later row reads. The processor does not foresee a slanted path.
+    steps = reading.matrix[1] * _ROWS_AHEAD, reading.matrix[4] * _ROWS_AHEAD
+    ahead = 0
+    if abs(steps[0]) + abs(steps[1]) < FARTHEST:
+        ahead = int(steps[0]) * source.pixel_step + int(steps[1]) * source.row_step
     for left in range(0, band.width, STRETCH):
         width = min(STRETCH, band.width - left)
         for y in range(band.height):
@@ -119,5 +127,5 @@ def warp_rows(
                 write(offsets, x, past_the_column)
                 write(offsets, STRETCH + x, past_the_row)
             stretch = window(band, y, left, 1, width, 1, 1)
-            interpolate(reader, stretch, source, places, address_of(offsets), reading.fill)
-    keep_alive(offsets)
+            interpolate(reader, stretch, source, places, address_of(offsets), reading.fill, ahead)
+    release(places, offsets)

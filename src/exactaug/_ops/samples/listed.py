@@ -14,7 +14,7 @@ from ..._core.errors import DimensionMismatchError
 from ..._core.pictures.orientation import UPRIGHT
 from ..._core.pictures.picture import Picture
 from ..._core.scale import Scale
-from ..._core.tensors import Shape, check_images, convert, to_working, working_dtype
+from ..._core.tensors import Shape, as_planes, check_images, convert, to_working, working_dtype
 from ..._kernels.rendering import stacked
 from ..._kernels.sources import Sources
 from ..operation import Spec
@@ -112,10 +112,14 @@ class ListInput(Input):
 
     def begun(self, dtype: torch.dtype, is_replay: bool) -> Progress:
         sources: Sources = self.sources
-        if dtype == torch.float64 and self.like.dtype != dtype:
-            sources = sources.read_as(dtype)
         labels = None if self.is_single else self.targets.labels
         followers = self._followers() if self._kept_followers is None else self._kept_followers
+        if dtype == torch.float64 and self.like.dtype != dtype:
+            sources = sources.read_as(dtype)
+        elif self._gives_array and self.sides is None and not self.pictures[0].keeps_pixels:
+            # One array is a batch as it lies, which no operation has to stack.
+            images = as_planes(self.pictures[0].pixels()).unsqueeze(0)
+            return Progress.of(Batch(images, labels, followers, False, is_replay))
         return Progress(Plan.of(sources), Batch(sources.like, labels, followers, True, is_replay))
 
     def keep_pixels(self) -> None:
@@ -178,7 +182,9 @@ class ListInput(Input):
     def _handed_back(self, batch: Batch, dtype: torch.dtype) -> Any:
         if not self._gives_array:
             return super()._handed_back(batch, dtype)
-        image = _as_array(convert(batch.images, dtype))[0]
+        images = convert(batch.images, dtype)
+        is_ours = batch.overwrite or images is not batch.images
+        image = _as_array(images if is_ours else images.clone())[0]
         if self.given.ndim == 2 and len(image) == 1:
             return np.ascontiguousarray(image[0])
         is_first = self.targets.options.channels == "first"

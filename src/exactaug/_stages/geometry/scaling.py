@@ -47,7 +47,7 @@ class Unshaped(Geometric):
                 f"{type(self).__name__} got samples of shape {spec.shape}. Pass images "
                 "(B, C, H, W); to stretch a signal, use Zoom or ResizedCrop."
             )
-        return self._plan_for_sizes(spec)
+        return self._kept_step(spec, self._plan_for_sizes)
 
 
 class Rescaling(Unshaped):
