@@ -1,5 +1,6 @@
 """Timing, peak memory, the public data, and writing tables into the manual."""
 
+import ctypes
 import os
 import platform
 import re
@@ -67,6 +68,24 @@ def isolated(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]
     """The result, and the peak resident GB of a fresh process that computes it (Linux)."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(_with_peak, function, *arguments).result()
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc's malloc from giving memory back, so that nobody's time is page faults."""
+    most_mapped_blocks, trim_threshold = -4, -1
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(most_mapped_blocks, 0)
+    mallopt(trim_threshold, 2**31 - 1)
+
+
+def in_each_malloc(function: Callable[[], Any]) -> tuple[Any, Any]:
+    """The results in two fresh processes: with freed memory kept, and with malloc as it comes."""
+    return isolated(_with_memory_kept, function)[0], isolated(function)[0]
+
+
+def _with_memory_kept(function: Callable[[], Any]) -> Any:
+    keep_freed_memory()
+    return function()
 
 
 def _with_peak(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+import simplejpeg
 import timm.data
 import torch
 from peers import CLASSES, MEAN, STD
@@ -100,7 +101,7 @@ def of_albumentations(work: str) -> Peer:
             return tuple(chain(image=image, mask=other.numpy()).values())
         return chain(image=image)["image"], other
 
-    return Peer(with_opencv, transform, _mixer(work))
+    return Peer(simplejpeg.decode_jpeg, transform, _mixer(work))
 
 
 def turboloader_epoch(files: list[bytes], folder: str, workers: int) -> Callable[[], None]:

@@ -1,5 +1,6 @@
 """Measure speed and memory, and write the tables of docs/benchmarks.md."""
 
+import compiling
 import detection
 import finding_copies
 import fits
@@ -18,12 +19,17 @@ import sampling
 import stated_errors
 import tiles
 import torch
+import training_recipes
 import unfamiliar
 import views
 import whole_recipes
+import width
 
 if __name__ == "__main__":
     for benchmark in (
+        width,
+        training_recipes,
+        compiling,
         photographs,
         views,
         recipe_accuracy,

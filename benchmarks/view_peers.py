@@ -5,7 +5,7 @@ from typing import Any
 
 import cv2
 from peers import MEAN, STD
-from photograph_peers import Peer, with_opencv, with_pillow
+from photograph_peers import Peer, with_pillow
 from view_recipes import VIEWS, View
 
 os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"
@@ -27,7 +27,10 @@ def with_albumentations(work: str) -> Peer:
         return a.Compose([*stages, a.Normalize(MEAN, STD), a.ToTensorV2()])
 
     chains = [chain(view) for view in VIEWS[work]]
-    return Peer(with_opencv, lambda image, y: ([each(image=image)["image"] for each in chains], y))
+    return Peer(
+        simplejpeg.decode_jpeg,
+        lambda image, y: ([each(image=image)["image"] for each in chains], y),
+    )
 
 
 def with_lightly(work: str) -> Peer:

@@ -1,4 +1,4 @@
-"""`exactaug tune`, `report`, `fit`, `predict` and `export`."""
+"""`exactaug tune`, `report`, `fit`, `predict`, `export` and `compile`."""
 
 import sys
 import warnings
@@ -18,6 +18,7 @@ from .._linear.export import exported
 from .._linear.model import LinearModel
 from . import options, outputs, predictions
 from .accounts import samples_table
+from .compiling import USUAL_PIPELINES, cache_folder, compiled
 from .options import Shared, option, output_option, read_pipelines, with_shared
 from .outputs import ProgressBar
 from .ownership import GRAPH, MODEL, PAGE, PREDICTIONS, check_outputs
@@ -200,6 +201,27 @@ def export(
         f"Wrote {out}, which gives the model's answers under ONNX Runtime. It takes images, "
         f"float32 (B, {shape}); its metadata says how to prepare them."
     )
+
+
+@app.command("compile")
+def compile_kernels(
+    augment: Annotated[
+        list[str] | None,
+        option("TEXT", "A pipeline to compile for. Repeat it for several. By default, all stages."),
+    ] = None,
+    dtype: Annotated[
+        list[options.ImageType] | None,
+        option("TYPE", "The images' dtype. Repeat it for several.  [default: uint8]"),
+    ] = None,
+    channels: Annotated[int, option("N", "The images' channels.", min=1, max=64)] = 3,
+) -> None:
+    """Compile the CPU kernels into their cache now, so that no training run waits for them."""
+    dtypes = [getattr(torch, name) for name in dtype or [options.ImageType.uint8]]
+    folder = cache_folder()
+    with ProgressBar() as bar:
+        for text in compiled(augment or USUAL_PIPELINES, dtypes, channels):
+            bar(f"Compiling {text.partition('(')[0]}")
+    outputs.say(f"The kernels are cached in {folder}, for this kind of processor.")
 
 
 def main(arguments: list[str] | None = None) -> int:

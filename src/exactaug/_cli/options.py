@@ -43,6 +43,16 @@ class ChannelOrder(StrEnum):
     last = "last"
 
 
+class ImageType(StrEnum):
+    uint8 = "uint8"
+    uint16 = "uint16"
+    int16 = "int16"
+    float16 = "float16"
+    bfloat16 = "bfloat16"
+    float32 = "float32"
+    float64 = "float64"
+
+
 class FeatureKind(StrEnum):
     auto = "auto"
     pixels = "pixels"

@@ -22,6 +22,7 @@ from .._ops.flattening import flat, of_one_size
 from .._ops.mixing import Mixer
 from .._ops.operation import Program, Spec, channels_last_error, is_channels_last
 from .._ops.randomness import Source
+from .._ops.running.run import Progress
 from .._ops.samples import read_input
 from .._ops.samples.calls import CallTargets
 from .._ops.samples.inputs import Input
@@ -152,7 +153,15 @@ class Stage(Configurable):
         )
 
     def _augmented(self, given: Input, generator: Generator, params: Params | None) -> Any:
-        return self._plan_call(given, generator, params).result_for(given)
+        call = self._plan_call(given, generator, params)
+        assert call.dtype is not None
+        progress = given.begun(call.dtype, call.is_replay)
+        self._prepare_kernels(progress, call.dtype)
+        return given.outputs(call.through(progress), call.dtype)
+
+    def _prepare_kernels(self, progress: Progress, dtype: torch.dtype) -> None:
+        """Compile what a later call may need and this one does not. A stage with no members needs
+        the same in each."""
 
     def _plan_call(self, given: Input, generator: Generator, params: Params | None) -> PlannedCall:
         dtype = self._scale_after(given.scale).dtype

@@ -1,7 +1,7 @@
 """One call of a pipeline: from its input and a draw to a program, and through that to a result."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 
@@ -11,7 +11,6 @@ from .._ops.operation import Operation, Program, Spec
 from .._ops.randomness import Source
 from .._ops.running.batch import Batch
 from .._ops.running.run import Progress, advanced
-from .._ops.samples.inputs import Input
 from .._ops.sizes import drawn_sizes_differ
 from .._ops.steps import Step, Tree
 
@@ -92,10 +91,6 @@ class PlannedCall(NamedTuple):
         spec = self.spec.shaped(progress.plan.shape)
         rest = self.drawn(self.later_stages, spec, self.source, self.dtype, self.needs_one_size)
         return rest.through(progress)
-
-    def result_for(self, given: Input) -> Any:
-        assert self.dtype is not None
-        return given.outputs(self.through(given.begun(self.dtype, self.is_replay)), self.dtype)
 
 
 def sampled(stages: Turns, spec: Spec, source: Source, batch: Batch) -> Batch:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import dropwhile
 from typing import Any, ClassVar, overload
 
 import torch
@@ -18,16 +19,18 @@ from .._ops.control import VaryingBranch
 from .._ops.mixing import DenseLabels
 from .._ops.operation import Program, Spec
 from .._ops.randomness import Source
+from .._ops.running.run import Progress
 from .._ops.sizes import any_of
 from .._ops.steps import Fork, Step, Tree
 from .._ops.workers import keep_in_step
 from .arguments import CHANCE
-from .base import Stage
+from .base import Stage, parts
 from .colour.rescale import rescaling
 from .custom import Function, has_only_forward
 from .deferring import SizesAfter, common_fields, varying_step
 from .foreign.adoption import Containers, adopted
 from .ranges import UNIT, UNKNOWN, UNSCALED, Demand, Values
+from .rehearsal import rehearse
 
 StageLike = Stage | Callable[[Tensor], Tensor]
 
@@ -44,6 +47,18 @@ class Container(Stage):
     def _members(self) -> list[Stage]:
         stages: Any = self._modules["stages"]  # as `self.stages`, without the slow look-up
         return [as_stage(stage) for stage in stages._modules.values()]
+
+    def _prepare_kernels(self, progress: Progress, dtype: torch.dtype) -> None:
+        plan, batch = progress
+        if plan.backend != "numba" or len(plan.shape) != 3:
+            return
+        kind = (batch.images.dtype, dtype, plan.shape[0], len(batch.targets))
+        if kind in self._kept_steps:
+            return
+        self._kept_steps[kind] = True
+        from_a_choice = dropwhile(lambda part: not isinstance(part, Branching), parts(self))
+        leaves = [part for part in from_a_choice if not isinstance(part, Container)]
+        rehearse([part for part in leaves if part._is_plain()], batch, dtype)
 
     def _text_of(self, argument: str) -> str:
         return repr(self._members()) if argument == "stages" else super()._text_of(argument)

@@ -71,7 +71,9 @@ class MultiView(Container):
             if view._is_intercepted():
                 results[number] = _called(view, given, generator, own)
             else:
-                pending[number] = _to_first_pass(view._plan_call(given, generator, own), given)
+                pending[number] = _to_first_pass(
+                    view, view._plan_call(given, generator, own), given
+                )
         if isinstance(given, ListInput):
             _render_together(pending, given)
         for number in list(pending):
@@ -86,10 +88,11 @@ class MultiView(Container):
         return tuple(outputs)
 
 
-def _to_first_pass(call: PlannedCall, given: Input) -> tuple[PlannedCall, Progress]:
+def _to_first_pass(view: Stage, call: PlannedCall, given: Input) -> tuple[PlannedCall, Progress]:
     """A view's plan as far as its first pass, and the rest of its call."""
     assert call.dtype is not None
     plan, batch = given.begun(call.dtype, call.is_replay)
+    view._prepare_kernels(Progress(plan, batch), call.dtype)
     # No view may overwrite what the next one reads.
     progress, rest = gathered(call.program, Progress(plan, batch._replace(overwrite=False)))
     return call._replace(program=rest), progress

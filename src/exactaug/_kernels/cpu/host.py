@@ -59,13 +59,18 @@ class _Cache(FunctionCache):
 
     _source = _fingerprint()
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # Numba may go by the file's time, which the image of a container does not keep exactly.
+        self._cache_file._source_stamp = self._source
+
     def _index_key(self, *arguments: Any) -> Any:
         return super()._index_key(*arguments), self._source
 
     def load_overload(self, *arguments: Any) -> Any:
         try:
             found = super().load_overload(*arguments)
-            if found is None and self._py_func.__name__ == "render":  # all recipes need it
+            if found is None and self._py_func.__name__ == "move":  # the first that recipes need
                 _announce_compiling()
             return found
         except Exception as error:  # a damaged pickle can raise anything
@@ -114,7 +119,7 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     Numba's own `parallel=True` kills forked `DataLoader` workers and changes torch's thread
     count, so `in_parallel` spreads these over threads instead.
     """
-    compiled = numba.njit(**_OPTIONS, **options)(function)
+    compiled = numba.njit(pipeline_class=_KernelCompiler, **_OPTIONS, **options)(function)
     with suppress(RuntimeError):  # no writable folder for the cache
         compiled._cache = _Cache(function)
         stem = Path(compiled._cache.cache_path, function.__name__)
@@ -122,12 +127,16 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     return compiled
 
 
-class _Unoptimised(JITCodeLibrary):
-    """Numba would optimise a part, and make machine code of it, again in each of its callers. That
-    doubles the time to compile, and only the kernel's own code ever runs."""
+class _OptimisedOnce(JITCodeLibrary):
+    """Numba would optimise each function by itself, before it does so with the whole kernel."""
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
+
+
+class _Unoptimised(_OptimisedOnce):
+    """Numba would optimise an inner function, and make machine code of it, again in each of its
+    callers. That doubles the time to compile, and only the kernel's own code ever runs."""
 
     def _optimize_final_module(self) -> None:
         self._shared_module = self._final_module.clone()  # what its callers link in
@@ -143,17 +152,24 @@ class _Unoptimised(JITCodeLibrary):
                     function.linkage = linkage
 
 
-class _PartCompiler(Compiler):
+class _KernelCompiler(Compiler):
+    library_class: type = _OptimisedOnce
+
     def compile_extra(self, function: Any) -> Any:
-        self.state.library = _Unoptimised(self.state.targetctx.codegen(), function.__name__)
+        self.state.library = self.library_class(self.state.targetctx.codegen(), function.__name__)
+        self.state.library.enable_object_caching()
         return super().compile_extra(function)
+
+
+class _InnerCompiler(_KernelCompiler):
+    library_class = _Unoptimised
 
 
 def inner(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function into its callers. NumPy cannot allocate in it, and in return its slices
     count no references, which would cost more than the work on a short row."""
     compiled = numba.njit(
-        _nrt=False, no_cpython_wrapper=True, pipeline_class=_PartCompiler, **_OPTIONS, **options
+        _nrt=False, no_cpython_wrapper=True, pipeline_class=_InnerCompiler, **_OPTIONS, **options
     )(function)
     # Numba would compile it again for each constant that it is called with.
     template_for = compiled.get_call_template

@@ -21,6 +21,7 @@ from .values import copy_items, load, store
 _LARGEST_NETWORK = 11
 # The sine of a half turn is not quite 0, and such a weight must not pass on a NaN.
 _ROUND_OFF = 1e-14
+_compiled: set[tuple[int, torch.dtype]] = set()
 
 
 def planes_of(images: Tensor, dtype: torch.dtype) -> tuple[Tensor, np.ndarray, np.ndarray, int]:
@@ -42,7 +43,12 @@ def median(images: Tensor, sizes: Tensor, possible: tuple[int, ...]) -> Tensor:
         return reference.median(images, sizes, possible)
     images = images if are_bytes else to_working(images)
     result, *planes = planes_of(images, images.dtype)
-    for size in set(each.tolist()):
+    # Also the sizes that no sample has this time, so that no later call has to compile.
+    unseen = {int(size) for size in possible if (size, images.dtype) not in _compiled}
+    if not are_bytes:
+        unseen = {size for size in unseen if size <= _LARGEST_NETWORK}
+    for size in {*each.tolist(), *unseen}:
+        _compiled.add((size, images.dtype))
         samples = np.flatnonzero(each == size)
         how = (_by_network, (0,) * size) if size <= _LARGEST_NETWORK else (_by_counting, size)
         work = len(samples) * images[0].numel()

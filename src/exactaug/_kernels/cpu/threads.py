@@ -19,8 +19,9 @@ _WORK_PER_THREAD = 100_000
 
 
 def in_parallel(function: Any, items: int, work: int, *arguments: Any) -> None:
-    """Run the kernel `function(*arguments, start, stop)` over 0..items."""
-    parts = min(items, work // _WORK_PER_THREAD)
+    """Run the kernel `function(*arguments, start, stop)` over 0..items. With no items, that only
+    compiles it, together with what starts it on threads."""
+    parts = min(items, work // _WORK_PER_THREAD) if items else 2
     if parts <= 1 or (parts := min(parts, team := torch.get_num_threads())) == 1:
         function(*arguments, 0, items)
     elif run_on_team := _openmp(os.getpid()):
