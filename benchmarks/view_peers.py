@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 import cv2
+import simplejpeg
 from peers import MEAN, STD
 from photograph_peers import Peer, with_pillow
 from view_recipes import VIEWS, View

@@ -9,11 +9,11 @@ from torch.testing import assert_close
 
 import exactaug as ea
 from exactaug import _kernels
-from exactaug._kernels.adjustments import Adjustments, Code
+from exactaug._kernels.adjustments import ONLY_ON_THE_CPU, Adjustments, Code
 from exactaug._kernels.recipe import Pieces, Recipe
 from exactaug._kernels.taps import INTERPOLATIONS, Sampling
 
-ON_GPU = tuple(code for code in Code if code not in (Code.GREY, Code.FILTER))
+ON_GPU = tuple(code for code in Code if code not in ONLY_ON_THE_CPU)
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 pytest.importorskip("triton")
 

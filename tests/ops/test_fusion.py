@@ -68,7 +68,9 @@ def test_fusing_changes_nothing_but_round_off(parts, channels, dtype, layout):
     torch.manual_seed(len(parts))
     images = random_images(7, (channels, 9, 9), dtype).contiguous(memory_format=layout)
     ran = assert_matches_torch(ea.Compose(map(ea.parse, parts), torch.float32), images, "numba")
-    assert ran == ["numba"] * count_passes(parts)
+    assert len(ran) == count_passes(parts)
+    # So little noise is drawn as values, which torch adds.
+    assert ran.count("torch") == sum(part.startswith("GaussianNoise") for part in parts)
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])

@@ -75,7 +75,8 @@ def test_every_target_follows_the_same_draw(text):
     masks = painted(box).expand(count, 1, -1, -1)
     planes = torch.cat([masks, blob(*point, spread=1.2).expand_as(masks)], 1)
     given = [{"boxes": boxes(box), "keypoints": torch.tensor([[point]])}] * count
-    params = aug.draw(masks, seeded())
+    with ea.backend("torch"):  # whose draw is the same whichever kernels there are
+        params = aug.draw(masks, seeded())
     _, planes, plane_masks, moved = aug(
         masks, params=params, aligned=planes, masks=masks, instances=given
     )

@@ -10,7 +10,7 @@ from triton.runtime.jit import mangle_type
 
 import exactaug as ea
 from exactaug import _kernels
-from exactaug._kernels.adjustments import WARPS, Adjustments, Code
+from exactaug._kernels.adjustments import ONLY_ON_THE_CPU, WARPS, Adjustments, Code
 from exactaug._kernels.gpu import adjust, draws, mixing, statistics, tiles
 
 
@@ -78,7 +78,7 @@ if __name__ == "__main__":
     listed = [torch.zeros(3, 8, width, dtype=torch.uint8) for width in (7, 9, 8)]
     for text in ("ResizedCrop(6), Normalize(0.5, 0.2)", "Mosaic(4, fill=0.5), Rotate(9), Crop(4)"):
         ea.parse(text)(listed)
-    every = (tuple(code for code in Code if code not in (*WARPS, Code.GREY, Code.FILTER)),)
+    every = (tuple(code for code in Code if code not in (*WARPS, *ONLY_ON_THE_CPU)),)
     for channels, of_bytes in [(3, True), (4, False)]:
         table = Adjustments(torch.zeros(4, 1).long(), torch.zeros(4, 1), every, of_bytes)
         adjust.adjust(torch.zeros(4, channels, 8, 8).contiguous(memory_format=interleaved), table)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .._core.labels import Pairing, are_indices, dense_labels
 from .._core.tensors import IMAGE_DTYPES, Shape, memory_format
+from .adjustments import ONLY_ON_THE_CPU
 from .backends import are_plain, choose, run
 from .recipe import Job, Recipe
 from .reference import covariance, draws, masks, mixing, noise, statistics
@@ -60,10 +61,14 @@ def _backend_for(recipe: Recipe, images: Tensor, name: str) -> str:
 
 def fits_on_gpu(recipe: Recipe) -> bool:
     """Triton has no kernel for a filter, for a warp that is not affine, for several erased boxes,
-    or for adjustments of images of differing sizes."""
+    for some codes, or for adjustments of images of differing sizes."""
     has_one_size = recipe.adjustments is None or recipe.sizes is None
     has_one_box = recipe.erased is None or recipe.erased.ndim == 3
-    return recipe.kernels is None and not recipe.bends and has_one_size and has_one_box
+    kinds = recipe.adjustments.kinds if recipe.adjustments else ()
+    has_codes = not any(code in ONLY_ON_THE_CPU for column in kinds for code in column)
+    return (
+        recipe.kernels is None and not recipe.bends and has_one_size and has_one_box and has_codes
+    )
 
 
 def tried_boxes(

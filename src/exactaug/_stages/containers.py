@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import dropwhile
 from typing import Any, ClassVar, overload
 
 import torch
@@ -30,7 +29,7 @@ from .custom import Function, has_only_forward
 from .deferring import SizesAfter, common_fields, varying_step
 from .foreign.adoption import Containers, adopted
 from .ranges import UNIT, UNKNOWN, UNSCALED, Demand, Values
-from .rehearsal import rehearse
+from .rehearsal import Dtypes, Rehearsal
 
 StageLike = Stage | Callable[[Tensor], Tensor]
 
@@ -56,9 +55,8 @@ class Container(Stage):
         if kind in self._kept_steps:
             return
         self._kept_steps[kind] = True
-        from_a_choice = dropwhile(lambda part: not isinstance(part, Branching), parts(self))
-        leaves = [part for part in from_a_choice if not isinstance(part, Container)]
-        rehearse([part for part in leaves if part._is_plain()], batch, dtype)
+        if any(map(_varies_its_kernels, parts(self))):
+            _rehearsed(self, Rehearsal(batch, dtype), frozenset([batch.images.dtype]), True)
 
     def _text_of(self, argument: str) -> str:
         return repr(self._members()) if argument == "stages" else super()._text_of(argument)
@@ -444,6 +442,28 @@ class Maybe(Branching):
 
     def _members(self) -> list[Stage]:
         return [self.stage, self._nothing]
+
+
+def _varies_its_kernels(stage: Stage) -> bool:
+    """Whether it is a choice, other than each sample's among mixers, which is always one mix."""
+    if not isinstance(stage, Branching):
+        return False
+    leaves = [part for part in parts(stage) if not isinstance(part, Container)]
+    return not (stage.per_sample and all(leaf._mixers() for leaf in leaves))
+
+
+def _rehearsed(stage: Stage, rehearsal: Rehearsal, dtypes: Dtypes, is_last: bool) -> Dtypes:
+    """The dtypes that a stage may hand on, once all inside it has run in those that reach it."""
+    members = stage._members()
+    if isinstance(stage, Branching):
+        if not _varies_its_kernels(stage):
+            return dtypes
+        return frozenset().union(*[_rehearsed(it, rehearsal, dtypes, is_last) for it in members])
+    if not isinstance(stage, Container):
+        return rehearsal.of_stage(stage, dtypes, is_last)
+    for place, member in enumerate(members, 1):
+        dtypes = _rehearsed(member, rehearsal, dtypes, is_last and place == len(members))
+    return dtypes
 
 
 def as_stage(stage: Any) -> Stage:

@@ -4,58 +4,52 @@ A choice decides which stages run, and whether those after it are given bytes or
 them runs once on a small blank batch, in each dtype that can reach it.
 """
 
-from collections.abc import Sequence
-from contextlib import suppress
-from itertools import product
-
 import torch
 
 from .._core.errors import ExactAugError
-from .._core.tensors import CPU, working_dtype
+from .._core.tensors import CPU
 from .._kernels.backends import backend
 from .._ops import steps
-from .._ops.operation import Program, Spec
+from .._ops.operation import Spec
 from .._ops.randomness import Source, private_generator
 from .._ops.running.batch import Batch
-from .._ops.running.run import run
-from .._ops.targets.base import Target
+from .._ops.running.run import Progress, advanced
 from .._ops.targets.planes import Planes, read_planes
-from .calling import Member
+from .base import Stage
 
 # Large enough that a kernel is shared among threads, and that noise is made from seeds.
 _SAMPLES, _SIDE = 2, 320
+Dtypes = frozenset[torch.dtype]
 
 
-def rehearse(stages: Sequence[Member], batch: Batch, result: torch.dtype) -> None:
-    """`stages` are ours, and have no members. `batch` is the call's, for its dtypes."""
-    given, channels = batch.images.dtype, batch.images.shape[1]
-    spec = Spec.of(torch.empty(_SAMPLES, channels, _SIDE, _SIDE, dtype=given, device="meta"))
-    spec = spec._replace(device=CPU, mode=True, was_resized=True)
-    for stage in stages:
-        # What refuses this batch only moves pixels, or is refused in the call itself.
-        with suppress(ExactAugError), backend("numba"), torch.no_grad():
-            source = Source(_SAMPLES, CPU, private_generator(0), noise_dtype=spec.dtype)
-            program = steps.sample(stage._step(spec), source)
-            _run_in_each_dtype(program, spec, {given, working_dtype(given)}, result, batch.targets)
+class Rehearsal:
+    """For a call that has this `batch`, and gives a `result` in that dtype."""
 
+    def __init__(self, batch: Batch, result: torch.dtype) -> None:
+        self._channels = batch.images.shape[1]
+        self._result = result
+        planes = [target for target in batch.targets if isinstance(target, Planes)]
+        self._mask_dtypes = [each.dtype for target in planes for each in target.originals]
 
-def _run_in_each_dtype(
-    program: Program,
-    spec: Spec,
-    dtypes: set[torch.dtype],
-    result: torch.dtype,
-    targets: Sequence[Target],
-) -> None:
-    if all(each.result_shape == spec.shape for each in program):
-        program = [*program, *program]  # some operations take another form after an earlier one
-    masks = [
-        torch.zeros(_SAMPLES, _SIDE, _SIDE, dtype=each.dtype, device=CPU)
-        for target in targets
-        if isinstance(target, Planes)
-        for each in target.originals
-    ]
-    for dtype, written, is_scratch in product(dtypes, (None, result), (False, True)):
-        images = torch.zeros(_SAMPLES, *spec.shape, dtype=dtype, device=CPU)
-        followers = read_planes(None, masks or None, _SAMPLES)
-        for target in run(program, Batch(images, None, followers, is_scratch), written).targets:
+    def of_stage(self, stage: Stage, dtypes: Dtypes, is_last: bool) -> Dtypes:
+        """Run a stage that has no members. Returns the dtypes that it may hand on."""
+        if not stage._is_plain():  # a user's code is not called for this
+            return frozenset([torch.float32])
+        try:
+            with backend("numba"), torch.no_grad():
+                return frozenset(self._run(stage, dtype, is_last) for dtype in dtypes)
+        except ExactAugError:  # what refuses so small a batch only crops, or needs targets
+            return dtypes
+
+    def _run(self, stage: Stage, dtype: torch.dtype, is_last: bool) -> torch.dtype:
+        images = torch.zeros(_SAMPLES, self._channels, _SIDE, _SIDE, dtype=dtype, device=CPU)
+        spec = Spec.of(images)._replace(mode=True, was_resized=True)
+        source = Source(_SAMPLES, CPU, private_generator(0), noise_dtype=spec.dtype)
+        program = steps.sample(stage._step(spec), source)
+        masks = [torch.zeros_like(images[:, 0], dtype=each) for each in self._mask_dtypes]
+        batch = Batch(images, None, read_planes(None, masks or None, _SAMPLES), overwrite=True)
+        written = self._result if is_last else None
+        finished = advanced(program, Progress.of(batch), written).finished(written)
+        for target in finished.targets:
             target.value()
+        return finished.images.dtype

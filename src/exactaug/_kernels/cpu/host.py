@@ -15,6 +15,7 @@ import numba
 import numpy as np
 import torch
 from filelock import FileLock
+from llvmlite import binding as llvm
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
@@ -26,6 +27,7 @@ if numba.config.DISABLE_JIT:
     raise ImportError("NUMBA_DISABLE_JIT is set")
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_WITHOUT_PYTHON = {"_nrt": False, "no_cpython_wrapper": True}
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 TYPE_CODES: dict[torch.dtype, Any] = {
     torch.uint8: "|u1",
@@ -113,13 +115,14 @@ def _compile_in_turn(compile_now: Callable[[Any], Any], stem: Path, signature: A
                 gc.set_threshold(*thresholds)
 
 
-def kernel(function: Callable[..., Any], **options: Any) -> Any:
+def kernel(function: Callable[..., Any], is_part: bool = False) -> Any:
     """Compile as a serial kernel that releases the GIL.
 
     Numba's own `parallel=True` kills forked `DataLoader` workers and changes torch's thread
     count, so `in_parallel` spreads these over threads instead.
     """
-    compiled = numba.njit(pipeline_class=_KernelCompiler, **_OPTIONS, **options)(function)
+    options = {**_WITHOUT_PYTHON, "pipeline_class": _PartCompiler} if is_part else {}
+    compiled = numba.njit(**{"pipeline_class": _KernelCompiler, **_OPTIONS, **options})(function)
     with suppress(RuntimeError):  # no writable folder for the cache
         compiled._cache = _Cache(function)
         stem = Path(compiled._cache.cache_path, function.__name__)
@@ -127,14 +130,24 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     return compiled
 
 
-class _OptimisedOnce(JITCodeLibrary):
+class _OptimisedWhole(JITCodeLibrary):
     """Numba would optimise each function by itself, before it does so with the whole kernel."""
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
 
-class _Unoptimised(_OptimisedOnce):
+class _NotUnrolled(_OptimisedWhole):
+    """Unrolled loops make the parts far longer to compile, and no quicker."""
+
+    def _optimize_final_module(self) -> None:
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_vectorization, options.loop_unrolling = True, False
+        builder = llvm.create_pass_builder(self._codegen._tm, options)
+        builder.getModulePassManager().run(self._final_module, builder)
+
+
+class _Unoptimised(_OptimisedWhole):
     """Numba would optimise an inner function, and make machine code of it, again in each of its
     callers. That doubles the time to compile, and only the kernel's own code ever runs."""
 
@@ -153,12 +166,16 @@ class _Unoptimised(_OptimisedOnce):
 
 
 class _KernelCompiler(Compiler):
-    library_class: type = _OptimisedOnce
+    library_class: type = _OptimisedWhole
 
     def compile_extra(self, function: Any) -> Any:
         self.state.library = self.library_class(self.state.targetctx.codegen(), function.__name__)
         self.state.library.enable_object_caching()
         return super().compile_extra(function)
+
+
+class _PartCompiler(_KernelCompiler):
+    library_class = _NotUnrolled
 
 
 class _InnerCompiler(_KernelCompiler):
@@ -168,9 +185,9 @@ class _InnerCompiler(_KernelCompiler):
 def inner(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function into its callers. NumPy cannot allocate in it, and in return its slices
     count no references, which would cost more than the work on a short row."""
-    compiled = numba.njit(
-        _nrt=False, no_cpython_wrapper=True, pipeline_class=_InnerCompiler, **_OPTIONS, **options
-    )(function)
+    compiled = numba.njit(pipeline_class=_InnerCompiler, **_WITHOUT_PYTHON, **_OPTIONS, **options)(
+        function
+    )
     # Numba would compile it again for each constant that it is called with.
     template_for = compiled.get_call_template
     compiled.get_call_template = lambda kinds, named: template_for(_plain(kinds), named)

@@ -12,10 +12,12 @@ from torch import Tensor
 
 from ..._core.tensors import memory_format, white_of
 from ..outputs import empty
-from .host import inner, kernel, memory, table
-from .scratch import span
+from .host import inlined, inner, kernel, memory, table
+from .lanes import WIDE, read, read_wide, write
+from .scratch import allocate, release, span
 from .threads import in_parallel
 from .values import copy_items, load, store
+from .vectors import LANES
 
 _TILE = 16384
 
@@ -76,8 +78,8 @@ def blend_or_paste(
     torch.autograd.graph.increment_version(images)
     (count, channels, height, width), links = images.shape, table(partners, np.int64)
     weights = table(lambdas, np.float64 if images.dtype == torch.float64 else np.float32)
-    tables = (links, *cycle_order(links), weights, table(boxes, np.int64), height)
-    rows = memory(images, count, channels * height, width)
+    tables = (links, *cycle_order(links), weights, table(boxes, np.int64), height, width)
+    rows = memory(images, count, channels * height * width)
     in_parallel(_mix_in_place, channels * height, images.numel(), rows, *tables)
     return images
 
@@ -108,29 +110,33 @@ def _mix_in_place(
     weights: np.ndarray,
     boxes: np.ndarray,
     height: int,
+    width: int,
     start: int,
     stop: int,
 ) -> None:
-    width = images.shape[2]
+    """The rows from `start` to `stop`, counted through all of an image's planes."""
     step = max(1, _TILE // width)
-    spare, own = np.empty((step, width), images.dtype), np.empty(width, images.dtype)
+    spare = allocate(images.dtype, step * width)
     for top in range(start, stop, step):
-        first = -1
+        first, rows = -1, min(step, stop - top)
         for position in range(len(order)):
             sample = order[position]
-            partner, box, opens = partners[sample], boxes[sample], first < 0 and position >= outside
-            first = sample if opens else first
-            for y in range(top, min(top + step, stop)):
-                row = images[sample, y]
-                if opens:
-                    _copy(spare[y - top], row)
-                other = spare[y - top] if partner == first else images[partner, y]
-                if partner != sample and weights[sample] != 1:
-                    _copy(own, row)
-                    _blend_row(row, own, other, weights[sample], np.float32(1))
-                elif box[0, 0] <= y % height < box[0, 1]:
-                    _copy(row[box[1, 0] : box[1, 1]], other[box[1, 0] :])
+            partner, box = partners[sample], boxes[sample]
+            own = span(images[sample], top * width, rows * width)
+            if first < 0 and position >= outside:  # a cycle opens
+                first = sample
+                copy_items(span(spare, 0, len(own)), own)
+            other = spare if partner == first else span(images[partner], top * width, len(own))
+            if partner != sample and weights[sample] != 1:
+                _blend_onto(own, other, weights[sample])
+            elif partner != sample and box[1, 0] < box[1, 1]:
+                count, y = box[1, 1] - box[1, 0], top % height
+                for at in range(box[1, 0], len(own), width):
+                    if box[0, 0] <= y < box[0, 1]:
+                        copy_items(span(own, at, count), span(other, at, count))
+                    y = y + 1 if y + 1 < height else 0
             first = -1 if partner == first else first
+    release(spare)
 
 
 @kernel
@@ -146,9 +152,10 @@ def _in_bytes(boxes: np.ndarray, item: int) -> np.ndarray:
 
 
 @inner
-def _copy(target: np.ndarray, source: np.ndarray) -> None:
-    for i in range(len(target)):
-        target[i] = source[i]
+def _blend_onto(own: np.ndarray, other: np.ndarray, weight: float) -> None:
+    rest = np.float32(1) - weight
+    for i in range(len(own)):
+        store(own, i, weight * load(own[i]) + rest * load(other[i]))
 
 
 @inner
@@ -194,22 +201,36 @@ def _blend_in_place(
     start: int,
     stop: int,
 ) -> None:
-    # `own` is a copy because the compiler will not vectorise a loop whose arrays overlap.
-    spare, own = np.empty(_TILE, images.dtype), np.empty(_TILE, images.dtype)
+    spare = allocate(images.dtype, _TILE)
     for left in range(start, stop, _TILE):
-        right = min(left + _TILE, stop)
-        first = -1
+        count, first = min(_TILE, stop - left), -1
         for sample in order:
-            partner, row = partners[sample], images[sample, left:right]
+            partner, own = partners[sample], span(images[sample], left, count)
             if first < 0:
                 first = sample
-                _copy(spare[: len(row)], row)
+                copy_items(span(spare, 0, count), own)
             if partner != sample and weights[sample] != 1:
-                _copy(own[: len(row)], row)
-                other = spare if partner == first else images[partner, left:right]
-                _blend_row(row, own, other, weights[sample], np.float32(1))
+                other = spare if partner == first else span(images[partner], left, count)
+                _blend_onto(own, other, weights[sample])
             if partner == first:
                 first = -1
+    release(spare)
+
+
+@inlined
+def _copy_run(target: np.ndarray, source: np.ndarray) -> None:
+    """A row of a box is too short to be worth a call. The last vector overlaps the one before."""
+    count = len(target)
+    if count >= WIDE:
+        for x in range(0, count - WIDE, WIDE):
+            write(target, x, read_wide(source, x))
+        write(target, count - WIDE, read_wide(source, count - WIDE))
+    elif count >= LANES:
+        for x in range(0, count - LANES, LANES):
+            write(target, x, read(source, x))
+        write(target, count - LANES, read(source, count - LANES))
+    else:
+        copy_items(target, source)
 
 
 @inner
@@ -227,7 +248,7 @@ def _copy_box(
         for row in range(box[1, 0], box[1, 1]):
             left = (layer * height + row) * width + box[2, 0]
             count = box[2, 1] - box[2, 0]
-            copy_items(span(target, to + left, count), span(source, start + left, count))
+            _copy_run(span(target, to + left, count), span(source, start + left, count))
 
 
 @kernel
@@ -247,13 +268,11 @@ def _paste_into(
     size = depth * height * width
     for sample in order[start:stop]:
         box = boxes[sample]
-        for plane in range(planes):
-            own, other = (
-                (sample * planes + plane) * size,
-                (partners[sample] * planes + plane) * size,
-            )
-            copy_items(span(target, own, size), span(source, own, size))
-            _copy_box(target, own, source, other, box, height, width)
+        own, other = sample * planes * size, partners[sample] * planes * size
+        copy_items(span(target, own, planes * size), span(source, own, planes * size))
+        for start_of_plane in range(0, planes * size, size):
+            to, first = own + start_of_plane, other + start_of_plane
+            _copy_box(target, to, source, first, box, height, width)
 
 
 @kernel

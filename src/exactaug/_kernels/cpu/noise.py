@@ -15,7 +15,7 @@ from ..._core.tensors import Shape
 from ..adjustments import Code
 from ..outputs import empty
 from .blocks import BLOCK_TYPE, Block
-from .host import inner, kernel, memory, table
+from .host import inlined, kernel, memory, table
 from .parts import REAL, WHOLE, Variant, part
 from .scratch import array_at, span
 from .series import log, sine
@@ -56,7 +56,7 @@ def _fill_with_uniform(rows: np.ndarray, seeds: np.ndarray, start: int, stop: in
             row[index] = _uniform(_bits(seed, index))
 
 
-@inner
+@inlined
 def _bits(seed: int, index: int) -> Any:
     bits = _U64(seed) + _U64(index) * _U64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> _U64(30))) * _U64(0xBF58476D1CE4E5B9)
@@ -64,13 +64,13 @@ def _bits(seed: int, index: int) -> Any:
     return bits ^ (bits >> _U64(31))
 
 
-@inner
+@inlined
 def _uniform(bits: Any) -> Any:
     """From the first 23 bits, which with a half are exact in float32."""
     return (_F32(_I32(bits >> _U64(41))) + _F32(0.5)) * _F32(2.0**-23)
 
 
-@inner
+@inlined
 def _normal(bits: Any) -> Any:
     """By Box and Muller's method."""
     half_turns = _uniform(bits << _U64(41)) - _F32(0.5)

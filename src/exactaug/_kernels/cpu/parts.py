@@ -54,7 +54,7 @@ def part(*kinds: Any) -> Callable[[Callable[..., None]], Any]:
     """`kinds` are Numba's types of the arguments after the variant. A part returns nothing."""
 
     def decorate(function: Callable[..., None]) -> Any:
-        compiled = kernel(function, no_cpython_wrapper=True, _nrt=False)
+        compiled = kernel(function, is_part=True)
         caller = _caller(kinds)
 
         @cache

@@ -9,6 +9,7 @@ from torch import Tensor
 from ... import _kernels
 from ..._core.errors import DimensionMismatchError
 from ..._core.tensors import convert, movable, per_sample, to_working
+from ..._kernels.backends import record
 from ..._kernels.reference.fused import recolour
 from ..control import CallFunction, CallLinear, CallModule
 from ..mixing import Mix
@@ -36,6 +37,8 @@ def _mix(mix: Mix, batch: Batch, dtype: torch.dtype | None) -> Batch:
 
 
 def _add_noise(noise: AddNoise, batch: Batch, _: Any) -> Batch:
+    """Noise that was drawn as values, or that no kernel here can make from its seeds."""
+    record("torch")
     images = to_working(batch.images)
     sigmas = per_sample(noise.sigmas.to(images.dtype), images)
     return batch.holding(torch.addcmul(images, noise.noise(images.dtype), sigmas))

@@ -25,7 +25,7 @@ class Pictures(Sources):
     shrink twofold or more is decoded smaller."""
 
     # A decoded picture should be rendered while it is still in the processor's cache.
-    bytes_at_once = 2**20
+    bytes_at_once = 2**22
 
     def __init__(self, pictures: list[Picture], may_reduce: bool = False) -> None:
         self._pictures = pictures

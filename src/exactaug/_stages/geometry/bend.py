@@ -92,7 +92,8 @@ class Elastic(Bending, Resampled):
         # Nothing moves across a signal.
         gains = alphas * constant((float(width > 1), float(height > 1)), like)
         gains = gains.expand(drawn.shape[0], 2)
-        scaling = Recolour((2, height, width), gains, None, gains / -2)
-        if drawn.ndim == 1:
+        if drawn.ndim == 1:  # the blur and the scaling then take one pass
+            scaling = Recolour((2, height, width), gains, None, gains / -2)
             return self._blurred(_kernels.seeded_uniform(drawn, scaling.shape), scaling)
-        return run([scaling], Batch(drawn)).images
+        gains = gains.to(drawn.dtype)[..., None, None]
+        return torch.addcmul(gains / -2, drawn, gains)
