@@ -52,7 +52,12 @@ def geometry(side: int) -> list[Case]:
     padded_crop = f"Crop({size}, pad_if_needed=True)"
     their_crop = a.RandomCrop(size, size, pad_if_needed=True)
     return [
-        stage("Translate(3)", a.Affine(translate_px=(-3, 3), p=1), functions=warps),
+        # albumentations shifts by whole pixels only.
+        stage(
+            "Translate(Choice([-3, -2, -1, 0, 1, 2, 3]))",
+            a.Affine(translate_px=(-3, 3), p=1),
+            functions=warps,
+        ),
         stage("Rotate(15)", a.Rotate(15, p=1), functions=warps),
         stage("Zoom(0.2)", a.Affine((0.8, 1.2), p=1), functions=warps),
         stage("Shear(0.2)", a.Affine(shear=(-10, 10), p=1), functions=warps),

@@ -121,6 +121,8 @@ def memory_format(images: Tensor) -> torch.memory_format:
     """Channels last where the channels vary fastest in memory, also in a slice of such a batch."""
     if images.is_contiguous() or images.ndim not in (4, 5) or images.shape[1] == 1:
         return torch.contiguous_format
+    if images.is_contiguous(memory_format=torch.channels_last):
+        return torch.channels_last
     _, of_channels, *strides = images.stride()
     for stride, side in zip(strides, images.shape[2:], strict=True):
         if side > 1 and not 0 < of_channels < stride:

@@ -117,7 +117,11 @@ class Fork:
         if drawn is None:
             return self.in_eval()
         choice, draws = drawn
-        programs = [_on_demand(*pair) for pair in zip(self.branches, draws, strict=True)]
+        lone = _kernels.as_numbers([choice])
+        programs = [
+            _on_demand(*pair, is_idle=bool(lone and lone[0] != number))
+            for number, pair in enumerate(zip(self.branches, draws, strict=True))
+        ]
         return [Branch(self.spec.shape, choice, programs, self.per_sample)]
 
 
@@ -138,12 +142,23 @@ def operations(tree: Tree, drawn: Any) -> Program:
     return [each for pair in zip(tree, drawn, strict=True) for each in operations(*pair)]
 
 
-def _on_demand(tree: Tree, drawn: Any) -> Program:
-    """The `operations` of a branch. Those of a costly step wait until its rows are known."""
-    if not isinstance(tree, (Step, Fork)):
-        return [each for pair in zip(tree, drawn, strict=True) for each in _on_demand(*pair)]
+def _on_demand(tree: Tree, drawn: Any, is_idle: bool) -> Program:
+    """The `operations` of a branch. Those of a costly step wait until its rows are known. If a lone
+    sample leaves the branch idle, any of the same kinds will do."""
+    if isinstance(tree, Fork):
+        if is_idle and drawn is not None:
+            programs = [
+                _on_demand(*pair, True) for pair in zip(tree.branches, drawn[1], strict=True)
+            ]
+            return [Branch(tree.spec.shape, drawn[0], programs, tree.per_sample)]
+        return tree.operations(drawn)
+    if not isinstance(tree, Step):
+        pairs = zip(tree, drawn, strict=True)
+        return [each for pair in pairs for each in _on_demand(*pair, is_idle)]
     step = tree
-    if isinstance(step, Fork) or not step.is_costly or drawn is None or is_recording():
+    if is_idle and step.distributions is not None and step.called is None:
+        return step.example
+    if not step.is_costly or drawn is None or is_recording():
         return step.operations(drawn)
     deferred = Deferred(
         step.spec.shape,

@@ -45,7 +45,12 @@ class Container(Stage):
 
     def _members(self) -> list[Stage]:
         stages: Any = self._modules["stages"]  # as `self.stages`, without the slow look-up
-        return [as_stage(stage) for stage in stages._modules.values()]
+        members = list(stages._modules.values())
+        # Nearly always they are as they were given, with nothing to adopt.
+        for member in members:
+            if getattr(type(member), "forward", None) is not Stage.forward:
+                return [as_stage(each) for each in members]
+        return members
 
     def _prepare_kernels(self, progress: Progress, dtype: torch.dtype) -> None:
         plan, batch = progress

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.tensors import PLAIN_DTYPES, Pixels, as_planes, convert, memory_format
+from ..._core.tensors import PLAIN_DTYPES, Pixels, as_planes, convert
 from .blocks import Block, dense, window
 from .directory import Directory, Entries
 from .host import inner
@@ -22,14 +22,15 @@ _COLUMNS = 5
 _ARRAY_DTYPES = {getattr(torch, name): np.dtype(name) for name in PLAIN_DTYPES}
 
 
-def put_batch(entries: Entries, images: Tensor) -> None:
-    are_views = not images.stride(0)  # of one image
-    images = images[:1] if are_views else images
-    layout = memory_format(images)
-    images = images.contiguous(memory_format=layout)
-    _, channels, height, width = images.shape
-    stride = 0 if are_views else channels * height * width * images.itemsize
-    row = (images.data_ptr(), height, width, layout != torch.contiguous_format, stride)
+def put_batch(entries: Entries, images: Tensor, layout: torch.memory_format) -> None:
+    """`layout` is their `memory_format`."""
+    count, channels, height, width = images.shape
+    stride = channels * height * width * images.itemsize
+    if count > 1 and not images.stride(0):  # views of one image
+        images, stride = images[:1], 0
+    if not images.is_contiguous(memory_format=layout):
+        images = images.contiguous(memory_format=layout)
+    row = (images.data_ptr(), height, width, layout is torch.channels_last, stride)
     entries.alive.append(images)
     entries.put_numbers("sources", array("q", row), _COLUMNS)
 

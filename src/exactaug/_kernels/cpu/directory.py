@@ -128,7 +128,7 @@ def _laid_out() -> tuple[dict[str, int], int]:
 _FIRST_CELLS, _LENGTH = _laid_out()
 _PACKERS = {name: struct.Struct(f"{_cells_for(it)}q").pack_into for name, it in _ENTRIES.items()}
 _TABLES = {
-    name: (_DTYPES[kind.dtype], kind.ndim)
+    name: (_DTYPES[kind.dtype], kind.ndim, _PACKERS[name], 8 * _FIRST_CELLS[name])
     for name, kind in _ENTRIES.items()
     if isinstance(kind, types.Array)
 }
@@ -156,15 +156,15 @@ class Entries:
         """A table with one axis too few gets one of length 1 at `lacking_axis`."""
         if table is None:
             return
-        dtype, axes = _TABLES[name]
-        if table.dtype != dtype:
+        dtype, axes, pack, offset = _TABLES[name]
+        if table.dtype is not dtype:
             table = table.to(dtype)
         self.alive.append(table)
-        shape, strides = [*table.shape], [*table.stride()]
-        if len(shape) < axes:
-            shape.insert(lacking_axis, 1)
-            strides.insert(lacking_axis, 0)
-        _PACKERS[name](self._cells, 8 * _FIRST_CELLS[name], table.data_ptr(), *shape, *strides)
+        shape, strides = table.shape, table.stride()
+        if len(strides) < axes:
+            strides = (*strides[:lacking_axis], 0, *strides[lacking_axis:])
+            shape = (*shape[:lacking_axis], 1, *shape[lacking_axis:])  # type: ignore[assignment]
+        pack(self._cells, offset, table.data_ptr(), *shape, *strides)
 
     def put_numbers(self, name: str, numbers: array, *row: int) -> None:
         """A table of whole numbers, whose rows have the shape `row`."""

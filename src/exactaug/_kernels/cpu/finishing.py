@@ -20,7 +20,7 @@ from .noise import speckle
 from .parts import WHOLE, Variant, part
 from .pointwise import adjust_pixels
 from .scratch import array_at, span
-from .vectors import LANES, astype, lane_numbers
+from .vectors import LANES, zeros_like
 
 BAND = LANES
 """So many rows are read at a time."""
@@ -111,12 +111,20 @@ def _row_of_weights(real: Any, job: Directory, sample: int, channel: int) -> tup
     )
 
 
+@inlined
+def colour_matrix(real: Any, job: Directory, sample: int) -> tuple[Any, ...]:
+    """For red, green and blue: the three weights, and the offset."""
+    return (
+        _row_of_weights(real, job, sample, 0),
+        _row_of_weights(real, job, sample, 1),
+        _row_of_weights(real, job, sample, 2),
+    )
+
+
 @inner
 def _mix_channels(real: Any, job: Directory, rows: Block, sample: int) -> None:
     reds, greens, blues = plane_of(real, rows, 0), plane_of(real, rows, 1), plane_of(real, rows, 2)
-    for_red = _row_of_weights(real, job, sample, 0)
-    for_green = _row_of_weights(real, job, sample, 1)
-    for_blue = _row_of_weights(real, job, sample, 2)
+    for_red, for_green, for_blue = colour_matrix(real, job, sample)
     for x in range(0, len(reds), LANES):
         count = min(LANES, len(reds) - x)
         pixels = (
@@ -124,18 +132,24 @@ def _mix_channels(real: Any, job: Directory, rows: Block, sample: int) -> None:
             read_first(greens, x, count),
             read_first(blues, x, count),
         )
-        write_first(reds, x, count, _weighed(real, for_red, pixels))
-        write_first(greens, x, count, _weighed(real, for_green, pixels))
-        write_first(blues, x, count, _weighed(real, for_blue, pixels))
+        write_first(reds, x, count, _weighed(for_red, pixels))
+        write_first(greens, x, count, _weighed(for_green, pixels))
+        write_first(blues, x, count, _weighed(for_blue, pixels))
 
 
 @inlined
-def _weighed(real: Any, weights: tuple[Any, ...], pixels: tuple[Any, ...]) -> Any:
+def _weighed(weights: tuple[Any, ...], pixels: tuple[Any, ...]) -> Any:
     """A weight of zero reads nothing, so it passes on no NaN."""
-    total = astype(lane_numbers() * 0, real) + weights[3]
-    total = total + pixels[0] * weights[0] if weights[0] else total
-    total = total + pixels[1] * weights[1] if weights[1] else total
-    return total + pixels[2] * weights[2] if weights[2] else total
+    red, green, blue = pixels
+    red = red if weights[0] else zeros_like(red)
+    green = green if weights[1] else zeros_like(green)
+    blue = blue if weights[2] else zeros_like(blue)
+    return weighted_sum(weights, red, green, blue)
+
+
+@inlined
+def weighted_sum(weights: tuple[Any, ...], red: Any, green: Any, blue: Any) -> Any:
+    return red * weights[0] + weights[3] + green * weights[1] + blue * weights[2]
 
 
 @inner

@@ -36,13 +36,13 @@ Fill = tuple[float, ...]
 
 
 def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
-    count, channels = images.shape[0], images.shape[1]
-    result = empty((count, channels, *recipe.sampling.size), dtype, memory_format(images))
+    (count, channels, _, _), layout = images.shape, memory_format(images)
+    result = empty((count, channels, *recipe.sampling.size), dtype, layout)
     renderer, entries = _directory(recipe, channels, images.dtype, dtype)
     order: Any = range(count)
     if recipe.partners is not None:
         order = cycle_order(table(recipe.partners, np.int64))[0].tolist()
-    put_batch(entries, images)
+    put_batch(entries, images, layout)
     put_output(entries, result)
     entries.put_numbers("order", array("q", order))
     in_parallel(run_part, count, result.numel() * _effort(recipe), renderer, entries.address)
@@ -131,7 +131,7 @@ def _directory(
 ) -> tuple[int, Entries]:
     """The address of the part that renders it, and all but the sources, order and output."""
     pieces, changes = recipe.pieces, recipe.adjustments
-    outline = _Outline(
+    outline = (
         channels,
         source,
         target,
@@ -190,7 +190,8 @@ def mover_of(dtype: torch.dtype) -> int:
 
 
 @lru_cache(maxsize=256)
-def _shared_entries(outline: _Outline) -> tuple[int, Entries]:
+def _shared_entries(fields: tuple[Any, ...]) -> tuple[int, Entries]:
+    outline = _Outline(*fields)  # a plain tuple is made sooner, in each call
     entries, real = Entries(), working_dtype(outline.source)
     entries.put("channels", outline.channels)
     entries.put("whites", white_of(outline.source), white_of(outline.target))

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._core.tensors import memory_format
 from ..outputs import empty
 from ..recipe import Job, Recipe, Shown
 from ..taps import NUDGE, PADDING_MODES
@@ -39,7 +40,7 @@ def nearest(masks: Tensor, recipe: Recipe, fill: float) -> Tensor:
     count, channels = masks.shape[:2]
     result = empty((count, channels, *recipe.sampling.size), masks.dtype, torch.contiguous_format)
     renderer, entries = _directory(recipe, channels, masks.dtype, fill, is_filled=False)
-    put_batch(entries, masks)
+    put_batch(entries, masks, memory_format(masks))
     put_output(entries, result)
     entries.put_numbers("order", array("q", range(count)))
     in_parallel(run_part, count, result.numel() * _EFFORT, renderer, entries.address)

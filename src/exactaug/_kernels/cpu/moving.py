@@ -146,7 +146,7 @@ def _move_rgb(into: np.ndarray, target: Block, out_of: np.ndarray, source: Block
                     read_wide(out_of, at + plane),
                     read_wide(out_of, at + 2 * plane),
                 )
-            _put_rgb(into, row, x, WIDE, wide, step < 0)
+            put_rgb(into, row, x, WIDE, wide, step < 0)
         for column in range(done, width, LANES):
             x = min(column, width - LANES)
             if abs(step) == 3:
@@ -154,11 +154,11 @@ def _move_rgb(into: np.ndarray, target: Block, out_of: np.ndarray, source: Block
             else:
                 at = first + x
                 pixels = read(out_of, at), read(out_of, at + plane), read(out_of, at + 2 * plane)
-            _put_rgb(into, row, x, LANES, pixels, step < 0)
+            put_rgb(into, row, x, LANES, pixels, step < 0)
 
 
 @inlined
-def _put_rgb(
+def put_rgb(
     into: np.ndarray, row: Block, x: int, count: int, pixels: Any, is_mirrored: bool
 ) -> None:
     red, green, blue = pixels

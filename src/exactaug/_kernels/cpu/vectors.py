@@ -51,7 +51,8 @@ def converted(builder: Any, vector: Any, item: Any, wanted: Any, context: Any) -
     if isinstance(item, types.Integer):
         return (builder.sitofp if item.signed else builder.uitofp)(vector, kind)
     if isinstance(wanted, types.Integer):
-        return builder.fptosi(vector, kind)
+        wholes = builder.fptosi(vector, ir.VectorType(cgutils.int32_t, kind.count))
+        return wholes if wanted.bitwidth == 32 else builder.trunc(wholes, kind)
     return (builder.fpext if wanted.bitwidth > item.bitwidth else builder.fptrunc)(vector, kind)
 
 
@@ -165,7 +166,7 @@ def where(typing: Any, condition: Any, chosen: Any, other: Any) -> Any:
 
 @intrinsic
 def astype(typing: Any, vector: Any, dtype: Any) -> Any:
-    """Between floats, or between floats and integers that hold them."""
+    """Between floats, or between floats and integers of up to 32 bits that hold them."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return converted(builder, values[0], vector.item, dtype.dtype, context)
@@ -181,3 +182,11 @@ def lane_numbers(typing: Any) -> Any:
         return ir.Constant(ir.VectorType(ir.DoubleType(), LANES), list(map(float, range(LANES))))
 
     return Vector(types.float64)(), generate
+
+
+@intrinsic
+def zeros_like(typing: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return ir.Constant(values[0].type, None)
+
+    return vector(vector), generate

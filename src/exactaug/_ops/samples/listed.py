@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -44,23 +45,32 @@ class ListInput(Input):
         options = targets.options
         if options.channels is not None:
             option("channels", options.channels, ("first", "last"))
-        has_range = bool(pipeline._value_ranges())
-        self.pictures = read_pictures(
-            [images] if is_single else images,
-            options,
-            needs_colour=pipeline._needs_colour(),
-            keeps_levels=has_range or pipeline._dtype(torch.uint8) != torch.uint8,
-        )
-        self.given = self.pictures[0].item
-        self.sources = Pictures(self.pictures, options.reduced_decoding)
+        self.pictures = read_pictures([images] if is_single else images, options, pipeline)
+        first = self.pictures[0]
+        self.given = first.item
         self._gives_array = is_single and isinstance(self.given, np.ndarray)
-        if self._gives_array and options.channels != "first":
-            self.sources.layout = torch.channels_last
-        self.like = self.sources.like
+        self._are_signals = False
+        # One array is a batch as it lies, which no operation has to stack.
+        self._is_batch = self._gives_array and 1 not in first.full_sides and not first.keeps_pixels
+        self.like = as_planes(first.pixels()).unsqueeze(0) if self._is_batch else self.sources.like
         check_images(self.like)
         self.scale = Scale.of(self.like.dtype)
+        if not self._is_batch:
+            self._read_kinds(pipeline)
+        self._kept_followers: tuple[Target, ...] | None = None
+        if options.orientation is not None:
+            option("orientation", options.orientation, ("upright", "stored"))
+        if targets.labels is not None or targets.instances is not None:
+            self._read_roles()
+
+    @cached_property
+    def sources(self) -> Pictures:
+        return Pictures(self.pictures, self.targets.options.reduced_decoding)
+
+    def _read_kinds(self, pipeline: Recipient) -> None:
+        """Whether the images are deep files, differ in size, or are signals."""
         if self.like.dtype != torch.uint8 and True in [each.is_deep for each in self.pictures]:
-            self._read_scale_of_files(has_range)
+            self._read_scale_of_files(has_range=bool(pipeline._value_ranges()))
         sides = [each.shape[1:] for each in self.pictures]
         # Tensors that share a side of 1 are signals, but a file is always a picture.
         is_thin = 1 in sides[0]
@@ -68,11 +78,6 @@ class ListInput(Input):
         self._are_signals = are_tensors and 1 in self.like.shape[2:]
         if len(set(sides)) > 1 or (is_thin and not are_tensors):
             self.sides = sides
-        self._kept_followers: tuple[Target, ...] | None = None
-        if options.orientation is not None:
-            option("orientation", options.orientation, ("upright", "stored"))
-        if targets.labels is not None or targets.instances is not None:
-            self._read_roles()
 
     def _read_scale_of_files(self, has_range: bool) -> None:
         """Files of more than 8 bits come as float32, though the kernels read them as they are."""
@@ -111,15 +116,13 @@ class ListInput(Input):
         return torch.cat(grids, 1)[None, :, None]
 
     def begun(self, dtype: torch.dtype, is_replay: bool) -> Progress:
+        if self._is_batch and self._kept_followers is None:
+            return super().begun(dtype, is_replay)
         sources: Sources = self.sources
-        labels = None if self.is_single else self.targets.labels
-        followers = self._followers() if self._kept_followers is None else self._kept_followers
         if dtype == torch.float64 and self.like.dtype != dtype:
             sources = sources.read_as(dtype)
-        elif self._gives_array and self.sides is None and not self.pictures[0].keeps_pixels:
-            # One array is a batch as it lies, which no operation has to stack.
-            images = as_planes(self.pictures[0].pixels()).unsqueeze(0)
-            return Progress.of(Batch(images, labels, followers, False, is_replay))
+        labels = None if self.is_single else self.targets.labels
+        followers = self._followers() if self._kept_followers is None else self._kept_followers
         return Progress(Plan.of(sources), Batch(sources.like, labels, followers, True, is_replay))
 
     def keep_pixels(self) -> None:

@@ -15,6 +15,7 @@ from ..._core.tensors import Pixels, common_dtype
 from ..._kernels.recipe import Recipe
 from ..._kernels.sources import Bands, Sources, hollow_batch
 from ..targets.options import Options
+from .inputs import Recipient
 
 _REDUCTIONS = (2, 4, 8)
 _JPEG_BLOCK = 8
@@ -82,11 +83,9 @@ def _shrunk(windows: Tensor, shifts: Tensor, scales: Tensor) -> Tensor:
     return torch.stack([(origin + shifts) / scales, step / scales, low, high], 3)
 
 
-def read_pictures(
-    items: Sequence[Any], options: Options, needs_colour: bool, keeps_levels: bool
-) -> list[Picture]:
+def read_pictures(items: Sequence[Any], options: Options, pipeline: Recipient) -> list[Picture]:
     """The headers of a list's images, made alike. Grey ones become RGB among colour ones, or if the
-    pipeline `needs_colour`. A 16-bit photograph becomes bytes, unless it `keeps_levels`."""
+    pipeline needs colour. A 16-bit photograph becomes bytes, unless its levels are kept."""
     cache = options.cache
     if not len(items):
         raise EmptyInputError("images is an empty list. Pass at least one image.")
@@ -100,14 +99,16 @@ def read_pictures(
         if id(item) not in known:
             known[id(item)] = Picture(item, "images", index, cache, options.channels)
     pictures = list(known.values())
-    if len(pictures) == 1 and not (needs_colour or pictures[0].is_deep):
+    if len(pictures) == 1 and pictures[0].shape[0] > 1 and not pictures[0].is_deep:
         return pictures * len(items)
     channels = {each.shape[0] for each in pictures}
-    if channels == {1, 3} or (channels == {1} and needs_colour and not torch.is_tensor(items[0])):
+    are_grey = channels == {1} and not torch.is_tensor(items[0])
+    if channels == {1, 3} or (are_grey and pipeline._needs_colour()):
         for each in pictures:
             each.shape = (3, *each.shape[1:])
     if True in [each.is_deep for each in pictures]:
-        _give_one_dtype(pictures, keeps_levels)
+        keeps_levels = pipeline._value_ranges() or pipeline._dtype(torch.uint8) != torch.uint8
+        _give_one_dtype(pictures, bool(keeps_levels))
     kinds = [(each.shape[0], each.dtype, each.device) for each in pictures]
     for each, kind in zip(pictures, kinds, strict=True):
         if kind != kinds[0]:

@@ -50,8 +50,8 @@ class Adjusting(Stage):
 
     def _operations(self, drawn: tuple[Tensor, ...], spec: Spec) -> Program:
         happens, amount = drawn
-        codes = (happens.long() * int(self._code))[:, None]  # 0 is the code for nothing
-        amounts = amount[:, None]
+        codes = (happens.long() * int(self._code)).unsqueeze(1)  # 0 is the code for nothing
+        amounts = amount.unsqueeze(1)
         return [
             Adjust(spec.shape, Adjustments(codes, amounts, ((self._code,),), spec.scale.of_bytes))
         ]
