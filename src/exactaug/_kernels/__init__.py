@@ -45,7 +45,7 @@ def job_for(
     """For a table of sources. `backend` is the `fusing_backend` of `like`."""
     if mask_fill is None or _moves_as_images(like, mask_fill):
         return Job(recipe, like, dtype, _backend_for(recipe, like, backend))
-    return Job(recipe, like, dtype, _on_cpu(like, *recipe.tensors()), mask_fill)
+    return Job(recipe, like, dtype, _for_masks(like, recipe), mask_fill)
 
 
 def _backend_for(recipe: Recipe, images: Tensor, name: str) -> str:
@@ -148,7 +148,13 @@ def move_masks(values: Tensor, recipe: Recipe, fill: float) -> Tensor:
     """A recipe that only moves pixels, by nearest neighbour, on values of any dtype."""
     if _moves_as_images(values, fill):
         return fused(values, recipe, values.dtype)
-    return run(_on_cpu(values, *recipe.tensors()), masks.nearest, values, recipe, fill)
+    return run(_for_masks(values, recipe), masks.nearest, values, recipe, fill)
+
+
+def _for_masks(masks: Tensor, recipe: Recipe) -> str:
+    # Within one sample the kernel counts in 32 bits.
+    fits = masks.numel() < 2**30 * masks.shape[0]
+    return _on_cpu(masks, *recipe.tensors()) if fits else "torch"
 
 
 def _moves_as_images(masks: Tensor, fill: float) -> bool:

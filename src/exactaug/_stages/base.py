@@ -22,7 +22,7 @@ from .._ops.flattening import flat, of_one_size
 from .._ops.mixing import Mixer
 from .._ops.operation import Program, Spec, channels_last_error, is_channels_last
 from .._ops.randomness import Source
-from .._ops.running.run import Progress
+from .._ops.running.progress import Progress
 from .._ops.samples import read_input
 from .._ops.samples.calls import CallTargets
 from .._ops.samples.inputs import Input

@@ -10,7 +10,8 @@ from .._ops import steps
 from .._ops.operation import Operation, Program, Spec
 from .._ops.randomness import Source
 from .._ops.running.batch import Batch
-from .._ops.running.run import Progress, advanced
+from .._ops.running.progress import Progress
+from .._ops.running.run import advanced
 from .._ops.sizes import drawn_sizes_differ
 from .._ops.steps import Step, Tree
 

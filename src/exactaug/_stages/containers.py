@@ -18,7 +18,7 @@ from .._ops.control import VaryingBranch
 from .._ops.mixing import DenseLabels
 from .._ops.operation import Program, Spec
 from .._ops.randomness import Source
-from .._ops.running.run import Progress
+from .._ops.running.progress import Progress
 from .._ops.sizes import any_of
 from .._ops.steps import Fork, Step, Tree
 from .._ops.workers import keep_in_step

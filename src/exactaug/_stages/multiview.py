@@ -8,7 +8,8 @@ from .._core.scale import Scale
 from .._core.tensors import common_dtype
 from .._ops.operation import Spec
 from .._ops.planning.plan import Plan, rendered_together
-from .._ops.running.run import Progress, gathered
+from .._ops.running.progress import Progress
+from .._ops.running.run import gathered
 from .._ops.samples.inputs import Input
 from .._ops.samples.listed import ListInput
 from .._ops.steps import Tree

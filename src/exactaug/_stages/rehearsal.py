@@ -13,7 +13,8 @@ from .._ops import steps
 from .._ops.operation import Spec
 from .._ops.randomness import Source, private_generator
 from .._ops.running.batch import Batch
-from .._ops.running.run import Progress, advanced
+from .._ops.running.progress import Progress
+from .._ops.running.run import advanced
 from .._ops.targets.planes import Planes, read_planes
 from .base import Stage
 

@@ -30,6 +30,15 @@ def taken(plan: Plan, rows: Tensor) -> Plan:
     return _with_rows(plan, sources, recipe, plan.result_sizes().index_select(0, rows))
 
 
+def consecutive(plan: Plan, rows: Tensor) -> Plan:
+    """The same for a run of samples, whose part of a batch tensor stays one."""
+    if not isinstance(plan.images, Tensor) or (plan.recipe and plan.recipe.partners is not None):
+        return taken(plan, rows)
+    run = slice(int(rows[0]), int(rows[-1]) + 1)
+    recipe = map_tensors(lambda table: table[run], plan.recipe)
+    return plan._replace(images=plan.images[run], like=plan.like[run], recipe=recipe)
+
+
 def joined(plans: Sequence[Plan], dtype: torch.dtype | None = None) -> Plan:
     """One plan with the rows of all. Those that are only pieces stay pieces, so that a later crop
     still spares their pixels. Any other becomes a source, in `dtype` if that is given."""

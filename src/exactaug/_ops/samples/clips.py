@@ -12,7 +12,7 @@ from ..._core.errors import (
 )
 from ..._core.labels import check_label_rows, map_heads, map_tensors
 from ..._core.tensors import Unstacked, marked, unmarked
-from ..running.run import Progress
+from ..running.progress import Progress
 from .calls import CallTargets
 from .inputs import Input, Recipient
 from .roles import stacked

@@ -13,7 +13,7 @@ from ..._core.tensors import Unstacked, check_images, convert, hand_back, marked
 from ..mixing import Mixer
 from ..operation import Spec
 from ..running.batch import Batch
-from ..running.run import Progress
+from ..running.progress import Progress
 from ..targets.base import Target
 from ..targets.instances import read_instances
 from ..targets.planes import read_planes

@@ -22,7 +22,7 @@ from ..operation import Spec
 from ..planning.plan import Plan
 from ..resampling import ResizeWindow
 from ..running.batch import Batch
-from ..running.run import Progress
+from ..running.progress import Progress
 from ..sizes import PossibleSizes
 from ..targets.base import Target
 from ..targets.instances import read_instances

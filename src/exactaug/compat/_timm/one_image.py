@@ -25,7 +25,8 @@ from ..._ops.pixelwise import Adjust, Recolour
 from ..._ops.planning.plan import Plan
 from ..._ops.resampling import ResizeWindow
 from ..._ops.running.batch import Batch
-from ..._ops.running.run import Progress, advanced
+from ..._ops.running.progress import Progress
+from ..._ops.running.run import advanced
 from ..._ops.samples.pictures import Pictures
 from ..._ops.workers import keep_in_step
 from ..._stages.base import Stage
