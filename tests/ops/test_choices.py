@@ -18,6 +18,8 @@ CHOICES = [
     "Maybe(Elastic(40, 4), 0.5), Maybe(MedianBlur(3), 0.5), Maybe(Contrast(0.4), 0.5)",
     "ResizedCrop(60), Maybe(OneOf([MotionBlur(5), GaussianBlur(1)]), 0.7), Maybe(Zoom(0.2), 0.5)",
     "Maybe(MotionBlur(5), 0.5), Rotate(9), CutMix(num_classes=12)",
+    "Gamma(0.2), Mosaic(32, num_classes=12), Maybe(MedianBlur(3), 0.5), Rotate(9)",
+    "Rotate(9), MixUp(num_classes=12), Maybe(MedianBlur(3), 0.5), Zoom(0.2)",
 ]
 
 

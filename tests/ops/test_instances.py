@@ -14,6 +14,7 @@ from torch.testing import assert_close
 from torchvision import tv_tensors
 
 import exactaug as ea
+from exactaug._ops.randomness import Source
 
 MILD = [
     *("HorizontalFlip()", "VerticalFlip()", "Rotate(40)", "Zoom(0.15)", "Shear(0.2, 0.1)"),
@@ -70,13 +71,14 @@ def test_points_and_boxes_are_where_the_pixels_went(seed, as_list):
         "ResizedCrop(96, scale=(0.9, 1)), RandAugment(2, 5, interpolation='bilinear')",
     ],
 )
-def test_every_target_follows_the_same_draw(text):
+def test_every_target_follows_the_same_draw(text, monkeypatch):
     aug, box, point, count = ea.parse(text), (44, 34, 84, 62), (62.3, 47.9), 24
     masks = painted(box).expand(count, 1, -1, -1)
     planes = torch.cat([masks, blob(*point, spread=1.2).expand_as(masks)], 1)
     given = [{"boxes": boxes(box), "keypoints": torch.tensor([[point]])}] * count
-    with ea.backend("torch"):  # whose draw is the same whichever kernels there are
-        params = aug.draw(masks, seeded())
+    # A mask's edges move by up to half a pixel in each resampling, so the bounds are for this draw.
+    monkeypatch.setattr(Source, "pixel_seeds", lambda *arguments, **options: None)
+    params = aug.draw(masks, seeded())
     _, planes, plane_masks, moved = aug(
         masks, params=params, aligned=planes, masks=masks, instances=given
     )

@@ -162,12 +162,6 @@ def _moves_as_images(masks: Tensor, fill: float) -> bool:
     return masks.dtype in IMAGE_DTYPES and not fill and choose(masks) == "triton"
 
 
-def makes_noise_from_seeds(like: Tensor) -> bool:
-    """Whether a kernel can make each pixel's noise where it is needed. Plain torch makes the same
-    from the same seeds, but far more slowly than it draws."""
-    return choose(like) == "numba"
-
-
 def seeded_normal(seeds: Tensor, shape: Shape, dtype: torch.dtype) -> Tensor:
     name = _on_cpu(seeds) if dtype == torch.float32 else "torch"
     return run(name, noise.seeded_normal, seeds, shape, dtype, is_pass=False)

@@ -7,9 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _kernels
 from .._core.distributions import Distribution, with_plain_chances
-from .._core.tensors import CPU, Shape, kept_constant, sent, table_dtype, working_dtype
+from .._core.tensors import (
+    CPU,
+    Shape,
+    kept_constant,
+    may_branch_on,
+    sent,
+    table_dtype,
+    working_dtype,
+)
 from .streams import Generator, generator_of, hashed_seed
 
 _SOBOL_BITS = 30
@@ -145,7 +152,7 @@ class Source:
         is_large = self.device == CPU and self.count * math.prod(shape) >= _LEAST_FOR_SEEDS
         if not is_large or self.noise_dtype != torch.float32:
             return None
-        if not _kernels.makes_noise_from_seeds(self.repeated(0.0)):
+        if not may_branch_on(self.repeated(0.0)):  # a graph has no kernel that is quick at it
             return None
         units = self.uniform() if is_shared else self._draw(torch.rand, (self.count,), self.dtype)
         return (units * 2**52).long()

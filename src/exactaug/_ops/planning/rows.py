@@ -31,8 +31,8 @@ def taken(plan: Plan, rows: Tensor) -> Plan:
 
 
 def consecutive(plan: Plan, rows: Tensor) -> Plan:
-    """The same for a run of samples, whose part of a batch tensor stays one."""
-    if not isinstance(plan.images, Tensor) or (plan.recipe and plan.recipe.partners is not None):
+    """The same for a run of samples that are not mixed, whose part of a batch tensor stays one."""
+    if not isinstance(plan.images, Tensor):
         return taken(plan, rows)
     run = slice(int(rows[0]), int(rows[-1]) + 1)
     recipe = map_tensors(lambda table: table[run], plan.recipe)

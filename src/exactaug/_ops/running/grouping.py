@@ -15,6 +15,7 @@ from ..control import Deferred, Varying, mixers_of
 from ..operation import Operation, Program
 from ..planning import rows as plan_rows
 from ..planning.plan import Plan
+from ..resampling import Tiling
 from ..sizes import actual_sizes_differ
 from ..targets.base import joined
 from .batch import Batch
@@ -34,13 +35,15 @@ def length_in_groups(program: Program, plan: Plan) -> int:
     over a large batch, as far as each sample keeps to itself."""
     if plan.backend != "numba" or plan.sizes is not None or plan.count < 2 * _group_size(plan):
         return 0
+    if plan.recipe is not None and plan.recipe.partners is not None:
+        return 0
     length = len(list(takewhile(_keeps_to_each_sample, program)))
     return length if length > 1 or plan.recipe is not None else 0
 
 
 def _keeps_to_each_sample(operation: Operation) -> bool:
     is_ours = not holds_a_users_code(operation)
-    return is_ours and not isinstance(operation, Varying) and not mixers_of([operation])
+    return is_ours and not isinstance(operation, (Varying, Tiling)) and not mixers_of([operation])
 
 
 def in_groups(
