@@ -107,3 +107,20 @@ print(first > 10, *[each.__name__ for each in loaded[first:]])
 
 def test_a_pipeline_gets_all_its_kernels_at_its_first_call():
     assert run_python("-c", COMPILED_LATER).split() == ["True"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Rotate(9), MedianBlur(3), RandomScale((0.5, 2)), Resize((20, 20))",
+        "Mosaic(7, num_classes=12), Resize((32, 31)), Equalize(1), Perspective(0.4, 0.5)",
+    ],
+)
+def test_groups_leave_drawn_sizes_and_instance_masks_alone(text, monkeypatch):
+    aug, images = ea.parse(text), random_images(12, (3, 16, 9), torch.uint8)
+    objects = [{"masks": image > 250} for image in images]
+    options = {"params": aug.draw(images, seeded()), "instances": objects}
+    whole = aug(images, torch.arange(12), **options)
+    monkeypatch.setattr(grouping, "_group_size", lambda plan: 2)
+    assert_close(aug(images, torch.arange(12), **options), whole, rtol=0, atol=1e-6)
+    assert torch.equal(aug(images, params=options["params"]), whole[0])

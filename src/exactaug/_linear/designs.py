@@ -17,7 +17,7 @@ from .._moments.planner import LARGEST_DENSE, Strategy
 from .._moments.pooled.collect import FoldSums, ViewSource, feeding, merged
 from .._moments.pooled.pool import DensePool, pool_views
 from .._moments.pooled.ranks import Totals
-from .._moments.pooled.reading import FOLDS, Block, FoldCounts, Reading
+from .._moments.pooled.reading import FOLDS, FoldCounts, Reading, SampleBlock
 from .._moments.refine import Accuracy
 from .._moments.summary import Summary, on_both_sides
 from .._stages.base import Stage
@@ -68,7 +68,7 @@ class Reservoir:
         self._rows: list[Tensor] = []
         self._keys, self._seen = np.empty(0, np.uint64), Counter[int]()
 
-    def add(self, block: Block) -> None:
+    def add(self, block: SampleBlock) -> None:
         images, targets, _, folds, start = block
         most = max(10, min(_MOST_SAMPLED_ROWS, _MOST_SAMPLED_VALUES // math.prod(images.shape[1:])))
         keys, classes = hashes(start, start + len(folds)) | _SURE, classes_in(targets)
@@ -176,7 +176,7 @@ class MomentDesign(Design):
         whole = Summary(pool.estimate.mean, pool.estimate.matrix())
         self._whole = self._problem(whole, self.fold_counts.weight())
 
-    def _add_plain(self, block: Block) -> None:
+    def _add_plain(self, block: SampleBlock) -> None:
         block = block._replace(images=self.unaugmented(block.images))
         self._plain.add(block)
         self._plain_sample.add(block)
@@ -250,7 +250,7 @@ class RowStore:
     def __init__(self, reading: Reading, options: FitOptions, plan: Strategy, budget: int) -> None:
         self.reading, self.options, self.plan, self.budget = reading, options, plan, budget
         self.views = plan.head.count(budget)
-        self.blocks: list[Block] = []
+        self.blocks: list[SampleBlock] = []
         source = ViewSource(reading, plan.head, budget)
         reading.collect(
             [feeding(self.blocks.append, source.weighted, self.inputs)], plan.head.mixes
@@ -274,9 +274,9 @@ class RowDesign(Design):
     def __init__(self, stage: Stage, store: RowStore) -> None:
         reading, options, plan = store.reading, store.options, store.plan
         super().__init__(stage, reading, options)
-        plain: list[Block] = []
+        plain: list[SampleBlock] = []
 
-        def keep_plain(block: Block) -> None:
+        def keep_plain(block: SampleBlock) -> None:
             plain.append(block._replace(images=store.inputs(in_eval(stage, block.images))))
 
         keeps_plain = _wants_plain(reading, options) and bool(reading.steps)
@@ -341,7 +341,7 @@ class RowDesign(Design):
         return inputs if self._basis is None else inputs.double() @ self._basis.T
 
 
-def _drained(blocks: list[Block]) -> InputRows:
+def _drained(blocks: list[SampleBlock]) -> InputRows:
     parts = [(each.images, each.targets, each.frequencies, each.folds) for each in blocks]
     blocks.clear()
     return InputRows(*map(torch.cat, zip(*parts, strict=True)))
@@ -385,7 +385,7 @@ def _pixel_rows(stage: Stage, reading: Reading, options: FitOptions) -> RowDesig
         return RowDesign(stage, RowStore(reading, options, plan, plan.head_count))
     latest: list[RowStore] = []
 
-    def kept(budget: int) -> list[Block]:
+    def kept(budget: int) -> list[SampleBlock]:
         latest.clear()
         latest.append(RowStore(reading, options, plan, budget))
         return latest[0].blocks

@@ -49,7 +49,8 @@ class Retouch(Operation):
         is_plain = images.dtype == torch.float32 and _kernels.fusing_backend(images) == "numba"
         if is_plain and not may_hold_nan(images):  # then bytes hold all of the result
             unmoved = Sampling((self.shape[1], self.shape[2]))
-            return self.applied(_kernels.fused(images, Recipe(unmoved), torch.uint8), dtype)
+            result = self.applied(_kernels.fused(images, Recipe(unmoved), torch.uint8), dtype)
+            return convert(result, dtype or images.dtype)
         images = to_working(images)
         levels = convert(images.detach().nan_to_num(), torch.uint8)
         options = self.options

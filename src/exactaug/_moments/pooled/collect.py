@@ -12,17 +12,19 @@ from ..._ops.streams import hashed_seed
 from ..summary import Gram, Summary, mixture
 from ..views.views import Sitting, Views
 from .ranks import Totals
-from .reading import FOLDS, Block, Reading, Sink
+from .reading import FOLDS, Reading, SampleBlock, Sink
 
 Transform = Callable[[Tensor], Tensor]
 
 
 def feeding(
-    store: Sink, views: Callable[[Block], Iterable[Block]], inputs: Transform | None = None
+    store: Sink,
+    views: Callable[[SampleBlock], Iterable[SampleBlock]],
+    inputs: Transform | None = None,
 ) -> Sink:
     """Hands the `views` of a block to `store`, as the `inputs` that they give."""
 
-    def feed(block: Block) -> None:
+    def feed(block: SampleBlock) -> None:
         for each in views(block):
             store(each._replace(images=inputs(each.images)) if inputs else each)
 
@@ -36,7 +38,7 @@ class ViewSource(NamedTuple):
     head: Views
     budget: int
 
-    def weighted(self, block: Block) -> Iterator[Block]:
+    def weighted(self, block: SampleBlock) -> Iterator[SampleBlock]:
         """Views of a few images at a time; without mixing, all of an image's views come in turn."""
         head = self.head
         if not head.steps:
@@ -57,9 +59,11 @@ class ViewSource(NamedTuple):
                     seen = mixed[FOLDS].reshape(len(rows), -1) if targets.shape[1] else seen
                     for fold in range(FOLDS):
                         sets |= (mixed[fold][:, 0] > 0).long() << fold
-                yield Block(images.flatten(0, 1), seen, (own[:, None] * weights).flatten(), sets)
+                yield SampleBlock(
+                    images.flatten(0, 1), seen, (own[:, None] * weights).flatten(), sets
+                )
 
-    def means(self, block: Block) -> Iterator[Block]:
+    def means(self, block: SampleBlock) -> Iterator[SampleBlock]:
         """Each image's mean over its views, which a later mixing stage needs."""
         means: list[Tensor] = []
         for images in block.images.split(max(1, self.head.at_once() // self.budget)):
@@ -68,7 +72,7 @@ class ViewSource(NamedTuple):
             means.append(torch.as_tensor(sum(weights @ rows.double() for rows, weights in tiles)))
         yield block._replace(images=torch.cat(means))
 
-    def _batches(self, block: Block) -> Iterator[tuple[Tensor, Tensor, int, int]]:
+    def _batches(self, block: SampleBlock) -> Iterator[tuple[Tensor, Tensor, int, int]]:
         """Rows that are augmented together, which of them count, their views and their seed."""
         count, seed = len(block.images), hashed_seed(block.start, self.budget)
         everyone = torch.arange(count, device=block.images.device)
@@ -94,7 +98,7 @@ class FoldSums:
         self.reading = reading
         self._grams: dict[int, Gram] = defaultdict(lambda: Gram(rough))
 
-    def add(self, block: Block) -> None:
+    def add(self, block: SampleBlock) -> None:
         pixels, one_hot = block.images.flatten(1), self.reading.reader.kind == "indices"
         keys = block.folds.unique().tolist()
         for key in keys:

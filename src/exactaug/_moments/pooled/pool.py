@@ -16,7 +16,7 @@ from ..rules.partners import Order, Partner, State, with_partners
 from ..summary import Gram, Summary, mixture
 from .collect import FoldSums, Transform, ViewSource, feeding, merged
 from .ranks import Totals
-from .reading import FOLDS, Block, Reading, Sink
+from .reading import FOLDS, Reading, SampleBlock, Sink
 
 _COPIES_OF_TARGET_COLUMNS = 3
 
@@ -157,7 +157,7 @@ class DensePool:
 
 
 def pool_views(
-    reading: Reading, plan: Strategy, views: Callable[[int], Iterable[Block]] | None = None
+    reading: Reading, plan: Strategy, views: Callable[[int], Iterable[SampleBlock]] | None = None
 ) -> Estimate:
     """Pooled moments as views of all the images. A caller that keeps the `views` makes them itself,
     for a number of each image's."""
@@ -173,7 +173,7 @@ def pool_views(
         "Use fewer targets, number the classes from 0 without gaps, or raise max_bytes.",
     )
 
-    def fresh(budget: int) -> Iterator[Block]:
+    def fresh(budget: int) -> Iterator[SampleBlock]:
         for block in reading.blocks(head.mixes):
             yield from ViewSource(reading, head, budget).weighted(block)
 

@@ -35,7 +35,7 @@ _BYTES_TO_MIX = 64
 Pair = tuple[Tensor, Tensor | None]
 
 
-class Block(NamedTuple):
+class SampleBlock(NamedTuple):
     """Images or views of them, each with its dense target, its weight (None: 1), and the folds of
     the images in it as a bit mask. `start` is the place of the first in the data."""
 
@@ -50,7 +50,7 @@ class Block(NamedTuple):
         return self.targets.new_ones(len(self.folds)) if self.weights is None else self.weights
 
 
-Sink = Callable[[Block], None]
+Sink = Callable[[SampleBlock], None]
 
 
 class FoldCounts(NamedTuple):
@@ -187,7 +187,7 @@ class Reading:
         self.check_count(fold_counts.population())
         return fold_counts
 
-    def blocks(self, mixes: bool = False) -> Iterator[Block]:
+    def blocks(self, mixes: bool = False) -> Iterator[SampleBlock]:
         """The same blocks, however the rows came batched. `mixes` asks for blocks that can serve as
         the batch that partners come from."""
         rows, start = rows_for(self.example), 0
@@ -209,7 +209,7 @@ class Reading:
                 if self._folds
                 else folds
             )
-            yield Block(images, targets, weights, folds.to(device), start)
+            yield SampleBlock(images, targets, weights, folds.to(device), start)
             self.progress(start := start + count)
         self._check_weight_count(self.weights is None or len(self.weights) == start)
 

@@ -15,9 +15,10 @@ from ..control import Deferred, Varying, mixers_of
 from ..operation import Operation, Program
 from ..planning import rows as plan_rows
 from ..planning.plan import Plan
-from ..resampling import Tiling
+from ..resampling import Movement, Tiling
 from ..sizes import actual_sizes_differ
 from ..targets.base import joined
+from ..targets.instances import Instances
 from .batch import Batch
 from .following import admit
 from .progress import Advance, Progress, as_promised, for_rows, holds_a_users_code
@@ -30,18 +31,24 @@ def _group_size(plan: Plan) -> int:
     return max(torch.get_num_threads(), _VALUES_IN_A_GROUP // math.prod(plan.shape))
 
 
-def length_in_groups(program: Program, plan: Plan) -> int:
+def length_in_groups(program: Program, progress: Progress) -> int:
     """How many operations to run on a group of samples at a time: those that take several passes
     over a large batch, as far as each sample keeps to itself."""
+    plan, batch = progress
     if plan.backend != "numba" or plan.sizes is not None or plan.count < 2 * _group_size(plan):
         return 0
     if plan.recipe is not None and plan.recipe.partners is not None:
+        return 0
+    # Taking instance masks apart renders them, and so would change which pixels a tiny one keeps.
+    if any(isinstance(target, Instances) and target.has_masks for target in batch.targets):
         return 0
     length = len(list(takewhile(_keeps_to_each_sample, program)))
     return length if length > 1 or plan.recipe is not None else 0
 
 
 def _keeps_to_each_sample(operation: Operation) -> bool:
+    if isinstance(operation, Movement) and operation.differing_sizes() is not None:
+        return False
     is_ours = not holds_a_users_code(operation)
     return is_ours and not isinstance(operation, (Varying, Tiling)) and not mixers_of([operation])
 

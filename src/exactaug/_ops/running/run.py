@@ -81,7 +81,7 @@ def _past_a_gap(
     plan, batch = progress
     if isinstance(operation, VaryingBranch):
         return as_promised(operation, branch_by_rows(operation, progress, None, advanced)), rest
-    length = length_in_groups(program, plan)
+    length = length_in_groups(program, progress)
     if length:
         written = None if program[length:] else dtype
         return in_groups(program[:length], progress, written, advanced), program[length:]

@@ -161,6 +161,10 @@ class Instances(Target):
         shows = np.array([mask is not None and mask.any() for mask in masks], bool)
         return np.where(shows, table.samples, -1), masks
 
+    @property
+    def has_masks(self) -> bool:
+        return self._masked_group() is not None
+
     def _masked_group(self) -> int | None:
         return next((at for at, group in enumerate(self.groups) if group.masks), None)
 
