@@ -20,7 +20,7 @@ from .parts import WHOLE, Variant, part
 from .pointwise import clamp, scale
 from .scratch import address_of, allocate, release, span
 from .sums import holds_nan
-from .warping import Warping, margin_for, matrix_of, warp_rows
+from .warping import SampleWarp, margin_for, matrix_of, warp_rows
 
 _F32 = np.float32
 _RUN = 1024
@@ -67,14 +67,14 @@ def _warp(job: Directory, frame: Block, spare: Block, sample: int, column: int) 
         job.copy_with_margin, Pen(0, mover, mover, job.code_fill, 0), spare, frame, ZEROS
     )
     matrix, reach = matrix_of(job.code_matrices[sample, column]), job.codes[sample, column] - 1
-    warping = Warping(matrix, 0, frame.height, frame.width, reach, ZEROS, job.code_fill, margin)
+    warp = SampleWarp(matrix, 0, frame.height, frame.width, reach, ZEROS, job.code_fill, margin)
     for top in range(0, frame.height, BAND):
         warp_rows(
             job.warp_rows,
             rows_of(frame, top, BAND),
             top,
             spare,
-            warping,
+            warp,
             job.interpolate_floats[reach],
         )
 

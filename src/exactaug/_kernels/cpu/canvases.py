@@ -11,7 +11,7 @@ from .host import inner
 from .parts import Variant, part
 from .resizing import read_pieces
 from .scratch import address_of, allocate, array_at, release
-from .warping import Warping, margin_for, matrix_of, warp_rows
+from .warping import SampleWarp, margin_for, matrix_of, warp_rows
 
 _IDENTITY = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0)
 
@@ -58,7 +58,7 @@ def read_warped(variant: Variant, job: Directory, sink: Sink) -> None:
         copy_with_margin(job.copy_with_margin, pen, own, source, job.padding)
         source = own
 
-    warping = warping_of(job, sample, margin, float_size)
+    warp = warp_of(job, sample, margin, float_size)
     reader = job.interpolate_bytes if as_bytes else job.interpolate_floats[reach]
     pen = job.loading if as_bytes else job.framing
     for top in range(0, sink.height, BAND):
@@ -66,16 +66,16 @@ def read_warped(variant: Variant, job: Directory, sink: Sink) -> None:
         if is_whole:
             copy_rows(job.copy_rows, job, pen, band, top, sample, source)
         else:
-            warp_rows(job.warp_rows, band, top, source, warping, reader)
+            warp_rows(job.warp_rows, band, top, source, warp, reader)
         deliver(job, sink, band, top)
     release(memory)
 
 
 @inner
-def warping_of(job: Directory, sample: int, margin: int, shift_size: int) -> Warping:
+def warp_of(job: Directory, sample: int, margin: int, shift_size: int) -> SampleWarp:
     _, _, height, width, _ = job.output
     shifts = job.shifts and job.shifts + sample * 2 * height * width * shift_size
     matrix = matrix_of(job.matrices[sample]) if len(job.matrices) else _IDENTITY
-    return Warping(
+    return SampleWarp(
         matrix, shifts, height, width, job.reach, job.padding, job.loading.outside, margin
     )

@@ -65,6 +65,8 @@ class _Cache(FunctionCache):
         super().__init__(function)
         # Numba may go by the file's time, which the image of a container does not keep exactly.
         self._cache_file._source_stamp = self._source
+        # Numba unpickles any index of its version, and a stale one may name a type that is gone.
+        self._cache_file._version = numba.__version__, self._source
 
     def _index_key(self, *arguments: Any) -> Any:
         return super()._index_key(*arguments), self._source

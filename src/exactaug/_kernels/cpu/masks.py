@@ -15,7 +15,7 @@ from ..recipe import Job, Recipe, Shown
 from ..taps import NUDGE, PADDING_MODES
 from .addresses import output_of, put_batch, put_output, source_of
 from .blocks import Block, repeated, rows_of
-from .canvases import warping_of
+from .canvases import warp_of
 from .copying import copy_rows, is_copied, no_source, piece_source, piece_span
 from .directory import DIRECTORY, Directory, Entries
 from .edges import ZEROS
@@ -28,7 +28,7 @@ from .samples import run_part
 from .scratch import allocate, array_at, release, span
 from .threads import in_parallel
 from .vectors import LANES, astype, rint
-from .warping import Warping, folded, positions
+from .warping import SampleWarp, folded, positions
 
 _EFFORT = 4
 _NOWHERE = -(2**30)
@@ -106,7 +106,7 @@ def _move_masks(variant: Variant, job: Directory, start: int, stop: int) -> None
         if not job.is_filled:
             move(job.moving.fill, output, repeated(job.moving.outside, output))
         result = array_at(variant.bits, output.address, output.length)
-        warping = warping_of(job, sample, 0, array_at(variant.real, 0, 0).itemsize)
+        warp = warp_of(job, sample, 0, array_at(variant.real, 0, 0).itemsize)
         for piece in range(max(job.windows.shape[1], 1)):
             source = piece_source(job, sample, piece)
             values = array_at(variant.bits, source.address, source.length)
@@ -122,7 +122,7 @@ def _move_masks(variant: Variant, job: Directory, start: int, stop: int) -> None
             columns = _find_offsets(across, job, sample, piece, 1, box[2], box[3])
             if rows[0] < rows[1] and columns[0] < columns[1]:
                 canvas = down, across, rows + columns
-                _move(variant.real, result, output, values, source, warping, canvas, places)
+                _move(variant.real, result, output, values, source, warp, canvas, places)
             release(down, across)
     release(places)
 
@@ -183,35 +183,33 @@ def _move(
     output: Block,
     values: np.ndarray,
     source: Block,
-    warping: Warping,
+    warp: SampleWarp,
     canvas: tuple[np.ndarray, np.ndarray, tuple[int, ...]],
     scratch: np.ndarray,
 ) -> None:
     """`canvas` has the offsets of its rows and of its columns, and the box that shows any."""
     down, across, (top, bottom, left, right) = canvas
-    width, matrix = output.width, warping.matrix
-    is_affine = matrix[6] == matrix[7] == 0 and matrix[8] == 1 and not warping.shifts
+    width, matrix = output.width, warp.matrix
+    is_affine = matrix[6] == matrix[7] == 0 and matrix[8] == 1 and not warp.shifts
     # A crop, a flip or a zoom reads the same columns in every row.
     is_upright = is_affine and matrix[1] == matrix[3] == 0
     columns, rows = span(scratch, 0, width + LANES), span(scratch, width + LANES, width + LANES)
     if is_upright:
-        _find_pixels(real, columns, rows, warping, 0, 0, width, len(across) - 2, len(down) - 2)
+        _find_pixels(real, columns, rows, warp, 0, 0, width, len(across) - 2, len(down) - 2)
         for x in range(0, width, LANES):
             write(columns, x, gather_one(across, 1, span(columns, x, LANES))[0])
     for y in range(output.height):
         first, past = 0, width
-        if is_affine and warping.padding == ZEROS:
+        if is_affine and warp.padding == ZEROS:
             first, past = _crossing(matrix[0], matrix[1] * y + matrix[2], left, right, first, past)
             first, past = _crossing(matrix[3], matrix[4] * y + matrix[5], top, bottom, first, past)
         if is_upright:
-            _find_pixels(real, rows, rows, warping, y, 0, 1, len(across) - 2, len(down) - 2)
+            _find_pixels(real, rows, rows, warp, y, 0, 1, len(across) - 2, len(down) - 2)
             row = down[1 + rows[0]]
             for x in range(first, past, LANES):
                 write(rows, x, read(columns, x) + row)
         else:
-            _find_pixels(
-                real, columns, rows, warping, y, first, past, len(across) - 2, len(down) - 2
-            )
+            _find_pixels(real, columns, rows, warp, y, first, past, len(across) - 2, len(down) - 2)
             for x in range(first, past, LANES):
                 (of_rows,) = gather_one(down, 1, span(rows, x, LANES))
                 (of_columns,) = gather_one(across, 1, span(columns, x, LANES))
@@ -229,7 +227,7 @@ def _find_pixels(
     real: Any,
     columns: np.ndarray,
     rows: np.ndarray,
-    warping: Warping,
+    warp: SampleWarp,
     y: int,
     first: int,
     past: int,
@@ -237,11 +235,11 @@ def _find_pixels(
     height: int,
 ) -> None:
     """The nearest pixels of the canvas, for a part of the output's row `y`."""
-    beyond = 1 if warping.padding == ZEROS else 0
+    beyond = 1 if warp.padding == ZEROS else 0
     for x in range(first, past, LANES):
-        across, down = positions(real, warping, y, x, min(LANES, past - x))
-        write(columns, x, astype(folded(rint(across), width, warping.padding, beyond), np.int32))
-        write(rows, x, astype(folded(rint(down), height, warping.padding, beyond), np.int32))
+        across, down = positions(real, warp, y, x, min(LANES, past - x))
+        write(columns, x, astype(folded(rint(across), width, warp.padding, beyond), np.int32))
+        write(rows, x, astype(folded(rint(down), height, warp.padding, beyond), np.int32))
 
 
 @inner

@@ -21,7 +21,7 @@ from .vectors import LANES, absolute, astype, at_least, at_most, floor, lane_num
 _ROWS_AHEAD = 4
 
 
-class Warping(NamedTuple):
+class SampleWarp(NamedTuple):
     """How one sample is warped."""
 
     matrix: tuple[float, ...]
@@ -40,7 +40,7 @@ class Warping(NamedTuple):
     """So many pixels on each side of the source show what the padding does."""
 
 
-WARPING = types.NamedTuple((types.UniTuple(REAL, 9), *[WHOLE] * 7), Warping)
+SAMPLE_WARP = types.NamedTuple((types.UniTuple(REAL, 9), *[WHOLE] * 7), SampleWarp)
 
 
 @inner
@@ -62,17 +62,17 @@ def margin_for(source: Block, reach: int, padding: int) -> int:
 
 
 @inlined
-def positions(real: Any, warping: Warping, y: int, x: int, count: int) -> tuple[Any, Any]:
+def positions(real: Any, warp: SampleWarp, y: int, x: int, count: int) -> tuple[Any, Any]:
     """The x and the y that `count` pixels of the output read, from the one at (`x`, `y`) on."""
-    xx, xy, x0, yx, yy, y0, wx, wy, w0 = warping.matrix
+    xx, xy, x0, yx, yy, y0, wx, wy, w0 = warp.matrix
     columns = lane_numbers() + x
     across, down = columns * xx + (xy * y + x0), columns * yx + (yy * y + y0)
     if wx != 0 or wy != 0 or w0 != 1:
         depths = columns * wx + (wy * y + w0)
         across, down = across / depths, down / depths
-    if warping.shifts:
-        area = warping.height * warping.width
-        shifts, start = array_at(real, warping.shifts, 2 * area), y * warping.width + x
+    if warp.shifts:
+        area = warp.height * warp.width
+        shifts, start = array_at(real, warp.shifts, 2 * area), y * warp.width + x
         across = across + astype(read_first(shifts, start, count), np.float64)
         down = down + astype(read_first(shifts, area + start, count), np.float64)
     return across, down
@@ -93,26 +93,26 @@ def folded(places: Any, length: int, padding: int, beyond: int) -> Any:
 
 
 @inlined
-def _along(real: Any, places: Any, length: int, warping: Warping) -> tuple[Any, Any]:
+def _along(real: Any, places: Any, length: int, warp: SampleWarp) -> tuple[Any, Any]:
     """Along one axis of a source of this `length`: the first tap, and how far past it one reads."""
-    margin, reach = warping.margin, warping.reach
-    beyond = max(reach, 1) if warping.padding == ZEROS or margin else 0
-    places = folded(places if reach else rint(places), length - 2 * margin, warping.padding, beyond)
+    margin, reach = warp.margin, warp.reach
+    beyond = max(reach, 1) if warp.padding == ZEROS or margin else 0
+    places = folded(places if reach else rint(places), length - 2 * margin, warp.padding, beyond)
     places = places + margin
     first = floor(places) - max(reach - 1, 0)
     first = at_most(at_least(first, 0), length - max(2 * reach, 1))
     return astype(first, np.int32), astype(places - first, real)
 
 
-@part(BLOCK_TYPE, WHOLE, BLOCK_TYPE, WARPING, WHOLE)
+@part(BLOCK_TYPE, WHOLE, BLOCK_TYPE, SAMPLE_WARP, WHOLE)
 def warp_rows(
-    variant: Variant, band: Block, top: int, source: Block, warping: Warping, reader: int
+    variant: Variant, band: Block, top: int, source: Block, warp: SampleWarp, reader: int
 ) -> None:
     """The output's rows from `top` on. `reader` is the address of one of `INTERPOLATING`."""
     real = variant.real
     places, offsets = allocate(np.int32, STRETCH), allocate(real, 2 * STRETCH)
     # Where the same column of a later row reads. The processor does not foresee a slanted path.
-    steps = warping.matrix[1] * _ROWS_AHEAD, warping.matrix[4] * _ROWS_AHEAD
+    steps = warp.matrix[1] * _ROWS_AHEAD, warp.matrix[4] * _ROWS_AHEAD
     ahead = 0
     if abs(steps[0]) + abs(steps[1]) < FARTHEST:
         ahead = int(steps[0]) * source.pixel_step + int(steps[1]) * source.row_step
@@ -120,12 +120,12 @@ def warp_rows(
         width = min(STRETCH, band.width - left)
         for y in range(band.height):
             for x in range(0, width, LANES):
-                across, down = positions(real, warping, top + y, left + x, min(LANES, width - x))
-                column, past_the_column = _along(real, across, source.width, warping)
-                row, past_the_row = _along(real, down, source.height, warping)
+                across, down = positions(real, warp, top + y, left + x, min(LANES, width - x))
+                column, past_the_column = _along(real, across, source.width, warp)
+                row, past_the_row = _along(real, down, source.height, warp)
                 write(places, x, row * source.row_step + column * source.pixel_step)
                 write(offsets, x, past_the_column)
                 write(offsets, STRETCH + x, past_the_row)
             stretch = window(band, y, left, 1, width, 1, 1)
-            interpolate(reader, stretch, source, places, address_of(offsets), warping.fill, ahead)
+            interpolate(reader, stretch, source, places, address_of(offsets), warp.fill, ahead)
     release(places, offsets)
