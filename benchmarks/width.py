@@ -62,7 +62,7 @@ class Annotations(NamedTuple):
 
 
 def our_calls(case: Case, images: list[np.ndarray], marks: Annotations) -> Calls:
-    aug = ea.parse(case.ours)
+    aug = ea.parse(case.ours) if isinstance(case.ours, str) else case.ours
     batch = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).contiguous()
     instances = {"boxes": marks.boxes, "labels": marks.labels}
     if marks.keypoints is not None:

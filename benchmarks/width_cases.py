@@ -13,6 +13,8 @@ from kornia_rs import imgproc
 from peers import MEAN, STD
 from torchvision.transforms import v2
 
+from exactaug.compat.albumentations import convert
+
 NORMALISE = f"Normalize({MEAN}, {STD})"
 JITTER = (0.2, 0.2, 0.2, 0.1)
 TURNS = "HorizontalFlip(), VerticalFlip(), Rotate90()"
@@ -23,7 +25,8 @@ Function = Callable[[np.ndarray], Any]
 
 class Case(NamedTuple):
     name: str
-    ours: str
+    ours: Any
+    """A pipeline, or its text."""
     albumentations: Sequence[Any] = ()
     torchvision: Any = None
     functions: Sequence[Function] = ()
@@ -66,6 +69,16 @@ def geometry(side: int) -> list[Case]:
         ),
         stage("Perspective(0.2, 1)", a.Perspective(p=1)),
         stage("Elastic(50, 5)", a.ElasticTransform(50, 5, p=1)),
+        stage("GridDistortion()", a.GridDistortion(p=1)),
+        stage("OpticalDistortion()", a.OpticalDistortion(p=1)),
+        stage("Transpose(1)", a.Transpose(p=1), functions=[cv2.transpose]),
+        stage(f"Pad({side // 8})", a.Pad(side // 8)),
+        stage(
+            f"ZoomOut((1, 2), 1), Resize(({size}, {size}))",
+            a.CropAndPad(percent=(0, 0.5), keep_size=False),
+            a.Resize(size, size),
+            torchvision=v2.Compose([v2.RandomZoomOut(0, (1, 2), 1), v2.Resize((size, size))]),
+        ),
         stage("Rotate90()", a.RandomRotate90(p=1), functions=[lambda image: cv2.rotate(image, 0)]),
         stage(
             "HorizontalFlip(1)",
@@ -187,6 +200,11 @@ def pipelines(side: int) -> list[Case]:
     )
     return [
         competition,
+        Case(
+            "The same, by `convert`",
+            convert(competition.albumentations),
+            competition.albumentations,
+        ),
         Case(
             "Turns and colours",
             f"{TURNS}, ColorJitter{JITTER}, {NORMALISE}",

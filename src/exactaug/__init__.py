@@ -56,14 +56,17 @@ from ._stages.colour.policies import AugMix, AutoAugment, RandAugment, TrivialAu
 from ._stages.containers import Compose, Maybe, OneOf
 from ._stages.corrupt import Baseline, Erase, GaussianBlur, GaussianNoise, PixelDropout
 from ._stages.custom import Function, Parametric
+from ._stages.distortions import GridDistortion, OpticalDistortion
 from ._stages.geometry.affine import Affine, Rotate, Shear, Translate, Zoom
 from ._stages.geometry.bend import Elastic
 from ._stages.geometry.iou_crop import IoUCrop
 from ._stages.geometry.joining import CopyPaste, Mosaic
+from ._stages.geometry.padding import Pad, ZoomOut
 from ._stages.geometry.perspective import Perspective
-from ._stages.geometry.rearrange import CenterCrop, Crop, HorizontalFlip, Rotate90, VerticalFlip
+from ._stages.geometry.rearrange import CenterCrop, Crop, HorizontalFlip, VerticalFlip
 from ._stages.geometry.resize import Resize, ResizedCrop
 from ._stages.geometry.scaling import Letterbox, RandomScale, ScaleJitter
+from ._stages.geometry.turns import Rotate90, Transpose
 from ._stages.kinds import BendStage, ColourStage, PixelStage, WarpStage
 from ._stages.mixing import CutMix, MixOutput, MixUp, cutmix, mixup
 from ._stages.multiview import MultiView
@@ -108,6 +111,7 @@ __all__ = [
     "GaussianBlur",
     "GaussianNoise",
     "Grayscale",
+    "GridDistortion",
     "HorizontalFlip",
     "Hue",
     "InvalidArgumentError",
@@ -130,6 +134,8 @@ __all__ = [
     "Normal",
     "Normalize",
     "OneOf",
+    "OpticalDistortion",
+    "Pad",
     "Parametric",
     "Params",
     "Patches",
@@ -156,6 +162,7 @@ __all__ = [
     "TimeMask",
     "TooLargeError",
     "Translate",
+    "Transpose",
     "TrivialAugment",
     "Tuned",
     "Uniform",
@@ -163,6 +170,7 @@ __all__ = [
     "WarpStage",
     "WeightedViews",
     "Zoom",
+    "ZoomOut",
     "backend",
     "collate",
     "cutmix",

@@ -30,14 +30,14 @@ def is_picture(case):
 def is_affine(case):
     return not re.search(
         "Clamp|Invert|Equal|Auto|Solar|Poster|Sharp|Gamma|Jitter|Aug|CLAHE|Median|JPEG"
-        r"|Scale|Mosaic|Maybe\(Crop",
+        r"|Scale|Mosaic|Maybe\(Crop|ZoomOut|Rotate90..,",
         case.text,
     )
 
 
 def accuracy(case):
     """Random sizes and places are jumps, and several parameters converge slowly."""
-    jumps = re.search("ResizedCrop|Scale|Mosaic", case.text)
+    jumps = re.search("ResizedCrop|Scale|Mosaic|ZoomOut", case.text)
     is_slow = jumps or not (case.law or case.exact or mixes(case))
     return {
         "rtol": 3e-2 if is_slow else 1e-3,
@@ -178,7 +178,7 @@ def test_each_sample_draws_for_itself(case):
     assert len(ea.parse(case.text)(images)[::2].unique(dim=0)) > 1
 
 
-@cases(lambda case: not re.search("Normalize|Crop|Clamp|Letterbox|Resize", case.text))
+@cases(lambda case: not re.search("Normalize|Crop|Clamp|Letterbox|Resize|Pad", case.text))
 def test_eval_mode_does_nothing_and_moments_ignore_it(case):
     aug, images = ea.parse(case.text), random_images(2, case.shape)
     expected, state = ea.moments(aug, images, rtol=0.1), torch.get_rng_state()

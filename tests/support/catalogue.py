@@ -97,6 +97,33 @@ CASES = [
         "Rotate90()", over(lambda x, k: np.rot90(x, k, (1, 2)), equal(0, 1, 2, 3)), True, (2, 4, 4)
     ),
     Case(
+        "Transpose(0.25)",
+        either((0.75, nothing), (0.25, over(lambda x: x.swapaxes(1, 2)))),
+        True,
+        (2, 4, 4),
+    ),
+    Case(
+        "Compose([Rotate90(), Transpose(), Resize((3, 4))])",
+        over(
+            lambda x, k, t: o.resize(np.rot90(x, k, (1, 2)).swapaxes(1, 1 + t), (3, 4)),
+            equal(0, 1, 2, 3),
+            equal(0, 1),
+        ),
+        True,
+    ),
+    Case(
+        "Compose([HorizontalFlip(), Pad((1, 0, 2, 1), padding_mode='mirror')])",
+        then(FLIP, over(lambda x: np.pad(x, [(0, 0), (0, 1), (1, 2)], "reflect"))),
+        True,
+    ),
+    Case("Compose([ZoomOut((1, 2), fill=0.5), Resize((3, 4))])", None, False),
+    Case(
+        "GridDistortion(2, Choice([-0.4, 0.3]))",
+        over(lambda x, *a: o.grid_distorted(x, a[:2], a[2:]), *[equal(-0.4, 0.3)] * 4),
+        True,
+    ),
+    Case("OpticalDistortion(0.6)", over(o.through_a_lens, uniform(-0.6, 0.6)), False),
+    Case(
         "Crop((4, 6), padding=1)",
         over(lambda x, i, j: o.crop(x, (4, 6), 1, i, j), equal(*range(4)), equal(*range(4))),
         True,
@@ -133,6 +160,7 @@ CASES = [
     Case("Compose([RandomScale((0.5, 2)), Crop(5, pad_if_needed=True, fill=0.5)])", None, False),
     Case("Compose([ScaleJitter(6), HorizontalFlip(), Letterbox(4), Brightness(0.3)])", None, False),
     Case("Compose([Mosaic(4, p=0.8, num_classes=3), Rotate(20), CenterCrop(4)])", None, False),
+    Case("Compose([Mosaic((3, 5), num_classes=3), Letterbox(4, anchor='top_left')])", None, False),
     Case("Brightness(0.3)", BRIGHTEN, True),
     Case(
         "Contrast((0.2, 1.5))",

@@ -6,6 +6,7 @@ A law is a function from one (C, H, W) array to a list of (chance, outcome).
 import itertools
 import math
 
+import cv2
 import numpy as np
 import torch
 from scipy import ndimage, stats
@@ -389,3 +390,34 @@ def band(axis, widest, value):
         ]
 
     return law
+
+
+def read_at(image, x, y):
+    """Bilinearly, with zeros outside."""
+    places = np.broadcast_arrays(y, x)
+    return np.stack(
+        [ndimage.map_coordinates(each, places, order=1, mode="grid-constant") for each in image]
+    )
+
+
+def grid_distorted(image, across, down):
+    def positions(stretches, side):
+        knots = np.cumsum([0, *np.add(stretches, 1)])
+        return np.interp(
+            np.arange(side), np.linspace(0, side - 1, len(knots)), knots / knots[-1] * (side - 1)
+        )
+
+    _, height, width = image.shape
+    return read_at(image, positions(across, width), positions(down, height)[:, None])
+
+
+def through_a_lens(image, k):
+    """By OpenCV's own model of a camera."""
+    _, height, width = image.shape
+    camera = np.array([[width, 0, (width - 1) / 2], [0, height, (height - 1) / 2], [0, 0, 1]])
+    rays = np.stack(np.meshgrid(np.arange(width), np.arange(height), [1.0]), 3).reshape(-1, 3)
+    still = np.zeros(3)
+    pixels, _ = cv2.projectPoints(
+        rays @ np.linalg.inv(camera).T, still, still, camera, np.array([k, k, 0, 0])
+    )
+    return read_at(image, *pixels.reshape(height, width, 2).transpose(2, 0, 1))

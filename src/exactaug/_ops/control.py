@@ -64,6 +64,8 @@ class CallFunction(Opaque):
     name: str
     may_move: bool
     seeds: Tensor | None = None
+    advice: str = ""
+    """What to use in its place beside targets, if that is known."""
 
 
 @dataclass(eq=False)

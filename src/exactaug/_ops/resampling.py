@@ -26,6 +26,8 @@ from .bounds import Bounds
 from .mixing import Mixer
 from .operation import Operation, are_inside
 
+# In pixels. It lies outside any image, and float32 still tells whole pixels apart there.
+FAR_OUTSIDE = 2.0**22
 # A cubic's negative weights add up to less than this, in two dimensions.
 _OVERSHOOT = 0.5
 # Output x reads step·x + origin + step/2 − ½. A row for each number of the two windows.
@@ -107,7 +109,8 @@ class Warp(Movement):
     sampling: Sampling
     kind: str = "any"
     """One of "flip", "turn" (by quarters), "window" (a crop inside the image), "whole" (a crop that
-    may reach outside), "map" (any shifts at all, with identity matrices) and "any"."""
+    may reach outside), "map" (any shifts at all, with identity matrices), "smooth" (such shifts
+    that never fold or tear) and "any"."""
     shifts: Tensor | None = None
     """(B, 2, H, W), added to that position."""
     drops_off_centre: bool = False

@@ -35,7 +35,8 @@ from .._ops.workers import in_step, keep_in_step
 from .arguments import Configurable, is_ours, learnt
 from .calling import PlannedCall
 from .deferring import TYPICAL_SIZE, SizesAfter, deferred, on_arrival, varying_step
-from .params import FORMAT, Params, check_fit, misfit, unpack
+from .inverting import inverted, note_boxes, spec_of
+from .params import FORMAT, Params, check_fit, check_outline, misfit, unpack
 from .ranges import UNKNOWN, Demand, Values, checked, demands_of_numbers
 
 _MOST_KEPT_STEPS = 64
@@ -99,6 +100,7 @@ class Stage(Configurable):
         stack: bool = True,
         train: bool | None = None,
         channels: str | None = None,
+        mask_dtype: torch.dtype | None = None,
     ) -> Any:
         """Augment a batch. Returns the images, or a tuple of those of `images`, `labels`,
         `aligned`, `masks` and `instances` that were given, in that order.
@@ -113,17 +115,20 @@ class Stage(Configurable):
         Masks are read by nearest neighbour, with `mask_fill` outside: one number, or a dict or list
         of them as the masks are.
 
-        `instances` has a dict for each image, with any of "boxes", "labels", "masks" and
-        "keypoints". An instance goes when nothing of its box is left, or less than
+        `instances` has a dict for each image, with any of "boxes", "labels", "masks", "polygons"
+        and "keypoints". An instance goes when nothing of its box is left, or less than
         `min_visibility`. A mirror image swaps the keypoints in `flip_pairs`.
 
         With `stack=False` the images and masks come back as lists, and their sizes may differ.
         `train` states the mode of every stage for this call. `channels` is "first" for NumPy arrays
-        (C, H, W), or "last" for arrays (H, W, C) that would be refused for looking so.
+        (C, H, W), or "last" for arrays (H, W, C) that would be refused for looking so. Masks come
+        back in `mask_dtype`, if that is given.
         """
+        if type(stack) is str:
+            raise InvalidArgumentError(f"stack is {stack!r}. Pass True or False; collate can pad.")
         of_instances = min_visibility, flip_pairs, box_format, min_size
         of_files = orientation, reduced_decoding, cache
-        options = Options(mask_fill, *of_instances, *of_files, stack, train, channels)
+        options = Options(mask_fill, *of_instances, *of_files, stack, train, channels, mask_dtype)
         targets = CallTargets(labels, aligned, masks, instances, options)
         with in_step(self):
             return self._augmented(read_input(images, self, targets), generator, params)
@@ -135,6 +140,52 @@ class Stage(Configurable):
         keep_in_step(self)
         given = read_input(images, self, CallTargets(options=Options(channels=channels)))
         return self._drawn_for(given, generator)
+
+    def invert(
+        self,
+        params: Params,
+        aligned: Any = None,
+        masks: Any = None,
+        instances: Any = None,
+        fill: Any = 0,
+        *,
+        box_format: str | None = None,
+        flip_pairs: Sequence[Sequence[int]] | None = None,
+    ) -> Any:
+        """Carry predictions from the output of a draw back to each input, in one resampling.
+
+        Returns those of `aligned`, `masks` and `instances` that were given, in that order. If the
+        images came as a list, each is a list. A pipeline that mixes has no way back.
+
+        Args:
+            params: From `draw`, or from `collate` with `return_params=True`.
+            aligned: Planes such as scores or depths, which are read bilinearly: a batch, a list
+                with an item for each image, or a dict of those. Their last two sides are the
+                output's, or a whole fraction of them.
+            masks: The same for classes, which are read by nearest neighbour.
+            instances: A dict for each image. An instance of which nothing lies in the input goes.
+            fill: What a plane gets where no output pixel shows the input.
+            box_format: By default that of the call which the draw was used in, or "xyxy".
+            flip_pairs: By default those of that call.
+
+        >>> aug, image = ea.Letterbox(32), torch.rand(3, 32, 64)
+        >>> found = {"boxes": torch.tensor([[4.0, 8, 20, 16]])}
+        >>> aug.invert(aug.draw(image), instances=found)["boxes"]
+        tensor([[ 8.,  0., 40., 16.]])
+        """
+        predictions = {"aligned": aligned, "masks": masks, "instances": instances}
+        return self._inverted(
+            params, predictions, fill, box_format=box_format, flip_pairs=flip_pairs
+        )
+
+    def _inverted(self, params: Params, predictions: Any, fill: Any, **stated: Any) -> Any:
+        check_outline(params, outline(self))
+        program = replayed(self, params, spec_of(params), params._sides, caller=self)
+        return inverted(program, params, predictions, fill, stated, self._uses_instances())
+
+    def _uses_instances(self) -> bool:
+        """Whether where it moves pixels depends on the instances."""
+        return any(getattr(part, "_needs_instances", False) for part in parts(self))
 
     def _drawn_for(self, given: Input, generator: Generator) -> Params:
         spec = given.spec()
@@ -150,6 +201,7 @@ class Stage(Configurable):
             _by_stage=self._by_stage(drawn),
             _mode=modes.pop() if len(modes) == 1 else None,
             _is_for_list=given.sides is not None,
+            _notes=given.notes(),
         )
 
     def _augmented(self, given: Input, generator: Generator, params: Params | None) -> Any:
@@ -157,7 +209,16 @@ class Stage(Configurable):
         assert call.dtype is not None
         progress = given.begun(call.dtype, call.is_replay)
         self._prepare_kernels(progress, call.dtype)
+        if params is not None:
+            self._note_call(params, given, progress)
         return given.outputs(call.through(progress), call.dtype)
+
+    def _note_call(self, params: Params, given: Input, progress: Progress) -> None:
+        """A replay may know more than its draw did: the options, and where the objects are."""
+        if not is_recording():
+            params._notes.update(given.notes())
+            if given.targets.instances is not None and self._uses_instances():
+                note_boxes(params, progress.batch.targets)
 
     def _prepare_kernels(self, progress: Progress, dtype: torch.dtype) -> None:
         """Compile what a later call may need and this one does not. A stage with no members needs

@@ -2,27 +2,37 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from enum import Enum
+from functools import partial
 from typing import Any
 
 import torch
 from torch.utils.data import default_collate
 
-from .._core.checks import flag, option
-from .._core.errors import DimensionMismatchError, InvalidFileError, TooLargeError
+from .._core.checks import flag, integer, option
+from .._core.errors import (
+    DimensionMismatchError,
+    InvalidArgumentError,
+    InvalidFileError,
+    TooLargeError,
+)
 from .._core.labels import is_scalar
 from .._core.pictures.cache import PixelCache
 from .._core.pictures.picture import Picture
-from .._core.tensors import CPU, Unstacked
+from .._core.tensors import CPU, Shape, Unstacked
 from .._kernels.pool import on_threads
 from .._ops.operation import Spec
 from .._ops.samples import read_input
 from .._ops.samples.calls import CallTargets
+from .._ops.samples.formats import AnnotationFormat
 from .._ops.samples.roles import ROLES, Roles, item_at
 from .._ops.samples.rows import Rows, read_keys
 from .._ops.streams import Generator
+from .._ops.targets.box_formats import Confirmed
 from .._ops.targets.options import XYXY, Options
 from .._ops.workers import in_step
 from .base import Stage
+from .batches import checked_names, padded, padded_size, real_pixels, renamed, with_padded_masks
 from .containers import as_stage
 from .multiview import MultiView
 from .params import Params
@@ -31,6 +41,14 @@ from .parse import parse
 # Each broken file costs another try. After this many, all the images are checked at once.
 _TRIES_BEFORE_CHECKING_ALL = 4
 _SIDE_OF_NO_IMAGE = 1024
+_LARGEST_MULTIPLE = 2**14
+
+
+class _Extra(Enum):
+    """The keys of what a batch may have beside its items' own values."""
+
+    VALID = "valid"
+    PARAMS = "params"
 
 
 def collate(
@@ -38,11 +56,18 @@ def collate(
     *,
     keys: Mapping[str, Any] | None = None,
     target: str = "labels",
-    stack: bool = True,
+    annotations: str | None = None,
+    classes: Sequence[Any] | Mapping[Any, int] | None = None,
+    stack: bool | str = True,
+    multiple: int = 1,
+    valid: Any = None,
+    rename: Mapping[Any, Any] | None = None,
+    return_params: bool = False,
     train: bool | None = None,
     on_error: str = "raise",
     generator: Generator = None,
     mask_fill: Any = 0,
+    mask_dtype: torch.dtype | None = None,
     min_visibility: float = 0.0,
     flip_pairs: Sequence[Sequence[int]] = (),
     box_format: str = XYXY,
@@ -65,10 +90,22 @@ def collate(
             it should follow the image: then it is refused, or must be listed as "unmoved".
             Several images of an item get the same draw, colours included.
         target: The role of a tuple's second value.
-        stack: With False, images and masks come as lists, and their sizes may differ.
+        annotations: "coco", "voc" or "yolo", if the items' targets are as that format has them.
+            They come back as torchvision's detection dicts, with boxes in `box_format`.
+        classes: For annotations: a list of the files' classes in the order of their labels, or a
+            dict with the label of each.
+        stack: With False, images and masks come as lists, and their sizes may differ. With "pad",
+            they are padded at the bottom and right to the batch's largest sides.
+        multiple: The sides of a padded batch are rounded up to a multiple of this.
+        valid: A key for a bool (B, H, W) that is false on a batch's padding. A tuple gets it as a
+            further item.
+        rename: New names for keys of the batch, or of its dicts of instances. Naming a tuple's
+            positions, or its roles such as "image", makes the batch a dict.
+        return_params: Whether the batch ends with its draw, or has it under "params", for `invert`.
         train: With True or False, every stage is in that mode here, whatever its own is.
         on_error: With "skip", an item whose file cannot be read is logged and left out.
         mask_fill: What lies outside the masks: one number, or a dict by their keys.
+        mask_dtype: That in which masks come back, such as torch.int64 for a loss.
         cache: Keeps the decoded pixels of paths, so that later epochs need not decode.
 
     >>> items = [(torch.rand(3, 40, 30), 0), (torch.rand(3, 25, 50), 1)]
@@ -79,18 +116,35 @@ def collate(
     of_instances = min_visibility, flip_pairs, box_format, min_size
     of_files = orientation, reduced_decoding, cache
     mode = None if train is None else flag("train", train)
-    return Collate(
+    pads = isinstance(stack, str) and bool(option("stack", stack, ("pad",)))
+    stacks = not pads and flag("stack", stack)
+    if (multiple != 1 and not pads) or (valid is not None and not (pads or stacks)):
+        raise InvalidArgumentError('multiple and valid are for padded batches. Pass stack="pad".')
+    collating = Collate(
         parse(aug) if isinstance(aug, str) else as_stage(aug),
         read_keys(keys),
         option("target", target, ROLES),
         option("on_error", on_error, ("raise", "skip")) == "skip",
         generator,
-        Options(mask_fill, *of_instances, *of_files, flag("stack", stack), mode, channels),
+        Options(mask_fill, *of_instances, *of_files, stacks, mode, channels, mask_dtype),
     )
+    collating.annotations = AnnotationFormat.stated(annotations, classes)
+    collating.multiple = integer("multiple", multiple, 1, _LARGEST_MULTIPLE) if pads else None
+    collating.valid = None if valid is False else valid
+    collating.rename = None if rename is None else checked_names(rename)
+    collating.returns_params = flag("return_params", return_params)
+    return collating
 
 
 class Collate:
     """What `collate` returns. It is a class so that spawned workers can unpickle it."""
+
+    annotations: AnnotationFormat | None = None
+    multiple: int | None = None
+    """Given if the batch is padded."""
+    valid: Any = None
+    rename: dict[Any, Any] | None = None
+    returns_params = False
 
     def __init__(
         self,
@@ -118,7 +172,26 @@ class Collate:
 
     def __call__(self, items: Sequence[Any]) -> Any:
         rows, found = self.columns(items)
-        return rows.rebuilt(found)
+        if self.valid is None and self.rename is None and not self.returns_params:
+            return rows.rebuilt(found)
+        return self._in_stated_form(rows, found)
+
+    def _in_stated_form(self, rows: Rows, found: dict[Any, Any]) -> Any:
+        """The batch with its extras, and under the keys of `rename`."""
+        extras = {}
+        if self.valid is not None:
+            extras["valid" if self.valid is True else self.valid] = found.pop(_Extra.VALID, None)
+        if self.returns_params:
+            extras["params"] = found.pop(_Extra.PARAMS, None)
+        is_dict = rows.form is dict
+        if self.rename:
+            roles = {key: rows.role_of(key) for key in found}
+            found, is_dict = renamed(found, self.rename, roles, is_dict)
+        if not is_dict:
+            return (*found.values(), *extras.values()) if extras else rows.rebuilt(found)
+        for key in extras.keys() & found.keys():
+            raise InvalidArgumentError(f"The items have a key {key!r} of their own. Rename it.")
+        return found | extras
 
     def columns(self, items: Sequence[Any]) -> tuple[Rows, dict[Any, Any]]:
         """The items that could be read, and the result for each of their keys."""
@@ -129,7 +202,8 @@ class Collate:
         whole = rows = Rows.read(items, self.keys, self.target)
         for tries in range(len(items)):
             try:
-                return rows, self._augmented(rows)
+                annotated = self._annotated(rows)
+                return annotated, self._augmented(annotated)
             except (InvalidFileError, TooLargeError) as error:
                 if not self.skips or error.index is None:
                     raise
@@ -146,6 +220,11 @@ class Collate:
             rows = rows.without(broken)
         return whole, self._nothing(whole)
 
+    def _annotated(self, rows: Rows) -> Rows:
+        if self.annotations is None:
+            return rows
+        return rows.with_instances(partial(self.annotations.read, options=self.options))
+
     def _augmented(self, rows: Rows) -> dict[Any, Any]:
         mixes = bool(self.stage._mixers())
         roles = rows.roles(mixes, self.options.channels)
@@ -153,25 +232,33 @@ class Collate:
         options = self.options
         if isinstance(options.mask_fill, (dict, list, tuple)):
             options = options._replace(mask_fill=self._mask_fill(roles))
+        if self.annotations is not None:
+            options = options._replace(box_format=Confirmed(options.box_format))
         targets = CallTargets(**arguments, options=options, has_roles=True)
-        params = self._shared_draw(rows) if len(rows.image_keys) > 1 else None
+        needs_draw = self.returns_params or len(rows.image_keys) > 1
+        params = self._shared_draw(rows) if needs_draw else None
         result = self._called(rows.images, targets, params)
         images, *others = result if arguments else (result,)
         results = dict(zip(arguments, others, strict=True))
         if isinstance(self.stage, MultiView):
-            found = self._views_by_key(rows, roles, images, results)
+            found = self._views_by_key(rows, roles, images, results, params)
         else:
-            found = self._by_key(rows, roles, images, results)
+            found = self._by_key(rows, roles, images, results, params)
         # Where a crop or a paste goes may depend on the instances.
         targets = CallTargets(instances=targets.instances, options=options, has_roles=True)
         for key in rows.image_keys[1:]:
             result = self._called(rows.columns[key], targets, params)
-            found[key] = result if targets.instances is None else result[0]
-        return rows.with_others(found)
+            found[key] = self._padded_images(result if targets.instances is None else result[0])
+        extras = {key: found[key] for key in (_Extra.VALID,) if key in found}
+        if self.returns_params:
+            extras[_Extra.PARAMS] = params
+        return rows.with_others(found) | extras
 
     def _mask_fill(self, roles: Roles) -> Any:
         """A fill for each column of masks, in the form that a call gets those columns in."""
         fill = self.options.mask_fill
+        if not isinstance(fill, (dict, list, tuple)):
+            return fill
         keys = roles.keys("masks")
         if isinstance(fill, dict):
             # A mask from within a dict of instances goes by its name there.
@@ -203,7 +290,9 @@ class Collate:
         given = read_input(images, self.stage, targets)
         return self.stage._augmented(given, self.generator, params)
 
-    def _views_by_key(self, rows: Rows, roles: Roles, images: Any, results: Any) -> dict[Any, Any]:
+    def _views_by_key(
+        self, rows: Rows, roles: Roles, images: Any, results: Any, params: Params | None
+    ) -> dict[Any, Any]:
         """The views share their labels, unless one of them mixes."""
         mixes = bool(self.stage._mixers())
         views = []
@@ -212,19 +301,51 @@ class Collate:
                 role: its if role == "labels" and not mixes else its[number]
                 for role, its in results.items()
             }
-            views.append(self._by_key(rows, roles, view, own))
+            views.append(self._by_key(rows, roles, view, own, params and params._drawn[number]))
         found = {key: [view[key] for view in views] for key in views[0]}
         shared_keys = [] if mixes else roles.keys("labels")
         return found | {key: views[0][key] for key in shared_keys}
 
-    def _by_key(self, rows: Rows, roles: Roles, images: Any, results: Any) -> dict[Any, Any]:
+    def _by_key(
+        self, rows: Rows, roles: Roles, images: Any, results: Any, params: Params | None
+    ) -> dict[Any, Any]:
         """One view's results under the items' own keys, from those under their roles."""
-        found = {rows.image_key: images, **roles.restored(results, item_at)}
+        found: dict[Any, Any] = {}
+        if self.valid is not None or self.multiple:
+            size = padded_size(images, self.multiple or 1)
+            if self.valid is not None:
+                found[_Extra.VALID] = real_pixels(images, size)
+            if self.multiple:
+                results = self._padded(results, roles, images, size)
+                images = padded(images, size)
+            if self.multiple and params is not None:
+                params._notes["padded_size"] = size
+        found |= {rows.image_key: images, **roles.restored(results, item_at)}
         planes = (rows.image_key, *roles.keys("aligned"), *roles.keys("masks"))
         for key in planes if isinstance(images, Unstacked) else ():
             if key in found:
                 found[key] = [item_at(found[key], index) for index in range(len(images))]
         return found
+
+    def _padded(self, results: Any, roles: Roles, images: Any, size: Shape) -> dict[str, Any]:
+        results = dict(results)
+        for role, fill in (("aligned", 0), ("masks", self._mask_fill(roles))):
+            if role in results:
+                results[role] = padded(results[role], size, fill)
+        if "instances" in results:
+            frames = len(results["instances"]) // len(images)
+            results["instances"] = [
+                with_padded_masks(own, images[at // frames].shape[-2:], size)
+                for at, own in enumerate(results["instances"])
+            ]
+        return results
+
+    def _padded_images(self, images: Any) -> Any:
+        if not self.multiple:
+            return images
+        if not isinstance(images, Unstacked):  # a list of views
+            return list(map(self._padded_images, images))
+        return padded(images, padded_size(images, self.multiple))
 
     def _nothing(self, rows: Rows) -> dict[Any, Any]:
         """A batch of no rows, as when its only file is broken."""
@@ -237,10 +358,11 @@ class Collate:
     def _no_images(self, stage: Stage) -> Any:
         if isinstance(stage, MultiView):
             return [self._no_images(view) for view in stage._members()]
-        if not self.options.stack:
+        if not (self.options.stack or self.multiple):
             return []
         spec = Spec((3, _SIDE_OF_NO_IMAGE, _SIDE_OF_NO_IMAGE), torch.float32, CPU)
-        return torch.empty(0, *stage._output(spec).shape, dtype=stage._dtype(torch.uint8))
+        shape = spec.shape if self.multiple else stage._output(spec).shape
+        return torch.empty(0, *shape, dtype=stage._dtype(torch.uint8))
 
 
 def _broken(rows: Rows, options: Options) -> dict[int, str]:

@@ -38,6 +38,8 @@ class Custom(Stage):
     moves: bool
     _takes_any_rank = True
     _takes_any_scale = True  # the call of the function converts for itself
+    _advice = ""
+    """What to use in its place beside masks or instances, if that is known."""
 
     def _configure(self) -> None:
         flag(self._named("moves"), self.moves)
@@ -125,7 +127,8 @@ class Custom(Stage):
             return self._tried(spec).shape
 
         function = given_intensities(call, spec.scale)
-        return [CallFunction(spec.shape, function, values, result_shape, name, self.moves, seeds)]
+        fields = name, self.moves, seeds, self._advice
+        return [CallFunction(spec.shape, function, values, result_shape, *fields)]
 
     def _text_of(self, argument: str) -> str:
         return getattr(self.fn, "__name__", None) or repr(self.fn)

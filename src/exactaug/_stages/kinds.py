@@ -15,6 +15,7 @@ from .._ops.control import CallFunction
 from .._ops.operation import Program, Spec
 from .._ops.pixelwise import Recolour
 from .._ops.randomness import Source
+from .._ops.resampling import FAR_OUTSIDE
 from .._ops.scaling import given_intensities
 from .._ops.steps import Step
 from .arguments import learnt
@@ -26,8 +27,6 @@ from .ranges import UNKNOWN, Demand, Values
 from .trial import CodeTrial
 
 Rows = Sequence[Sequence[Tensor | float]]
-# In pixels. It lies outside any image, and float32 still tells whole pixels apart there.
-_FAR_OUTSIDE = 2.0**22
 _SAMPLING = "interpolation", "padding_mode", "fill"
 
 
@@ -192,15 +191,18 @@ class BendStage(UserStage, Bending):
         y = _from_centre(height, spec)[:, None].expand(1, height, width)
         values = [each.to(spec.dtype)[:, None, None] for each in drawn[1:]]
         positions = self.source(spec.shape, x, y, *values)
-        source_x, source_y = self._checked(positions, (drawn[0].shape[0], height, width))
-        # Nothing moves across a signal.
-        across = source_x - x if width > 1 else torch.zeros_like(source_x)
-        down = source_y - y if height > 1 else torch.zeros_like(source_y)
-        shifts = torch.stack([across, down], 1).to(spec.dtype)
-        return shifts.nan_to_num_(-_FAR_OUTSIDE, _FAR_OUTSIDE, -_FAR_OUTSIDE)
+        sides = drawn[0].shape[0], height, width
+        self._check_positions(positions, sides)
+        # A result that varies along one axis alone stays small until the last step.
+        shifts = []
+        for read, own in zip(positions, (x[:, :1], y[..., :1]), strict=True):
+            is_signal_axis = own.numel() == 1  # along which nothing moves
+            shift = torch.zeros_like(own) if is_signal_axis else (read - own).to(spec.dtype)
+            shifts.append(shift.nan_to_num_(-FAR_OUTSIDE, FAR_OUTSIDE, -FAR_OUTSIDE).expand(sides))
+        return torch.stack(shifts, 1)
 
-    def _checked(self, positions: Any, sides: Shape) -> list[Tensor]:
-        """What `source` returned, as two tensors of these `sides`."""
+    def _check_positions(self, positions: Any, sides: Shape) -> None:
+        """What `source` returned must be two tensors that broadcast to these `sides`."""
         is_pair = isinstance(positions, (tuple, list)) and len(positions) == 2
         if not is_pair or not all(isinstance(each, Tensor) for each in positions):
             raise InvalidArgumentError(
@@ -208,7 +210,8 @@ class BendStage(UserStage, Bending):
                 "tensors, the x and the y."
             )
         try:
-            return [each.expand(sides) for each in positions]
+            for each in positions:
+                each.expand(sides)
         except RuntimeError:
             raise DimensionMismatchError(
                 f"{self._named('source')} returned {_described(positions)}. Both must broadcast "

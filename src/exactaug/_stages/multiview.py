@@ -17,7 +17,7 @@ from .._ops.streams import Generator
 from .base import Stage, outline
 from .calling import PlannedCall
 from .containers import Container, StageLike, stage_list
-from .params import Params, check_fit
+from .params import Params, check_fit, check_outline
 
 
 class MultiView(Container):
@@ -49,6 +49,23 @@ class MultiView(Container):
         rows = [row for each in drawn for row in each._by_stage or ()]
         return Params(drawn, outline(self), spec.samples, spec.shape, None, rows)
 
+    def _inverted(self, params: Params, predictions: Any, fill: Any, **stated: Any) -> Any:
+        """Each of the predictions, and of the results, is a list with an item for each view."""
+        check_outline(params, outline(self))
+        views = self._members()
+        given = {name: value for name, value in predictions.items() if value is not None}
+        if not all(
+            isinstance(it, (list, tuple)) and len(it) == len(views) for it in given.values()
+        ):
+            raise InvalidArgumentError(
+                f"Pass invert lists with an item for each of {len(views)} views."
+            )
+        results = [
+            view._inverted(own, {name: it[number] for name, it in given.items()}, fill, **stated)
+            for number, (view, own) in enumerate(zip(views, params._drawn, strict=True))
+        ]
+        return results if len(given) == 1 else tuple(map(list, zip(*results, strict=True)))
+
     def _scale_after(self, scale: Scale) -> Scale:
         """It tells only whether some view gives floats."""
         return Scale.of(common_dtype([view._scale_after(scale).dtype for view in self._members()]))
@@ -72,9 +89,8 @@ class MultiView(Container):
             if view._is_intercepted():
                 results[number] = _called(view, given, generator, own)
             else:
-                pending[number] = _to_first_pass(
-                    view, view._plan_call(given, generator, own), given
-                )
+                call = view._plan_call(given, generator, own)
+                pending[number] = _to_first_pass(view, call, given, own)
         if isinstance(given, ListInput):
             _render_together(pending, given)
         for number in list(pending):
@@ -89,11 +105,15 @@ class MultiView(Container):
         return tuple(outputs)
 
 
-def _to_first_pass(view: Stage, call: PlannedCall, given: Input) -> tuple[PlannedCall, Progress]:
+def _to_first_pass(
+    view: Stage, call: PlannedCall, given: Input, params: Params | None
+) -> tuple[PlannedCall, Progress]:
     """A view's plan as far as its first pass, and the rest of its call."""
     assert call.dtype is not None
     plan, batch = given.begun(call.dtype, call.is_replay)
     view._prepare_kernels(Progress(plan, batch), call.dtype)
+    if params is not None:
+        view._note_call(params, given, Progress(plan, batch))
     # No view may overwrite what the next one reads.
     progress, rest = gathered(call.program, Progress(plan, batch._replace(overwrite=False)))
     return call._replace(program=rest), progress

@@ -1,7 +1,7 @@
 """A draw that is kept for a replay."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -39,6 +39,8 @@ class Params:
     """Whether the images differed in size."""
     _scale: Scale | None = None
     """For the call of a stage with hooks: the scale of the working values that it is given."""
+    _notes: dict[str, Any] = field(default_factory=dict)
+    """What `invert` needs to know of the call that it was drawn for, or last replayed in."""
     _upgrade: ClassVar[Callable[..., Program | None]]
     """Makes the program of a draw of an earlier format, or None if today's steps read that draw.
     It knows the catalogue, so `_pickles` sets it."""
@@ -47,13 +49,18 @@ class Params:
         rows = self._by_stage or [("seed" if isinstance(self._drawn, int) else "all", self._drawn)]
         return "\n".join([self._title(), *[f"  {name}: {_brief(it)}" for name, it in rows]])
 
+    @property
+    def _sides(self) -> list[Shape] | None:
+        """Each image's, if they formed no batch."""
+        return (self._drawn_for or [])[: self._count] if self._is_for_list else None
+
     def _title(self) -> str:
         return f"<a draw of {self._outline} for {self._count} samples of shape {self._shape}>"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Format 2 had a choice of its own for `create_transform`.
         names = ["OneOf" if name == "Either" else name for name in state["_outline"].split()]
-        defaults = {"_format": 2, "_is_for_list": isinstance(state["_drawn"], int)}
+        defaults = {"_format": 2, "_is_for_list": isinstance(state["_drawn"], int), "_notes": {}}
         vars(self).update(defaults | state, _outline=" ".join(names))
 
 
@@ -70,13 +77,18 @@ def _brief(drawn: Any) -> str:
     return f"[{', '.join(shown)}]{shape}"
 
 
-def check_fit(params: object, outline: str, spec: Spec, is_for_list: bool) -> None:
-    """Refuse what is no draw of these stages for such a batch."""
+def check_outline(params: object, outline: str) -> None:
+    """Refuse what is no draw of these stages."""
     if not isinstance(params, Params) or params._outline != outline:
         shown = params._title() if isinstance(params, Params) else repr(params)
         raise InvalidArgumentError(
             f"params is {shown}. Pass the result of this {outline.split()[0]}'s draw()."
         )
+
+
+def check_fit(params: Params, outline: str, spec: Spec, is_for_list: bool) -> None:
+    """Refuse what is no draw of these stages for such a batch."""
+    check_outline(params, outline)
     made_for = (params._count, params._shape[1:], params._is_for_list)
     if made_for != (spec.samples, spec.shape[1:], is_for_list):
         raise misfit(params, spec)

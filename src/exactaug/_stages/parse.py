@@ -16,6 +16,7 @@ from .arguments import is_ours
 from .base import Stage, parts
 from .containers import Compose, StageLike, as_stage
 from .custom import Custom
+from .foreign.twins import TWINS
 
 MAX_CHARACTERS = 100_000
 Augmentation = StageLike | str | None
@@ -128,7 +129,8 @@ def _kinds() -> dict[str, Callable[..., Any]]:
     for kind in found:  # which grows, and so is a breadth-first search
         found += kind.__subclasses__()
     users = {kind.__name__: kind for kind in found if not is_ours(kind)}
-    kinds = users | {kind.__name__: kind for kind in found if kind.__module__ == "exactaug"}
+    ours = [kind for kind in found if kind.__module__ == "exactaug"]
+    kinds = users | {kind.__name__: kind for kind in (*ours, *TWINS)}
     return {name: kind for name, kind in kinds.items() if name not in _ONLY_IN_PYTHON + _BASES}
 
 
@@ -137,6 +139,7 @@ def _advice(name: str, kinds: dict[str, Any]) -> str:
         return "A stage with your own function can only be built in Python."
     if name in _BASES:
         return "It is a base class. Define a subclass of it, and use that one's name."
+    kinds = {known: kind for known, kind in kinds.items() if kind not in TWINS}
     lowered = {known.lower(): known for known in kinds}
     close = difflib.get_close_matches(name.lower().removeprefix("random"), lowered, 1)
     others = f"Did you mean {lowered[close[0]]}?" if close else f"Use one of {', '.join(kinds)}."

@@ -26,13 +26,14 @@ from .colour.linear import Normalize
 from .containers import Compose, as_stage
 from .custom import Custom
 from .geometry.joining import Mosaic
+from .geometry.padding import Pad
 from .geometry.rearrange import Cropping, Flip
 from .geometry.resize import Resizing
 from .geometry.scaling import Letterbox, ScaleJitter
 from .mixing import Mixing
 from .parse import parse
 
-_SIZED = (Cropping, Resizing, Letterbox, ScaleJitter, Mosaic)
+_SIZED = (Cropping, Pad, Resizing, Letterbox, ScaleJitter, Mosaic)
 
 
 def snapshot(aug: Any, learning: bool = False) -> Stage:

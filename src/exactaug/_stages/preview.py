@@ -15,11 +15,13 @@ from .._core.errors import EmptyInputError, InvalidImageSizeError, TooLargeError
 from .._core.labels import map_tensors
 from .._core.tensors import Shape, convert, unmarked
 from .._ops.streams import RandomStream
+from .._ops.targets.annotations import OneGroup
 from .._ops.targets.instance_masks import Masks
 from .._ops.targets.instances import Instances
 from .._ops.targets.keypoints import Points
 from .._ops.targets.options import Options
 from .._ops.targets.outlines import Outlines
+from .._ops.targets.regions import Regions
 from .._ops.targets.table import InstanceTable
 from .base import Stage
 from .collating import collate
@@ -54,7 +56,8 @@ def preview(aug: Any, items: Sequence[Any], draws: int = 4, **options: Any) -> I
     views = stage._members() if isinstance(stage, MultiView) else [stage]
     if len(items) * draws * len(views) > _MOST_TILES:
         raise TooLargeError(f"A preview holds {_MOST_TILES:,} pictures. Pass fewer items or draws.")
-    options = {"generator": RandomStream(0), **options, "stack": False}
+    of_batches = {"stack": False, "multiple": 1, "valid": None, "return_params": False}
+    options = {"generator": RandomStream(0), **options, **of_batches}
     return _sheet([_column(view, items, options) for view in views * draws])
 
 
@@ -114,7 +117,7 @@ def _tile(
     columns = _instance_columns(instances, sides, options)
     _tint_classes(pixels, masks)
     for _, column in columns:
-        if isinstance(column, Masks):
+        if isinstance(column, (Masks, Regions)):
             for row, plane in enumerate(column.planes):
                 if plane is not None:
                     _tint(pixels, plane.cpu().numpy() != 0, _colour(row))
@@ -126,11 +129,10 @@ def _tile(
     pen = ImageDraw.Draw(tile)
     for table, column in columns:
         if isinstance(column, Outlines):
-            boxes = column.measured().boxes * zoom
+            # The far edges of a box lie beyond its last pixels.
+            outlines = np.minimum(column.polygons[:, 0] * zoom, np.subtract(size, 1))
             for row in np.flatnonzero(table.sides[:, 0] > 0).tolist():
-                (left, top), (right, bottom) = boxes[row]
-                corners = (left, top, max(left, right - 1), max(top, bottom - 1))
-                pen.rectangle(corners, outline=_colour(row), width=2)
+                pen.polygon(outlines[row].ravel().tolist(), outline=_colour(row), width=2)
         elif isinstance(column, Points):
             for row, point in np.argwhere(column.values[..., 2] > 0).tolist():
                 pen.circle(tuple(column.values[row, point, :2] * zoom), 3, _colour(row), "black")
@@ -142,8 +144,13 @@ def _instance_columns(
 ) -> list[tuple[InstanceTable, Any]]:
     if not instances:
         return []
-    tables = Instances.read([instances], [sides], options, None).tables
-    return [(table, column) for table in tables for column in table.columns.values()]
+    found = Instances.read([OneGroup(instances)], [sides], options, None)
+    pairs = zip(found.groups, found.tables, strict=True)
+    return [
+        (table, table.columns[path])
+        for group, table in pairs
+        for path in {group.boxes, *group.sets}
+    ]
 
 
 def _tint_classes(pixels: np.ndarray, masks: list[Any]) -> None:

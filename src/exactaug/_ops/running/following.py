@@ -64,7 +64,7 @@ def admit(targets: Sequence[Target], operation: Operation) -> None:
     elif not targets:
         return
     elif isinstance(operation, CallFunction) and operation.may_move:
-        targets[0].left_behind(operation.name)
+        targets[0].left_behind(operation.name, operation.advice)
     elif isinstance(operation, Average):
         raise InvalidArgumentError(
             f"AugMix averages copies that are moved differently, so {targets[0].name} cannot "

@@ -7,12 +7,10 @@ then follows the image all the same, and comes back where it stood.
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-from torch import Tensor
-
 from ..._core.errors import DimensionMismatchError
 from ..._core.pictures.picture import Picture
 from ..targets.options import Options
+from ..targets.segmentations import is_sequence
 from .roles import ROLES, Roles, evident_role, item_at, placed_in, stacked
 
 _FOLLOWING_ROLES = ROLES[1:]
@@ -77,14 +75,14 @@ class CallColumns:
     def _role(self, key: Any, column: Any) -> str:
         if key in _FOLLOWING_ROLES:
             return key
-        if _is_sequence(column) and len(column) == self._count:
+        if is_sequence(column) and len(column) == self._count:
             role = evident_role(column)
             if role:
                 return role
             self._refuse_placed(key, column, is_typed=False)
         # A list may also be one of heads, whatever its length.
         if isinstance(column, (list, tuple)) and not self._is_single:
-            for head in filter(_is_sequence, column):
+            for head in filter(is_sequence, column):
                 self._refuse_placed(key, head, is_typed=bool(evident_role(head)))
         return "labels"
 
@@ -94,8 +92,8 @@ class CallColumns:
         if look:
             raise DimensionMismatchError(
                 f"labels holds what looks like {look}, but labels do not follow the image. "
-                "Pass a mask as masks=, a second image as aligned=, and boxes or keypoints as "
-                'instances=[{"boxes": ...}, ...].'
+                "Pass a mask as masks=, a second image of the same size as aligned=, and boxes or "
+                'keypoints as instances=[{"boxes": ...}, ...].'
             )
 
     def by_role(self, stacks: bool) -> CallTargets:
@@ -136,9 +134,3 @@ def _check_one_dict_each(instances: Any, count: int) -> None:
 def _whole(result: Any, index: int) -> Any:
     """A single image's result has no batch axis to index."""
     return result
-
-
-def _is_sequence(value: Any) -> bool:
-    if isinstance(value, (Tensor, np.ndarray)):
-        return value.ndim > 0
-    return isinstance(value, (list, tuple))

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from ..._core.checks import plain
 from ..._core.labels import check_label_rows, map_tensors
 from ..._core.pictures.picture import Picture
 from ..._core.scale import Scale, ValueRange
@@ -16,7 +17,8 @@ from ..running.batch import Batch
 from ..running.progress import Progress
 from ..targets.base import Target
 from ..targets.instances import read_instances
-from ..targets.planes import read_planes
+from ..targets.options import Unstated
+from ..targets.planes import holding_their_fill, in_dtype, read_planes
 from .calls import CallColumns, CallTargets
 from .roles import item_at
 
@@ -102,6 +104,17 @@ class Input:
         results = self._target_results(batch, stacks)
         return images, *(self._columns.restored(results) if self._columns else results.values())
 
+    def notes(self) -> dict[str, Any]:
+        """What a draw must know of its call to carry results back, in plain values."""
+        options = self.targets.options
+        form = "single" if self.is_single else "batch"
+        notes = {"form": form, "dtype": self.scale.dtype, "frames": self.frames}
+        if not isinstance(options.box_format, Unstated):
+            notes["box_format"] = str(options.box_format)
+        if len(options.flip_pairs):
+            notes["flip_pairs"] = plain(options.flip_pairs)
+        return notes
+
     @property
     def has_plain_labels(self) -> bool:
         """Whether there are labels, and nothing among them follows the image."""
@@ -111,12 +124,15 @@ class Input:
     def _target_results(self, batch: Batch, stacks: bool) -> dict[str, Any]:
         """The result for each role, in their order."""
         results = {}
+        mask_dtype = self.targets.options.mask_dtype
         labels = self.targets.labels
         if labels is not None:
             is_unmixed = self.is_single or batch.labels is labels
             results["labels"] = map_tensors(Tensor.clone, labels) if is_unmixed else batch.labels
         for target in batch.targets:
             result = target.value()
+            if target.name == "masks" and mask_dtype is not None:
+                result = map_tensors(lambda each: in_dtype(each, mask_dtype), result)
             are_planes = target.name != "instances"
             if are_planes and self.is_single:
                 result = self._one_plane(result, getattr(self.targets, target.name))
@@ -133,6 +149,8 @@ class Input:
         if aligned is not None or masks is not None:
             if self.is_single:
                 aligned, masks = map_tensors(lambda it: marked(it[None], it), (aligned, masks))
+            if options.mask_dtype is not None:
+                masks = map_tensors(lambda each: holding_their_fill(each, options), masks)
             followers = read_planes(aligned, masks, self.like.shape[0], options.mask_fill)
         if self.targets.instances is not None:
             sides = [tuple(self.like.shape[2:])] * len(self.like)

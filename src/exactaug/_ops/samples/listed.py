@@ -125,6 +125,15 @@ class ListInput(Input):
         followers = self._followers() if self._kept_followers is None else self._kept_followers
         return Progress(Plan.of(sources), Batch(sources.like, labels, followers, True, is_replay))
 
+    def notes(self) -> dict[str, Any]:
+        """A file's own pixels may be more than the cache gives, or lie as they are stored."""
+        are_stored = self.targets.options.orientation == "stored"
+        files = [(*it.full_sides, it.turn if are_stored else UPRIGHT) for it in self.pictures]
+        are_as_read = files == [(*it.shape[1:], UPRIGHT) for it in self.pictures]
+        form = "single" if self.is_single else "list"
+        own = {"form": form, "files": None if are_as_read else files}
+        return super().notes() | own | {"are_signals": self._are_signals}
+
     def keep_pixels(self) -> None:
         """Decode each image once from now on, however often it is read."""
         for each in self.pictures:

@@ -13,7 +13,7 @@ from ..._core.pictures.picture import Picture, is_picture
 from ..._core.tensors import PLAIN_DTYPES, Pixels, Shape, as_images, marked, unmarked
 from ..._kernels.sources import Bands, Sources, stand_in
 from ..targets.options import Options
-from ..targets.planes import Planes, as_plain, misfit
+from ..targets.planes import Planes, as_plain, holding_their_fill, misfit
 
 _PLAIN = set(map(np.dtype, PLAIN_DTYPES))
 
@@ -116,6 +116,8 @@ class _Column(Sources):
         first = self._items[0]
         if type(first) is not np.ndarray or first.dtype not in _PLAIN:
             return {}
+        if self.first.dtype != as_images(first[:0]).dtype:  # it was widened for its fill
+            return {}
         rows = zip(self._items, self._sizes, self._images, strict=True)
         arrays = [
             item[..., None]
@@ -182,7 +184,8 @@ class _Column(Sources):
         if turn != image.turn and marks_stored_pixels(image, self._name, self._options.orientation):
             stored = ORIENTATIONS[turn].stored(as_plain(values))
             values = marked(ORIENTATIONS[image.turn].upright(stored).view(values.dtype), values)
-        return values
+        is_mask = self._name.startswith("masks")
+        return holding_their_fill(values, self._options) if is_mask else values
 
 
 def _values_of(picture: Picture, is_mask: bool) -> Tensor:

@@ -7,6 +7,7 @@ packed into a dict on the way in, and unpacked on the way out.
 """
 
 import os
+import re
 from collections.abc import Callable, Container, Mapping, Sequence, Sized
 from contextlib import suppress
 from functools import partial
@@ -21,6 +22,7 @@ from ..._core.errors import ExactAugError, InvalidArgumentError
 from ..._core.pictures.decoding import EXTENSIONS
 from ..._core.pictures.picture import Picture, is_picture
 from ..._core.tensors import Unstacked, marked, unmarked
+from ..targets.annotations import GEOMETRY, USUAL_SETS, OneGroup
 from ..targets.looks import is_named_like, looks_placed, torchvision_type
 
 ROLES = ("labels", "aligned", "masks", "instances")
@@ -31,7 +33,8 @@ _ROLE_OF_TYPE = {
     "BoundingBoxes": "instances",
     "KeyPoints": "instances",
 }
-_KEYS_OF_INSTANCES = {"boxes", "masks", "keypoints"}
+_KEYS_OF_INSTANCES = set(GEOMETRY)
+_ANNOTATIONS = re.compile(rb"<annotation|^\W*\d+( +[01](\.\d*)?){4}")
 # All that torchvision's COCO wrapper gives of an image with no objects.
 _KEYS_OF_THE_IMAGE = {"image_id", "size", "orig_size"}
 
@@ -65,8 +68,10 @@ def placed_in(key: Any, column: Column, image: Callable[[int], Picture]) -> str 
     for index, value in enumerate(column):
         if isinstance(value, (int, float)) or getattr(value, "ndim", None) == 0:
             return None
-        if value is None or (isinstance(value, Sized) and not len(value)):
+        if is_empty(value):
             continue
+        if _is_file_of_annotations(value):
+            return "a file of annotations"
         if is_picture(value) and not isinstance(value, Image):
             return "a mask" if _is_file_of_a_mask(key, value, partial(image, index)) else None
         look = looks_placed(key, value, image(index).full_sides)
@@ -74,6 +79,19 @@ def placed_in(key: Any, column: Column, image: Callable[[int], Picture]) -> str 
         if look or not isinstance(value, Mapping):
             return look
     return None
+
+
+def is_empty(value: Any) -> bool:
+    return value is None or (isinstance(value, Sized) and not len(value))
+
+
+def _is_file_of_annotations(value: Any) -> bool:
+    """Whether it is the path of YOLO's labels or of Pascal VOC's XML, and not of a caption."""
+    if not isinstance(value, (str, os.PathLike)) or not os.fspath(value).endswith((".txt", ".xml")):
+        return False
+    with suppress(OSError, ValueError), open(value, "rb") as file:
+        return bool(_ANNOTATIONS.search(file.read(256)))
+    return False
 
 
 def _is_file_of_a_mask(key: Any, value: Any, image: Callable[[], Picture]) -> bool:
@@ -113,6 +131,8 @@ class Roles:
         self._lifted: list[tuple[Any, Any]] = []
         """For each lifted picture: the key of its dicts, and its name in them."""
         undecided = [key for key in columns if key not in settled]
+        self.is_one_group = any(key in settled for key in self.keys("instances"))
+        """Whether the user has stated which values of a flat row belong to instances."""
         for key in self.keys("instances"):
             if all(isinstance(item, Mapping) for item in self.columns[key]):
                 self._refuse_fields_outside(key, undecided)
@@ -178,7 +198,8 @@ class Roles:
                 (arguments[role],) = columns.values()
             elif role == "instances":  # a dict for each image, and not a dict of columns
                 rows = zip(*columns.values(), strict=True)
-                arguments[role] = [dict(zip(columns, row, strict=True)) for row in rows]
+                kind = OneGroup if self.is_one_group else dict
+                arguments[role] = [kind(zip(columns, row, strict=True)) for row in rows]
             else:
                 arguments[role] = columns
         return arguments
@@ -225,7 +246,7 @@ def _rows_in(value: Any) -> int | None:
 
 
 def _instances_in(annotation: Mapping[Any, Any]) -> int | None:
-    for name in ("boxes", "bbox", "bboxes", "masks", "keypoints"):
+    for name in USUAL_SETS:
         if name in annotation:
             return _rows_in(annotation[name])
     return 0

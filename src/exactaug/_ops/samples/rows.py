@@ -3,7 +3,8 @@
 An item is an image alone, a tuple or a dict. A tuple's positions serve as its keys.
 """
 
-from collections.abc import Container, Mapping, Sequence
+import os
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -16,7 +17,8 @@ from ..._core.errors import EmptyInputError, InvalidArgumentError
 from ..._core.labels import is_scalar
 from ..._core.pictures.decoding import EXTENSIONS
 from ..._core.pictures.picture import Picture, is_picture
-from .roles import ROLES, Roles, evident_role, placed_in
+from ..targets.looks import OTHER_SIZE
+from .roles import ROLES, Roles, evident_role, is_empty, placed_in
 
 _FORMATS = [extension[1:] for extension in EXTENSIONS]
 _USUAL_KEYS = {
@@ -110,18 +112,34 @@ class Rows(NamedTuple):
             return stated
         return evident_role(column) or stated or self.usual.get(key)
 
+    def role_of(self, key: Any) -> str | None:
+        return "image" if key in self.image_keys else self._role(key, self.columns[key])
+
     def _refuse_what_would_stay(self, roles: Roles, channels: str | None) -> None:
         """Refuse a column that does not follow the image, but looks as if it should."""
         image = cache(lambda index: Picture(self.images[index], "images", index, None, channels))
         for key in (*roles.keys("labels"), *roles.keys(None)):
             look = placed_in(key, self.columns[key], image)
             if look:
-                other_way = ', or target="masks"' if key == 1 else ""
+                advice = _advice(key, look, self.columns[key])
                 raise InvalidArgumentError(
                     f"The items' value at {key!r} looks like {look}, but would stay unmoved. "
-                    f'Give it a role, as in keys={{"masks": {key!r}}}{other_way}. The roles are '
-                    '"masks", "aligned", "instances" and "unmoved".'
+                    f'{advice} If it is not to move, pass keys={{"unmoved": {key!r}}}.'
                 )
+
+    def with_instances(self, read: Callable[[list[Any], list[Any]], list[Any]]) -> "Rows":
+        """With the annotations as dicts, which `read(annotations, images)` makes."""
+        keys = [key for key, role in self.stated.items() if role == "instances"]
+        free = [key for key in self.columns if key not in (*self.image_keys, *self.stated)]
+        keys = keys or [key for key in free if key in (1, "instances", "annotations")] or free
+        if len(keys) != 1:
+            raise InvalidArgumentError(
+                f"The items have the keys {list(self.columns)}. Name the one with the annotations: "
+                'keys={"instances": ...}.'
+            )
+        key = keys[0]
+        columns = self.columns | {key: read(self.columns[key], self.images)}
+        return self._replace(columns=columns, stated=self.stated | {key: "instances"})
 
     def _refuse_unknown_label(self, roles: Roles) -> None:
         """If nothing would be mixed with the images, one of the numbers is likely their label."""
@@ -156,6 +174,35 @@ class Rows(NamedTuple):
         if self.form is dict:
             return results
         return tuple(results.values()) if self.form is tuple else results[0]
+
+
+def _advice(key: Any, look: str, column: list[Any]) -> str:
+    """How a column that has a place in the image gets its role."""
+    first = next((value for value in column if not is_empty(value)), None)
+    if look == OTHER_SIZE:
+        return f'Resize it to its image\'s size, and pass keys={{"aligned": {key!r}}}.'
+    annotations = _format_of(first)
+    if annotations:
+        return f'Pass annotations="{annotations}", keys={{"instances": {key!r}}}.'
+    if look == "a mask" and not isinstance(first, Mapping):
+        return (
+            f'Pass keys={{"masks": {key!r}}} for classes, or keys={{"aligned": {key!r}}} for a '
+            "picture."
+        )
+    together = "" if isinstance(first, Mapping) else ", and list there what has a row for each"
+    with_format = ", with the box_format that its boxes have" * (look == "boxes")
+    return f'Pass keys={{"instances": [{key!r}]}}{with_format}{together}.'
+
+
+def _format_of(value: Any) -> str | None:
+    """That which a refused annotation seems to have."""
+    if isinstance(value, (str, os.PathLike)):
+        return {".txt": "yolo", ".xml": "voc"}.get(os.path.splitext(value)[1])
+    if isinstance(value, Mapping):
+        return "voc" if "annotation" in value else "coco" if "annotations" in value else None
+    if isinstance(value, (list, tuple)) and isinstance(value[0], Mapping):
+        return "coco"
+    return "yolo" if tuple(getattr(value, "shape", ()))[1:] == (5,) else None
 
 
 def _columns_of(items: Sequence[Any]) -> tuple[type | None, dict[Any, list[Any]]]:

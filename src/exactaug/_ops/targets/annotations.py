@@ -1,8 +1,8 @@
 """The keys of a batch's dicts: which mark places, which have a row for each instance, and in which
 group. That is decided once for all the dicts, so a coincidence in one of them misleads nothing.
 
-A *set* is a value that marks places: boxes, masks or keypoints. A *field* only has a row for each
-instance, as the labels do. A *group* is the sets and the fields that share their rows.
+A *set* is a value that marks places: boxes, masks, polygons or keypoints. A *field* only has a row
+for each instance, as the labels do. A *group* is the sets and the fields that share their rows.
 """
 
 from collections.abc import Mapping
@@ -13,19 +13,30 @@ from torch import Tensor
 
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
 from ..._core.tensors import Shape, is_marked
-from .looks import is_run_lengths, looks_placed, torchvision_type
+from .looks import has_shape_of, is_named_like, is_run_lengths, looks_placed, torchvision_type
+from .segmentations import ToBeDrawn
 
-GEOMETRY = ("boxes", "masks", "keypoints")
+GEOMETRY = ("boxes", "masks", "keypoints", "polygons")
 _OTHER_BOXES = ("bbox", "bboxes")
+_KEYS_OF_KINDS = {
+    "boxes": ("boxes", *_OTHER_BOXES),
+    "masks": ("masks",),
+    "keypoints": ("keypoints",),
+}
 _KINDS_OF_TYPES = {"BoundingBoxes": "boxes", "Mask": "masks", "KeyPoints": "keypoints"}
 # The usual keys of sets. They lead their group, in this order.
-_RANKS = {key: at for at, key in enumerate(("boxes", *_OTHER_BOXES, "masks", "keypoints"))}
+USUAL_SETS = ("boxes", *_OTHER_BOXES, "masks", "polygons", "segmentation", "keypoints")
+_RANKS = {key: at for at, key in enumerate(USUAL_SETS)}
 # These describe the image, though they have as many rows as one or two instances.
 _OF_THE_IMAGE = ("image_id", "size", "orig_size")
-_OF_INSTANCES = ("labels", "area", "iscrowd")
+OF_INSTANCES = ("labels", "area", "iscrowd")
 
 Path = tuple[Any, ...]
 """The keys that lead to a value through nested dicts."""
+
+
+class OneGroup(dict[Any, Any]):
+    """Values that the user has stated to be one group, whatever their names are."""
 
 
 def holds_instances(value: Any) -> bool:
@@ -60,7 +71,7 @@ class Annotation:
                 length = len(value)
             elif isinstance(value, Mapping):
                 self.is_nested = True
-                if key not in GEOMETRY and not is_run_lengths(value):
+                if key not in (*GEOMETRY, "segmentation") and not is_run_lengths(value):
                     self._gather(value, (*path, key))
                     continue
             if value is not None:
@@ -77,7 +88,7 @@ Holders = dict[Path, list[Annotation]]
 
 class Group(NamedTuple):
     sets: dict[Path, str]
-    """The kind of each: "boxes", "masks" or "keypoints"."""
+    """The kind of each: "boxes", "masks", "polygons" or "keypoints"."""
     fields: list[Path]
 
     @property
@@ -87,9 +98,9 @@ class Group(NamedTuple):
 
     @property
     def masks(self) -> Path | None:
-        """The masks that the boxes are drawn around."""
-        paths = [path for path, kind in self.sets.items() if kind == "masks"]
-        return next((path for path in paths if path[-1] == "masks" or not self.boxes), None)
+        """The masks or polygons that the boxes are drawn around."""
+        paths = [path for path, kind in self.sets.items() if kind in ("masks", "polygons")]
+        return next((path for path in paths if path[-1] in _RANKS or not self.boxes), None)
 
     def counts(self, annotations: list[Annotation]) -> list[int]:
         """How many instances each dict has. Its first set tells, or else its labels."""
@@ -105,13 +116,15 @@ class Group(NamedTuple):
         return counts
 
 
-def groups_of(annotations: list[Annotation], has_format: bool) -> list[Group]:
-    """`has_format` says whether the user stated a `box_format`."""
+def groups_of(annotations: list[Annotation], box_format: str | None) -> list[Group]:
+    """The `box_format` is None unless the user stated one."""
+    has_format = box_format is not None
     holders: Holders = {}
     for annotation in annotations:
         for path in annotation.values:
             holders.setdefault(path, []).append(annotation)
-    kinds = {path: _kind(path, holders, has_format) for path in holders}
+    stated = _kinds_by_shape(holders, box_format) if type(annotations[0].given) is OneGroup else {}
+    kinds = {path: stated.get(path) or _kind(path, holders, has_format) for path in holders}
     sets = {path: kind for path, kind in kinds.items() if kind}
 
     scopes = _grouped_sets(sets, holders)
@@ -157,7 +170,7 @@ def _add_field(scopes: dict[Path, list[Group]], path: Path, holders: list[Annota
     groups = scopes[scope]
     must_fit = (
         path[:-1] == scope
-        and path[-1] in _OF_INSTANCES
+        and path[-1] in OF_INSTANCES
         and any(each[-1] in _RANKS for each in groups[0].sets)
         and any(holder.lengths[path] is not None for holder in holders)
     )
@@ -219,18 +232,60 @@ def _kind(path: Path, holders: Holders, has_format: bool) -> str | None:
     kind = _kind_by_type([holder.values[path] for holder in holders[path]])
     if kind:
         return kind
+    if key == "segmentation" or isinstance(holders[path][0].values[path], ToBeDrawn):
+        return "polygons"
     if key in GEOMETRY:
         return key
     if key in _OTHER_BOXES and (*path[:-1], "boxes") not in holders:
-        if not has_format:
-            raise InvalidArgumentError(
-                f"{holders[path][0].name(path)} holds boxes of an unknown format. Say which with "
-                'box_format: "xywh" for COCO\'s, "xyxy" for corners, or "cxcywhn" for YOLO\'s.'
-            )
+        _check_format_is_stated(holders[path][0].name(path), has_format)
         return "boxes"
     if not any(str(each).startswith("orig_") for each in path):
         _refuse_if_placed(path, holders[path])
     return None
+
+
+def _check_format_is_stated(name: str, has_format: bool) -> None:
+    if not has_format:
+        raise InvalidArgumentError(
+            f"{name} holds boxes of an unknown format. Say which with "
+            'box_format: "xywh" for COCO\'s, "xyxy" for corners, or "cxcywhn" for YOLO\'s.'
+        )
+
+
+def _kinds_by_shape(holders: Holders, box_format: str | None) -> dict[Path, str]:
+    """In a stated group: for each kind that no name or type tells, the value that has its shape.
+    Among several such, the one that is named like it."""
+    kinds = {}
+    for kind, usual_keys in _KEYS_OF_KINDS.items():
+        paths = [path for path in holders if path[-1] not in ("labels", *_RANKS)]
+        is_told = any(
+            path[-1] in usual_keys or _kind_by_type([it.values[path] for it in own]) == kind
+            for path, own in holders.items()
+        )
+        fitting = [
+            path
+            for path in paths
+            if all(
+                has_shape_of(kind, it.values[path], it.sides, box_format) for it in holders[path]
+            )
+        ]
+        # In a batch with no instances, empty lists fit every kind.
+        fitting = [path for path in fitting if _has_values(path, holders) or _is_named(kind, path)]
+        if len(fitting) > 1:
+            fitting = [path for path in fitting if _is_named(kind, path)]
+        if len(fitting) == 1 and not is_told and fitting[0] not in kinds:
+            kinds[fitting[0]] = kind
+            if kind == "boxes":
+                _check_format_is_stated(holders[fitting[0]][0].name(fitting[0]), bool(box_format))
+    return kinds
+
+
+def _has_values(path: Path, holders: Holders) -> bool:
+    return any(getattr(it.values[path], "ndim", 1) > 1 or it.lengths[path] for it in holders[path])
+
+
+def _is_named(kind: str, path: Path) -> bool:
+    return is_named_like("a mask" if kind == "masks" else kind, path[-1])
 
 
 def _refuse_if_placed(path: Path, holders: list[Annotation]) -> None:
@@ -246,7 +301,7 @@ def _refuse_if_placed(path: Path, holders: list[Annotation]) -> None:
         if look or any(map(holds_instances, items)):
             raise InvalidArgumentError(
                 f"{holder.name(path)} looks like {look or 'instances'}, and would stay behind. "
-                'Pass it as one tensor under "boxes", "keypoints" or "masks", or as torchvision\'s '
+                'Pass it under "boxes", "polygons", "keypoints" or "masks", or as torchvision\'s '
                 "BoundingBoxes, KeyPoints or Mask under any key. If it is not to move, leave it "
                 'out, or begin its key with "orig_".'
             )

@@ -44,13 +44,16 @@ class Target(ABC):
     name: str
     """The keyword that the value was passed under."""
 
-    def left_behind(self, function: str) -> None:
+    def left_behind(self, function: str, advice: str) -> None:
         """A user's function, which may move pixels, is about to run."""
+        advice = advice or (
+            "If it moves nothing, say so: ea.Function(fn, moves=False), or moves=False in "
+            "Parametric. For a warp, subclass ea.WarpStage if it is affine, and otherwise "
+            "ea.BendStage."
+        )
         raise InvalidArgumentError(
-            f"{function} cannot say where it moves things, so {self.name} "
-            "cannot follow it. If it moves nothing, say so: ea.Function(fn, moves=False), or "
-            "moves=False in Parametric. For a warp, subclass ea.WarpStage if it is affine, and "
-            "otherwise ea.BendStage."
+            f"{function} cannot say where it moves things, so {self.name} cannot follow it. "
+            f"{advice}"
         )
 
     @abstractmethod

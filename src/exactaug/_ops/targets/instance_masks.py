@@ -143,6 +143,10 @@ class Masks:
         boxes = [known[row] if row in known else _tight_box(planes[row]) for row in rows.tolist()]
         return np.reshape(boxes, (-1, 2, 2))
 
+    def present_areas(self, rows: np.ndarray) -> np.ndarray:
+        planes = self.planes
+        return np.array([np.count_nonzero(pixels_of(planes[row])) for row in rows.tolist()])
+
 
 def _tight_box(mask: Tensor) -> np.ndarray:
     """(2, 2), the least and the greatest x and y, or zeros for an empty mask."""

@@ -14,7 +14,7 @@ from ..._core.tensors import Shape
 from ..mixing import Mix
 from ..operation import Operation
 from ..resampling import Movement, Tiling, Warp
-from .annotations import Annotation, Group, Path, groups_of
+from .annotations import Annotation, Group, OneGroup, Path, groups_of
 from .base import Patch, Target
 from .box_formats import FORMATS, Confirmed
 from .instance_masks import pixels_of
@@ -22,8 +22,9 @@ from .motion import Motion
 from .options import Options, Unstated
 from .reading import TableReader
 from .rectangles import have_area
+from .segmentations import ToBeDrawn
 from .sets import checked_set, mirror_orders
-from .table import InstanceTable
+from .table import InstanceTable, corners_key
 from .writing import TableWriter, copied
 
 
@@ -55,7 +56,8 @@ class Instances(Target):
         sides = [tuple(each) for each in sides]
         turns = turns or [UPRIGHT] * len(sides)
         annotations = _annotations(given, sides, turns)
-        groups = groups_of(annotations, not isinstance(options.box_format, Unstated))
+        is_stated = not isinstance(options.box_format, Unstated)
+        groups = groups_of(annotations, options.box_format if is_stated else None)
         if known and _sets_of(groups).keys() <= _sets_of(known).keys():
             groups = list(known)
 
@@ -63,8 +65,9 @@ class Instances(Target):
         for annotation in annotations:
             for path, kind in sets.items():
                 if path in annotation.values:
-                    value = annotation.values[path] = checked_set(annotation, path, kind)
-                    annotation.lengths[path] = value.shape[0]
+                    value = checked_set(annotation, path, kind, options.box_format)
+                    annotation.values[path] = value
+                    annotation.lengths[path] = len(value)
         points = [path for path, kind in sets.items() if kind == "keypoints"]
         orders = mirror_orders(points, annotations, options.flip_pairs)
 
@@ -145,6 +148,10 @@ class Instances(Target):
         samples = np.concatenate([table.samples for table in self.tables])
         is_in_view = have_area(boxes)
         return boxes[is_in_view], samples[is_in_view]
+
+    @property
+    def has_rotated_boxes(self) -> bool:
+        return any(corners_key(group.boxes) in it.columns for group, it in self._grouped_tables())
 
     def masks_in_view(self, owner: str) -> tuple[np.ndarray, list[Any]]:
         """Each masked instance's image, or −1 if nothing of it shows, and its mask."""
@@ -227,8 +234,10 @@ class Instances(Target):
     def arguments(self) -> dict[str, Any]:
         # A later stage may enlarge the image, so a larger `min_size` waits for the output.
         min_size = min(1, self.options.min_size)
+        dicts = replace(self, options=self.options._replace(min_size=min_size)).value()
+        is_one_group = type(self.annotations[0].given) is OneGroup
         return {
-            "instances": replace(self, options=self.options._replace(min_size=min_size)).value(),
+            "instances": list(map(OneGroup, dicts)) if is_one_group else dicts,
             "min_visibility": self.options.min_visibility,
             "flip_pairs": self.options.flip_pairs,
             "box_format": Confirmed(self.options.box_format),
@@ -237,6 +246,10 @@ class Instances(Target):
 
     def holding(self, value: Any, shape: Shape) -> Self:
         options = self.options._replace(box_format=Confirmed(self.options.box_format))
+        if type(self.annotations[0].given) is OneGroup:
+            value = list(map(OneGroup, value))
+        elif any(isinstance(it.values.get(("masks",)), ToBeDrawn) for it in self.annotations):
+            value = [{**each, "masks": ToBeDrawn(each["masks"])} for each in value]
         fresh = self.read(value, [shape[1:]] * len(self.own), options, None, self.groups)
         # Its annotations go after the earlier ones, which other branches still refer to.
         for numbers in (fresh.own, *[table.origins[:, 0] for table in fresh.tables]):
@@ -281,7 +294,7 @@ def instances_among(targets: Sequence[Target], owner: str) -> Instances:
 
 
 def refuse_copies(operation: Operation) -> None:
-    if not isinstance(operation, Warp) or operation.kind not in ("any", "whole", "map"):
+    if not isinstance(operation, Warp) or operation.permutes or operation.is_frame:
         return
     padding = operation.sampling.padding
     if padding not in ("zeros", "border"):

@@ -18,6 +18,12 @@ class Points(NamedTuple):
     """(N, K, 3): x, y and a visibility, which becomes 0 when the point no longer shows."""
     order: np.ndarray
     """(K,), which point each one becomes in a mirror image."""
+    are_swapped: np.ndarray
+    """(N,), whether the paired points have changed places."""
+
+    @staticmethod
+    def of(values: np.ndarray, order: np.ndarray) -> "Points":
+        return Points(values, order, np.zeros(len(values), bool))
 
     def moved(self, motion: Motion, samples: np.ndarray) -> "Points":
         places, shows = motion(self.values[..., :2], samples)
@@ -25,20 +31,21 @@ class Points(NamedTuple):
         values[..., 0] = places[..., 0]
         values[..., 1] = places[..., 1]
         values[..., 2] *= shows & are_inside(places, motion.canvases[samples], MARGIN)
-        return Points(values, self.order).mirrored(motion.mirrors[samples])
+        return self._replace(values=values).mirrored(motion.mirrors[samples])
 
     def mirrored(self, rows: np.ndarray) -> "Points":
         """Swap the paired points of these rows, in place."""
         has_pairs = (self.order[1:] < self.order[:-1]).any()
-        if has_pairs:
-            self.values[rows] = self.values[rows].take(self.order, 1)
-        return self
+        if not has_pairs:
+            return self
+        self.values[rows] = self.values[rows].take(self.order, 1)
+        return self._replace(are_swapped=self.are_swapped ^ rows)
 
     def pasted(self, boxes: np.ndarray, is_source: bool) -> "Points":
         """Points show inside their `boxes` if the image `is_source`, and else outside."""
         values = self.values.copy()
         values[..., 2] *= are_inside(values, boxes) == is_source
-        return Points(values, self.order)
+        return self._replace(values=values)
 
     def covered(self, patches: list[Patch], samples: np.ndarray) -> "Points":
         values = self.values.copy()
@@ -47,10 +54,10 @@ class Points(NamedTuple):
             height, width = patch.region.shape
             pixels = np.nan_to_num(values[rows, :, :2]).clip(0, [width - 1, height - 1]).astype(int)
             values[rows, :, 2] *= ~patch.region[pixels[..., 1], pixels[..., 0]]
-        return Points(values, self.order)
+        return self._replace(values=values)
 
     def taken(self, rows: np.ndarray) -> "Points":
-        return Points(self.values[rows], self.order)
+        return Points(self.values[rows], self.order, self.are_swapped[rows])
 
     def joined(self, others: Sequence["Points"]) -> "Points":
         parts = [self, *others]
@@ -62,4 +69,5 @@ class Points(NamedTuple):
                 values.append(part.values)
             else:
                 values.append(np.zeros((len(part.values), len(order), 3)))
-        return Points(np.concatenate(values), order)
+        are_swapped = np.concatenate([part.are_swapped for part in parts])
+        return Points(np.concatenate(values), order, are_swapped)

@@ -13,8 +13,8 @@ from .smooth_field import SmoothField
 _ROW_STEPS = np.array([1, 2, 1, 2])[:, None, None]
 _COLUMN_STEPS = np.array([1, 2, 2, 1])[:, None, None]
 _COFACTORS = 3 * ((np.arange(3) + _ROW_STEPS) % 3) + (np.arange(3)[:, None] + _COLUMN_STEPS) % 3
-_HALF_A_PIXEL_ON = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
-_HALF_A_PIXEL_BACK = np.array([[1, 0, -0.5], [0, 1, -0.5], [0, 0, 1]])
+HALF_A_PIXEL_ON = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
+HALF_A_PIXEL_BACK = np.array([[1, 0, -0.5], [0, 1, -0.5], [0, 0, 1]])
 
 
 class Motion:
@@ -39,7 +39,7 @@ class Motion:
         backwards = _as_square(matrices)
         forwards, determinants = _adjugates(backwards)
         # A warp's matrices count from the pixels' centres, and points from their corners.
-        self._forwards = _HALF_A_PIXEL_ON @ forwards @ _HALF_A_PIXEL_BACK
+        self._forwards = HALF_A_PIXEL_ON @ forwards @ HALF_A_PIXEL_BACK
         is_affine = matrices.shape[1] == 2
         if is_affine and determinants.all():
             self._forwards = self._forwards[:, :2] / determinants[:, None, None]
@@ -58,10 +58,17 @@ class Motion:
         self.remaps = []
         if warp.shifts is not None:
             shifts = np.ascontiguousarray(warp.shifts.numpy(force=True))
-            self.field = SmoothField(shifts)
+            self.field = SmoothField(shifts, may_fold=warp.kind != "smooth")
             if warp.kind == "map":
                 self.remaps = [Remap(each) for each in shifts]
                 self.mirrors = np.array([remap.mirrors() for remap in self.remaps])
+
+    @property
+    def forwards(self) -> np.ndarray:
+        """(B, 3, 3), the matrices of `projected`. What shows gets a last coordinate above 0."""
+        if self._forwards.shape[1] == 2:
+            return _as_square(self._forwards)
+        return self._forwards * np.where(self.mirrors, -1, 1)[:, None, None]
 
     def projected(self, points: np.ndarray, samples: np.ndarray) -> np.ndarray:
         """`points` (N, …, 2), which lie in the images `samples` (N,), through the matrices only."""

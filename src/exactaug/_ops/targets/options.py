@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import torch
+
 from ..._core.pictures.cache import PixelCache
 
 
@@ -25,3 +27,4 @@ class Options(NamedTuple):
     stack: bool = True
     train: bool | None = None
     channels: str | None = None
+    mask_dtype: torch.dtype | None = None

@@ -8,13 +8,13 @@ import numpy as np
 from .bending import bent, remapped
 from .motion import Motion
 from .polygons import clipped, lengthened, polygon_areas
-from .rectangles import box_areas, have_area, hulls_of, overlap
+from .rectangles import box_areas, have_area, hulls_of, overlap, surroundings
 
 # A piece with less of its box than this is round-off.
 NOTHING = 1e-9
 _NOT_ZERO = 1e-300
 # Of (left, top, right, bottom), the x and the y of each corner.
-_CORNERS = [[0, 1], [2, 1], [2, 3], [0, 3]]
+CORNERS = [[0, 1], [2, 1], [2, 3], [0, 3]]
 
 
 class Remains(NamedTuple):
@@ -45,9 +45,16 @@ class Outlines(NamedTuple):
     @staticmethod
     def of(boxes: np.ndarray, canvases: np.ndarray) -> "Outlines":
         """The `boxes` (N, 2, 2) must lie inside their `canvases`. One of no area has no share."""
-        polygons = boxes.reshape(-1, 4)[:, _CORNERS]
+        polygons = boxes.reshape(-1, 4)[:, CORNERS]
         shares = have_area(boxes).astype(float)
         return Outlines(polygons[:, None], canvases[:, None], shares[:, None])
+
+    @staticmethod
+    def of_corners(corners: np.ndarray, canvases: np.ndarray) -> "Outlines":
+        """For `corners` (N, 4, 2) that may stick out. What lies inside counts as the whole."""
+        shares = np.ones((len(corners), 1))
+        polygons, windows, _ = Outlines(corners[:, None], canvases[:, None], shares).cut()
+        return Outlines(polygons, windows, shares * (polygon_areas(polygons) > 0))
 
     def joined(self, others: Sequence["Outlines"]) -> "Outlines":
         parts = [self, *others]
@@ -68,7 +75,7 @@ class Outlines(NamedTuple):
 
     def moved(self, motion: Motion, samples: np.ndarray) -> "Outlines":
         is_turned = ~motion.keeps_rectangles[samples]
-        polygons, _, shares = self._cut(is_turned[:, None]) if is_turned.any() else self
+        polygons, _, shares = self.cut(is_turned[:, None]) if is_turned.any() else self
         shares = shares * (box_areas(self.windows) > 0)
 
         canvases = motion.canvases[samples, None]
@@ -93,12 +100,12 @@ class Outlines(NamedTuple):
         """What lies inside the `boxes` if the image `is_source`, and else what lies outside."""
         if is_source:
             return self._replace(windows=overlap(self.windows, boxes[:, None]))
-        windows = overlap(self.windows[:, :, None], _surroundings(boxes)[:, None])
+        windows = overlap(self.windows[:, :, None], surroundings(boxes)[:, None])
         windows = windows.reshape(-1, 4 * self.shares.shape[1], 2, 2)
         split = Outlines(self.polygons.repeat(4, 1), windows, self.shares.repeat(4, 1))
 
         # Pieces that are gone are dropped, or every paste would make four times as many.
-        is_left = split._cut(np.True_).shares > NOTHING
+        is_left = split.cut().shares > NOTHING
         most_left = is_left.sum(1).max(initial=1)
         order = np.argsort(~is_left, 1, kind="stable")[:, :most_left]
         rows = np.arange(len(order))[:, None]
@@ -118,13 +125,13 @@ class Outlines(NamedTuple):
         areas = areas * kept
         needs_cutting = is_slanted & (area_after < area_before)
         if needs_cutting.any():
-            polygons, _, shares = self._replace(shares=shares)._cut(needs_cutting)
+            polygons, _, shares = self._replace(shares=shares).cut(needs_cutting)
             areas[needs_cutting] = polygon_areas(polygons[needs_cutting])
 
         is_left = shares > NOTHING
         return Remains(_around_all(hulls, is_left), shares.sum(1), (areas * is_left).sum(1))
 
-    def _cut(self, chosen: np.ndarray | np.bool_) -> "Outlines":
+    def cut(self, chosen: np.ndarray | np.bool_ = np.True_) -> "Outlines":
         """With the `chosen` polygons cut to their windows."""
         hulls = hulls_of(self.polygons)
         reaches_outside = (overlap(hulls, self.windows) != hulls).any((2, 3))
@@ -139,19 +146,6 @@ class Outlines(NamedTuple):
         shares = self.shares.copy()
         shares[chosen] *= polygon_areas(cut) / np.maximum(polygon_areas(whole), _NOT_ZERO)
         return Outlines(polygons, self.windows, shares)
-
-
-def _surroundings(boxes: np.ndarray) -> np.ndarray:
-    """(N, 4, 2, 2), the windows to the left and the right of each box, and above and below it."""
-    (left, top), (right, bottom) = np.moveaxis(boxes, 0, 2)
-    far = np.full(len(boxes), np.inf)
-    windows = [
-        [[-far, -far], [left, far]],
-        [[right, -far], [far, far]],
-        [[left, -far], [right, top]],
-        [[left, bottom], [right, far]],
-    ]
-    return np.moveaxis(np.array(windows), 3, 0)
 
 
 def _around_all(hulls: np.ndarray, is_left: Any) -> np.ndarray:

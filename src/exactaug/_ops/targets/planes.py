@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ... import _kernels
-from ..._core.checks import number
+from ..._core.checks import is_number, number
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
 from ..._core.labels import check_rows, map_tensors
 from ..._core.tensors import (
@@ -29,6 +29,7 @@ from ..planning.plan import Plan
 from ..resampling import Movement
 from .base import Patch, Target, merge, patched
 from .looks import torchvision_type
+from .options import Options
 
 # torch can do little with these, and values that are only moved may go as their signed twins.
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
@@ -78,7 +79,7 @@ class Planes(Target):
             is_mask = self._is_mask(original)
             plan = self._plan_of(leaf, original)
             if is_mask:
-                plan = plan._replace(mask_fill=_stored_fill(fill, original.dtype))
+                plan = plan._replace(mask_fill=stored_fill(fill, original.dtype))
             here, device = operation, plan.like.device
             if operation.rows()[0][0].device != device:  # type: ignore[union-attr]
                 here = operation.mapped(lambda table: table.to(device))
@@ -175,27 +176,68 @@ class Planes(Target):
         return replace(self, leaves=[function(*row) for row in zip(*columns, strict=True)])
 
     def _is_mask(self, original: Tensor) -> bool:
-        is_typed = torchvision_type(original) == "Mask"
-        holds_intensities = original.is_floating_point() or original.dtype == torch.uint8
-        return self.name == "masks" or is_typed or not holds_intensities
+        return self.name == "masks" or holds_classes(original)
 
     def _check_sides(self, own: Shape, shape: Shape, axes: int) -> None:
         if len(own) < axes or own[-axes:] != shape[-axes:] or 0 in own:
             raise misfit(self.name, own, shape, axes)
 
 
-def _stored_fill(fill: float, dtype: torch.dtype) -> float:
+def holds_classes(values: Tensor) -> bool:
+    """Whether they are no intensities, and so are never blended."""
+    holds_intensities = values.is_floating_point() or values.dtype == torch.uint8
+    return torchvision_type(values) == "Mask" or not holds_intensities
+
+
+def _limits(dtype: torch.dtype) -> tuple[int, int]:
+    return (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+
+
+def _holds(dtype: torch.dtype, fill: Any) -> bool:
+    """Whether it holds this number, or all in a nest of them."""
+    if isinstance(fill, (Mapping, list, tuple)):
+        return all(
+            _holds(dtype, it) for it in (fill.values() if isinstance(fill, Mapping) else fill)
+        )
+    if dtype.is_floating_point or dtype.is_complex or not is_number(fill):
+        return True
+    low, high = _limits(dtype)
+    return low <= fill <= high and fill == int(fill)
+
+
+def in_dtype(masks: Tensor, dtype: torch.dtype | None) -> Tensor:
+    """The same numbers, or for bool whether each is not 0."""
+    if dtype is None or dtype == masks.dtype:
+        return masks
+    if not isinstance(dtype, torch.dtype):
+        raise InvalidArgumentError(f"mask_dtype is {dtype!r}. Pass one such as torch.int64.")
+    plain = unmarked(masks)
+    converted = plain.to(dtype)
+    is_wider = dtype.itemsize > plain.itemsize and dtype.is_signed and not plain.is_floating_point()
+    may_lose = not (is_wider or dtype.is_floating_point or torch.bool in (dtype, plain.dtype))
+    if may_lose and not torch.equal(converted.double(), plain.double()):
+        raise InvalidArgumentError(
+            f"mask_dtype is {dtype}, which cannot hold all the values of the {plain.dtype} masks "
+            "and their fill. Pass a wider one."
+        )
+    return marked(converted, masks)
+
+
+def holding_their_fill(masks: Tensor, options: Options) -> Tensor:
+    """Masks move in their own dtype, which is mostly smaller, unless it cannot hold the fill."""
+    if options.mask_dtype is None or _holds(masks.dtype, options.mask_fill):
+        return masks
+    return in_dtype(masks, options.mask_dtype)
+
+
+def stored_fill(fill: float, dtype: torch.dtype) -> float:
     if dtype.is_floating_point or dtype.is_complex:
         return fill
-    low = 0
-    high = 1
-    if dtype != torch.bool:
-        low = torch.iinfo(dtype).min
-        high = torch.iinfo(dtype).max
-    if fill != int(fill) or not low <= fill <= high:
+    low, high = _limits(dtype)
+    if not _holds(dtype, fill):
         raise InvalidArgumentError(
-            f"mask_fill is {fill}, which a {dtype} mask cannot hold. "
-            f"Pass a whole number from {low} to {high}."
+            f"The fill is {fill}, which a {dtype} mask cannot hold. Pass a whole number from {low} "
+            f"to {high} as mask_fill, or a wider mask_dtype."
         )
     if dtype in _SIGNED and fill > high // 2:
         return fill - (high + 1)  # the signed number with the same bits

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from .rings import Rings
+
 
 def polygon_areas(polygons: np.ndarray) -> np.ndarray:
     """The shoelace formula, from the first point so that large coordinates lose no digits."""
@@ -23,32 +25,10 @@ def subdivided(polygons: np.ndarray, parts: int) -> np.ndarray:
 
 
 def clipped(polygons: np.ndarray, windows: np.ndarray) -> np.ndarray:
-    """What lies inside the `windows` (M, 2, 2), by Sutherland and Hodgman's method."""
-    for end, sign in ((0, 1), (1, -1)):
-        for axis in (0, 1):
-            heights = sign * (polygons[..., axis] - windows[:, end, axis, None])
-            polygons = _above_zero(polygons, heights)
-    return polygons
-
-
-def _above_zero(polygons: np.ndarray, heights: np.ndarray) -> np.ndarray:
-    """The polygons (M, P, 2) cut along a line, above which their points have these `heights`."""
-    is_above = heights >= 0
-    if is_above.all():
-        return polygons
-    count = len(polygons)
-    next_points = np.roll(polygons, -1, 1)
-    next_heights = np.roll(heights, -1, 1)
-    crosses = is_above != (next_heights >= 0)
-    share = heights / np.where(crosses, heights - next_heights, 1)
-    crossings = polygons + share[..., None] * (next_points - polygons)
-
-    # Each edge offers its first point, and the point where it crosses the line.
-    offered = np.stack([polygons, crossings], 2).reshape(count, -1, 2)
-    is_repeated = (polygons == next_points).all(2)
-    is_kept = np.stack([is_above & ~is_repeated, crosses], 2).reshape(count, -1)
-
-    lengths = is_kept.sum(1, keepdims=True).clip(min=1)
-    kept_first = np.argsort(~is_kept, 1, kind="stable")
-    rows = np.arange(count)[:, None]
-    return offered[rows, kept_first[rows, np.minimum(np.arange(lengths.max()), lengths - 1)]]
+    """What lies inside the `windows` (M, 2, 2). One of which nothing is left becomes a point."""
+    is_new = (polygons != np.roll(polygons, 1, 1)).any(2)
+    rings = Rings(polygons[is_new], is_new.sum(1)).clipped(windows)
+    lengths = rings.lengths[:, None]
+    places = rings.starts[:, None] + np.minimum(np.arange(max(lengths.max(), 1)), lengths - 1)
+    points = np.concatenate([rings.points, [[0, 0]]])
+    return points[np.where(lengths > 0, places, -1)]

@@ -32,3 +32,16 @@ def are_inside(points: np.ndarray, boxes: np.ndarray, margin: float = 0) -> np.n
     greatest = boxes[..., 1, :] + margin
     is_after = (x >= least[..., :1]) & (y >= least[..., 1:])
     return is_after & (x < greatest[..., :1]) & (y < greatest[..., 1:])
+
+
+def surroundings(boxes: np.ndarray) -> np.ndarray:
+    """(N, 4, 2, 2), the windows to the left and the right of each box, and above and below it."""
+    (left, top), (right, bottom) = np.moveaxis(boxes, 0, 2)
+    far = np.full(len(boxes), np.inf)
+    windows = [
+        [[-far, -far], [left, far]],
+        [[right, -far], [far, far]],
+        [[left, -far], [right, top]],
+        [[left, bottom], [right, far]],
+    ]
+    return np.moveaxis(np.array(windows), 3, 0)

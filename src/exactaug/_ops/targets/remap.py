@@ -14,6 +14,8 @@ import numpy as np
 
 _NODES_A_SIDE = 48
 _STARTS = 4
+# Points count as dense if there is one for so many pixels around them.
+_SPARSEST = 64
 _NEWTON_STEPS = 8
 # A pixel reaches half a pixel from its centre. A curved map leaves gaps between those reaches.
 _LONGEST_OFFSET = 0.75
@@ -74,8 +76,27 @@ class Remap:
 
     def _starts(self, points: np.ndarray) -> np.ndarray:
         """(M, starts, 2), the nodes that read nearest to each point."""
+        if len(points) > max(len(self._nodes), np.prod(np.ptp(points, axis=0)) / _SPARSEST):
+            return self._readers(points)[:, None]
         _, nearest = self._tree.query(points, min(_STARTS, len(self._nodes)))
         return self._nodes[nearest.reshape(len(points), -1)]
+
+    def _readers(self, points: np.ndarray) -> np.ndarray:
+        """(M, 2), a pixel that reads near each of very many points. Every pixel marks the place
+        that it reads, and a place with no mark takes the nearest."""
+        from scipy.ndimage import distance_transform_edt
+
+        width = self._last[0] + 1
+        pixels = np.stack(np.divmod(np.arange(self._shifts[0].size), width)[::-1], 1)
+        wanted = points.round().astype(int)
+        least = wanted.min(0)
+        size = wanted.max(0) - least + 1
+        read = self._sources(pixels).round().astype(int) - least
+        are_near = ((read >= 0) & (read < size)).all(1)
+        marks = np.full(size, -1)
+        marks[*read[are_near].T] = np.flatnonzero(are_near)
+        nearest = distance_transform_edt(marks < 0, return_distances=False, return_indices=True)
+        return pixels[marks[*nearest[:, *(wanted - least).T]]]
 
     @cached_property
     def _tree(self) -> Any:

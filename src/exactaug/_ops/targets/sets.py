@@ -4,33 +4,37 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL.Image import Image
 from torch import Tensor
 
 from ..._core.checks import is_integer, plain
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
-from ..._core.tensors import as_images, is_marked
+from ..._core.tensors import Shape, as_images, is_marked
 from .annotations import Annotation, Path
-from .box_formats import TO_CORNERS, format_of
+from .box_formats import ROTATED, format_of
 
-_SHAPES = {"boxes": "(n, 4)", "masks": "(n, H, W)", "keypoints": "(n, K, 2) or (n, K, 3)"}
+_SHAPES = {"masks": "(n, H, W)", "keypoints": "(n, K, 2) or (n, K, 3)"}
 
 
-def checked_set(annotation: Annotation, path: Path, kind: str) -> Tensor:
-    """The value as a tensor of the shape that its `kind` has."""
+def checked_set(annotation: Annotation, path: Path, kind: str, box_format: str) -> Any:
+    """The value as a tensor of the shape that its `kind` has. Polygons stay as they are."""
     value = annotation.values[path]
     sides = annotation.sides
+    if kind == "polygons":
+        _check_polygons(value, annotation.name(path), sides)
+        return value
     if not isinstance(value, Tensor):
         value = _as_tensor(value, annotation.name(path))
     shape = tuple(value.shape)
+    box_format = format_of(value, box_format) if kind == "boxes" else ""
+    numbers = ROTATED.get(box_format, 4)
     if shape == (0,):
-        empty_shapes = {"boxes": (0, 4), "masks": (0, *sides), "keypoints": (0, 0, 3)}
+        empty_shapes = {"boxes": (0, numbers), "masks": (0, *sides), "keypoints": (0, 0, 3)}
         return value.reshape(empty_shapes[kind])
 
     is_typed = is_marked(value)
     if kind == "boxes":
-        if is_typed and format_of(value, "xyxy") not in TO_CORNERS:
-            raise InvalidArgumentError(f"{annotation.name(path)} is rotated. Pass upright boxes.")
-        fits = shape[1:] == (4,)
+        fits = shape[1:] == (numbers,) or (numbers == 8 and shape[1:] == (4, 2))
     elif kind == "masks":
         fits = shape[1:] == sides or shape[:1] == (0,)
     else:
@@ -38,10 +42,27 @@ def checked_set(annotation: Annotation, path: Path, kind: str) -> Tensor:
     canvas = tuple(getattr(value, "canvas_size", sides))
     if not fits or canvas != sides:
         found = f"the canvas {canvas}" if fits else f"shape {shape}"
+        wanted = _SHAPES.get(kind, f"(n, {numbers}) as box_format={box_format!r} has it")
+        formats = [name for name, count in ROTATED.items() if shape[1:] == (count,)]
+        other_way = f" For rotated boxes, pass box_format={formats[0]!r}." if formats else ""
         raise DimensionMismatchError(
-            f"{annotation.name(path)} has {found}. Pass {_SHAPES[kind]}, for an image of {sides}."
+            f"{annotation.name(path)} has {found}. Pass {wanted}, for an image of {sides}."
+            + other_way * (kind == "boxes" and not fits)
         )
     return value
+
+
+def _check_polygons(value: Any, name: str, sides: Shape) -> None:
+    shape = tuple(getattr(value, "shape", ()))
+    if sides in (shape[-2:], shape[:2]) or isinstance(value, Image):
+        raise InvalidArgumentError(
+            f'{name} is a mask. Pass the instances\' masks (n, H, W) under "masks", or a mask of '
+            "classes as masks=."
+        )
+    if not isinstance(value, (list, tuple)) and len(shape) not in (2, 3) and shape != (0,):
+        raise InvalidArgumentError(
+            f"{name} is {value!r:.60}. Pass a list with the polygons of each instance."
+        )
 
 
 def _as_tensor(value: Any, name: str) -> Tensor:

@@ -22,7 +22,8 @@ _STEEP = 0.2
 class SmoothField:
     """The `shifts` (B, 2, H, W) of a batch, with x before y."""
 
-    def __init__(self, shifts: np.ndarray) -> None:
+    def __init__(self, shifts: np.ndarray, may_fold: bool) -> None:
+        self._may_fold = may_fold
         self._shifts = shifts
         height, width = shifts.shape[2:]
         self._canvas = np.array([[0, 0], [width, height]], float)
@@ -32,7 +33,8 @@ class SmoothField:
         """Where `points` (N, K, 2) of the images `samples` (N,) go, and whether each was found."""
         wanted = points.reshape(-1, 2).T - 0.5
         images = samples.repeat(points.shape[1])
-        found, misses = self._solved(wanted, wanted, images, longest_step=8)
+        longest_step = 8 if self._may_fold else max(self._canvas.max() / 8, 8)
+        found, misses = self._solved(wanted, wanted, images, longest_step)
         # Where the field folds, content that has one place outside the canvas may have one inside.
         may_show_elsewhere = ~are_inside(found.T + 0.5, self._canvas) & self.folds[images]
         lost = np.flatnonzero(((misses > _CLOSE) | may_show_elsewhere) & np.isfinite(misses))
@@ -46,6 +48,8 @@ class SmoothField:
     @cached_property
     def folds(self) -> np.ndarray:
         """Whether each sample's field may fold. It is stationary, so a few probes tell."""
+        if not self._may_fold:
+            return np.zeros(len(self._shifts), bool)
         down, across = (side // _PROBES_A_SIDE + 1 for side in self._shifts.shape[2:])
         here = self._shifts[..., :-1:down, :-1:across]
         below = self._shifts[..., 1::down, :-1:across]

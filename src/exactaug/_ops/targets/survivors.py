@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from .annotations import Group
-from .instance_masks import pixels_of
 from .keypoints import MARGIN
 from .options import Options
 from .outlines import NOTHING
+from .rectangles import box_areas
+from .regions import Regions
 from .table import InstanceTable
 
 # Matrices in float32 keep an area no better than this.
@@ -36,12 +37,16 @@ def judged(group: Group, table: InstanceTable, sizes: np.ndarray, options: Optio
     may_widen = is_whole & (table.sides > 1 - MARGIN).all(1)
     if group.masks:
         masks = table.columns[group.masks]
-        rows = np.flatnonzero(masks.areas)
+        is_outlined = masks.areas > 0
+        if isinstance(masks, Regions):
+            # A box that is whole and upright is as tight as it was given, and keeps its fractions.
+            is_outlined &= ~is_whole | (areas < box_areas(boxes) * (1 - _SAME))
+        rows = np.flatnonzero(is_outlined)
         boxes[rows] = masks.tight_boxes(rows)
         may_widen[rows] = False
         if any(path[-1] == "area" for path in group.fields):
-            for row in rows[~is_whole[rows]]:
-                factors[row] = np.count_nonzero(pixels_of(masks.planes[row])) / masks.areas[row]
+            cut_rows = rows[~is_whole[rows]]
+            factors[cut_rows] = masks.present_areas(cut_rows) / masks.areas[cut_rows]
 
     sides = boxes[:, 1] - boxes[:, 0]
     least_side = min(1, options.min_size)

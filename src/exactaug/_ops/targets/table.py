@@ -12,6 +12,11 @@ from .motion import Motion
 from .outlines import Outlines
 
 
+def corners_key(path: Path) -> tuple[Path, str]:
+    """That of the column with the corners of the rotated boxes at `path`."""
+    return path, "corners"
+
+
 class InstanceTable(NamedTuple):
     """An instance that leaves the view keeps its row. Who stays is decided when it is written."""
 
@@ -22,7 +27,7 @@ class InstanceTable(NamedTuple):
     sides: np.ndarray
     """(N, 2), the width and height of its box at the start. Without a box, its image's negated."""
     columns: dict[Any, Any]
-    """`Outlines`, `Masks` or `Points`, by the path of their value in the dicts."""
+    """`Outlines`, `Masks`, `Regions` or `Points`, by the path of their value in the dicts."""
 
     @property
     def has_no_box(self) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +11,16 @@ from torch import Tensor
 
 from ..._core.errors import DimensionMismatchError
 from ..._core.tensors import Shape, is_marked, marked, unmarked
-from .annotations import Annotation, Group, Path, alike
-from .box_formats import FROM_CORNERS, format_of
+from .annotations import OF_INSTANCES, Annotation, Group, Path, alike
+from .box_formats import ROTATED, box_numbers, format_of
+from .keypoints import Points
 from .options import Options
+from .planes import in_dtype
+from .regions import Regions
+from .rotated import around
+from .segmentations import in_form_of, is_sequence, stacked_like
 from .survivors import judged
-from .table import InstanceTable
+from .table import InstanceTable, corners_key
 
 
 class _Rows(NamedTuple):
@@ -48,6 +54,8 @@ class TableWriter:
         self._own = own
         self._canvases = canvases
         self._box_format = options.box_format
+        self._mask_dtype = options.mask_dtype
+        self._known_columns: dict[tuple[Path, int], bool] = {}
 
         sizes = np.array(canvases)[table.samples, ::-1]
         verdict = judged(group, table, sizes, options)
@@ -74,7 +82,7 @@ class TableWriter:
         """Each image's value at `path`, or None."""
         kind = self._group.sets.get(path)
         moved = self._moved(path, kind)
-        given = None if kind == "masks" else alike(self._annotations, path)
+        given = None if kind in ("masks", "polygons") else alike(self._annotations, path)
         if given:
             # One tensor for the whole batch, which is then split, costs far fewer calls.
             if kind:
@@ -90,6 +98,9 @@ class TableWriter:
             like, parts = self._as_given(path, image, span)
             if like is None:
                 values.append(None)
+            elif kind == "polygons":
+                own = moved.taken(np.arange(span.start, span.stop))
+                values.append(self._regions(own, parts, like, self._canvases[image]))
             elif kind:
                 values.append(self._set(kind, moved, span, like, self._canvases[image]))
             else:
@@ -97,15 +108,25 @@ class TableWriter:
         return values
 
     def _moved(self, path: Path, kind: str | None) -> Any:
-        """The boxes, masks or points of the instances that stay. A field has none."""
+        """The boxes, masks, regions or points of the instances that stay. A field has none. Of a
+        rotated box there are two sets of corners: a rectangle's, and those that were moved."""
         if kind is None:
             return None
+        columns = self._table.columns
+        column = columns[path]
+        if corners_key(path) in columns:
+            corners = columns[corners_key(path)].values[self._kept, :, :2]
+            rectangles, are_whole = around(column.taken(self._kept), corners)
+            return np.stack(
+                [rectangles, np.where(are_whole[:, None, None], corners, rectangles)], 1
+            )
         if path == self._group.boxes:
             return self._boxes
-        column = self._table.columns[path]
         if kind == "boxes":
             return column.measured().boxes[self._kept]
         kept = column.taken(self._kept)
+        if kind == "polygons":
+            return kept
         return kept.planes if kind == "masks" else kept.values
 
     def _as_given(self, path: Path, image: int, span: slice) -> tuple[Any, list[_Rows]]:
@@ -121,6 +142,8 @@ class TableWriter:
         like = self._annotations[self._own[image]].values.get(path)
         if parts and (like is None or not len(like)):
             like = parts[0].value
+        elif like is None and span.start == span.stop:  # with no objects, it has every key
+            like = next(it.values[path] for it in self._annotations if path in it.values)
         if like is not None and lacking:
             raise DimensionMismatchError(
                 f"{lacking[0].name(path[:-1])} has no {path[-1]!r} for its instances, but is mixed "
@@ -132,19 +155,50 @@ class TableWriter:
         value = _gathered(parts, like)
         if path[-1] == "area" and (self._area_factors != 1).any():
             return _scaled(value, self._area_factors[span])
+        for points in self._swapped_points:
+            if path[-1] not in OF_INSTANCES and self._has_columns(path, len(points.order)):
+                return _swapped(value, points.are_swapped[span], points.order)
         return value
+
+    @cached_property
+    def _swapped_points(self) -> list[Points]:
+        """The sets of keypoints in which some pairs have changed places."""
+        paths = [path for path, kind in self._group.sets.items() if kind == "keypoints"]
+        sets = [self._table.columns[path] for path in paths]
+        return [points.taken(self._kept) for points in sets if points.are_swapped.any()]
+
+    def _has_columns(self, path: Path, count: int) -> bool:
+        """Whether each instance of every dict has so many values in this field."""
+        if (path, count) not in self._known_columns:
+            values = [it.values[path] for it in self._annotations if path in it.values]
+            lengths = {length for value in values if len(value) for length in _row_lengths(value)}
+            self._known_columns[path, count] = lengths == {count}
+        return self._known_columns[path, count]
+
+    def _regions(self, regions: Regions, parts: list[_Rows], like: Any, canvas: Shape) -> Any:
+        """Those of one image, as masks or in the form that each was given in."""
+        if regions.are_drawn:
+            return in_dtype(regions.stacked(canvas), self._mask_dtype)
+        if not isinstance(like, (list, tuple)):
+            return stacked_like(regions.polygons(), like)
+        items = [value[row] for value, numbers in parts for row in numbers]
+        results = in_form_of(items, regions.polygons(), regions.masks.planes)
+        return results if isinstance(like, list) else tuple(results)
 
     def _set(self, kind: str, moved: Any, span: slice, like: Tensor, canvas: Shape) -> Tensor:
         """The `moved` values in `span`, in the type, dtype and format of `like`."""
         values = moved[span]
         if kind == "masks":
             stack = torch.stack(values) if values else unmarked(like).new_zeros(0, *canvas)
-            return marked(stack, like)
+            return marked(in_dtype(stack, self._mask_dtype), like)
         if kind == "boxes":
             box_format = format_of(like, self._box_format)
+            if values.ndim == 4:  # only plain corners may be other than a rectangle's
+                values = values[:, int(ROTATED.get(box_format) == 8 and not is_marked(like))]
             if box_format.endswith("n"):
                 values = values / self._sizes[span, None]
-            values = values.reshape(-1, 4) @ FROM_CORNERS[box_format.removesuffix("n")]
+            values = box_numbers(values, box_format.removesuffix("n"))
+            values = values.reshape(len(values), *like.shape[1:])
         else:
             # torchvision's KeyPoints number the pixels, whose centres are half a pixel on.
             values = values[..., :2] - 0.5 if is_marked(like) else values[..., : like.shape[-1]]
@@ -155,6 +209,28 @@ class TableWriter:
             result = marked(result, like)
             vars(result).update(vars(like), canvas_size=tuple(canvas))
         return result
+
+
+def _row_lengths(value: Any) -> set[int | None]:
+    if isinstance(value, (Tensor, np.ndarray)):
+        return {value.shape[1] if value.ndim > 1 else None}
+    return {len(row) if is_sequence(row) else None for row in value}
+
+
+def _swapped(value: Any, rows: np.ndarray, order: np.ndarray) -> Any:
+    """A field of our own, with the columns of these `rows` in another order."""
+    if isinstance(value, (Tensor, np.ndarray)):
+        table: Any = value
+        chosen = np.flatnonzero(rows).tolist()
+        table[chosen] = table[chosen][:, order.tolist()]
+        return table
+
+    def reordered(row: Any) -> Any:
+        is_plain = isinstance(row, (list, tuple))
+        return type(row)(row[at] for at in order) if is_plain else row[order.tolist()]
+
+    pairs = zip(value, rows, strict=True)
+    return type(value)(reordered(row) if is_swapped else row for row, is_swapped in pairs)
 
 
 def _gathered(parts: list[_Rows], like: Any) -> Any:

@@ -19,6 +19,7 @@ from .known import (
     IDLE,
     OF_ANY_RANGE,
     VISION,
+    advice_for,
     is_a,
     leaves_of,
     library_of,
@@ -27,24 +28,8 @@ from .known import (
 )
 from .stage import Foreign
 
-# For a part of the name of a transform that moves pixels, the stage to use in its place.
-_ADVICE = {
-    "HorizontalFlip": "HorizontalFlip",
-    "VerticalFlip": "VerticalFlip",
-    "Rotate90": "Rotate90",
-    "ResizedCrop": "ResizedCrop",
-    "SizedCrop": "ResizedCrop",
-    "CenterCrop": "CenterCrop",
-    "Crop": "Crop",
-    "Pad": "Crop with padding",
-    "Size": "Resize",
-    "Resize": "Resize",
-    "ShiftScale": "Affine",
-    "Rotate": "Rotate",
-    "Perspective": "Perspective",
-    "Elastic": "Elastic",
-    "Distortion": "Elastic",
-}
+# Arguments by which a transform that moves nothing changes the masks too.
+_OF_MASKS = ("fill_mask", "mask_drop_value")
 
 
 class Containers(NamedTuple):
@@ -94,6 +79,7 @@ def _as_container(transform: Any, containers: Containers) -> Stage | None:
     if name == "RandomChoice":
         return containers.one_of(transform.transforms, chance)
     if name in IDLE:
+        _check_sizes_of_boxes(transform)
         return containers.compose([])
     if name == "ToTensor":
         return containers.compose([], torch.float32)
@@ -122,8 +108,29 @@ def _check_albumentations(transform: Any) -> None:
         raise InvalidArgumentError(f"This {name} takes no seed. Upgrade to albumentations 2.")
     is_known_to_stay = name_of(transform) in OF_ANY_RANGE | IDLE | {"FromFloat"}
     if not is_known_to_stay and not is_a(transform, "ImageOnlyTransform"):
-        ours = next((stage for part, stage in _ADVICE.items() if part in name), "Affine")
         raise InvalidArgumentError(
             f"albumentations' {name} may move pixels, and masks and instances could not follow it. "
-            f"Use ea.{ours}, or subclass ea.WarpStage or ea.BendStage."
+            f"{advice_for(transform)} exactaug.compat.albumentations.convert translates the usual "
+            "transforms."
+        )
+    check_leaves_masks(transform)
+
+
+def check_leaves_masks(transform: Any) -> None:
+    for argument in _OF_MASKS:
+        value = getattr(transform, argument, None)
+        if value is not None:
+            raise InvalidArgumentError(
+                f"albumentations' {type(transform).__name__} has {argument}={value!r}, but here it "
+                f"would get only the image, and the masks would stay whole. Pass {argument}=None."
+            )
+
+
+def _check_sizes_of_boxes(transform: Any) -> None:
+    """Boxes of less than a pixel go in any case."""
+    least = max(getattr(transform, "min_size", 1), getattr(transform, "min_area", 1) ** 0.5)
+    if least > 1:
+        raise InvalidArgumentError(
+            f"{type(transform).__name__} would not get the boxes here, and so could not drop the "
+            f"small ones. Leave it out, and pass min_size={least:g} to the call or to collate."
         )

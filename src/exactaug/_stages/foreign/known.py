@@ -22,6 +22,29 @@ OF_ANY_RANGE = _names("""Grayscale RandomGrayscale RGB RandomChannelPermutation 
 IDLE = _names("""ToImage PILToTensor ToPureTensor Identity SanitizeBoundingBoxes SanitizeKeyPoints
     ClampBoundingBoxes ClampKeyPoints ToTensorV2 NoOp""")
 
+# For a part of the name of a transform that moves pixels, the stage to use in its place.
+_OUR_STAGES = {
+    **{name: name for name in ("HorizontalFlip", "VerticalFlip", "Transpose", "Rotate90")},
+    **{name: name for name in ("ResizedCrop", "CenterCrop", "IoUCrop", "ZoomOut", "ScaleJitter")},
+    **{name: name for name in ("GridDistortion", "OpticalDistortion", "Perspective", "Elastic")},
+    **{name: name for name in ("RandAugment", "AutoAugment", "TrivialAugment", "Mosaic")},
+    **{name: name for name in ("RandomScale", "Pad", "Resize", "Affine")},
+    "SizedCrop": "ResizedCrop",
+    "Crop": "Crop",
+    "Size": "Resize",
+    "ShiftScale": "Affine",
+    "Rotat": "Rotate",
+}
+
+
+def advice_for(transform: Any) -> str:
+    """What to use in the place of a transform that moves pixels."""
+    names = [type(leaf).__name__ for leaf in leaves_of(transform)]
+    ours = [stage for name in names for part, stage in _OUR_STAGES.items() if part in name]
+    if ours:
+        return f"Use ea.{ours[0]} in its place."
+    return "Subclass ea.WarpStage for it if it is affine, and otherwise ea.BendStage."
+
 
 def library_of(transform: Any) -> str | None:
     """`VISION` or `ALBUMENTATIONS`, also for a user's subclass of one of their transforms."""

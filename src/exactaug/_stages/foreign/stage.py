@@ -24,6 +24,7 @@ from .known import (
     COLOURS,
     OF_ANY_RANGE,
     POLICIES,
+    advice_for,
     is_a,
     is_for_bytes,
     leaves_of,
@@ -46,6 +47,7 @@ class Foreign(Function):
         super()._configure()
         leaves = leaves_of(self.fn)
         names = {name_of(leaf) for leaf in leaves}
+        self._advice = advice_for(self.fn) if name_of(self.fn) else ""
         self._is_numpy = library_of(self.fn) == ALBUMENTATIONS
         self._wants_bytes = any(map(is_for_bytes, leaves))
         if self._is_numpy:
@@ -129,7 +131,8 @@ class Foreign(Function):
         one = _on_tensor
         if self._is_numpy:
             one = _on_array
-            fn = copy.deepcopy(fn)  # it holds its own generators, and threads may share it
+            # Threads may share it, and a seed replaces its generators and those of its members.
+            fn = copy.deepcopy(fn) if hasattr(fn, "transforms") else copy.copy(fn)
         results = [one(fn, image, seed) for image, seed in zip(images, seeds, strict=True)]
         if len({getattr(each, "shape", None) for each in results}) > 1:
             raise DimensionMismatchError(

@@ -92,7 +92,7 @@ class Rotate(Resampled, Warping):
         return _for_planes(self._drawn_from, shape)
 
     def _inverse(self, values: Sequence[Entry], shape: Shape) -> Inverse:
-        cos, sin = _cos_sin(values[0])
+        cos, sin = cos_sin(values[0])
         return Inverse(cos, -sin, sin, cos)
 
 
@@ -200,7 +200,7 @@ class Affine(Resampled, Warping):
 
     def _inverse(self, values: Sequence[Entry], shape: Shape) -> Inverse:
         degrees, slope, dx, dy, share_x, share_y, scale = values
-        cos, sin = (part / scale for part in _cos_sin(degrees))
+        cos, sin = (part / scale for part in cos_sin(degrees))
         dx = dx + share_x * shape[2]
         dy = dy + share_y * shape[1]
         return Inverse(cos - slope * sin, -sin - slope * cos, sin, cos, dx, dy)
@@ -262,7 +262,7 @@ def _split_shift(pixels: Distribution, shares: Distribution, side: int) -> list[
     return parts
 
 
-def _cos_sin(degrees: Entry) -> tuple[Entry, Entry]:
+def cos_sin(degrees: Entry) -> tuple[Entry, Entry]:
     if isinstance(degrees, Tensor):
         radians = degrees.deg2rad()
         return radians.cos(), radians.sin()

@@ -92,10 +92,17 @@ class Warping(Interpolating, Geometric):
         """That of its `Warp`."""
         return "any"
 
+    def _drawn_size(self, drawn: tuple[Tensor, ...], shape: Shapes) -> Shapes:
+        """The output's sides, for samples with sides of their own."""
+        return self._shape(shape)[1:]
+
     def _geometry(self, drawn: tuple[Tensor, ...], shape: Shapes) -> Warp:
-        size, sampling = self._shape(shape)[1:], self._sampling(shape)
+        sampling = self._sampling(shape)
         if not isinstance(shape[1], Tensor):
             return self._warp(shape, sampling, self._kind(shape), drawn)[0]
+        size = self._drawn_size(drawn, shape)
+        height, width = largest(size)
+        sampling = sampling._replace(size=(height, width))
         matrices = matrices_for_each(self._inverse(drawn, shape), shape[1:], size)
         sizes = own_sizes(shape, size)
         return Warp(largest(shape), matrices, sampling, self._kind(shape), sizes=sizes)

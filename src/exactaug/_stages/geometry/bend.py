@@ -30,7 +30,8 @@ class Bending(Interpolating):
     """A warp that shifts each pixel by itself. A subclass gives `_shifts`."""
 
     _warp_kind = "map"
-    """Instances follow any "map". They follow small, stationary shifts more quickly as "any"."""
+    """Instances follow any "map". They follow more quickly what is "smooth", and small,
+    stationary shifts as "any"."""
 
     def _shifts(self, drawn: Any, spec: Spec) -> Tensor:
         """(B, 2, H, W): how far to the right of and below itself each output pixel reads."""

@@ -1,12 +1,12 @@
 """Stages that put the objects of several samples into one."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..._core.checks import integer
 from ..._core.labels import NumClasses
 from ..._core.sides import Shapes, as_table, largest
 from ..._kernels.recipe import Pieces
@@ -52,14 +52,14 @@ class Joining(Stage):
 
 @declared
 class Mosaic(Joining, Unshaped):
-    """The sample and three others of the batch meet at a point of a square of 2·`size`.
+    """The sample and three others of the batch meet at a point of a canvas of 2·`size`.
 
-    Each has its longer side scaled to `size`, and the point is uniform in the middle half. The
+    Each is scaled to fit into `size`, and the point is uniform in the middle half. The
     sample is the upper left one. Instances are joined, and labels mixed by area. After Bochkovskiy
     and others (2020).
 
     Args:
-        size: The longer side of each of the four pictures. The output's side is twice that.
+        size: A side or (height, width) that each picture fits into. The output's are twice that.
         p: The chance of a mosaic. Otherwise, and in eval mode, a sample lies alone in the middle.
         fill: The intensity where no picture lies: one value, or one for each channel.
         num_classes: How many classes there are, if the labels are class numbers.
@@ -69,7 +69,7 @@ class Mosaic(Joining, Unshaped):
     torch.Size([4, 3, 16, 16])
     """
 
-    size: int
+    size: int | Sequence[int]
     p: float = 1
     fill: Fill = 0
     _: KW_ONLY
@@ -77,8 +77,8 @@ class Mosaic(Joining, Unshaped):
 
     def _configure(self) -> None:
         super()._configure()
-        side = 2 * integer(self._named("size"), self.size, 1)
-        self._canvas = read_size("Mosaic's square", (side, side))
+        self._size = read_size(self._named("size"), self.size)
+        self._canvas = read_size("Mosaic's canvas", [2 * side for side in self._size])
         self._fill = read_fill(self._named("fill"), self.fill)
 
     def _may_pad(self) -> bool:
@@ -98,18 +98,18 @@ class Mosaic(Joining, Unshaped):
     def _geometry(self, drawn: tuple[Tensor, Tensor], shape: Shapes) -> Tiling:
         units, partners = drawn
         count = len(units)
-        size = self.size
+        size = units.new_tensor(self._size)
         own = torch.arange(count, device=units.device)[:, None]
         is_alone = units[:, 2:] >= self.p
         sources = torch.cat([own, torch.where(is_alone, own, partners)], 1)
         # From here on the axes are the sample, its piece, and rows or columns.
         sides = as_table(shape[1:], count)[sources]
-        lengths = as_table(fitted(shape[1:], (size, size)), count)[sources]
+        lengths = as_table(fitted(shape[1:], self._size), count)[sources]
         least = (size + 1) // 2
         points = least + (units[:, None, :2] * (2 * (size - least) + 1)).floor()
         starts = points - lengths * units.new_tensor(_CORNERS[: sources.shape[1]])
         starts = torch.where(is_alone[..., None], (2 * size - lengths) // 2, starts)
-        places = torch.stack([starts, starts + lengths], 3).clamp(0, 2 * size)
+        places = torch.stack([starts, starts + lengths], 3).clamp(min=0).minimum(2 * size[:, None])
         places[:, 1:] *= ~is_alone[..., None, None]
         steps = sides / lengths
         windows = torch.stack([-starts * steps, steps, torch.zeros_like(sides), sides], 3)

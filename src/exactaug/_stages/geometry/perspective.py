@@ -57,7 +57,7 @@ class Perspective(Interpolating, Geometric):
         corners = torch.stack(drawn[1:], 1).view(-1, 4, 2)
         sides = sides_table(Source(corners.shape[0], corners.device), shape[1:]).to(corners.dtype)
         # The corners are positions on the pixels' edges, and a warp counts from their centres.
-        to_square = _square_from(corners - 0.5)
+        to_square = square_from(corners - 0.5)
         depths = to_square[:, 2:]
         to_image = (sides.flip(1)[..., None] - 1) * to_square[:, :2] - depths / 2
         acts = (drawn[0] > 0) & (sides > 1).all(1)
@@ -66,7 +66,7 @@ class Perspective(Interpolating, Geometric):
         return Warp(largest(shape), matrices, self._sampling(shape), sizes=sizes)
 
 
-def _square_from(corners: Tensor) -> Tensor:
+def square_from(corners: Tensor) -> Tensor:
     """The perspective that takes `corners` (B, 4, 2) to (0, 0), (1, 0), (1, 1) and (0, 1).
 
     The way back has the columns a·p₁ − c·p₀, b·p₃ − c·p₀ and c·p₀, for the points p = (x, y, 1),

@@ -1,4 +1,4 @@
-"""Stages that only move pixels: flips, quarter turns and crops."""
+"""Stages that only move pixels: flips and crops."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
@@ -28,6 +28,25 @@ from .base import Fill, Warping, output_size, read_size
 from .matrices import Entry, Inverse
 
 MAX_PADDING = 2**20
+ANCHORS = {
+    "center": (0.5, 0.5),
+    "top_left": (0, 0),
+    "top_right": (0, 1),
+    "bottom_left": (1, 0),
+    "bottom_right": (1, 1),
+}
+"""For each place of an image on a canvas: the share of the margin above it, and to its left."""
+
+
+def read_margins(name: str, padding: Any) -> tuple[int, ...]:
+    """Those at the left, top, right and bottom."""
+    margins = padding if isinstance(padding, tuple) else (padding,)
+    are_whole = all(is_integer(margin) and 0 <= margin <= MAX_PADDING for margin in margins)
+    if len(margins) not in (1, 2, 4) or not are_whole:
+        raise InvalidArgumentError(
+            f"{name} is {padding!r}. Pass 1, 2 or 4 whole numbers from 0 to {MAX_PADDING:,}."
+        )
+    return margins * (4 // len(margins))
 
 
 @declared
@@ -63,34 +82,6 @@ class VerticalFlip(Flip):
 
     def _inverse(self, values: Sequence[Entry], shape: Shapes) -> Inverse:
         return Inverse(yy=1 - 2 * values[0])
-
-
-@declared
-class Rotate90(Warping):
-    """Turn a square image by 0, 90, 180 or 270 degrees, with equal chances.
-
-    >>> ea.Rotate90()(torch.rand(8, 3, 32, 32)).shape
-    torch.Size([8, 3, 32, 32])
-    """
-
-    _drawn_from = (Integers(0, 3),)
-
-    def _kind(self, shape: Shapes) -> str:
-        return "turn"
-
-    def _shape(self, shape: Shapes) -> Shapes:
-        _, height, width = super()._shape(shape)
-        if anywhere(height != width):
-            height, width = first_where(height != width, height, width)
-            raise InvalidImageSizeError(
-                f"Rotate90 got images of {height}×{width}, and needs a square. Crop them first."
-            )
-        return shape
-
-    def _inverse(self, values: Sequence[Entry], shape: Shapes) -> Inverse:
-        turns: Any = values[0]
-        cos, sin = abs(turns - 2) - 1, 1 - abs(turns - 1)
-        return Inverse(cos, -sin, sin, cos)
 
 
 class Cropping(Warping):
@@ -143,13 +134,12 @@ class CenterCrop(Cropping):
 
     def _starts(self, shape: Shapes) -> list[tuple[Side, Side]]:
         _, height, width = self._shape(shape)
-        starts = _middle(shape[2] - width), _middle(shape[1] - height)
+        starts = self._start(shape[2] - width, 1), self._start(shape[1] - height, 0)
         return [(start, start) for start in starts]
 
-
-def _middle(spare: Side) -> Side:
-    """Where a central window begins, rounded as torchvision does when it cuts and when it pads."""
-    return where(spare > 0, rounded(spare / 2), -(-spare // 2))
+    def _start(self, spare: Side, axis: int) -> Side:
+        """Where the window begins, rounded as torchvision does when it cuts and when it pads."""
+        return where(spare > 0, rounded(spare / 2), -(-spare // 2))
 
 
 @declared
@@ -173,15 +163,7 @@ class Crop(Cropping):
 
     def _configure(self) -> None:
         super()._configure()
-        margins = self.padding if isinstance(self.padding, tuple) else (self.padding,)
-        if len(margins) not in (1, 2, 4) or not all(
-            is_integer(margin) and 0 <= margin <= MAX_PADDING for margin in margins
-        ):
-            raise InvalidArgumentError(
-                f"Crop's padding is {self.padding!r}. Pass 1, 2 or 4 whole numbers from 0 to "
-                f"{MAX_PADDING:,}."
-            )
-        self._all_margins = margins * (4 // len(margins))
+        self._all_margins = read_margins(self._named("padding"), self.padding)
         flag(self._named("pad_if_needed"), self.pad_if_needed)
 
     def _may_pad(self) -> bool:

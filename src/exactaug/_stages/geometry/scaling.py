@@ -31,7 +31,7 @@ from ..arguments import declared
 from ..deferring import SizesAfter
 from .base import MAX_PIXELS, Fill, Interpolating, fitted, read_size
 from .geometric import Geometric
-from .rearrange import CenterCrop
+from .rearrange import ANCHORS, CenterCrop
 from .resize import Resize, resizing, whole_boxes
 
 
@@ -50,21 +50,8 @@ class Unshaped(Geometric):
         return self._kept_step(spec, self._plan_for_sizes)
 
 
-class Rescaling(Unshaped):
-    """Resizes the whole image by a random factor. A subclass gives `_lengths`."""
-
-    scale: Parameter
-    interpolation: str
-
-    def _configure(self) -> None:
-        option(self._named("interpolation"), self.interpolation, INTERPOLATIONS)
-        self._drawn_from = (as_distribution(self._named("scale"), self.scale, 1),)
-        low, high = self._drawn_from[0]._bounds()
-        if not 0 < low <= high < torch.inf:
-            raise InvalidArgumentError(
-                f"{self._named('scale')} is {self.scale!r}. Pass factors above 0 with a largest "
-                "one: a radius below 1, a pair such as (0.5, 2), or LogUniform."
-            )
+class Scaling(Unshaped):
+    """Its first distribution is of a factor on the sides. A subclass gives `_lengths`."""
 
     def _lengths(self, sides: Sides, scale: Any) -> Sides:
         raise NotImplementedError
@@ -85,7 +72,7 @@ class Rescaling(Unshaped):
             )
         return height, width
 
-    def _sizes_after(self, sizes: PossibleSizes, spec: Spec) -> SizesAfter:
+    def _scaled_sizes(self, sizes: PossibleSizes) -> PossibleSizes:
         low, high = self._drawn_from[0]._bounds()
         sides = (sizes.extremes[:, 0], sizes.extremes[:, 1])
         most = torch.stack(self._largest_size(sides), 1)
@@ -95,6 +82,26 @@ class Rescaling(Unshaped):
         extremes = most_extreme(torch.cat([least, most]))
         are_complete = sizes.are_complete and torch.equal(*sides)  # a square stays one
         return replace(sizes, extremes=extremes, are_drawn=True, are_complete=are_complete)
+
+
+class Rescaling(Scaling):
+    """Resizes the whole image by a random factor."""
+
+    scale: Parameter
+    interpolation: str
+
+    def _configure(self) -> None:
+        option(self._named("interpolation"), self.interpolation, INTERPOLATIONS)
+        self._drawn_from = (as_distribution(self._named("scale"), self.scale, 1),)
+        low, high = self._drawn_from[0]._bounds()
+        if not 0 < low <= high < torch.inf:
+            raise InvalidArgumentError(
+                f"{self._named('scale')} is {self.scale!r}. Pass factors above 0 with a largest "
+                "one: a radius below 1, a pair such as (0.5, 2), or LogUniform."
+            )
+
+    def _sizes_after(self, sizes: PossibleSizes, spec: Spec) -> SizesAfter:
+        return self._scaled_sizes(sizes)
 
     def _geometry(self, drawn: tuple[Tensor, ...], shape: Shapes) -> ResizeWindow:
         sides = shape[1], shape[2]
@@ -126,7 +133,8 @@ class RandomScale(Rescaling):
 class ScaleJitter(Rescaling):
     """Resize to a random multiple of what just fits into `size`, which is (height, width).
 
-    This is the large-scale jitter of Ghiasi and others (2021), with torchvision's sizes.
+    This is the large-scale jitter of Ghiasi and others (2021), with the sizes of torchvision's
+    `ScaleJitter`. That reads a pair as (width, height), so reverse a pair that was written for it.
 
     >>> ea.ScaleJitter(20, (2, 2))(torch.rand(3, 30, 60)).shape
     torch.Size([3, 20, 40])
@@ -155,8 +163,21 @@ class _ResizeInside(Resize):
 
 
 @declared
+class _PadTo(CenterCrop):
+    """Pads an image that fits into `size`."""
+
+    _: KW_ONLY
+    anchor: str = "center"
+
+    def _start(self, spare: Side, axis: int) -> Side:
+        return truncated(spare * ANCHORS[self.anchor][axis])
+
+
+@declared
 class Letterbox(Interpolating):
-    """Scale to fit into `size`, antialiased, and pad equally on both sides. Also in eval mode.
+    """Scale to fit into `size`, antialiased, and pad the rest with `fill`. Also in eval mode.
+
+    The image lies at the `anchor`: "center", or a corner such as "top_left".
 
     >>> ea.Letterbox(4)(torch.ones(1, 4, 8))[0, :, 0]
     tensor([0., 1., 1., 0.])
@@ -166,15 +187,17 @@ class Letterbox(Interpolating):
     fill: Fill = 0
     _: KW_ONLY
     interpolation: str = "bilinear"
+    anchor: str = "center"
     _is_random = False
 
     def _configure(self) -> None:
         super()._configure()
         self._size = read_size(self._named("size"), self.size)
+        option(self._named("anchor"), self.anchor, tuple(ANCHORS))
         # In a tuple, where they are no modules of its own.
         self._parts = (
             _ResizeInside(self._size, interpolation=self.interpolation),
-            CenterCrop(self._size, fill=self.fill),
+            _PadTo(self._size, fill=self.fill, anchor=self.anchor),
         )
 
     def _own_step(self, spec: Spec) -> Tree:
