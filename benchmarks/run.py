@@ -9,6 +9,7 @@ import honesty
 import integration
 import many_classes
 import networks
+import outlines
 import photograph_moments
 import photographs
 import pixel_stages
@@ -36,6 +37,7 @@ if __name__ == "__main__":
         detection,
         pixel_stages,
         whole_recipes,
+        outlines,
         tiles,
         routes,
         sampling,

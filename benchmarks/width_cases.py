@@ -1,4 +1,4 @@
-"""Every stage and five whole pipelines, each with what the other libraries offer in its place."""
+"""Every stage and some whole pipelines, each with what the other libraries offer in its place."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -73,12 +73,7 @@ def geometry(side: int) -> list[Case]:
         stage("OpticalDistortion()", a.OpticalDistortion(p=1)),
         stage("Transpose(1)", a.Transpose(p=1), functions=[cv2.transpose]),
         stage(f"Pad({side // 8})", a.Pad(side // 8)),
-        stage(
-            f"ZoomOut((1, 2), 1), Resize(({size}, {size}))",
-            a.CropAndPad(percent=(0, 0.5), keep_size=False),
-            a.Resize(size, size),
-            torchvision=v2.Compose([v2.RandomZoomOut(0, (1, 2), 1), v2.Resize((size, size))]),
-        ),
+        stage("ZoomOut((2, 2), 1)", a.PadIfNeeded(2 * side, 2 * side, position="random")),
         stage("Rotate90()", a.RandomRotate90(p=1), functions=[lambda image: cv2.rotate(image, 0)]),
         stage(
             "HorizontalFlip(1)",
@@ -209,6 +204,11 @@ def pipelines(side: int) -> list[Case]:
             "Turns and colours",
             f"{TURNS}, ColorJitter{JITTER}, {NORMALISE}",
             [*turns, a.ColorJitter(*JITTER, p=1), a.Normalize()],
+        ),
+        Case(
+            "Zoom out and resize",
+            f"ZoomOut((1, 2), 1), Resize(({size}, {size}))",
+            torchvision=v2.Compose([v2.RandomZoomOut(0, (1, 2), 1), v2.Resize((size, size))]),
         ),
         Case(
             "Pose, with keypoints",

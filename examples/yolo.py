@@ -1,4 +1,4 @@
-"""A YOLO recipe from files: mosaic, affine, flip and HSV, with boxes in shares of the image.
+"""A YOLO folder through mosaic, affine, flip and HSV, with boxes in shares of the image.
 
 The detector is a small one that finds each object in the cell of its centre.
 """
@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from scenes import CLASSES, Scene, options, scenes, train
+from scenes import CLASSES, options, train, write_yolo
 from torch import nn
 from torch.nn import functional
 from torch.utils.data import DataLoader
@@ -29,10 +29,10 @@ def recipe(size: int) -> ea.Compose:
     return ea.Compose(stages, torch.float32)
 
 
-def item(scene: Scene) -> tuple[Path, dict[str, torch.Tensor]]:
-    """As a YOLO label file has it: a class, a centre and a size for each object."""
-    shares = scene.boxes / torch.tensor(scene.masks.shape[:0:-1]).repeat(2)
-    return scene.path, {"boxes": ops.box_convert(shares, "xyxy", "cxcywh"), "labels": scene.labels}
+def items(folder: Path) -> list[tuple[Path, Path]]:
+    """Each picture with its label file."""
+    pictures = sorted((folder / "images").iterdir())
+    return [(path, folder / "labels" / f"{path.stem}.txt") for path in pictures]
 
 
 def loss_of(grids: torch.Tensor, instances: list[dict[str, torch.Tensor]]) -> torch.Tensor:
@@ -51,8 +51,14 @@ def main(size: int, steps: int, out: str) -> list[float]:
     model = nn.Sequential(*layers, nn.Conv2d(64, 4 + len(CLASSES), 1))
     optimiser = torch.optim.Adam(model.parameters())
     with tempfile.TemporaryDirectory() as folder:
-        data = [item(scene) for scene in scenes(Path(folder), BATCH * steps)]
-        reading = {"box_format": "cxcywhn", "min_visibility": 0.1, "min_size": 2}
+        write_yolo(Path(folder), BATCH * steps)
+        data = items(Path(folder))
+        reading = {
+            "annotations": "yolo",
+            "box_format": "cxcywhn",
+            "min_visibility": 0.1,
+            "min_size": 2,
+        }
         collate = ea.collate(recipe(size), **reading)
         loader = DataLoader(data, BATCH, shuffle=True, collate_fn=collate)
         losses = train(optimiser, loader, lambda images, found: loss_of(model(images), found))

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from support import RESNET, ROOT, digits, shared
 
-import exactaug as ea
 from exactaug._cli.commands import main
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -85,13 +85,32 @@ def test_the_self_supervised_example_learns_with_both_methods(tmp_path):
     assert [np.mean(each[-4:]) < np.mean(each[:4]) for each in losses.values()] == [True, True]
 
 
-def test_each_row_from_albumentations_runs():
-    page = (ROOT / "docs" / "albumentations.md").read_text("utf-8")
-    table = page.partition("## The transforms")[2]
-    texts = re.findall(r"^\| `[^|]*` \| `([^`]*)` \|", table, re.MULTILINE)
-    assert len(texts) >= 30
-    for text in texts:
-        assert ea.parse(text)([np.zeros((230, 230, 3), np.uint8)] * 2).shape[:2] == (2, 3)
+def test_coco_trains_mask_rcnn_and_the_true_boxes_come_back_perfect(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    example = runpy.run_path(str(ROOT / "examples" / "detection.py"))
+    losses, of_truth, of_model = example["main"](64, 1, tmp_path / "preview.png")
+    assert np.isfinite(losses).all()
+    assert of_model < 0.5 < of_truth == pytest.approx(1)
+
+
+def test_the_trainer_mixes_only_in_training_and_takes_the_right_loss(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    example = runpy.run_path(str(ROOT / "examples" / "hugging_face.py"))
+    trainer = example["classifier"](tmp_path, 32, 2)
+    first, again = (next(iter(trainer.get_eval_dataloader())) for _ in range(2))
+    assert torch.equal(first["pixel_values"], again["pixel_values"])
+    assert first["labels"].amax(1).eq(1).all()
+    mixed = next(iter(trainer.get_train_dataloader()))
+    assert mixed["labels"].amax(1).min() < 1
+    logits = trainer.model.eval()(mixed["pixel_values"]).logits
+    expected = -(logits.log_softmax(1) * mixed["labels"]).sum(1).mean()
+    torch.testing.assert_close(trainer.compute_loss(trainer.model, mixed), expected)
+
+    (tmp_path / "objects").mkdir()
+    trainer = example["detector"](tmp_path / "objects", 64, 1)
+    first, again = (trainer.evaluate()["eval_loss"] for _ in range(2))
+    assert first == again
+    assert not next(iter(trainer.get_eval_dataloader()))["pixel_mask"].all()
 
 
 @pytest.mark.parametrize("name", ["satellite_tiles", "spectrograms"])

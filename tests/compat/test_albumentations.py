@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import ndimage
-from support import seeded
+from support import assert_samples_match, random_images, seeded
 from torchvision.transforms import v2
 
 import exactaug as ea
@@ -43,13 +43,14 @@ OURS = [
     *("Solarize((0.3, 0.8))", "Posterize((2, 4))", "GaussianBlur(0, (0.5, 2))", "MedianBlur()"),
     *("GaussNoise((0.1, 0.3))", "PixelDropout(0.2)", "ImageCompression('jpeg', (90, 99))"),
     "OneOf([InvertImg(p=0.2), Rotate(40, p=0.6), NoOp(p=0.2)], p=0.7)",
+    *("CoarseDropout((1, 4), (0.1, 0.6), p=0.8)", "CoarseDropout((1, 1), (9, 40), (5, 5), 200)"),
     "OneOrOther(InvertImg(), HorizontalFlip(), p=0.2)",
     "SomeOf([InvertImg(p=1), HorizontalFlip(), RandomGamma((200, 200), p=1)], 2, p=0.8)",
     "RandomOrder([InvertImg(p=1), RandomGamma((250, 250), p=1)], 2)",
     "Compose([VerticalFlip(1), Normalize()])",
 ]
 KEPT = [
-    *("HueSaturationValue()", "Sharpen(p=1)", "MotionBlur()", "CoarseDropout((1, 4))"),
+    *("HueSaturationValue()", "Sharpen(p=1)", "MotionBlur()", "CoarseDropout(fill='random')"),
     *(
         "Equalize('pil')",
         "Posterize(1)",
@@ -114,6 +115,15 @@ def test_the_mean_and_the_variance_are_albumentations(text):
 )
 def test_the_comparison_tells_a_stage_that_is_only_alike(text, nearest):
     assert excess(*both_samples(text, ea.parse(nearest))) > 2
+
+
+@pytest.mark.parametrize("sides", ["(0.1, 0.6), (0.5, 0.5)", "(2, 9), (3, 4)"])
+def test_the_holes_have_the_exact_moments_of_their_sampler(sides):
+    aug, image = convert(built(f"CoarseDropout((1, 2), {sides}, 99)")), random_images(1, (1, 5, 7))
+    found = ea.moments(aug, image)
+    samples = aug(image.expand(20000, -1, -1, -1)).flatten(1)
+    assert found.exact
+    assert_samples_match(samples, found.mean[0], found.covariance_matrix()[0])
 
 
 COMPETITION = """Compose([

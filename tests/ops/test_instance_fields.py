@@ -65,7 +65,7 @@ def test_no_instances_is_fine(text, others):
         "masks": (0, 40, 40),
         "keypoints": (0, 5, 3),
     }
-    assert moved[1] == {}
+    assert moved[1].keys() == moved[0].keys()
     assert all(each["boxes"].shape == (0, 4) and not len(each["labels"]) for each in moved[2:])
 
 
@@ -182,7 +182,7 @@ def test_typed_targets_move_under_any_key_as_in_torchvision(is_hooked):
         ("bbox", [[1, 2, 30, 40]]),
         ("gt", boxes(IN)),
         ("landmarks", torch.ones(1, 5, 2)),
-        ("segmentation", [[[1, 2, 3, 4, 5, 6]]]),
+        ("polys", [[1, 2, 3, 4, 5, 6, 7, 8]]),
         ("rle", {"counts": "abc", "size": SIDES}),
         ("parts", np.zeros((1, *SIDES))),
         ("listed", [typed(IN)]),

@@ -2,13 +2,11 @@
 
 import pickle
 import random
-import runpy
-import sys
 import warnings
 
 import pytest
 import torch
-from support import ROOT, seeded
+from support import seeded
 from support.instances import FLIP, SIDES, boxes, found_boxes, painted
 from torch.testing import assert_close
 from torchvision import tv_tensors
@@ -237,11 +235,3 @@ def test_collate_takes_dicts_for_instances():
         items
     )
     assert (torch.cat([each["boxes"] for each in moved]) - found_boxes(images)).abs().max() <= 0.5
-
-
-def test_the_detection_example_takes_a_step_and_draws(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["", "--out", str(tmp_path / "a.png"), "--size", "96"])
-    monkeypatch.syspath_prepend(ROOT / "examples")
-    runpy.run_path(str(ROOT / "examples" / "detection.py"), run_name="__main__")
-    assert "loss" in capsys.readouterr().out
-    assert (tmp_path / "a.png").stat().st_size > 10_000

@@ -66,6 +66,8 @@ class CallFunction(Opaque):
     seeds: Tensor | None = None
     advice: str = ""
     """What to use in its place beside targets, if that is known."""
+    is_by_sample: bool = False
+    """Whether it is known to treat each sample by itself, and to keep its size."""
 
 
 @dataclass(eq=False)

@@ -20,6 +20,17 @@ from .pixelwise import Adjust
 from .resampling import Resampling
 
 
+def _has_a_kernel(images: Tensor) -> bool:
+    return images.dtype == torch.float32 and _kernels.fusing_backend(images) == "numba"
+
+
+def as_bytes(images: Tensor) -> Tensor:
+    """`convert`, in one pass where a kernel can do it."""
+    if not _has_a_kernel(images):
+        return convert(images, torch.uint8)
+    return _kernels.fused(images, Recipe(Sampling((images.shape[2], images.shape[3]))), torch.uint8)
+
+
 @dataclass(eq=False)
 class Retouch(Operation):
     """kernel(images, amounts, *options), with amounts within `limits`. If it `takes_bytes`, floats
@@ -46,11 +57,8 @@ class Retouch(Operation):
     def applied(self, images: Tensor, dtype: torch.dtype | None) -> Tensor:
         if not self.takes_bytes or images.dtype == torch.uint8:
             return self.kernel(images, self.amounts, *self.options)
-        is_plain = images.dtype == torch.float32 and _kernels.fusing_backend(images) == "numba"
-        if is_plain and not may_hold_nan(images):  # then bytes hold all of the result
-            unmoved = Sampling((self.shape[1], self.shape[2]))
-            result = self.applied(_kernels.fused(images, Recipe(unmoved), torch.uint8), dtype)
-            return convert(result, dtype or images.dtype)
+        if _has_a_kernel(images) and not may_hold_nan(images):  # then bytes hold all of the result
+            return convert(self.applied(as_bytes(images), dtype), dtype or images.dtype)
         images = to_working(images)
         levels = convert(images.detach().nan_to_num(), torch.uint8)
         options = self.options

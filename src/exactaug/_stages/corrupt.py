@@ -243,7 +243,7 @@ class Erase(Stage):
         return placed(sizes * happens[:, None], sides, source.cube(2))
 
     def _size_chances(self, height: int, width: int, *, p: float) -> Tensor:
-        """The chance (H, W) that a rectangle of each height and width is erased."""
+        """The chance that a rectangle of each height and width is erased. None has a whole side."""
         return p * size_chances(self._rectangles, height * width, 0, (height, width))
 
     def _operations(self, drawn: Tensor | tuple[Tensor, Tensor], spec: Spec) -> Program:
@@ -255,7 +255,8 @@ class Erase(Stage):
             counts = tuple(zip(*self._counts._atoms(), strict=True))
 
         def sizes() -> Tensor:
-            """No rectangle has a whole side."""
-            return pad(self._size_chances(*spec.shape[1:], p=chance_of_each), (0, 1, 0, 1))
+            _, height, width = spec.shape
+            chances = self._size_chances(height, width, p=chance_of_each)
+            return pad(chances, (0, width + 1 - chances.shape[1], 0, height + 1 - len(chances)))
 
         return [FillBox(spec.shape, boxes, self._values, sizes, seeds, counts)]

@@ -40,6 +40,7 @@ class Custom(Stage):
     _takes_any_scale = True  # the call of the function converts for itself
     _advice = ""
     """What to use in its place beside masks or instances, if that is known."""
+    _is_by_sample = False
 
     def _configure(self) -> None:
         flag(self._named("moves"), self.moves)
@@ -127,7 +128,7 @@ class Custom(Stage):
             return self._tried(spec).shape
 
         function = given_intensities(call, spec.scale)
-        fields = name, self.moves, seeds, self._advice
+        fields = name, self.moves, seeds, self._advice, self._is_by_sample
         return [CallFunction(spec.shape, function, values, result_shape, *fields)]
 
     def _text_of(self, argument: str) -> str:

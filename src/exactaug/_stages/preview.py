@@ -21,6 +21,7 @@ from .._ops.targets.instances import Instances
 from .._ops.targets.keypoints import Points
 from .._ops.targets.options import Options
 from .._ops.targets.outlines import Outlines
+from .._ops.targets.rectangles import hulls_of
 from .._ops.targets.regions import Regions
 from .._ops.targets.table import InstanceTable
 from .base import Stage
@@ -129,8 +130,10 @@ def _tile(
     pen = ImageDraw.Draw(tile)
     for table, column in columns:
         if isinstance(column, Outlines):
-            # The far edges of a box lie beyond its last pixels.
-            outlines = np.minimum(column.polygons[:, 0] * zoom, np.subtract(size, 1))
+            # A box's far edges lie beyond its last pixels.
+            outlines = column.polygons[:, 0] * zoom
+            least, greatest = hulls_of(outlines).swapaxes(0, 1)[:, :, None]
+            outlines = np.minimum(outlines, np.maximum(least, greatest - 1))
             for row in np.flatnonzero(table.sides[:, 0] > 0).tolist():
                 pen.polygon(outlines[row].ravel().tolist(), outline=_colour(row), width=2)
         elif isinstance(column, Points):

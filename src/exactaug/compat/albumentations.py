@@ -12,6 +12,7 @@ from .._stages.foreign.known import ALBUMENTATIONS, leaves_of, library_of, name_
 from .._stages.foreign.twins import (  # noqa: F401  (pickles name them here)
     AlbumentationsAffine,
     AlbumentationsCenterCrop,
+    AlbumentationsCoarseDropout,
     AlbumentationsElastic,
     AlbumentationsGridDistortion,
     AlbumentationsOpticalDistortion,

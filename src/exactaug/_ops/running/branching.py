@@ -21,7 +21,7 @@ from ..targets.base import joined, merge
 from ..targets.instances import Instances
 from .batch import Batch
 from .following import admit, followed, unmixed_labels
-from .progress import Advance, Progress, for_rows, holds_a_users_code
+from .progress import Advance, Progress, for_rows, needs_the_whole_batch
 
 # Below this size of a sample, gathering the chosen rows costs less than Python's work on each.
 _LEAST_VALUES_FOR_ROWS = 2**13
@@ -67,7 +67,7 @@ def with_choice(plan: Plan, batch: Batch, branch: Branch) -> Progress | None:
 def may_take_rows(branch: Branch, plan: Plan) -> bool:
     """Whether a compiled kernel can read each branch's rows where they lie. A user's code and
     mixing need a batch tensor in any case."""
-    is_plain = not mixers_of([branch]) and not holds_a_users_code(branch)
+    is_plain = not mixers_of([branch]) and not needs_the_whole_batch(branch)
     are_large = len(plan.shape) == 3 and math.prod(plan.shape) >= _LEAST_VALUES_FOR_ROWS
     return plan.backend == "numba" and branch.per_sample and are_large and is_plain
 

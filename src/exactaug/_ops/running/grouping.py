@@ -21,7 +21,7 @@ from ..targets.base import joined
 from ..targets.instances import Instances
 from .batch import Batch
 from .following import admit
-from .progress import Advance, Progress, as_promised, for_rows, holds_a_users_code
+from .progress import Advance, Progress, as_promised, for_rows, needs_the_whole_batch
 
 _VALUES_AT_ONCE = 2**22
 _VALUES_IN_A_GROUP = 2**23
@@ -49,8 +49,9 @@ def length_in_groups(program: Program, progress: Progress) -> int:
 def _keeps_to_each_sample(operation: Operation) -> bool:
     if isinstance(operation, Movement) and operation.differing_sizes() is not None:
         return False
-    is_ours = not holds_a_users_code(operation)
-    return is_ours and not isinstance(operation, (Varying, Tiling)) and not mixers_of([operation])
+    if needs_the_whole_batch(operation) or isinstance(operation, (Varying, Tiling)):
+        return False
+    return not mixers_of([operation])
 
 
 def in_groups(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..control import Branch, Varying
+from ..control import Branch, CallFunction, Varying
 from ..operation import Operation, Program
 from ..planning import rows as plan_rows
 from ..planning.plan import Plan
@@ -53,9 +53,12 @@ def for_rows(program: Program, rows: Tensor) -> list[Operation]:
     return [operation.mapped(own) for operation in program]
 
 
-def holds_a_users_code(operation: Operation) -> bool:
+def needs_the_whole_batch(operation: Operation) -> bool:
+    """Whether it holds a user's code that may look at all its samples together."""
+    if isinstance(operation, CallFunction):
+        return not operation.is_by_sample
     programs = operation.programs if isinstance(operation, Branch) else ()
-    return operation.is_opaque or any(holds_a_users_code(it) for each in programs for it in each)
+    return operation.is_opaque or any(needs_the_whole_batch(it) for each in programs for it in each)
 
 
 def as_promised(operation: Operation, progress: Progress) -> Progress:

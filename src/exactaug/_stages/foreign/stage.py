@@ -9,11 +9,12 @@ from torch import Tensor
 
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
 from ..._core.scale import Scale
-from ..._core.tensors import IMAGE_DTYPES, convert
+from ..._core.tensors import IMAGE_DTYPES
 from ..._ops import steps
 from ..._ops.operation import Program, Spec
 from ..._ops.randomness import Source
 from ..._ops.seeding import seeded
+from ..._ops.whole import as_bytes
 from ..base import Stage
 from ..custom import Function
 from ..geometry.rearrange import CenterCrop
@@ -48,6 +49,7 @@ class Foreign(Function):
         leaves = leaves_of(self.fn)
         names = {name_of(leaf) for leaf in leaves}
         self._advice = advice_for(self.fn) if name_of(self.fn) else ""
+        self._is_by_sample = not self.moves and "" not in names
         self._is_numpy = library_of(self.fn) == ALBUMENTATIONS
         self._wants_bytes = any(map(is_for_bytes, leaves))
         if self._is_numpy:
@@ -126,7 +128,7 @@ class Foreign(Function):
 
     def _one_by_one(self, fn: Any, images: Tensor, values: Any, spec: Spec) -> Tensor:
         if self._takes_bytes(spec.scale):
-            images = convert(images, torch.uint8)
+            images = as_bytes(images)
         seeds = values[0].tolist() if values else [None] * len(images)
         one = _on_tensor
         if self._is_numpy:

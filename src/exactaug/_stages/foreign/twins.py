@@ -13,14 +13,23 @@ from torch import Tensor
 
 from ... import _kernels
 from ..._core.checks import flag, integer, interval, number, positive
-from ..._core.distributions import Distribution, Integers, Normal, Parameter, as_distribution
+from ..._core.distributions import (
+    Distribution,
+    Integers,
+    Normal,
+    Parameter,
+    Uniform,
+    as_distribution,
+    coin,
+)
 from ..._core.errors import InvalidImageSizeError
 from ..._core.sides import Shapes, Side, Sides, larger, largest, rounded, smaller, truncated
+from ..._kernels.reference.draws import placed
 from ..._ops.operation import Spec
 from ..._ops.randomness import Source
 from ..._ops.resampling import Warp
 from ..arguments import DEGREES, FACTOR, declared
-from ..corrupt import MAX_SIGMA
+from ..corrupt import MAX_SIGMA, Erase
 from ..distortions import GridDistortion, OpticalDistortion, within_strips
 from ..geometry.affine import cos_sin
 from ..geometry.base import Resampled, Warping
@@ -208,6 +217,44 @@ class AlbumentationsOpticalDistortion(OpticalDistortion):
         return across.add_(0.5), down.add_(0.5)
 
 
+@declared
+class AlbumentationsCoarseDropout(Erase):
+    """Each hole's height and width are uniform in `heights` and `widths`, which are shares of the
+    sides, or pixels if the heights reach 1."""
+
+    _: KW_ONLY
+    heights: tuple[float, float] = (0.1, 0.2)
+    widths: tuple[float, float] = (0.1, 0.2)
+
+    def _configure(self) -> None:
+        super()._configure()
+        for name in ("heights", "widths"):
+            number(self._named(name), interval(self._named(name), getattr(self, name))[0], 0)
+
+    def _ends(self, sides: Shapes) -> list[tuple[float, float]]:
+        """For each axis, the range whose whole parts are the holes' sides."""
+        pairs = zip((self.heights, self.widths), sides, strict=True)
+        if self.heights[1] < 1:
+            return [(low * side, high * side) for (low, high), side in pairs]
+        return [(min(int(low), side), min(int(high), side) + 1) for (low, high), side in pairs]
+
+    def _box(self, source: Source, spec: Spec, p: float) -> Tensor:
+        ranges = [Uniform(*ends) for ends in self._ends(spec.shape[1:])]
+        happens, *lengths = source.values([coin(self._named("p"), p), *ranges])
+        sides = source.repeated(spec.shape[1:])
+        sizes = torch.stack(lengths, 1).floor().minimum(sides) * happens[:, None]
+        return placed(sizes, sides, source.cube(2))
+
+    def _size_chances(self, height: int, width: int, *, p: float) -> Tensor:
+        chances = []
+        for (low, high), side in zip(self._ends((height, width)), (height, width), strict=True):
+            stops = torch.arange(1, side + 2, dtype=torch.float64, device="cpu")
+            stops[-1] = torch.inf
+            below = ((stops - low) / (high - low)).clamp(0, 1) if low < high else stops > low
+            chances.append(below.double().diff(prepend=stops.new_zeros(1)))
+        return p * torch.outer(*chances)
+
+
 class AlbumentationsCenterCrop(CenterCrop):
     """Where the window cannot be central, it lies half a pixel up and to the left."""
 
@@ -238,6 +285,7 @@ class AlbumentationsResize(Resize):
 TWINS = (
     AlbumentationsAffine,
     AlbumentationsCenterCrop,
+    AlbumentationsCoarseDropout,
     AlbumentationsElastic,
     AlbumentationsGridDistortion,
     AlbumentationsOpticalDistortion,

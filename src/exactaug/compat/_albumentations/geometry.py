@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ..._core.checks import numbers
 from ..._core.errors import InvalidArgumentError
 from ..._stages.base import Stage
 from ..._stages.containers import OneOf
@@ -14,6 +13,7 @@ from ..._stages.geometry.padding import Pad
 from ..._stages.geometry.rearrange import ANCHORS, Crop, HorizontalFlip, VerticalFlip
 from ..._stages.geometry.resize import Resize, ResizedCrop
 from ..._stages.geometry.turns import Rotate90, Transpose
+from .pixels import intensities
 
 # By OpenCV's numbers. Its "area" is bilinear in a warp, and our resizes are antialiased as it is.
 _INTERPOLATIONS = dict.fromkeys((0, 6), "nearest") | dict.fromkeys((1, 3, 5), "bilinear")
@@ -53,13 +53,10 @@ def _interpolation(transform: Any) -> dict[str, Any]:
 
 
 def _border(transform: Any) -> dict[str, Any]:
-    """A fill is in the image's own units there, so one above 1 is for bytes."""
     padding = _PADDINGS[transform.border_mode]
-    if padding != "zeros":
-        return {"padding_mode": padding}
-    levels = numbers("fill", transform.fill)
-    fill = [level / 255 for level in levels] if max(levels) > 1 else levels
-    return {"fill": fill[0] if len(fill) == 1 else fill}
+    return (
+        {"fill": intensities(transform.fill)} if padding == "zeros" else {"padding_mode": padding}
+    )
 
 
 def _sampling(transform: Any) -> dict[str, Any]:

@@ -4,6 +4,7 @@ gives None where the arguments have no stage of the same distribution."""
 from collections.abc import Callable
 from typing import Any
 
+from ..._core.checks import numbers
 from ..._stages.base import Stage
 from ..._stages.colour.adjust import (
     Clamp,
@@ -15,9 +16,25 @@ from ..._stages.colour.adjust import (
 )
 from ..._stages.colour.linear import Brightness, Grayscale
 from ..._stages.corrupt import Baseline, GaussianBlur, GaussianNoise, PixelDropout
+from ..._stages.foreign.twins import AlbumentationsCoarseDropout
 from ..._stages.retouch import CLAHE, JPEG, MedianBlur
 
 Stages = list[Stage] | None
+
+
+def intensities(fill: Any) -> Any:
+    """A fill is in the image's own units there, so one above 1 is for bytes."""
+    levels = numbers("fill", fill)
+    shares = tuple(level / 255 for level in levels) if max(levels) > 1 else levels
+    return shares[0] if len(shares) == 1 else shares
+
+
+def _holes(transform: Any) -> Stages:
+    if isinstance(transform.fill, str):
+        return None
+    sides = {"heights": transform.hole_height_range, "widths": transform.hole_width_range}
+    value = intensities(transform.fill)
+    return [AlbumentationsCoarseDropout(1, value=value, count=transform.num_holes_range, **sides)]
 
 
 def _brightness_contrast(transform: Any) -> Stages:
@@ -74,6 +91,7 @@ TRANSLATIONS: dict[str, Callable[[Any], Stages]] = {
     "MedianBlur": lambda it: [MedianBlur(it.blur_limit)],
     "GaussNoise": _noise,
     "PixelDropout": _dropout,
+    "CoarseDropout": _holes,
     "ImageCompression": lambda it: (
         [JPEG(it.quality_range)] if it.compression_type == "jpeg" else None
     ),
