@@ -20,7 +20,8 @@ STAGES = [
         "Shear(0.2)",
         "Affine(15, translate_px=3, scale=0.1)",
     ),
-    *("Perspective()", "Elastic(30, 2)"),
+    *("Perspective()", "Elastic(30, 2)", "GridDistortion()", "OpticalDistortion(0.5)"),
+    *("Transpose()", "Pad(4)", "ZoomOut((1, 2)), Resize((48, 48))"),
     *("HorizontalFlip()", "VerticalFlip()", "Rotate90()", "Crop(48, 4)", "ResizedCrop(48)"),
     *("Brightness(0.4)", "Contrast(0.5)", "Saturation(0.8)", "Grayscale(0.5)", "Hue(0.2)"),
     *("GaussianBlur((0.1, 2))", "GaussianNoise(0.1)", "Baseline(0.15, 2)", "PixelDropout(0.1)"),
@@ -45,7 +46,7 @@ def photographs(side: int) -> Tensor:
 def strip(figure: Figure, aug: torch.nn.Module, images: Tensor) -> str:
     """Fills a row of `figure`, and says how accurate its moments are."""
     with warnings.catch_warnings(action="ignore", category=ea.AccuracyWarning):
-        nodes = 256 if re.search("Scale|Mosaic", repr(aug)) else None  # these are only sampled
+        nodes = 256 if re.search("Scale|Mosaic|ZoomOut", repr(aug)) else None  # these are only sampled
         found = ea.moments(aug, images if aug._mixers() else images[:1], rtol=0.01, max_nodes=nodes)
         values, vectors = (part[0] for part in found.eigen(3))
     variance, shares = found.variance[0].mean(0), values / found.variance[0].sum().clamp(min=1e-30)

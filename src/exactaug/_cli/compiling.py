@@ -16,7 +16,7 @@ USUAL_PIPELINES = (
     "ResizedCrop(256), HorizontalFlip(), RandAugment(), Erase(1, value='random')",
     "Mosaic(256), Affine(10), ColorJitter(0.1, 0.1, 0.1, 0.1), GaussianBlur(1)",
     "Rotate(10, interpolation='bicubic'), OneOf([MixUp(num_classes=2), CutMix(num_classes=2)])",
-    "OneOf([Elastic(), PixelDropout(0.1), MotionBlur(3), MedianBlur((3, 7))])",
+    "OneOf([Elastic(), GridDistortion(), PixelDropout(0.1), MotionBlur(3), MedianBlur((3, 7))])",
     "OneOf([CLAHE(), Contrast(0.1)])",
     "OneOf([MixUp(num_classes=2), CutMix(num_classes=2)], per_sample=False)",
     "Normalize(0.5, 0.25)",
