@@ -46,7 +46,9 @@ def photographs(side: int) -> Tensor:
 def strip(figure: Figure, aug: torch.nn.Module, images: Tensor) -> str:
     """Fills a row of `figure`, and says how accurate its moments are."""
     with warnings.catch_warnings(action="ignore", category=ea.AccuracyWarning):
-        nodes = 256 if re.search("Scale|Mosaic|ZoomOut", repr(aug)) else None  # these are only sampled
+        nodes = (
+            256 if re.search("Scale|Mosaic|ZoomOut", repr(aug)) else None
+        )  # these are only sampled
         found = ea.moments(aug, images if aug._mixers() else images[:1], rtol=0.01, max_nodes=nodes)
         values, vectors = (part[0] for part in found.eigen(3))
     variance, shares = found.variance[0].mean(0), values / found.variance[0].sum().clamp(min=1e-30)

@@ -30,10 +30,12 @@ from ._linear.model import LinearModel
 from ._linear.tuning.tune import Tuned, tune
 from ._moments.api import Moments, PooledMoments, WeightedViews, moments, pooled_moments, views
 from ._moments.operator import operator
-from ._networks.averaging import expected_output
 from ._networks.backbone import Backbone
 from ._networks.expectation import expected_loss, expected_pair_loss
+from ._networks.fragility.api import fragility
+from ._networks.fragility.results import FragileImage, Fragility, StageFragility
 from ._networks.losses import mixed_accuracy
+from ._networks.prediction import expected_output
 from ._networks.sensitivity import Sensitivity, samples_needed, sensitivity
 from ._networks.taylor import tangent_penalty
 from ._ops.streams import RandomStream
@@ -105,6 +107,8 @@ __all__ = [
     "Equalize",
     "Erase",
     "ExactAugError",
+    "FragileImage",
+    "Fragility",
     "FrequencyMask",
     "Function",
     "Gamma",
@@ -159,6 +163,7 @@ __all__ = [
     "Shear",
     "Solarize",
     "Stage",
+    "StageFragility",
     "TimeMask",
     "TooLargeError",
     "Translate",
@@ -178,6 +183,7 @@ __all__ = [
     "expected_output",
     "expected_pair_loss",
     "fit_linear",
+    "fragility",
     "mixed_accuracy",
     "mixup",
     "moments",

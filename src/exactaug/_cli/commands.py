@@ -10,6 +10,7 @@ from PIL.Image import DecompressionBombWarning
 from typer import Typer
 
 from .._core.errors import AccuracyWarning, ExactAugError
+from .._core.progress import ProgressBar
 from .._data.dataset import Request, counted
 from .._data.loading import load
 from .._launch import has_started
@@ -20,7 +21,6 @@ from . import options, outputs, predictions
 from .accounts import samples_table
 from .compiling import USUAL_PIPELINES, cache_folder, compiled
 from .options import Shared, option, output_option, read_pipelines, with_shared
-from .outputs import ProgressBar
 from .ownership import GRAPH, MODEL, PAGE, PREDICTIONS, check_outputs
 from .report.chapters import Subject, chapters_of, report_as_json
 from .report.findings import conclusion, on_draws, on_model, purpose

@@ -14,6 +14,7 @@ from typer import Argument, Option
 
 from .._core.errors import InvalidArgumentError
 from .._core.pictures.for_fits import SIXTEEN_BITS
+from .._core.progress import Progress
 from .._data.dataset import MAX_SIDE, Dataset, LetterCase, Request, Task
 from .._data.folders import FileSplit
 from .._data.loading import add_validation, load
@@ -28,7 +29,6 @@ from .._linear.features.choice import (
 )
 from .._linear.files import common_sides, input_size_of
 from .._linear.intensities import fit_pipeline, range_of
-from .._linear.samples import Progress
 from .._networks.backbone import Backbone
 from .._ops.operation import Spec
 from .._stages.parse import parse

@@ -6,9 +6,10 @@ from pathlib import Path
 import torch
 
 from .._core.errors import InvalidFileError
+from .._core.progress import Progress
 from .._data.dataset import Dataset, Request, Task, counted
 from .._linear.model import LinearModel
-from .._linear.samples import UNKNOWN, Progress
+from .._linear.samples import UNKNOWN
 from .._linear.scores import Answers, Score, is_regression
 
 Columns = dict[str, list[str]]

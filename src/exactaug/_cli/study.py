@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.errors import InvalidFileError, TooLargeError
+from .._core.progress import Progress
 from .._data.arrays import ArraySplit
 from .._data.dataset import SPLITS, Dataset, Task, counted, listed
 from .._linear.comparison import NO_AUGMENTATION, Comparison, Trial, best, notes_on_classes
@@ -17,7 +18,6 @@ from .._linear.copies.relations import Copies
 from .._linear.features.base import Features, remembering
 from .._linear.features.choice import is_auto, rivals_for
 from .._linear.holdout import FEWEST_HELD_OUT, folds_of, kept_from_search, separated
-from .._linear.samples import Progress
 from .._linear.scores import Answers, Score
 from .._linear.suspects import Suspect
 from .._linear.tuning.tune import HOLD_OUT, Tuned, tune

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from .._core.errors import DEFAULT_MAX_BYTES, TooLargeError
+from .._core.progress import Progress
 from .._core.tensors import full_precision, to_working
 from .._moments.refine import Accuracy
 from .._ops.operation import Spec
@@ -26,7 +27,7 @@ from .intensities import fit_pipeline
 from .model import LinearModel
 from .one_pass import fitted
 from .ridge_fit import FoldFit, RidgeFit
-from .samples import Data, Progress, Samples
+from .samples import Data, Samples
 from .scores import Answers, Score
 from .selection import scores_of
 from .suspects import Suspect, suspects_among

@@ -13,6 +13,7 @@ from .._core.errors import (
     warn,
 )
 from .._core.labels import are_indices, as_labels
+from .._core.progress import Progress
 from .._core.tensors import full_precision
 from .._moments.refine import Accuracy
 from .._moments.targets import TargetReader
@@ -31,7 +32,7 @@ from .intensities import fit_pipeline
 from .model import LinearModel
 from .one_pass import fitted
 from .ridge_fit import RidgeFit
-from .samples import Data, Progress, Samples, as_names, as_triple
+from .samples import Data, Samples, as_names, as_triple
 
 
 @full_precision

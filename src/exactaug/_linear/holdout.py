@@ -14,12 +14,13 @@ from torch import Tensor
 
 from .._core.errors import DimensionMismatchError, InvalidArgumentError
 from .._core.labels import IGNORE_INDEX
+from .._core.progress import Progress
 from .._moments.pooled.reading import FOLDS, Reading
 from .._ops.randomness import private_generator
 from .copies.equal import fingerprints, may_agree_by_chance
 from .copies.pictures import shape_to_search
 from .copies.relations import Copies, Relations, Traits, relations_of
-from .samples import Progress, Samples, classes_in
+from .samples import Samples, classes_in
 
 _MOST_SEARCHED, _MOST_CLASSES_IN_PROPORTION, _FEWEST_OF_A_CLASS = 300, 20, 5
 FEWEST_HELD_OUT, _MOST_HELD_OUT = 5, 2000

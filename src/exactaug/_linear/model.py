@@ -21,8 +21,8 @@ from .._core.tensors import (
     on_host,
 )
 from .._moments.pooled.reading import rows_for
-from .._networks.averaging import expected_output
 from .._networks.backbone import Backbone, Imprint
+from .._networks.prediction import expected_output
 from .._ops.operation import Spec
 from .._stages.base import Stage
 from .._stages.parse import Augmentation, parse, reads_back
@@ -165,7 +165,8 @@ class LinearModel(nn.Module):
         images = self._standardised(images)
         if views is None:
             return torch.cat([self._scores(part) for part in self._in_eval(images)])
-        return expected_output(self._scores, without_mixing(self._pipeline[0]), images, views=views)
+        stage = without_mixing(self._pipeline[0])
+        return expected_output(self._scores, stage, images, views=views, progress=False)
 
     def predict_proba(self, images: Tensor, views: int | None = None) -> Tensor:
         """Probabilities (B, K): a softmax of `predict`'s scores, calibrated on held-out samples.

@@ -12,6 +12,7 @@ from .._core.errors import (
     InvalidArgumentError,
 )
 from .._core.labels import are_indices
+from .._core.progress import Progress
 from .._core.tensors import check_finite
 from .._moments.pooled.reading import Reading
 from .._networks.backbone import refuse_normalising_twice
@@ -31,7 +32,7 @@ from .holdout import (
 )
 from .problem import InputRows
 from .ridge_fit import RidgeFit
-from .samples import Data, Progress, Samples, are_classes, classes_in
+from .samples import Data, Samples, are_classes, classes_in
 
 
 def fitted(

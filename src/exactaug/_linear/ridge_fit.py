@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from .._core.errors import (
     ExactAugError,
 )
+from .._core.progress import Progress
 from .._core.tensors import full_precision
 from .._moments.pooled.reading import Reading
 from .._stages.base import Stage
@@ -29,7 +30,7 @@ from .holdout import (
 from .model import LinearModel
 from .problem import InputRows
 from .ridge import Solution, solve
-from .samples import Data, Progress, are_classes
+from .samples import Data, are_classes
 from .selection import Selection, attempts_apart, attempts_of, scores_of, select
 
 _SAMPLES_TO_CALIBRATE = 600

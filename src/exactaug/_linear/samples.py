@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,13 +11,13 @@ from torch import Tensor
 
 from .._core.errors import InvalidArgumentError
 from .._core.labels import IGNORE_INDEX, are_indices, as_labels, check_labels
+from .._core.progress import Progress
 from .._core.tensors import Shape, as_images, check_finite, check_images, on_host
 
 UNKNOWN = -1
 """The class of a sample without a label. In a regression, its value is NaN."""
 _VALUES_IN_A_BATCH = 2**22
 
-Progress = Callable[[str, int, int], None]
 """Is told what is being done, how much of it is done, and about how much there is in all."""
 
 

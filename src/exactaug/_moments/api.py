@@ -29,7 +29,8 @@ from .planner import Strategy
 from .pooled.pool import DensePool, pool_views
 from .pooled.reading import Reading
 from .refine import MOST_NODES, prepare
-from .views.views import Sitting, Views, joined, seed_for
+from .views.design import Sitting
+from .views.views import Views, joined, seed_for
 
 
 class Moments:

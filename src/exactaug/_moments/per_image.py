@@ -24,8 +24,9 @@ from .rules.partners import Order, Partner, State, with_partners
 from .saturation import sampled_steps
 from .summary import Summary, add_outer, merge, mixture
 from .targets import TargetReader
+from .views.design import VALUES_AT_ONCE, Sitting
 from .views.nodes import has_shifts
-from .views.views import VALUES_AT_ONCE, Maker, Sitting, SlidViews, Views, window_means
+from .views.views import Maker, SlidViews, Views, window_means
 
 _FIRST_FOR_SLIDES = 64
 # Tiles of this size stay in the processor's cache while their products are summed.

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
 
-from .._core.errors import DimensionMismatchError, InvalidArgumentError
+from .._core.errors import DimensionMismatchError, ExactAugError, InvalidArgumentError
+from .._core.labels import tensors_in
 from .._core.modes import evaluating
 from .._core.tensors import convert, to_working
+from .outputs import map_outputs
 
-Model = Callable[[Tensor], Tensor]
+Model = Callable[[Tensor], Any]
+_Result = TypeVar("_Result")
 
 
 def check_model(model: Any, name: str = "model") -> None:
@@ -30,30 +33,80 @@ def in_eval_mode(model: Model) -> Model:
     """The model as a function that always runs it in eval mode, in a later backward pass too."""
     inner = unwrapped(model)
 
-    def evaluate(images: Tensor) -> Tensor:
+    def evaluate(images: Tensor) -> Any:
         with evaluating(inner):
-            return call(inner, images)
+            return nested_call(inner, images)
 
     return evaluate
 
 
 def call(model: Model, images: Tensor, name: str = "model") -> Tensor:
-    """The model's output for `images`, which it gets as floats of its parameters' dtype."""
-    parameters = model.parameters() if isinstance(model, nn.Module) else iter(())
-    first = next((each for each in parameters if each.is_floating_point()), None)
-    if isinstance(model, nn.Linear) and model.in_features == images[0].numel():
-        images = images.flatten(1)
-    outputs = model(to_working(images) if first is None else convert(images, first.dtype))
+    """For a model that must return one tensor."""
+    outputs = nested_call(model, images, name)
     if not isinstance(outputs, Tensor):
         raise InvalidArgumentError(
             f"{name} returned a {type(outputs).__name__}. Wrap it so that it returns one tensor."
         )
-    if outputs.ndim == 0 or len(outputs) != len(images):
-        raise DimensionMismatchError(
-            f"{name} returned shape {tuple(outputs.shape)} for {len(images)} images. "
-            "It must return one row for each."
+    return outputs
+
+
+def nested_call(model: Model, images: Tensor, name: str = "model") -> Any:
+    """The model's output for `images`, which it gets as floats of its parameters' dtype, and on
+    their device."""
+    parameters = model.parameters() if isinstance(model, nn.Module) else iter(())
+    first = next((each for each in parameters if each.is_floating_point()), None)
+    if isinstance(model, nn.Linear) and model.in_features == images[0].numel():
+        images = images.flatten(1)
+    inputs = to_working(images) if first is None else convert(images, first.dtype).to(first.device)
+    outputs = model(inputs)
+    if not tensors_in(outputs):
+        raise InvalidArgumentError(
+            f"{name} returned a {type(outputs).__name__}. Wrap it so that it returns a tensor."
         )
-    return outputs.to(torch.promote_types(outputs.dtype, torch.float32))
+
+    def as_floats(values: Tensor) -> Tensor:
+        if values.ndim == 0 or len(values) != len(images):
+            raise DimensionMismatchError(
+                f"{name} returned shape {tuple(values.shape)} for {len(images)} images. "
+                "It must return one row for each."
+            )
+        return values.to(torch.promote_types(values.dtype, torch.float32))
+
+    return map_outputs(as_floats, outputs)
+
+
+def outputs_for(model: Model, views: Tensor, name_of: Callable[[int], str]) -> Any:
+    """`nested_call`, with errors that name the view that is at fault, by its row."""
+    try:
+        outputs = nested_call(model, views)
+    except (ExactAugError, MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        row = _failing_row(model, views)
+        where = f"{len(views)} views together, from {name_of(0)}" if row is None else name_of(row)
+        raise InvalidArgumentError(
+            f"The model raised {type(error).__name__} on {where}: {error}"
+        ) from error
+    for values in tensors_in(outputs):
+        if values.detach().sum().isnan() and (has_nan := values.isnan()).any():
+            row = int(has_nan.reshape(len(values), -1).any(1).nonzero()[0])
+            source = "that image" if views[row].isnan().any() else "the model"
+            raise InvalidArgumentError(
+                f"The model's output is not finite: it holds NaN for {name_of(row)}. Look for "
+                f"the cause in {source}."
+            )
+    return outputs
+
+
+@torch.no_grad()
+def _failing_row(model: Model, views: Tensor) -> int | None:
+    function = in_eval_mode(model)
+    for row in range(len(views)):
+        try:
+            function(views[row : row + 1])
+        except Exception:
+            return row
+    return None
 
 
 @contextmanager
@@ -78,19 +131,32 @@ class Passes:
         self.model, self._device_of_draws = model, images
         self._needs_graph: bool | None = None
 
-    def __call__(self, function: Callable[[Model], Tensor]) -> Tensor:
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """For passes that take no gradient, and leave the running statistics as they are."""
+        before, self._needs_graph = self._needs_graph, False
+        try:
+            with torch.no_grad(), buffers_restored(self.model, always=True):
+                yield
+        finally:
+            self._needs_graph = before
+
+    def __call__(self, function: Callable[[Model], _Result]) -> _Result:
         inner = unwrapped(self.model)
         if self._needs_graph is None:
-            self._needs_graph = (result := function(self.model)).requires_grad
+            result = function(self.model)
+            self._needs_graph = any(each.requires_grad for each in tensors_in(result))
             return result
         if not self._needs_graph:
             return function(inner)
-        return checkpoint(
-            lambda _: function(inner),
-            self._device_of_draws,
-            use_reentrant=False,
-            context_fn=lambda: (nullcontext(), _Replaying(inner)),
-        )
+        # Stopping early is done by an exception, which would be taken for one of the model's.
+        with set_checkpoint_early_stop(False):
+            return checkpoint(
+                lambda _: function(inner),
+                self._device_of_draws,
+                use_reentrant=False,
+                context_fn=lambda: (nullcontext(), _Replaying(inner)),
+            )
 
 
 class _Replaying:

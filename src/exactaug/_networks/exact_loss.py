@@ -51,8 +51,9 @@ def exact_losses(
     loss: Loss,
     accuracy: Accuracy,
     for_each: bool,
-) -> Tensor:
-    """(B,) losses. Unless they are wanted `for_each` image, each may be the batch's mean."""
+) -> tuple[Tensor, float]:
+    """(B,) losses, and the relative error of the moments behind them. Unless they are wanted
+    `for_each` image, each may be the batch's mean."""
     weight, bias, images = _prepared(layers, stage, images)
     assert loss.given is not None
     targets = on_host(loss.given)
@@ -68,7 +69,7 @@ def exact_losses(
         pieces = held(engine.pieces())
         losses = torch.cat([_bounded(piece, residual, bias) for piece in pieces])
     accuracy.warn_if_missed(max(piece.error for piece in pieces))
-    return _beside(layers, losses)
+    return _beside(layers, losses), max(max(it.error, it.mean_error) for it in pieces)
 
 
 @full_precision

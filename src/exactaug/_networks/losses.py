@@ -1,8 +1,10 @@
 """The loss of each sample, the targets that it is taken against, and an accuracy for mixed ones."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
 
@@ -14,18 +16,27 @@ from .._core.labels import (
     check_rows,
     checked_indices,
     dense_labels,
+    tensors_in,
 )
 from .._moments.targets import TargetReader
-from .._ops.mixing import Mixer
+from .dense_targets import DenseTargets, as_planes, mean_over, with_sides
+from .outputs import main_output, map_outputs
+from .viewing import Carried, Group, Viewer
 
-LossLike = str | Callable[[Tensor, Any], Tensor]
+LossLike = str | Callable[[Any, Any], Tensor]
 
 
 class Loss:
-    """`loss` against `targets`, for a pipeline with the mixing `mixers`."""
+    """`loss` against the `targets` of the viewer's images. `dense` is the option of the call.
+
+    Attributes:
+        given: The targets, unless they follow the image.
+        following: Those that do.
+        carried: What the pipeline must carry for it.
+    """
 
     def __init__(
-        self, loss: LossLike, targets: Any, images: Tensor, mixers: Sequence[Mixer]
+        self, loss: LossLike, targets: Any, viewer: Viewer, dense: bool | None = None
     ) -> None:
         if not callable(loss) and loss not in ("cross_entropy", "mse"):
             raise InvalidArgumentError(
@@ -33,13 +44,26 @@ class Loss:
             )
         if targets is None and not callable(loss):
             raise InvalidArgumentError(f'targets is missing, and the loss "{loss}" needs it.')
-        self.kind, self.mixers = loss, mixers
+        self.kind = loss
+        self.mixers = mixers = viewer.stage._mixers()
         self.ignore_index = mixers[0].ignore_index if mixers else IGNORE_INDEX
-        self.given = None if targets is None else as_labels("targets", targets).to(images.device)
-        if self.given is not None:
-            check_rows("targets", self.given, len(images))
+        self.following = DenseTargets.read(targets, viewer, dense)
+        self.given = None
+        if targets is not None and self.following is None:
+            self.given = as_labels("targets", targets).to(viewer.like.device)
+            check_rows("targets", self.given, len(viewer))
         self.has_indices = self.given is not None and are_indices(self.given)
         self._lacks_classes = self.has_indices and any(m.num_classes is None for m in mixers)
+        if self.following is None:
+            self.carried = Carried(self.for_sampler())
+        else:
+            self.carried = self.following.carried(viewer, marks_outside=not callable(loss))
+
+    def of_rows(self, rows: slice) -> "Loss":
+        """For some of the images, if the targets do not follow them."""
+        twin = copy.copy(self)
+        twin.given = None if self.given is None else self.given[rows]
+        return twin
 
     def for_sampler(self) -> Tensor | None:
         """Mixing with no `num_classes` gets rows as wide as the indices need; the model's output
@@ -53,19 +77,32 @@ class Loss:
             )
         return reader.dense(self.given).float()
 
-    def of_each(self, outputs: Tensor, targets: Tensor | None) -> Tensor:
-        if targets is not None and self._lacks_classes and outputs.ndim == 2:
-            targets = pad(targets, (0, max(0, outputs.shape[1] - targets.shape[1])))
+    def of_group(self, group: Group) -> Tensor:
+        """For the outputs of some views."""
+        if self.following is None:
+            return self.of_each(group.values, group.labels)
+        return self.of_each(group.values, *self.following.of_views(group))
+
+    def of_each(self, outputs: Any, targets: Tensor | None, shows: Tensor | None = None) -> Tensor:
+        """`shows` (B, H, W) is false at the pixels of dense targets that lie outside the image."""
+        first = tensors_in(outputs)[0]
+        if targets is not None:
+            targets = targets.to(first.device).contiguous()
+            if self._lacks_classes and (scores := main_output(outputs)).ndim == 2:
+                targets = pad(targets, (0, max(0, scores.shape[1] - targets.shape[1])))
         if callable(self.kind):
-            losses = self.kind(outputs, targets)
-            if not isinstance(losses, Tensor) or losses.shape != outputs.shape[:1]:
+            losses = self.kind(map_outputs(Tensor.contiguous, outputs), targets)
+            if not isinstance(losses, Tensor) or losses.shape != first.shape[:1]:
                 came = tuple(losses.shape) if isinstance(losses, Tensor) else type(losses).__name__
                 raise DimensionMismatchError(
-                    f"loss returned {came} for {len(outputs)} samples. Return one value for each, "
+                    f"loss returned {came} for {len(first)} samples. Return one value for each, "
                     'as with reduction="none".'
                 )
             return losses
         assert targets is not None
+        outputs = main_output(outputs)
+        if shows is not None or (outputs.ndim == 4 and self.kind == "cross_entropy"):
+            return self._of_pixels(outputs, targets, shows)
         if self.kind == "mse":
             errors = outputs - self.dense_like(outputs, targets)
             return errors.square().reshape(len(outputs), -1).mean(1)
@@ -79,6 +116,31 @@ class Loss:
             outputs, targets.long(), reduction="none", ignore_index=self.ignore_index
         )
 
+    def _of_pixels(self, outputs: Tensor, targets: Tensor, shows: Tensor | None) -> Tensor:
+        """The mean over the pixels that count. Smaller outputs are enlarged to the targets."""
+        advice = "Return (B, K, H, W), and pass a mask of classes (B, H, W) or (B, K, H, W)."
+        if outputs.ndim not in (3, 4) or targets.ndim not in (3, 4):
+            raise self._mismatch(outputs, targets, advice)
+        planes = with_sides(as_planes(outputs), targets.shape[-2:])
+        wanted = as_planes(targets)
+        counts = torch.ones_like(wanted[:, 0], dtype=torch.bool)
+        if shows is not None:
+            counts = shows.to(counts.device)
+        if self.kind == "cross_entropy" and not targets.is_floating_point() and len(wanted[0]) == 1:
+            classes = wanted[:, 0].long().masked_fill(~counts, self.ignore_index)
+            self._check_classes(planes, classes.flatten())
+            counts = classes != self.ignore_index
+            losses = cross_entropy(
+                planes, classes, reduction="none", ignore_index=self.ignore_index
+            )
+        elif wanted.shape != planes.shape:
+            raise self._mismatch(outputs, targets, advice)
+        elif self.kind == "mse":
+            losses = (planes - wanted.to(planes.dtype)).square().mean(1)
+        else:
+            losses = cross_entropy(planes, wanted.to(planes.dtype), reduction="none")
+        return mean_over(losses, counts)
+
     def dense_like(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Targets in the outputs' shape and dtype, for the squared error."""
         if are_indices(targets) and outputs.ndim == 2:
@@ -90,13 +152,14 @@ class Loss:
         return targets.to(outputs.dtype).reshape(outputs.shape)
 
     def reduce(self, losses: Tensor, reduction: str) -> Tensor:
-        check_finite_losses(losses)
+        """Over the first axis, which is the images'."""
         if reduction != "mean":
-            return losses if reduction == "none" else losses.sum()
+            return losses if reduction == "none" else losses.sum(0)
         may_ignore = self.kind == "cross_entropy" and self.has_indices and not self.mixers
         if self.given is not None and may_ignore:
-            return losses.sum() / (self.given.long() != self.ignore_index).sum().clamp(min=1)
-        return losses.mean()
+            counted = (self.given.long() != self.ignore_index).sum().clamp(min=1)
+            return losses.sum(0) / counted.to(losses.device)
+        return losses.mean(0)
 
     def _check_classes(self, outputs: Tensor, targets: Tensor) -> None:
         try:
@@ -106,7 +169,8 @@ class Loss:
             raise DimensionMismatchError(
                 f"model returned {outputs.shape[1]} values for each image, but targets holds class "
                 f"indices from {int(counted.min())} to {int(counted.max())}. Give the model an "
-                "output for each class, or pass floats for a regression."
+                f"output for each class, or pass floats for a regression. {self.ignore_index} is "
+                "ignored."
             ) from None
 
     def _mismatch(self, outputs: Tensor, targets: Tensor, advice: str) -> DimensionMismatchError:
@@ -116,11 +180,11 @@ class Loss:
         )
 
 
-def check_finite_losses(losses: Tensor) -> None:
+def check_finite_losses(losses: Tensor, name_of: Callable[[int], str]) -> None:
     if not (finite := losses.isfinite()).all():
         row = int((~finite).nonzero()[0])
         raise InvalidArgumentError(
-            f"The loss of images[{row}] is not finite ({float(losses[row].detach())}). Look for "
+            f"The loss of {name_of(row)} is not finite ({float(losses[row].detach())}). Look for "
             "NaN or infinity in that image, its target and the model's output."
         )
 

@@ -1,6 +1,7 @@
 """The model made linear at one point: the tangent penalty, and the Taylor form of the loss."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -15,7 +16,7 @@ from .._moments.refine import Accuracy, prepare
 from .._stages.base import Stage
 from .._stages.parse import Augmentation
 from .._stages.pipeline import as_batch, in_eval
-from .calling import Model, check_model, in_eval_mode
+from .calling import Model, call, check_model, in_eval_mode
 from .losses import Loss
 
 _VALUES_AT_ONCE = 2**21
@@ -94,7 +95,7 @@ def linearise(
 ) -> Iterator[Linearised]:
     option("at", at, ("mean", "image"))
     check_finite("images", images)
-    dtype, function = working_dtype(images.dtype), in_eval_mode(model)
+    dtype, function = working_dtype(images.dtype), partial(call, in_eval_mode(model))
     engine, worst = PerImage(stage, images, targets, accuracy), 0.0
     pieces = with_rows(engine.pieces())
     while piece := full_precision(next)(pieces, None):

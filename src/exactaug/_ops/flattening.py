@@ -14,24 +14,25 @@ from .._core.errors import DimensionMismatchError
 from . import steps
 from .operation import Program, Spec
 from .randomness import Source
-from .steps import AnyStep, Fork, Step, Tree
+from .steps import AnyStep, Drawn, Fork, Step, Tree
 
 
-def flat(tree: Tree) -> list[AnyStep]:
+def flat(tree: Tree, for_networks: bool = False) -> list[AnyStep]:
+    """A network takes views of any size, and needs no exact nodes."""
     found: list[AnyStep] = []
     varying: list[AnyStep] = []
     for step in _leaves(tree):
         if isinstance(step, Fork):
-            branches = [flat(branch) for branch in step.branches]
+            branches = [flat(branch, for_networks) for branch in step.branches]
             found.append(Fork(step.spec, step.choice, branches, step.per_sample, step.in_eval))
         elif not step.is_varying:
             found.append(step)
         else:
             varying.append(step)
             if step.gives_one_size:
-                found.append(_bundled(varying))
+                found.append(_bundled(varying, for_networks))
                 varying = []
-    return [*found, _bundled(varying)] if varying else found
+    return [*found, _bundled(varying, for_networks)] if varying else found
 
 
 def of_one_size(spec: Spec) -> Spec:
@@ -57,28 +58,28 @@ def _leaves(tree: Tree) -> Iterator[AnyStep]:
             yield from _leaves(part)
 
 
-def _bundled(parts: list[AnyStep]) -> Step:
+def _bundled(parts: list[AnyStep], for_networks: bool) -> Step:
     """One step for several. If their outcomes are finitely many, the engines can list them."""
     spec = parts[0].spec
-    result = of_one_size(steps.output(parts, spec))
+    result = steps.output(parts, spec)
+    result = result if for_networks else of_one_size(result)
     each = _distributions(parts)
-    if each is None or any(distribution._atoms() is None for distribution in each):
-        return Step(
-            spec,
-            lambda source: steps.draw(parts, source),
-            lambda drawn: steps.operations(parts, drawn),
-            output=lambda: result,
-        )
+    is_listed = each is not None and (for_networks or None not in [it._atoms() for it in each])
     # The fixed one gives the batch's size to steps that draw nothing.
-    distributions = (fixed(0), *each)
+    distributions = (fixed(0), *(each or ())) if is_listed else None
 
-    def draw(source: Source) -> tuple[Tensor, ...]:
-        return source.values(distributions)
+    def draw(source: Source) -> Any:
+        return source.values(distributions) if distributions else steps.draw(parts, source)
 
-    def operations(values: tuple[Tensor, ...]) -> Program:
-        return steps.operations(parts, _nested(parts, iter(values[1:])))
+    def unbundled(drawn: Any) -> Drawn:
+        return parts, _nested(parts, iter(drawn[1:])) if distributions else drawn
 
-    return Step(spec, draw, operations, distributions, lambda: result)
+    def operations(drawn: Any) -> Program:
+        return steps.operations(*unbundled(drawn))
+
+    name = " with ".join(filter(None, [getattr(part, "name", "") for part in parts]))
+    fields: Any = {"name": name, "unbundled": unbundled}
+    return Step(spec, draw, operations, distributions, lambda: result, **fields)
 
 
 def _distributions(tree: Tree) -> list[Distribution] | None:

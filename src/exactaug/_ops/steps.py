@@ -55,6 +55,10 @@ class Step:
     """For a choice that `is_varying`: the fork whose draw it has."""
     is_costly: bool = False
     """Whether its operations have values for each pixel, which only the chosen rows should get."""
+    name: str = ""
+    """That of its stage, for messages."""
+    unbundled: Callable[[Any], tuple["Tree", Any]] | None = None
+    """Given if it stands for several steps: from its draw to their tree and that tree's draw."""
 
     @cached_property
     def example(self) -> Program:
@@ -128,6 +132,8 @@ class Fork:
 AnyStep = Step | Fork
 Steps = Sequence[AnyStep]
 Tree = AnyStep | Sequence["Tree"]
+Drawn = tuple[Tree, Any]
+"""A tree and its draw."""
 
 
 def draw(tree: Tree, source: Source) -> Any:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -39,6 +39,7 @@ from .inverting import inverted, note_boxes, spec_of
 from .params import FORMAT, Params, check_fit, check_outline, misfit, unpack
 from .ranges import UNKNOWN, Demand, Values, checked, demands_of_numbers
 
+_Named = TypeVar("_Named", bound=Tree)
 _MOST_KEPT_STEPS = 64
 # Advice for one image that was taken for a batch, by the number of axes that its samples then have.
 _OF_ONE_IMAGE = {
@@ -365,14 +366,19 @@ class Stage(Configurable):
     def _kept_step(self, spec: Spec, make: Callable[[Spec], Tree]) -> Tree:
         """Sizes that a list brings are its own, but those that are drawn may well come again."""
         if is_recording() or not (spec.sizes is None or spec.sizes.are_drawn):
-            return make(spec)
+            return self._with_name(make(spec))
         kept = self._kept_steps
         step = kept.get(spec)
         if step is None:
             if len(kept) >= _MOST_KEPT_STEPS:
                 kept.clear()
-            step = kept[spec] = make(spec)
+            step = kept[spec] = self._with_name(make(spec))
         return step
+
+    def _with_name(self, tree: _Named) -> _Named:
+        if isinstance(tree, Step):
+            tree.name = type(self).__name__
+        return tree
 
     def _new_step(self, spec: Spec) -> Step:
         scale = spec.scale
@@ -394,7 +400,7 @@ class Stage(Configurable):
         if self._is_random and not self._is_training(spec):
             step.draw = lambda source: None
             step.distributions = step.mixer = None
-        return step
+        return self._with_name(step)
 
     def _step(self, spec: Spec, caller: object = None) -> Tree:
         """Its step. If it has hooks or overrides `forward`, the step calls the module so that they
@@ -517,7 +523,8 @@ def _as_call(stage: Stage, own: Tree, spec: Spec) -> Step:
     distributions = own.distributions if isinstance(own, Step) else None
     draw = partial(steps.draw, own)
     sides = steps.sides_drawn_for(own)
-    return Step(spec, draw, operations, distributions, output, sides=sides, called=own)
+    step = Step(spec, draw, operations, distributions, output, sides=sides, called=own)
+    return stage._with_name(step)
 
 
 def _as_calls_on_arrival(stage: Stage, own: Tree, spec: Spec) -> Step:

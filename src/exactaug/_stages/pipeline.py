@@ -118,7 +118,7 @@ def batches_of_one_size(stage: Stage, given: Input) -> list[tuple[Stage, Tensor]
     items = [picture.item if 1 in picture.shape[1:] else image[0] for picture, image in pairs]
 
     is_tied = calls_functions(head) or not all(getattr(p, "per_sample", True) for p in parts(head))
-    if not (is_tied or any(p._is_random and not isinstance(p, Compose) for p in parts(head))):
+    if not (is_tied or may_vary(head)):
         return [(tail, head(items, generator=private_generator(0)))]
 
     def at_places(places: Tensor) -> Tensor:
@@ -164,6 +164,11 @@ def without_mixing(stage: Stage) -> Stage:
             if isinstance(child, Mixing):
                 setattr(module, name, Compose([]))
     return stripped
+
+
+def may_vary(stage: Stage) -> bool:
+    """Whether it has a choice, or a stage that eval mode switches off."""
+    return any(part._is_random and not isinstance(part, Compose) for part in parts(stage))
 
 
 def calls_functions(stage: Stage) -> bool:

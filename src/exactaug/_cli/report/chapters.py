@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..._core.progress import Progress
 from ..._core.tensors import to_working
 from ..._data.dataset import Request, Split
 from ..._linear.comparison import Trial, best
 from ..._linear.model import LinearModel
-from ..._linear.samples import Progress
 from ..._moments.api import Moments, moments, views
 from ..._networks.backbone import Backbone, refuse_normalising_twice
 from ..._networks.sensitivity import Sensitivity, draws_for, sensitivity

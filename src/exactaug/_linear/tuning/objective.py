@@ -8,7 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..._moments.views.views import Sitting, Views
+from ..._moments.views.design import Sitting
+from ..._moments.views.views import Views
 from ..._stages.base import Stage
 from ..._stages.pipeline import in_eval
 from ..leave_out import held_out_scores

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from ..._core.errors import InvalidImageSizeError
+from ..._core.progress import Progress
 from ..._core.tensors import convert, to_working
 from ..._stages.base import Stage
 from ..._stages.geometry.resize import Resize
 from ..._stages.pipeline import has_own_sizes, in_eval
 from ..features.base import Features
 from ..features.patches import FILTER_SAMPLES, Patches
-from ..samples import Progress
 from .objective import Curve, Objective, SearchSubset, is_better
 from .space import Searchable, Space
 

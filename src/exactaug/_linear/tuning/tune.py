@@ -9,6 +9,7 @@ import torch
 
 from ..._core.checks import flag, integer, number, option
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
+from ..._core.progress import Progress
 from ..._core.tensors import full_precision
 from ..._moments.targets import TargetReader
 from ..._stages.base import Stage
@@ -28,7 +29,7 @@ from ..holdout import (
 )
 from ..intensities import users_pipeline
 from ..model import LinearModel
-from ..samples import Progress, Samples, TensorSamples, as_names, as_triple
+from ..samples import Samples, TensorSamples, as_names, as_triple
 from ..scores import Answers, Score
 from ..suspects import Suspect
 from .advice import Advice, advise

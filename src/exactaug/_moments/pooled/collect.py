@@ -10,7 +10,8 @@ from torch import Tensor
 from ..._ops.randomness import private_generator
 from ..._ops.streams import hashed_seed
 from ..summary import Gram, Summary, mixture
-from ..views.views import Sitting, Views
+from ..views.design import Sitting
+from ..views.views import Views
 from .ranks import Totals
 from .reading import FOLDS, Reading, SampleBlock, Sink
 

@@ -79,6 +79,11 @@ def rare_branch_floor(steps: Steps, count: int, is_weighed: bool) -> float:
     return min(1, hits**-0.5) if hits < (_HITS_IF_WEIGHED if is_weighed else _HITS) else 0
 
 
+def rarest_chance(steps: Steps) -> float:
+    """That of the least likely outcome of any discrete choice, or 1 if there is none."""
+    return _rarest(steps, 0)
+
+
 def _rarest(steps: Steps, least: float) -> float:
     rarest = [mixer.p or 1 for mixer in mixers(steps)]
     for step in steps:

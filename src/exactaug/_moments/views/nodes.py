@@ -12,7 +12,7 @@ from ..._core.quadrature import Nodes, atoms, gauss, product
 from ..._ops.operation import Operation, Program
 from ..._ops.randomness import Source, private_generator, sobol_points, to_unit
 from ..._ops.resampling import Warp
-from ..._ops.steps import Fork, Step, Steps, examples, is_affine, sample
+from ..._ops.steps import Drawn, Fork, Step, Steps, examples, is_affine, operations, sample
 from ..._stages.trial import Randomness
 from .cube import Cube
 from .jumps import Jump, hidden_jump, is_stepwise
@@ -63,13 +63,14 @@ class Route(NamedTuple):
         merged = merged.index_add(0, torch.from_numpy(groups).flatten(), nodes.weights)
         return Nodes(nodes.values[firsts], merged)
 
-    def program(self, values: Tensor) -> Program:
-        """The operations at some rows of the nodes."""
+    def drawn(self, values: Tensor) -> Drawn:
+        """Its steps, with the draw at some rows of the nodes."""
         columns = iter(values.unbind(1))
-        draws = [
-            (step, tuple(next(columns) for _ in step.distributions or ())) for step in self.steps
-        ]
-        return [operation for step, drawn in draws for operation in step.operations(drawn)]
+        draws = [tuple(next(columns) for _ in step.distributions or ()) for step in self.steps]
+        return self.steps, draws
+
+    def program(self, values: Tensor) -> Program:
+        return operations(*self.drawn(values))
 
 
 class Grid(NamedTuple):

@@ -21,7 +21,7 @@ from ..targets.looks import OTHER_SIZE
 from .roles import ROLES, Roles, evident_role, is_empty, placed_in
 
 _FORMATS = [extension[1:] for extension in EXTENSIONS]
-_USUAL_KEYS = {
+USUAL_KEYS = {
     "image": ("image", "img", "pixel_values", *_FORMATS),
     "labels": ("labels", "label", "cls"),
     "aligned": ("aligned",),
@@ -235,7 +235,7 @@ def _as_dict(item: Any) -> tuple[type | None, Mapping[Any, Any]]:
 def _roles_by_name(keys: list[Any], stated: dict[Any, str]) -> dict[Any, str]:
     """The roles of the usual names. Only the first of an image's names counts."""
     roles = {}
-    for role, names in _USUAL_KEYS.items():
+    for role, names in USUAL_KEYS.items():
         present = [name for name in names if name in keys and name not in stated]
         for name in present[:1] if role == "image" else present:
             roles[name] = role

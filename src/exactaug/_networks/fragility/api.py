@@ -1,0 +1,223 @@
+"""`fragility`: from a model and its images to a figure for each stage."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._core.errors import EmptyInputError, InvalidArgumentError
+from ..._core.pictures.picture import is_picture
+from ..._core.progress import Meter, Progress
+from ..._ops.samples.rows import USUAL_KEYS
+from ..._stages.base import Stage, parts
+from ..._stages.parse import Augmentation
+from ..._stages.pipeline import snapshot
+from ..averaging import Averaging
+from ..calling import Model, check_model, in_eval_mode
+from ..losses import LossLike
+from ..viewing import Viewer
+from .curves import PIXEL_CHANGE, Curve
+from .results import FragileImage, Fragility, StageFragility
+from .survey import Alone, Survey, Surveyor
+
+_MOST_WORST = 10
+_TARGET_KEYS = (*USUAL_KEYS["labels"], *USUAL_KEYS["masks"])
+_NORMAL_QUANTILE = 1.959964
+
+
+@torch.no_grad()
+def fragility(
+    model: Model,
+    aug: Augmentation,
+    images: Any,
+    labels: Any = None,
+    views: int = 16,
+    *,
+    loss: LossLike | None = None,
+    dense: bool | None = None,
+    chunk_size: int | None = None,
+    progress: Progress | bool = True,
+    **reading: Any,
+) -> Fragility:
+    """Which stages of a pipeline a model is fragile to, from what strength on, and on which images.
+
+    The model runs in eval mode, and the result is deterministic. With k random stages, the model
+    sees about 2·(k + 1)·`views` views of each image.
+
+    Args:
+        model: A module, or any function of a batch of floats. Its output may be dense.
+        aug: A pipeline or its text. It may not mix samples.
+        images: A batch, a list of images or files, or a loader. A loader's batches are images,
+            tuples (images, labels), or dicts with the usual keys.
+        labels: Classes, amounts or masks. Without them the model's own plain predictions serve.
+        views: How many views of each image each stage gets by itself.
+        loss: "cross_entropy", "mse" or a function (outputs, targets) that takes each sample by
+            itself and returns (B,). By default it is the first for classes, and else the second.
+        dense: Whether the output and the labels lie over the image. By default they do if their
+            last two sides are the image's, or a whole fraction of them.
+        chunk_size: How many views the model gets at once.
+        progress: False for silence, or a function (step, done, total). A long call shows a bar.
+        reading: `mask_fill`, `orientation` and `channels`, as in a stage's call.
+
+    >>> model = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
+    >>> found = ea.fragility(model, "HorizontalFlip(), Hue(0.3)", torch.rand(8, 3, 8, 8))
+    >>> [(each.name, round(each.share)) for each in found.stages]
+    [('HorizontalFlip()', 0), ('Hue(0.3)', 1)]
+    """
+    check_model(model)
+    stage = snapshot(aug)
+    if stage._mixers():
+        raise InvalidArgumentError(
+            "aug mixes samples, so a view has no one class that it should keep. Leave out MixUp, "
+            "CutMix and the like."
+        )
+    tally = _Tally()
+    with Meter(progress, "Running the model on views") as meter:
+        for batch, own_labels in _batches(images, labels):
+            viewer = Viewer(stage, batch, reading, first=tally.images)
+            averaging = Averaging(in_eval_mode(model), viewer, views, chunk_size, meter)
+            surveyor = Surveyor(averaging, own_labels, loss, dense)
+            members = surveyor.members
+            if not members.random:
+                raise InvalidArgumentError(f"aug is {stage!r}, which has no random stage. Add one.")
+            total = len(viewer) if batch is images else _images_in(images)
+            meter.total = total * surveyor.views_of_an_image
+            tally.stages = [members.stages[number] for number in members.random]
+            tally.has_labels = own_labels is not None
+            for survey in surveyor.surveys():
+                tally.add(survey)
+            tally.evaluations += surveyor.evaluations
+    if not tally.images:
+        raise EmptyInputError("images is a loader with no batches. Pass at least one image.")
+    return tally.result()
+
+
+def _batches(images: Any, labels: Any) -> Iterator[tuple[Any, Any]]:
+    if not _is_loader(images):
+        yield images, labels
+        return
+    if labels is not None:
+        raise InvalidArgumentError(
+            "images is a loader, which brings its own labels. Pass no others."
+        )
+    for batch in images:
+        pair = batch, None
+        if isinstance(batch, Mapping):
+            pair = _under(batch, USUAL_KEYS["image"]), _under(batch, _TARGET_KEYS)
+        elif isinstance(batch, (list, tuple)) and batch and _is_batch(batch[0]):
+            pair = batch[0], batch[1] if batch[1:] else None
+        if not _is_batch(pair[0]):
+            raise InvalidArgumentError(
+                f"images gives items such as {batch!r:.100}. Pass a DataLoader whose batches are "
+                'images, (images, labels), or dicts with "image" and "label".'
+            )
+        yield pair
+
+
+def _under(batch: Mapping[Any, Any], keys: Iterable[str]) -> Any:
+    return next((batch[key] for key in keys if key in batch), None)
+
+
+def _is_image(value: Any) -> bool:
+    return is_picture(value) or getattr(value, "ndim", None) in (2, 3)
+
+
+def _is_batch(value: Any) -> bool:
+    if isinstance(value, (list, tuple)):
+        return len(value) > 0 and _is_image(value[0])
+    return getattr(value, "ndim", None) == 4
+
+
+def _is_loader(images: Any) -> bool:
+    if isinstance(images, (list, tuple)):
+        return len(images) > 0 and not _is_image(images[0])
+    is_plain = isinstance(images, (Tensor, np.ndarray)) or is_picture(images)
+    return not is_plain and isinstance(images, (Iterable, torch.utils.data.Dataset))
+
+
+def _images_in(loader: Any) -> int:
+    """0 if it is not known."""
+    sampler = getattr(loader, "sampler", None)
+    return len(sampler) if isinstance(sampler, Sized) else 0
+
+
+class _Tally:
+    """Adds up surveys. Of the pictures it keeps only the worst."""
+
+    def __init__(self) -> None:
+        self.stages: list[Stage] = []
+        self.has_labels = False
+        self.images = self.evaluations = 0
+        self._plain_loss = self._variance = 0.0
+        self._effects: Any = 0
+        self._alone: list[list[Alone]] = []
+        self._worst: list[FragileImage] = []
+
+    def add(self, survey: Survey) -> None:
+        self.images += len(survey.plain_losses)
+        self._plain_loss += float(survey.plain_losses.sum())
+        self._variance += survey.variance
+        self._effects += np.array(survey.effects)
+        self._alone.append(survey.alone)
+
+        gains, places = torch.stack([each.gains.mean(1) for each in survey.alone]).max(0)
+        bar = self._worst[-1].loss_gain if len(self._worst) == _MOST_WORST else 0
+        for row in gains.argsort(descending=True, stable=True)[:_MOST_WORST].tolist():
+            place, gain = int(places[row]), float(gains[row])
+            if gain > bar:
+                rate = float(survey.alone[place].flips[row].mean())
+                figures = survey.first + row, repr(self.stages[place]), gain, rate
+                self._worst.append(FragileImage(*figures, *survey.pictures(row, place)))
+        self._worst = sorted(self._worst, key=lambda each: -each.loss_gain)[:_MOST_WORST]
+
+    def result(self) -> Fragility:
+        stages = [self._of_stage(place) for place in range(len(self.stages))]
+        figures = self.images, self.evaluations, self._plain_loss / self.images, self.has_labels
+        return Fragility(stages, self._worst, *figures)
+
+    def _of_stage(self, place: int) -> StageFragility:
+        each = [survey[place] for survey in self._alone]
+        gains, flips, changes, values = [
+            None if any(it is None for it in column) else torch.cat(column).numpy()
+            for column in zip(*each, strict=True)
+        ]
+        assert gains is not None
+        assert flips is not None
+        assert changes is not None
+        if len(self.stages) == 1:
+            share = float(np.ptp(gains, axis=1).any())
+        else:
+            share = min(self._effects[place] / self._variance, 1) if self._variance else 0
+        curve = _curve(self.stages[place], values, changes, flips, gains)
+        rate = float(flips.mean())
+        figures = rate, _wilson(rate, flips.size), float(gains.mean()), float(share)
+        return StageFragility(repr(self.stages[place]), *figures, curve.onsets(), tuple(curve))
+
+
+def _curve(
+    stage: Stage, values: Any, changes: np.ndarray, flips: np.ndarray, gains: np.ndarray
+) -> Curve:
+    if values is None or np.isnan(values).all():
+        return Curve.of(PIXEL_CHANGE, 0, changes.ravel(), flips.ravel(), gains.ravel())
+    applies = ~np.isnan(values)
+    strengths = values[applies]
+    # The innermost stage that names a strength is the one that has drawn the value.
+    named = [part._strengths for part in parts(stage) if part._strengths]
+    amounts = [(name, it) for name, it in (named or [{}])[-1].items() if not it.is_chance]
+    if len(amounts) == 1:
+        axis, neutral = amounts[0][0], amounts[0][1].neutral
+    else:
+        mildest = Curve.of("", 0, strengths, changes[applies], changes[applies])
+        axis, neutral = "drawn value", mildest.strengths[mildest.loss_gains.argmin()]
+    return Curve.of(axis, float(neutral), strengths, flips[applies], gains[applies])
+
+
+def _wilson(rate: float, count: int) -> tuple[float, float]:
+    """It takes the views for independent. Those of one image are spread evenly, and so vary
+    less."""
+    spread = _NORMAL_QUANTILE**2 / count
+    middle = (rate + spread / 2) / (1 + spread)
+    half = np.sqrt(spread * rate * (1 - rate) + spread**2 / 4) / (1 + spread)
+    return float(np.clip(middle - half, 0, rate)), float(np.clip(middle + half, rate, 1))
