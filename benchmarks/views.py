@@ -108,7 +108,11 @@ def filling_epoch(items: list[Any], folder: Path) -> None:
 
 
 def with_workers(kind: str, workers: int = 2) -> list[list[Any]]:
-    options = {"num_workers": workers, "persistent_workers": True}
+    options = {
+        "num_workers": workers,
+        "multiprocessing_context": "fork",
+        "persistent_workers": True,
+    }
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         items = saved(kind, folder)

@@ -126,7 +126,7 @@ def _is_image(value: Any) -> bool:
 
 def _is_batch(value: Any) -> bool:
     if isinstance(value, (list, tuple)):
-        return len(value) > 0 and _is_image(value[0])
+        return len(value) > 0 and all(map(_is_image, value))
     return getattr(value, "ndim", None) == 4
 
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..._core.labels import IGNORE_INDEX, as_labels, map_tensors
+from ..._core.labels import IGNORE_INDEX, as_labels
 from ..._ops.drawn_values import described, stage_values
-from ..._ops.steps import Tree
+from ..._ops.steps import Drawn
 from ..._ops.streams import hashed_seed
 from ..averaging import Averaging
 from ..dense_targets import as_planes, mean_over, with_sides
@@ -16,7 +16,7 @@ from ..loss_tables import in_order, losses_in
 from ..losses import Loss, LossLike
 from ..outputs import is_dense, main_output
 from ..viewing import Carried, Group, Part, Scene
-from .members import Members
+from .members import Drawing, Members
 from .shares import Picks, excesses
 
 _CLASSES = "plain classes"
@@ -56,13 +56,12 @@ class Surveyor:
     def __init__(
         self, averaging: Averaging, labels: Any, loss: LossLike | None, dense: bool | None
     ) -> None:
-        self.members = Members.of(averaging.viewer)
+        self.members = Members(averaging.viewer)
         self.evaluations = 0
         self._averaging = averaging
         self._viewer = averaging.viewer
         self._count = averaging.count
         self._dense = dense
-        self._plain_trees = self.members.trees(())
         size = 2 * self._count * averaging.design.size
         self._at_once = max(1, min(_MOST_VALUES_AT_ONCE // size, _MOST_IMAGES_AT_ONCE))
         # A function's own random numbers can only be had again for a view that is alone in its
@@ -85,7 +84,7 @@ class Surveyor:
         viewer = self._viewer
         predictions: list[Any] = [None] * len(viewer)
         for part in self._averaging.parts(Carried(), self._averaging.rows):
-            for scene, _, groups in self._seen(part, *self._plain_views(part)):
+            for scene, _, groups in self._seen(part, self._plain_views(part)):
                 for group in groups:
                     own = self._predictions(scene, group, labels, loss)
                     for place, each in zip(group.places.tolist(), own, strict=True):
@@ -127,74 +126,68 @@ class Surveyor:
             found.update(zip(rows.tolist(), planes.to(viewer.like.device), strict=True))
         return [found[row] for row in range(len(outputs))]
 
-    def _plain_views(self, part: Part) -> tuple[Tensor, list[Tree], list[Any]]:
-        trees = self._plain_trees
-        numbers = torch.tensor(part.numbers, device="cpu")
-        return numbers, trees, self.members.drawn(trees, len(numbers), 1, _PLAIN)
+    def _plain_views(self, part: Part) -> Drawing:
+        return self.members.drawn(torch.tensor(part.numbers, device="cpu"), (), 1, _PLAIN)
 
     # The views.
 
-    def _scenes(self, numbers: Tensor, trees: list[Tree], draws: list[Any]) -> Iterator[Scene]:
-        for start in range(0, len(numbers), self._rows):
-            rows = slice(start, start + self._rows)
-            yield Scene(self._viewer, numbers[rows], (trees, _taken(draws, rows)))
-
     def _seen(
-        self, part: Part, numbers: Tensor, trees: list[Tree], draws: list[Any]
+        self, part: Part, drawing: Drawing
     ) -> Iterator[tuple[Scene, list[Group], list[Group]]]:
-        """Each scene with its views, and with the model's outputs for them."""
+        """A few at a time: their scene, the views, and the model's outputs for them."""
         averaging = self._averaging
-        for scene in self._scenes(numbers, trees, draws):
+        for start in range(0, len(drawing.numbers), self._rows):
+            scene = self.members.scene(drawing.only(slice(start, start + self._rows)))
             views = part.rendered(scene, hashed_seed(self._viewer.first, self.evaluations))
             outputs = averaging.outputs(averaging.passes.model, scene, views)
             self.evaluations += len(scene.numbers)
             averaging.meter.advance(len(scene.numbers))
             yield scene, views, outputs
 
-    def _losses(self, part: Part, numbers: Tensor, trees: list[Tree], draws: list[Any]) -> Tensor:
-        seen = self._seen(part, numbers, trees, draws)
+    def _losses(self, part: Part, drawing: Drawing) -> Tensor:
+        seen = self._seen(part, drawing)
         return _joined([losses_in(scene, outputs, self._loss) for scene, _, outputs in seen])
 
     def _survey(self, part: Part) -> Survey:
+        members = self.members
         plain_views = self._plain_views(part)
-        numbers = plain_views[0]
         plain_losses, pictures = [], []
-        for scene, views, outputs in self._seen(part, *plain_views):
+        for scene, views, outputs in self._seen(part, plain_views):
             plain_losses.append(losses_in(scene, outputs, self._loss))
             by_place = {at: it for group in views for at, it in _by_place(group)}
             pictures += [by_place[place] for place in range(len(by_place))]
         plain = _joined(plain_losses)
         first = self._viewer.first + part.numbers.start
-        repeated = numbers.repeat_interleave(self._count)
-        views_alone, alone = [], []
-        for member in self.members.random:
-            trees = self.members.trees({member})
-            draws = self.members.drawn(trees, len(numbers), self._count, _ALONE, first, member)
-            views_alone.append((repeated, trees, draws))
-            losses, flips, changes = self._measured(part, *views_alone[-1], pictures)
-            values = _only_value(trees[member], draws[member], len(repeated))
+        drawings, alone = [], []
+        for member in members.random:
+            drawing = members.drawn(
+                plain_views.numbers, (member,), self._count, _ALONE, first, member
+            )
+            losses, flips, changes = self._measured(part, drawing, pictures)
+            values = _only_value(members.scene(drawing), member)
             values = None if values is None else values.view_as(losses)
+            drawings.append(drawing)
             alone.append(Alone(losses - plain[:, None], flips, changes, values))
 
         def worst_view(row: int, place: int) -> tuple[Tensor, Tensor, str]:
-            own, trees, draws = views_alone[place]
             at = row * self._count + int(alone[place].gains[row].argmax())
-            (scene,) = self._scenes(own[at : at + 1], trees, _taken(draws, slice(at, at + 1)))
-            member = self.members.random[place]
-            words = described(trees[member], draws[member], at, len(own))
+            scene = members.scene(drawings[place].only(slice(at, at + 1)))
+            words = described(*_of_member(scene, members.random[place]), row=0, count=1)
             return pictures[row].cpu().clone(), part.rendered(scene, 0)[0].values[0].cpu(), words
 
-        return Survey(first, plain, alone, *self._effects(part, numbers, first), worst_view)
+        effects = self._effects(part, plain_views.numbers, first)
+        return Survey(first, plain, alone, *effects, worst_view)
 
-    def _measured(
-        self, part: Part, numbers: Tensor, trees: list[Tree], draws: list[Any], plain: list[Tensor]
-    ) -> list[Tensor]:
+    def _measured(self, part: Part, drawing: Drawing, plain: list[Tensor]) -> list[Tensor]:
         """The losses, flips and changes (B, V) of some views, beside the `plain` pictures."""
         rows = []
-        for scene, views, outputs in self._seen(part, numbers, trees, draws):
+        for scene, views, outputs in self._seen(part, drawing):
             own = scene.numbers - part.numbers.start
             flips = [self._flips(group, scene.numbers[group.places]) for group in outputs]
-            changes = [_changes(it.values, [plain[at] for at in own[it.places]]) for it in views]
+            changes = [
+                _changes(group.values, [plain[at] for at in own[group.places].tolist()])
+                for group in views
+            ]
             losses = losses_in(scene, outputs, self._loss)
             rows.append((losses, in_order(outputs, flips), in_order(views, changes)))
         return [_joined(column).view(-1, self._count) for column in zip(*rows, strict=True)]
@@ -213,21 +206,16 @@ class Surveyor:
         members, count = self.members, self._count
         if len(members.random) == 1:  # which then causes all the variance
             return 0, [0]
-        trees = members.trees(members.random)
-        draws = members.drawn(trees, 2 * len(numbers), count, _WHOLE, first)
-        repeated = numbers.repeat_interleave(2 * count)
-        losses = self._losses(part, repeated, trees, draws)
+        whole = members.drawn(numbers.repeat_interleave(2), members.random, count, _WHOLE, first)
+        losses = self._losses(part, whole)
         excess = excesses(losses.view(-1, 2, count)).flatten(1)
         if not excess.any():
             return 0, [0] * len(members.random)
         picks = Picks.among(excess, count * len(numbers), _PICKS, first)
-        kept = _taken(draws, picks.views)
+        picked = whole.only(picks.views)
         effects = []
         for member in members.random:
-            # One view's partners are neighbours in a Sobol sequence, and so are spread evenly.
-            (fresh,) = members.drawn([trees[member]], 1, len(picks.views), _PARTNERS, first, member)
-            changed = [*kept[:member], fresh, *kept[member + 1 :]]
-            partners = self._losses(part, repeated[picks.views], trees, changed)
+            partners = self._losses(part, members.redrawn(picked, member, _PARTNERS, first, member))
             effects.append(picks.total(losses, partners) / (2 * count))
         return float(excess.mean(1).sum()), effects
 
@@ -246,10 +234,6 @@ def _are_amounts(labels: Any, loss: LossLike | None) -> bool:
     return not are_shares
 
 
-def _taken(draws: list[Any], rows: Any) -> list[Any]:
-    return map_tensors(lambda table: table[rows], draws)
-
-
 def _joined(parts: Any) -> Tensor:
     return torch.cat(list(parts)).cpu().double()
 
@@ -265,9 +249,14 @@ def _changes(views: Tensor, plain: list[Tensor]) -> Tensor:
     return (views - torch.stack(plain)).square_().flatten(1).nanmean(1).sqrt()
 
 
-def _only_value(tree: Tree, drawn: Any, count: int) -> Tensor | None:
-    everyone = torch.ones(count, dtype=torch.bool, device="cpu")
-    stages = list(stage_values(tree, drawn, everyone))
+def _of_member(scene: Scene, member: int) -> Drawn:
+    trees: Any = scene.drawn[0]
+    return trees[member], scene.drawn[1][member]
+
+
+def _only_value(scene: Scene, member: int) -> Tensor | None:
+    everyone = torch.ones_like(scene.numbers, dtype=torch.bool)
+    stages = list(stage_values(*_of_member(scene, member), everyone))
     if len(stages) != 1:
         return None
     ((_, values, applies),) = stages

@@ -185,10 +185,8 @@ def _advice(key: Any, look: str, column: list[Any]) -> str:
     if annotations:
         return f'Pass annotations="{annotations}", keys={{"instances": {key!r}}}.'
     if look == "a mask" and not isinstance(first, Mapping):
-        return (
-            f'Pass keys={{"masks": {key!r}}} for classes, or keys={{"aligned": {key!r}}} for a '
-            "picture."
-        )
+        as_masks = 'target="masks"' if key == 1 else f'keys={{"masks": {key!r}}}'
+        return f'Pass {as_masks} for classes, or keys={{"aligned": {key!r}}} for a picture.'
     together = "" if isinstance(first, Mapping) else ", and list there what has a row for each"
     with_format = ", with the box_format that its boxes have" * (look == "boxes")
     return f'Pass keys={{"instances": [{key!r}]}}{with_format}{together}.'

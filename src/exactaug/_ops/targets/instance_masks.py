@@ -1,5 +1,6 @@
 """The masks of a table of instances. They go through a plan with a row for each mask."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from ..._kernels.pool import on_threads
 from ..._kernels.sources import InMemory
+from ..planning import rows as plan_rows
 from ..planning.fusion import moved
 from ..planning.plan import Plan
 from ..resampling import Movement
@@ -19,6 +21,7 @@ from .motion import Motion
 from .rectangles import are_inside
 
 _MOST_PUSHED = 4096
+_PIXELS_AT_ONCE = 2**25
 _Movement = TypeVar("_Movement", bound=Movement)
 
 
@@ -47,8 +50,11 @@ class Masks:
     def planes(self) -> list[Any]:
         if self._pending is not None:
             rows, plan, steps = self._pending
-            results = [each[0] for each in plan.each()]
-            done = self._with(rows, results, steps)
+            done = Masks(list(self._planes), self.areas)
+            at_once = max(1, _PIXELS_AT_ONCE // math.prod(plan.shape))
+            for places in torch.arange(len(rows), device="cpu").split(at_once):
+                part = plan if len(places) == len(rows) else plan_rows.taken(plan, places)
+                done._replace(rows[places.numpy()], [each[0] for each in part.each()], steps)
             self._planes = done._planes
             self._tight_boxes = done._tight_boxes
             self._pending = None
@@ -82,27 +88,26 @@ class Masks:
             warp = replace(warp, sampling=warp.sampling._replace(size=tuple(size)), sizes=None)
             plan = moved(Plan.of(stack, mask_fill=0), warp.for_targets(are_masks=True))
             results.update(zip(own, plan.batch()[0], strict=True))
-        in_order = [results[row] for row in rows.tolist()]
-        return self._with(rows, in_order, ((motion, samples),))
+        done = Masks(list(planes), self.areas)
+        done._replace(rows, [results[row] for row in rows.tolist()], ((motion, samples),))
+        return done
 
-    def _with(
+    def _replace(
         self, rows: np.ndarray, results: list[Tensor], steps: Sequence[tuple[Motion, np.ndarray]]
-    ) -> "Masks":
-        """The column with the `results` of these `steps` in their `rows`."""
-        done = Masks(list(self._planes), self.areas)
+    ) -> None:
+        """Put the `results` of these `steps` into their `rows`."""
         # Finding a mask's box reads all of it, and so also tells whether anything is left.
         boxes = on_threads(lambda at: _tight_box(results[at]), range(len(results)))
         for row, result, box in zip(rows.tolist(), results, boxes, strict=True):
             before = self._planes[row]
-            result = result.to(before.dtype)
-            done._planes[row] = result
-            is_lost = self.areas[row] and not box.any()
-            if is_lost:
+            result = self._planes[row] = result.to(before.dtype)
+            if not box.any():
                 own_steps = [(motion, samples[row]) for motion, samples in steps]
-                if _push(before, result, own_steps):
+                if self.areas[row] and _push(before, result, own_steps):
                     continue
-            done._tight_boxes[row] = box
-        return done
+                # A crop may leave many empty, and those need no memory until they are dropped.
+                self._planes[row] = result.new_zeros(()).expand_as(result)
+            self._tight_boxes[row] = box
 
     def pasted(self, boxes: np.ndarray, is_source: bool) -> "Masks":
         """What lies inside each mask's box if its image `is_source`, and else what lies outside."""
@@ -131,6 +136,14 @@ class Masks:
     def taken(self, rows: np.ndarray) -> "Masks":
         planes = self.planes
         return Masks([planes[row] for row in rows], self.areas[rows])
+
+    def stacked(self, rows: list[int]) -> Tensor:
+        """The column then holds rows of the stack, so that no mask lies in memory twice."""
+        planes = self.planes
+        stack = torch.stack([planes[row] for row in rows])
+        for row, mask in zip(rows, stack, strict=True):
+            planes[row] = mask
+        return stack
 
     def joined(self, others: Sequence["Masks"]) -> "Masks":
         parts = [self, *others]

@@ -108,8 +108,9 @@ class TableWriter:
         return values
 
     def _moved(self, path: Path, kind: str | None) -> Any:
-        """The boxes, masks, regions or points of the instances that stay. A field has none. Of a
-        rotated box there are two sets of corners: a rectangle's, and those that were moved."""
+        """The boxes, regions or points of the instances that stay, or all the masks. A field has
+        none. Of a rotated box there are two sets of corners: a rectangle's, and those that were
+        moved."""
         if kind is None:
             return None
         columns = self._table.columns
@@ -124,10 +125,10 @@ class TableWriter:
             return self._boxes
         if kind == "boxes":
             return column.measured().boxes[self._kept]
+        if kind == "masks":
+            return column
         kept = column.taken(self._kept)
-        if kind == "polygons":
-            return kept
-        return kept.planes if kind == "masks" else kept.values
+        return kept if kind == "polygons" else kept.values
 
     def _as_given(self, path: Path, image: int, span: slice) -> tuple[Any, list[_Rows]]:
         """The value whose type an image's result takes, and the given rows that it has now."""
@@ -187,10 +188,11 @@ class TableWriter:
 
     def _set(self, kind: str, moved: Any, span: slice, like: Tensor, canvas: Shape) -> Tensor:
         """The `moved` values in `span`, in the type, dtype and format of `like`."""
-        values = moved[span]
         if kind == "masks":
-            stack = torch.stack(values) if values else unmarked(like).new_zeros(0, *canvas)
+            rows = self._kept[span].tolist()
+            stack = moved.stacked(rows) if rows else unmarked(like).new_zeros(0, *canvas)
             return marked(in_dtype(stack, self._mask_dtype), like)
+        values = moved[span]
         if kind == "boxes":
             box_format = format_of(like, self._box_format)
             if values.ndim == 4:  # only plain corners may be other than a rectangle's
