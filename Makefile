@@ -19,7 +19,7 @@ bench: .venv/.installed-bench
 	$(BIN)/python benchmarks/run.py
 
 gpu: .venv/.installed-dev
-	$(BIN)/pytest -q -n0 tests/kernels/test_triton.py tests/kernels/test_devices.py
+	$(BIN)/pytest -q tests/kernels
 	$(BIN)/python benchmarks/gpu.py
 
 $(BIN)/python:

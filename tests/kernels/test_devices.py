@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 import exactaug as ea
 from exactaug._core import tensors as _pixels
-from exactaug._moments.views import views
+from exactaug._moments.views import design
 from exactaug.compat.timm import Mixup
 from exactaug.compat.torchvision import CutMix
 
@@ -29,7 +29,7 @@ class Watching(TorchFunctionMode):
 
 
 # The host reads these stages' draws, since they set sizes, and the meta device has no values.
-SIZING = re.compile(r"RandomScale|ScaleJitter|Mosaic|Maybe\(Crop")
+SIZING = re.compile(r"RandomScale|ScaleJitter|Mosaic|Maybe\(Crop|ZoomOut|Rotate90")
 
 
 @pytest.mark.parametrize(
@@ -40,11 +40,12 @@ def test_sampling_and_views_need_no_float64(text, monkeypatch):
     monkeypatch.setattr(_pixels, "is_apples", lambda device: device.type == "meta")
     _pixels._kept_rows.cache_clear()
     images = torch.empty(4, 3, 5, 7, device="meta")
+    aug = ea.parse(text)
     with Watching():
-        ea.parse(text)(images, masks=None if "AugMix" in text else images)
-        monkeypatch.setattr(views, "private_generator", lambda *_, **__: torch.Generator())
+        aug(images, masks=None if "AugMix" in text else images)
+        monkeypatch.setattr(design, "private_generator", lambda *_, **__: torch.Generator())
         for method in ("quadrature", "sobol"):
-            assert ea.views(text, images, 4, method=method).images.is_meta
+            assert ea.views(aug, images, 4, method=method).images.is_meta
     _pixels._kept_rows.cache_clear()
 
 

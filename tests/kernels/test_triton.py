@@ -9,11 +9,11 @@ from torch.testing import assert_close
 
 import exactaug as ea
 from exactaug import _kernels
-from exactaug._kernels.adjustments import ONLY_ON_THE_CPU, Adjustments, Code
+from exactaug._kernels.adjustments import Adjustments, Code
 from exactaug._kernels.recipe import Pieces, Recipe
 from exactaug._kernels.taps import INTERPOLATIONS, Sampling
 
-ON_GPU = tuple(code for code in Code if code not in ONLY_ON_THE_CPU)
+IN_ONE_COLUMN = tuple(code for code in Code if code != Code.FILTER)
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 pytest.importorskip("triton")
 
@@ -28,10 +28,67 @@ def batch(shape, dtype=torch.float32, layout=torch.contiguous_format, count=5):
     return random_images(count, shape, dtype).to(DEVICE).contiguous(memory_format=layout)
 
 
-@pytest.mark.parametrize("text", [part for part in PARTS if "Gauss" not in part])
+@pytest.mark.parametrize("text", [part for part in PARTS if "Noise" not in part])
 def test_each_part(text):
     ran = assert_matches_torch(ea.parse(text), batch((3, 9, 9)), "triton", NOISE)
-    assert ran == ["triton"]
+    # The host cannot look at a GPU's choice for the whole batch, so both branches run.
+    assert ran == ["triton"] * (2 if "per_sample" in text and DEVICE == "cuda" else 1)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "layout"), [(torch.uint8, LAYOUTS[1]), (torch.float32, LAYOUTS[0])]
+)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Perspective(0.5, 0.7, fill=0.3), HorizontalFlip(), Erase(1, count=(1, 3)), MixUp()",
+        "Elastic(9, 1), Gamma(0.3)",
+        "GaussianBlur((0.5, 3)), VerticalFlip()",
+        "Rotate(9), ColorJitter(0.3), Grayscale(0.5), Maybe(GaussianBlur((0.1, 1)), 0.6)",
+        "MotionBlur((1, 5))",
+        "MedianBlur((1, 3))",
+    ],
+)
+def test_bends_filters_and_several_boxes(text, dtype, layout):
+    images = batch((3, 6, 7), dtype, layout, count=3)
+    assert set(assert_matches_torch(ea.parse(text), images, "triton", NOISE)) == {"triton"}
+
+
+@pytest.mark.parametrize("text", ["GaussianNoise(0.1)", "PixelDropout(0.3)", "Elastic(3, 0.2)"])
+def test_seeded_noise(text, monkeypatch):
+    monkeypatch.setattr("exactaug._ops.randomness._LEAST_FOR_SEEDS", 0)
+    aug, images = ea.parse(text), batch((4, 6, 7), count=2)
+    assert set(assert_matches_torch(aug, images, "triton", NOISE)) == {"triton"}
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int64])
+@pytest.mark.parametrize(
+    "text", ["ResizedCrop((5, 9)), HorizontalFlip()", "Perspective(0.5, 1)", "Elastic(9, 1)"]
+)
+def test_masks_of_any_dtype(text, dtype):
+    aug, images = ea.parse(text), batch((1, 8, 7), count=3)
+    masks = (torch.randint(2, (3, 4, 8, 7), device=DEVICE) * (2**40 + 3)).to(dtype)
+    options = {"params": aug.draw(images), "masks": masks, "mask_fill": 1}
+    with ea.backend("triton") as ran:
+        found = aug(images, **options)[1]
+    with ea.backend("torch"):
+        assert torch.equal(found, aug(images, **options)[1])
+    assert set(ran) == {"triton"}
+
+
+@pytest.mark.parametrize("text", ["ResizedCrop(4, (0.7, 1), (0.3, 0.9))", "Erase(0.9, (0.2, 1))"])
+def test_tried_boxes_are_plain_torchs(text):
+    aug, images = ea.parse(text), batch((1, 9, 14), count=300)
+    with ea.backend("triton"):
+        found = aug.draw(images, seeded())
+    with ea.backend("torch"):
+        assert_close(found._drawn, aug.draw(images, seeded())._drawn)
+
+
+def test_an_output_past_32_bits_is_left_to_torch():
+    recipe = Recipe(Sampling((2**15, 2**14)), matrices=torch.zeros(1, 2, 3))
+    assert not _kernels.fits_on_gpu(recipe, 4)
+    assert _kernels.fits_on_gpu(recipe._replace(sampling=Sampling((4096, 4096))), 4)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -64,6 +121,9 @@ def test_the_recipe_to_bfloat16(shape, layout):
         "ColorJitter(contrast=0.5)",
         "Equalize(1)",
         "AutoContrast(1)",
+        "GaussianBlur(0.3)",
+        "MotionBlur(3, degrees=0)",
+        "MedianBlur(3)",
     ],
 )
 def test_nan_stays_where_it_is_read_and_counts_in_no_statistic(text):
@@ -176,7 +236,9 @@ def column_of(codes, amounts, of_bytes):
     amounts = torch.tensor(amounts, dtype=torch.float64, device=DEVICE)[:, None]
     matrix = amounts.new_tensor([[0.9, 0.3, -1.1], [-0.2, 1.1, 0.7]])
     matrices = matrix.expand(len(codes), 1, 2, 3)
-    return Adjustments(codes, amounts, (ON_GPU,), of_bytes, matrices, (0.3,))
+    return Adjustments(
+        codes, amounts, (IN_ONE_COLUMN,), of_bytes, matrices, (0.3,), seeds=codes[:, 0] * 999
+    )
 
 
 @pytest.mark.parametrize(
@@ -185,10 +247,10 @@ def column_of(codes, amounts, of_bytes):
 )
 def test_every_code_in_one_column(shape, dtype, layout):
     special = {Code.POSTERIZE: 3, Code.SHARPNESS: 1.8, Code.SATURATION: 1.6, Code.BRIGHTNESS: 1.3}
-    amounts = [special.get(code, 0.4) for code in ON_GPU]
-    table = column_of(ON_GPU, amounts, dtype == torch.uint8)
+    amounts = [special.get(code, 0.4) for code in IN_ONE_COLUMN]
+    table = column_of(IN_ONE_COLUMN, amounts, dtype == torch.uint8)
     # Floats reach outside 0…1, where the codes differ in what they clamp.
-    images = batch(shape, dtype, layout, len(ON_GPU))
+    images = batch(shape, dtype, layout, len(IN_ONE_COLUMN))
     images = images // 2 + 9 if dtype == torch.uint8 else images * 1.2 - 0.1
     assert_fuses_as_torch(images, Recipe(Sampling(shape[1:]), adjustments=table))
 
@@ -311,7 +373,9 @@ def test_the_kernels_compile_for_a_real_gpu():
     script = ROOT / "tests" / "support" / "compile_triton.py"
     compiled = set(run_python(script, TRITON_INTERPRET="0").split())
     mixing = {"_mix_weights", "_mixed_one_hot", "_blend", "_paste"}
-    assert compiled == {*mixing, "_fuse", "_adjust", "_measure"}
+    filters = {"_convolve", "_smear", "_median"}
+    others = {"_fuse", "_adjust", "_measure", "_nearest", "_noise", "_tried_boxes"}
+    assert compiled == mixing | filters | others
 
 
 RECIPE = "Affine(15, scale=0.1), Erase(), Normalize(0.5, 0.25), CutMix(num_classes=8)"

@@ -10,8 +10,9 @@ from triton.runtime.jit import mangle_type
 
 import exactaug as ea
 from exactaug import _kernels
-from exactaug._kernels.adjustments import ONLY_ON_THE_CPU, WARPS, Adjustments, Code
-from exactaug._kernels.gpu import adjust, draws, mixing, statistics, tiles
+from exactaug._kernels import whole
+from exactaug._kernels.adjustments import WARPS, Adjustments, Code
+from exactaug._kernels.gpu import adjust, draws, mixing, neighbours, noise, statistics, tiles
 
 
 def compile_only(kernel, programs, like, *arguments, **constants):
@@ -37,8 +38,9 @@ def compile_only(kernel, programs, like, *arguments, **constants):
 
 
 if __name__ == "__main__":
-    draws.launch = mixing.launch = statistics.launch = tiles.launch = compile_only
-    _kernels.choose = lambda *tensors, **options: "triton"
+    for module in (draws, mixing, neighbours, noise, statistics, tiles):
+        module.launch = compile_only
+    _kernels.choose = whole.choose = lambda *tensors, **options: "triton"
     # Or a kernel that does not compile would fall back on torch, with only a warning.
     warnings.simplefilter("error", RuntimeWarning)
     for text, dtype, shape in [
@@ -75,10 +77,17 @@ if __name__ == "__main__":
     ]:
         images = torch.zeros(shape, dtype=dtype).contiguous(memory_format=layout)
         ea.parse(text)(images, torch.zeros(len(images)))
+    images, masks = torch.zeros(2, 3, 64, 64), torch.zeros(2, 64, 64, dtype=torch.int64)
+    for text in (
+        "Perspective(), Erase(count=2), Resize(9)",
+        "Elastic(), MotionBlur(3), MedianBlur(3)",
+    ):
+        ea.parse(text)(images, masks=masks)
     listed = [torch.zeros(3, 8, width, dtype=torch.uint8) for width in (7, 9, 8)]
     for text in ("ResizedCrop(6), Normalize(0.5, 0.2)", "Mosaic(4, fill=0.5), Rotate(9), Crop(4)"):
         ea.parse(text)(listed)
-    every = (tuple(code for code in Code if code not in (*WARPS, *ONLY_ON_THE_CPU)),)
+    every = (tuple(code for code in Code if code not in (*WARPS, Code.FILTER)),)
     for channels, of_bytes in [(3, True), (4, False)]:
         table = Adjustments(torch.zeros(4, 1).long(), torch.zeros(4, 1), every, of_bytes)
+        table = table._replace(seeds=torch.zeros(4).long())
         adjust.adjust(torch.zeros(4, channels, 8, 8).contiguous(memory_format=interleaved), table)

@@ -163,9 +163,14 @@ def is_recording() -> bool:
     return is_compiling() or torch._C._is_tracing()
 
 
+def is_transformed() -> bool:
+    """Whether the work is being recorded, or runs under `vmap` or its like."""
+    return is_recording() or torch._C._are_functorch_transforms_active()
+
+
 def may_branch_on(values: Tensor) -> bool:
     """Whether Python may look at them. That would stall an accelerator, and break a trace."""
-    return values.is_cpu and not is_recording() and not torch._C._are_functorch_transforms_active()
+    return values.is_cpu and not is_transformed()
 
 
 def may_hold_nan(values: Tensor) -> bool:

@@ -3,6 +3,7 @@
 The compiled ones check no bounds: their arguments must come from operations that were checked.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,17 +12,18 @@ from torch import Tensor
 
 from .._core.labels import Pairing, are_indices, dense_labels
 from .._core.tensors import IMAGE_DTYPES, Shape, memory_format
-from .adjustments import ONLY_ON_THE_CPU
 from .backends import are_plain, choose, run
 from .recipe import Job, Recipe
 from .reference import covariance, draws, masks, mixing, noise, statistics
 from .reference import fused as template
 from .taps import Sampling, Taps
 
+# Within one image the fused kernels count in 32 bits.
+_VALUES_IN_AN_IMAGE = 2**28
+
 
 def fusing_backend(images: Tensor) -> str:
-    # Within one image the fused kernels count in 32 bits.
-    fits = images.ndim == 4 and images.numel() < 2**28 * images.shape[0]
+    fits = images.ndim == 4 and images.numel() < _VALUES_IN_AN_IMAGE * images.shape[0]
     return choose(images) if fits else "torch"
 
 
@@ -56,25 +58,20 @@ def _backend_for(recipe: Recipe, images: Tensor, name: str) -> str:
     only_in_float32 = recipe.adjustments is not None or recipe.seeds is not None
     if (is_full and images.shape[1] != 3) or (only_in_float32 and images.dtype == torch.float64):
         return "torch"
-    return "torch" if name == "triton" and not fits_on_gpu(recipe) else name
+    return "torch" if name == "triton" and not fits_on_gpu(recipe, images.shape[1]) else name
 
 
-def fits_on_gpu(recipe: Recipe) -> bool:
-    """Triton has no kernel for a filter, for a warp that is not affine, for several erased boxes,
-    for some codes, or for adjustments of images of differing sizes."""
-    has_one_size = recipe.adjustments is None or recipe.sizes is None
-    has_one_box = recipe.erased is None or recipe.erased.ndim == 3
-    kinds = recipe.adjustments.kinds if recipe.adjustments else ()
-    has_codes = not any(code in ONLY_ON_THE_CPU for column in kinds for code in column)
-    return (
-        recipe.kernels is None and not recipe.bends and has_one_size and has_one_box and has_codes
-    )
+def fits_on_gpu(recipe: Recipe, channels: int) -> bool:
+    """Of images of differing sizes, Triton only resamples and recolours."""
+    reads_whole_images = (recipe.adjustments, recipe.kernels, recipe.shifts)
+    has_one_size = recipe.sizes is None or all(part is None for part in reads_whole_images)
+    return has_one_size and channels * math.prod(recipe.sampling.size) < _VALUES_IN_AN_IMAGE
 
 
 def tried_boxes(
     tries: Tensor, places: Tensor, sides: Tensor, law: tuple[float, ...], is_crop: bool
 ) -> Tensor:
-    name = _on_cpu(tries, places, sides)
+    name = choose(tries, places, sides, is_table=True)
     return run(name, draws.tried_boxes, tries, places, sides, law, is_crop, is_pass=False)
 
 
@@ -146,9 +143,9 @@ def mix(
 
 def move_masks(values: Tensor, recipe: Recipe, fill: float) -> Tensor:
     """A recipe that only moves pixels, by nearest neighbour, on values of any dtype."""
-    if _moves_as_images(values, fill):
-        return fused(values, recipe, values.dtype)
-    return run(_for_masks(values, recipe), masks.nearest, values, recipe, fill)
+    name = _backend_for(recipe, values, fusing_backend(values))
+    name = name if name == "triton" else _for_masks(values, recipe)
+    return run(name, masks.nearest, values, recipe, fill)
 
 
 def _for_masks(masks: Tensor, recipe: Recipe) -> str:
@@ -158,17 +155,17 @@ def _for_masks(masks: Tensor, recipe: Recipe) -> str:
 
 
 def _moves_as_images(masks: Tensor, fill: float) -> bool:
-    """Triton has no kernel for masks, but its kernel for images serves for some."""
+    """Triton has no kernel for a table of masks, but its kernel for images serves for some."""
     return masks.dtype in IMAGE_DTYPES and not fill and choose(masks) == "triton"
 
 
 def seeded_normal(seeds: Tensor, shape: Shape, dtype: torch.dtype) -> Tensor:
-    name = _on_cpu(seeds) if dtype == torch.float32 else "torch"
+    name = choose(seeds) if dtype == torch.float32 else "torch"
     return run(name, noise.seeded_normal, seeds, shape, dtype, is_pass=False)
 
 
 def seeded_uniform(seeds: Tensor, shape: Shape) -> Tensor:
-    return run(_on_cpu(seeds), noise.seeded_uniform, seeds, shape, is_pass=False)
+    return run(choose(seeds), noise.seeded_uniform, seeds, shape, is_pass=False)
 
 
 def channel_means(images: Tensor) -> Tensor:
@@ -184,4 +181,4 @@ def add_resampled(total: Tensor, before: Tensor, taps: Taps, weights: Tensor) ->
 
 def _on_cpu(*tensors: Tensor) -> str:
     """For the kernels that Triton lacks."""
-    return "numba" if choose(*tensors) == "numba" else "torch"
+    return "numba" if choose(*tensors, is_table=True) == "numba" else "torch"

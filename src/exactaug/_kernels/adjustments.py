@@ -50,7 +50,6 @@ OF_THE_IMAGE = (
     Code.FILTER,
 )
 """The codes that read other pixels too."""
-ONLY_ON_THE_CPU = (Code.GREY, Code.FILTER, Code.NOISE, Code.DROP)
 OF_ONE_VALUE = (
     Code.BRIGHTNESS,
     Code.GAMMA,

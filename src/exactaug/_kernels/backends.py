@@ -65,6 +65,8 @@ def choose(*tensors: Tensor, is_table: bool = False) -> str:
         return "torch"
     if name == "triton":
         if not _has_triton() or not (images.is_cuda or os.environ.get("TRITON_INTERPRET") == "1"):
+            if is_table:  # some of a GPU's draws are worked out on the host
+                return "torch"
             raise InvalidArgumentError(
                 'The back end "triton" needs the triton package, and CUDA tensors or '
                 'TRITON_INTERPRET=1. Use "auto".'

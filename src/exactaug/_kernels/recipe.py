@@ -72,8 +72,12 @@ class Recipe(NamedTuple):
         return [part for part in parts if part is not None and isinstance(part, Tensor)]
 
     @property
+    def is_perspective(self) -> bool:
+        return self.matrices is not None and self.matrices.shape[1] > 2
+
+    @property
     def bends(self) -> bool:
-        return self.matrices is not None and (self.shifts is not None or self.matrices.shape[1] > 2)
+        return self.shifts is not None or self.is_perspective
 
 
 Shown = dict[int, Pixels]

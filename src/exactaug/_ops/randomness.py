@@ -11,8 +11,8 @@ from .._core.distributions import Distribution, with_plain_chances
 from .._core.tensors import (
     CPU,
     Shape,
+    is_transformed,
     kept_constant,
-    may_branch_on,
     sent,
     table_dtype,
     working_dtype,
@@ -149,10 +149,10 @@ class Source:
     def pixel_seeds(self, shape: Shape, is_shared: bool) -> Tensor | None:
         """A seed for each sample's noise of this shape, if a kernel can make that where it is
         needed. The frames of a clip have one if it `is_shared`."""
-        is_large = self.device == CPU and self.count * math.prod(shape) >= _LEAST_FOR_SEEDS
+        is_large = self.count * math.prod(shape) >= _LEAST_FOR_SEEDS
         if not is_large or self.noise_dtype != torch.float32:
             return None
-        if not may_branch_on(self.repeated(0.0)):  # a graph has no kernel that is quick at it
+        if is_transformed() or not (self.device == CPU or self.device.type == "cuda"):
             return None
         units = self.uniform() if is_shared else self._draw(torch.rand, (self.count,), self.dtype)
         return (units * 2**52).long()

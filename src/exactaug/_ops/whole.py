@@ -21,7 +21,7 @@ from .resampling import Resampling
 
 
 def _has_a_kernel(images: Tensor) -> bool:
-    return images.dtype == torch.float32 and _kernels.fusing_backend(images) == "numba"
+    return images.dtype == torch.float32 and _kernels.fusing_backend(images) != "torch"
 
 
 def as_bytes(images: Tensor) -> Tensor:

@@ -181,7 +181,7 @@ class BendStage(UserStage, Bending):
         self._is_repeatable = False
 
     def _shifts(self, drawn: tuple[Tensor, ...], spec: Spec) -> Tensor:
-        if not (self._is_repeatable or is_recording()):
+        if not (self._is_repeatable or is_recording() or drawn[0].is_meta):
             self._check_repeatable(drawn, spec)
         return self._field(drawn, spec)
 

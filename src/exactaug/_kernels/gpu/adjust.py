@@ -7,9 +7,11 @@ from torch import Tensor
 
 from ..._core.tensors import white_of
 from ..adjustments import FLAT, LEAST_RANGE, LUMA, Adjustments, Code
+from .neighbours import convolve
+from .noise import normal_at, uniform_at
 from .statistics import AUTOCONTRAST, CONTRAST, EQUALIZE, LEVELS, level_of, measure
-from .tiles import dense, empty_batch, launch_tiles, load_triple, own_tile, store_triple
-from .values import clamp_index, round_even
+from .tiles import dense, empty_batch, launch_tiles, load_triple, own_tile, store_triple, strides
+from .values import clamp_index, round_even, weighed
 from .warp import ZEROS, coordinate_type, outside_colour, warped
 
 # A kernel can read no global but a constexpr.
@@ -28,6 +30,9 @@ _SOLARIZE_ADD = tl.constexpr(int(Code.SOLARIZE_ADD))
 _POSTERIZE = tl.constexpr(int(Code.POSTERIZE))
 _AT_LEAST = tl.constexpr(int(Code.AT_LEAST))
 _AT_MOST = tl.constexpr(int(Code.AT_MOST))
+_GREY = tl.constexpr(int(Code.GREY))
+_NOISE = tl.constexpr(int(Code.NOISE))
+_DROP = tl.constexpr(int(Code.DROP))
 _RED, _GREEN, _BLUE = map(tl.constexpr, LUMA)
 
 
@@ -35,16 +40,22 @@ def adjust(images: Tensor, table: Adjustments, dtype: torch.dtype = torch.float3
     """The first column reads any dtype, and the last one writes `dtype`."""
     images, columns, size = dense(images), len(table.kinds), tuple(images.shape[2:])
     codes, amounts = table.codes.contiguous(), table.amounts.contiguous()
-    matrices = None if table.matrices is None else table.matrices.contiguous()
+    matrices, seeds = [
+        it if it is None else it.contiguous() for it in (table.matrices, table.seeds)
+    ]
     outside = outside_colour(table.fill, images)
     for column, kinds in enumerate(table.kinds):
-        result = empty_batch(images, size, dtype if column + 1 == columns else torch.float32)
+        written = dtype if column + 1 == columns else torch.float32
+        if Code.FILTER in kinds and table.kernels is not None:  # which has its column to itself
+            images = convolve(images, table.kernels, written, codes[:, column])
+            continue
+        result = empty_batch(images, size, written)
         statistics = measure(images, codes[:, column], kinds, table.of_bytes)
         launch_tiles(
             _adjust,
             result,
             images,
-            *(codes, amounts, matrices, outside, statistics, column, columns, *size),
+            *(codes, amounts, matrices, seeds, outside, statistics, column, columns, *size),
             *(1 / white_of(images.dtype), white_of(result.dtype)),
             KINDS=sum(1 << kind for kind in set(kinds)),
             OF_BYTES=table.of_bytes,
@@ -63,6 +74,7 @@ def _adjust(
     codes: tl.tensor,
     amounts: tl.tensor,
     matrices: tl.tensor,
+    seeds: tl.tensor,
     outside: tl.tensor,
     statistics: tl.tensor,
     column: tl.tensor,
@@ -81,8 +93,8 @@ def _adjust(
     """`KINDS` has a bit for each code that the column can hold. The others are not compiled."""
     sample, channel, pixel = own_tile(count, CHANNELS, BLOCK)
     live, x, y = pixel < height * width, pixel % width, pixel // width
-    step, plane = CHANNELS if INTERLEAVED else 1, 1 if INTERLEAVED else height * width
-    start, entry = sample * CHANNELS * height * width + channel * plane, sample * columns + column
+    start, step, plane = strides(sample, channel, height * width, CHANNELS, INTERLEAVED)
+    entry = sample * columns + column
     code, amount = tl.load(codes + entry), tl.load(amounts + entry).to(tl.float32)
     places = source + start + pixel * step
     r, g, b = load_triple(places, plane, live, channel, CHANNELS)
@@ -94,8 +106,7 @@ def _adjust(
                 if kind <= _WARP_BICUBIC:
                     r, g, b = warped(
                         source + start, step, plane, height, width, scale_in, matrices + entry * 6,
-                        outside, x, y, live, channel,
-                        CHANNELS, kind - 1, ZEROS, REAL,
+                        None, outside, x, y, live, channel, CHANNELS, kind - 1, ZEROS, REAL, False,
                     )  # fmt: skip
                     if kind == _WARP_BICUBIC:
                         r, g, b = _saturated(r), _saturated(g), _saturated(b)
@@ -112,6 +123,19 @@ def _adjust(
                 elif kind == _HUE:
                     if CHANNELS == 3:
                         r, g, b = _hue(r, g, b, amount)
+                elif kind == _GREY:
+                    if CHANNELS == 3:
+                        r, g, b = _greyed(r, g, b, amount)
+                elif kind == _NOISE:
+                    seed, index = tl.load(seeds + sample), channel * height * width + pixel
+                    r += amount * normal_at(seed, index)
+                    g += amount * normal_at(seed, index + height * width)
+                    b += amount * normal_at(seed, index + 2 * height * width)
+                elif kind == _DROP:
+                    stays = uniform_at(tl.load(seeds + sample), pixel) >= amount
+                    r = tl.where(stays, r, 0.0)
+                    g = tl.where(stays, g, 0.0)
+                    b = tl.where(stays, b, 0.0)
                 elif kind == _BRIGHTNESS:
                     r, g, b = _towards(r, g, b, 0.0, amount)
                 elif kind == CONTRAST:
@@ -152,6 +176,14 @@ def _towards(
 @triton.jit
 def _luma(r: tl.tensor, g: tl.tensor, b: tl.tensor) -> tl.tensor:
     return r * _RED + g * _GREEN + b * _BLUE
+
+
+@triton.jit
+def _greyed(
+    r: tl.tensor, g: tl.tensor, b: tl.tensor, share: tl.tensor
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    grey, rest = weighed(share, _luma(r, g, b)), 1 - share
+    return grey + rest * r, grey + rest * g, grey + rest * b
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""The weights, boxes and labels of mixing on a GPU, a launch each."""
+"""The draws that would take torch dozens of launches on a GPU, in one launch each."""
 
 import math
 
@@ -8,8 +8,8 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._core.labels import Pairing
-from ..._core.tensors import Shape
-from .values import launch, partner_of
+from ..._core.tensors import Shape, constant
+from .values import launch, partner_of, round_even
 
 _SAMPLES = 128
 
@@ -39,6 +39,81 @@ def mixed_one_hot(
     arguments = (dense, *tables, len(indices), classes, float(smoothing), ignored)
     launch(_mixed_one_hot, len(indices) * triton.cdiv(classes, 1024), dense, *arguments, BLOCK=1024)
     return dense
+
+
+def tried_boxes(
+    tries: Tensor, places: Tensor, sides: Tensor, law: tuple[float, ...], is_crop: bool
+) -> Tensor:
+    count = len(tries)
+    boxes = torch.empty(count, 2, 2, dtype=torch.int64, device=tries.device)
+    launch(
+        _tried_boxes,
+        triton.cdiv(count, _SAMPLES),
+        boxes,
+        *(boxes, tries.contiguous(), places.contiguous(), sides, *sides.stride()),
+        *(constant(law, tries), count),  # as an argument, a number would be cut to float32
+        TRIES=tries.shape[1],
+        IS_CROP=is_crop,
+        BLOCK=_SAMPLES,
+    )
+    return boxes
+
+
+@triton.jit
+def _tried_boxes(
+    boxes: tl.tensor,
+    tries: tl.tensor,
+    places: tl.tensor,
+    sides: tl.tensor,
+    row_stride: tl.tensor,
+    side_stride: tl.tensor,
+    law: tl.tensor,
+    count: tl.tensor,
+    TRIES: tl.constexpr,
+    IS_CROP: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    sample = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    live = sample < count
+    height = tl.load(sides + sample * row_stride, live, 1).to(tl.float64)
+    width = tl.load(sides + sample * row_stride + side_stride, live, 1).to(tl.float64)
+    smallest, largest, low, high = (
+        tl.load(law),
+        tl.load(law + 1),
+        tl.load(law + 2),
+        tl.load(law + 3),
+    )
+    tall, wide, is_found = 0 * height, 0 * width, sample < 0
+    for number in range(TRIES):
+        own = tries + (sample * TRIES + number) * 2
+        area = (tl.load(own, live, 0) * (largest - smallest) + smallest) * (height * width)
+        ratio = tl.exp(tl.load(own + 1, live, 0) * tl.log(high / low)) * low
+        shorter, longer = round_even(tl.sqrt(area / ratio)), round_even(tl.sqrt(area * ratio))
+        if IS_CROP:
+            rows, columns = shorter, longer
+            fits = (rows > 0) & (columns > 0) & (rows <= height) & (columns <= width)
+        else:
+            rows, columns = longer, shorter
+            fits = (rows < height) & (columns < width)
+        is_first = fits & ~is_found
+        tall, wide = tl.where(is_first, rows, tall), tl.where(is_first, columns, wide)
+        is_found |= fits
+    top = tl.floor(tl.load(places + sample * 2, live, 0) * (height - tall + 1))
+    left = tl.floor(tl.load(places + sample * 2 + 1, live, 0) * (width - wide + 1))
+    if IS_CROP:
+        nearest = tl.minimum(tl.maximum(width / height, low), high)
+        tall = tl.where(is_found, tall, _central(width / nearest, height))
+        wide = tl.where(is_found, wide, _central(height * nearest, width))
+        top = tl.where(is_found, top, tl.floor((height - tall) / 2))
+        left = tl.where(is_found, left, tl.floor((width - wide) / 2))
+    ends = (top, top + tall, left, left + wide)
+    for end in tl.static_range(4):
+        tl.store(boxes + sample * 4 + end, ends[end].to(tl.int64), live)
+
+
+@triton.jit
+def _central(size: tl.tensor, side: tl.tensor) -> tl.tensor:
+    return tl.maximum(tl.minimum(round_even(size), side), 1)
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""The fused recipe on a GPU: one launch, unless adjustments stand between its two halves.
+"""The fused recipe on a GPU: one launch, and those of a filter and of the adjustments.
 
 A part that the recipe lacks is passed as None, and so left out when the kernel is compiled.
 """
@@ -15,19 +15,25 @@ from ..._core.tensors import as_planes, convert, sent, white_of
 from ..recipe import Job, Recipe, Shown
 from ..taps import INTERPOLATIONS, PADDING_MODES, Sampling
 from .adjust import adjust
-from .noise import seeded_normal
-from .tiles import dense, empty_batch, launch_tiles, load_triple, own_tile, store_triple
+from .neighbours import convolve
+from .noise import normal_at
+from .tiles import dense, empty_batch, launch_tiles, load_triple, own_tile, store_triple, strides
 from .values import partner_of, weighed
-from .warp import coordinate_type, outside_colour, resized, warped
+from .warp import coordinate_type, outside_colour, resized, shifts_at, warped
 
 # In the order of the kernel's arguments.
 _TABLES = (
-    *("matrices", "colours", "offsets", "erased", "fills", "seeds"),
+    *("matrices", "shifts", "colours", "offsets", "erased", "fills", "seeds"),
     *("partners", "lambdas", "pasted"),
 )
 
 
 def fused(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
+    if (kernels := recipe.kernels) is not None:
+        recipe = recipe._replace(kernels=None)
+        if not recipe.tensors():
+            return convolve(images, kernels, dtype)
+        images = convolve(images, kernels, torch.float32)
     if recipe.adjustments is None:
         return _in_one_launch(images, recipe, dtype)
     # Adjustments read whole images. These stay in float32 until the last launch rounds them.
@@ -55,7 +61,9 @@ def fused_rows(
         canvases = Recipe(recipe.sampling, pieces)
         sources = _from_table(sources, canvases, pieces.sizes.long().tolist(), torch.float32)
         recipe = recipe._replace(pieces=None)
-    if recipe.adjustments is not None:
+    if recipe.kernels is not None:
+        results = list(fused(torch.stack(sources), recipe, job.dtype))
+    elif recipe.adjustments is not None:
         moved = _from_table(sources, _geometry_of(recipe), sizes, torch.float32)
         results = list(fused(torch.stack(moved), _after_geometry(recipe), job.dtype))
     elif batch is not None and is_all:
@@ -70,11 +78,12 @@ def fused_rows(
 
 
 def _geometry_of(recipe: Recipe) -> Recipe:
-    return Recipe(recipe.sampling, recipe.pieces, matrices=recipe.matrices)
+    return Recipe(recipe.sampling, recipe.pieces, matrices=recipe.matrices, shifts=recipe.shifts)
 
 
 def _after_geometry(recipe: Recipe) -> Recipe:
-    return recipe._replace(sampling=Sampling(recipe.sampling.size), pieces=None, matrices=None)
+    unmoved = Sampling(recipe.sampling.size)
+    return recipe._replace(sampling=unmoved, pieces=None, matrices=None, shifts=None)
 
 
 def _in_one_launch(images: Tensor, recipe: Recipe, dtype: torch.dtype) -> Tensor:
@@ -146,6 +155,8 @@ def _launch(
         PIECES=1 if windows is None else windows.shape[1],
         REACH=INTERPOLATIONS.index(sampling.interpolation),
         PADDING=PADDING_MODES.index(sampling.padding),
+        IS_PERSPECTIVE=recipe.is_perspective,
+        BOXES=1 if recipe.erased is None else recipe.erased.shape[1:].numel() // 4,
         FULL_COLOURS=recipe.colours is not None and recipe.colours.ndim == 3,
         REAL=coordinate_type(*sides),
         enable_fp_fusion=not sampling.nearest,  # so that ties fall as they do in torch
@@ -166,9 +177,8 @@ def _located(
     """Where a channel of an image begins, its height and width, and how far apart its pixels and
     its channels lie. With no `table`, the batch is dense."""
     if table is None:
-        step = CHANNELS if INTERLEAVED else 1
-        plane = 1 if INTERLEAVED else height * width
-        first = batch + number * CHANNELS * height * width + channel * plane
+        start, step, plane = strides(number, channel, height * width, CHANNELS, INTERLEAVED)
+        first = batch + start
         rows, columns = height, width
     else:
         row = table + number * 5
@@ -199,6 +209,7 @@ def _fuse(
     windows: tl.tensor,
     places: tl.tensor,
     matrices: tl.tensor,
+    shifts: tl.tensor,
     colours: tl.tensor,
     offsets: tl.tensor,
     erased: tl.tensor,
@@ -219,6 +230,8 @@ def _fuse(
     PIECES: tl.constexpr,
     REACH: tl.constexpr,
     PADDING: tl.constexpr,
+    IS_PERSPECTIVE: tl.constexpr,
+    BOXES: tl.constexpr,
     FULL_COLOURS: tl.constexpr,
     REAL: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -267,9 +280,12 @@ def _fuse(
                         x, y, shows, channel, CHANNELS, REACH,
                     )  # fmt: skip
                 elif matrices is not None:
+                    matrix = matrices + sample * (9 if IS_PERSPECTIVE else 6)
                     own_r, own_g, own_b = warped(
-                        image, step, plane, rows, columns, scale_in, matrices + sample * 6,
-                        outside, x, y, shows, channel, CHANNELS, REACH, PADDING, REAL,
+                        image, step, plane, rows, columns, scale_in, matrix,
+                        None if shifts is None else shifts_at(shifts, sample, pixel, area),
+                        outside, x, y, shows, channel,
+                        CHANNELS, REACH, PADDING, REAL, IS_PERSPECTIVE,
                     )  # fmt: skip
                 else:
                     own_r, own_g, own_b = load_triple(
@@ -297,7 +313,9 @@ def _fuse(
                 add_r, add_g, add_b = load_triple(offsets + entry, 1, always, channel, CHANNELS)
                 r, g, b = r + add_r, g + add_g, b + add_b
             if erased is not None:
-                gone = _inside(erased, sample, x, y)
+                gone = _inside(erased, sample * BOXES, x, y)
+                for box in range(1, BOXES):
+                    gone |= _inside(erased, sample * BOXES + box, x, y)
                 if seeds is None:
                     fill_r, fill_g, fill_b = load_triple(
                         fills + entry, 1, always, channel, CHANNELS
@@ -307,9 +325,9 @@ def _fuse(
                     b = tl.where(gone, fill_b, b)
                 elif tl.max(gone.to(tl.int32), 0) > 0:
                     seed, index = tl.load(seeds + sample), channel * area + pixel
-                    r = tl.where(gone, seeded_normal(seed, index), r)
-                    g = tl.where(gone, seeded_normal(seed, index + area), g)
-                    b = tl.where(gone, seeded_normal(seed, index + 2 * area), b)
+                    r = tl.where(gone, normal_at(seed, index), r)
+                    g = tl.where(gone, normal_at(seed, index + area), g)
+                    b = tl.where(gone, normal_at(seed, index + 2 * area), b)
             red += tl.where(wanted, weight * r, 0.0)
             green += tl.where(wanted, weight * g, 0.0)
             blue += tl.where(wanted, weight * b, 0.0)

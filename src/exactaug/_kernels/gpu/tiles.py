@@ -52,6 +52,21 @@ def own_tile(
 
 
 @triton.jit
+def strides(
+    sample: tl.tensor,
+    channel: tl.tensor,
+    area: tl.tensor,
+    CHANNELS: tl.constexpr,
+    INTERLEAVED: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """In a dense batch: where a sample's `channel` starts, and how far apart its pixels and its
+    channels lie."""
+    step = CHANNELS if INTERLEAVED else 1
+    plane = 1 if INTERLEAVED else area
+    return sample * CHANNELS * area + channel * plane, step, plane
+
+
+@triton.jit
 def load_triple(
     first: tl.tensor, step: tl.tensor, mask: tl.tensor, channel: tl.tensor, CHANNELS: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:

@@ -14,10 +14,10 @@ from .. import taps
 from .tiles import load_triple
 from .values import clamp_index, round_even
 
-ZEROS, _BORDER, _REFLECTION, _WRAP, _MIRROR = map(tl.constexpr, range(len(taps.PADDING_MODES)))
+ZEROS, _BORDER, _REFLECTION, _WRAP, MIRROR = map(tl.constexpr, range(len(taps.PADDING_MODES)))
 _FARTHEST, _NUDGE = tl.constexpr(taps.FARTHEST), tl.constexpr(taps.NUDGE)
 _WARP_CUBIC, _RESIZE_CUBIC = tl.constexpr(taps.WARP_CUBIC), tl.constexpr(taps.RESIZE_CUBIC)
-_LEAST_WEIGHT = tl.constexpr(taps.LEAST_WEIGHT)
+LEAST_WEIGHT = tl.constexpr(taps.LEAST_WEIGHT)
 # Past this side, float32 holds a coordinate to less than a thousandth of a pixel.
 _LONGEST_IN_FLOAT32 = 4096
 
@@ -43,6 +43,7 @@ def warped(
     width: tl.tensor,
     scale: tl.tensor,
     matrix: tl.tensor,
+    shifts: tl.tuple,
     outside: tl.tensor,
     x: tl.tensor,
     y: tl.tensor,
@@ -52,20 +53,20 @@ def warped(
     REACH: tl.constexpr,
     PADDING: tl.constexpr,
     REAL: tl.constexpr,
+    IS_PERSPECTIVE: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    left, across = _position(matrix, x, y, REACH, REAL)
-    top, down = _position(matrix + 3, x, y, REACH, REAL)
+    left, across, top, down = positions(matrix, shifts, x, y, REACH, REAL, IS_PERSPECTIVE)
     r = tl.full(x.shape, 0, tl.float32)
     g, b, missing = r, r, r
     first: tl.constexpr = -1 if REACH == 2 else 0
     for row in tl.static_range(first, REACH + 1):
-        i = _fold(top + row, height, PADDING)
+        i = fold(top + row, height, PADDING)
         row_weight = _response(row - down, REACH, _WARP_CUBIC)
         for column in tl.static_range(first, REACH + 1):
-            j = _fold(left + column, width, PADDING)
+            j = fold(left + column, width, PADDING)
             weight = row_weight * _response(column - across, REACH, _WARP_CUBIC)
             is_inside = (i >= 0) & (j >= 0)
-            is_read = wanted & is_inside & (tl.abs(weight) >= _LEAST_WEIGHT)  # or a NaN would pass
+            is_read = wanted & is_inside & (tl.abs(weight) >= LEAST_WEIGHT)  # or a NaN would pass
             tap_r, tap_g, tap_b = load_triple(
                 image + (i * width + j) * step, plane, is_read, channel, CHANNELS
             )
@@ -112,13 +113,13 @@ def resized(
             i = top + row
             row_weight = _response((down + row) * row_pitch, REACH, _RESIZE_CUBIC)
             has_row = wanted & (i >= low_row) & (i <= high_row)
-            has_row &= tl.abs(row_weight) >= _LEAST_WEIGHT
+            has_row &= tl.abs(row_weight) >= LEAST_WEIGHT
             # Each row is summed by itself, so that a strong reduction does not pile up round-off.
             row_r, row_g, row_b, row_total = zeros, zeros, zeros, zeros
             for column in range(columns):
                 j = left + column
                 weight = _response((across + column) * pitch, REACH, _RESIZE_CUBIC)
-                read = has_row & (j >= low) & (j <= high) & (tl.abs(weight) >= _LEAST_WEIGHT)
+                read = has_row & (j >= low) & (j <= high) & (tl.abs(weight) >= LEAST_WEIGHT)
                 weight = tl.where(read, weight, 0.0)
                 tap_r, tap_g, tap_b = load_triple(
                     image + (i * width + j) * step, plane, read, channel, CHANNELS
@@ -137,19 +138,54 @@ def resized(
 
 
 @triton.jit
-def _position(
-    row: tl.tensor, x: tl.tensor, y: tl.tensor, REACH: tl.constexpr, REAL: tl.constexpr
+def shifts_at(
+    shifts: tl.tensor, sample: tl.tensor, pixel: tl.tensor, area: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor]:
-    """The pixel that a row of a matrix points at, and how far past it."""
+    first = shifts + sample * 2 * area + pixel
+    return tl.load(first, pixel < area, 0), tl.load(first + area, pixel < area, 0)
+
+
+@triton.jit
+def positions(
+    matrix: tl.tensor,
+    shifts: tl.tuple,
+    x: tl.tensor,
+    y: tl.tensor,
+    REACH: tl.constexpr,
+    REAL: tl.constexpr,
+    IS_PERSPECTIVE: tl.constexpr,
+) -> tuple[tl.tensor, ...]:
+    """The column that each output reads and how far past it, and then the same for the row."""
     # A policy's shears put whole rows on ties. Images and masks must break those alike, whichever
     # back end moves them, so the nearest pixel is found in the table's own precision.
-    real: tl.constexpr = row.dtype.element_ty if REACH == 0 else REAL
-    position = tl.load(row).to(real) * x + (
-        tl.load(row + 1).to(real) * y + tl.load(row + 2).to(real)
-    )
-    position = tl.minimum(tl.maximum(position, -_FARTHEST), _FARTHEST)
+    real: tl.constexpr = matrix.dtype.element_ty if REACH == 0 else REAL
+    across, down = _times(matrix, x, y, real), _times(matrix + 3, x, y, real)
+    if IS_PERSPECTIVE:
+        depth = _times(matrix + 6, x, y, real)
+        across, down = across / depth, down / depth
+    if shifts is not None:
+        across, down = across + shifts[0].to(real), down + shifts[1].to(real)
+    column, past_column = _pixel_at(across, REACH)
+    row, past_row = _pixel_at(down, REACH)
+    return column, past_column, row, past_row
+
+
+@triton.jit
+def _times(row: tl.tensor, x: tl.tensor, y: tl.tensor, REAL: tl.constexpr) -> tl.tensor:
+    return tl.load(row).to(REAL) * x + (tl.load(row + 1).to(REAL) * y + tl.load(row + 2).to(REAL))
+
+
+@triton.jit
+def _pixel_at(position: tl.tensor, REACH: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    position = tl.minimum(tl.where(position > -_FARTHEST, position, -_FARTHEST), _FARTHEST)
     whole = round_even(position) if REACH == 0 else tl.floor(position)
     return whole.to(tl.int32), (position - whole).to(tl.float32)
+
+
+@triton.jit
+def nearest_in_window(window: tl.tensor, output: tl.tensor, length: tl.tensor) -> tl.tensor:
+    axis = _window_axis(window, output, length, 0)
+    return clamp_index(axis[0], axis[4], axis[5])
 
 
 @triton.jit
@@ -189,7 +225,7 @@ def _response(offsets: tl.tensor, REACH: tl.constexpr, A: tl.constexpr) -> tl.te
 
 
 @triton.jit
-def _fold(index: tl.tensor, length: tl.tensor, PADDING: tl.constexpr) -> tl.tensor:
+def fold(index: tl.tensor, length: tl.tensor, PADDING: tl.constexpr) -> tl.tensor:
     """As `taps.fold`."""
     if PADDING == ZEROS:
         folded = tl.where((index >= 0) & (index < length), index, -1)

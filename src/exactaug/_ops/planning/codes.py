@@ -12,8 +12,8 @@ from ..resampling import Convolve
 
 
 def as_codes(operation: Operation, has_linear_codes: bool) -> Adjustments | None:
-    """The operation as columns of codes. None if it has no such form. Only the CPU
-    `has_linear_codes`: a filter, the luma and noise."""
+    """The operation as columns of codes. None if it has no such form. Only a compiled
+    kernel in float32 `has_linear_codes`: a filter, the luma and noise."""
     if not has_linear_codes:
         return None
     if isinstance(operation, Convolve):

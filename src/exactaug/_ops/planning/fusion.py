@@ -57,7 +57,9 @@ def moved(plan: Plan, movement: Movement) -> Plan:
 
 
 def _has_kernel(plan: Plan, recipe: Recipe) -> bool:
-    return plan.backend == "numba" or (plan.backend == "triton" and _kernels.fits_on_gpu(recipe))
+    if plan.backend == "triton":
+        return _kernels.fits_on_gpu(recipe, plan.shape[0])
+    return plan.backend == "numba"
 
 
 def _with_movement(plan: Plan, movement: Movement) -> Plan | None:
@@ -182,7 +184,7 @@ def _with_change(plan: Plan, recipe: Recipe, operation: Operation) -> Recipe | N
 
 
 def _as_adjustments(plan: Plan, operation: Operation, recipe: Recipe) -> Adjustments | None:
-    """The operation as codes, where that saves a pass. A GPU has only some of them."""
+    """The operation as codes, where that saves a pass."""
     is_late_filter = isinstance(operation, Convolve) and plan.recipe is not None
     is_late_grey = isinstance(operation, Recolour) and recipe.adjustments and recipe.colours is None
     has_no_other_form = isinstance(operation, (AddNoise, DropPixels))

@@ -64,7 +64,7 @@ class Plan(NamedTuple):
 
     @property
     def has_linear_codes(self) -> bool:
-        return self.backend == "numba" and self.like.dtype != torch.float64
+        return self.backend != "torch" and self.like.dtype != torch.float64
 
     @property
     def sources(self) -> Sources:
