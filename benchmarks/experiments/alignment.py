@@ -32,7 +32,7 @@ def main() -> None:
                     found = ea.sensitivity(
                         model, AUGMENT, test[0][:200], test[1][:200], views=32, rtol=0.01
                     )
-                    history.append([found.loss_variance.mean(), found.alignment.mean()])
+                    history.append([found.loss_variance.mean(), found.alignment.nanmean()])
                 if taken == CHECKS[-1]:
                     break
             runs.append(history)

@@ -182,7 +182,26 @@ def test_a_backbone_and_a_network_on_photographs(run, tmp_path, resnet_folder):
     assert np.ptp([float(row["score"]) for row in rows]) < 0.05
     run("report", *common, "--limit", 10, "--model", RESNET, "--json", "report.json")
     figures = json.loads((tmp_path / "report.json").read_text())["policies"][0]["model"]
-    assert 0 < max(figures["alignment"]) <= 1
+    pairs = zip(figures["alignment"], figures["is_linear"], strict=True)
+    assert all(0 < value <= 1 if applies else value is None for value, applies in pairs)
+    assert figures["fragility"]["worst"][0]["image"].endswith(".jpg")
+
+
+@pytest.mark.on_pixels
+def test_a_report_on_a_model_opens_on_what_it_is_fragile_to(run, tmp_path):
+    images, labels = digits(300)
+    np.savez("digits.npz", images=images.numpy(), labels=labels.numpy())
+    run("fit", "digits.npz", "--out", "model.safetensors")
+    options = "--model", "model.safetensors", "--json", "report.json"
+    text = "Brightness(0.1), Rotate(60), MixUp()"
+    printed = run("report", "digits.npz", "--augment", text, *options)
+    assert "is most fragile to Rotate(60)" in printed
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert page.split("<h2>")[1].startswith("What is model.safetensors fragile to?")
+    figures = json.loads((tmp_path / "report.json").read_text())["policies"][0]["model"]
+    brightness, rotation = figures["fragility"]["stages"]
+    assert brightness["flip_rate"] < 0.02 < 0.3 < rotation["flip_rate"]
+    assert -40 < rotation["onset"][0] < -5 < 5 < rotation["onset"][1] < 40
 
 
 def test_normalising_in_front_of_a_backbone_is_refused(resnet_folder):

@@ -12,8 +12,9 @@ from PIL import Image
 from sklearn.linear_model import Ridge
 
 import exactaug as ea
-from exactaug._cli import outputs, study
+from exactaug._cli import study
 from exactaug._cli.commands import main
+from exactaug._core import progress
 from exactaug._linear.tuning import tune as tuning
 
 FLIPS = ("--space", "HorizontalFlip(), VerticalFlip()", "--features", "pixels")
@@ -135,8 +136,8 @@ def test_ctrl_c_while_it_draws_loses_no_file(run, monkeypatch):
 
 def test_the_time_left_ignores_a_pause(monkeypatch, capsys):
     now = [0]
-    monkeypatch.setattr(outputs.time, "monotonic", lambda: now[0])
-    with outputs.ProgressBar() as bar:
+    monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
+    with progress.ProgressBar() as bar:
         bar("Searching")
         for done, seconds in enumerate([60, 10, 10], 1):
             now[0] += seconds

@@ -47,7 +47,7 @@ def test_a_rounding_that_no_node_reaches_is_not_stated_away(function):
 def test_sensitivity_warns_of_a_jump_that_it_cannot_rule_out():
     aug, model = inverted_within(0, 1e-5), torch.nn.Linear(16, 2).double()
     with pytest.warns(ea.AccuracyWarning, match="alignment"):
-        ea.sensitivity(model, aug, IMAGE, torch.arange(1), max_nodes=256)
+        _ = ea.sensitivity(model, aug, IMAGE, torch.arange(1), max_nodes=256).alignment
 
 
 def test_a_nearest_shift_is_exact_whatever_follows():

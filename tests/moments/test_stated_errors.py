@@ -103,7 +103,7 @@ def test_a_full_affine_does_not_warn_on_digits(then):
     aug, model = f"Affine(15, translate_px=2, scale=0.1){then}", torch.nn.Linear(784, 10)
     with warnings.catch_warnings(action="error"):
         ea.moments(aug, images).eigen(2)
-        ea.sensitivity(model, aug, images, torch.arange(1), views=16)
+        assert ea.sensitivity(model, aug, images, torch.arange(1), views=16).delta_variance > 0
 
 
 @pytest.mark.parametrize(

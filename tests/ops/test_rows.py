@@ -116,7 +116,7 @@ def test_what_looks_placed_and_has_no_role_is_refused(value):
 def test_a_masks_path_is_refused_and_the_images_own_is_not(tmp_path):
     pillow(IMAGES[0]).save(image := tmp_path / "a.png")
     pillow(MASKS[0]).save(mask := tmp_path / "b.png")
-    with pytest.raises(ea.InvalidArgumentError, match='"masks": 1'):
+    with pytest.raises(ea.InvalidArgumentError, match='target="masks"'):
         ea.collate(FLIP)([(image, mask)])
     assert torch.equal(ea.collate(FLIP, target="masks")([(image, mask)])[1], FLIPPED_MASKS[:1])
     assert ea.collate(FLIP)([(image, 0, str(image))])[2] == [str(image)]

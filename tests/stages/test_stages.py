@@ -117,7 +117,7 @@ def test_masks_are_never_blended_or_recoloured():
         ("Normalize(0, 0)", "Normalize's std"),
         ("Normalize((0, 0, 0), 1)", "Normalize.*3.*2"),
         ("Hue(0.1)", "Hue.*2 channels"),
-        ("Rotate90()", "Rotate90.*square"),
+        ("Rotate90()", "draws a size of its own.*stack=False"),
         ("Crop(9, 1)", "Crop.*padd"),
         ("OneOf([Crop(3), Rotate(5)])", "draws a size of its own.*stack=False"),
         ("Rotat(15)", "Did you mean Rotate"),

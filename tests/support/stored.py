@@ -449,6 +449,8 @@ def leaves(value, path=""):
     """(what it is, its numbers) for each leaf of a result."""
     if dataclasses.is_dataclass(value):
         yield from leaves(vars(value), f"{path}/{type(value).__name__}")
+    elif isinstance(value, ea.Sensitivity):
+        yield from leaves(value.__getstate__(), f"{path}/Sensitivity")
     elif isinstance(value, dict | list | tuple):
         for key, each in value.items() if isinstance(value, dict) else enumerate(value):
             yield from leaves(each, f"{path}/{key}")

@@ -22,8 +22,9 @@ from .accounts import samples_table
 from .compiling import USUAL_PIPELINES, cache_folder, compiled
 from .options import Shared, option, output_option, read_pipelines, with_shared
 from .ownership import GRAPH, MODEL, PAGE, PREDICTIONS, check_outputs
-from .report.chapters import Subject, chapters_of, report_as_json
+from .report.chapters import chapters_of, report_as_json
 from .report.findings import conclusion, on_draws, on_model, purpose
+from .report.subject import Subject
 from .standardising import in_own_units
 from .study import Study, as_code, compared, compared_if_quick, tuned, tuning_as_json
 
@@ -89,7 +90,7 @@ def report(
     data: options.DataOrDigits = None,
     augment: options.Augment = None,
     model: Annotated[
-        str | None, option("NAME", "Add the sensitivity of this timm network or saved model.")
+        str | None, option("NAME", "Show what this timm network or saved model is fragile to.")
     ] = None,
     out: Annotated[Path | None, output_option(PAGE, "The page to write.")] = None,
 ) -> None:
@@ -112,6 +113,7 @@ def report(
     chosen = best(study.trials) if study.trials else None
     outputs.write((out, text), (shared.json, figures), _samples(shared, study, chosen))
     outputs.print_notes(dataset)
+    outputs.print_fragility(dataset, chapters)
     findings = on_model(study) + on_draws(study, chapters)
     outputs.say(*(finding.headline for finding in findings), f"Wrote {out}")
 

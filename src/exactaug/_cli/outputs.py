@@ -1,4 +1,4 @@
-"""What the command prints and writes, and how it shows that long work goes on."""
+"""What the command prints and writes."""
 
 import codecs
 import csv
@@ -15,7 +15,9 @@ from .._core.files import write_together
 from .._data.dataset import Dataset, counted
 from .._linear.comparison import Trial
 from .accounts import who_is_left_out
-from .report.findings import basis_of_fit
+from .report.chapters import Chapter
+from .report.findings import basis_of_fit, on_fragility
+from .report.kinds import kind_of
 from .study import Study
 
 _ERROR_WORTH_SAYING = 1e-3
@@ -89,6 +91,12 @@ def _print_suspects(study: Study) -> None:
         ]
         rest = f" --json lists all {len(suspects):,}." * (len(suspects) > _SUSPECTS_SHOWN)
         say(f"The labels to check first: {', '.join(first)}.{rest}")
+
+
+def print_fragility(dataset: Dataset, chapters: list[Chapter]) -> None:
+    for response in [chapter.response for chapter in chapters]:
+        if response and response.fragility:
+            say(on_fragility(response, kind_of(dataset)).headline, *response.fragility._table())
 
 
 def print_basis(study: Study, chosen: Trial) -> None:

@@ -24,6 +24,7 @@ from .._ops.streams import Generator
 from .._stages.parse import Augmentation
 from .._stages.pipeline import as_batch, batches_of_one_size, snapshot
 from .estimates import Estimate
+from .explanation import explanation_of
 from .per_image import PerImage, held, with_rows
 from .planner import Strategy
 from .pooled.pool import DensePool, pool_views
@@ -44,7 +45,7 @@ class Moments:
         variance_error: The same for the variance.
         error: The same for the covariance, in the Frobenius norm. For large images the covariance
             is integrated only when this or one of the methods asks for it.
-        explanation: Which engines gave the result, and why.
+        explanation: How the result was worked out, in plain words.
     """
 
     def __init__(
@@ -61,7 +62,7 @@ class Moments:
         self._covariances = cache(covariances or (lambda: pieces))
         self._accuracy, self._has_warned = plans[0].accuracy, False
         self.exact: bool = all(plan.is_exact for plan in plans)
-        self.explanation: str = " ".join(dict.fromkeys(map(str, plans)))
+        self.explanation: str = explanation_of(plans)
         self.mean_error: float = max(piece.mean_error for piece in pieces)
         self.variance_error: float = max(piece.variance_error for piece in pieces)
         self.mean: Tensor = self._as_images([piece.mean for piece in pieces])

@@ -100,18 +100,6 @@ class Strategy:
             return 0
         return min(_SPARE_VALUES // max(head.size, math.prod(head.spec.shape)), _MOST_SPARE)
 
-    def __str__(self) -> str:
-        if self.local:
-            return (
-                f"For the mean and variance, views take {len(self.head.steps)} of the stages, and "
-                f"{len(self.tail)} are integrated pixel by pixel."
-            )
-        engines = [f"views take {len(self.head.steps)}"] * bool(self.head.steps)
-        engines += [f"a dense covariance is carried through {len(self.tail)}"] * bool(self.tail)
-        engines += ["noise is added in closed form"] * any(part is not None for part in self.noise)
-        engines += ["whole pixels of a shift are summed"] * bool(self.slides)
-        return f"Of the stages, {' and '.join(engines) or 'none is left'}: {self.reason}."
-
 
 class Planner:
     """For `steps` on inputs of one `spec`, whose moments take in this many `targets`."""
@@ -131,9 +119,13 @@ class Planner:
             slides = slides_of(steps[:end], self.spec)
             fits = slides and max(each.views.size for each in slides) <= _LARGEST_FOR_SLIDES
             if fits and not (mixers(steps) and ties_samples(steps[:end])):
-                return self._cut_at(end, "a warp has many parameters", slides=slides)
+                return self._cut_at(
+                    end, "a warp has too many random parameters for a formula", slides=slides
+                )
         if cut == len(steps) or self._cut_for_one_image(quiet)[0] == len(quiet):
-            return self._by_views(quiet, "views are few enough" if steps[cut:] else reason, noise)
+            return self._by_views(
+                quiet, "that is quicker than a formula here" if steps[cut:] else reason, noise
+            )
         return self._cut_at(cut, reason, is_precise=is_affine(steps[:cut]))
 
     def marginals(self, covariance: Strategy) -> Strategy | None:
@@ -168,7 +160,10 @@ class Planner:
             return self._by_views(quiet, obstacle, noise, bool(is_exact))
         cut, reason = _chain_start(self.steps)
         if cut and has_fixed_partners:
-            cut, reason = len(self.steps), "fixed partners follow a stage that is not affine"
+            cut, reason = (
+                len(self.steps),
+                "fixed partners follow a stage that is not linear in the pixels",
+            )
         return self._cut_at(cut, reason)
 
     def features(self, views: int) -> Strategy:
@@ -189,7 +184,7 @@ class Planner:
         steps, (quiet, noise) = self.steps, split_noise(self.steps)
         quiet, noise = (steps, NoiseTail()) if noise.dropout else (quiet, noise)
         nodes = min(self.accuracy.max_nodes, self.most_rows() // samples)
-        plan = self._by_views(quiet, "there are few views", noise, is_affine(quiet))
+        plan = self._by_views(quiet, "few draws are needed", noise, is_affine(quiet))
         plan.accuracy = plan.accuracy._replace(max_nodes=nodes)
         if plan.head_count:
             return plan
@@ -211,9 +206,9 @@ class Planner:
 
     def _obstacle_to_dense(self) -> str | None:
         if self.size > LARGEST_DENSE:
-            return f"{self.size:,} values are past the {LARGEST_DENSE:,} of a dense covariance"
+            return f"a dense covariance is kept for at most {LARGEST_DENSE:,} values"
         fits = self.dense_bytes() <= self.accuracy.max_bytes
-        return None if fits else "a dense covariance would pass max_bytes"
+        return None if fits else "a dense covariance would need more than max_bytes"
 
     def _views(self, steps: Steps, is_precise: bool) -> Views:
         return Views(steps, self.spec._replace(dtype=torch.float64) if is_precise else self.spec)
@@ -248,7 +243,7 @@ class Planner:
             if not suits:
                 break
             cut += 1
-        return cut, reason if cut == start else "views go on while they are few enough"
+        return cut, reason if cut == start else "that is quicker than a formula here"
 
 
 def pooling_pays(each: Strategy, pooled: Strategy, images: int) -> bool:
@@ -262,10 +257,15 @@ def _chain_start(steps: Steps, earliest: int = 0) -> tuple[int, str]:
     head, tail = steps[:start], steps[start:]
     # Views of one image at a time cannot show the chain how samples depend on one another.
     if mixers(head) or _mixings_in_a_row(tail) > 1 or (mixers(tail) and ties_samples(head)):
-        return len(steps), "only views show how these samples depend on one another"
+        return len(steps), "only draws show how these samples depend on one another"
     if start > needed:
-        return start, "a warp has many parameters"
-    return start, "what is not affine needs views" if start else "every stage is affine"
+        return start, "a warp has too many random parameters for a formula"
+    return (
+        start,
+        "a change that is not linear in the pixels has no formula"
+        if start
+        else "every stage is affine",
+    )
 
 
 def _mixings_in_a_row(steps: Steps) -> int:

@@ -11,12 +11,12 @@ from .._core.checks import integer
 from .._core.labels import map_tensors
 from .._core.progress import Meter
 from .._moments.refine import MOST_NODES
-from .._moments.views.design import Design, Sitting
+from .._moments.views.design import Sitting, ViewDesign
 from .._ops.steps import Drawn
 from .._ops.streams import hashed_seed
 from .calling import Model, Passes, outputs_for, uses_batch_statistics
 from .outputs import map_outputs
-from .viewing import Carried, Group, Part, Scene, Viewer
+from .viewing import Carried, Part, Scene, Viewer, ViewGroup
 
 _VALUES_AT_ONCE = 2**21
 _ROWS_AT_ONCE = 4096
@@ -28,11 +28,11 @@ class Seen(NamedTuple):
     and the `weights` (n,) of all of an image's scenes add up to 1."""
 
     scene: Scene
-    groups: list[Group]
+    groups: list[ViewGroup]
     weights: Tensor
 
 
-class _Draws(Design[tuple[Drawn, Tensor, int]]):
+class _Draws(ViewDesign[tuple[Drawn, Tensor, int]]):
     def _made(self, drawn: Drawn, sitting: Sitting, weights: Tensor, *keys: int) -> Any:
         return drawn, weights, hashed_seed(*keys, 1)
 
@@ -105,12 +105,12 @@ class Averaging:
         count = self.design.count(self.count) if method == "quadrature" else self.count
         self.meter.total += count * len(self.viewer)
 
-    def outputs(self, model: Model, scene: Scene, groups: list[Group]) -> list[Group]:
+    def outputs(self, model: Model, scene: Scene, groups: list[ViewGroup]) -> list[ViewGroup]:
         """The groups, with the model's outputs in the place of the views."""
         passes = Passes(model, self.viewer.like)
         step = max(self.rows, len(self.viewer) * self.is_together)
 
-        def of_group(group: Group) -> Group:
+        def of_group(group: ViewGroup) -> ViewGroup:
             chunks = zip(group.values.split(step), group.places.split(step), strict=True)
             parts = [passes(partial(_of_chunk, scene, *chunk)) for chunk in chunks]
             joined = map_outputs(lambda *each: torch.cat(each), *parts) if parts[1:] else parts[0]
@@ -123,7 +123,7 @@ def _of_chunk(scene: Scene, views: Tensor, places: Tensor, model: Model) -> Any:
     return outputs_for(model, views, lambda row: scene.name(int(places[row])))
 
 
-def as_one_group(groups: list[Group]) -> Group | None:
+def as_one_group(groups: list[ViewGroup]) -> ViewGroup | None:
     """Those of one scene in its order, if nothing of theirs depends on the size of a view."""
     first, *others = groups
     if not others:
@@ -134,4 +134,4 @@ def as_one_group(groups: list[Group]) -> Group | None:
     values = map_outputs(lambda *each: torch.cat(each), *[group.values for group in groups])
     labels = map_tensors(lambda *each: torch.cat(each), *[group.labels for group in groups])
     places = torch.cat([group.places for group in groups])
-    return Group(values, labels, {}, places, first.sides).only(places.argsort())
+    return ViewGroup(values, labels, {}, places, first.sides).only(places.argsort())

@@ -14,7 +14,7 @@ from .._core.pictures.picture import is_picture
 from .._core.tensors import Shape, as_images, unmarked
 from .._ops.samples.planes import is_interleaved
 from .outputs import is_dense
-from .viewing import Carried, Group, Viewer
+from .viewing import Carried, Viewer, ViewGroup
 
 TARGETS, SHOWS = "targets", "shows"
 """The names of their planes."""
@@ -73,7 +73,7 @@ class DenseTargets(NamedTuple):
             fills[SHOWS] = 0
         return Carried(None, aligned, masks, fills)
 
-    def of_views(self, group: Group) -> tuple[Tensor, Tensor | None]:
+    def of_views(self, group: ViewGroup) -> tuple[Tensor, Tensor | None]:
         """Those of some views, as much smaller as they came, and which of their pixels show."""
         pairs = zip(group.sides, self.shares, strict=True)
         sides = tuple(max(1, int(np.ceil(side * share - 1e-6))) for side, share in pairs)

@@ -21,6 +21,7 @@ _RIVALS, _RIVALS_OF_FEW = (6 / 8, 5 / 8, 4 / 8), (2, 3, 4)
 _FEW_VIEWS = 8
 # A branch that this many views are expected to take is missed once in twenty calls.
 _HITS_OF_A_RARE_BRANCH = 3
+_FEWEST_FOR_A_RARE_BRANCH = 128
 
 
 class ViewedLoss:
@@ -73,7 +74,8 @@ class ViewedLoss:
         ]
         gaps = torch.stack([rival.mean - own for rival in rivals], 1)
         shared = self.reduced(gaps).square().mean(-1)
-        return table.mean, shared.maximum(self._variance_of(gaps.square().mean(1))).sqrt()
+        error = shared.maximum(self._variance_of(gaps.square().mean(1))).sqrt()
+        return table.mean, self._with_rare_branches(own, error)
 
     def _by_replicates(self, method: str, seed: int) -> tuple[Tensor, Tensor]:
         """Random views are independent. Sobol views are split into sets that are."""
@@ -90,11 +92,20 @@ class ViewedLoss:
             tables = [self._table(method, each, count // sets)[0] for each in seeds]
             replicates = torch.stack([table.mean for table in tables], 1)
         variance = self._widened_variance(replicates.detach().cpu().double())
-        if count * rarest_chance(self.averaging.design.steps) < _HITS_OF_A_RARE_BRANCH:
-            # Weighted views meet every branch, and so show the spread that these may have missed.
-            spread = self._further_table("quadrature", 0, max(count, _FEW_VIEWS)).variance.cpu()
-            variance = variance.maximum(self._variance_of(spread / count))
-        return replicates.mean(1), variance.sqrt()
+        means = replicates.mean(1)
+        return means, self._with_rare_branches(means, variance.sqrt())
+
+    def _with_rare_branches(self, means: Tensor, error: Tensor) -> Tensor:
+        """Views that hardly meet a branch know nothing of its losses. Weighted views meet it often,
+        and the interval is widened until it holds theirs."""
+        count = self.averaging.count
+        if count * rarest_chance(self.averaging.design.steps) >= _HITS_OF_A_RARE_BRANCH:
+            return error
+        many = max(4 * count, _FEWEST_FOR_A_RARE_BRANCH)
+        weighted = self._further_table("quadrature", 0, many)
+        gap = self.reduced(weighted.mean.cpu() - means.detach().cpu().double()).abs()
+        own_error = self._variance_of(weighted.variance.cpu() / many).sqrt()
+        return error.cpu().maximum(gap / _NORMAL_QUANTILE + own_error)
 
     def _variance_of(self, variances: Tensor) -> Tensor:
         """That of the reduced loss, from those of independent images."""

@@ -14,7 +14,7 @@ from .._ops.randomness import private_generator
 from .averaging import Averaging, Seen, as_one_group
 from .losses import Loss, check_finite_losses
 from .outputs import map_outputs
-from .viewing import Group, Scene
+from .viewing import Scene, ViewGroup
 
 # Outputs of a view up to this size are all kept at once, where a loss may couple the samples.
 _MOST_KEPT_VALUES = 4096
@@ -115,21 +115,21 @@ def _table(loss: Loss, by_view: bool, seen: Seen) -> LossTable:
     return LossTable(losses_in(seen.scene, groups, loss).view(-1, count), seen.weights)
 
 
-def losses_in(scene: Scene, groups: list[Group], loss: Loss) -> Tensor:
+def losses_in(scene: Scene, groups: list[ViewGroup], loss: Loss) -> Tensor:
     """Those of all the scene's views, in its order."""
     values = in_order(groups, [loss.of_group(group) for group in groups])
     check_finite_losses(values, scene.name)
     return values
 
 
-def in_order(groups: list[Group], values: list[Tensor]) -> Tensor:
+def in_order(groups: list[ViewGroup], values: list[Tensor]) -> Tensor:
     if len(groups) == 1:
         return values[0]
     order = torch.cat([group.places for group in groups]).argsort()
     return torch.cat(values)[sent(order, values[0].device)]
 
 
-def by_image(scenes: list[Seen]) -> Group:
+def by_image(scenes: list[Seen]) -> ViewGroup:
     """The outputs of all the views as (B, V, ...)."""
 
     def joined(*parts: Tensor) -> Tensor:
@@ -147,7 +147,9 @@ def by_image(scenes: list[Seen]) -> Group:
         )
     values, labels, planes, places, sides = zip(*filter(None, groups), strict=True)
     all_labels, all_planes = map_tensors(joined, *zip(labels, planes, strict=True))
-    return Group(map_outputs(joined, *values), all_labels, all_planes, joined(*places), sides[0])
+    return ViewGroup(
+        map_outputs(joined, *values), all_labels, all_planes, joined(*places), sides[0]
+    )
 
 
 def _shuffled_table(loss: Loss, scenes: list[Any]) -> LossTable:
@@ -163,7 +165,7 @@ def _shuffled_table(loss: Loss, scenes: list[Any]) -> LossTable:
 
 
 @torch.no_grad()
-def _couples(loss: Loss, view: Group) -> bool:
+def _couples(loss: Loss, view: ViewGroup) -> bool:
     """Whether a sample's loss moves with the outputs of the others."""
 
     def changed(outputs: Tensor, is_moved: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ from .._core.labels import (
 from .._moments.targets import TargetReader
 from .dense_targets import DenseTargets, as_planes, mean_over, with_sides
 from .outputs import main_output, map_outputs
-from .viewing import Carried, Group, Viewer
+from .viewing import Carried, Viewer, ViewGroup
 
 LossLike = str | Callable[[Any, Any], Tensor]
 
@@ -77,7 +77,7 @@ class Loss:
             )
         return reader.dense(self.given).float()
 
-    def of_group(self, group: Group) -> Tensor:
+    def of_group(self, group: ViewGroup) -> Tensor:
         """For the outputs of some views."""
         if self.following is None:
             return self.of_each(group.values, group.labels)

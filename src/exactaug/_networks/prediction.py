@@ -19,7 +19,7 @@ from .._stages.pipeline import snapshot
 from .averaging import Averaging, Seen
 from .calling import Model, check_model, in_eval_mode
 from .outputs import is_dense, map_outputs
-from .viewing import Carried, Group, Viewer
+from .viewing import Carried, Viewer, ViewGroup
 
 
 def expected_output(
@@ -115,7 +115,7 @@ class _Adder:
         ways = seen.scene.ways_back() if any(leaf.is_dense for leaf in self._leaves) else []
         return reduce(_added, (self._of_group(group, seen, ways) for group in groups))
 
-    def _activated(self, group: Group) -> list[Tensor]:
+    def _activated(self, group: ViewGroup) -> list[Tensor]:
         outputs = group.values
         if self._activation is not None:
             try:
@@ -140,11 +140,11 @@ class _Adder:
             )
         return tensors
 
-    def _is_dense(self, values: Tensor, group: Group) -> bool:
+    def _is_dense(self, values: Tensor, group: ViewGroup) -> bool:
         may_move = self._viewer.may_move
         return is_dense("The output", values.shape[1:], group.sides, self._dense, may_move)
 
-    def _of_group(self, group: Group, seen: Seen, ways: list[Return]) -> Sums:
+    def _of_group(self, group: ViewGroup, seen: Seen, ways: list[Return]) -> Sums:
         own_ways = [way for way in ways if way.output_sides == group.sides]
         sums = []
         for values, leaf in zip(group.values, self._leaves, strict=True):
@@ -155,7 +155,9 @@ class _Adder:
             sums += reduce(_added, each)
         return sums
 
-    def _carried_back(self, values: Tensor, group: Group, way: Return, seen: Seen) -> list[Tensor]:
+    def _carried_back(
+        self, values: Tensor, group: ViewGroup, way: Return, seen: Seen
+    ) -> list[Tensor]:
         if len(way.rows) < len(values):
             values = values[torch.from_numpy(np.searchsorted(group.places.numpy(), way.rows))]
         planes = way.planes(values.reshape(len(values), -1, *values.shape[-2:]), are_masks=False)

@@ -45,7 +45,7 @@ class Carried(NamedTuple):
     mask_fills: Mapping[str, Any] = {}
 
 
-class Group(NamedTuple):
+class ViewGroup(NamedTuple):
     """Views of one size, or what a model makes of them. `places` are their rows in their scene."""
 
     values: Any
@@ -54,10 +54,10 @@ class Group(NamedTuple):
     places: Tensor
     sides: Shape
 
-    def only(self, rows: Any) -> "Group":
+    def only(self, rows: Any) -> "ViewGroup":
         values = map_outputs(lambda each: each[rows], self.values)
         labels, planes = map_tensors(lambda each: each[rows], (self.labels, self.planes))
-        return Group(values, labels, planes, self.places[rows], self.sides)
+        return ViewGroup(values, labels, planes, self.places[rows], self.sides)
 
 
 @dataclass(eq=False)
@@ -199,7 +199,7 @@ class Part(NamedTuple):
     labels: Tensor | None
     """Those of all the viewer's images."""
 
-    def rendered(self, scene: Scene, seed: int) -> list[Group]:
+    def rendered(self, scene: Scene, seed: int) -> list[ViewGroup]:
         """The `seed` serves a user's code that draws by itself."""
         dtype = self.viewer.spec.dtype
         plan, batch = progress = advanced(scene.program, self._taken(scene.numbers, seed), dtype)
@@ -212,7 +212,7 @@ class Part(NamedTuple):
             _, kinds = plan.sizes.cpu().unique(dim=0, return_inverse=True)
             places = [(kinds == kind).nonzero()[:, 0] for kind in kinds.unique()]
 
-        def group(rows: Tensor) -> Group:
+        def group(rows: Tensor) -> ViewGroup:
             def own(column: Any) -> Any:
                 if isinstance(column, Unstacked):
                     return torch.stack([column[row] for row in rows.tolist()])
@@ -220,7 +220,7 @@ class Part(NamedTuple):
 
             views = self.viewer.as_sampled(own(images))
             own_planes = {name: own(column) for name, column in planes.items()}
-            return Group(views, own(batch.labels), own_planes, rows, tuple(views.shape[2:]))
+            return ViewGroup(views, own(batch.labels), own_planes, rows, tuple(views.shape[2:]))
 
         return list(map(group, places))
 

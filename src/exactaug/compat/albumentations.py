@@ -131,7 +131,7 @@ def _kept(transform: Any, chance: float) -> list[Stage]:
         transform = copy.deepcopy(transform)
         transform.p = 1
     stage = as_stage(transform)
-    if isinstance(stage, Compose) and not len(stage):  # such as `ToTensorV2`
+    if not stage._in_turn():  # such as `ToTensorV2`
         return []
     return [stage if chance == 1 else Maybe(stage, chance)]
 

@@ -1,8 +1,6 @@
 """What each pipeline does to a few images, and how a given model responds to it."""
 
 import math
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -10,23 +8,18 @@ from torch import Tensor
 
 from ..._core.progress import Progress
 from ..._core.tensors import to_working
-from ..._data.dataset import Request, Split
 from ..._linear.comparison import Trial, best
-from ..._linear.model import LinearModel
 from ..._moments.api import Moments, moments, views
-from ..._networks.backbone import Backbone, refuse_normalising_twice
-from ..._networks.sensitivity import Sensitivity, draws_for, sensitivity
+from ..._networks.sensitivity import draws_for
 from ..._ops.randomness import private_generator
 from ..._stages.base import Stage
-from ..._stages.pipeline import in_eval, normalises
 from ..study import Pipelines, Study
+from .subject import ACCURACY, Response, Subject
 
 SHOWN = 4
 _DRAWS_SHOWN, _EIGENVALUES, _VALUES_AT_ONCE = 6, 32, 2**22
 _DRAWS_OF_A_PHOTOGRAPH, _SMALL = 4, 64
-# Pictures need less than a fit does.
-_ACCURACY: dict[str, Any] = {"rtol": 1e-2, "max_nodes": 1024}
-_MOMENTS = _ACCURACY | {"max_bytes": 2**30}
+_MOMENTS = ACCURACY | {"max_bytes": 2**30}
 
 
 class Portrait(NamedTuple):
@@ -106,81 +99,6 @@ def _sampling_error(stage: Stage, images: Tensor, mean: Tensor, draws: int) -> f
     return float((total / draws - mean).norm() / mean.norm().clamp(min=1e-30))
 
 
-class Response(NamedTuple):
-    """`against_labels` is False where the loss is taken against the model's own prediction."""
-
-    name: str
-    loss: str
-    against_labels: bool
-    views: int
-    images: list[str]
-    draws_needed: Tensor
-    found: Sensitivity
-
-    def as_json(self) -> dict[str, Any]:
-        figures = self._asdict() | vars(self.found)
-        del figures["found"], figures["saliency"]
-        return {k: v.tolist() if isinstance(v, Tensor) else v for k, v in figures.items()}
-
-
-class Subject:
-    """A saved linear model, or a timm classifier by name or folder. `request` reads data for it."""
-
-    def __init__(self, name: str) -> None:
-        self.name = Path(name).name if Path(name).exists() else name
-        self.model: LinearModel | Backbone
-        if Path(name).is_file() or name.endswith(".safetensors"):
-            self.model = LinearModel.load(name)
-            self.request, self.classes = Request().like(self.model), self.model.classes
-            self.loss, self.views = "mse", 32 if self.model.features else 256
-        else:
-            self.model = Backbone(name, classifier=True)
-            self.request, self.classes = Request(network_size=self.model.input_size), None
-            self.loss, self.views = "cross_entropy", 32
-
-    def own_pipelines(self) -> Pipelines:
-        own = self.model._pipeline[0] if isinstance(self.model, LinearModel) else None
-        return {repr(own): own} if own is not None and own._in_turn() else {}
-
-    def respond(self, stage: Stage, examples: Split, classes: list[str] | None) -> Response:
-        (images, labels), known = examples.whole(), self.classes or []
-        scores = self._after(stage, examples)
-        outputs = scores(in_eval(stage, images))
-        if outputs.shape[1] == 1 or getattr(self.model, "is_classifier", None) is False:
-            are_amounts = examples.labels is not None and classes is None
-            against_labels = are_amounts and labels.numel() == outputs.numel()
-            targets = labels.view_as(outputs).to(outputs.dtype) if against_labels else outputs
-        else:
-            places = outputs.argmax(1)
-            if against_labels := bool(classes) and set(classes or ()) <= set(known):
-                places = torch.tensor([known.index(name) for name in classes or ()])[labels]
-            targets = torch.nn.functional.one_hot(places, outputs.shape[1]).float()
-        options: dict[str, Any] = {"loss": self.loss, "views": self.views, **_ACCURACY}
-        found = sensitivity(scores, stage, images, targets, **options)
-        draws = draws_for(found.loss_variance, found.loss_mean.square(), 0.01)
-        names = [str(examples.names[row]) for row in examples.rows]
-        return Response(self.name, self.loss, against_labels, self.views, names, draws, found)
-
-    def _after(self, stage: Stage, examples: Split) -> Callable[[Tensor], Tensor]:
-        """The model as a function of the stage's output. A saved model brings its own scales, and
-        its own normalisation and crop, unless the stage is its own or normalises already."""
-        model = self.model
-        if not isinstance(model, LinearModel):
-            refuse_normalising_twice(stage)
-            return model
-        own = model._pipeline[0]
-        is_prepared = normalises(stage) or repr(stage) == repr(own)
-
-        def scores(images: Tensor) -> Tensor:
-            if examples.standard:
-                means, scales = map(torch.from_numpy, examples.standard)
-                images = images * scales + means
-            images = model._standardised(images)
-            return model._scores(images if is_prepared else in_eval(own, images))
-
-        return scores
-
-
 class Chapter(NamedTuple):
     text: str
     stage: Stage
@@ -200,7 +118,7 @@ def chapters_of(
         portrait, response = portray(stage, to_working(examples.whole().images)), None
         if subject:
             bar(f"Running {subject.name} under {text}", 0, 0)
-            response = subject.respond(stage, examples, study.dataset.classes)
+            response = subject.respond(stage, train, examples, study.dataset.classes, bar)
         trial = study.trials[place] if study.trials else None
         chapters.append(Chapter(text, stage, portrait, trial, response))
     return chapters

@@ -11,6 +11,9 @@ from matplotlib.figure import Figure
 from PIL import Image
 from torch import Tensor
 
+from ..._networks.fragility.plotting import figure_of
+from ..._networks.fragility.results import Fragility
+
 INK, ACCENT, GRID = "#24292f", "#0b62b4", "#e4e7eb"
 _LARGEST_SIDE = 256
 
@@ -74,6 +77,10 @@ def sampling_chart(counts: list[int], errors: list[float], one_draw: float) -> s
     axes.loglog(counts, np.maximum(errors, 1e-9), "o", color=ACCENT, label="measured")
     axes.legend(frameon=False)
     return as_address(axes.figure)
+
+
+def harm_chart(found: Fragility) -> str:
+    return as_address(figure_of(found._curves, []))
 
 
 def agreement_chart(truth: Tensor, predicted: Tensor) -> str:

@@ -7,11 +7,13 @@ from torch import Tensor
 
 from ..._data.dataset import Dataset, counted
 from ..._linear.comparison import Trial, best
+from ..._networks.sensitivity import Sensitivity
 from ..accounts import who_is_left_out
 from ..study import Study
-from .chapters import Chapter, Portrait, Response
+from .chapters import Chapter, Portrait
 from .influence import Influence
 from .kinds import Form, Kind, kind_of
+from .subject import Response
 
 
 class Finding(NamedTuple):
@@ -79,6 +81,25 @@ def quality(study: Study, trial: Trial) -> Finding:
         f"In brackets is a 95% interval. It is a linear model on {_fitted_on(study)}, fitted with "
         f"{trial.name}.",
     )
+
+
+def on_fragility(response: Response, kind: Kind) -> Finding:
+    found = response.fragility
+    assert found is not None
+    basis = f"That is over {found.images:,} {kind.many}, and {found.evaluations:,} views in all."
+    worst = max(found.stages, key=lambda it: it.flip_rate if found._has_classes else it.loss_gain)
+    if not found._has_classes:
+        harm = f"adds {worst.loss_gain:.3g} to its loss of {found.plain_loss:.3g}"
+    else:
+        harm = f"changes {worst.flip_rate:.1%} of its predictions"
+    if (worst.flip_rate if found._has_classes else worst.loss_gain) <= 0:
+        return Finding(f"No stage here harms {response.name} by itself.", basis)
+    return Finding(f"{response.name} is most fragile to {worst.name}, which {harm}.", basis)
+
+
+def on_alignment(found: Sensitivity, row: int) -> str:
+    alignment = found.alignment[row]
+    return "no alignment" if alignment.isnan() else f"alignment {alignment:.2g}"
 
 
 def on_draws(study: Study, chapters: list[Chapter]) -> list[Finding]:

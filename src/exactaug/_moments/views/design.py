@@ -40,7 +40,7 @@ class Sitting(NamedTuple):
     seed: int = 0
 
 
-class Design(Generic[Made]):
+class ViewDesign(Generic[Made]):
     """For steps on inputs of one spec. Its methods give a function for each few views, which makes
     the same ones at every call. A subclass says what is made of their draws.
 

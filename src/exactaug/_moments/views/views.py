@@ -20,7 +20,7 @@ from ..._ops.running.run import run
 from ..._ops.steps import Drawn, Step, Steps, mixers, operations
 from ..._stages.base import Stage
 from ..saturation import sampled_steps
-from .design import Design, Sitting
+from .design import Sitting, ViewDesign
 from .jumps import Jump
 
 
@@ -58,7 +58,7 @@ Maker = Callable[[], Tile]
 """Makes the same tile each time, so that a backward pass need not keep it."""
 
 
-class Views(Design[Tile]):
+class Views(ViewDesign[Tile]):
     """The views of a batch tensor, as tiles."""
 
     @staticmethod

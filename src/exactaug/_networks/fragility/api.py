@@ -18,9 +18,9 @@ from ..averaging import Averaging
 from ..calling import Model, check_model, in_eval_mode
 from ..losses import LossLike
 from ..viewing import Viewer
-from .curves import PIXEL_CHANGE, Curve
+from .curves import PIXEL_CHANGE, HarmCurve
 from .results import FragileImage, Fragility, StageFragility
-from .survey import Alone, Survey, Surveyor
+from .survey import Alone, StageSurvey, Surveyor
 
 _MOST_WORST = 10
 _TARGET_KEYS = (*USUAL_KEYS["labels"], *USUAL_KEYS["masks"])
@@ -155,7 +155,7 @@ class _Tally:
         self._alone: list[list[Alone]] = []
         self._worst: list[FragileImage] = []
 
-    def add(self, survey: Survey) -> None:
+    def add(self, survey: StageSurvey) -> None:
         self.images += len(survey.plain_losses)
         self._plain_loss += float(survey.plain_losses.sum())
         self._variance += survey.variance
@@ -198,9 +198,9 @@ class _Tally:
 
 def _curve(
     stage: Stage, values: Any, changes: np.ndarray, flips: np.ndarray, gains: np.ndarray
-) -> Curve:
+) -> HarmCurve:
     if values is None or np.isnan(values).all():
-        return Curve.of(PIXEL_CHANGE, 0, changes.ravel(), flips.ravel(), gains.ravel())
+        return HarmCurve.of(PIXEL_CHANGE, 0, changes.ravel(), flips.ravel(), gains.ravel())
     applies = ~np.isnan(values)
     strengths = values[applies]
     # The innermost stage that names a strength is the one that has drawn the value.
@@ -209,9 +209,9 @@ def _curve(
     if len(amounts) == 1:
         axis, neutral = amounts[0][0], amounts[0][1].neutral
     else:
-        mildest = Curve.of("", 0, strengths, changes[applies], changes[applies])
+        mildest = HarmCurve.of("", 0, strengths, changes[applies], changes[applies])
         axis, neutral = "drawn value", mildest.strengths[mildest.loss_gains.argmin()]
-    return Curve.of(axis, float(neutral), strengths, flips[applies], gains[applies])
+    return HarmCurve.of(axis, float(neutral), strengths, flips[applies], gains[applies])
 
 
 def _wilson(rate: float, count: int) -> tuple[float, float]:

@@ -30,7 +30,7 @@ class Drawing(NamedTuple):
         return Drawing(self.numbers[rows], self.switched_on, draws)
 
 
-class Members:
+class SwitchedStages:
     """The stages of a viewer's pipeline that run one after another.
 
     Attributes:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import Tensor
 
-from .curves import ONSET_RATE, Curve
+from .curves import ONSET_RATE, HarmCurve
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -18,7 +18,7 @@ WorstView = tuple[Tensor, Tensor, int, str]
 """An image, its view, its index and the view's draw."""
 
 
-def figure_of(curves: list[tuple[str, Curve]], worst: list[WorstView]) -> "Figure":
+def figure_of(curves: list[tuple[str, HarmCurve]], worst: list[WorstView]) -> "Figure":
     from matplotlib.figure import Figure
 
     worst = worst[:_MOST_VIEWS]
@@ -32,7 +32,7 @@ def figure_of(curves: list[tuple[str, Curve]], worst: list[WorstView]) -> "Figur
     return figure
 
 
-def draw_curves(figure: Any, curves: list[tuple[str, Curve]], most_columns: int) -> None:
+def draw_curves(figure: Any, curves: list[tuple[str, HarmCurve]], most_columns: int) -> None:
     """All on one scale: the share of changed classes, or the added loss where there are none."""
     columns = min(len(curves), most_columns)
     grid = figure.subplots(math.ceil(len(curves) / columns), columns, sharey=True, squeeze=False)
@@ -41,7 +41,8 @@ def draw_curves(figure: Any, curves: list[tuple[str, Curve]], most_columns: int)
     has_classes = all(np.isfinite(curve.flip_rates).all() for _, curve in curves)
     for axes, (name, curve) in zip(grid.flat, curves, strict=False):
         harms = 100 * curve.flip_rates if has_classes else curve.loss_gains
-        axes.plot(curve.strengths, harms, "o-", color=_ACCENT, markersize=4, clip_on=False)
+        style = "o-" if len(harms) > 2 else "o"
+        axes.plot(curve.strengths, harms, style, color=_ACCENT, markersize=4, clip_on=False)
         if has_classes:
             axes.axhline(100 * ONSET_RATE, color=_INK, linewidth=0.8, linestyle=":")
         axes.set_title(textwrap.fill(name, 34, max_lines=3), fontsize=9, parse_math=False)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from .curves import PIXEL_CHANGE, Curve
+from .curves import PIXEL_CHANGE, HarmCurve
 from .plotting import figure_of
 
 if TYPE_CHECKING:
@@ -28,8 +28,9 @@ class StageFragility:
         share: Its total Sobol index: the part of the loss's variance under the whole pipeline that
             would go if this stage were fixed. Shares add up to more than 1 where stages interact.
         onset: The strengths below and above the neutral one at which a tenth of the predictions
-            change, or None on a side where they never do. A strength is the drawn value, or for a
-            stage that draws several, the root mean square of its change to the pixels.
+            change, or None on a side where they never do. It is never milder than was tried. A
+            strength is the drawn value, or for a stage that draws several, the root mean square of
+            its change to the pixels.
     """
 
     name: str
@@ -49,7 +50,7 @@ class StageFragility:
 
     @property
     def _harms_from(self) -> str:
-        curve = Curve(*self._curve)
+        curve = HarmCurve(*self._curve)
         if self.onset == (None, None):
             return "-"
         if len(curve.strengths) <= 2:
@@ -58,7 +59,9 @@ class StageFragility:
         if curve.axis == PIXEL_CHANGE:
             return f"pixel change above {high:.2g}"
         sides = [(word, end) for word, end in (("below", low), ("above", high)) if end is not None]
-        return f"{curve.axis} " + " or ".join(f"{word} {end:.3g}" for word, end in sides)
+        return f"{curve.axis} " + " or ".join(
+            f"{word} {end:.{3 if curve.neutral else 2}g}" for word, end in sides
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,9 +108,7 @@ class Fragility:
     has_labels: bool
 
     def __repr__(self) -> str:
-        rows = self._rows()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines = self._table()
         against = "the labels" if self.has_labels else "the model's own plain predictions"
         lines.append(
             f"On {self.images:,} image{'s' * (self.images != 1)}. The loss is against {against}, "
@@ -118,6 +119,19 @@ class Fragility:
             lines.append(f"The most fragile images: {', '.join(worst)}.")
         return "\n".join(lines)
 
+    @property
+    def _has_classes(self) -> bool:
+        return not math.isnan(self.stages[0].flip_rate)
+
+    @property
+    def _curves(self) -> list[tuple[str, HarmCurve]]:
+        return [(each.name, HarmCurve(*each._curve)) for each in self.stages]
+
+    def _table(self) -> list[str]:
+        rows = self._rows()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
     def _rows(self) -> list[list[str]]:
         header = ["Stage", "Changes the class (95%)", "Adds to the loss", "Share", "Harms from"]
         return [header] + [
@@ -127,5 +141,5 @@ class Fragility:
 
     def plot(self) -> "Figure":
         """Each stage's harm against its strength, and below that the worst views."""
-        curves = [(each.name, Curve(*each._curve)) for each in self.stages]
-        return figure_of(curves, [(it.image, it.view, it.index, it.draw) for it in self.worst])
+        worst = [(each.image, each.view, each.index, each.draw) for each in self.worst]
+        return figure_of(self._curves, worst)

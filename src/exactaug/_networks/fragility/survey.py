@@ -15,8 +15,8 @@ from ..dense_targets import as_planes, mean_over, with_sides
 from ..loss_tables import in_order, losses_in
 from ..losses import Loss, LossLike
 from ..outputs import is_dense, main_output
-from ..viewing import Carried, Group, Part, Scene
-from .members import Drawing, Members
+from ..viewing import Carried, Part, Scene, ViewGroup
+from .members import Drawing, SwitchedStages
 from .shares import Picks, excesses
 
 _CLASSES = "plain classes"
@@ -36,7 +36,7 @@ class Alone(NamedTuple):
     """The drawn value, if there is just one. It is NaN where the stage was passed over."""
 
 
-class Survey(NamedTuple):
+class StageSurvey(NamedTuple):
     """For some consecutive images, from the number `first` on."""
 
     first: int
@@ -56,7 +56,7 @@ class Surveyor:
     def __init__(
         self, averaging: Averaging, labels: Any, loss: LossLike | None, dense: bool | None
     ) -> None:
-        self.members = Members(averaging.viewer)
+        self.members = SwitchedStages(averaging.viewer)
         self.evaluations = 0
         self._averaging = averaging
         self._viewer = averaging.viewer
@@ -74,7 +74,7 @@ class Surveyor:
         stages = len(self.members.random)
         return 2 + self._count * (2 * stages + 2 if stages > 1 else 1)
 
-    def surveys(self) -> Iterator[Survey]:
+    def surveys(self) -> Iterator[StageSurvey]:
         for part in self._averaging.parts(self._carried, self._at_once):
             yield self._survey(part)
 
@@ -102,7 +102,7 @@ class Surveyor:
                 mask_fills={**self._carried.mask_fills, _CLASSES: IGNORE_INDEX},
             )
 
-    def _predictions(self, scene: Scene, group: Group, labels: Any, loss: Any) -> Any:
+    def _predictions(self, scene: Scene, group: ViewGroup, labels: Any, loss: Any) -> Any:
         """Each view's class, or its amounts. Dense ones are carried back to the image."""
         outputs = main_output(group.values)
         viewer = self._viewer
@@ -133,7 +133,7 @@ class Surveyor:
 
     def _seen(
         self, part: Part, drawing: Drawing
-    ) -> Iterator[tuple[Scene, list[Group], list[Group]]]:
+    ) -> Iterator[tuple[Scene, list[ViewGroup], list[ViewGroup]]]:
         """A few at a time: their scene, the views, and the model's outputs for them."""
         averaging = self._averaging
         for start in range(0, len(drawing.numbers), self._rows):
@@ -148,7 +148,7 @@ class Surveyor:
         seen = self._seen(part, drawing)
         return _joined([losses_in(scene, outputs, self._loss) for scene, _, outputs in seen])
 
-    def _survey(self, part: Part) -> Survey:
+    def _survey(self, part: Part) -> StageSurvey:
         members = self.members
         plain_views = self._plain_views(part)
         plain_losses, pictures = [], []
@@ -176,7 +176,7 @@ class Surveyor:
             return pictures[row].cpu().clone(), part.rendered(scene, 0)[0].values[0].cpu(), words
 
         effects = self._effects(part, plain_views.numbers, first)
-        return Survey(first, plain, alone, *effects, worst_view)
+        return StageSurvey(first, plain, alone, *effects, worst_view)
 
     def _measured(self, part: Part, drawing: Drawing, plain: list[Tensor]) -> list[Tensor]:
         """The losses, flips and changes (B, V) of some views, beside the `plain` pictures."""
@@ -192,7 +192,7 @@ class Surveyor:
             rows.append((losses, in_order(outputs, flips), in_order(views, changes)))
         return [_joined(column).view(-1, self._count) for column in zip(*rows, strict=True)]
 
-    def _flips(self, group: Group, numbers: Tensor) -> Tensor:
+    def _flips(self, group: ViewGroup, numbers: Tensor) -> Tensor:
         outputs = main_output(group.values)
         if not self._has_classes:
             return outputs.new_full((len(outputs),), torch.nan)
@@ -238,7 +238,7 @@ def _joined(parts: Any) -> Tensor:
     return torch.cat(list(parts)).cpu().double()
 
 
-def _by_place(group: Group) -> Iterator[tuple[int, Tensor]]:
+def _by_place(group: ViewGroup) -> Iterator[tuple[int, Tensor]]:
     return zip(group.places.tolist(), group.values, strict=True)
 
 
