@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test docs bench gpu
+.PHONY: demo test docs bench gpu oldest
 
 demo: .venv/.installed
 	$(BIN)/exactaug tune
@@ -21,6 +21,16 @@ bench: .venv/.installed-bench
 gpu: .venv/.installed-dev
 	$(BIN)/pytest -q tests/kernels
 	$(BIN)/python benchmarks/gpu.py
+
+# Every dependency at its lower bound, in an environment of its own.
+oldest: .venv-oldest/.installed
+	.venv-oldest/bin/pytest -q
+
+.venv-oldest/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-oldest
+	sed -n '/^dependencies/,/^]/s/^ *"\([^>]*\)>=\([^",]*\).*/\1==\2/p' $< > .venv-oldest/bounds.txt
+	.venv-oldest/bin/pip install -q -c .venv-oldest/bounds.txt -e ".[dev]"
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

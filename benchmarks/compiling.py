@@ -49,7 +49,7 @@ def main() -> None:
         "With the kernels cached",
         "Slowest later call",
     ]
-    publish("benchmarks.md", "compiling", table(header, rows))
+    publish("compiling", table(header, rows))
     target("15 s over the first calls", 15 / sum(first for _, first, _ in cold), 1, 15 / 8)
 
 

@@ -192,7 +192,7 @@ def fermentation() -> str:
 def main() -> None:
     for make in (coffee, fermentation, photographs, mnist):
         torch.manual_seed(0)
-        publish("benchmarks.md", f"copies_{make.__name__}", make())
+        publish(f"copies_{make.__name__}", make())
 
 
 if __name__ == "__main__":

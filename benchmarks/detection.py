@@ -71,7 +71,7 @@ def main() -> None:
         target(text, lead(times, "albumentations"), 1, 2)
         target("10% over what instances add", 0.1 / max(extra, 1e-3))
     header = ["CPU time an image", "exactaug", "albumentations", "Speed-up", "Instances add"]
-    publish("benchmarks.md", "detection", table(header, rows))
+    publish("detection", table(header, rows))
 
 
 if __name__ == "__main__":

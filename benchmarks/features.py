@@ -142,4 +142,4 @@ if __name__ == "__main__":
         for name, trial in TRIALS.items()
     ]
     header = ["", "exactaug", *(f"{name} {metadata.version(name)}" for name in LIBRARIES[1:])]
-    publish("benchmarks.md", "features", table(header, rows))
+    publish("features", table(header, rows))

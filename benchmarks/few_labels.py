@@ -165,7 +165,7 @@ def report(results: dict[str, Figures]) -> None:
         lines.append([row.title, *cells, *costs.split("|")])
     header = ["Labels", "Patches", "RBF SVM", "Network", "Calibration error", "Views"]
     shown = table([*header, "CPU time", "Peak memory"], lines)
-    publish("benchmarks.md", "patches", shown, machine("scikit-learn"))
+    publish("patches", shown, machine("scikit-learn"))
 
 
 def main() -> None:

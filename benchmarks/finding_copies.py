@@ -125,7 +125,7 @@ def main() -> None:
         cost("60,000 digits, on their pixels", DATA / "mnist.npz", "--features", "pixels"),
     ]
     times = table(["`exactaug fit`", "CPU time", "Of that, finding copies", "Added"], costs)
-    publish("benchmarks.md", "finding_copies", found(files), mistaken(files), times, machine())
+    publish("finding_copies", found(files), mistaken(files), times, machine())
 
 
 if __name__ == "__main__":

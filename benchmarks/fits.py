@@ -130,7 +130,7 @@ def main() -> None:
         ],
     ]
     figures = table(["Work", "exactaug", "Against"], rows)
-    publish("benchmarks.md", "fits", machine("scikit-learn"), figures)
+    publish("fits", machine("scikit-learn"), figures)
 
 
 if __name__ == "__main__":

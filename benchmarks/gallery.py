@@ -84,7 +84,7 @@ def main() -> None:
         sections.append(
             f"## {name}\n\n`{aug!r}`. {accuracy}\n\n![{name}](pictures/gallery/{name}.jpg)"
         )
-    publish("gallery.md", "stages", *sections)
+    publish("gallery", *sections)
 
     figure = Figure((11, 3.3), layout="constrained")
     for row, text in zip(

@@ -151,7 +151,7 @@ def recipes() -> str:
 
 def main() -> None:
     tables = [part() for part in (mixing, stages, recipes)]
-    publish("benchmarks.md", "gpu", machine("triton", "timm", "torchvision", "kornia"), *tables)
+    publish("gpu", machine("triton", "timm", "torchvision", "kornia"), *tables)
 
 
 if __name__ == "__main__":

@@ -141,10 +141,11 @@ def target(work: str, ratio: float, must: float = 1, aim: float = 1) -> None:
     print(f"TARGET {work}: {ratio:.2f}; {outcomes}", flush=True)
 
 
-def publish(page: str, name: str, *paragraphs: str) -> None:
-    """Replace what stands between `<!-- name -->` and `<!-- end -->` in a page of the manual."""
-    path, text = ROOT / "docs" / page, "\n\n".join(paragraphs)
+def publish(name: str, *paragraphs: str) -> None:
+    """Replace what stands between `<!-- name -->` and `<!-- end -->` in the manual."""
+    mark, text = f"<!-- {name} -->", "\n\n".join(paragraphs)
     print(text, end="\n\n", flush=True)
-    before, mark, rest = path.read_text(encoding="utf-8").partition(f"<!-- {name} -->")
+    (path,) = [page for page in ROOT.glob("docs/**/*.md") if mark in page.read_text("utf-8")]
+    before, _, rest = path.read_text("utf-8").partition(mark)
     after = rest[rest.index("<!-- end -->") :]
     path.write_text(f"{before}{mark}\n\n{text}\n\n{after}", encoding="utf-8")

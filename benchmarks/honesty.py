@@ -210,7 +210,7 @@ def main(seed: int = PUBLISHED_SEED, *places: int) -> None:
     if seed != PUBLISHED_SEED or places:
         print(text)
     else:
-        publish("benchmarks.md", "honesty", text, machine("scipy"))
+        publish("honesty", text, machine("scipy"))
     worst = max(mean / error for *_, mean, error in kinds)
     print(f"TARGET coverage {coverage:.1%}, at least 92%: {verdict(coverage >= 0.92)}")
     least = min(share for _, share, _, _ in kinds)

@@ -109,7 +109,7 @@ def main() -> None:
         name = work if " " in work else f"`{work}` of `Rotate(15)`, 3×32×32"
         rows.append([name, f"{usual:,}", *shown])
     scaling = table(["Work", "Usual batch", "At that size", "At ten times it"], rows)
-    publish("benchmarks.md", "moments", machine(), cases, note, scaling)
+    publish("moments", machine(), cases, note, scaling)
 
 
 if __name__ == "__main__":

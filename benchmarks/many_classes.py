@@ -32,7 +32,7 @@ def main() -> None:
         target(f"2 GB over the peak with {features}", 2 / peak)
         rows.append([name, f"{seconds:.0f} s", f"{peak:.2f} GB"])
     figures = table(["`--features`", "Time", "Peak memory"], rows)
-    publish("benchmarks.md", "many_classes", figures, machine())
+    publish("many_classes", figures, machine())
 
 
 if __name__ == "__main__":

@@ -183,9 +183,9 @@ def memory() -> str:
 def main(seed: int = 100) -> None:
     """The methods were developed with the seed 0."""
     torch.manual_seed(seed)
-    publish("accuracy.md", "coverage", coverage(seed))
-    publish("accuracy.md", "shares", worth_of_shares(seed))
-    publish("speed.md", "diagnosis", machine("timm"), overheads(), memory())
+    publish("coverage", coverage(seed))
+    publish("shares", worth_of_shares(seed))
+    publish("diagnosis", machine("timm"), overheads(), memory())
 
 
 if __name__ == "__main__":

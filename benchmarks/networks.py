@@ -83,7 +83,6 @@ def main() -> None:
     overhead = seconds / sum(in_model) - 1
     target("10% over the overhead", 0.1 / overhead)
     publish(
-        "benchmarks.md",
         "networks",
         machine("timm"),
         table(

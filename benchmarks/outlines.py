@@ -107,7 +107,7 @@ def main() -> None:
         if name != peer:
             target(name, leads[0], 4, 8)
     header = ["", "CPU time an image", "Speed-up", "With malloc as it comes"]
-    publish("benchmarks.md", "outlines", table(header, rows), growth())
+    publish("outlines", table(header, rows), growth())
 
 
 if __name__ == "__main__":

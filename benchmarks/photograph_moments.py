@@ -119,7 +119,7 @@ def main() -> None:
         "True errors",
         "Sampling's errors",
     ]
-    publish("benchmarks.md", "variances", table(header, rows))
+    publish("variances", table(header, rows))
 
     digits, labels = (each[:32] for each in arrays("mnist", "test"))
     model, aug = small_network.build(0), "Affine(15, translate_px=2, scale=0.1)"
@@ -131,7 +131,7 @@ def main() -> None:
         f"{seconds:.1f} s with a stated error of {percent(found.variance_error)}, and "
         f"`sensitivity` takes {longer:.1f} s."
     )
-    publish("benchmarks.md", "affine", text)
+    publish("affine", text)
 
 
 if __name__ == "__main__":

@@ -250,8 +250,8 @@ def main() -> None:
     figures, other = isolated(one_thread)[0], os.environ.get("ALBUMENTATIONSX")
     figures[-1] += f" {isolated(beside_albumentationsx, other)[0]}" if other else ""
     costs = f"{memory()} {cold_start()}"
-    publish("benchmarks.md", "photographs", machine(*packages), *figures, with_workers(), costs)
-    publish("benchmarks.md", "one_photograph", isolated(one_image)[0])
+    publish("photographs", machine(*packages), *figures, with_workers(), costs)
+    publish("one_photograph", isolated(one_image)[0])
 
 
 if __name__ == "__main__":

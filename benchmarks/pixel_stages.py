@@ -54,7 +54,7 @@ def main() -> None:
         rows.append([f"`{text}`", *times.values(), f"{lead(times, 'peer'):.1f}×", peer])
         target(text, lead(times, "peer"), 0.8, 1)
     header = ["CPU time an image", "exactaug", "Peer", "Speed-up", "The peer"]
-    publish("benchmarks.md", "pixel_stages", table(header, rows))
+    publish("pixel_stages", table(header, rows))
 
 
 if __name__ == "__main__":

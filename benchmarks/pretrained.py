@@ -94,7 +94,7 @@ def sizes():
         found = [(torch.cat([kept(backbone, part) for part in x.split(16)]), y) for x, y in sets]
         rows.append([side, cost, *(ridge_accuracy(*each) for each in found)])
     header = ["Side", "CPU time an image", "75 flowers", "100 of CIFAR-10"]
-    publish("benchmarks.md", "pretrained_sizes", table(header, rows), machine("timm"))
+    publish("pretrained_sizes", table(header, rows), machine("timm"))
 
 
 def strangers(seed):
@@ -183,7 +183,7 @@ def flowers():
         found[name].append(planted_among_suspects(files, labels, seed))
     found |= marked(model._read(list(files)), labels, model)
     rows = [[name, with_error(shares)] for name, shares in found.items()]
-    publish("benchmarks.md", "pretrained_flowers", table(["Flowers", "Percent"], rows))
+    publish("pretrained_flowers", table(["Flowers", "Percent"], rows))
     targets = {"Right after": (0.9, 0.94), "Planted": (0.7, 0.9), "A class": (0, 0.5)}
     targets |= dict.fromkeys(("Blank", "Noise", "Digits"), (0.95, 1))
     for name, shares in found.items():
@@ -202,7 +202,7 @@ def cost():
     used = sum(os.times()[2:4]) - sum(before[2:4])
     rows = [["250 photographs", f"{seconds:.0f} s", f"{used:.0f} s"]]
     header = ["`exactaug tune`, with its report", "Time", "CPU time"]
-    publish("benchmarks.md", "pretrained_time", table(header, rows), machine("timm"))
+    publish("pretrained_time", table(header, rows), machine("timm"))
     target("90 s over the time", 90 / seconds, 1, 90 / 40)
 
 

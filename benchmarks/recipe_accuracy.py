@@ -54,7 +54,7 @@ def main() -> None:
         f"{statistics.mean(each):.1f} ± {statistics.stdev(each) / SEEDS**0.5:.1f}" for each in runs
     ]
     target("Our accuracy over torchvision's", statistics.mean(runs[1]) / statistics.mean(runs[0]))
-    publish("benchmarks.md", "accuracy", table(list(pipelines), [cells]))
+    publish("accuracy", table(list(pipelines), [cells]))
 
 
 if __name__ == "__main__":

@@ -75,7 +75,7 @@ def main() -> None:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    publish("benchmarks.md", "routes", calls_for_each_added_image(), order_of_a_flip())
+    publish("routes", calls_for_each_added_image(), order_of_a_flip())
     torch.set_num_threads(threads)
 
 

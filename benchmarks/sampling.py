@@ -155,7 +155,7 @@ def main() -> None:
         "opencv-python-headless",
         "albumentations",
     )
-    publish("benchmarks.md", "machine", machine(*packages))
+    publish("machine", machine(*packages))
     for make in (
         mixing_table,
         recipe_table,
@@ -164,7 +164,7 @@ def main() -> None:
         one_image_table,
         start_table,
     ):
-        publish("benchmarks.md", make.__name__.removesuffix("_table"), make())
+        publish(make.__name__.removesuffix("_table"), make())
 
 
 if __name__ == "__main__":

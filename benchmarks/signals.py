@@ -109,6 +109,6 @@ def drift() -> str:
 
 
 def main(seeds: int) -> None:
-    publish("benchmarks.md", "drift", drift())
+    publish("drift", drift())
     method = f"Means over {seeds} seeds, with standard errors. {machine('scikit-learn', 'aeon')}"
-    publish("benchmarks.md", "signals", peers(seeds), method)
+    publish("signals", peers(seeds), method)

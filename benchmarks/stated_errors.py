@@ -30,7 +30,7 @@ def report(outcomes: list[Outcome]) -> None:
     by_route = ([each for each in outcomes if each.route == route] for route in ROUTES)
     header = ["Call", "Pipelines", "Exact", "Resolved", "Past three times", "Median", "Worst"]
     rows = [*map(row, TITLES, by_route), row("All", outcomes)]
-    publish("benchmarks.md", "stated", table(header, rows))
+    publish("stated", table(header, rows))
     worst = torch.stack([each.ratios.max() for each in outcomes])
     target(
         "The share within three times the stated error",

@@ -58,7 +58,7 @@ def main() -> None:
         rows.append([f"{side}×{side} to {size}×{size}", arrays, tensor, peer, f"{lead:.1f}×"])
         target(f"tiles of {side} pixels", lead, 1.5, 3)
     header = ["CPU time a batch", "exactaug", "From a tensor", "albumentations", "Speed-up"]
-    publish("benchmarks.md", "tiles", table(header, rows))
+    publish("tiles", table(header, rows))
     torch.set_num_threads(threads)
 
 

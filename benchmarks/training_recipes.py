@@ -137,7 +137,7 @@ def main() -> None:
         target(work, speed_up(times), *goals)
     header = ["CPU time an image", "exactaug", "Peer", "Speed-up", "With malloc as it comes"]
     packages = ("ultralytics-opencv-headless", "albumentations", "simplejpeg", "timm")
-    publish("benchmarks.md", "training_recipes", machine(*packages), table(header, rows))
+    publish("training_recipes", machine(*packages), table(header, rows))
 
 
 if __name__ == "__main__":

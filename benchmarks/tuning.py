@@ -217,10 +217,10 @@ def report(runs: dict[str, list[dict[str, Any]]]) -> None:
     gains = means[:, 3] - means[:, 0]
     target("The least gain over no augmentation, in points", float(gains.min()), -0.5, -0.5)
     target("The mean gain", float(gains.mean()), 2, 2)
-    publish("benchmarks.md", "evidence", closed)
+    publish("evidence", closed)
     if any("model Gradients" in run for each in runs.values() for run in each):
         keys = [f"model {key}" for key in ("Learnt", *SEARCHES)]
-        publish("benchmarks.md", "searches", tabled(runs, keys, "Closed-form model")[0])
+        publish("searches", tabled(runs, keys, "Closed-form model")[0])
 
 
 def report_advice(runs: dict[str, list[dict[str, Any]]], part: str) -> None:
@@ -231,7 +231,7 @@ def report_advice(runs: dict[str, list[dict[str, Any]]], part: str) -> None:
     target(f"{title}: the least lead over a set's best other pipeline", least, -1, 0)
     lead = float(advised.mean() - others.mean(0).max())
     target(f"{title}: the mean lead over the best single one", lead, -1, 0)
-    publish("benchmarks.md", part, text)
+    publish(part, text)
 
 
 def tune_seconds(name: str, count: int) -> float:
@@ -249,7 +249,6 @@ def cost() -> None:
     target("30 s over the time for 1,000 images", 30 / seconds, 0, 1)
     target("2 GB over its memory", 2 / peak, 0, 1)
     publish(
-        "benchmarks.md",
         "tuning_cost",
         table(["`ea.tune`", "CPU time", "Peak memory"], rows),
         machine(),

@@ -83,7 +83,7 @@ def main() -> None:
             rows.append([data.name, f"{size:,}", *percents])
             print(*rows[-1], sep=" | ", flush=True)
     header = ["Data", "Training samples", "On the values", "On patches"]
-    publish("benchmarks.md", "unfamiliar", table(header, rows))
+    publish("unfamiliar", table(header, rows))
 
 
 if __name__ == "__main__":

@@ -158,7 +158,7 @@ def main() -> None:
     header = ["Images a second, 2 workers", "From files", "Cached", "Fastest peer", "Ours, threads"]
     rates = table(header, [row for kind in KINDS for row in isolated(with_workers, kind)[0]])
     packages = machine("numba", "timm", "albumentations", "lightly")
-    publish("benchmarks.md", "views", packages, times, rates, isolated(many_files)[0])
+    publish("views", packages, times, rates, isolated(many_files)[0])
 
 
 if __name__ == "__main__":

@@ -172,7 +172,7 @@ def peaks() -> str:
 def main(parts: Sequence[str] = ()) -> None:
     for name, measure in (("times", times), ("peaks", peaks)):
         if name in parts or not parts:
-            publish("benchmarks.md", f"whole-recipe-{name}", measure())
+            publish(f"whole-recipe-{name}", measure())
 
 
 if __name__ == "__main__":

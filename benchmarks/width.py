@@ -232,8 +232,8 @@ def check_targets(leads: list[Lead]) -> None:
 def main() -> None:
     kept, as_it_comes = in_each_malloc(measure)
     packages = ("numba", "albumentations", "torchvision", "opencv-python-headless", "kornia-rs")
-    publish("benchmarks.md", "width", machine(*packages), summary(kept, as_it_comes))
-    publish("benchmarks.md", "width_by_case", by_case(kept))
+    publish("width", machine(*packages), summary(kept, as_it_comes))
+    publish("width_by_case", by_case(kept))
     check_targets(kept)
 
 

@@ -116,9 +116,9 @@ def train(optimiser: torch.optim.Optimizer, batches: Iterable, loss_of: Callable
     return losses
 
 
-def options(description: str | None, size: int, out: str) -> dict:
+def options(description: str | None, size: int, out: str, steps: int = 4) -> dict:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--size", type=int, default=size)
-    parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--steps", type=int, default=steps)
     parser.add_argument("--out", default=out)
     return vars(parser.parse_args())

@@ -130,3 +130,12 @@ def test_the_recipes_take_steps_from_files_and_save_a_preview(name, tmp_path, mo
     assert len(losses) == 2
     assert np.isfinite(losses).all()
     assert Image.open(tmp_path / "preview.png").width > 4 * 64
+
+
+def test_the_segmenters_views_disagree_where_it_is_wrong(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    example = runpy.run_path(str(ROOT / "examples" / "segmenter_views.py"))
+    plain, averaged, ratio = example["main"](32, 60, tmp_path / "uncertainty.png")
+    assert min(plain, averaged) > 0.3
+    assert ratio > 2
+    assert Image.open(tmp_path / "uncertainty.png").width > 5 * 32

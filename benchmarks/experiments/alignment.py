@@ -55,7 +55,7 @@ def main() -> None:
     axes[0].legend(frameon=False)
     save(figure, "alignment")
     header = ["Training", "Loss variance", "Alignment", "Test accuracy, %"]
-    publish("experiments/alignment.md", "figures", table(header, rows))
+    publish("alignment", table(header, rows))
 
 
 if __name__ == "__main__":

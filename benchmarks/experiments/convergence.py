@@ -60,8 +60,7 @@ def main() -> None:
     ]
     figures = table(["Copies", "Distance from the exact weights", "Points lost"], rows)
     publish(
-        "experiments/convergence.md",
-        "figures",
+        "convergence",
         figures,
         f"The exact fit gets {with_error(accuracies[:, -1])}% right.",
     )

@@ -56,8 +56,7 @@ def main() -> None:
     )
     save(figure, "draws-needed")
     publish(
-        "experiments/draws-needed.md",
-        "figures",
+        "draws-needed",
         table(["Augmentation", "For the image", "For the loss"], rows),
     )
 

@@ -101,7 +101,7 @@ def main() -> None:
         "Power of the batch",
         "Left by 8 views, on fresh batches",
     ]
-    publish("experiments/loss-noise.md", "figures", table(header, rows))
+    publish("loss-noise", table(header, rows))
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def main() -> None:
         each.legend(frameon=False)
     save(figure, "taylor")
     header = ["Augmentation", "Jacobian at", *(f"±{d}°" for d in DEGREES)]
-    publish("experiments/taylor.md", "figures", table(header, rows))
+    publish("taylor", table(header, rows))
 
 
 if __name__ == "__main__":

@@ -47,8 +47,7 @@ def main() -> None:
     save(figure, "views-per-step")
     figures = table(["Paid for by", "Views", *VIEWS], rows)
     publish(
-        "experiments/views-per-step.md",
-        "figures",
+        "views-per-step",
         figures,
         f"With no augmentation: {with_error(plain)}%.",
     )
