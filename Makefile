@@ -29,7 +29,7 @@ oldest: .venv-oldest/.installed
 .venv-oldest/.installed: pyproject.toml
 	$(PYTHON) -m venv --clear .venv-oldest
 	sed -n '/^dependencies/,/^]/s/^ *"\([^>]*\)>=\([^",]*\).*/\1==\2/p' $< > .venv-oldest/bounds.txt
-	.venv-oldest/bin/pip install -q -c .venv-oldest/bounds.txt -e ".[dev]"
+	.venv-oldest/bin/pip install -q -c .venv-oldest/bounds.txt -e ".[test]"
 	touch $@
 
 $(BIN)/python:
@@ -40,5 +40,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e ".[dev,$*]"
+	$(BIN)/pip install -q -e ".[test,dev,$*]"
 	touch $@ .venv/.installed

@@ -36,6 +36,12 @@ def evaluating(model: Any) -> Iterator[None]:
                     module.training = True
 
 
+def _with_the_newer_switch() -> tuple[Any, ...]:
+    """It came with torch 2.9."""
+    on_the_cpu = getattr(torch.backends.mkldnn, "matmul", None)
+    return () if on_the_cpu is None else (torch.backends.cuda.matmul, on_the_cpu)
+
+
 @contextmanager
 def true_float32() -> Iterator[None]:
     """Matrix products keep all their bits, where a training script has allowed TF32 or bfloat16.
@@ -43,10 +49,11 @@ def true_float32() -> Iterator[None]:
     torch has an older and a newer switch for that, and refuses to read the older if they disagree.
     """
     global _precise_calls
-    backends: Any = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
+    backends = _with_the_newer_switch()
     with _lock:
         found = [each.fp32_precision for each in backends]
-        if not _precisions and {"tf32", "bf16"} & set(found):
+        switches = found or [torch.get_float32_matmul_precision()]
+        if not _precisions and {"tf32", "bf16", "high", "medium"} & set(switches):
             _precisions[:] = None, *found
             with suppress(RuntimeError):
                 _precisions[0] = torch.get_float32_matmul_precision()

@@ -7,6 +7,9 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
+# Older versions of torch take no generator for these, so they fill an empty tensor, as torch does.
+_FILLS = {"rand_like": "uniform_", "randn_like": "normal_", "randint_like": "random_"}
+
 
 class seeded(TorchDispatchMode):
     """In this thread, torch's random operations draw as they would after `manual_seed(seed)`.
@@ -35,6 +38,11 @@ class seeded(TorchDispatchMode):
             return args[0] * kept / ((1 - args[1]) or 1), kept.bool()
         is_given = any(isinstance(each, torch.Generator) for each in (*args, *kwargs.values()))
         self.has_drawn |= is_given
+        fill = _FILLS.get(func.overloadpacket.__name__)
+        if fill and not is_given:
+            kwargs.pop("generator", None)
+            empty = torch.empty_like(args[0], **kwargs)
+            return getattr(empty, fill)(*map(int, args[1:]), generator=self._for([empty], {}))
         if is_given or not _takes_generator(func):
             return func(*args, **kwargs)
         return func.overloadpacket(*args, **{**kwargs, "generator": self._for(args, kwargs)})
