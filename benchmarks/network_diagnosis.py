@@ -10,6 +10,7 @@ from statistics import median
 import torch
 from harness import (
     RESNET,
+    ROOT,
     arrays,
     flowers,
     isolated,
@@ -20,6 +21,7 @@ from harness import (
     target,
     timed,
 )
+from sklearn.datasets import load_digits
 from small_network import trained
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -78,7 +80,7 @@ def coverage(seed: int) -> str:
             (linear, "mse", METHODS[4:]),
         ):
             truth, doubt = sampled_mean(model, loss, aug, *data)
-            for method in methods if case < CASES // 4 else set(methods) - {"taylor", "exact"}:
+            for method in methods:
                 options = {"loss": loss, "method": method, "views": views, "rtol": 0.1}
                 value, error = ea.expected_loss(model, aug, *data, return_error=True, **options)
                 found[method].append((len(rows), abs(float(value) - truth), float(error), doubt))
@@ -179,6 +181,16 @@ def memory() -> str:
     )
 
 
+def picture() -> None:
+    """For the manual: a model on patch features of scikit-learn's digits."""
+    digits = load_digits()
+    images, labels = torch.tensor(digits.images[:, None] / 16).float(), torch.tensor(digits.target)
+    model = ea.fit_linear(None, images[:1000], labels[:1000], features=ea.Patches())
+    text = "Rotate(40), Zoom(0.4), GaussianNoise((0, 0.4))"
+    found = ea.fragility(model.predict, text, images[-200:], labels[-200:])
+    found.plot().savefig(ROOT / "docs" / "pictures" / "fragility.png", dpi=100)
+
+
 @torch.no_grad()
 def main(seed: int = 100) -> None:
     """The methods were developed with the seed 0."""
@@ -186,6 +198,7 @@ def main(seed: int = 100) -> None:
     publish("coverage", coverage(seed))
     publish("shares", worth_of_shares(seed))
     publish("diagnosis", machine("timm"), overheads(), memory())
+    picture()
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from sklearn.datasets import load_sample_images
 from support import RESNET, ROOT, digits, shared
 
 from exactaug._cli.commands import main
@@ -33,6 +34,10 @@ def test_python_examples(code, tmp_path, monkeypatch, request):
     if RESNET in code:
         request.getfixturevalue("resnet_folder")
     monkeypatch.chdir(tmp_path)
+    if '"photos"' in code:
+        for row, image in enumerate(load_sample_images().images):
+            Path("photos", str(row)).mkdir(parents=True)
+            Image.fromarray(image).save(f"photos/{row}/picture.jpg")
     one_rank = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0", "RANK": "0", "WORLD_SIZE": "1"}
     for name, value in one_rank.items():
         monkeypatch.setenv(name, value)
@@ -71,6 +76,7 @@ def test_the_spectra_example_gains():
 
 
 def test_the_example_of_rows_skips_the_broken_file_and_keeps_the_grey_one(tmp_path):
+    pytest.importorskip("datasets")
     example = runpy.run_path(str(ROOT / "examples" / "train_rows.py"))
     assert example["main"](shared("flowers"), 2, 32, 1, tmp_path / "preview.png") == [11, 11]
     assert Image.open(tmp_path / "preview.png").width > 4 * 32
@@ -94,6 +100,7 @@ def test_coco_trains_mask_rcnn_and_the_true_boxes_come_back_perfect(tmp_path, mo
 
 
 def test_the_trainer_mixes_only_in_training_and_takes_the_right_loss(tmp_path, monkeypatch):
+    pytest.importorskip("transformers")
     monkeypatch.syspath_prepend(ROOT / "examples")
     example = runpy.run_path(str(ROOT / "examples" / "hugging_face.py"))
     trainer = example["classifier"](tmp_path, 32, 2)

@@ -77,7 +77,7 @@ from ._stages.parse import parse
 from ._stages.preview import preview
 from ._stages.retouch import CLAHE, JPEG, MedianBlur, MotionBlur
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CLAHE",

@@ -204,8 +204,12 @@ def _curve(
     applies = ~np.isnan(values)
     strengths = values[applies]
     # The innermost stage that names a strength is the one that has drawn the value.
-    named = [part._strengths for part in parts(stage) if part._strengths]
-    amounts = [(name, it) for name, it in (named or [{}])[-1].items() if not it.is_chance]
+    innermost = [stage, *[part for part in parts(stage) if part._strengths]][-1]
+    amounts = [
+        (name, strength)
+        for name, strength in innermost._strengths.items()
+        if not strength.is_chance and getattr(innermost, name, 1) not in (None, 0)
+    ]
     if len(amounts) == 1:
         axis, neutral = amounts[0][0], amounts[0][1].neutral
     else:
