@@ -29,6 +29,8 @@ nav:
   - index.md
   - Guides:
       - training.md
+      - seeds.md
+      - performance.md
       - samples.md
       - values.md
       - decoding-once.md
@@ -49,7 +51,8 @@ nav:
       - gallery.md
       - api.md
       - mathematics.md
-      - benchmarks.md
+      - speed.md
+      - accuracy.md
       - architecture.md
   - Experiments:
       - experiments/draws-needed.md
