@@ -15,7 +15,9 @@ test: docs
 docs: .venv/.installed-dev
 	$(BIN)/zensical build --strict --clean
 
+# aeon's own requirements would hold Numba back.
 bench: .venv/.installed-bench
+	$(BIN)/pip install -q --no-deps aeon deprecated wrapt
 	$(BIN)/python benchmarks/run.py
 
 gpu: .venv/.installed-dev

@@ -5,37 +5,46 @@ is scored on the other half. The seed picks the training images, the halves and 
 """
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import torch
 from chemotools import datasets
 from harness import RESNET, Labelled, arrays, flowers, publish, table
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 import exactaug as ea
-from exactaug._linear.designs import FitOptions, MomentDesign
-from exactaug._linear.features.base import Features
-from exactaug._linear.problem import Problem
-from exactaug._moments.pooled.reading import Reading
-from exactaug._moments.refine import Accuracy
 
 SEEDS, COPIES = 10, (1, 4, 16, 64)
 HEADER = ["None", *(f"k = {k}" for k in COPIES), "Ours", "Ours − none", "Ours − 64 copies"]
 DIGITS = "Rotate(10), Translate(1)"
 PHOTOS = "ResizedCrop(128, (0.35, 1)), HorizontalFlip()"
 DRIFT = "Translate(1, padding_mode='border'), Brightness(0.05), Baseline(0.02, degree=1)"
-FERMENTER_DRIFTS = [
-    "Translate(1, padding_mode='border'), Brightness(0.05), Baseline(0.2, degree=4)",
-    "Translate(3, padding_mode='border'), Brightness(0.2), Baseline(0.5, degree=10)",
-]
-MINUTES_APART = 1.28
 Score = Callable[[Tensor, Tensor], Tensor]
 
 
-def problem(aug: str | None, *data: object, features: Features | None = None) -> Problem:
-    """What `fit_linear` solves, so that one reading of the data serves every penalty."""
-    stage = ea.parse(aug) if aug else ea.Compose([])
-    options = FitOptions(1.0, True, features, 16, Accuracy())
-    return MomentDesign(stage, Reading(stage, *data), options, options.views).augmented()
+class Problem(NamedTuple):
+    """The means and covariances that decide a ridge fit, whatever its penalty."""
+
+    x_mean: Tensor
+    y_mean: Tensor
+    xx: Tensor
+    xy: Tensor
+
+
+def problem(aug: str | None, *data: object) -> Problem:
+    found = ea.pooled_moments(aug or ea.Compose([]), *data)
+    covariances = found.covariance_matrix(), found.cross_covariance
+    return Problem(found.mean.flatten(), found.target_mean, *covariances)
+
+
+def of_weighted_views(features: Tensor, weights: Tensor, labels: Tensor) -> Problem:
+    """`features` are (V, N, D), and `weights` (V,)."""
+    rows = torch.cat([features.flatten(0, 1), one_hot(labels).repeat(len(features), 1)], 1).double()
+    shares = weights.double().repeat_interleave(len(labels)) / len(labels)
+    size, mean = features.shape[2], shares @ rows
+    covariance = rows.T.cov(correction=0, aweights=shares)
+    return Problem(mean[:size], mean[size:], covariance[:size, :size], covariance[:size, size:])
 
 
 def tuned(train: Problem, held_out: Labelled, score: Score) -> float:
@@ -55,10 +64,6 @@ def tuned(train: Problem, held_out: Labelled, score: Score) -> float:
 
 def percent_right(outputs: Tensor, labels: Tensor) -> Tensor:
     return 100 * (outputs.argmax(1) == labels).double().mean()
-
-
-def negative_error(outputs: Tensor, targets: Tensor) -> Tensor:
-    return -(outputs[:, 0] - targets).square().mean().sqrt()
 
 
 def of_copies(copy: Callable[[int], Tensor], targets: Tensor) -> Iterator[Problem]:
@@ -110,22 +115,24 @@ def mnist() -> str:
 
 
 def photographs() -> str:
-    (images, labels), features, aug = flowers(160), Features(RESNET), ea.parse(PHOTOS)
+    (images, labels), features, aug = flowers(160), ea.Backbone(RESNET), ea.parse(PHOTOS)
     images = images / 255
     plain, averaged = (
         features(ea.parse(PHOTOS).eval()(images)),
         ea.expected_output(features, aug, images),
     )
     views = torch.stack([features(aug(images)) for _ in range(max(COPIES))])
+    ours = ea.views(aug, images, 16)
+    weighted = torch.stack([features(each) for each in ours.images])
 
     def run(count: int, seed: int) -> list[float]:
         torch.manual_seed(seed)
         rows, rest = few_of_each(labels, count, 16)
         y, order = labels[rows], torch.randperm(len(views))
         problems = [
-            problem(None, plain[rows], y),
-            *of_copies(lambda number: views[order[number], rows], y),
-            problem(PHOTOS, images[rows], y, features=features),
+            problem(None, plain[rows, None, None], y),
+            *of_copies(lambda number: views[order[number], rows, None, None], y),
+            of_weighted_views(weighted[:, rows], ours.weights, y),
         ]
         scores = [tuned(each, (plain[rest], labels[rest]), percent_right) for each in problems]
         return [*scores, tuned(problems[-1], (averaged[rest], labels[rest]), percent_right)]
@@ -156,41 +163,9 @@ def coffee() -> str:
     )
 
 
-def fermentation_spectra(low: float = 950, high: float = 1500) -> tuple[Labelled, Labelled]:
-    """From the bench and from the fermenter, by default where sugars absorb."""
-    bench, glucose = datasets.load_fermentation_train()
-    online, samples = datasets.load_fermentation_test()
-    wavenumbers = bench.columns.astype(float)
-    sugars = (wavenumbers > low) & (wavenumbers < high)
-    sampled = (samples["time"] * 60 / MINUTES_APART).round().astype(int)
-    x, x_test = (
-        torch.tensor(each[:, None, None, sugars])
-        for each in (bench.to_numpy(), online.to_numpy()[sampled])
-    )
-    y, y_test = (torch.tensor(each["glucose"].to_numpy()) for each in (glucose, samples))
-    return (x, y), (x_test, y_test)
-
-
-def fermentation() -> str:
-    (x, y), (x_test, y_test) = fermentation_spectra()
-
-    def run(text: str, seed: int) -> list[float]:
-        torch.manual_seed(seed)
-        order = torch.randperm(len(x_test))
-        return [
-            tuned(each, (x_test[order], y_test[order]), negative_error)
-            for each in all_methods(text, x, y)
-        ]
-
-    rows = [
-        row(f"`{text}`", [run(text, seed) for seed in range(SEEDS)]) for text in FERMENTER_DRIFTS
-    ]
-    return table(["Augmentation", *HEADER], rows)
-
-
 @torch.no_grad()
 def main() -> None:
-    for make in (coffee, fermentation, photographs, mnist):
+    for make in (coffee, photographs, mnist):
         torch.manual_seed(0)
         publish(f"copies_{make.__name__}", make())
 

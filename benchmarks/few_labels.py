@@ -170,7 +170,7 @@ def report(results: dict[str, Figures]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    methods, sections = ["ours", "svm", "network"], [*ROWS, "signals"]
+    methods, sections = ["ours", "svm", "network"], list(ROWS)
     parser.add_argument("--rows", nargs="*", choices=sections, default=sections)
     parser.add_argument("--methods", nargs="+", choices=methods, default=methods)
     parser.add_argument("--seeds", type=int, default=5)
@@ -180,7 +180,7 @@ def main() -> None:
     kept = options.results
     results = json.loads(kept.read_text()) if kept and kept.exists() else {}
     for seed in range(options.seeds):
-        for name in filter(ROWS.get, options.rows):
+        for name in options.rows:
             for method in options.methods:
                 # All of MNIST is one draw, and its kernel would take 29 GB.
                 if ROWS[name].labels < 60_000 or (not seed and method != "svm"):
@@ -189,10 +189,6 @@ def main() -> None:
                     kept.write_text(json.dumps(results))
     if results:
         report(results)
-    if "signals" in options.rows:
-        import signals  # which alone needs aeon
-
-        signals.main(options.seeds)
 
 
 if __name__ == "__main__":

@@ -8,21 +8,19 @@ import io
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
+import pandas as pd
 import torch
-from harness import DATA, arrays, machine, publish, table, target
+from harness import DATA, arrays, command, machine, publish, race, table, target
 from PIL import Image, ImageEnhance
 from torch import Tensor
 
-from exactaug._cli import study
-from exactaug._cli.commands import main as command
-from exactaug._linear.copies.relations import Copies, Traits, relations_of
-from exactaug._linear.files import Framing, as_tensor
+import exactaug as ea
 
-SHAPE = 3, 168, 168
+READ = ea.Resize((168, 168))
 RANDOM = np.random.default_rng(1)
 
 
@@ -61,16 +59,21 @@ def saved(image: Image.Image) -> bytes:
 
 
 def copies_in(images: Tensor) -> np.ndarray:
-    traits = Traits.of(images, torch.zeros(len(images)), None, aligns=True)
-    return relations_of([traits], Copies.auto)[0].copies
+    """For each image, the first that `exactaug fit` takes it for a copy of, or else itself."""
+    numbers = np.arange(len(images))
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        np.savez("data.npz", x=images.numpy(), y=numbers % 2)
+        command("fit", "data.npz", "--features", "pixels", "--samples", "samples.csv")
+        originals = pd.read_csv("samples.csv")["copy_of"]
+    return originals.fillna(pd.Series(numbers)).to_numpy(int)
 
 
 def found(files: list[Path]) -> str:
-    originals = as_tensor(files, SHAPE, Framing(is_whole=True))
+    originals = READ(files)
     shares = {}
     for name, edit in EDITS.items():
         edited = [saved(edit(Image.open(file).convert("RGB"))) for file in files]
-        images = torch.cat([originals, as_tensor(edited, SHAPE, Framing(is_whole=True))])
+        images = torch.cat([originals, READ(edited)])
         own, theirs = copies_in(images).reshape(2, -1)
         shares[name] = float(np.mean(own == theirs))
     target("the share of plain edits found", float(np.mean([*shares.values()][:4])), 0.9, 0.98)
@@ -80,7 +83,7 @@ def found(files: list[Path]) -> str:
 
 def mistaken(files: list[Path]) -> str:
     sets = {
-        "Flowers": as_tensor(files, SHAPE, Framing(is_whole=True)),
+        "Flowers": READ(files),
         "MNIST": arrays("mnist", "test")[0][:600],
         "CIFAR-10": arrays("cifar10_subset", "test")[0][:600],
     }
@@ -94,28 +97,12 @@ def mistaken(files: list[Path]) -> str:
 
 
 def cost(title: str, *arguments: object) -> list[str]:
-    """The search includes the first reading of the data, which the fit then need not repeat."""
-    spent = []
-
-    def timed_search(*given: object, search: Callable = study.separated) -> object:
-        start = time.process_time()
-        result = search(*given)
-        spent.append(time.process_time() - start)
-        return result
-
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(study, "separated", timed_search),
-        contextlib.redirect_stdout(io.StringIO()),
-    ):
-        for copies in ("none", "auto"):
-            start = time.process_time()
-            command(["fit", *map(str, arguments), "--copies", copies, "--out", f"{folder}/model"])
-            whole = time.process_time() - start
-    added = spent[1] - spent[0]
-    share = added / (whole - added)
-    target(f"20% over the share added, {title}", 0.2 / share, 1, 4)
-    return [title, f"{whole:.1f} s", f"{added:.2f} s", f"{share:.1%}"]
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        calls = {it: partial(command, "fit", *arguments, "--copies", it) for it in ("none", "auto")}
+        times = race(calls, rounds=3, clock=time.process_time)
+    share = times["auto"].median / times["none"].median - 1
+    target(f"20% over the share added, {title}", 0.2 / max(share, 1e-3), 1, 4)
+    return [title, *map(str, times.values()), f"{share:.0%}"]
 
 
 def main() -> None:
@@ -124,7 +111,7 @@ def main() -> None:
         cost("250 photographs", DATA / "flowers"),
         cost("60,000 digits, on their pixels", DATA / "mnist.npz", "--features", "pixels"),
     ]
-    times = table(["`exactaug fit`", "CPU time", "Of that, finding copies", "Added"], costs)
+    times = table(["`exactaug fit`", "`--copies none`", "`--copies auto`", "Added"], costs)
     publish("finding_copies", found(files), mistaken(files), times, machine())
 
 

@@ -9,13 +9,24 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from harness import DATA, Labelled, arrays, isolated, machine, publish, race, table, target, timed
+from harness import (
+    DATA,
+    Labelled,
+    arrays,
+    command,
+    isolated,
+    machine,
+    publish,
+    race,
+    table,
+    target,
+    timed,
+)
 from sklearn.linear_model import Ridge
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, one_hot
 
 import exactaug as ea
-from exactaug._cli.commands import main as command
 
 ROTATE = ea.Rotate(15)
 
@@ -62,7 +73,7 @@ def fit_folder(copies: int) -> float:
             for copy in range(copies):
                 Path(root, path.parent.name, f"{copy}-{path.name}").symlink_to(path.resolve())
         options = "--features", "pixels", "--size", "32", "--out", f"{root}/model"
-        return timed(partial(command, ["fit", root, *options]))[1]
+        return timed(partial(command, "fit", root, *options))[1]
 
 
 def report_seconds() -> float:

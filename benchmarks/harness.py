@@ -1,24 +1,28 @@
 """Timing, peak memory, the public data, and writing tables into the manual."""
 
 import ctypes
+import json
 import os
 import platform
 import re
+import runpy
 import statistics
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout, suppress
 from importlib import metadata
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from exactaug._data.dataset import Request
-from exactaug._data.loading import load
+import exactaug as ea
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("EXACTAUG_DATA", ROOT.parent / "shared" / "data"))
@@ -112,7 +116,20 @@ def arrays(name: str, split: str = "train") -> Labelled:
 
 
 def flowers(size: int) -> Labelled:
-    return load(DATA / "flowers", Request(size=size)).train.whole()
+    """In a fixed random order."""
+    files = np.random.default_rng(0).permutation(sorted((DATA / "flowers").glob("*/*.jpg")))
+    labels = np.unique([file.parent.name for file in files], return_inverse=True)[1]
+    return ea.Resize((size, size))(list(files)), torch.from_numpy(labels)
+
+
+def command(*arguments: object) -> dict[str, Any]:
+    """Run `exactaug` quietly in this process, and return the figures of its `--json`."""
+    with tempfile.TemporaryDirectory() as folder:
+        figures = Path(folder, "figures.json")
+        words = ["exactaug", *map(str, arguments), "--json", str(figures)]
+        with mock.patch("sys.argv", words), redirect_stdout(None), suppress(SystemExit):
+            runpy.run_module("exactaug")
+        return json.loads(figures.read_text("utf-8"))
 
 
 def machine(*packages: str) -> str:

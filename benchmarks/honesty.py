@@ -4,28 +4,24 @@ Pass a number to try other seeds than the published ones, and after it the place
 Nothing is written then.
 """
 
+import contextlib
 import sys
 import tempfile
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
-from harness import machine, publish, table, verdict
+from harness import command, machine, publish, table, verdict
 
 import exactaug as ea
-from exactaug._cli.study import Fitting, compared, tuned, tuning_as_json
-from exactaug._data.dataset import Request
-from exactaug._data.loading import load
-from exactaug._linear.comparison import best
 
 SIDE, FRESH, SHOTS, SETS_OF_A_KIND = 6, 4000, 3, 72
 PUBLISHED_SEED = 7  # the intervals were developed on lower ones
 SIZES = (2, 3, 5, 10, 20, 50)
 POLICIES = ("HorizontalFlip()", "VerticalFlip()", "Translate(1)", "Rotate90()")
-QUIETLY = Fitting(lambda *_: None)
 SPACE = "HorizontalFlip(), VerticalFlip(), GaussianNoise(0.025)"
 
 
@@ -137,7 +133,21 @@ SOURCES = {
 }
 
 
-def outcome(kind: Kind, size: int, random: np.random.Generator, file: Path) -> Outcome | None:
+def saved(kind: Kind, images: np.ndarray, targets: np.ndarray) -> list[str]:
+    """The command's arguments for a file of these samples. Only a table can name its rows."""
+    task = "--task", "regression" if kind.is_regression else "classification"
+    if not (kind.are_named or kind.has_identifiers):
+        np.savez("data.npz", x=images, y=targets)
+        return ["data.npz", *task]
+    rows = pd.DataFrame(images.reshape(len(images), -1)).add_prefix("v")
+    subjects = [f"s{number // kind.shots}" for number in range(len(rows))]
+    rows.assign(subject=subjects, label=targets).to_csv("data.csv", index=False)
+    groups = ("--groups", "subject") if kind.are_named else ()
+    shape = "--shape", "{}x{}".format(*images.shape[1:])
+    return ["data.csv", *task, "--target", "label", "--no-standardise", *shape, *groups]
+
+
+def outcome(kind: Kind, size: int, random: np.random.Generator) -> Outcome | None:
     shares = np.array(kind.shares or [1] * random.choice([2, 3, 5]))
     source = SOURCES[kind.form](kind, len(shares), random)
 
@@ -145,21 +155,15 @@ def outcome(kind: Kind, size: int, random: np.random.Generator, file: Path) -> O
         return source(np.repeat(np.arange(len(shares)), shares * each), shots)
 
     images, targets = drawn(size, kind.shots)
-    np.savez(file, x=images, y=targets)
-    dataset = load(file, Request(needs_labels=True))
-    dataset.train.are_told_apart = kind.has_identifiers
-    if kind.are_named:
-        dataset.train.groups = torch.arange(len(images)) // kind.shots
-    if kind.tunes:
-        if len(images) < 6:
-            return None
-        found, study = tuned(dataset, SPACE, "pixels", QUIETLY)
-        model, figures = found.model, tuning_as_json(found, study)
+    arguments = *saved(kind, images, targets), "--features", "pixels"
+    if not kind.tunes:
+        policies = [word for text in POLICIES[: kind.policies] for word in ("--augment", text)]
+        figures = command("fit", *arguments, *policies)
+    elif len(images) >= 6:
+        figures = command("tune", *arguments, "--space", SPACE)
     else:
-        pipelines = {text: ea.parse(text) for text in POLICIES[: kind.policies]}
-        study = compared(dataset, pipelines, None, QUIETLY)
-        chosen = best(study.trials) if kind.policies > 1 else study.trials[-1]
-        model, figures = chosen.model, study.as_json(chosen)
+        return None
+    model = ea.LinearModel.load("model.safetensors")
 
     prefix = "test" if "test_interval" in figures else "cv"
     if figures[f"{prefix}_interval"] is None:
@@ -189,14 +193,13 @@ def row(name: str, outcomes: list[Outcome | None]) -> tuple[list[str], float, fl
 def main(seed: int = PUBLISHED_SEED, *places: int) -> None:
     warnings.simplefilter("ignore")
     found: dict[str, list[Outcome | None]] = {}
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for place, kind in [(at, KINDS[at]) for at in places or range(len(KINDS))]:
             found[kind.name] = [
                 outcome(
                     kind,
                     SIZES[number % len(SIZES)],
                     np.random.default_rng([seed, place, number]),
-                    Path(folder, "data.npz"),
                 )
                 for number in range(SETS_OF_A_KIND)
             ]

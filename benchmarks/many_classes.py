@@ -5,9 +5,7 @@ import tempfile
 from functools import partial
 
 import numpy as np
-from harness import isolated, machine, publish, table, target, timed
-
-from exactaug._cli.commands import main as command
+from harness import command, isolated, machine, publish, table, target, timed
 
 ROWS, COLUMNS, CLASSES = 30_000, 20, 1000
 
@@ -19,10 +17,7 @@ def fit_seconds(features: str) -> float:
     arguments = ["table.csv", "--task", "classification", "--features", features]
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         np.savetxt("table.csv", np.c_[rows, labels], "%.5g", ",", header=header, comments="")
-        with contextlib.redirect_stdout(None):
-            code, seconds = timed(partial(command, ["fit", *arguments, "--target", "label"]))
-    assert code == 0
-    return seconds
+        return timed(partial(command, "fit", *arguments, "--target", "label"))[1]
 
 
 def main() -> None:

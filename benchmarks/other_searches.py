@@ -1,6 +1,5 @@
-"""Rivals of `tune`'s search, on its own space and features: random strengths, and gradients."""
+"""Rivals of `tune`'s search, with its default stages: random strengths, and gradients."""
 
-import copy
 import random
 import time
 
@@ -9,44 +8,50 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 import exactaug as ea
-from exactaug._linear.features.base import Features
-from exactaug._linear.tuning.objective import SearchSubset
-from exactaug._linear.tuning.search import ScoringModel
-from exactaug._linear.tuning.space import Space, default_space
-from exactaug._stages.base import Stage, parts
+
+STARTS = torch.tensor([0.5, 0.5, 12, 0.06, 0.06, 0.1, 0.1, 0.2, 0.2, 0.3, 0.04, 0.1]).double()
+LIMITS = torch.tensor([0.5, 0.5, 180, 0.5, 0.5, 0.8, 0.8, 0.9, 0.9, 0.9, 0.5, 1]).double()
 
 
-def at_random(images: Tensor, targets: Tensor, seconds: float, seed: int) -> Stage:
+def pipeline(strengths: Tensor | list[float], images: Tensor) -> ea.Compose:
+    across, down, degrees, x, y, scale, shear, light, contrast, colour, hue, noise = strengths
+    is_on_black = images[..., 0].mean() < images.std() / 4
+    warp = {"translate_frac": x, "translate_frac_y": y, "scale": scale, "shear_slope": shear}
+    return ea.Compose(
+        [
+            ea.HorizontalFlip(across),
+            ea.VerticalFlip(down),
+            ea.Affine(degrees, **warp, padding_mode="zeros" if is_on_black else "reflection"),
+            ea.Brightness(light),
+            ea.Contrast(contrast),
+            *([ea.Saturation(colour), ea.Hue(hue)] if images.shape[1] == 3 else []),
+            ea.GaussianNoise(noise * float(images.std())),
+        ]
+    )
+
+
+def at_random(images: Tensor, targets: Tensor, seconds: float, seed: int) -> ea.Compose:
     """A third of the strengths are off, and the others from a quarter to eight times the start."""
-    space, pick = Space(default_space(images), images), random.Random(seed)
-    end, tried = time.process_time() + seconds, {}
-    with torch.no_grad():
-        few = SearchSubset(
-            images, targets, targets.new_ones(len(images)), torch.arange(len(images))
-        )
-        scorer = ScoringModel(space, few, None, Features("patches"), True)
-        while time.process_time() < end:
-            factors = tuple(
-                min(2 ** pick.uniform(-2, 3), parameter.largest_factor) * (pick.random() > 1 / 3)
-                for parameter in space.parameters
-            )
-            tried[factors] = float(scorer.losses(factors).mean())
-    return space.for_user(list(min(tried, key=tried.get)))
+    pick, end, tried = random.Random(seed), time.process_time() + seconds, {}
+    cheaply = {"features": ea.Patches(filters=8), "views": 8, "copies": "none"}
+    while time.process_time() < end:
+        factors = [2 ** pick.uniform(-2, 3) * (pick.random() > 1 / 3) for _ in STARTS]
+        stage = pipeline(LIMITS.minimum(STARTS * torch.tensor(factors)).tolist(), images)
+        tried[stage] = ea.fit_linear(stage, images, targets, **cheaply).cv_error
+    return min(tried, key=tried.get)
 
 
-def by_gradients(images: Tensor, targets: Tensor, seconds: float, seed: int) -> Stage:
+def by_gradients(images: Tensor, targets: Tensor, seconds: float, seed: int) -> ea.Compose:
     """Adam on the logarithms of the strengths and of the ridge, and on the flips' chances, through
     the five-fold cross-entropy of the fit."""
-    space, end = Space(default_space(images), images), time.process_time() + seconds
+    end = time.process_time() + seconds
     features = ea.Patches(filters=8).fitted(images)
     plain, folds = features(images), torch.arange(len(images)) % 5
-    logarithms = nn.Parameter(torch.zeros(len(space.parameters) + 2, dtype=torch.float64))
+    logarithms = nn.Parameter(torch.zeros(len(STARTS) + 2, dtype=torch.float64))
     optimiser, generator = torch.optim.Adam([logarithms], 0.3), torch.Generator().manual_seed(seed)
-    most = logarithms.new_tensor([parameter.largest_factor for parameter in space.parameters]).log()
+    most = (LIMITS / STARTS).log()
     while time.process_time() < end:
-        stage = copy.deepcopy(space.pipeline)
-        for parameter, factor in zip(space.parameters, logarithms.exp(), strict=False):
-            setattr(parts(stage)[parameter.place], parameter.argument, parameter.start * factor)
+        stage = pipeline(STARTS * logarithms[:-2].exp(), images)
         flips, others = ea.Compose(list(stage)[:2]), ea.Compose(list(stage)[2:])
         flipped = ea.views(flips, images, 4)
         views = others(flipped.images.repeat(2, 1, 1, 1, 1).flatten(0, 1), None, generator)
@@ -72,4 +77,4 @@ def by_gradients(images: Tensor, targets: Tensor, seconds: float, seed: int) -> 
         optimiser.step()
         logarithms.data[:-2].clamp_(max=most)
     factors = logarithms[:-2].detach().exp()
-    return space.for_user((factors * (factors > 0.3)).tolist())
+    return pipeline(LIMITS.minimum(STARTS * factors * (factors > 0.3)).tolist(), images)

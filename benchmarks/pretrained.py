@@ -6,7 +6,6 @@ CIFAR-10 made the choices, so `flowers` reports on the first 35.
 
 import contextlib
 import io
-import json
 import os
 import statistics
 import subprocess
@@ -19,25 +18,26 @@ from unittest import mock
 
 import numpy as np
 import torch
-from harness import DATA, arrays, machine, publish, table, target, timed
+from harness import DATA, arrays, command, machine, publish, table, target, timed
 from PIL import Image
 
 import exactaug as ea
-from exactaug._cli.commands import main as command
-from exactaug._linear.features.base import _key
-from exactaug._linear.features.choice import FOR_PHOTOGRAPHS
-from exactaug._linear.files import Framing, as_tensor
 
 SEEDS, REPORTED, SIDES, SPLITS, STRANGERS = 5, 35, (112, 140, 168, 196, 224), 100, 10
+FOR_PHOTOGRAPHS, SIDE = "timm/vit_small_patch14_dinov2.lvd142m", 168
 KEPT, FORWARD = {}, ea.Backbone.forward
 
 
 def kept(backbone, images):
     """The seeds share their photographs, so they share the features."""
-    keys = [(backbone.size, _key(each)) for each in images]
+    keys = [(backbone.size, hash(each.numpy().tobytes())) for each in images]
     if new := [row for row, key in enumerate(keys) if key not in KEPT]:
         KEPT.update(zip([keys[row] for row in new], FORWARD(backbone, images[new]), strict=True))
     return torch.stack([KEPT[key] for key in keys])
+
+
+def read(files):
+    return ea.Resize((SIDE, SIDE))(files).expand(-1, 3, -1, -1)
 
 
 def photographs(rows):
@@ -65,7 +65,7 @@ def choosing_sets(side):
     files, labels = photographs(slice(REPORTED, None))
     images, classes = arrays("cifar10_subset")
     rows = torch.cat([(classes == k).nonzero()[:10, 0] for k in range(10)])
-    return (as_tensor(list(files), (3, side, side), Framing(is_whole=True)) / 255, labels), (
+    return (ea.Resize((side, side))(list(files)) / 255, labels), (
         images[rows] / 255,
         classes[rows],
     )
@@ -129,9 +129,7 @@ def planted_among_suspects(files, labels, seed):
         for row, (file, label) in enumerate(zip(files, labels, strict=True)):
             Path("photos", str(label)).mkdir(parents=True, exist_ok=True)
             Path("photos", str(label), f"{row}.jpg").symlink_to(file.resolve())
-        with contextlib.redirect_stdout(None):
-            assert command(["fit", "photos", "--json", "fit.json"]) == 0
-        suspects = json.loads(Path("fit.json").read_text())["suspects"][: len(planted)]
+        suspects = command("fit", "photos")["suspects"][: len(planted)]
     return sum(int(Path(each["file"]).stem) in planted for each in suspects) / len(planted)
 
 
@@ -140,8 +138,7 @@ def marked(images, labels, like):
     where a few odd photographs fall."""
     found, backbone = defaultdict(list), like.features.function
     others = [
-        {name: like._read(files) for name, files in strangers(seed).items()}
-        for seed in range(SEEDS)
+        {name: read(files) for name, files in strangers(seed).items()} for seed in range(SEEDS)
     ]
 
     def fitted(rows):
@@ -181,7 +178,7 @@ def flowers():
         found["Right on patches, with no augmentation"].append(share(hits))
         name = "Planted wrong labels, 9 of 175, among the first 9 suspects"
         found[name].append(planted_among_suspects(files, labels, seed))
-    found |= marked(model._read(list(files)), labels, model)
+    found |= marked(read(list(files)), labels, model)
     rows = [[name, with_error(shares)] for name, shares in found.items()]
     publish("pretrained_flowers", table(["Flowers", "Percent"], rows))
     targets = {"Right after": (0.9, 0.94), "Planted": (0.7, 0.9), "A class": (0, 0.5)}

@@ -1,57 +1,28 @@
-"""Measure speed and memory, and write the tables of docs/benchmarks.md."""
+"""Run every benchmark, each in a process of its own. They rewrite their tables in the manual."""
 
-import compiling
-import detection
-import finding_copies
-import fits
-import gpu
-import honesty
-import integration
-import many_classes
-import networks
-import outlines
-import photograph_moments
-import photographs
-import pixel_stages
-import pretrained
-import recipe_accuracy
-import routes
-import sampling
-import stated_errors
-import tiles
+import subprocess
+import sys
+from pathlib import Path
+
 import torch
-import training_recipes
-import unfamiliar
-import views
-import whole_recipes
-import width
+
+FOLDER = Path(__file__).parent
+# These draw from the tables that the others write.
+LAST = ["chart"]
+
+
+def scripts() -> list[str]:
+    paths = sorted(FOLDER.rglob("*.py"))
+    runnable = [path for path in paths if '\nif __name__ == "__main__"' in path.read_text("utf-8")]
+    names = [".".join(path.relative_to(FOLDER).with_suffix("").parts) for path in runnable]
+    left_out = {"run", *LAST} | (set() if torch.cuda.is_available() else {"gpu"})
+    return [name for name in names if name not in left_out] + LAST
+
 
 if __name__ == "__main__":
-    for benchmark in (
-        width,
-        training_recipes,
-        compiling,
-        photographs,
-        views,
-        recipe_accuracy,
-        detection,
-        pixel_stages,
-        whole_recipes,
-        outlines,
-        tiles,
-        routes,
-        sampling,
-        photograph_moments,
-        integration,
-        stated_errors,
-        fits,
-        many_classes,
-        honesty,
-        finding_copies,
-        pretrained,
-        unfamiliar,
-        networks,
-    ):
-        benchmark.main()
-    if torch.cuda.is_available():
-        gpu.main()
+    failed = [
+        name
+        for name in scripts()
+        if subprocess.run([sys.executable, "-m", name], cwd=FOLDER).returncode
+    ]
+    sys.exit(f"These failed: {', '.join(failed)}" if failed else None)

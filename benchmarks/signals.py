@@ -1,13 +1,13 @@
-"""`Patches` on signals, beside the values themselves, PLS and MiniRocket; and a drifting fermenter.
+"""`Patches` on signals, beside the values themselves, PLS and MiniRocket.
 
-MiniRocket and the UCR archive's series come from aeon. docs/benchmarks.md says how to install it.
+MiniRocket and the UCR archive's series come from aeon, which `make bench` installs.
 """
 
 import numpy as np
 import torch
 from aeon.datasets import load_arrow_head, load_gunpoint, load_osuleaf
 from aeon.transformations.collection.convolution_based import MiniRocket
-from copies import DRIFT, FERMENTER_DRIFTS, coffee_spectra, fermentation_spectra, few_of_each
+from copies import DRIFT, coffee_spectra, few_of_each
 from harness import Labelled, machine, publish, table
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.linear_model import RidgeCV
@@ -23,11 +23,7 @@ SHIFT = "Translate(3, padding_mode='border')"
 
 
 def score(outputs: Tensor | np.ndarray, targets: Tensor) -> float:
-    """The root-mean-square error of a regression, or the percent right."""
-    outputs = torch.as_tensor(outputs)
-    if targets.is_floating_point():
-        return float((outputs.flatten() - targets).square().mean().sqrt())
-    return 100 * float((outputs.argmax(1) == targets).double().mean())
+    return 100 * float((torch.as_tensor(outputs).argmax(1) == targets).double().mean())
 
 
 def all_methods(pipeline: str, train: Labelled, test: Labelled, seed: int) -> list[float]:
@@ -36,7 +32,7 @@ def all_methods(pipeline: str, train: Labelled, test: Labelled, seed: int) -> li
         for features in (ea.Patches(), None)
     ]
     x, x_test = (signals[:, 0].numpy() for signals, _ in (train, test))
-    y = (train[1] if train[1].is_floating_point() else one_hot(train[1])).numpy()
+    y = one_hot(train[1]).numpy()
     pls = GridSearchCV(
         PLSRegression(scale=False),
         {"n_components": range(1, min(10, len(x) // 2) + 1)},
@@ -51,13 +47,11 @@ def all_methods(pipeline: str, train: Labelled, test: Labelled, seed: int) -> li
 
 
 def row(
-    name: str, seeds: int, pipeline: str, train: Labelled, test: Labelled | None, count: int = 0
+    name: str, seeds: int, pipeline: str, train: Labelled, test: Labelled | None, count: int
 ) -> list[str]:
     """`count` of each class are drawn from `train`. Without `test`, the others are scored."""
 
     def run(seed: int) -> list[float]:
-        if not count:
-            return all_methods(pipeline, train, test, seed)
         torch.manual_seed(seed)
         few, rest = (
             (train[0][rows], train[1][rows]) for rows in few_of_each(train[1], count, count)
@@ -80,35 +74,15 @@ def peers(seeds: int) -> str:
             (torch.tensor(x[:, None]), torch.tensor(np.unique(y, return_inverse=True)[1]))
             for x, y in map(load, ("train", "test"))
         ]
-        rows.append(row(f"{name}, 5 a class, percent right", seeds, SHIFT, *splits, 5))
-    rows.append(
-        row("Coffee spectra, 2 a class, percent right", seeds, DRIFT, coffee_spectra(), None, 2)
-    )
-    rows.append(
-        row("Fermentation, error in g/l", seeds, FERMENTER_DRIFTS[1], *fermentation_spectra())
-    )
-    return table(["Data", "Patches", "No features", "PLS", "MiniRocket"], rows)
+        rows.append(row(f"{name}, 5 a class", seeds, SHIFT, *splits, 5))
+    rows.append(row("Coffee spectra, 2 a class", seeds, DRIFT, coffee_spectra(), None, 2))
+    return table(["Percent right", "Patches", "No features", "PLS", "MiniRocket"], rows)
 
 
-def drift() -> str:
-    rows = []
-    for band, ends in (("950 to 1,500 cm⁻¹", ()), ("All", (0, np.inf))):
-        train, (x, y) = fermentation_spectra(*ends)
-        for name, pipeline in (("None", None), ("Drift", FERMENTER_DRIFTS[1])):
-            model = ea.fit_linear(pipeline, *train)
-            validated = ea.fit_linear(pipeline, *train, validation=(x[::2], y[::2]))
-            errors = (
-                model.cv_error**0.5,
-                score(model.predict(x), y),
-                validated.cv_error**0.5,
-                score(validated.predict(x[1::2]), y[1::2]),
-            )
-            rows.append([band, name, *(f"{error:.1f}" for error in errors)])
-    header = ["Wavenumbers", "Augmentation", "Folds", "Fermenter"]
-    return table([*header, "With `validation=`: on that half", "On the other half"], rows)
-
-
-def main(seeds: int) -> None:
-    publish("drift", drift())
+def main(seeds: int = 5) -> None:
     method = f"Means over {seeds} seeds, with standard errors. {machine('scikit-learn', 'aeon')}"
     publish("signals", peers(seeds), method)
+
+
+if __name__ == "__main__":
+    main()

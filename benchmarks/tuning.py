@@ -11,7 +11,6 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import convnet
 import other_searches
@@ -32,8 +31,6 @@ from sklearn.datasets import load_digits
 from torch.nn.functional import cross_entropy, one_hot
 
 import exactaug as ea
-from exactaug._linear.features.base import Features
-from exactaug._linear.tuning.search import Found
 
 SEEDS, LABELS, STEPS = 5, 300, 400
 FEATURES = ea.Patches(filters=24)
@@ -137,13 +134,6 @@ def small_network(name: str, seed: int) -> dict[str, Any]:
     }
 
 
-def advice_without_a_search(images: torch.Tensor, labels: torch.Tensor) -> ea.Compose:
-    """As for everyday photographs, whose backbone gains too little for a search to be run."""
-    nothing = Found(ea.Compose([]), Features(ea.Patches(filters=1)), [], [])
-    with mock.patch("exactaug._linear.tuning.tune.search", return_value=nothing):
-        return ea.tune(images, labels, features="pixels", hold_out=0).for_networks
-
-
 def resnet(name: str, seed: int) -> dict[str, Any]:
     """Crops are cut from a larger size."""
     (images, labels), (steps, *rates) = _flowers(SIDE * 4 // 3), FINE_TUNINGS[name]
@@ -151,7 +141,7 @@ def resnet(name: str, seed: int) -> dict[str, Any]:
     unseen, small = are_unseen(labels), ea.Resize(SIDE)(images)
     order = order[~unseen[order]]
     rows = torch.cat([order[labels[order] == k][:OF_A_CLASS] for k in range(5)])
-    advised = advice_without_a_search(small[rows], labels[rows])
+    advised = ea.tune(small[rows], labels[rows], hold_out=0).for_networks
     stages = recipes(f"ResizedCrop({SIDE})", f"Resize({SIDE}), ") | {ADVISED: advised}
     run: dict[str, Any] = {"advised": repr(advised)}
     for key, stage in stages.items():

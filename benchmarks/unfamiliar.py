@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 import torch
 from chemotools import datasets as spectra
-from harness import arrays, publish, table
+from harness import arrays, command, publish, table
 from sklearn import datasets
 
 import exactaug as ea
-from exactaug._cli.commands import main as command
 
 MOST_ASKED = 400
 # A few samples give a rate that varies widely, and are quick to fit.
@@ -63,8 +62,7 @@ def share_marked(data: Data, size: int, features: str, seed: int) -> float:
         else:
             np.savez("data.npz", x=data.samples[taught], y=data.labels[taught])
             arguments += ["data.npz"]
-        with contextlib.redirect_stdout(None):
-            assert command(["fit", *arguments]) == 0
+        command("fit", *arguments)
         model = ea.LinearModel.load("model.safetensors")
     return float(model.unfamiliar(torch.tensor(data.samples[asked])).double().mean())
 

@@ -1,6 +1,7 @@
 """The layers and the wheel."""
 
 import ast
+import re
 import shutil
 import sys
 from collections import Counter
@@ -106,3 +107,8 @@ def test_only_the_stages_test_a_stages_type():
                 "issubclass",
             ):
                 assert not kinds & {getattr(each, "id", None) for each in ast.walk(node.args[1])}
+
+
+def test_the_benchmarks_and_examples_use_only_public_names():
+    for path in [*ROOT.glob("benchmarks/**/*.py"), *ROOT.glob("examples/*.py")]:
+        assert not re.search(r"exactaug\._|\w\._[a-z]", path.read_text("utf-8")), path.name
