@@ -88,6 +88,10 @@ class Distribution(ABC):
 class Uniform(Distribution):
     """Uniform between `low` and `high`.
 
+    Args:
+        low: The least value.
+        high: The greatest value. If it equals `low`, the value is fixed.
+
     >>> ea.Rotate(ea.Uniform(0, 30))
     Rotate(Uniform(0, 30))
     """
@@ -130,6 +134,9 @@ class Around(Uniform):
 class LogUniform(Uniform):
     """Uniform in the logarithm, so that halving is as likely as doubling.
 
+    Args:
+        low: The least value, which must be above 0.
+
     >>> ea.Zoom(ea.LogUniform(0.5, 2))
     Zoom(LogUniform(0.5, 2))
     """
@@ -153,7 +160,11 @@ class LogUniform(Uniform):
 
 
 class Normal(Distribution):
-    """Normal, with standard deviation `std`.
+    """The normal distribution. It has no bounds, so a stage that needs some refuses it.
+
+    Args:
+        mean: The centre of the values.
+        std: Their standard deviation. At 0 the value is fixed.
 
     >>> ea.Translate(ea.Normal(0, 1.5))
     Translate(Normal(0, 1.5))
@@ -196,7 +207,12 @@ class Normal(Distribution):
 
 
 class Choice(Distribution):
-    """One of `values`, with chances in proportion to `weights` (equal by default).
+    """One of a list of values.
+
+    Args:
+        values: The numbers to choose from.
+        weights: A number for each value, to which its chance is in proportion. By default the
+            chances are equal.
 
     >>> ea.Rotate(ea.Choice([0, 180], weights=[3, 1]))
     Rotate(Choice([0, 180], weights=[3, 1]))

@@ -34,9 +34,12 @@ _Result = TypeVar("_Result")
 def backend(name: str = "auto") -> Iterator[list[str]]:
     """Force a back end in this thread, and list the one that ran each pass over the images.
 
-    `name` is "auto", "torch", "numba" or "triton". Work that a fast back end cannot do, such as
-    carrying gradients, still falls to "torch". The environment variable `EXACTAUG_BACKEND` sets
-    the default, also for `DataLoader` workers.
+    Work that a fast back end cannot do, such as carrying gradients, still falls to "torch". The
+    environment variable `EXACTAUG_BACKEND` sets the default, also for `DataLoader` workers.
+
+    Args:
+        name: "numba" for the compiled CPU kernels, "triton" for those on CUDA, or "torch" for plain
+            torch. "auto" chooses by the images' device.
 
     >>> with ea.backend() as ran:
     ...     _ = ea.parse("Rotate(15), Normalize(0.5, 0.25), CutMix()")(torch.rand(8, 3, 32, 32))

@@ -25,6 +25,9 @@ class RandomStream(Followed):
     so a resumed run repeats the original. Without it, a worker's draws depend on the seed that the
     `DataLoader` gave that worker.
 
+    Args:
+        seed: A whole number from 0 up. All ranks may pass the same one.
+
     >>> images, stream = torch.rand(4, 1, 8, 8), ea.RandomStream(0)
     >>> stream.set_epoch(3)
     >>> first = ea.Rotate(15)(images, generator=stream)
@@ -44,7 +47,11 @@ class RandomStream(Followed):
         self._enrol()
 
     def set_epoch(self, epoch: int) -> None:
-        """Begin that epoch's draws. Call it before the loader is iterated, as for a sampler."""
+        """Begin that epoch's draws. Call it before the loader is iterated, as for a sampler.
+
+        Args:
+            epoch: The epoch's number, from 0 up.
+        """
         epoch = integer("epoch", epoch, 0)
         keep_in_step(self)  # so that nothing that a parent sent earlier overrules this
         self._move_to(self.seed, epoch, {})
@@ -57,7 +64,11 @@ class RandomStream(Followed):
         return {"seed": self.seed, "epoch": self.epoch, "generators": states}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from where `state_dict` was called, in the same rank and worker."""
+        """Go on from where `state_dict` was called, in the same rank and worker.
+
+        Args:
+            state: What `state_dict` returned.
+        """
         try:
             seed = integer("seed", state["seed"], 0)
             epoch = state["epoch"]

@@ -78,10 +78,11 @@ class TimeMask(BandMask):
     Masks and aligned tensors are left whole.
 
     Args:
-        width: A band's width is a whole number from 0 to this, or to the side if that is shorter.
-            Every width is equally likely, and so is every place where the band fits.
+        width: The widest that a band may be, in pixels. Every whole width from 0 to this, or to the
+            side if that is shorter, is equally likely, and so is every place where the band fits.
         count: How many bands there are. They are independent, and may overlap.
-        value: What they are filled with: one value, or one for each channel.
+        value: What they are filled with, in the units of a `fill`: one number, or one for each
+            channel.
 
     >>> masked = ea.TimeMask(20, value=-80)(torch.full((8, 1, 64, 100), -30.0))
     >>> bool((masked == masked[:, :, :1]).all())
@@ -92,7 +93,9 @@ class TimeMask(BandMask):
 
 
 class FrequencyMask(BandMask):
-    """Fill bands of whole rows: frequencies, in a spectrogram. The arguments are `TimeMask`'s.
+    """Fill bands of whole rows: frequencies, in a spectrogram (C, frequency, time).
+
+    The arguments are those of `TimeMask`.
 
     >>> ea.moments(ea.FrequencyMask(8, count=2), torch.rand(1, 1, 64, 100)).variance_error
     0.0

@@ -50,8 +50,15 @@ _OF_ONE_IMAGE = {
 
 
 class Stage(Configurable):
-    """The base of every stage. To write one, subclass `WarpStage`, `BendStage`, `ColourStage` or
-    `PixelStage`. A direct subclass with a `forward` of its own counts as a `Function`."""
+    """The base of every stage. Call a stage as a function, with the arguments of `forward`.
+
+    To write one, subclass `WarpStage`, `BendStage`, `ColourStage` or `PixelStage`. A direct
+    subclass with a `forward` of its own counts as a `Function`.
+
+    Args:
+        **arguments: The arguments of your subclass's constructor, handed on by name. Each becomes
+            an attribute, shows in the `repr`, and may be assigned later.
+    """
 
     # One of our stages declares its arguments, checks them in `_configure`, and gives
     # `_operations`, which says what a draw means. The draw is a value from each of its
@@ -103,27 +110,57 @@ class Stage(Configurable):
         channels: str | None = None,
         mask_dtype: torch.dtype | None = None,
     ) -> Any:
-        """Augment a batch. Returns the images, or a tuple of those of `images`, `labels`,
-        `aligned`, `masks` and `instances` that were given, in that order.
+        """Augment a batch, with a draw for each sample. This is what `stage(images, ...)` runs.
 
-        `images` is a tensor, or a list of (C, H, W) tensors, Pillow images, files' bytes or paths,
-        which the pipeline must bring to one size. With `reduced_decoding`, a JPEG that is to shrink
-        twofold or more is decoded smaller, which is quicker and changes the pixels a little. With
-        a `cache`, a path is decoded only the first time.
+        Returns the images, or a tuple of those of `images`, `labels`, `aligned`, `masks` and
+        `instances` that were given, in that order.
 
-        `aligned` and `masks` follow the geometry and the mixing of their image. Beside a tensor
-        they are tensors, or dicts or lists of them; beside a list they have an item for each image.
-        Masks are read by nearest neighbour, with `mask_fill` outside: one number, or a dict or list
-        of them as the masks are.
-
-        `instances` has a dict for each image, with any of "boxes", "labels", "masks", "polygons"
-        and "keypoints". An instance goes when nothing of its box is left, or less than
-        `min_visibility`. A mirror image swaps the keypoints in `flip_pairs`.
-
-        With `stack=False` the images and masks come back as lists, and their sizes may differ.
-        `train` states the mode of every stage for this call. `channels` is "first" for NumPy arrays
-        (C, H, W), or "last" for arrays (H, W, C) that would be refused for looking so. Masks come
-        back in `mask_dtype`, if that is given.
+        Args:
+            images: A batch (B, C, H, W), one image, or a list of images of any sizes. An image is a
+                tensor (C, H, W), a NumPy array (H, W, C), a Pillow image, a path or a file's bytes.
+                Signals are (B, C, 1, L).
+            labels: Class indices (B,), rows (B, K) or floats (B,), or a dict or list of those. A
+                mixing stage mixes them as it does the images, and turns class indices into rows.
+            generator: The source of the draws: a `torch.Generator` or a `RandomStream`. By default
+                it is torch's global generator.
+            params: A draw from `draw`, which is replayed in place of a new one.
+            aligned: Further pictures, such as depth maps, that are moved and mixed as their image
+                is, but not recoloured, blurred or erased. Beside a batch this is a tensor, or a
+                dict or list of tensors. Beside a list it has an item for each image.
+            masks: Maps of classes, in the same forms as `aligned`. They follow their image too, but
+                are read by nearest neighbour and never blended.
+            mask_fill: The value that masks get outside the image. Where the masks are a dict or
+                list of several kinds, it may be one too.
+            instances: The objects in the images: a dict for each image, with any of "boxes" (n, 4),
+                "labels" (n,), "masks" (n, H, W), "polygons" and "keypoints" (n, K, 2 or 3). They
+                move with the image, and one of which nothing is left is dropped.
+            min_visibility: An instance is dropped if less than this share of its area is left.
+            flip_pairs: Pairs of keypoint indices that swap places when a sample ends as a mirror
+                image, such as those of the left and the right eye.
+            box_format: What a box's numbers are, in the input and the output. Upright boxes in
+                pixels are "xyxy" (two corners), "xywh" (top left corner and sides) or "cxcywh"
+                (centre and sides). Rotated ones are "xywhr" or "cxcywhr", with an angle in degrees
+                counter-clockwise, or "xyxyxyxy". "xyxyn", "xywhn", "cxcywhn" and "xyxyxyxyn" are in
+                shares of the image's sides.
+            min_size: An instance is dropped if a side of its box is under this many pixels of the
+                output. At the default, one that has only shrunk is widened to a pixel and stays.
+            orientation: Which picture the targets mark in a file that has an EXIF orientation:
+                "upright" for the one that a viewer shows, or "stored" for the pixels as they lie in
+                the file. Without it, such a file is refused if it has masks, aligned pictures or
+                instances.
+            reduced_decoding: Whether a JPEG that is to shrink twofold or more is decoded at a
+                smaller size, which is quicker and changes the pixels a little.
+            cache: A `PixelCache`, with which a path is decoded only the first time.
+            stack: With True, the pipeline must bring the images to one size, and they come back as
+                a batch. With False, images and masks come back as lists, and their sizes may
+                differ.
+            train: True or False puts every stage in training or eval mode for this call. By default
+                each is in its own mode. Eval mode turns the random stages off.
+            channels: Where NumPy arrays have their channels: "first" for (C, H, W), or "last" for
+                (H, W, C). By default they are last, and an array that plainly has them first is
+                refused.
+            mask_dtype: The dtype in which masks come back, such as torch.int64 for a loss. By
+                default they keep their own.
         """
         if type(stack) is str:
             raise InvalidArgumentError(f"stack is {stack!r}. Pass True or False; collate can pad.")
@@ -137,7 +174,10 @@ class Stage(Configurable):
     def draw(
         self, images: Any, generator: Generator = None, *, channels: str | None = None
     ) -> Params:
-        """Draw for this batch without applying. `self(images, params=...)` replays the draw."""
+        """Draw for this batch without applying. `self(images, params=...)` replays the draw.
+
+        The arguments are those of `Stage.forward`.
+        """
         keep_in_step(self)
         given = read_input(images, self, CallTargets(options=Options(channels=channels)))
         return self._drawn_for(given, generator)
@@ -159,15 +199,18 @@ class Stage(Configurable):
         images came as a list, each is a list. A pipeline that mixes has no way back.
 
         Args:
-            params: From `draw`, or from `collate` with `return_params=True`.
+            params: The draw to undo: from `draw`, or from `collate` with `return_params=True`.
             aligned: Planes such as scores or depths, which are read bilinearly: a batch, a list
                 with an item for each image, or a dict of those. Their last two sides are the
                 output's, or a whole fraction of them.
-            masks: The same for classes, which are read by nearest neighbour.
-            instances: A dict for each image. An instance of which nothing lies in the input goes.
+            masks: Maps of classes in the same forms, which are read by nearest neighbour.
+            instances: A dict of boxes, masks or keypoints for each image. An instance that lies
+                wholly outside the input is dropped.
             fill: What a plane gets where no output pixel shows the input.
-            box_format: By default that of the call which the draw was used in, or "xyxy".
-            flip_pairs: By default those of that call.
+            box_format: The boxes' format, as in `forward`. By default it is that of the call which
+                the draw was used in, or "xyxy".
+            flip_pairs: The pairs of keypoints that swap in a mirror image. By default they are
+                those of that call.
 
         >>> aug, image = ea.Letterbox(32), torch.rand(3, 32, 64)
         >>> found = {"boxes": torch.tensor([[4.0, 8, 20, 16]])}

@@ -81,32 +81,34 @@ def collate(
 
     An item is an image of any kind that a list may hold, a tuple that begins with one, or a dict.
     The batch has the same form, and with a `MultiView` a list for all that differs between the
-    views. The other options are those of a stage's call.
+    views. The other arguments are those of `Stage.forward`.
 
     Args:
-        keys: Which key or position has the role "image", "labels", "aligned", "masks" or
-            "instances"; several go in a list. The usual names, torchvision's types and dicts of
-            instances need none. A value with no role is collated as usual, unless it looks as if
-            it should follow the image: then it is refused, or must be listed as "unmoved".
-            Several images of an item get the same draw, colours included.
-        target: The role of a tuple's second value.
+        aug: The pipeline, or its text as `parse` reads it.
+        keys: A dict from a role to the key or position that has it, as in `{"masks": "parts"}`;
+            several go in a list. The roles are "image", "labels", "aligned", "masks" and
+            "instances". The usual names, torchvision's types and dicts of instances need no entry.
+            A value with no role is collated as usual, unless it looks as if it should follow the
+            image: then it is refused, or must be listed as "unmoved". Several images of an item get
+            the same draw, colours included.
+        target: The role of a tuple's second value: "labels", "aligned", "masks" or "instances".
         annotations: "coco", "voc" or "yolo", if the items' targets are as that format has them.
             They come back as torchvision's detection dicts, with boxes in `box_format`.
+            "yolo-segments" and "yolo-pose" also state what a long line of a YOLO file is.
         classes: For annotations: a list of the files' classes in the order of their labels, or a
             dict with the label of each.
-        stack: With False, images and masks come as lists, and their sizes may differ. With "pad",
-            they are padded at the bottom and right to the batch's largest sides.
-        multiple: The sides of a padded batch are rounded up to a multiple of this.
-        valid: A key for a bool (B, H, W) that is false on a batch's padding. A tuple gets it as a
-            further item.
-        rename: New names for keys of the batch, or of its dicts of instances. Naming a tuple's
-            positions, or its roles such as "image", makes the batch a dict.
+        stack: With True, the images must come to one size, and are stacked. With False, images and
+            masks come as lists, and their sizes may differ. With "pad", they are padded at the
+            bottom and right to the batch's largest sides.
+        multiple: With `stack="pad"`, the batch's sides are rounded up to a multiple of this.
+        valid: The key under which the batch gets a bool (B, H, W) that is false on its padding. A
+            tuple gets it as a further item.
+        rename: A dict from old keys to new ones, for the batch and its dicts of instances. Naming a
+            tuple's positions, or its roles such as "image", makes the batch a dict.
         return_params: Whether the batch ends with its draw, or has it under "params", for `invert`.
-        train: With True or False, every stage is in that mode here, whatever its own is.
-        on_error: With "skip", an item whose file cannot be read is logged and left out.
-        mask_fill: What lies outside the masks: one number, or a dict by their keys.
-        mask_dtype: That in which masks come back, such as torch.int64 for a loss.
-        cache: Keeps the decoded pixels of paths, so that later epochs need not decode.
+        on_error: What an item whose file cannot be read does. With "raise" it raises an error, and
+            with "skip" it is logged and left out.
+        mask_fill: The value that masks get outside the image: one number, or a dict by their keys.
 
     >>> items = [(torch.rand(3, 40, 30), 0), (torch.rand(3, 25, 50), 1)]
     >>> images, labels = ea.collate(ea.ResizedCrop(16))(items)

@@ -71,12 +71,13 @@ class Compose(Container):
     """The stages one after another, rounded once at the end. It is indexed as a list is.
 
     Args:
-        stages: Ours, any function of a batch of floats, transforms of torchvision, or those of
-            albumentations that move no pixels.
-        dtype: The output's. By default it is the input's, or float32 after `Normalize`.
-        value_range: The values that are black and white. Fills, `Clamp`'s ends and `Normalize`'s
-            statistics are then in the data's units, and so is a result that is not normalised.
-            Strengths and thresholds are shares of the range.
+        stages: A list of our stages, functions of a batch of floats, transforms of torchvision, or
+            those of albumentations that move no pixels.
+        dtype: The output's dtype. By default it is the input's, or float32 for integers that pass
+            through `Normalize`.
+        value_range: The pair of values that are black and white, for data in its own units. Fills,
+            `Clamp`'s ends and `Normalize`'s statistics are then in those units, and so is a result
+            that is not normalised. Strengths and thresholds are shares of the range.
 
     >>> aug = ea.Compose([ea.Rotate(15), ea.CutMix(num_classes=10)], dtype=torch.bfloat16)
     >>> images, labels = aug(torch.zeros(8, 3, 32, 32, dtype=torch.uint8), torch.arange(8))
@@ -271,7 +272,11 @@ def _check_conversion(outer: Scale, last: Scale, dtype: torch.dtype) -> None:
 
 
 class Branching(Container):
-    """One of several stages. A subclass sets `_choice`, the distribution of a member's number."""
+    """One of several stages. A subclass sets `_choice`, the distribution of a member's number.
+
+    Args:
+        per_sample: Whether each sample chooses for itself. With False, one choice serves the batch.
+    """
 
     per_sample: bool
     _choice: Choice
@@ -387,11 +392,16 @@ class Branching(Container):
 
 
 class OneOf(Branching):
-    """One of `stages` for each sample, with chances in proportion to `weights`.
+    """One of `stages` for each sample, chosen at random.
 
-    With `per_sample=False` one choice serves the batch. A mixing branch takes its partners from the
-    whole batch. The branches may give different sizes. Eval mode does nothing, unless every branch
-    changes the shape: then the likeliest one runs, in eval mode.
+    A mixing branch takes its partners from the whole batch. The branches may give different sizes.
+    Eval mode does nothing, unless every branch changes the shape: then the likeliest one runs, in
+    eval mode.
+
+    Args:
+        stages: A list of the stages to choose from, of any kind that `Compose` takes.
+        weights: A number for each stage, to which its chance is in proportion. By default the
+            chances are equal.
 
     >>> ea.OneOf([ea.MixUp(0.8), ea.CutMix()], weights=[1, 3])
     OneOf([MixUp(alpha=0.8), CutMix()], weights=(1, 3))
@@ -427,7 +437,11 @@ class OneOf(Branching):
 
 
 class Maybe(Branching):
-    """`stage` with chance `p`, for each sample or, with `per_sample=False`, for the batch.
+    """Apply a stage to some of the samples, and leave the others as they are.
+
+    Args:
+        stage: The stage, of any kind that `Compose` takes.
+        p: The chance that it is applied.
 
     >>> ea.Maybe(ea.GaussianBlur(1.0), 0.2)
     Maybe(GaussianBlur(1.0), 0.2)

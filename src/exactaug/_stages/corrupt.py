@@ -43,10 +43,13 @@ MAX_BOXES = 256
 
 @declared
 class GaussianBlur(Stage):
-    """Blur with a Gaussian kernel of radius ⌈3σ⌉ for the distribution's largest σ. Borders are
-    mirrored.
+    """Blur with a Gaussian kernel. Borders are mirrored.
 
-    A number is a fixed `sigma`. Masks and aligned tensors are not blurred.
+    The kernel's radius is ⌈3σ⌉ for the largest σ that can be drawn. Masks and aligned tensors are
+    not blurred.
+
+    Args:
+        sigma: The standard deviation σ, in pixels, up to 100. A number fixes it.
 
     >>> ea.GaussianBlur((0.1, 2.0))(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 32, 32])
@@ -80,7 +83,11 @@ def gaussian_kernels(sigmas: Tensor, radius: int) -> Tensor:
 
 @declared
 class GaussianNoise(Stage):
-    """Add independent normal noise to every value. A number is a fixed `sigma`.
+    """Add independent normal noise to every value.
+
+    Args:
+        sigma: The noise's standard deviation, on the scale where black is 0 and white is 1. Floats
+            and int16 with no `value_range` take it in their own units. A number fixes it.
 
     >>> noisy = ea.GaussianNoise(0.1)(torch.zeros(1, 3, 256, 256))
     >>> round(float(noisy.std()), 2)
@@ -121,9 +128,12 @@ class GaussianNoise(Stage):
 
 @declared
 class Baseline(Stage):
-    """Add Σₖ aₖ·uᵏ for k up to `degree`, where u runs from −1 to 1 along the last axis.
+    """Add a random polynomial Σₖ aₖ·uᵏ, where u runs from −1 to 1 along the last axis.
 
-    Each aₖ is drawn independently from `amount`, once for all channels and rows.
+    Args:
+        amount: Each coefficient aₖ is drawn from this independently, once for all channels and
+            rows. A number r draws from −r to r.
+        degree: The highest power k, up to 64. At 0 the baseline is a constant, and at 1 a line.
 
     >>> ea.Baseline((1, 1), degree=1)(torch.zeros(1, 1, 3))
     tensor([[[0., 1., 2.]]])
@@ -150,7 +160,10 @@ class Baseline(Stage):
 
 @declared
 class PixelDropout(Stage):
-    """Make each pixel black with chance `p`, all channels together, with no rescaling.
+    """Make random pixels black, all channels together, with no rescaling of the others.
+
+    Args:
+        p: The chance that a pixel is made black.
 
     >>> ea.PixelDropout(0.5)(torch.ones(1, 3, 32, 32)).sum(1).unique()
     tensor([0., 3.])
@@ -174,14 +187,20 @@ class PixelDropout(Stage):
 
 @declared
 class Erase(Stage):
-    """With chance `p`, fill `count` rectangles with `value`.
+    """Fill random rectangles with a value, or with noise.
 
-    That is one intensity, one for each channel, or "random" for standard normal values. A pair for
-    `count` includes both ends. The rectangles are independent, and may overlap.
+    The distribution is torchvision's `RandomErasing`, which has ten tries at a rectangle that fits.
+    It must be smaller than the image on both axes, so a signal is never erased. Masks and aligned
+    tensors are left whole.
 
-    The distribution is torchvision's `RandomErasing`: up to ten tries at an area within `scale` of
-    the image's and a height over width within `ratio`. A rectangle must be smaller than the image
-    on both axes, so a signal is never erased. Masks and aligned tensors are left whole.
+    Args:
+        p: The chance that a sample gets rectangles.
+        scale: The least and the greatest share of the image's area that one rectangle takes.
+        ratio: The least and the greatest height over width of a rectangle.
+        value: What they are filled with, in the units of a `fill`: one number, or one for each
+            channel. "random" is standard normal noise, which suits a place after `Normalize`.
+        count: How many rectangles there are, up to 256: a number, a pair that includes both ends,
+            or a `Choice`. They are independent, and may overlap.
 
     >>> erased = ea.Erase(1.0, scale=(0.25, 0.25), ratio=(1, 1))(torch.ones(1, 8, 8))
     >>> int(erased.sum())

@@ -32,7 +32,13 @@ _SIZE_TO_TRY = (64, 64)
 
 
 class Custom(Stage):
-    """A function of which nothing is known: its output's shape is found by trying it."""
+    """A function of which nothing is known: its output's shape is found by trying it.
+
+    Args:
+        moves: Whether the function may move pixels, in which case masks, aligned tensors and
+            instances are refused. False says that it leaves every pixel in its place, so that they
+            may pass it.
+    """
 
     fn: Callable[..., Tensor]
     moves: bool
@@ -136,14 +142,17 @@ class Custom(Stage):
 
 
 class Parametric(Custom):
-    """Your own `fn(images, *values)`, with a (B,) tensor of values drawn from each distribution.
+    """Your own function of the images and of random values, as a stage.
 
-    It need not be linear, and is integrated with nodes like any stage. It gets float images, must
-    treat each sample by itself, and takes all its randomness from the values. A number as a
-    distribution is a radius about 0. `moves=False` says that it leaves every pixel in its place, so
-    that masks and instances may pass it. `linear=True` says that it is affine in the images: that
-    is checked, and it then has an `operator`, and is exact for a finite distribution wherever it
-    stands.
+    It need not be linear, and is integrated with nodes like any stage.
+
+    Args:
+        fn: It is called as `fn(images, *values)`, with a batch of floats and a (B,) tensor for each
+            of the `laws`, and returns the new batch. It must treat each sample by itself, and take
+            all its randomness from the values.
+        *laws: One for each random value. A number r draws from −r to r.
+        linear: True says that the function is affine in the images. That is checked, and the stage
+            then has an `operator`, and is exact for a finite distribution wherever it stands.
 
     >>> gamma = ea.Parametric(lambda x, g: x ** g[:, None, None, None], ea.LogUniform(0.5, 2))
     >>> gamma(torch.rand(8, 3, 32, 32)).shape
@@ -229,11 +238,13 @@ class _Finding(NamedTuple):
 
 @declared
 class Function(Custom):
-    """What any other callable in a pipeline becomes. It gets float images, also in eval mode.
+    """What any other callable in a pipeline becomes. It also runs in eval mode.
 
     Its draw is a seed for torch's random operations, so a random function obeys `generator=` and
-    can be replayed. A model's `predict` leaves a random one out. `moves=False` says that it
-    leaves every pixel in its place, so that masks and instances may pass it.
+    can be replayed. A model's `predict` leaves a random one out.
+
+    Args:
+        fn: A function or module that takes a batch of floats and returns the new batch.
 
     >>> ea.Function(torch.sqrt, moves=False)
     Function(sqrt, moves=False)

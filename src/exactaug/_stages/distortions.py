@@ -24,8 +24,13 @@ _FOLDING_LENS = -1 / 2.75
 class GridDistortion(BendStage, Resampled):
     """Cut each axis into `steps` equal cells, and stretch or squeeze what each of them shows.
 
-    A cell shows a strip that is 1 + a times as wide, where a is drawn from `amount`. The strips are
-    then scaled to fill the image, so its edges stay where they are.
+    A cell shows a strip that is 1 + a times as wide. The strips are then scaled to fill the image,
+    so its edges stay where they are.
+
+    Args:
+        steps: How many cells each axis has, up to 64.
+        amount: The stretch a, which each cell draws by itself, from −1 up. A number r draws from −r
+            to r.
 
     >>> ea.GridDistortion(4, 0.2)(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 32, 32])
@@ -67,8 +72,11 @@ def within_strips(widths: Tensor, strips: Tensor, fractions: Tensor) -> Tensor:
 class OpticalDistortion(BendStage, Resampled):
     """A lens's distortion: like a barrel for an `amount` above 0, and like a pincushion below.
 
-    The pixel at the distance r from the centre shows what lies at r·(1 + k·r² + k·r⁴), where k is
-    drawn from `amount`, and r is in shares of the sides. This is OpenCV's model of a camera.
+    The pixel at the distance r from the centre shows what lies at r·(1 + k·r² + k·r⁴), where r is
+    in shares of the sides. This is OpenCV's model of a camera.
+
+    Args:
+        amount: The coefficient k. A number a draws from −a to a.
 
     >>> ea.OpticalDistortion(0.3)(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 32, 32])

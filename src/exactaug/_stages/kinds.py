@@ -41,7 +41,10 @@ class UserStage(Stage):
     """The parameters of that method, before the values."""
 
     def laws(self) -> Sequence[Parameter]:
-        """Its random parameters: distributions, pairs (low, high), or numbers as radii about 0."""
+        """Override this to list the stage's random parameters. By default it has none.
+
+        Each is a distribution, a pair (low, high), or a number r that draws from −r to r.
+        """
         return ()
 
     def _may_learn(self, argument: str) -> bool:
@@ -94,9 +97,14 @@ class MatrixStage(UserStage):
     _given = ("shape",)
 
     def matrix(self, shape: Shape, *values: Tensor) -> Rows:
-        """Rows of numbers and (B,) tensors, from a (B,) tensor of values for each distribution.
+        """Override this to return the matrix, as a list of rows of numbers and (B,) tensors.
 
-        `shape` is one image's (C, H, W). A sample's entries must depend on its own values alone.
+        The last column, of offsets, may be left out. A sample's entries must depend on its own
+        values alone.
+
+        Args:
+            shape: One image's (C, H, W).
+            *values: A (B,) tensor of drawn values for each of `laws()`.
         """
         raise self._undefined()
 
@@ -164,11 +172,17 @@ class BendStage(UserStage, Bending):
     _given = "shape", "x", "y"
 
     def source(self, shape: Shape, x: Tensor, y: Tensor, *values: Tensor) -> tuple[Tensor, Tensor]:
-        """The x and the y at which the output's pixel at (`x`, `y`) reads the input, in pixels
-        right of and below the centre. A NaN reads far outside the image.
+        """Override this to return the x and the y at which each output pixel reads the input.
 
-        `shape` is one image's (C, H, W). `x` and `y` are (1, H, W), and there is a (B, 1, 1) tensor
-        of values for each of `laws()`. All randomness must come from those values.
+        Both are in pixels from the centre, and must broadcast to (B, H, W). A NaN reads far outside
+        the image.
+
+        Args:
+            shape: One image's (C, H, W).
+            x: How far each output pixel lies to the right of the centre, as (1, H, W).
+            y: How far it lies below the centre, as (1, H, W).
+            *values: A (B, 1, 1) tensor of drawn values for each of `laws()`. All randomness must
+                come from these.
         """
         raise self._undefined()
 
@@ -270,10 +284,13 @@ class PixelStage(InPlaceStage):
     _takes_any_scale = True  # the call of `pixels` converts for itself
 
     def pixels(self, images: Tensor, *values: Tensor) -> Tensor:
-        """The new images, from floats (B, C, H, W) and a (B,) tensor for each of `laws()`.
+        """Override this to return the new images, as floats of the same shape.
 
-        It must treat each sample by itself, and may change `images` in place. What it draws from
-        torch obeys `generator=`.
+        It must treat each sample by itself. What it draws from torch obeys `generator=`.
+
+        Args:
+            images: Floats (B, C, H, W), which it may change in place.
+            *values: A (B,) tensor of drawn values for each of `laws()`.
         """
         raise self._undefined()
 

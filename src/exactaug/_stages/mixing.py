@@ -33,7 +33,13 @@ class MixOptions(TypedDict, total=False):
 class MixOutput:
     """A mixed batch: labels[i] = lambdas[i]·y[i] + (1 − lambdas[i])·y[partners[i]].
 
-    `aligned` and `masks` have the structure that they came in, or are None.
+    Attributes:
+        images: The mixed images.
+        labels: The mixed labels as floats, in the structure that they came in.
+        lambdas: (B,), each sample's own weight in its label.
+        partners: (B,), the index of the sample that each was mixed with.
+        aligned: The mixed aligned tensors, in the structure that they came in, or None.
+        masks: The same for the masks.
     """
 
     images: Tensor
@@ -61,7 +67,20 @@ def mixup(
 ) -> MixOutput:
     """Blend each sample and its label with a partner's, by its own λ ~ Beta(α, α).
 
-    The options are those of `MixUp`, and the samples' draws are independent.
+    Unlike `MixUp`, it returns the weights and the partners too, and the samples' draws are
+    independent. The other arguments are those of `MixUp`.
+
+    Args:
+        images: A tensor of two or more axes, with the batch first.
+        labels: Class indices (B,), rows (B, K) or floats (B,), a dict or list of those, or None.
+        generator: The source of the draws: a `torch.Generator` or a `RandomStream`. By default it
+            is torch's global generator.
+        aligned: Further pictures that are mixed as the images are: a tensor, or a dict or list of
+            tensors.
+        masks: Maps of classes, in the same forms. They are never blended: a sample takes the mask
+            of the heavier image.
+        **options: `pairing`, `per_sample`, `p`, `label_smoothing`, `ignore_index` and `inplace`, as
+            in `MixUp`.
 
     >>> out = ea.mixup(torch.rand(8, 3, 32, 32), torch.arange(8), 0.4, num_classes=10)
     >>> out.images.shape, out.labels.shape
@@ -85,7 +104,15 @@ def cutmix(
 ) -> MixOutput:
     """Paste a box from a partner into each sample, and mix the labels by the share really kept.
 
-    The options are those of `MixUp`, and the samples' draws are independent.
+    Unlike `CutMix`, it returns the weights and the partners too, and the samples' draws are
+    independent. The other arguments are those of `mixup`.
+
+    Args:
+        spatial_dims: On how many of the last axes the box is cut: 1 for signals, 2 for images, and
+            3 for volumes.
+        masks: Maps of classes, in the same forms as `aligned`. They get the partner's box too.
+        **options: `pairing`, `per_sample`, `p`, `label_smoothing`, `ignore_index` and `inplace`, as
+            in `MixUp`.
 
     >>> out = ea.cutmix(torch.rand(8, 2, 100), torch.arange(8), num_classes=8, spatial_dims=1)
     >>> out.lambdas.shape
@@ -175,15 +202,17 @@ class MixUp(Mixing):
     """Blend each sample and its label with a partner's, by its own λ ~ Beta(α, α).
 
     Args:
-        alpha: The α. Near 0 most samples stay almost as they are, and at 1 λ is uniform.
-        num_classes: How many classes there are, if the labels are class numbers. For several label
-            heads it may be a dict or list like them.
-        pairing: "permutation" (a sample may meet itself), "derangement" (it never does), "roll"
-            (the one before it) or "flip" (the batch reversed).
-        per_sample: With False, one λ and one coin serve the batch.
+        alpha: The α of Beta(α, α), from which λ, a sample's own weight, is drawn. Near 0 most
+            samples stay almost one image, at 1 λ is uniform, and 0 turns mixing off.
+        num_classes: How many classes there are. It is needed if the labels are class indices. For
+            several label heads it may be a dict or list like them.
+        pairing: How partners are found: "permutation" (at random, so a sample may meet itself),
+            "derangement" (at random, but never itself), "roll" (the one before it) or "flip" (the
+            batch reversed).
+        per_sample: With False, one draw serves the batch: its λ, any box, and whether it mixes.
         p: The chance that a sample is mixed.
         label_smoothing: The share of each label that is spread evenly over the classes.
-        ignore_index: The class number of a sample that has no label.
+        ignore_index: The class index of a sample that has no label. It counts as a row of zeros.
         inplace: Whether the result may be written over the given images.
         independent: By default the weights are so arranged that every image is used about once.
             True draws each by itself. A sample's partner and λ have one distribution either way.
@@ -198,7 +227,12 @@ class MixUp(Mixing):
 class CutMix(Mixing):
     """Paste a box from a partner into each sample, and mix the labels by the share really kept.
 
-    The box is cut on the last `spatial_dims` axes. The other options are those of `MixUp`.
+    The box takes the share 1 − λ of the sample before it is clipped at the edges. The other
+    arguments are those of `MixUp`.
+
+    Args:
+        spatial_dims: On how many of the last axes the box is cut: 1 for signals, 2 for images, and
+            3 for volumes. It takes the whole of the other axes.
 
     >>> ea.CutMix(spatial_dims=3)(torch.rand(4, 1, 16, 32, 32)).shape
     torch.Size([4, 1, 16, 32, 32])

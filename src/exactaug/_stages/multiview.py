@@ -28,6 +28,9 @@ class MultiView(Container):
     while the picture is in the processor's cache. It cannot stand inside another stage: put what
     the views share into each.
 
+    Args:
+        stages: A list with a pipeline for each view. One pipeline may stand there several times.
+
     >>> large, small = ea.parse("ResizedCrop(16), HorizontalFlip()"), ea.ResizedCrop(8)
     >>> views = ea.MultiView([large] * 2 + [small] * 3)
     >>> [view.shape[-1] for view in views(torch.rand(4, 3, 32, 32))]

@@ -34,6 +34,10 @@ def parse(text: str) -> Stage:
     It reads whatever `repr` gives, except your own functions. Your own subclasses of a stage are
     found by name, once they are defined.
 
+    Args:
+        text: Calls of stages with commas between them, as in Python. Their arguments may be plain
+            values, distributions and other stages. The text is parsed, never evaluated.
+
     >>> ea.parse("Rotate(15), CutMix(alpha=0.5)")
     Compose([Rotate(15), CutMix(alpha=0.5)])
     """

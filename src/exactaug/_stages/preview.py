@@ -43,10 +43,17 @@ _Colour = tuple[int, ...]
 
 @torch.no_grad()
 def preview(aug: Any, items: Sequence[Any], draws: int = 4, **options: Any) -> Image.Image:
-    """A picture with a row for each of the `items`, and a column for each of the `draws` and views.
+    """A Pillow image with a row for each of the `items`, and a column for each draw and view.
 
-    The items and the options are those of `collate`. Boxes, keypoints and masks are drawn, and
-    `Normalize` is undone. The pipeline runs in training mode, and by default on a seed of its own.
+    Boxes, keypoints and masks are drawn, and `Normalize` is undone. The pipeline runs in training
+    mode, and by default on a seed of its own.
+
+    Args:
+        aug: The pipeline, its text, or None to show the items as they are.
+        items: Items of a data set, as `collate` takes them: images, tuples or dicts.
+        draws: How many times each item is augmented. A preview holds up to 1,024 pictures.
+        **options: Options of `collate`, such as `keys`, `box_format` or `generator`. Those that
+            only shape a batch, such as `stack`, are ignored.
 
     >>> ea.preview("Rotate(15)", [torch.rand(3, 128, 128)] * 2, draws=3).size
     (400, 268)

@@ -27,10 +27,14 @@ MAX_LENGTH = 255
 
 @declared
 class CLAHE(Stage):
-    """Flatten the histogram in each of `grid` × `grid` tiles, and blend between the tiles.
+    """Flatten the histogram in each tile of a grid, and blend between the tiles.
 
-    No level counts more than `clip` times the average, which limits the gain in contrast. A number
-    fixes it. The pixels are OpenCV's, in 256 levels. In colour it works on the lightness of L*a*b*.
+    The pixels are OpenCV's, in 256 levels. In colour it works on the lightness of `L*a*b*`.
+
+    Args:
+        clip: No level of a tile counts more than this many times the average, which limits the gain
+            in contrast. A number fixes it.
+        grid: How many tiles each axis has, up to 64: one number, or (rows, columns).
 
     >>> dull = torch.rand(1, 64, 64) / 4
     >>> bool(ea.CLAHE(grid=2)(dull).std() > 2 * dull.std())
@@ -65,9 +69,11 @@ class CLAHE(Stage):
 
 @declared
 class MedianBlur(Stage):
-    """Each channel's median over a square of odd `size`, with the edge repeated, as in OpenCV.
+    """Each channel's median over a square, with the edge repeated, as in OpenCV.
 
-    A number fixes the size, and a pair includes both ends.
+    Args:
+        size: The square's side in pixels, which is odd and at most 99: a number, a pair that
+            includes both ends, or a `Choice`.
 
     >>> ea.MedianBlur(3)(torch.tensor([[[0.0, 0, 9, 0, 1, 1]]]))
     tensor([[[0., 0., 0., 1., 1., 1.]]])
@@ -87,9 +93,11 @@ class MedianBlur(Stage):
 
 @declared
 class JPEG(Stage):
-    """Encode as a JPEG file of this `quality`, from 1 to 100, and decode again.
+    """Encode as a JPEG file, and decode again. The codec runs on the CPU.
 
-    A number fixes the quality, and a pair includes both ends. The codec runs on the CPU.
+    Args:
+        quality: From 1, the worst, to 100: a whole number, a pair that includes both ends, or a
+            `Choice`.
 
     >>> ea.JPEG((30, 90))(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 32, 32])
@@ -115,10 +123,15 @@ class JPEG(Stage):
 
 @declared
 class MotionBlur(Stage):
-    """Average along a line of `length` pixels, centred on each pixel. Borders are mirrored.
+    """Average along a line that is centred on each pixel. Borders are mirrored.
 
-    A number is a fixed `length`, and up to 1 changes nothing. The line is turned counter-clockwise
-    from the horizontal by `degrees`, and read bilinearly at steps of one pixel.
+    The line is read bilinearly, at steps of one pixel.
+
+    Args:
+        length: The line's length in pixels, up to 255. At 1 or less nothing changes. A number fixes
+            it.
+        degrees: The line's angle, counter-clockwise from the horizontal. A number r draws from −r
+            to r, so the default gives every direction.
 
     >>> ea.MotionBlur(3, degrees=0)(torch.tensor([[[0.0, 0, 3, 0, 0]]]))
     tensor([[[0., 1., 1., 1., 0.]]])

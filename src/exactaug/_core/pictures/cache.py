@@ -49,10 +49,12 @@ class PixelCache:
     changed is decoded anew. The cache may be deleted at any time.
 
     Args:
-        folder: It writes only into a subfolder of its own there.
-        shorter_side: Larger pictures are shrunk to it, whether they fit into the cache or not.
-            Masks and instances follow. Without it the pixels are those that decoding gives.
-        max_bytes: What does not fit is decoded as usual. By default half of the free space.
+        folder: Where the cache lies. It writes only into a subfolder of its own there.
+        shorter_side: Larger pictures are shrunk until their shorter side has this many pixels,
+            whether they fit into the cache or not. Masks and instances follow. Without it the
+            pixels are those that decoding gives.
+        max_bytes: The most disk space that it takes, by default half of what is free. A picture
+            that does not fit is decoded as usual.
     """
 
     _has_locks = True

@@ -31,7 +31,11 @@ from .linear import grey_or_rgb
 
 
 class Adjusting(Stage):
-    """One code with chance `p`, by an amount from `_distribution`."""
+    """One code with chance `p`, by an amount from `_distribution`.
+
+    Args:
+        p: The chance that a sample is changed.
+    """
 
     _strengths: ClassVar = {"p": CHANCE}
     _needs_unit = _is_size_free = True
@@ -105,7 +109,11 @@ class AutoContrast(Switch):
 
 @declared
 class Solarize(Adjusting):
-    """Invert the values from `threshold` up, on the scale 0 to 1. A number fixes it.
+    """Invert the values from a threshold up.
+
+    Args:
+        threshold: The least value that is inverted, from 0 for black to 1 for white, also for
+            uint8. A number fixes it.
 
     >>> ea.Solarize(0.5)(torch.tensor([[[0.25, 0.875]]]))
     tensor([[[0.2500, 0.1250]]])
@@ -125,7 +133,10 @@ class Solarize(Adjusting):
 
 @declared
 class Posterize(Adjusting):
-    """Keep each value's first `bits` bits. A number fixes them, and a pair includes both ends.
+    """Keep only the highest bits of each value.
+
+    Args:
+        bits: How many of the 8 bits are kept. A number fixes that, and a pair includes both ends.
 
     >>> ea.Posterize(2)(torch.tensor([[[100, 255]]], dtype=torch.uint8))
     tensor([[[ 64, 192]]], dtype=torch.uint8)
@@ -147,7 +158,11 @@ class Posterize(Adjusting):
 
 @declared
 class Sharpness(Adjusting):
-    """Blend with a smoothed copy, clamped: 0 blurs and 2 sharpens. A number is a radius about 1.
+    """Blend with a smoothed copy, and clamp the result.
+
+    Args:
+        factor: At 0 the result is the smoothed copy, at 1 the image, and at 2 a sharpened one. A
+            number r, up to 1, draws from 1 − r to 1 + r.
 
     >>> ea.Sharpness(0.9)(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 32, 32])
@@ -168,7 +183,11 @@ class Sharpness(Adjusting):
 
 @declared
 class Gamma(Adjusting):
-    """x to the power `gamma`, with negative values taken as 0. A number is a radius about 1.
+    """Raise each value to a power, with negative values taken as 0.
+
+    Args:
+        gamma: The power, which brightens below 1 and darkens above. A number r, up to 1, draws from
+            1 − r to 1 + r.
 
     >>> ea.Gamma((2, 2))(torch.tensor([[[0.5]]]))
     tensor([[[0.2500]]])
@@ -190,6 +209,11 @@ class Gamma(Adjusting):
 @declared
 class Clamp(Stage):
     """Keep the values between `low` and `high`. It also runs in eval mode.
+
+    Args:
+        low: The least value, in the units of a `fill`: from 0 to 1 for uint8 and uint16, and in the
+            data's units for other dtypes and within a `value_range`.
+        high: The greatest value, in the same units.
 
     >>> ea.Clamp()(torch.tensor([[[-1.0, 0.5, 2.0]]]))
     tensor([[[0.0000, 0.5000, 1.0000]]])
@@ -242,7 +266,15 @@ _JITTERS = {
 class ColorJitter(Stage):
     """torchvision's: the four changes in a random order, each clamped, and the hue turned in HSV.
 
-    A number is a radius about 1, cut off at 0, or for `hue` about 0, in turns up to ½.
+    A change that is left at 0 is off.
+
+    Args:
+        brightness: The factor on every value. A number r draws from 1 − r to 1 + r, cut off at 0.
+        contrast: The factor on each value's distance from the image's mean grey. A number is read
+            as for `brightness`.
+        saturation: The factor on each pixel's distance from its own grey. A number is read as for
+            `brightness`.
+        hue: The shift of the hue in full turns, within ±0.5. A number r draws from −r to r.
 
     >>> ea.ColorJitter(0.4, 0.4, 0.4, 0.1)(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 32, 32])

@@ -58,7 +58,12 @@ class Colour(Stage):
 
 @declared
 class Factor(Colour):
-    """A map that is linear in one factor, neutral at 1, so that two nodes integrate it."""
+    """A map that is linear in one factor, neutral at 1, so that two nodes integrate it.
+
+    Args:
+        factor: The factor f, which changes nothing at 1. A number r draws from 1 − r to 1 + r, cut
+            off at 0.
+    """
 
     factor: Parameter
     _strengths: ClassVar = {"factor": FACTOR}
@@ -99,7 +104,7 @@ class Chromatic(Colour):
 
 
 class Brightness(Factor):
-    """Multiply by a factor. A number is a radius about 1, cut off at 0.
+    """Multiply every value by a factor f. Floats are not clamped.
 
     >>> ea.Brightness((2, 2))(torch.tensor([[[0.25, 1.0]]]))
     tensor([[[0.5000, 2.0000]]])
@@ -146,6 +151,9 @@ class Saturation(Chromatic, Factor):
 class Grayscale(Chromatic):
     """With chance `p`, put the luma in all three channels.
 
+    Args:
+        p: The chance that a sample turns grey.
+
     >>> ea.Grayscale(1.0)(torch.tensor([[[0.0]], [[1.0]], [[0.0]]])).flatten()
     tensor([0.5870, 0.5870, 0.5870])
     """
@@ -165,7 +173,11 @@ class Grayscale(Chromatic):
 
 @declared
 class Hue(Chromatic):
-    """Turn the chroma plane of YIQ; positive goes from red towards yellow, and 1 is a full turn.
+    """Turn the chroma plane of YIQ, which changes the hue and keeps the luma.
+
+    Args:
+        turns: The angle in full turns. A positive one goes from red towards yellow. A number r
+            draws from −r to r.
 
     >>> ea.Hue(0.1)(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 32, 32])
@@ -187,7 +199,12 @@ class Hue(Chromatic):
 
 @declared
 class Normalize(Stage):
-    """(x − mean) / std, with one number each or one for each channel. Integers come out as float32.
+    """(x − mean) / std, also in eval mode. Integers come out as float32.
+
+    Args:
+        mean: One number, or one for each channel. It is from 0 to 1 for uint8 and uint16. For other
+            dtypes, and within a `value_range`, it is in the data's units.
+        std: The standard deviation, in the same form and units. It must be above 0.
 
     >>> ea.Normalize(0.5, 0.5)(torch.tensor([[[0, 255]]], dtype=torch.uint8))
     tensor([[[-1.,  1.]]])

@@ -101,7 +101,14 @@ class Strongest(NamedTuple):
 
 @declared
 class Choosing(Stage):
-    """Operations from torchvision's list, each by its place there, its level and its sign."""
+    """Operations from torchvision's list, each by its place there, its level and its sign.
+
+    Args:
+        interpolation: How the shears, shifts and rotations read between pixels: "nearest",
+            "bilinear" or "bicubic".
+        fill: The value that they put outside the image: one number, or one for each channel. It is
+            from 0 to 1, or within a `value_range` in the data's units.
+    """
 
     _: KW_ONLY
     interpolation: str = "nearest"
@@ -143,7 +150,11 @@ class Choosing(Stage):
 
 @declared
 class Policy(Choosing):
-    """Each operation has three distributions: which, its level and its sign."""
+    """Each operation has three distributions: which, its level and its sign.
+
+    Args:
+        num_magnitude_bins: How many levels of magnitude there are, from none to the strongest.
+    """
 
     _: KW_ONLY
     num_magnitude_bins: int = 31
@@ -158,7 +169,12 @@ class Policy(Choosing):
 
 @declared
 class RandAugment(Policy):
-    """torchvision's `RandAugment`: `num_ops` operations in turn, all of one `magnitude`.
+    """torchvision's `RandAugment`: random operations from a list of fourteen, one after another.
+
+    Args:
+        num_ops: How many operations each sample gets, up to 64.
+        magnitude: The level of them all, from 0 to `num_magnitude_bins` − 1. The highest rotates by
+            30°, shifts by 45% of a side, and changes colours by 90%.
 
     >>> ea.RandAugment()(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 32, 32])
@@ -193,7 +209,8 @@ class TrivialAugment(Policy):
 class AutoAugment(Choosing):
     """torchvision's `AutoAugment`: one of 25 pairs of operations, each operation with its chance.
 
-    `policy` names the data that the pairs were found on: "imagenet", "cifar10" or "svhn".
+    Args:
+        policy: The data that the pairs were found on: "imagenet", "cifar10" or "svhn".
 
     >>> ea.moments(ea.AutoAugment("cifar10"), torch.rand(1, 3, 32, 32)).exact
     True
@@ -220,11 +237,18 @@ class AutoAugment(Choosing):
 
 @declared
 class AugMix(Choosing):
-    """torchvision's `AugMix`: a random average of the image and of `mixture_width` changed copies.
+    """torchvision's `AugMix`: a random average of the image and of several changed copies.
 
-    Each copy takes `chain_depth` operations, or with −1 from one to three, at levels below
-    `severity`. Without `all_ops`, brightness, saturation, contrast and sharpness are left out.
     An object then lies in several places, so masks and instances are refused.
+
+    Args:
+        severity: How strong the operations may be, from 1 to 10. Each draws a level below this.
+        mixture_width: How many changed copies there are, up to 16.
+        chain_depth: How many operations each copy takes, up to 16. With −1 it draws from one to
+            three.
+        alpha: The α of the weights. The copies together weigh Beta(α, α), and share that as
+            Dirichlet(α, …, α) does. A larger one makes the weights more even.
+        all_ops: With False, brightness, saturation, contrast and sharpness are left out.
 
     >>> ea.AugMix()(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 32, 32])

@@ -26,9 +26,12 @@ _SHARE = Strength(max_strength=0.5)
 
 @declared
 class Translate(Resampled, Warping):
-    """Shift by `dx` pixels to the right and `dy` down, not rounded.
+    """Shift each image by a random distance, which is not rounded to whole pixels.
 
-    Without `dy`, it is drawn independently from the distribution of `dx`.
+    Args:
+        dx: The shift to the right, in pixels. A number r draws from −r to r.
+        dy: The shift downwards. By default it is drawn independently from the distribution of `dx`,
+            and 0 leaves only the horizontal shift.
 
     >>> ea.Translate((0.5, 0.5), 0)(torch.tensor([[[0.0, 1.0, 0.0]]]))
     tensor([[[0.0000, 0.5000, 0.5000]]])
@@ -76,6 +79,9 @@ class Translate(Resampled, Warping):
 class Rotate(Resampled, Warping):
     """Rotate about the centre, counter-clockwise as displayed.
 
+    Args:
+        degrees: The angle. A number r draws from −r to r.
+
     >>> ea.Rotate((90, 90))(torch.tensor([[[1.0, 2.0], [3.0, 4.0]]]))
     tensor([[[2., 4.],
              [1., 3.]]])
@@ -98,7 +104,13 @@ class Rotate(Resampled, Warping):
 
 @declared
 class Zoom(Resampled, Warping):
-    """Zoom about the centre; above 1 enlarges. With `scale_y`, each axis draws its own factor.
+    """Zoom about the centre. The image keeps its size.
+
+    Args:
+        scale: The factor, which enlarges above 1 and must stay above 0. A number r draws from 1 − r
+            to 1 + r.
+        scale_y: A vertical factor that is drawn by itself, so that `scale` is only the horizontal
+            one. By default one factor serves both axes.
 
     >>> ea.Zoom(0.1)(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 32, 32])
@@ -125,6 +137,12 @@ class Zoom(Resampled, Warping):
 @declared
 class Shear(Resampled, Warping):
     """Move content at offset (a, b) from the centre, b downwards, to (a + x·b, b + y·a).
+
+    Args:
+        x: The horizontal slope: how many pixels a row moves to the right for each pixel that it
+            lies below the centre. A number r draws from −r to r.
+        y: The vertical slope: how many pixels a column moves down for each pixel that it lies to
+            the right of the centre. A number r draws from −r to r.
 
     >>> ea.Shear(x=0.2)(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 32, 32])
@@ -157,9 +175,16 @@ class Shear(Resampled, Warping):
 class Affine(Resampled, Warping):
     """Shear along x, then zoom, rotate and translate, in one resampling.
 
-    `translate_px` is in pixels and `translate_frac` in shares of the side; each axis draws its
-    own, the vertical one from `translate_frac_y` if that is given. A number for `scale`
-    is a radius about 1.
+    Args:
+        degrees: The angle, counter-clockwise. A number r draws from −r to r.
+        translate_px: The shift in pixels, which each axis draws by itself. A number r draws from −r
+            to r.
+        translate_frac: The same in shares of the image's width and height. It adds to
+            `translate_px`.
+        translate_frac_y: It takes the place of `translate_frac` for the vertical shift.
+        scale: The zoom, which enlarges above 1. A number r draws from 1 − r to 1 + r.
+        shear_slope: The horizontal shear, as the tangent of its angle. A number r draws from −r to
+            r.
 
     >>> ea.Affine(15, translate_px=2, scale=0.1)(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 32, 32])

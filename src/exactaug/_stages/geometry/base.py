@@ -37,7 +37,17 @@ Fill = float | Sequence[float]
 
 
 class Interpolating(Stage):
-    """How a stage reads between the pixels and outside the image."""
+    """How a stage reads between the pixels and outside the image.
+
+    Args:
+        interpolation: How values between pixels are read: "nearest", "bilinear" or "bicubic".
+        padding_mode: What lies outside the image: "zeros" for the `fill`, "border" for the nearest
+            edge pixel, "reflection" for a mirror image that repeats the edge pixel, "mirror" for
+            one that does not, or "wrap" for the opposite side.
+        fill: The value outside the image: one number, or one for each channel. It is from 0 to 1
+            for uint8 and uint16. For other dtypes, and within a `value_range`, it is in the data's
+            units.
+    """
 
     interpolation = "nearest"
     padding_mode = "zeros"

@@ -50,10 +50,13 @@ class Bending(Interpolating):
 
 @declared
 class Elastic(Bending, Resampled):
-    """Shift every pixel by smoothed noise: uniform within ±`alpha`/2 pixels, and then blurred.
+    """Shift every pixel by smoothed noise. The distribution is torchvision's `ElasticTransform`.
 
-    The distribution is torchvision's `ElasticTransform`. Two numbers for `alpha` are for x and for
-    y.
+    Args:
+        alpha: The strength, in pixels: the noise is uniform within ±`alpha`/2 before it is blurred,
+            which makes it much smaller. Two numbers are for x and for y, and not a range.
+        sigma: The standard deviation of the Gaussian that blurs the noise, in pixels, up to 100. A
+            larger one gives smoother and smaller shifts.
 
     >>> ea.Elastic(20, 3)(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 32, 32])

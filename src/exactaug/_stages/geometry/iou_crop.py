@@ -30,9 +30,13 @@ _TRIES = 40
 class IoUCrop(Unshaped):
     """SSD's crop, with the distribution of torchvision's `RandomIoUCrop`. It needs `instances`.
 
-    It draws a least overlap, and then windows until one overlaps a box so much. `scale` bounds each
-    side's share, and `ratio` the width over the height. Boxes whose centres lie outside go. The
-    frames of a clip get one window, for the boxes of them all.
+    It draws a least overlap, and then windows until one overlaps a box so much. Boxes whose centres
+    lie outside go. The frames of a clip get one window, for the boxes of them all.
+
+    Args:
+        scale: The least and the greatest share of a side that the window takes. Its height and its
+            width are drawn independently.
+        ratio: The least and the greatest width over height that a window may have.
 
     >>> aug = ea.Compose([ea.IoUCrop(), ea.Resize((16, 16))])
     >>> aug(torch.rand(3, 40, 40), instances={"boxes": [[5, 5, 30, 30]]})[0].shape

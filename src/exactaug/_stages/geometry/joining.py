@@ -27,7 +27,11 @@ _CORNERS = ((1.0, 1.0), (1.0, 0.0), (0.0, 1.0), (0.0, 0.0))
 
 
 class Joining(Stage):
-    """A stage whose samples take parts of others, and whose labels are mixed by area."""
+    """A stage whose samples take parts of others, and whose labels are mixed by area.
+
+    Args:
+        num_classes: How many classes there are. It is needed if the labels are class indices.
+    """
 
     p: float
     num_classes: NumClasses
@@ -61,8 +65,7 @@ class Mosaic(Joining, Unshaped):
     Args:
         size: A side or (height, width) that each picture fits into. The output's are twice that.
         p: The chance of a mosaic. Otherwise, and in eval mode, a sample lies alone in the middle.
-        fill: The intensity where no picture lies: one value, or one for each channel.
-        num_classes: How many classes there are, if the labels are class numbers.
+        fill: The value where no picture lies: one number, or one for each channel.
 
     >>> aug = ea.Compose([ea.Mosaic(16), ea.CenterCrop(16)])
     >>> aug([torch.rand(3, 20, width) for width in (10, 20, 30, 40)]).shape
@@ -127,7 +130,6 @@ class CopyPaste(Joining):
 
     Args:
         p: The chance that a sample gets instances.
-        num_classes: How many classes there are, if the labels are class numbers.
 
     >>> masks = torch.eye(2, dtype=torch.bool).view(2, 1, 1, 2).expand(2, 1, 2, 2)
     >>> _, found = ea.CopyPaste(1)(torch.rand(2, 3, 2, 2), instances=[{"masks": m} for m in masks])

@@ -25,14 +25,12 @@ class Pad(Warping):
     """Add a margin around the image. It also runs in eval mode.
 
     Args:
-        padding: One number, (left and right, top and bottom), or (left, top, right, bottom).
+        padding: The margin in pixels: one number, (left and right, top and bottom), or (left, top,
+            right, bottom).
         at_least: A side or (height, width). An image that is still smaller gets what it lacks.
         multiple: Each side is then rounded up to a multiple of this, or of a pair.
-        anchor: Where the image lies within what those two add: "center", or a corner such as
-            "top_left".
-        padding_mode: What the margin shows: "zeros" for the `fill`, or else "border",
-            "reflection", "mirror" or "wrap".
-        fill: One intensity, or one for each channel.
+        anchor: Where the image lies within what those two add: "center", "top_left", "top_right",
+            "bottom_left" or "bottom_right".
 
     >>> ea.Pad(2)(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 36, 36])
@@ -91,9 +89,8 @@ class ZoomOut(Scaling, Warping):
     later stage must bring the samples to one size.
 
     Args:
-        scale: The canvas's sides over the image's, from 1 up.
-        p: The chance that it happens.
-        fill: The canvas's intensity, or one for each channel.
+        scale: The canvas's sides over the image's, from 1 up. A number fixes it.
+        p: The chance that a sample is put on a canvas.
 
     >>> ea.ZoomOut((2, 2), p=1)(torch.rand(3, 30, 40)).shape
     torch.Size([3, 60, 80])

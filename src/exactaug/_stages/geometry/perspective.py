@@ -21,9 +21,14 @@ _IDENTITY = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
 
 @declared
 class Perspective(Interpolating, Geometric):
-    """With chance `p`, move each corner inwards by up to `distortion` times half a side.
+    """Move each corner inwards at random, as if the picture were seen at an angle.
 
     The distribution is torchvision's `RandomPerspective`. Signals are left alone.
+
+    Args:
+        distortion: The farthest that a corner moves along each axis, as a share of half that side,
+            from 0 to 1.
+        p: The chance that a sample is warped.
 
     >>> ea.Perspective(0.3)(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 32, 32])

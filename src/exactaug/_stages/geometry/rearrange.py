@@ -51,6 +51,12 @@ def read_margins(name: str, padding: Any) -> tuple[int, ...]:
 
 @declared
 class Flip(Warping):
+    """A mirror image along one axis.
+
+    Args:
+        p: The chance that a sample is flipped.
+    """
+
     p: float = 0.5
     _strengths: ClassVar = {"p": CHANCE}
 
@@ -85,7 +91,12 @@ class VerticalFlip(Flip):
 
 
 class Cropping(Warping):
-    """Its distributions give the window's left and top edge, in the image's own coordinates."""
+    """Its distributions give the window's left and top edge, in the image's own coordinates.
+
+    Args:
+        size: The window's (height, width) in pixels. One number is a square's side, or a signal's
+            length.
+    """
 
     size: int | Sequence[int]
 
@@ -146,8 +157,11 @@ class CenterCrop(Cropping):
 class Crop(Cropping):
     """Pad, then cut a window of `size` at a uniform position; in eval mode, at the centre.
 
-    `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom). With
-    `pad_if_needed`, a side that is still too short gets what it lacks at both ends.
+    Args:
+        padding: The margin that is added first, in pixels: one number, (left and right, top and
+            bottom), or (left, top, right, bottom).
+        pad_if_needed: Whether a side that is still shorter than the window gets what it lacks at
+            both ends. Otherwise such an image is refused.
 
     >>> ea.Crop(24, padding=4)(torch.rand(8, 3, 32, 32)).shape
     torch.Size([8, 3, 24, 24])

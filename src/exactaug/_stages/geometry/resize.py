@@ -48,7 +48,11 @@ def whole_boxes(like: Tensor, shape: Shapes) -> Tensor:
 
 
 class Resizing(Geometric):
-    """A stage that resizes a box of each image to the size that its `_shape` says."""
+    """A stage that resizes a box of each image to the size that its `_shape` says.
+
+    Args:
+        interpolation: The filter: "nearest", "bilinear" or "bicubic".
+    """
 
     size: int | Sequence[int]
     interpolation: str
@@ -68,8 +72,13 @@ class Resizing(Geometric):
 
 @declared
 class Resize(Resizing):
-    """Resize to (height, width), antialiased. One number scales the shorter side to it, or a
-    signal's length, but never the longer side past `max_size`. It also runs in eval mode.
+    """Resize the whole image, antialiased. It also runs in eval mode.
+
+    Args:
+        size: The output's (height, width) in pixels. One number is the shorter side, with the
+            proportions kept, or a signal's length.
+        max_size: With one number for `size`, the most pixels that the longer side may have. The
+            shorter side then shrinks to keep the proportions.
 
     >>> ea.Resize(20)(torch.rand(8, 3, 40, 60)).shape
     torch.Size([8, 3, 20, 30])
@@ -119,7 +128,15 @@ class ResizedCrop(Resizing):
     """Cut a window of random area and aspect ratio, and resize it to `size`, antialiased.
 
     The distribution is torchvision's `RandomResizedCrop`. Eval mode takes the largest central
-    window of the output's shape. Of a signal it cuts the share `scale` of the length.
+    window of the output's shape.
+
+    Args:
+        size: The output's (height, width) in pixels. One number is a square's side, or a signal's
+            length.
+        scale: The least and the greatest share of the image's area that the window takes, or of a
+            signal's length. The share is uniform between them.
+        ratio: The least and the greatest width over height of the window. It is log-uniform between
+            them.
 
     >>> ea.ResizedCrop(16)(torch.rand(8, 3, 40, 30)).shape
     torch.Size([8, 3, 16, 16])

@@ -85,7 +85,11 @@ class Scaling(Unshaped):
 
 
 class Rescaling(Scaling):
-    """Resizes the whole image by a random factor."""
+    """Resizes the whole image by a random factor.
+
+    Args:
+        interpolation: The filter: "nearest", "bilinear" or "bicubic".
+    """
 
     scale: Parameter
     interpolation: str
@@ -114,7 +118,10 @@ class Rescaling(Scaling):
 class RandomScale(Rescaling):
     """Resize by a random factor s, to round(H·s) × round(W·s), antialiased.
 
-    A number is a radius about 1. In a batch, a later stage must bring the samples to one size.
+    In a batch, a later stage must bring the samples to one size.
+
+    Args:
+        scale: The factor s, which must stay above 0. A number r draws from 1 − r to 1 + r.
 
     >>> aug = ea.Compose([ea.RandomScale((0.5, 2)), ea.Crop(24, pad_if_needed=True)])
     >>> aug(torch.rand(8, 3, 32, 40)).shape
@@ -131,10 +138,15 @@ class RandomScale(Rescaling):
 
 @declared
 class ScaleJitter(Rescaling):
-    """Resize to a random multiple of what just fits into `size`, which is (height, width).
+    """Resize to a random multiple of what just fits into `size`, with the proportions kept.
 
     This is the large-scale jitter of Ghiasi and others (2021), with the sizes of torchvision's
-    `ScaleJitter`. That reads a pair as (width, height), so reverse a pair that was written for it.
+    `ScaleJitter`.
+
+    Args:
+        size: A side or (height, width), in pixels. torchvision reads a pair as (width, height), so
+            reverse one that was written for it.
+        scale: The multiple, which must stay above 0. A number r draws from 1 − r to 1 + r.
 
     >>> ea.ScaleJitter(20, (2, 2))(torch.rand(3, 30, 60)).shape
     torch.Size([3, 20, 40])
@@ -177,7 +189,10 @@ class _PadTo(CenterCrop):
 class Letterbox(Interpolating):
     """Scale to fit into `size`, antialiased, and pad the rest with `fill`. Also in eval mode.
 
-    The image lies at the `anchor`: "center", or a corner such as "top_left".
+    Args:
+        size: The output's side or (height, width), in pixels.
+        anchor: Where the image lies in the output: "center", "top_left", "top_right", "bottom_left"
+            or "bottom_right".
 
     >>> ea.Letterbox(4)(torch.ones(1, 4, 8))[0, :, 0]
     tensor([0., 1., 1., 0.])

@@ -74,6 +74,9 @@ class Transpose(Turning):
 
     An oblong comes out in one of two sizes, so in a batch a later stage must give one size.
 
+    Args:
+        p: The chance that a sample is transposed.
+
     >>> ea.Transpose(1)(torch.tensor([[[1.0, 2.0], [3.0, 4.0]]]))
     tensor([[[1., 3.],
              [2., 4.]]])
