@@ -80,12 +80,18 @@ class _AugmentedLinear(BaseEstimator):
 
 @dataclass(repr=False, eq=False)
 class AugmentedRidge(MultiOutputMixin, RegressorMixin, _AugmentedLinear):
-    """`Ridge` on the expected squared error under `augmentation`: a stage, its text, or None.
+    """`Ridge` on the expected squared error under an augmentation.
 
-    X is (N, D), and its values are taken as they are, bytes too. `shape` is one sample's
-    (C, H, W), by default a signal (1, 1, D). `alpha` may be "auto", to cross-validate it.
-    `features` is as for `fit_linear`, and `coef_` then weighs them. `predict` applies the pipeline
-    in eval mode first. `fit` takes `groups`, which its own folds keep whole.
+    The other arguments are those of `fit_linear`.
+
+    Args:
+        augmentation: A pipeline, its text, or None for no augmentation.
+        shape: The (C, H, W) that each row of X is reshaped to for the pipeline. By default a row is
+            a signal (1, 1, D).
+        alpha: The penalty on the weights, from 0 up, or "auto" to cross-validate it.
+        fit_intercept: Whether `intercept_` is fitted. With False it is 0.
+        features: A frozen map between the augmentation and the weights, as for `fit_linear`.
+            `coef_` then weighs its outputs. By default the raw values are used.
 
     Attributes:
         coef_: (D,), or (K, D) for K targets.
@@ -106,6 +112,15 @@ class AugmentedRidge(MultiOutputMixin, RegressorMixin, _AugmentedLinear):
     features: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Fit the weights, and return the estimator.
+
+        Args:
+            X: The samples (N, D). Their values are taken as they are, bytes too.
+            y: The targets, (N,) or (N, K).
+            sample_weight: A number from 0 up for each sample, which counts as its frequency.
+            groups: A name or number for each sample, such as its patient. The estimator's own folds
+                hold a group out whole.
+        """
         X, y = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
         weight, bias = self._solve(X, y, sample_weight, groups)
         self.coef_ = weight[0] if len(weight) == 1 else weight
@@ -113,6 +128,10 @@ class AugmentedRidge(MultiOutputMixin, RegressorMixin, _AugmentedLinear):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
+        """The predicted targets, (N,) or (N, K), after the pipeline in eval mode.
+
+        The arguments are those of `AugmentedRidge.fit`.
+        """
         return self._scores(X)
 
 
@@ -120,11 +139,13 @@ class AugmentedRidge(MultiOutputMixin, RegressorMixin, _AugmentedLinear):
 class AugmentedRidgeClassifier(ClassifierMixin, _AugmentedLinear):
     """`RidgeClassifier` under `augmentation`: `AugmentedRidge` on targets of −1 and +1.
 
-    `class_weight` is None, "balanced" or a dict. The other arguments are `AugmentedRidge`'s.
-
     Least squares masks a small class that lies between large ones, and `predict_proba` undoes that.
     With `alpha="auto"`, so do `decision_function` and `predict`. With a number they are exactly
-    `RidgeClassifier`'s.
+    `RidgeClassifier`'s. The other arguments are those of `AugmentedRidge`.
+
+    Args:
+        class_weight: A dict from a class to the weight of its samples, or "balanced" to weigh the
+            classes alike. By default every sample weighs 1.
 
     Attributes:
         classes_: The labels.
@@ -143,6 +164,13 @@ class AugmentedRidgeClassifier(ClassifierMixin, _AugmentedLinear):
     features: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Fit the weights, and return the estimator.
+
+        The other arguments are those of `AugmentedRidge.fit`.
+
+        Args:
+            y: The classes (N,), or for several labels a matrix (N, K) of 0 and 1.
+        """
         X, y = validate_data(self, X, y, dtype=np.float64, multi_output=True)
         check_classification_targets(y)
         self._binarizer = LabelBinarizer(neg_label=-1).fit(y)
@@ -163,6 +191,10 @@ class AugmentedRidgeClassifier(ClassifierMixin, _AugmentedLinear):
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
+        """The scores (N, K). For two classes they are (N,), and positive for the second.
+
+        The arguments are those of `AugmentedRidge.fit`.
+        """
         scores = self._scores(X)
         found = self._model._calibrated() if self.alpha == "auto" else None
         return (
@@ -172,11 +204,19 @@ class AugmentedRidgeClassifier(ClassifierMixin, _AugmentedLinear):
         )
 
     def predict(self, X: Any) -> np.ndarray:
+        """Each sample's class, or for several labels a row of 0 and 1.
+
+        The arguments are those of `AugmentedRidge.fit`.
+        """
         scores = self.decision_function(X)  # first, since it says if nothing is fitted
         return self._binarizer.inverse_transform(scores, threshold=0)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """(N, K), calibrated on held-out folds. With several labels, each has its own chance."""
+        """Probabilities (N, K), calibrated on held-out folds.
+
+        With several labels, each has its own chance. The arguments are those of
+        `AugmentedRidge.fit`.
+        """
         logits = self._logits(self._scores(X))
         if logits.ndim == 1:
             return softmax(np.stack([-logits, logits], 1), 1)

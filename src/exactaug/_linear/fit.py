@@ -63,26 +63,36 @@ def fit_linear(
 ) -> LinearModel:
     """Minimise Σₙ E‖yₙ − W·T(xₙ) − b‖² + ridge·‖W‖² over W and b, with no augmented copies.
 
-    `images` may be a list of files, or an iterable of (images, targets) batches, which is read
-    once. Class indices are one-hot encoded, and samples labelled −100 take no part. Labels that are
-    text become `model.classes`. `balanced` weighs the classes alike.
+    T is a random draw of the augmentation. The other arguments are those of `pooled_moments`.
 
-    `ridge="auto"` cross-validates over five folds of whole images, scored on unaugmented held-out
-    ones. `groups` has a name or number for each image, such as its patient: a group is held out
-    whole. So are copies and look-alikes, or with `copies="exact"` only equal samples, or with
-    "none" neither. `validation=(images, targets)`, or `(images, targets, groups)`, takes the folds'
-    place, for data that will drift from the training set.
-
-    `features` is `Patches()`, another frozen function between T and W, or the name or folder of a
-    timm backbone; it sees each image at most `views` times. "auto" is a pretrained network for
-    photographs, patches for small images, and for signals the better of patches and raw values.
-    `sample_weight` counts as frequencies.
-    With a `process_group`, each rank passes its shard and all get the same model.
-
-    With `keep_held_out`, `model.held_out_scores` (N, K) has each training sample's scores from the
-    fit that left its fold out, or else those of `validation`. A `baseline_cv_error` that is known
-    from another fit is not cross-validated again. `progress(step, done, total)` is called as the
-    samples pass, with a total of 0 if that is not known.
+    Args:
+        images: A tensor (N, C, H, W), a list of files, or an iterable of (images, targets) batches,
+            which is read once.
+        targets: Class indices or names (N,), or for a regression floats (N,) or (N, K). Classes are
+            one-hot encoded, their names become `model.classes`, and samples labelled −100 take no
+            part. Leave them out if the batches bring their own.
+        ridge: The penalty on the weights, from 0 up. "auto" cross-validates it over five folds of
+            whole images, scored on unaugmented held-out ones.
+        groups: A name or number for each image, such as its patient. A group is held out whole.
+        copies: Which samples are held out together, as a group is. "auto" finds copies and
+            look-alikes, "exact" only equal samples, and "none" none.
+        balanced: Whether the classes weigh alike, however many samples each has.
+        sample_weight: A number from 0 up for each image, which counts as its frequency.
+        fit_intercept: Whether b is fitted. With False it is 0.
+        features: A frozen map between T and W. None or "pixels" takes the raw values. It may be
+            `Patches()` or "patches", a `Backbone` or its name or folder, or any function of a
+            batch. "auto" is a pretrained network for photographs, patches for small images, and for
+            signals the better of patches and raw values; it needs `ridge="auto"`.
+        views: The most times that `features` sees each image. By default that is 16, or 4 for the
+            network that "auto" takes.
+        validation: (images, targets) or (images, targets, groups) that take the folds' place, for
+            data that will drift from the training set. They are not trained on.
+        keep_held_out: Whether `model.held_out_scores` (N, K) gets each training sample's scores
+            from the fit that left its fold out, or else the scores of `validation`.
+        baseline_cv_error: The held-out error with no augmentation, if it is known from another fit.
+            It is then not cross-validated again.
+        progress: A function that is called as `progress(step, done, total)` while the samples pass,
+            with a total of 0 if that is not known. By default nothing is shown.
 
     >>> images, labels = torch.rand(200, 1, 8, 8), torch.arange(200) % 10
     >>> model = ea.fit_linear(ea.Translate(1), images, labels, ridge=1.0)

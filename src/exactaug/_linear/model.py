@@ -46,7 +46,17 @@ _STORED = (
 
 
 class LinearModel(nn.Module):
-    """W·flatten(x) + b, in float64.
+    """W·flatten(x) + b, in float64. `fit_linear` and `load` give one.
+
+    Args:
+        weight: W, as (K, D) for K outputs and D inputs.
+        bias: b, as (K,).
+        ridge: The penalty that it was fitted with, which is only kept as a record.
+        aug: The pipeline that `predict` applies in eval mode, its text, or None.
+        features: The map that `predict` applies after the pipeline: a fitted `Patches`, a
+            `Backbone` or its name, any function of a batch, or None.
+        input_shape: One image's (C, H, W), at which files are read.
+        classes: The names of the K outputs.
 
     Attributes:
         weight: (K, D). It takes no gradients until you call `requires_grad_()`.
@@ -132,8 +142,12 @@ class LinearModel(nn.Module):
 
     @full_precision
     def forward(self, x: Tensor) -> Tensor:
-        """(B, K), for a batch of any dtype. uint8 stands for value/255, and uint16 for
-        value/65,535. No pipeline and no `value_range` is applied."""
+        """The scores (B, K) of the linear map alone, with no pipeline, features or `value_range`.
+
+        Args:
+            x: A batch with D values for each sample, of any dtype. uint8 stands for value/255, and
+                uint16 for value/65,535.
+        """
         x = as_images(x)
         x = on_host(x) if isinstance(x, Tensor) and self.weight.is_cpu else x
         if isinstance(x, Tensor) and x.dtype not in IMAGE_DTYPES:
@@ -154,6 +168,13 @@ class LinearModel(nn.Module):
 
         With `views`, the scores are averaged over the augmentation instead. Mixing is left out
         there, so that an image's prediction does not depend on the rest of the batch.
+
+        Args:
+            images: A batch, one image or a list of files, in the form and units of the training
+                data.
+            views: The scores are averaged over up to this many augmented views of each image.
+                Mixing is left out, so that an image's prediction does not depend on the rest of the
+                batch. By default there is no augmentation.
         """
         return self._predicted(self._read(images), views)
 
@@ -175,7 +196,8 @@ class LinearModel(nn.Module):
         between large ones never has.
 
         After a fit with a fixed ridge, the first call or `save` holds out folds of up to 600 of the
-        training samples, which the model keeps until then.
+        training samples, which the model keeps until then. The arguments are those of
+        `LinearModel.predict`.
         """
         if self.is_classifier is False:
             raise InvalidArgumentError("This model is a regression, which has no probabilities.")
@@ -183,6 +205,8 @@ class LinearModel(nn.Module):
 
     def unfamiliar(self, images: Tensor) -> Tensor:
         """Whether each sample is unlike the training set, as about one in fifty ordinary ones is.
+
+        The arguments are those of `LinearModel.predict`.
 
         >>> images = torch.rand(100, 1, 8, 8)
         >>> model = ea.fit_linear(None, images, images.mean((1, 2, 3)))
@@ -293,8 +317,13 @@ class LinearModel(nn.Module):
         return inputs
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a safetensors file, atomically. Your own functions are not stored: `load` asks
-        for them again."""
+        """Write a safetensors file, atomically.
+
+        Your own functions are not stored: `load` asks for them again.
+
+        Args:
+            path: The file to write. One that is there is replaced.
+        """
         write_atomically(path, self._encoded())
 
     def _encoded(self) -> bytes:
@@ -331,7 +360,12 @@ class LinearModel(nn.Module):
         """Read a saved model. Nothing in the file is executed.
 
         A named backbone is loaded when `predict` first needs it, and refused if it has changed.
-        Pass `features` or `aug` if they were your own functions, or to replace what the file names.
+
+        Args:
+            path: A file that `save` wrote.
+            features: Your own feature function, which a file cannot hold, or a replacement for the
+                features that the file names.
+            aug: The pipeline, if it had functions of your own, or a replacement for the stored one.
         """
         found, tensors = model_file.read(path)
         is_replaced = aug is not None or features is not None

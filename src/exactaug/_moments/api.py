@@ -83,7 +83,11 @@ class Moments:
 
     @full_precision
     def covariance_product(self, v: Tensor) -> Tensor:
-        """Σ·v, for `v` shaped like `mean`. No dense covariance is needed."""
+        """Σ·v for each image, shaped like `mean`. No dense covariance is needed.
+
+        Args:
+            v: A vector for each image, shaped like `mean`.
+        """
         v = as_images(v)
         if not isinstance(v, Tensor) or v.shape != self.mean.shape:
             came = f"has shape {tuple(v.shape)}" if isinstance(v, Tensor) else "is not a tensor"
@@ -95,7 +99,12 @@ class Moments:
 
     @full_precision
     def covariance_matrix(self, *, max_bytes: int | None = None) -> Tensor:
-        """(B, D, D), for images flattened row-major. Raises `TooLargeError` past `max_bytes`."""
+        """The dense covariances (B, D, D), for images of D values that are flattened row-major.
+
+        Args:
+            max_bytes: A larger result raises `TooLargeError`. By default the limit is that of the
+                call which gave these moments.
+        """
         check_memory(
             f"A covariance of shape {(self._count,) * self._batched + (self._size,) * 2}",
             self._count * self._size**2 * self._dtype.itemsize,
@@ -112,8 +121,11 @@ class Moments:
     def eigen(self, k: int, *, first: int | None = None) -> tuple[Tensor, Tensor]:
         """The `k` largest eigenvalues (B, k) and their unit vectors (B, k, C, H, W).
 
-        Each vector's largest entry is positive. They carry no gradients. With `first`, only that
-        many images are solved for.
+        Each vector's largest entry is positive. They carry no gradients.
+
+        Args:
+            k: How many to find for each image's covariance.
+            first: Only this many of the first images are solved for. By default all are.
         """
         k = integer("k", k, 1, self._size)
         count = self._count if first is None else min(integer("first", first, 1), self._count)
@@ -145,11 +157,20 @@ def moments(
 ) -> Moments:
     """The mean and covariance of each augmented image, without sampling where that is possible.
 
-    Nodes are doubled until the mean and the variance are within `rtol`, and the covariance once it
-    is used; `AccuracyWarning` says if `max_nodes` was not enough. By default that is 4,096, or more
-    for a few small images that need them. `images` may be a list, as for a stage.
-    Mixing takes its partners from them. The mean and the variance carry gradients to the
-    images and to learnt strengths.
+    Where no formula gives them, they are weighted sums over nodes, which are chosen values of the
+    random parameters. The mean and the variance carry gradients to the images and to learnt
+    strengths.
+
+    Args:
+        aug: A pipeline, its text, or None for no augmentation. It counts as in training mode.
+        images: A batch, one image, or a list of images or files. Mixing takes its partners from
+            them.
+        rtol: The relative error to reach. Nodes are doubled until the mean and the variance are
+            within it, and the covariance once it is used.
+        max_nodes: The most nodes to take. `AccuracyWarning` says if they were not enough. By
+            default that is 4,096, or more for a few small images that need them.
+        max_bytes: The limit on memory, 8 GiB by default. Work that cannot be done within it raises
+            `TooLargeError` before it allocates.
 
     >>> m = ea.moments(ea.Translate(1), torch.eye(5)[None, None])
     >>> m.exact, m.mean[0, 0, 2]
@@ -218,9 +239,22 @@ def pooled_moments(
 ) -> PooledMoments:
     """The moments of one random augmented sample of the data, and of its target.
 
-    `images` may also be an iterable of (images, targets) batches, which is read once. Mixing takes
-    its partners from all the data, or from shuffled batches of `mix_batch_size`. With a
-    `process_group`, each rank passes its shard and gets the moments of all of them.
+    The other arguments are those of `moments`.
+
+    Args:
+        images: A tensor (N, C, H, W), or an iterable of (images, targets) batches, which is read
+            once.
+        targets: Class indices (N,), which are one-hot encoded, or floats (N,) or (N, K). Leave them
+            out if the batches bring their own, or if only the images' moments are wanted.
+        rtol: The relative error to which the mean and the covariance are integrated.
+        max_nodes: The most nodes, or values of the random parameters, to take for `rtol`.
+            `AccuracyWarning` says if they were not enough.
+        num_classes: How many classes there are, for class indices. By default it is what a mixing
+            stage states, or else the largest index plus one.
+        mix_batch_size: Mixing takes its partners from shuffled batches of this size, as in a
+            training loop. By default it takes them from all the data.
+        process_group: A group of `torch.distributed`. Each rank then passes its own shard, and all
+            get the result for the whole data.
 
     >>> images, labels = torch.rand(100, 1, 8, 8), torch.arange(100) % 4
     >>> p = ea.pooled_moments(ea.CutMix(), images, labels)
@@ -268,10 +302,18 @@ def views(
     generator: Generator = None,
     max_bytes: int = DEFAULT_MAX_BYTES,
 ) -> WeightedViews:
-    """At most `count` weighted views of each image. They carry gradients.
+    """Augmented copies of each image, with weights that make them stand for the whole distribution.
 
-    "quadrature" is deterministic, and gives every image the same draws. "sobol" and "random" are
-    unbiased, fresh on each call, and independent between the images.
+    They carry gradients. The other arguments are those of `moments`.
+
+    Args:
+        count: The most views of each image.
+        labels: Labels (B,) or (B, K), which come back for each view, mixed as the images are.
+        method: "quadrature" is deterministic, and gives every image the same draws. "sobol" and
+            "random" are unbiased, fresh on each call, and independent between the images. Sobol
+            views are spread more evenly.
+        generator: The source of the "sobol" and "random" views: a `torch.Generator` or a
+            `RandomStream`. By default it is torch's global generator.
 
     >>> v = ea.views(ea.HorizontalFlip(0.25), torch.rand(8, 3, 32, 32))
     >>> v.images.shape, v.weights

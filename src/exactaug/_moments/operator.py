@@ -51,8 +51,15 @@ def operator(
 ) -> tuple[Tensor, Tensor]:
     """M and c in t = M·x + c, for one (C, H, W) image flattened row-major.
 
-    They are the expectations E[M] and E[c] or, given the `params` of a batch of one, that draw.
-    M is a sparse (D_out, D) tensor and c is (D_out,), both float64 and on the CPU.
+    M is a sparse (D_out, D) tensor and c is (D_out,), both float64 and on the CPU. The other
+    arguments are those of `pooled_moments`.
+
+    Args:
+        aug: A pipeline or its text. It must be affine in the image, and may not mix samples.
+        shape: The input image's (C, H, W).
+        params: A draw for a batch of one image, whose M and c are returned. By default they are the
+            expectations E[M] and E[c].
+        rtol: The relative error to which E[M] is integrated.
 
     >>> M, c = ea.operator(ea.HorizontalFlip(0.25), (1, 1, 2))
     >>> M.to_dense().tolist()

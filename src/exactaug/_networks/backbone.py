@@ -38,15 +38,17 @@ class Imprint(NamedTuple):
 class Backbone(nn.Module):
     """A frozen timm network that takes grey or RGB intensities from 0 to 1, or uint8.
 
-    `name` is a Hugging Face name such as "timm/resnet18.a1_in1k", a timm name, or a folder that
-    holds `config.json` and `model.safetensors`. A name may end in "@" and a revision: a commit, a
-    tag or a branch. It returns pooled features or, with `classifier`, logits. It normalises its
-    input itself, so leave `Normalize` out of the pipeline. Only safetensors weights are read.
-
-    With `size`, it scales its input to as many pixels as a square of that side has. Otherwise it
-    takes images as they come; a vision transformer rounds their sides to whole patches.
+    It normalises its input itself, so leave `Normalize` out of the pipeline. Its attribute
     `input_size` is the side, or the height and width, that files are read at: `size`, or what it
     was trained on, or 168 for DINOv2.
+
+    Args:
+        name: A Hugging Face name such as "timm/resnet18.a1_in1k", a timm name, or a folder that
+            holds `config.json` and `model.safetensors`. A name may end in "@" and a revision: a
+            commit, a tag or a branch. Only safetensors weights are read.
+        classifier: Whether it keeps its classifier, and returns logits in place of pooled features.
+        size: It scales its input to as many pixels as a square of this side has. By default it
+            takes images as they come. A vision transformer rounds their sides to whole patches.
     """
 
     mean: Tensor
@@ -111,6 +113,11 @@ class Backbone(nn.Module):
         return max(rows, 1) * down, max(columns, 1) * across
 
     def forward(self, images: Tensor) -> Tensor:
+        """The pooled features (B, D), or with `classifier` the logits.
+
+        Args:
+            images: A grey or RGB batch (B, C, H, W), as floats from 0 to 1 or as uint8.
+        """
         if not images.is_floating_point():
             images = convert(images, self.mean.dtype)
         if images.ndim == 4 and (images.shape[1], len(self.mean)) == (3, 1):

@@ -68,26 +68,31 @@ def expected_loss(
 
     Args:
         model: A module, which runs in its own mode, or any function of a batch of floats.
-        aug: A pipeline or its text.
+        aug: A pipeline or its text. It counts as in training mode.
         images: A batch, or a list of images or files.
-        targets: One for each image. Dense ones, such as masks, follow their image.
+        targets: One for each image: class indices, or floats. Only a loss of your own can do
+            without them. Dense ones, such as masks, follow their image, and the built-in losses
+            leave out their pixels that lie outside it.
         loss: "cross_entropy", "mse" or a function (outputs, targets) that returns (B,). A function
-            gets one view of the whole batch at a time, with independent draws, so it may couple
-            the samples.
-        method: See above.
-        views: The most views of each image.
+            gets one view of the whole batch at a time, with independent draws, so it may couple the
+            samples.
+        method: How the expectation is taken, from the list above.
+        views: The most views, or augmented copies, of each image that the model sees.
         reduction: "mean", "sum", or "none" for a loss for each image.
         return_error: Whether to return the loss and its standard error, as a pair. The truth lies
             within two such errors 95 times in 100. It may take further views.
         dense: Whether the targets lie over their images. By default they do if their last two sides
             are the image's, or a whole fraction of them.
-        generator: The source of the fresh views.
+        generator: The source of the fresh views: a `torch.Generator` or a `RandomStream`. By
+            default it is torch's global generator.
         at: Where "taylor" takes the Jacobian: at the "mean" or at the unaugmented "image".
-        chunk_size: How many views the model gets at once.
+        chunk_size: How many views the model gets at once, which bounds the memory. By default it
+            gets about two million values.
         rtol: The relative error to which "exact" and "taylor" integrate the moments.
-        max_nodes: The most nodes that they take for that.
-        progress: False for silence, or a function (step, done, total). A long call shows a bar.
-        reading: `mask_fill`, `orientation` and `channels`, as in a stage's call.
+        max_nodes: The most nodes, or values of the random parameters, that the moments take.
+        progress: With True, a call that takes over five seconds shows a bar. False is silent, and a
+            function is called as `progress(step, done, total)`.
+        **reading: `mask_fill`, `orientation` and `channels`, as in `Stage.forward`.
 
     >>> model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 10))
     >>> images, labels = torch.rand(4, 1, 8, 8), torch.arange(4)
@@ -197,12 +202,19 @@ def expected_pair_loss(
 ) -> Tensor:
     """The expectation of `loss(model(T₁x), model(T₂x))` over independent draws. Differentiable.
 
-    "invariance" is the squared distance, averaged over the batch. For a linear model it is twice
-    the trace of WΣWᵀ, from the moments, and it is exact for any model under a finite distribution
-    of at most `views` outcomes. Otherwise, or with `method` "sobol" or "random", it is unbiased,
-    from `views` fresh views for each side. A function gets one view of the whole batch for each
-    side, with independent draws, and returns (B,) or a scalar. Outputs are compared where they lie,
-    also dense ones. The other arguments are those of `expected_loss`.
+    Outputs are compared where they lie, also dense ones. The other arguments are those of
+    `expected_loss`.
+
+    Args:
+        loss: "invariance" is the outputs' squared distance, averaged over the batch. A function
+            gets the outputs for one view of the whole batch on each side, with independent draws,
+            and returns (B,) or a scalar.
+        views: How many views of each image each side gets.
+        method: "sobol" and "random" are unbiased, with fresh views on each call. "auto" is "sobol",
+            but for two cases of "invariance". For a linear model it takes twice the trace of WΣWᵀ
+            from the moments, and it is exact for any model under a finite distribution of at most
+            `views` outcomes.
+        rtol: The relative error to which the moments are integrated, for a linear model.
 
     >>> encoder = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 16))
     >>> ea.expected_pair_loss(encoder, ea.Translate(1), torch.rand(4, 1, 8, 8)).backward()

@@ -196,6 +196,11 @@ def mixed_accuracy(outputs: Tensor, labels: Tensor, *, ignore_index: int = IGNOR
     this is the usual accuracy. Label smoothing is taken out first (given three classes or more),
     and ignored samples do not count.
 
+    Args:
+        outputs: The model's scores (B, K), whose largest is the predicted class.
+        labels: Rows of weights (B, K), as mixing gives them, or class indices (B,).
+        ignore_index: The class index of a sample that has no label.
+
     >>> ea.mixed_accuracy(torch.tensor([[2.0, 1.0, 0.0]]), torch.tensor([[0.75, 0.25, 0.0]]))
     tensor(0.7500)
     """

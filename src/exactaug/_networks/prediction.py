@@ -44,17 +44,18 @@ def expected_output(
     carried back to the image, and each pixel is averaged over the views that show it. A pixel that
     none shows is NaN. For a list of images, a dense result is a list.
 
+    The other arguments are those of `expected_loss`.
+
     Args:
         model: A module, or any function of a batch of floats.
         aug: A pipeline or its text. Its views may differ in size.
         images: A batch, one image, or a list of images or files.
-        views: The most views of each image.
-        activation: It is applied to each view's output, such as a softmax.
-        dense: With False no output is dense, and with True every one that has planes.
+        activation: A function, such as a softmax, that is applied to each view's output before the
+            mean is taken.
+        dense: With False no output is dense, and with True every one that has planes. By default
+            its sides decide.
         return_variance: Whether to return the mean and the variance over the views, as a pair.
-        chunk_size: How many views the model gets at once.
-        progress: False for silence, or a function (step, done, total). A long call shows a bar.
-        reading: `channels`, as in a stage's call.
+        **reading: `channels`, as in `Stage.forward`.
 
     >>> segmenter, images = torch.nn.Conv2d(1, 3, 1), torch.rand(4, 1, 8, 8)
     >>> mean = ea.expected_output(segmenter, ea.HorizontalFlip(), images)

@@ -106,10 +106,18 @@ def sensitivity(
     progress: Progress | bool = True,
     **reading: Any,
 ) -> Sensitivity:
-    """How much each image's loss varies under the augmentation. The model runs in eval mode.
+    """How much each image's loss varies under the augmentation.
 
-    The loss is integrated over `views` deterministic views, and the alignment to `rtol`. The other
-    arguments are those of `expected_loss`. To learn which stage is the cause, use `fragility`.
+    To learn which stage is the cause, use `fragility`. The other arguments are those of
+    `expected_loss`.
+
+    Args:
+        model: A module, which runs in eval mode, or any function of a batch of floats.
+        views: The most views of each image over which the loss is integrated. They are
+            deterministic.
+        rtol: The relative error to which the image's covariance is integrated, for `delta_variance`
+            and `alignment`.
+        **reading: `mask_fill`, `orientation` and `channels`, as in `Stage.forward`.
 
     >>> model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 10))
     >>> found = ea.sensitivity(model, ea.Rotate(15), torch.rand(4, 1, 8, 8), torch.arange(4))
@@ -184,9 +192,16 @@ def samples_needed(
 ) -> Tensor:
     """(B,) numbers of random draws whose mean has a root-mean-square error of `rtol`.
 
-    That is the mean of the image, tr Σ / (rtol·‖μ‖)², or with a `model` the mean of its loss,
-    Var L / (rtol·E L)², integrated over `views` views in eval mode. The other arguments are those
-    of `expected_loss`.
+    That is the mean of the image, tr Σ / (rtol·‖μ‖)², or with a `model` the mean of its loss, Var L
+    / (rtol·E L)². The other arguments are those of `sensitivity`.
+
+    Args:
+        images: A batch, one image, or a list of images or files.
+        rtol: The error that is wanted, relative to the mean.
+        model: A module, which runs in eval mode, or any function of a batch of floats. Without one,
+            `targets`, `loss`, `views`, `dense`, `chunk_size` and `progress` are not used.
+        max_nodes: The most nodes that the image's moments take, if there is no `model`.
+        **reading: `mask_fill`, `orientation` and `channels`, as in `Stage.forward`.
 
     >>> ea.samples_needed(ea.GaussianNoise(0.5), torch.ones(2, 1, 8, 8), rtol=0.125)
     tensor([16, 16])

@@ -44,8 +44,13 @@ def tangent_penalty(
 ) -> Tensor:
     """tr(J Σ Jᵀ) for each image: the variance of the outputs if the model were linear.
 
-    J is the model's Jacobian, in eval mode, at the augmented image's "mean" or at the unaugmented
-    "image". It is differentiable, but meant as a diagnostic: sampling trains better.
+    J is the model's Jacobian, and Σ the augmented image's covariance. It is differentiable, but
+    meant as a diagnostic: sampling trains better. The other arguments are those of `sensitivity`.
+
+    Args:
+        images: A batch, or one image.
+        at: Where J is taken: at the augmented image's "mean", or at the unaugmented "image".
+        rtol: The relative error to which Σ is integrated.
 
     >>> model = torch.nn.Linear(64, 10)
     >>> penalty = ea.tangent_penalty(model, ea.GaussianNoise(0.5), torch.rand(4, 1, 8, 8))

@@ -33,6 +33,16 @@ _BLEND, _CUT = Mixer("MixUp", 1, None), Mixer("CutMix", 1, 2)
 
 
 class _Mixing(_v2.Transform):
+    """What `MixUp` and `CutMix` share: their arguments, and how they read their input.
+
+    Args:
+        alpha: The α of Beta(α, α), from which λ, the samples' own weight, is drawn. It must be
+            above 0, and at 1 λ is uniform.
+        num_classes: How many classes there are. It is needed if the labels are class indices.
+        labels_getter: A function that returns the labels from the input. With "default" they are
+            its second item, or lie under a key that contains "label".
+    """
+
     def __init__(
         self,
         *,
@@ -50,6 +60,13 @@ class _Mixing(_v2.Transform):
         self._labels_getter = labels_getter if callable(labels_getter) else _default_labels
 
     def forward(self, *inputs: Any) -> Any:
+        """The input in the same form, with mixed images and with labels (B, K).
+
+        Args:
+            *inputs: The images and the labels, in any nest of tuples, lists and dicts. Every
+                `Image` and `Video` is mixed, or failing those the first plain tensor (B, C, H, W).
+                The labels are class indices (B,) or rows (B, K).
+        """
         sample = inputs if len(inputs) > 1 else inputs[0]
         labels, (leaves, structure) = self._labels_getter(sample), tree_flatten(sample)
         if not isinstance(labels, Tensor):
@@ -106,9 +123,6 @@ class _Mixing(_v2.Transform):
 class MixUp(_Mixing):
     """Blend each sample and its label with the one before it, by one λ ~ Beta(α, α).
 
-    The input is any nest of tuples, lists and dicts. By default the labels are its second item, or
-    lie under a key that contains "label"; otherwise `labels_getter(input)` returns them.
-
     >>> batch = MixUp(num_classes=10)({"image": torch.rand(8, 3, 32, 32), "label": torch.arange(8)})
     >>> batch["label"].shape
     torch.Size([8, 10])
@@ -116,7 +130,7 @@ class MixUp(_Mixing):
 
 
 class CutMix(_Mixing):
-    """Paste one box into each sample from the one before it. The input is as for `MixUp`."""
+    """Paste one box into each sample from the one before it, and mix the labels by its area."""
 
     def _settle(self, own: float, height: int, width: int) -> tuple[float, _Box]:
         box, area = [], 1

@@ -29,7 +29,8 @@ class Patches(nn.Module):
     (C, 1, L), (C, L) or (L,). The values may be in any units.
 
     Args:
-        filters: The size. There are up to about 60 features for each, and the time goes with them.
+        filters: How many filters it learns. There are up to about 60 features for each, and the
+            time goes with them.
 
     >>> images, labels = torch.rand(20, 3, 16, 16), torch.arange(20) % 2
     >>> model = ea.fit_linear("Rotate(10)", images, labels, ridge=0.1, features=ea.Patches())
@@ -53,7 +54,11 @@ class Patches(nn.Module):
 
     @torch.no_grad()
     def fitted(self, images: Tensor) -> Self:
-        """A copy with filters from the first 256 of `images`, which gives (B, features)."""
+        """A copy with filters from these images, which maps a batch to features (B, D).
+
+        Args:
+            images: A batch, of which the first 256 samples are used.
+        """
         check_images(images)
         check_finite("images", images[:FILTER_SAMPLES])
         shape = tuple(images.shape[1:])
@@ -73,7 +78,11 @@ class Patches(nn.Module):
 
     @classmethod
     def restored(cls, tensors: Mapping[str, Tensor]) -> Self:
-        """From a state dict. Raises ValueError if that is not one of its own."""
+        """A fitted `Patches` from its state. Raises ValueError if the state is not one of its own.
+
+        Args:
+            tensors: The `state_dict()` of a fitted one.
+        """
         _check_state(tensors)
         patches = cls(filters=int(tensors["filter_count"]))
         for name in sorted(tensors):
@@ -81,7 +90,11 @@ class Patches(nn.Module):
         return patches
 
     def forward(self, images: Tensor) -> Tensor:
-        """Float32 features (B, D) on the images' device, with gradients to the images."""
+        """Float32 features (B, D) on the images' device, with gradients to the images.
+
+        Args:
+            images: A batch whose samples have the shape that it was fitted on.
+        """
         if not self.has_filters:
             raise InvalidArgumentError(
                 "Patches has no filters yet. Pass it to fit_linear, or call fitted(images)."

@@ -134,12 +134,27 @@ def tune(
 ) -> Tuned:
     """Learn which augmentation helps a linear model on these samples, and how strong.
 
-    `space` is a pipeline whose strengths are the starting point. `features` is as for `fit_linear`.
-    On a backbone, unless `space` is given, a small trial first tells whether a search can gain
-    anything. With `validation=(images, targets)`, those samples choose. `score` is of
-    `test=(images, targets)`, or else of the share `hold_out` of the samples that would choose,
-    which is kept from the search. Files, text labels, `groups`, `copies`, `balanced`, `views` and
-    `progress` are as for `fit_linear`. The result is deterministic.
+    The result is deterministic. The other arguments are those of `fit_linear`.
+
+    Args:
+        images: A tensor (N, C, H, W), or a list of files.
+        targets: Class indices or names (N,), or for a regression floats (N,) or (N, K).
+        space: A pipeline or its text, whose stages are tried and whose strengths are the starting
+            point. By default it has flips, rotation, shifts, zoom, shear, colour and noise, or for
+            signals shift, stretch, gain, baselines and noise. On a backbone, unless it is given, a
+            small trial first tells whether a search can gain anything.
+        features: What the linear model is fitted on. "auto" is a pretrained network for
+            photographs, patches for small images, and for signals the better of patches and raw
+            values. It may also be "pixels", or anything else that `fit_linear` takes.
+        validation: (images, targets) or (images, targets, groups) whose error chooses the
+            strengths, for data that will drift. By default the training samples choose, each while
+            it is left out.
+        test: Samples in the same form that give `score`, and have no part in the search or the
+            model.
+        hold_out: Without `test`, the share of the samples that would choose which is kept from the
+            search to give `score`, from 0 to 0.5.
+        views: The most times that `features` sees each image in the fits that follow the search,
+            from 2 up. By default that is 16, or 4 for the network that "auto" takes.
 
     >>> images, labels = torch.rand(40, 1, 1, 8), torch.arange(40) % 2
     >>> images[..., 0] += labels.view(-1, 1, 1)

@@ -44,7 +44,8 @@ def fragility(
     """Which stages of a pipeline a model is fragile to, from what strength on, and on which images.
 
     The model runs in eval mode, and the result is deterministic. With k random stages, the model
-    sees about 2·(k + 1)·`views` views of each image.
+    sees about 2·(k + 1)·`views` views of each image. The other arguments are those of
+    `expected_loss`.
 
     Args:
         model: A module, or any function of a batch of floats. Its output may be dense.
@@ -57,9 +58,7 @@ def fragility(
             itself and returns (B,). By default it is the first for classes, and else the second.
         dense: Whether the output and the labels lie over the image. By default they do if their
             last two sides are the image's, or a whole fraction of them.
-        chunk_size: How many views the model gets at once.
-        progress: False for silence, or a function (step, done, total). A long call shows a bar.
-        reading: `mask_fill`, `orientation` and `channels`, as in a stage's call.
+        **reading: `mask_fill`, `orientation` and `channels`, as in `Stage.forward`.
 
     >>> model = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
     >>> found = ea.fragility(model, "HorizontalFlip(), Hue(0.3)", torch.rand(8, 3, 8, 8))

@@ -16,8 +16,12 @@ from .mixup import Mixup
 class FastCollateMixup(Mixup, timm.data.FastCollateMixup):
     """A `collate_fn` that stacks (image, label) pairs and mixes them. Bytes stay bytes.
 
-    It has one more `mode`: "half" returns the first half of the batch, each mixed with one of the
-    second. `mixup_enabled` lies in shared memory, so that persistent workers see it change.
+    `mixup_enabled` lies in shared memory, so that persistent workers see it change.
+
+    Args:
+        mode: "batch" makes one draw, "pair" one for a sample and its mirror, and "elem" one for
+            each sample. "half" returns the first half of the batch, each mixed with one of the
+            second.
     """
 
     __module__ = "exactaug.compat.timm"  # the name that pickles hold
@@ -33,6 +37,13 @@ class FastCollateMixup(Mixup, timm.data.FastCollateMixup):
         self._enabled.share_memory_().fill_(bool(enabled))
 
     def __call__(self, batch: Sequence[Any], _: Any = None) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        """The stacked and mixed images, and their labels (B, K).
+
+        Args:
+            batch: A list of (image, label) pairs. The images are tensors or NumPy arrays (C, H, W)
+                of one shape.
+            _: It is ignored, as in timm.
+        """
         if not len(batch):
             raise EmptyInputError("batch has no samples. Pass at least one.")
         images, labels = (_stacked([sample[part] for sample in batch]) for part in (0, 1))

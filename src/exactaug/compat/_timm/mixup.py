@@ -34,7 +34,15 @@ def mixup_target(
 ) -> Tensor:
     """Smoothed dense labels: `lam` of each sample's own, and the rest of its mirror's.
 
-    `lam` is one number, or one for each sample. `multi_label` smooths dense labels towards ½.
+    A sample's mirror is the one at its place in the reversed batch.
+
+    Args:
+        target: Class indices (B,), or rows (B, K).
+        num_classes: K, the number of classes.
+        lam: The weight of a sample's own label: one number, or one for each sample.
+        smoothing: The share of each label that is spread evenly over the classes.
+        multi_label: Whether the labels are rows of independent 0s and 1s, which are then smoothed
+            towards ½.
 
     >>> mixup_target(torch.tensor([0, 1]), 2, lam=0.75)
     tensor([[0.7500, 0.2500],
@@ -64,10 +72,25 @@ def mixup_target(
 class Mixup:
     """MixUp, CutMix or a choice of the two, in place. Call it as `images, labels = mix(x, y)`.
 
-    `mode` is "batch" (one draw), "pair" (one for a sample and its mirror) or "elem" (one each).
-    A draw mixes with chance `prob`, and where both kinds are on, cuts with chance `switch_prob`.
-    `cutmix_minmax` draws each side of the box as a share of the image's instead. Every argument is
-    an attribute (`prob` as `mix_prob`), and `mixup_enabled = False` leaves only the smoothing.
+    Every argument is an attribute (`prob` as `mix_prob`), and `mixup_enabled = False` leaves only
+    the smoothing.
+
+    Args:
+        mixup_alpha: The α of Beta(α, α), from which MixUp draws λ, a sample's own weight. 0 turns
+            MixUp off.
+        cutmix_alpha: The same for CutMix, whose box takes the share 1 − λ of the image.
+        cutmix_minmax: The least and the greatest share of a side that the box takes. It turns
+            CutMix on, and takes the place of `cutmix_alpha`.
+        prob: The chance that a draw mixes.
+        switch_prob: Where both kinds are on, the chance that a draw is CutMix.
+        mode: "batch" makes one draw, "pair" one for a sample and its mirror, and "elem" one for
+            each sample.
+        correct_lam: Whether the labels' λ is the share that is really kept once the box is clipped
+            at the image's edges.
+        label_smoothing: The share of each label that is spread evenly over the classes.
+        num_classes: How many classes there are.
+        multi_label: Whether the labels are rows of independent 0s and 1s, which are then smoothed
+            towards ½.
 
     >>> images, labels = Mixup(0.8, 1.0, num_classes=10)(torch.rand(8, 3, 32, 32), torch.arange(8))
     >>> labels.shape
@@ -105,6 +128,12 @@ class Mixup:
         self.mixup_enabled = True
 
     def __call__(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        """The mixed images, and their labels (B, K).
+
+        Args:
+            x: A batch (B, C, H, W). It is overwritten, unless it requires gradients.
+            target: Class indices (B,), or rows (B, K).
+        """
         return self._mix(x, target, self.mode if self.mode in ("elem", "pair") else "batch")
 
     def _mix(self, images: Tensor, target: Tensor, mode: str) -> tuple[Tensor, Tensor]:

@@ -74,6 +74,54 @@ def create_transform(
     one with `use_prefetcher` or `normalize=False`. Paths, bytes, tensors and lists of them work
     too.
 
+    Args:
+        input_size: The output's side, (height, width) or (C, height, width), in pixels.
+        is_training: Whether to build the random pipeline for training. The one for evaluation
+            resizes, cuts the centre and normalises, and ignores the arguments that augment.
+        no_aug: With `is_training`, it leaves only a resize, a central crop and the normalisation.
+        train_crop_mode: Only None and "rrc" are taken, and both mean a random resized crop.
+        scale: The least and the greatest share of the image's area that this crop takes. By default
+            they are (0.08, 1).
+        ratio: Its least and greatest width over height. By default they are (3/4, 4/3).
+        hflip: The chance of a horizontal flip.
+        vflip: The chance of a vertical flip.
+        color_jitter: `ColorJitter`'s strengths: one number for brightness, contrast and saturation,
+            three for them in turn, or four with the hue. It is off beside any `auto_augment` but
+            "3a".
+        color_jitter_prob: The chance that the colours are jittered. By default they always are.
+        grayscale_prob: The chance that an image turns grey.
+        gaussian_blur_prob: The chance of a blur, with a σ from 0.1 to 2 pixels.
+        auto_augment: A policy in timm's notation, such as "rand-m9-mstd0.5-inc1". It begins with
+            "rand", "augmix", "v0", "v0r", "original", "originalr" or "3a".
+        interpolation: "nearest", "bilinear" or "bicubic". In training it may be "random", for one
+            of the last two.
+        mean: Each channel's mean for the normalisation, from 0 to 1. It also fills what warps and
+            borders leave empty.
+        std: Each channel's standard deviation for the normalisation.
+        re_prob: The chance of random erasing, which follows the normalisation.
+        re_mode: What is put in an erased box: "const" for zeros, or "pixel" for normal noise.
+        re_count: The most erased boxes, up to 16. Their number is uniform from 1, and they share
+            the area.
+        re_num_splits: It has no effect.
+        crop_pct: In evaluation, the share of the resized image's sides that the central crop keeps.
+            By default it is 0.875.
+        crop_mode: How evaluation resizes before that crop. "center", the default, keeps the
+            proportions and covers the size, "squash" stretches to it, and "border" fits inside it
+            and pads.
+        crop_border_pixels: In evaluation, how many pixels are first trimmed from each edge.
+        tf_preprocessing: True is refused, since TensorFlow's preprocessing is not offered.
+        use_prefetcher: Whether to return uint8, neither normalised nor erased, for timm's
+            prefetching loader to finish.
+        normalize: With False the result is likewise uint8, and neither normalised nor erased.
+        separate: Whether to return three pipelines for training: the crop and flips, the changes of
+            colour, and the rest.
+        naflex: True is refused, since NaFlex's variable sizes are not offered.
+        patch_size: It has no effect, since it is for `naflex`.
+        max_seq_len: It has no effect, since it is for `naflex`.
+        patchify: True is refused, since images are not cut into patches.
+        patchify_channels_last: It has no effect, since it is for `patchify`.
+        patchify_flatten: It has no effect, since it is for `patchify`.
+
     >>> transform = create_transform(32, is_training=True, auto_augment="rand-m9-mstd0.5-inc1")
     >>> transform([torch.zeros(3, 40, 50).byte(), torch.zeros(3, 60, 45).byte()]).shape
     torch.Size([2, 3, 32, 32])
