@@ -49,7 +49,12 @@ def strip(figure: Figure, aug: torch.nn.Module, images: Tensor) -> str:
         nodes = (
             256 if re.search("Scale|Mosaic|ZoomOut", repr(aug)) else None
         )  # these are only sampled
-        found = ea.moments(aug, images if aug._mixers() else images[:1], rtol=0.01, max_nodes=nodes)
+        found = ea.moments(
+            aug,
+            images if re.search("MixUp|CutMix|Mosaic", repr(aug)) else images[:1],
+            rtol=0.01,
+            max_nodes=nodes,
+        )
         values, vectors = (part[0] for part in found.eigen(3))
     variance, shares = found.variance[0].mean(0), values / found.variance[0].sum().clamp(min=1e-30)
     signed = [

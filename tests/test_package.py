@@ -111,4 +111,6 @@ def test_only_the_stages_test_a_stages_type():
 
 def test_the_benchmarks_and_examples_use_only_public_names():
     for path in [*ROOT.glob("benchmarks/**/*.py"), *ROOT.glob("examples/*.py")]:
-        assert not re.search(r"exactaug\._|\w\._[a-z]", path.read_text("utf-8")), path.name
+        assert not re.search(r"exactaug\._|\._(?!_|replace|dynamo)", path.read_text("utf-8")), (
+            path.name
+        )

@@ -92,3 +92,11 @@ def test_no_view_is_made_twice_for_the_variance(past_the_limit):
 
     past_the_limit()
     assert made_for(256) - made_for(128) == 2 * 128
+
+
+def test_a_pool_takes_a_list_of_images_as_it_takes_their_batch():
+    images, labels = torch.rand(6, 3, 4, 5), torch.arange(6) % 2
+    listed, whole = (ea.pooled_moments("MixUp()", it, labels) for it in (list(images), images))
+    assert torch.equal(listed.cross_covariance, whole.cross_covariance)
+    with pytest.raises(ea.DimensionMismatchError, match="differ in size"):
+        ea.pooled_moments("Resize((3, 3))", [images[0], images[1, :, 1:]])

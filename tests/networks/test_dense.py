@@ -1,5 +1,7 @@
 """Dense outputs and targets, files, and views of differing sizes."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -252,3 +254,8 @@ def test_a_long_call_shows_its_progress_and_a_short_one_does_not(monkeypatch, ca
         monkeypatch.setattr(f"exactaug._core.progress.{name}", -1)
     ea.expected_output(*arguments, chunk_size=16)
     assert "32 of 64" in capsys.readouterr().err
+    labels = torch.arange(40) % 2
+    images = torch.rand(40, 1, 1, 4) + labels.view(-1, 1, 1, 1)
+    for call in (partial(ea.fit_linear, None), partial(ea.tune, space="Brightness(0.1)")):
+        call(images, labels, features="pixels", progress=True)
+        assert capsys.readouterr().err

@@ -15,19 +15,16 @@ _SECONDS_BETWEEN_LINES = _SECONDS_BEFORE_A_BAR = 5
 _LONGEST_DESCRIPTION = 44
 
 
-class Meter:
-    """Counts the work of one call for its `progress`: a function, or False for silence. With True,
-    a bar appears once the work has proved long."""
+class Reporter:
+    """A call's `progress` argument as a `Progress`. That argument is such a function, or False or
+    None for silence. With True, a bar appears once the work has proved long."""
 
-    def __init__(self, progress: Progress | bool, step: str) -> None:
-        if not (callable(progress) or isinstance(progress, bool)):
+    def __init__(self, progress: Progress | bool | None) -> None:
+        if not (callable(progress) or progress is None or isinstance(progress, bool)):
             raise InvalidArgumentError(
                 f"progress is {progress!r:.100}. Pass True, False or a function of three values."
             )
-        self.total = 0
         self._progress = progress
-        self._step = step
-        self._done = 0
         self._start = time.monotonic()
         self._stack = ExitStack()
 
@@ -38,12 +35,25 @@ class Meter:
         self._progress = False
         self._stack.close()
 
-    def advance(self, count: int) -> None:
-        self._done += count
+    def __call__(self, step: str, done: int, total: int) -> None:
         if self._progress is True and time.monotonic() - self._start > _SECONDS_BEFORE_A_BAR:
             self._progress = self._stack.enter_context(ProgressBar())
         if callable(self._progress):
-            self._progress(self._step, self._done, self.total and max(self.total, self._done))
+            self._progress(step, done, total)
+
+
+class Meter(Reporter):
+    """Counts the work of a call that has one step."""
+
+    def __init__(self, progress: Progress | bool, step: str) -> None:
+        super().__init__(progress)
+        self.total = 0
+        self._step = step
+        self._done = 0
+
+    def advance(self, count: int) -> None:
+        self._done += count
+        self(self._step, self._done, self.total and max(self.total, self._done))
 
 
 class ProgressBar:

@@ -13,7 +13,7 @@ from .._core.errors import (
     warn,
 )
 from .._core.labels import are_indices, as_labels
-from .._core.progress import Progress
+from .._core.progress import Progress, Reporter
 from .._core.tensors import full_precision
 from .._moments.refine import Accuracy
 from .._moments.targets import TargetReader
@@ -59,7 +59,7 @@ def fit_linear(
     process_group: Any = None,
     keep_held_out: bool = False,
     baseline_cv_error: float | None = None,
-    progress: Progress | None = None,
+    progress: Progress | bool | None = None,
 ) -> LinearModel:
     """Minimise Σₙ E‖yₙ − W·T(xₙ) − b‖² + ridge·‖W‖² over W and b, with no augmented copies.
 
@@ -92,7 +92,7 @@ def fit_linear(
         baseline_cv_error: The held-out error with no augmentation, if it is known from another fit.
             It is then not cross-validated again.
         progress: A function that is called as `progress(step, done, total)` while the samples pass,
-            with a total of 0 if that is not known. By default nothing is shown.
+            with a total of 0 if that is not known. With True, a long call shows a bar.
 
     >>> images, labels = torch.rand(200, 1, 8, 8), torch.arange(200) % 10
     >>> model = ea.fit_linear(ea.Translate(1), images, labels, ridge=1.0)
@@ -127,6 +127,8 @@ def fit_linear(
         number("baseline_cv_error", baseline_cv_error, 0)
     data, used = _without_ignored(stage, Data(images, targets, sample_weight, as_names(groups)))
 
+    reporter = Reporter(progress)
+
     def fit_on(kind: Features | None) -> RidgeFit:
         return fitted(
             stage,
@@ -134,14 +136,14 @@ def fit_linear(
             data,
             None if validation is None else as_triple("validation", validation),
             flag("balanced", balanced),
-            progress or (lambda step, done, total: None),
+            reporter,
             framing=framing,
             num_classes=num_classes,
             mix_batch_size=mix_batch_size,
             process_group=process_group,
         )
 
-    with remembering(given):
+    with remembering(given), reporter:
         kinds = rivals_for(tuple(images.shape[1:])) if is_auto(given) else [given]
         fit = min(map(fit_on, kinds), key=lambda each: each.chosen.error if each.chosen else 0)
         model = fit.model(baseline_cv_error)

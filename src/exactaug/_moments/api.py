@@ -17,6 +17,7 @@ from .._core.errors import (
     check_memory,
 )
 from .._core.labels import as_labels, check_rows
+from .._core.pictures.picture import is_image
 from .._core.tensors import as_images, full_precision, working_dtype
 from .._ops.samples import read_input
 from .._ops.steps import shape_after
@@ -242,8 +243,8 @@ def pooled_moments(
     The other arguments are those of `moments`.
 
     Args:
-        images: A tensor (N, C, H, W), or an iterable of (images, targets) batches, which is read
-            once.
+        images: A tensor (N, C, H, W), a list of images or files of one size, or an iterable of
+            (images, targets) batches, which is read once.
         targets: Class indices (N,), which are one-hot encoded, or floats (N,) or (N, K). Leave them
             out if the batches bring their own, or if only the images' moments are wanted.
         rtol: The relative error to which the mean and the covariance are integrated.
@@ -262,6 +263,14 @@ def pooled_moments(
     (True, torch.Size([64, 4]))
     """
     stage, accuracy = prepare(aug, rtol, max_nodes, max_bytes, learning=False)
+    if isinstance(images, (list, tuple)) and images and is_image(images[0]):
+        given = read_input(images, stage)
+        if given.sides is not None:
+            raise DimensionMismatchError(
+                "The images differ in size, and a pool has one. Bring them to one size first, as "
+                "ea.Resize((height, width))(images) does."
+            )
+        images = given.stacked()
     reading = Reading(
         stage,
         images,

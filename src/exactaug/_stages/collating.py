@@ -33,7 +33,7 @@ from .._ops.targets.options import XYXY, Options
 from .._ops.workers import in_step
 from .base import Stage
 from .batches import checked_names, padded, padded_size, real_pixels, renamed, with_padded_masks
-from .containers import as_stage
+from .containers import Compose, as_stage
 from .multiview import MultiView
 from .params import Params
 from .parse import parse
@@ -84,7 +84,7 @@ def collate(
     views. The other arguments are those of `Stage.forward`.
 
     Args:
-        aug: The pipeline, or its text as `parse` reads it.
+        aug: The pipeline, its text as `parse` reads it, or None for no augmentation.
         keys: A dict from a role to the key or position that has it, as in `{"masks": "parts"}`;
             several go in a list. The roles are "image", "labels", "aligned", "masks" and
             "instances". The usual names, torchvision's types and dicts of instances need no entry.
@@ -123,7 +123,7 @@ def collate(
     if (multiple != 1 and not pads) or (valid is not None and not (pads or stacks)):
         raise InvalidArgumentError('multiple and valid are for padded batches. Pass stack="pad".')
     collating = Collate(
-        parse(aug) if isinstance(aug, str) else as_stage(aug),
+        parse(aug) if isinstance(aug, str) else Compose([]) if aug is None else as_stage(aug),
         read_keys(keys),
         option("target", target, ROLES),
         option("on_error", on_error, ("raise", "skip")) == "skip",

@@ -86,7 +86,7 @@ def mixup(
     >>> out.images.shape, out.labels.shape
     (torch.Size([8, 3, 32, 32]), torch.Size([8, 10]))
     """
-    mixer = Mixer("mixup", alpha, None, num_classes, **options)
+    mixer = Mixer("mixup", alpha, None, num_classes, **_known(options))
     return _mix(mixer, images, labels, generator, aligned, masks)
 
 
@@ -119,8 +119,15 @@ def cutmix(
     torch.Size([8])
     """
     axes = integer("cutmix's spatial_dims", spatial_dims, 1)
-    mixer = Mixer("cutmix", alpha, axes, num_classes, **options)
+    mixer = Mixer("cutmix", alpha, axes, num_classes, **_known(options))
     return _mix(mixer, images, labels, generator, aligned, masks)
+
+
+def _known(options: MixOptions) -> MixOptions:
+    for name in options.keys() - MixOptions.__annotations__.keys():
+        known = ", ".join(MixOptions.__annotations__)
+        raise TypeError(f"There is no option {name!r}. The options are {known}.")
+    return options
 
 
 def _mix(

@@ -28,6 +28,11 @@ _PATHS = (str, PurePath, os.PathLike)  # an abstract class is slow to test for
 _CHANGED = "it changed while it was read"
 
 
+def is_image(value: Any) -> bool:
+    """Whether it is one image, as a file or as an array, and no batch."""
+    return is_picture(value) or getattr(value, "ndim", None) in (2, 3)
+
+
 def is_picture(value: Any) -> bool:
     """A Pillow image, a file, or a file as Hugging Face holds it."""
     if isinstance(value, (PurePath, Image.Image, Encoded)):

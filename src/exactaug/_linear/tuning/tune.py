@@ -9,7 +9,7 @@ import torch
 
 from ..._core.checks import flag, integer, number, option
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
-from ..._core.progress import Progress
+from ..._core.progress import Progress, Reporter
 from ..._core.tensors import full_precision
 from ..._moments.targets import TargetReader
 from ..._stages.base import Stage
@@ -130,7 +130,7 @@ def tune(
     test: Any = None,
     hold_out: float = HOLD_OUT,
     views: int | None = None,
-    progress: Progress | None = None,
+    progress: Progress | bool | None = None,
 ) -> Tuned:
     """Learn which augmentation helps a linear model on these samples, and how strong.
 
@@ -163,7 +163,7 @@ def tune(
     """
     share, balanced = number("hold_out", hold_out, 0, 0.5), flag("balanced", balanced)
     views = None if views is None else integer("views", views, 2)
-    progress = progress or (lambda step, done, total: None)
+    reporter = Reporter(progress)
     sides = sides_of(images) if are_files(images) else None
     searched_for = Copies(option("copies", copies, list(Copies)))
     classes = ClassNames.of(targets)
@@ -174,13 +174,13 @@ def tune(
     if sides:
         splits[0].size_for_networks = size_for_networks(sides, splits[0].shape)
     _check_learnable(splits[0])
-    train, validation, test, notes, _ = separated(*splits, progress, searched_for)
-    if train is not images:  # whoever separated the samples has said what there is to say
-        notes += notes_on_classes(train, classes.names)
-    notes += filter(None, [note])
-    with remembering(features):
+    with reporter, remembering(features):
+        train, validation, test, notes, _ = separated(*splits, reporter, searched_for)
+        if train is not images:  # whoever separated the samples has said what there is to say
+            notes += notes_on_classes(train, classes.names)
+        notes += filter(None, [note])
         found = _tuned(
-            train, validation, test, notes, space, features, share, views, balanced, progress
+            train, validation, test, notes, space, features, share, views, balanced, reporter
         )
     for model in (found.model, *[trial.model for trial in found.trials]):
         model._remember(framing, classes.names)

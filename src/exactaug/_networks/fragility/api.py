@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..._core.errors import EmptyInputError, InvalidArgumentError
-from ..._core.pictures.picture import is_picture
+from ..._core.pictures.picture import is_image, is_picture
 from ..._core.progress import Meter, Progress
 from ..._ops.samples.rows import USUAL_KEYS
 from ..._stages.base import Stage, parts
@@ -119,19 +119,15 @@ def _under(batch: Mapping[Any, Any], keys: Iterable[str]) -> Any:
     return next((batch[key] for key in keys if key in batch), None)
 
 
-def _is_image(value: Any) -> bool:
-    return is_picture(value) or getattr(value, "ndim", None) in (2, 3)
-
-
 def _is_batch(value: Any) -> bool:
     if isinstance(value, (list, tuple)):
-        return len(value) > 0 and all(map(_is_image, value))
+        return len(value) > 0 and all(map(is_image, value))
     return getattr(value, "ndim", None) == 4
 
 
 def _is_loader(images: Any) -> bool:
     if isinstance(images, (list, tuple)):
-        return len(images) > 0 and not _is_image(images[0])
+        return len(images) > 0 and not is_image(images[0])
     is_plain = isinstance(images, (Tensor, np.ndarray)) or is_picture(images)
     return not is_plain and isinstance(images, (Iterable, torch.utils.data.Dataset))
 
