@@ -27,6 +27,7 @@ plugins:
             filters: ["!^_"]
 nav:
   - index.md
+  - tutorial.md
   - Guides:
       - training.md
       - seeds.md

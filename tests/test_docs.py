@@ -11,7 +11,7 @@ import pytest
 import torch
 from PIL import Image
 from sklearn.datasets import load_sample_images
-from support import RESNET, ROOT, digits, shared
+from support import RESNET, ROOT, digits, recent_torch, shared
 
 from exactaug._cli.commands import main
 
@@ -59,7 +59,7 @@ def test_shell_examples(code, tmp_path, monkeypatch):
     ):
         if program == "make":
             assert f"\n{arguments[0]}:" in (ROOT / "Makefile").read_text()
-        else:
+        elif arguments[0] != "export" or not recent_torch.args[0]:
             assert (program, main(arguments)) == ("exactaug", 0)
 
 

@@ -93,7 +93,7 @@ def test_the_wheel_writes_a_report_outside_the_checkout(tmp_path, monkeypatch):
     assert str(tmp_path) in run_python(
         "-c", "import exactaug; print(exactaug.__file__)", **installed
     )
-    run_python("installed/bin/exactaug", "report", **installed)
+    run_python("installed/bin/exactaug", "report", **installed, EXACTAUG_BACKEND="torch")
     assert "Leading eigenvectors" in (tmp_path / "report.html").read_text("utf-8")
     assert (tmp_path / "installed" / "exactaug" / "py.typed").exists()
 

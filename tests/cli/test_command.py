@@ -242,7 +242,7 @@ def test_the_report_in_a_browser(run, folder, tmp_path):
             assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert set(fetched) <= {"file", "data"}
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        assert page.locator("figure").count() == page.locator("figcaption p").count() == 16
+        assert page.locator("figure").count() == page.locator("figcaption p").count() == 20
         assert page.locator("b").count() == 0
         text = page.inner_text("body")
         assert "<b>zero" in text

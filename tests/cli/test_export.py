@@ -9,11 +9,13 @@ import onnxruntime
 import pytest
 import torch
 from PIL import Image
-from support import ROOT, digits, random_images, run_python, seeded
+from support import ROOT, digits, random_images, recent_torch, run_python, seeded
 from support.backbones import write_backbone, write_transformer
 
 import exactaug as ea
 from exactaug._linear import export
+
+pytestmark = recent_torch
 
 
 def graph_of(run, path="model.safetensors"):

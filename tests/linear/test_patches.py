@@ -6,7 +6,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from scipy import ndimage, special
-from support import ROOT, digits
+from support import ROOT, digits, recent_torch
 from torch.testing import assert_close
 
 import exactaug as ea
@@ -155,6 +155,7 @@ def test_kept_rows_give_the_fit_of_the_moments(monkeypatch, fit_intercept):
     assert_close(found.predict(IMAGES), expected.predict(IMAGES), rtol=0, atol=2e-3)
 
 
+@recent_torch
 def test_a_short_signal_gives_the_fit_that_its_repeated_dilations_gave():
     rows = (torch.arange(240.0).view(24, 1, 1, 10) ** 2 / 7).sin()
     stored = ea.LinearModel.load(ROOT / "tests/fixtures/model_v3_short_signal.safetensors")

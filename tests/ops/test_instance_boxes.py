@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageOps
+from support import recent_torch
 from support.instances import FLIP, SIDES, boxes, found_boxes, painted
 from torch.testing import assert_close
 from torchvision import tv_tensors
@@ -105,6 +106,7 @@ def test_an_object_is_not_lost_for_its_mask(dtype):
     assert not moved["masks"][1].any()
 
 
+@recent_torch
 @pytest.mark.parametrize("code", range(1, 9))
 def test_stored_pixels_are_turned_as_pillow_turns_them(code):
     box, stored = (10, 20, 50, 32), np.zeros(SIDES, np.uint8)

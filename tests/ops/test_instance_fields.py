@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import seeded
+from support import recent_torch, seeded
 from support.instances import FLIP, SIDES, boxes, painted
 from torch.testing import assert_close
 from torchvision import tv_tensors
@@ -154,6 +154,7 @@ def test_hugging_faces_objects(text):
         aug(images, instances=rows)
 
 
+@recent_torch
 @pytest.mark.parametrize("is_hooked", [False, True])
 def test_typed_targets_move_under_any_key_as_in_torchvision(is_hooked):
     given = {

@@ -6,7 +6,7 @@ import warnings
 
 import pytest
 import torch
-from support import seeded
+from support import recent_torch, seeded
 from support.instances import FLIP, SIDES, boxes, found_boxes, painted
 from torch.testing import assert_close
 from torchvision import tv_tensors
@@ -127,6 +127,7 @@ def test_left_and_right_are_swapped_by_the_net_geometry(text, swaps):
     assert moved["keypoints"][0, :, 2].tolist() == ([2, 1, 3] if swaps else [1, 2, 3])
 
 
+@recent_torch
 def test_a_point_that_leaves_is_invisible_and_not_clamped():
     points = tv_tensors.KeyPoints([[[2.0, 3.0]]], canvas_size=SIDES)
     given = [{"keypoints": points}, {"keypoints": torch.tensor([[[2, 3, 2]]])}]

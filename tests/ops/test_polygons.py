@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib.path import Path
 from pycocotools import mask as coco_masks
-from support import seeded
+from support import recent_torch, seeded
 from torch.testing import assert_close
 from torchvision import ops
 from torchvision.transforms import v2
@@ -187,6 +187,7 @@ def as_corners(boxes, box_format):
     return ops.box_convert(plain, box_format, "xyxyxyxy").view(-1, 4, 2)
 
 
+@recent_torch
 @pytest.mark.parametrize("box_format", ["cxcywhr", "xywhr", "xyxyxyxy"])
 @pytest.mark.parametrize("is_typed", [False, True])
 @pytest.mark.parametrize(
@@ -219,6 +220,7 @@ def test_a_rotated_box_keeps_its_numbers_where_nothing_moves_and_shrinks_where_i
     assert_close(cut["boxes"][2], torch.tensor([2.0, 36, 4, 6, 0]))
 
 
+@recent_torch
 @pytest.mark.parametrize("text", MOVING)
 def test_a_rotated_box_holds_what_shows_of_its_pixels(text):
     aug, images = ea.parse(text), torch.rand(6, 3, *SIDES)

@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 import torch
-from support import random_images, run_python, seeded
+from support import random_images, recent_torch, run_python, seeded
 from torch._dynamo.testing import CompileCounter
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
@@ -88,6 +88,7 @@ def test_outputs_are_ordinary_tensors(side):
     assert images.resize_(17, 3, side, side).shape[0] == 17
 
 
+@recent_torch
 @pytest.mark.parametrize(
     "text",
     [
@@ -111,6 +112,7 @@ def test_one_graph_with_fresh_draws(text):
     assert_close(compiled(images, labels), expected, rtol=1e-5, atol=1e-5)
 
 
+@recent_torch
 def test_the_functions_compile_with_inductor():
     @torch.compile(fullgraph=True)
     def step(images, labels):

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 import torch
-from support import assert_same_law, assert_samples_match, random_images, seeded
+from support import assert_same_law, assert_samples_match, random_images, recent_torch, seeded
 from torch.testing import assert_close
 
 import exactaug as ea
@@ -105,6 +105,7 @@ def test_the_moments_of_two_mixings_in_turn_are_the_samplers():
         )
 
 
+@recent_torch
 def test_a_compiled_pipeline_is_one_graph_that_uses_every_image_about_once():
     torch._dynamo.reset()
     aug = torch.compile(

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import assert_same_law, random_images, seeded
+from support import assert_same_law, random_images, recent_torch, seeded
 from torch.testing import assert_close
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional
@@ -22,6 +22,7 @@ def positions(transform, count):
     )
 
 
+@recent_torch
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import seeded
+from support import recent_torch, seeded
 from torch.testing import assert_close
 
 import exactaug as ea
@@ -110,6 +110,7 @@ def test_a_functions_result_is_not_saturated():
     assert torch.equal(ea.Compose([standardise, lambda x: x * 0.2 + 0.5])(BYTES), BYTES)
 
 
+@recent_torch
 def test_the_checks_leave_one_graph():
     aug = ea.Compose([ea.Maybe(ea.Invert(1), 1.0), torch.sqrt, ea.Gamma((2, 2)), STANDARDISE])
     compiled = torch.compile(aug, fullgraph=True, backend="eager")

@@ -15,6 +15,9 @@ from sklearn.datasets import load_digits
 ROOT = Path(__file__).resolve().parents[2]
 RESNET = "timm/resnet18.a1_in1k"
 quick = settings(deadline=None, derandomize=True, database=None)
+recent_torch = pytest.mark.skipif(
+    torch.__version__ < "2.11", reason="needs a recent compiler, exporter or torchvision"
+)
 DATA = ROOT.parent / "shared" / "data"
 
 

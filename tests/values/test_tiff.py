@@ -10,6 +10,7 @@ import pytest
 import tifffile
 import torch
 from PIL import Image, ImageOps
+from support import recent_torch
 from support.backbones import write_backbone
 from torch.testing import assert_close
 
@@ -257,6 +258,7 @@ def test_tune_gives_a_pipeline_and_a_model_for_the_datas_own_units(tmp_path):
     assert torch.equal(found.model.predict(paths).argmax(1), labels)
 
 
+@recent_torch
 @pytest.mark.parametrize("options", [[], ["--augment", RANGED]])
 def test_the_command_fits_bands_and_stores_their_range(options, tmp_path, run):
     paths, labels = tiles(tmp_path / "tiles")

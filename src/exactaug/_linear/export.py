@@ -38,6 +38,7 @@ from .scores import is_regression
 Layer = Callable[[Tensor], Tensor]
 
 FORMAT = "exactaug"
+_OLDEST_TORCH = "2.11"
 _OPSET, _MOST_BYTES, _TOLERANCE = 18, 2**31 - 2**24, 1e-3
 
 
@@ -45,6 +46,11 @@ def exported(model: LinearModel) -> bytes:
     """The file's content. It has given the model's answers under ONNX Runtime."""
     for package in ("onnx", "onnxscript", "onnxruntime"):
         require(package, "onnx")
+    if torch.__version__ < _OLDEST_TORCH:  # whose graphs may take only one size of batch
+        raise InvalidArgumentError(
+            f"Exporting needs torch {_OLDEST_TORCH} or later, and this is {torch.__version__}. "
+            "Upgrade it, or copy the model's file to a machine that has."
+        )
     if model.input_shape is None:
         raise InvalidArgumentError("The model does not say what shape it takes. Set input_shape.")
     examples, name = _examples(model, model.input_shape), _output_name(model)

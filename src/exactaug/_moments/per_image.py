@@ -89,7 +89,9 @@ class PerImage:
                 return self._start(rows, budget)
             half = budget // 2 if budget % 16 == 0 else 0
             makers = partial(head.continued, start=half)
-            added = _local_moments(head, self.images[rows], budget - half, plan.local.need, makers)
+            added = _local_moments(
+                head, self.images.index_select(0, rows), budget - half, plan.local.need, makers
+            )
             return combined([(0.5, start(rows, half)), (0.5, added)]) if half else added
 
         chain = cache(plan.chain)
@@ -158,19 +160,23 @@ class PerImage:
             parts = ((slide.chance, self._slid(slide, rows, each)) for slide in plan.slides)
             return combined(parts) if plan.local else mixture(parts)
         if plan.local:
-            return _local_moments(plan.head, self.images[rows], budget, plan.local.need)
+            return _local_moments(
+                plan.head, self.images.index_select(0, rows), budget, plan.local.need
+            )
         views = ViewsEstimate(partial(self._tiles, plan.head, rows, budget), plan.head.size)
         return Summary(views.mean, views.matrix())
 
     def _tiles(self, views: Views, rows: Tensor, budget: int) -> Iterator[tuple[Tensor, Tensor]]:
         targets = None if self.targets is None else self.reader.for_mixing(self.targets[rows])
-        sitting = Sitting(self.images[rows], targets, budget)
+        sitting = Sitting(self.images.index_select(0, rows), targets, budget)
         return (make().as_rows() for make in views.quadrature(sitting))
 
     def _slid(self, slide: SlidViews, rows: Tensor, budget: int) -> Any:
         """Nothing has mixed yet, so the targets are certain."""
         if local := self.plan.local:
-            planes = _local_moments(slide.views, self.images[rows], budget, local.need)
+            planes = _local_moments(
+                slide.views, self.images.index_select(0, rows), budget, local.need
+            )
             mean, second = (window_means(each, slide.places, [(-2, -1)]) for each in planes[:2])
             return Local(mean, second, local.need)
         shape, size = slide.views.shape, slide.views.size

@@ -106,7 +106,8 @@ def _adjust(
                 if kind <= _WARP_BICUBIC:
                     r, g, b = warped(
                         source + start, step, plane, height, width, scale_in, matrices + entry * 6,
-                        None, outside, x, y, live, channel, CHANNELS, kind - 1, ZEROS, REAL, False,
+                        None, 0, outside, x, y, live, channel,
+                        CHANNELS, kind - 1, ZEROS, REAL, False,
                     )  # fmt: skip
                     if kind == _WARP_BICUBIC:
                         r, g, b = _saturated(r), _saturated(g), _saturated(b)
@@ -152,7 +153,7 @@ def _adjust(
                     b = _curve(b, amount, kind, OF_BYTES)
 
     first = target + start + pixel * step
-    store_triple(first, plane, (r, g, b), scale_out, live, channel, CHANNELS)
+    store_triple(first, plane, r, g, b, scale_out, live, channel, CHANNELS)
 
 
 @triton.jit

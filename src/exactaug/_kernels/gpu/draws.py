@@ -37,7 +37,8 @@ def mixed_one_hot(
     dense = torch.empty(len(indices), classes, dtype=torch.float32, device=indices.device)
     tables = [table.contiguous() for table in (indices.long(), *mix)]
     arguments = (dense, *tables, len(indices), classes, float(smoothing), ignored)
-    launch(_mixed_one_hot, len(indices) * triton.cdiv(classes, 1024), dense, *arguments, BLOCK=1024)
+    programs = len(indices) * triton.cdiv(classes, 1024)
+    launch(_mixed_one_hot, programs, dense, *arguments, BLOCK=1024, debug=True)  # for its assertion
     return dense
 
 
@@ -95,7 +96,7 @@ def _tried_boxes(
         else:
             rows, columns = longer, shorter
             fits = (rows < height) & (columns < width)
-        is_first = fits & ~is_found
+        is_first = fits & (is_found == 0)
         tall, wide = tl.where(is_first, rows, tall), tl.where(is_first, columns, wide)
         is_found |= fits
     top = tl.floor(tl.load(places + sample * 2, live, 0) * (height - tall + 1))
@@ -106,9 +107,11 @@ def _tried_boxes(
         wide = tl.where(is_found, wide, _central(height * nearest, width))
         top = tl.where(is_found, top, tl.floor((height - tall) / 2))
         left = tl.where(is_found, left, tl.floor((width - wide) / 2))
-    ends = (top, top + tall, left, left + wide)
-    for end in tl.static_range(4):
-        tl.store(boxes + sample * 4 + end, ends[end].to(tl.int64), live)
+    box = boxes + sample * 4
+    tl.store(box, top.to(tl.int64), live)
+    tl.store(box + 1, (top + tall).to(tl.int64), live)
+    tl.store(box + 2, left.to(tl.int64), live)
+    tl.store(box + 3, (left + wide).to(tl.int64), live)
 
 
 @triton.jit
@@ -155,7 +158,7 @@ def _mix_weights(
     tl.store(lambdas + sample, own, live)
 
 
-@triton.jit(debug=True)  # which keeps the assertion
+@triton.jit
 def _mixed_one_hot(
     dense: tl.tensor,
     indices: tl.tensor,

@@ -19,7 +19,7 @@ from .neighbours import convolve
 from .noise import normal_at
 from .tiles import dense, empty_batch, launch_tiles, load_triple, own_tile, store_triple, strides
 from .values import partner_of, weighed
-from .warp import coordinate_type, outside_colour, resized, shifts_at, warped
+from .warp import coordinate_type, outside_colour, resized, warped
 
 # In the order of the kernel's arguments.
 _TABLES = (
@@ -283,7 +283,7 @@ def _fuse(
                     matrix = matrices + sample * (9 if IS_PERSPECTIVE else 6)
                     own_r, own_g, own_b = warped(
                         image, step, plane, rows, columns, scale_in, matrix,
-                        None if shifts is None else shifts_at(shifts, sample, pixel, area),
+                        None if shifts is None else shifts + sample * 2 * area + pixel, area,
                         outside, x, y, shows, channel,
                         CHANNELS, REACH, PADDING, REAL, IS_PERSPECTIVE,
                     )  # fmt: skip
@@ -332,5 +332,5 @@ def _fuse(
             green += tl.where(wanted, weight * g, 0.0)
             blue += tl.where(wanted, weight * b, 0.0)
 
-    colour = (red, green, blue)
-    store_triple(first + pixel * out_step, out_plane, colour, scale_out, live, channel, CHANNELS)
+    own_places = first + pixel * out_step
+    store_triple(own_places, out_plane, red, green, blue, scale_out, live, channel, CHANNELS)

@@ -8,7 +8,7 @@ from ..._core.tensors import constant
 from ..recipe import Recipe
 from ..taps import PADDING_MODES
 from .tiles import dense, empty_batch, launch_tiles, own_tile, strides
-from .warp import fold, nearest_in_window, positions, shifts_at
+from .warp import fold, nearest_in_window, positions
 
 
 def nearest(masks: Tensor, recipe: Recipe, fill: float) -> Tensor:
@@ -58,8 +58,8 @@ def _nearest(
         j = nearest_in_window(windows + sample * 8 + 4, x, width)
     else:
         matrix = matrices + sample * (9 if IS_PERSPECTIVE else 6)
-        own = None if shifts is None else shifts_at(shifts, sample, pixel, area)
-        j, _, i, _ = positions(matrix, own, x, y, 0, tl.float64, IS_PERSPECTIVE)
+        own = None if shifts is None else shifts + sample * 2 * area + pixel
+        j, _, i, _ = positions(matrix, own, area, x, y, live, 0, tl.float64, IS_PERSPECTIVE)
         i, j = fold(i, height, PADDING), fold(j, width, PADDING)
     is_inside = (i >= 0) & (j >= 0)
     start, step, plane = strides(sample, channel, height * width, CHANNELS, INTERLEAVED)

@@ -105,8 +105,8 @@ def _convolve(
                 r, g, b = r + weight * tap_r, g + weight * tap_g, b + weight * tap_b
     else:
         r, g, b = load_triple(places, plane, live, channel, CHANNELS)
-    colour = (r * scale_in, g * scale_in, b * scale_in)
-    store_triple(target + start + pixel * step, plane, colour, scale_out, live, channel, CHANNELS)
+    r, g, b = r * scale_in, g * scale_in, b * scale_in
+    store_triple(target + start + pixel * step, plane, r, g, b, scale_out, live, channel, CHANNELS)
 
 
 @triton.jit
@@ -137,11 +137,11 @@ def _smear(
         if tl.abs(weight) >= LEAST_WEIGHT:
             own_r, own_g, own_b = warped(
                 source + start, step, plane, height, width, scale_in, matrices + entry * 6, None,
-                None, x, y, live, channel, CHANNELS, 1, MIRROR, REAL, False,
+                0, None, x, y, live, channel, CHANNELS, 1, MIRROR, REAL, False,
             )  # fmt: skip
             r, g, b = r + weight * own_r, g + weight * own_g, b + weight * own_b
     first = target + start + pixel * step
-    store_triple(first, plane, (r, g, b), scale_out, live, channel, CHANNELS)
+    store_triple(first, plane, r, g, b, scale_out, live, channel, CHANNELS)
 
 
 @triton.jit
@@ -169,8 +169,12 @@ def _median(
     is_near = (tl.abs(down) <= radius) & (tl.abs(across) <= radius) & (tap < SIDE * SIDE)
     values = tl.load(source + start + i * width + j).to(tl.float32)
     counts = is_near & (values == values)
-    in_order = tl.sort(tl.where(counts, values, float("inf")), 1)
+    # These sort as the floats do. Older versions of Triton make NaN of an infinity among floats.
+    bits = values.to(tl.int32, bitcast=True)
+    keys = bits ^ ((bits >> 31) & (2**31 - 1))
+    in_order = tl.sort(tl.where(counts, keys, 2**31 - 1), 1)
     middle = (tl.sum(counts.to(tl.int32), 1) - 1) // 2
-    found = tl.sum(tl.where(tap == middle[:, None], in_order, 0.0), 1)
+    key = tl.min(tl.where(tap == middle[:, None], in_order, 2**31 - 1), 1)
+    found = tl.min(tl.where(keys == key[:, None], values, float("inf")), 1)
     own = tl.load(source + start + pixel, live, 0).to(tl.float32)
     store_rounded(target + start + pixel, tl.where(own == own, found, own), live)

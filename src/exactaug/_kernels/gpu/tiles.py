@@ -82,11 +82,14 @@ def load_triple(
 def store_triple(
     first: tl.tensor,
     step: tl.tensor,
-    values: tl.tuple,
+    red: tl.tensor,
+    green: tl.tensor,
+    blue: tl.tensor,
     scale: tl.tensor,
     mask: tl.tensor,
     channel: tl.tensor,
     CHANNELS: tl.constexpr,
 ) -> None:
     for k in tl.static_range(3 if CHANNELS > 3 else CHANNELS):
-        store_rounded(first + k * step, values[k] * scale, mask & (channel + k < CHANNELS))
+        values = red if k == 0 else green if k == 1 else blue
+        store_rounded(first + k * step, values * scale, mask & (channel + k < CHANNELS))

@@ -43,7 +43,8 @@ def warped(
     width: tl.tensor,
     scale: tl.tensor,
     matrix: tl.tensor,
-    shifts: tl.tuple,
+    shifts: tl.tensor,
+    area: tl.tensor,
     outside: tl.tensor,
     x: tl.tensor,
     y: tl.tensor,
@@ -55,7 +56,9 @@ def warped(
     REAL: tl.constexpr,
     IS_PERSPECTIVE: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    left, across, top, down = positions(matrix, shifts, x, y, REACH, REAL, IS_PERSPECTIVE)
+    left, across, top, down = positions(
+        matrix, shifts, area, x, y, wanted, REACH, REAL, IS_PERSPECTIVE
+    )
     r = tl.full(x.shape, 0, tl.float32)
     g, b, missing = r, r, r
     first: tl.constexpr = -1 if REACH == 2 else 0
@@ -138,24 +141,19 @@ def resized(
 
 
 @triton.jit
-def shifts_at(
-    shifts: tl.tensor, sample: tl.tensor, pixel: tl.tensor, area: tl.tensor
-) -> tuple[tl.tensor, tl.tensor]:
-    first = shifts + sample * 2 * area + pixel
-    return tl.load(first, pixel < area, 0), tl.load(first + area, pixel < area, 0)
-
-
-@triton.jit
 def positions(
     matrix: tl.tensor,
-    shifts: tl.tuple,
+    shifts: tl.tensor,
+    area: tl.tensor,
     x: tl.tensor,
     y: tl.tensor,
+    wanted: tl.tensor,
     REACH: tl.constexpr,
     REAL: tl.constexpr,
     IS_PERSPECTIVE: tl.constexpr,
 ) -> tuple[tl.tensor, ...]:
-    """The column that each output reads and how far past it, and then the same for the row."""
+    """The column that each output reads and how far past it, and then the same for the row.
+    `shifts` point at each output's shift across, and `area` further on lies its shift down."""
     # A policy's shears put whole rows on ties. Images and masks must break those alike, whichever
     # back end moves them, so the nearest pixel is found in the table's own precision.
     real: tl.constexpr = matrix.dtype.element_ty if REACH == 0 else REAL
@@ -164,7 +162,8 @@ def positions(
         depth = _times(matrix + 6, x, y, real)
         across, down = across / depth, down / depth
     if shifts is not None:
-        across, down = across + shifts[0].to(real), down + shifts[1].to(real)
+        across += tl.load(shifts, wanted, 0).to(real)
+        down += tl.load(shifts + area, wanted, 0).to(real)
     column, past_column = _pixel_at(across, REACH)
     row, past_row = _pixel_at(down, REACH)
     return column, past_column, row, past_row
@@ -184,8 +183,8 @@ def _pixel_at(position: tl.tensor, REACH: tl.constexpr) -> tuple[tl.tensor, tl.t
 
 @triton.jit
 def nearest_in_window(window: tl.tensor, output: tl.tensor, length: tl.tensor) -> tl.tensor:
-    axis = _window_axis(window, output, length, 0)
-    return clamp_index(axis[0], axis[4], axis[5])
+    first, _offset, _pitch, _count, low, high = _window_axis(window, output, length, 0)
+    return clamp_index(first, low, high)
 
 
 @triton.jit
