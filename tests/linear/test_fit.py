@@ -63,6 +63,7 @@ def test_bytes_stand_for_a_255th_and_floats_are_one_target():
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*learnt little")
 @pytest.mark.parametrize(
     "text", ["Rotate(15)", "Translate(1), CutMix()", "Normalize(0.3, 0.1), Crop(6)"]
 )
@@ -83,6 +84,7 @@ def test_an_offset_does_not_cancel():
     assert relative_error(found.weight, expected.weight) < 1e-7
 
 
+@pytest.mark.filterwarnings("ignore:.*learnt little")
 @pytest.mark.parametrize("aug", ["GaussianNoise(0.01)", "MixUp()", "HorizontalFlip(), Rotate(2)"])
 def test_cross_validation_does_not_leak(aug):
     """With random labels and D > N, only a leak could beat predicting the mean."""

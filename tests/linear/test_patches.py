@@ -219,6 +219,7 @@ def test_misuse_is_named():
             call()
 
 
+@pytest.mark.filterwarnings("ignore:.*learnt little")
 def test_a_few_views_are_fitted_in_their_span(monkeypatch):
     monkeypatch.delattr("exactaug._linear.ridge._krylov")  # which would search all the features
     labels = torch.arange(6) % 2

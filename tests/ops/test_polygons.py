@@ -35,7 +35,7 @@ def inside(polygons, sides):
     """By matplotlib: whether each pixel's centre lies in one of the polygons."""
     y, x = np.mgrid[: sides[0], : sides[1]] + 0.5
     centres = np.stack([x.ravel() + 1e-7, y.ravel() + 3e-7], 1)
-    each = [Path(np.reshape(it, (-1, 2))).contains_points(centres) for it in polygons]
+    each = [Path(np.asarray(it).reshape(-1, 2)).contains_points(centres) for it in polygons]
     return torch.from_numpy(np.any([np.zeros(x.size, bool), *each], 0).reshape(sides))
 
 

@@ -32,7 +32,7 @@ def compile_only(kernel, programs, like, *arguments, **constants):
     triton.compile(
         ASTSource(kernel, signature, fixed),
         GPUTarget("cuda", 90, 32),
-        {name: values[name] for name in values.keys() - signature},
+        {"debug": True} | {name: values[name] for name in values.keys() - signature},
     )
     print(kernel.__name__)
 

@@ -38,7 +38,9 @@ def mixed_one_hot(
     tables = [table.contiguous() for table in (indices.long(), *mix)]
     arguments = (dense, *tables, len(indices), classes, float(smoothing), ignored)
     programs = len(indices) * triton.cdiv(classes, 1024)
-    launch(_mixed_one_hot, programs, dense, *arguments, BLOCK=1024, debug=True)  # for its assertion
+    # Triton 3.2 takes this only from the launch, and its interpreter not at all.
+    options = {"debug": True} if dense.is_cuda else {}
+    launch(_mixed_one_hot, programs, dense, *arguments, BLOCK=1024, **options)
     return dense
 
 
@@ -158,7 +160,7 @@ def _mix_weights(
     tl.store(lambdas + sample, own, live)
 
 
-@triton.jit
+@triton.jit(debug=True)  # which keeps the assertion
 def _mixed_one_hot(
     dense: tl.tensor,
     indices: tl.tensor,
