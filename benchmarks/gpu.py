@@ -102,7 +102,7 @@ def stages() -> str:
         if torchvision and "Elastic" not in text:  # it smooths each field on the CPU, for seconds
             others[EACH] = on_each(torchvision, images)
         name = f"`{text.partition('(')[0]}`"
-        found[name] = raced(partial(ea.parse(text), images), others)
+        found[name] = raced(partial(ea.parse(text), images), others, "CLAHE" not in text)
     leads = [lead(times, "kornia", EACH) for times in found.values()]
     target("The stages on a GPU", statistics.geometric_mean(leads), 1, 2)
     return as_table(f"{COUNT}×3×256×256 floats", found, ("kornia", EACH))
@@ -150,7 +150,10 @@ def recipes() -> str:
 
 
 def main() -> None:
-    tables = [part() for part in (mixing, stages, recipes)]
+    tables = []
+    for part in (recipes, mixing, stages):
+        tables.append(part())
+        print(tables[-1], flush=True)
     publish("gpu", machine("triton", "timm", "torchvision", "kornia"), *tables)
 
 

@@ -91,10 +91,10 @@ def picture(images: Tensor, classes: dict[str, Tensor], spread: Tensor) -> Figur
     figure = Figure((8.4, 1.75 * len(images)), layout="constrained")
     grid = figure.subplots(len(images), len(classes) + 2, subplot_kw={"xticks": [], "yticks": []})
     for row, (first, *middle, last) in enumerate(grid):
-        first.imshow(images[row].permute(1, 2, 0))
+        first.imshow(images[row].permute(1, 2, 0).numpy())
         for axes, masks in zip(middle, classes.values(), strict=True):
-            axes.imshow(masks[row], vmin=0, vmax=CLASSES - 1)
-        last.imshow(spread[row], "magma", vmin=0, vmax=0.7)
+            axes.imshow(masks[row].numpy(), vmin=0, vmax=CLASSES - 1)
+        last.imshow(spread[row].numpy(), "magma", vmin=0, vmax=0.7)
     for axes, title in zip(grid[0], ["Image", *classes, "Uncertainty"], strict=True):
         axes.set_title(title, fontsize=10)
     return figure

@@ -34,7 +34,7 @@ def test_python_examples(code, tmp_path, monkeypatch, request):
     if RESNET in code:
         request.getfixturevalue("resnet_folder")
     monkeypatch.chdir(tmp_path)
-    if '"photos"' in code:
+    if 'ImageFolder("photos"' in code and "mkdir" not in code:
         for row, image in enumerate(load_sample_images().images):
             Path("photos", str(row)).mkdir(parents=True)
             Image.fromarray(image).save(f"photos/{row}/picture.jpg")
