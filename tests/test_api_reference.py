@@ -93,6 +93,7 @@ def test_the_page_lists_every_public_name_once():
     assert sorted(path for path, _ in shown()) == sorted(PUBLIC)
 
 
+@pytest.mark.slow
 def test_every_argument_is_described(package):
     missing = {
         path: arguments_of(live) - described(package, path, "parameters")

@@ -29,6 +29,7 @@ def test_every_page_is_in_the_navigation():
     assert sorted(ROOT / "docs" / name for name in listed) == PAGES[1:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", pages_with("python"))
 def test_python_examples(code, tmp_path, monkeypatch, request):
     if RESNET in code:
@@ -45,6 +46,7 @@ def test_python_examples(code, tmp_path, monkeypatch, request):
         exec(code, {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", pages_with("sh"))
 def test_shell_examples(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -63,6 +65,7 @@ def test_shell_examples(code, tmp_path, monkeypatch):
             assert (program, main(arguments)) == ("exactaug", 0)
 
 
+@pytest.mark.slow
 def test_the_mnist_example_learns(tmp_path):
     data = np.load(shared("mnist.npz"))
     np.savez(tmp_path / "some.npz", **{name: data[name][:6000] for name in data})
@@ -70,11 +73,13 @@ def test_the_mnist_example_learns(tmp_path):
     assert min(example["main"](tmp_path / "some.npz", epochs=2)) > 0.8
 
 
+@pytest.mark.slow
 def test_the_spectra_example_gains():
     plain, augmented = runpy.run_path(str(ROOT / "examples" / "spectra.py"))["main"]()
     assert augmented > plain + 0.03
 
 
+@pytest.mark.slow
 def test_the_example_of_rows_skips_the_broken_file_and_keeps_the_grey_one(tmp_path):
     pytest.importorskip("datasets")
     example = runpy.run_path(str(ROOT / "examples" / "train_rows.py"))
@@ -82,6 +87,7 @@ def test_the_example_of_rows_skips_the_broken_file_and_keeps_the_grey_one(tmp_pa
     assert Image.open(tmp_path / "preview.png").width > 4 * 32
 
 
+@pytest.mark.slow
 def test_the_self_supervised_example_learns_with_both_methods(tmp_path):
     for number, image in enumerate(digits(8)[0]):
         (tmp_path / "all").mkdir(exist_ok=True)
@@ -91,6 +97,7 @@ def test_the_self_supervised_example_learns_with_both_methods(tmp_path):
     assert [np.mean(each[-4:]) < np.mean(each[:4]) for each in losses.values()] == [True, True]
 
 
+@pytest.mark.slow
 def test_coco_trains_mask_rcnn_and_the_true_boxes_come_back_perfect(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     example = runpy.run_path(str(ROOT / "examples" / "detection.py"))
@@ -99,6 +106,7 @@ def test_coco_trains_mask_rcnn_and_the_true_boxes_come_back_perfect(tmp_path, mo
     assert of_model < 0.5 < of_truth == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_the_trainer_mixes_only_in_training_and_takes_the_right_loss(tmp_path, monkeypatch):
     pytest.importorskip("transformers")
     monkeypatch.syspath_prepend(ROOT / "examples")
@@ -120,6 +128,7 @@ def test_the_trainer_mixes_only_in_training_and_takes_the_right_loss(tmp_path, m
     assert not next(iter(trainer.get_eval_dataloader()))["pixel_mask"].all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["satellite_tiles", "spectrograms"])
 def test_the_examples_in_their_own_units_learn_and_save_a_preview(name, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
@@ -129,6 +138,7 @@ def test_the_examples_in_their_own_units_learn_and_save_a_preview(name, tmp_path
     assert len(np.unique(Image.open(tmp_path / "preview.png"))) > 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["yolo", "copy_paste", "segmentation"])
 def test_the_recipes_take_steps_from_files_and_save_a_preview(name, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
@@ -139,6 +149,7 @@ def test_the_recipes_take_steps_from_files_and_save_a_preview(name, tmp_path, mo
     assert Image.open(tmp_path / "preview.png").width > 4 * 64
 
 
+@pytest.mark.slow
 def test_the_segmenters_views_disagree_where_it_is_wrong(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     example = runpy.run_path(str(ROOT / "examples" / "segmenter_views.py"))

@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from graphlib import TopologicalSorter
 
+import pytest
 from support import ROOT, run_python
 
 import exactaug as ea
@@ -43,6 +44,7 @@ def test_imports_point_down_the_rooms_and_make_no_circle():
     assert set(TopologicalSorter(graph).static_order()) == set(TREES)
 
 
+@pytest.mark.slow
 def test_no_stage_passes_as_any_below_the_class_that_would_name_it():
     """That would hide a circle of imports. A protocol says what is needed of it instead."""
     above = {module for module in TREES if ("_stages", "base") in imports_of(module)}
@@ -62,6 +64,7 @@ def test_no_class_name_means_two_things():
     assert [name for name, count in names.items() if count > 1] == []
 
 
+@pytest.mark.slow
 def test_only_a_checked_operation_reaches_the_kernels_of_images():
     kernels = {"fused", "job_for", "mix", "move_masks", "add_noise"}
     for module, tree in TREES.items():
@@ -76,6 +79,7 @@ def test_a_missing_extra_is_named(monkeypatch, run):
     assert '".[onnx]"' in run("export", ROOT / "tests/fixtures/model_v3.safetensors", fails=True)
 
 
+@pytest.mark.slow
 def test_the_wheel_writes_a_report_outside_the_checkout(tmp_path, monkeypatch):
     shutil.copytree(
         ROOT / "src",
@@ -98,6 +102,7 @@ def test_the_wheel_writes_a_report_outside_the_checkout(tmp_path, monkeypatch):
     assert (tmp_path / "installed" / "exactaug" / "py.typed").exists()
 
 
+@pytest.mark.slow
 def test_only_the_stages_test_a_stages_type():
     kinds = {name for name in ea.__all__ if hasattr(getattr(ea, name), "draw")}
     for module, tree in TREES.items():

@@ -70,6 +70,7 @@ class PublicOnly(pickle.Unpickler):
         return super().find_class(module, name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("release", "name"), PICKLES)
 def test_old_pickles_open_whole_and_pickle_again_by_public_names(release, name):
     loaded = pickle.loads(PICKLES[release, name])
@@ -78,6 +79,7 @@ def test_old_pickles_open_whole_and_pickle_again_by_public_names(release, name):
         assert_whole(release, name, each)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SETTINGS)
 def test_a_stage_that_was_used_pickles_nothing_that_it_derived(name):
     make, use = SETTINGS[name]
@@ -108,6 +110,7 @@ with zipfile.ZipFile(sys.argv[1]) as file:
 """
 
 
+@pytest.mark.slow
 def test_old_pickles_open_in_an_interpreter_that_has_not_imported_exactaug():
     found = run_python(
         "-c", FRESH, FIXTURES / "cb743b1/pickles.zip", PYTHONPATH=str(ROOT / "tests")

@@ -58,6 +58,7 @@ def test_a_grouped_table_agrees_with_group_k_fold(fitted, tmp_path):
     assert fitted(tmp_path / "t.csv", "--groups", "none")[0]["cv_accuracy"] > figures["cv_accuracy"]
 
 
+@pytest.mark.slow
 def test_a_folder_with_saved_augmentations_is_grouped_by_its_sources(fitted, tmp_path):
     random = np.random.default_rng(0)
     sources = {}
@@ -100,6 +101,7 @@ def test_empty_cells_get_the_medians_of_the_training_fold(fitted, run, tmp_path)
     np.testing.assert_allclose(pd.read_csv(tmp_path / "p.csv").value, expected[:, 0], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_rows_keep_one_number_whoever_is_left_out(fitted, run, tmp_path):
     train, test = spectra(each=1, signal=3), spectra(10, 1, 3, seed=1)
     train.loc[[3, 7], "label"] = ""
@@ -121,6 +123,7 @@ def test_rows_keep_one_number_whoever_is_left_out(fitted, run, tmp_path):
     assert pd.read_csv(tmp_path / "p.csv")["index"].tolist() == list(range(40))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_identifiers", [False, True])
 def test_both_figures_are_given_for_look_alikes(has_identifiers, fitted, tmp_path):
     frame = spectra(20, 4, signal=0)
@@ -139,6 +142,7 @@ def test_both_figures_are_given_for_look_alikes(has_identifiers, fitted, tmp_pat
     assert fitted(tmp_path / "t.csv", *options, command="tune")[0]["other_cv"] == both[1]
 
 
+@pytest.mark.slow
 def test_tune_marks_the_samples_that_it_set_aside(fitted, tmp_path):
     spectra(20).to_csv(tmp_path / "t.csv", index=False)
     options = "--space", "Translate(1)", "--features", "pixels"

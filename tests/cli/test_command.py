@@ -83,6 +83,7 @@ def test_fit_says_what_it_read_and_when_it_learnt_nothing(run, folder, tmp_path)
     assert "always answering" not in run("fit", folder, "--out", "model.safetensors")
 
 
+@pytest.mark.slow
 def test_an_untidy_folder_predicts_what_its_clean_twin_does(run, folder, tmp_path):
     run("fit", folder, "--augment", "Rotate(10)", "--out", "model")
     clean, untidy = folder / "test" / CLASSES[2], tmp_path / "untidy"
@@ -122,6 +123,7 @@ def test_a_broken_image_stops_the_run_unless_it_is_skipped(run, folder, tmp_path
     assert "cut.png" in run("fit", "data", "--out", "model", "--skip-broken")
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_the_old_output(run, tmp_path, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -160,6 +162,7 @@ def test_bad_input_gets_one_line(run, tmp_path, arguments, message):
     assert message in run(*arguments, fails=True)
 
 
+@pytest.mark.slow
 def test_a_backbone_and_a_network_on_photographs(run, tmp_path, resnet_folder):
     common = (shared("flowers"), "--size", 64, "--augment", "HorizontalFlip()")
     run(
@@ -187,6 +190,7 @@ def test_a_backbone_and_a_network_on_photographs(run, tmp_path, resnet_folder):
     assert figures["fragility"]["worst"][0]["image"].endswith(".jpg")
 
 
+@pytest.mark.slow
 @pytest.mark.on_pixels
 def test_a_report_on_a_model_opens_on_what_it_is_fragile_to(run, tmp_path):
     images, labels = digits(300)
@@ -209,6 +213,7 @@ def test_normalising_in_front_of_a_backbone_is_refused(resnet_folder):
         ea.fit_linear("Normalize(0.5, 0.25)", *digits(10), features=resnet_folder, ridge=1)
 
 
+@pytest.mark.slow
 def test_the_reports_eigenvalues_are_those_of_the_first_images_among_all_their_partners(run):
     images = digits(9)[0]
     np.save("x.npy", images.numpy())
@@ -220,6 +225,7 @@ def test_the_reports_eigenvalues_are_those_of_the_first_images_among_all_their_p
     assert [len(part) for part in found.eigen(2, first=3)] == [3, 3]
 
 
+@pytest.mark.slow
 def test_the_report_in_a_browser(run, folder, tmp_path):
     run("fit", folder, "--out", "model")
     pipelines = ("--augment", "Rotate(15), CutMix(alpha=1)", "--augment", "Translate(1)")

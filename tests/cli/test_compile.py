@@ -1,5 +1,6 @@
 """`exactaug compile`."""
 
+import pytest
 from support import run_python
 
 USES_THE_KERNELS = """
@@ -11,6 +12,7 @@ print(*ran, len(compiled.buffer))
 """
 
 
+@pytest.mark.slow
 def test_after_it_a_pipeline_compiles_nothing(tmp_path):
     cache = {"NUMBA_CACHE_DIR": str(tmp_path)}
     command = "from exactaug._cli.commands import main; raise SystemExit(main())"

@@ -35,6 +35,7 @@ def predictions():
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("aug", "shape", "features"),
     [
@@ -62,6 +63,7 @@ def test_probabilities_are_the_models_for_any_number_of_samples(run, aug, shape,
         np.testing.assert_allclose(answer(some), model.predict_proba(some), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_masked_class_keeps_its_correction(run):
     labels = torch.tensor([0] * 100 + [1] * 20 + [2] * 100)
     rows = (4 * labels + torch.randn(220, generator=seeded())).view(-1, 1, 1, 1)
@@ -69,6 +71,7 @@ def test_a_masked_class_keeps_its_correction(run):
     assert graph_of(run)[0]([[[[4.0]]]]).argmax() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--features", "patches"]])
 def test_a_table_comes_in_its_own_units(run, options):
     rows = np.random.default_rng(0).normal([5, 3000, 0], [0.1, 400, 2], (40, 3)).astype("float32")
@@ -85,6 +88,7 @@ def test_a_table_comes_in_its_own_units(run, options):
     np.testing.assert_allclose(answer(rows[:, None, None]), expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_rows_of_bytes_come_as_they_are_stored(run):
     rows = np.random.default_rng(0).integers(256, size=(30, 5), dtype=np.uint8)
     np.savez("rows.npz", x=rows, y=rows @ np.linspace(0.1, 0.9, 5))
@@ -102,6 +106,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
+@pytest.mark.slow
 def test_the_example_gives_the_commands_answers_without_torch(run):
     for row, (image, label) in enumerate(zip(*digits(40), strict=True)):
         (folder := Path("photos", f"digit {int(label) % 3}")).mkdir(parents=True, exist_ok=True)
@@ -120,6 +125,7 @@ def test_the_example_gives_the_commands_answers_without_torch(run):
     run("export", "model.safetensors")  # it knows its own file
 
 
+@pytest.mark.slow
 def test_what_cannot_be_exported_is_refused(run, monkeypatch):
     images, labels = digits(30)
     ea.fit_linear(None, images, labels, features=torch.sin).save("sine")

@@ -42,6 +42,7 @@ def signalled(tmp_path, hook, *arguments):
     )
 
 
+@pytest.mark.slow
 def test_sigterm_leaves_the_old_file_and_no_draft(tmp_path):
     (tmp_path / "model").write_text("old")
     hook = "os.fsync = lambda _: signal.raise_signal(signal.SIGTERM)"

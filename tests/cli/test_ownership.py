@@ -21,6 +21,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("command", "option", "name", "content"), CASES, ids=range(len(CASES)))
 def test_a_default_name_replaces_only_the_commands_own_file(run, command, option, name, content):
     labels = np.arange(40) % 2

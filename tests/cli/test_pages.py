@@ -52,6 +52,7 @@ def clipped(browser, width):
     )
 
 
+@pytest.mark.slow
 def test_the_demonstration_finds_what_was_planted_and_says_so(run):
     space = ("--space", "Rotate(24)", "--views", "8")
     printed = run("tune", *space, "--json", "tune.json")
@@ -63,6 +64,7 @@ def test_the_demonstration_finds_what_was_planted_and_says_so(run):
     assert page().index("planted") < page().index(QUESTIONS[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["tune", "report"])
 def test_several_targets_each_get_their_figure_and_their_worst_errors(run, command):
     random = np.random.default_rng(0)
@@ -105,6 +107,7 @@ def test_curves_share_a_scale_and_have_plain_names():
     assert (flip.points[1].middle < 0, flip.points[1].change) == (True, 200)
 
 
+@pytest.mark.slow
 def test_the_page_of_photographs_in_a_browser(run, monkeypatch):
     monkeypatch.setattr(advice, "_ROWS", 200)
     random = np.random.default_rng(0)
@@ -139,6 +142,7 @@ def test_the_page_of_photographs_in_a_browser(run, monkeypatch):
         assert ("<i>bright" in text, "Hue's" in text) == (True, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("classes", "count", "is_a_matrix"),
     [

@@ -117,6 +117,7 @@ def text_of_the_page():
     return html.unescape(re.sub(r"<[^>]*>", " ", body))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -140,6 +141,7 @@ def test_a_page_has_the_spectras_axis_words_and_telling_band(run, drawn, argumen
     assert {axes.get_xlabel() for axes in drawn} == {"", "wavenumber (cm⁻¹)"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1, 20])
 def test_a_page_of_measurements_has_no_curves(run, drawn, width):
     rows = np.random.default_rng(0).normal(size=(30, width))

@@ -71,6 +71,7 @@ def test_it_finds_the_flip_and_prints_code_for_it(run, searched):
     assert page.count('role="img"') == len(found["curves"] + found["network_curves"])
 
 
+@pytest.mark.slow
 def test_without_a_test_set_its_figure_is_of_samples_that_the_search_never_saw(
     run, searched, monkeypatch
 ):
@@ -151,6 +152,7 @@ def test_stages_with_no_strength_stay_in_the_baseline(run):
     assert "Use Compose([Normalize(0, 2)]) for the saved linear model" in printed
 
 
+@pytest.mark.slow
 def test_it_goes_on_without_broken_pictures_and_warns_of_nothing(run, capsys):
     for row, (image, label) in enumerate(zip(*bars(40, 0), strict=True)):
         Path(f"data/{label}").mkdir(parents=True, exist_ok=True)

@@ -91,6 +91,7 @@ def both_samples(text, ours=None):
     return samples.permute(0, 2, 3, 1).double().numpy() * levels, theirs.astype(float) * levels
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", OURS + KEPT)
 def test_the_mean_and_the_variance_are_albumentations(text):
     # It rounds down where we round, and its codecs take RGB for BGR.
@@ -136,6 +137,7 @@ COMPETITION = """Compose([
 ], bbox_params=BboxParams("pascal_voc"))"""
 
 
+@pytest.mark.slow
 def test_a_competition_pipeline_takes_oblongs_with_masks_and_boxes():
     rows = []
     for width in range(40, 64):

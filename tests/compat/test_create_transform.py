@@ -154,6 +154,7 @@ def test_each_operation_has_timms_pixels(magnitude, increasing, interpolation, m
         assert difference.max() <= (0 if is_table else allowed), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     ["rand", RAND, "rand-m7-n3-p0.8-mstd101", "rand-m14-mmax16-mstd4-inc1-n1", "rand-m1-mstd2-p1"],
@@ -195,6 +196,7 @@ def test_the_policy_has_timms_law(text):
         assert_same_law(table.amounts[changes == code], expected[expected[:, 0] == code, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [
@@ -295,6 +297,7 @@ def test_crops_and_flips_have_timms_law():
     assert_same_law(*[each[:, :2, ::7, ::11] for each in draws])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -360,6 +363,7 @@ def test_it_is_one_pass_and_an_ordinary_pipeline(options, tmp_path):
     assert ran == ["numba"] or options["interpolation"] == "random"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

@@ -61,6 +61,7 @@ SETTINGS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["batch", "pair", "elem"])
 @pytest.mark.parametrize("options", SETTINGS)
 def test_mixup_has_timms_law(mode, options):
@@ -68,6 +69,7 @@ def test_mixup_has_timms_law(mode, options):
     assert_same_law(*(traits([mix(IMAGES.clone(), LABELS) for _ in range(1200)]) for mix in mixers))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["batch", "pair", "elem", "half"])
 def test_fast_collate_has_timms_law(mode):
     def batch():  # anew each time, since timm overwrites the samples
@@ -110,6 +112,7 @@ def test_attributes_are_timms_and_are_read_on_each_call():
     assert_close(labels, timms.mixup_target(LABELS, 4, 1.0, 0.1))
 
 
+@pytest.mark.slow
 def test_only_fast_collate_mixup_imports_timm():
     code = (
         "import sys, exactaug.compat.timm as ours; print('timm' in sys.modules)\n"
@@ -131,6 +134,7 @@ def test_timms_loader_switches_mixing_off_in_persistent_workers():
     assert torch.equal(next(iter(loader))[1], torch.eye(4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["MixUp", "CutMix"])
 def test_torchvisions_law(name):
     mixers = [getattr(module, name)(alpha=0.6, num_classes=4) for module in (our_v2, v2)]

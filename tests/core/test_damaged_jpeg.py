@@ -36,6 +36,7 @@ def damaged(data, chance):
     return bytes(data)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("options", KINDS, ids=str)
 def test_a_crop_is_of_pillows_pixels_or_is_refused(options):

@@ -96,6 +96,7 @@ def test_a_changed_file_is_decoded_anew_even_with_its_old_size_and_time(tmp_path
         WHOLE(path, cache=cache)
 
 
+@pytest.mark.slow
 @settings(quick, max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.sampled_from(["cut", "zeroed", "flipped", "swapped"]), st.floats(0, 0.999))
 def test_damage_never_shows(paths, cache, damage, share):
@@ -152,6 +153,7 @@ def fill_for_ever(paths, cache):
             entry.unlink(missing_ok=True)
 
 
+@pytest.mark.slow
 def test_workers_share_it_with_writers_that_are_killed(tmp_path, cache):
     paths = [write(tmp_path / f"{number}.jpg", number, (200, 300)) for number in range(8)]
     expected, context = ea.Resize((20, 30))(paths), multiprocessing.get_context("fork")

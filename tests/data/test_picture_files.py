@@ -71,6 +71,7 @@ def test_colour_of_16_bits_keeps_its_levels_in_the_command_and_in_a_fit(tmp_path
     assert model.predict(paths).argmax(1).tolist() == [0, 1] * 5
 
 
+@pytest.mark.slow
 def test_a_model_remembers_the_scale_and_refuses_another(run):
     values = (
         np.random.default_rng(0).integers(-5, 6, (12, 4, 4)) - np.resize([900, 100], (1, 1, 12)).T
@@ -130,11 +131,13 @@ def test_transparency_lies_on_white_in_a_pipeline_as_in_the_command(tmp_path, mo
         assert (ea.Compose([], torch.uint8)([item]).numpy() == expected).all()
 
 
+@pytest.mark.slow
 def test_importing_the_command_leaves_the_warning_filters_alone():
     code = "import warnings, exactaug._cli.commands; print(warnings.filters)"
     assert "DecompressionBomb" not in run_python("-c", code)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sizes", "augment", "expected"),
     [

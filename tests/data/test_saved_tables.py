@@ -154,6 +154,7 @@ def test_a_span_of_columns(read, span):
         read(rows, span="402")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("are_shares", [False, True])
 def test_several_targets_are_fitted_together(run, are_shares):
     values = np.random.default_rng(0).random((30, 3))

@@ -171,6 +171,7 @@ def test_masks_beside_their_pictures_are_no_samples(picture, mask, tmp_path):
         assert len(load(tmp_path, Request(labels=tmp_path / "l.csv")).train) == 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "shape"), [([], (1, 14, 72)), (["--size", "8x24"], (1, 8, 24))]
 )

@@ -110,6 +110,7 @@ def test_pixel_columns_are_a_picture(tmp_path):
     ).all()
 
 
+@pytest.mark.slow
 def test_a_regression_from_fit_to_report(run):
     train, test = spectra(40), spectra(15, seed=1)
     Path("data").mkdir()
@@ -143,6 +144,7 @@ def test_real_labels_in_arrays_and_a_long_signal(run):
     assert json.loads(Path("fit.json").read_text())["task"] == "regression"
 
 
+@pytest.mark.slow
 def test_classes_in_a_table_and_their_mistakes(run):
     for name, frame in (("train", spectra(40)), ("test", spectra(30, seed=1))):
         kinds = np.where(frame.Sugar + np.resize([2, -2], len(frame)) > 5, "=sweet", "<i>dry")

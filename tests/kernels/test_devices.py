@@ -32,6 +32,7 @@ class Watching(TorchFunctionMode):
 SIZING = re.compile(r"RandomScale|ScaleJitter|Mosaic|Maybe\(Crop|ZoomOut|Rotate90")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text", [c.text for c in CASES if c.shape == (3, 5, 7) and not SIZING.search(c.text)]
 )

@@ -22,6 +22,7 @@ NUMPY_MODES = {
 }
 
 
+@pytest.mark.slow
 @settings(quick, max_examples=150)
 @given(
     side=SIDES.filter(lambda side: side > 1),
@@ -79,6 +80,7 @@ RECIPES = [
 ]
 
 
+@pytest.mark.slow
 @settings(quick, max_examples=300)
 @given(
     text=st.sampled_from(RECIPES),
@@ -125,6 +127,7 @@ def test_noise_from_seeds_has_its_distribution():
     assert stats.binomtest(int(kept[:, 0].sum()), kept[:, 0].numel(), 0.7).pvalue > 1e-4
 
 
+@pytest.mark.slow
 def test_a_processor_without_wide_vectors_gives_the_same_bytes():
     code = """
 import torch, exactaug as ea

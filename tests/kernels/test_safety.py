@@ -10,6 +10,7 @@ from torch.nn.functional import interpolate
 import exactaug as ea
 
 
+@pytest.mark.slow
 def test_no_kernel_leaves_its_arrays():
     output = run_python(
         "-m", "support.bounds_checked", PYTHONPATH=str(ROOT / "tests"), NUMBA_BOUNDSCHECK="1"
@@ -80,18 +81,21 @@ def mix_twice(before="", backend="auto", **environment):
     return run_python("-c", MIX_TWICE.format(before, backend), **environment).strip().split("|")
 
 
+@pytest.mark.slow
 def test_without_jit_torch_takes_over():
     backend, warning = mix_twice(NUMBA_DISABLE_JIT="1")
     assert backend == "torch"
     assert "NUMBA_DISABLE_JIT" in warning
 
 
+@pytest.mark.slow
 def test_without_numbas_private_names_a_pool_takes_over():
     backend, warning = mix_twice("import numba; del numba._dispatcher.compute_fingerprint")
     assert backend == "numba"
     assert "pool" in warning
 
 
+@pytest.mark.slow
 def test_where_triton_cannot_build_its_launcher_torch_takes_over():
     pytest.importorskip("triton")
     fail = "from unittest import mock; from triton.runtime.interpreter import GridExecutor as G\n"
@@ -101,6 +105,7 @@ def test_where_triton_cannot_build_its_launcher_torch_takes_over():
     assert "Python.h" in warning
 
 
+@pytest.mark.slow
 def test_a_full_or_damaged_cache_is_passed_over_and_a_changed_kernel_is_not_stale(tmp_path):
     package = tmp_path / "exactaug"
     shutil.copytree(ROOT / "src/exactaug", package, ignore=shutil.ignore_patterns("__pycache__"))

@@ -16,6 +16,7 @@ def loader(**options):
     return DataLoader(ITEMS, 4, num_workers=1, collate_fn=collate, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", sorted(torch.multiprocessing.get_all_sharing_strategies()))
 def test_whatever_is_kept_of_a_batch_stays_as_it_was(strategy):
     before = torch.multiprocessing.get_sharing_strategy()

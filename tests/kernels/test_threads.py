@@ -26,6 +26,7 @@ class Pause(nn.Module):
     forward = staticmethod(pause)
 
 
+@pytest.mark.slow
 def test_predictions_and_the_global_generator_are_as_on_one_thread():
     images, labels = random_images(50, (1, 6, 6)), torch.arange(50) % 5
     aug = ea.Compose([pause, nn.Dropout(0.2), ea.Crop(5, 2), ea.HorizontalFlip()])

@@ -28,6 +28,7 @@ def batch(shape, dtype=torch.float32, layout=torch.contiguous_format, count=5):
     return random_images(count, shape, dtype).to(DEVICE).contiguous(memory_format=layout)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", [part for part in PARTS if "Noise" not in part])
 def test_each_part(text):
     ran = assert_matches_torch(ea.parse(text), batch((3, 9, 9)), "triton", NOISE)
@@ -35,6 +36,7 @@ def test_each_part(text):
     assert ran == ["triton"] * (2 if "per_sample" in text and DEVICE == "cuda" else 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "layout"), [(torch.uint8, LAYOUTS[1]), (torch.float32, LAYOUTS[0])]
 )
@@ -61,6 +63,7 @@ def test_seeded_noise(text, monkeypatch):
     assert set(assert_matches_torch(aug, images, "triton", NOISE)) == {"triton"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int64])
 @pytest.mark.parametrize(
     "text", ["ResizedCrop((5, 9)), HorizontalFlip()", "Perspective(0.5, 1)", "Elastic(9, 1)"]
@@ -91,6 +94,7 @@ def test_an_output_past_32_bits_is_left_to_torch():
     assert _kernels.fits_on_gpu(recipe._replace(sampling=Sampling((4096, 4096))), 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
@@ -102,6 +106,7 @@ def test_dtypes_and_layouts(text, dtype, layout):
     assert assert_matches_torch(ea.parse(text), images, "triton", NOISE) == ["triton"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("shape", [(1, 8, 5), (2, 1, 40), (7, 6, 5)])
 def test_the_recipe_to_bfloat16(shape, layout):
@@ -113,6 +118,7 @@ def test_the_recipe_to_bfloat16(shape, layout):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [
@@ -145,6 +151,7 @@ MODERN = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "shape", "dtype", "layout"),
     [
@@ -186,6 +193,7 @@ def test_resizes_fills_noise_and_adjustments(text, shape, dtype, layout):
     assert assert_matches_torch(ea.parse(text), images, "triton", NOISE) == ["triton"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stack", [True, False])
 @pytest.mark.parametrize(
     "text",
@@ -241,6 +249,7 @@ def column_of(codes, amounts, of_bytes):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "dtype", "layout"),
     [((3, 19, 23), torch.uint8, INTERLEAVED), ((2, 19, 23), torch.float32, PLANAR)],
@@ -283,6 +292,7 @@ def test_the_modern_recipe_is_one_pass():
     assert ran == ["triton"]
 
 
+@pytest.mark.slow
 def test_each_of_several_views_takes_the_whole_batch():
     look = "Maybe(ColorJitter(0.4, 0.4), 0.8), Grayscale(0.5), Maybe(GaussianBlur(1), 0.5)"
     views = ea.MultiView([ea.parse(f"ResizedCrop({size}), {look}") for size in (8, 5)])
@@ -320,6 +330,7 @@ def test_wild_tables_read_nothing_outside_the_batch(interpolation):
     assert ran == ["triton"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [
@@ -356,6 +367,7 @@ class NoCopies(TorchFunctionMode):
         return result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("alpha", [0, 0.001, 0.5])
 @pytest.mark.parametrize("axes", [0, 1, 2, 3])
 def test_draws_are_plain_torchs(alpha, axes):
@@ -368,6 +380,7 @@ def test_draws_are_plain_torchs(alpha, axes):
         assert_close(found, aug(images, labels, seeded()))
 
 
+@pytest.mark.slow
 def test_the_kernels_compile_for_a_real_gpu():
     """The interpreter accepts code that the compiler refuses."""
     script = ROOT / "tests" / "support" / "compile_triton.py"

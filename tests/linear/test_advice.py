@@ -71,12 +71,14 @@ def spots(count, places):
     return images, labels
 
 
+@pytest.mark.slow
 def test_the_usual_recipe_stays_where_it_spares_the_label():
     found = advised(*stripes(60))
     assert list(found)[:2] == ["Crop", "HorizontalFlip"]
     assert (found["Crop"].size, found["Crop"].padding) == (16, 1)
 
 
+@pytest.mark.slow
 def test_a_flip_goes_if_it_swaps_the_classes():
     assert "HorizontalFlip" not in advised(*spots(60, [(6, 2), (6, 11)]))
     assert "VerticalFlip" not in advised(*spots(60, [(2, 6), (11, 6)]))
@@ -86,6 +88,7 @@ def test_the_crop_goes_if_a_small_shift_is_the_label():
     assert "Crop" not in advised(*spots(60, [(6, 6), (7, 7)]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ground", "padding"), [(0, "zeros"), (1, "reflection")])
 def test_a_crop_keeps_a_plain_ground(ground, padding):
     images, labels = stripes(60)
@@ -93,6 +96,7 @@ def test_a_crop_keeps_a_plain_ground(ground, padding):
     assert advised(framed, labels)["Crop"].padding_mode == padding
 
 
+@pytest.mark.slow
 def test_it_keeps_the_turns_that_the_search_found():
     images, labels = digits(100)
     turned = ea.parse("Resize(16), Rotate(120)")(images.float(), None, seeded())
@@ -101,6 +105,7 @@ def test_it_keeps_the_turns_that_the_search_found():
     assert repr(found.for_networks[-1]) == repr(found.augmentation[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shift", ["Translate(1)", "Affine(translate_frac=0.1)"])
 def test_a_shift_that_the_search_found_takes_the_place_of_the_crop(search_finds, shift):
     search_finds(True, 0.9)
@@ -130,6 +135,7 @@ def test_a_usual_stage_goes_if_it_harmed_the_search(search_finds, space, name, r
     assert (name in advised(images, torch.arange(20) % 2, space)) == is_advised
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_chosen", [False, True])
 def test_a_flip_goes_if_it_swaps_a_grain_too_fine_for_the_search(search_finds, is_chosen):
     search_finds(is_chosen, 1.0)
@@ -144,6 +150,7 @@ def test_a_flip_goes_if_it_swaps_a_grain_too_fine_for_the_search(search_finds, i
     assert sum("only at full size" in note for note in found.notes) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("are_classes", [True, False])
 def test_nothing_is_advised_if_the_final_trial_refutes_the_search(search_finds, are_classes):
     search_finds(True, 0.9)
@@ -155,6 +162,7 @@ def test_nothing_is_advised_if_the_final_trial_refutes_the_search(search_finds, 
     assert "small trials miss harm" in found.notes[-1]
 
 
+@pytest.mark.slow
 def test_small_photographs_get_the_usual_recipe_at_half_strength():
     with np.load(shared("cifar10_subset.npz")) as file:
         images = torch.tensor(file["x_train"][:150]).permute(0, 3, 1, 2)
@@ -177,6 +185,7 @@ def test_an_asymmetry_is_measured_in_standard_errors(are_classes):
     assert advice._asymmetry(changes[0] + 0.3 * (2 * targets[:, :1] - 1), data, are_classes) > 3
 
 
+@pytest.mark.slow
 def test_labels_that_cannot_be_learnt_get_the_usual_recipe_and_a_note():
     images = torch.rand(60, 3, 16, 16, generator=seeded())
     found = ea.tune(images, torch.arange(60) % 2, space="VerticalFlip()", **QUICK)
@@ -185,6 +194,7 @@ def test_labels_that_cannot_be_learnt_get_the_usual_recipe_and_a_note():
     assert "are untested" in found.notes[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("channels", "scale"), [(2, 1), (3, 100)])
 def test_it_runs_on_images_that_trivial_augment_refuses(channels, scale):
     images, labels = stripes(30, channels=channels)
@@ -195,6 +205,7 @@ def test_it_runs_on_images_that_trivial_augment_refuses(channels, scale):
     assert repr(again.for_networks) == repr(found.for_networks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("is_chosen", "expected"),
     [
@@ -224,6 +235,7 @@ def test_photographs_get_the_usual_recipe_in_full_unless_more_was_found(
         kept = curve.losses[curve.strengths.index(curve.chosen)]
 
 
+@pytest.mark.slow
 def test_large_images_keep_their_size():
     images, labels = stripes(20, 64, 96)
     found = ea.tune(images, labels, space="VerticalFlip()", features=ea.Patches(filters=1), views=2)
@@ -231,6 +243,7 @@ def test_large_images_keep_their_size():
     assert found.for_networks(images).shape == images.shape
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sides", "options", "size"),
     [

@@ -51,6 +51,7 @@ def photographs(folder, count=30, side=70):
     return files, torch.arange(count) % 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("command", "most"), [("fit", 30), ("tune", 30 + 3 * 24)])
 def test_photographs_pass_through_the_network_once(run, computed, caplog, command, most):
     files, _ = photographs("photos")
@@ -68,6 +69,7 @@ def test_photographs_pass_through_the_network_once(run, computed, caplog, comman
     assert computed.total() == 30
 
 
+@pytest.mark.slow
 def test_the_library_takes_files_and_tensors_of_any_size(tmp_path, computed):
     files, labels = photographs(tmp_path)
     found = ea.tune(files, labels)
@@ -88,6 +90,7 @@ def test_the_library_takes_files_and_tensors_of_any_size(tmp_path, computed):
         ea.fit_linear(None, iter([(large, labels)]), features="auto")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("side", "options"), [(20, []), (70, ["--size", 16]), (70, ["--augment", "Crop(32, 4)"])]
 )
@@ -98,6 +101,7 @@ def test_small_images_take_patches(run, computed, side, options):
     assert not computed
 
 
+@pytest.mark.slow
 def test_without_the_network_it_takes_patches_and_says_so(tmp_path):
     photographs(tmp_path / "photos", 10)
     arguments = "fit", tmp_path / "photos", "--out", tmp_path / "model"
@@ -108,6 +112,7 @@ def test_without_the_network_it_takes_patches_and_says_so(tmp_path):
     assert ea.LinearModel.load(tmp_path / "model").features.patches
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("winner", ["pixels", "patches"])
 def test_a_table_takes_the_better_features(run, winner):
     """A sum of the values, or the frequency of a wave with any phase."""
@@ -149,6 +154,7 @@ def test_a_transformer_takes_other_sizes_as_timm_does(tmp_path):
     assert backbone(torch.rand(2, 1, 19, 3)).shape == (2, 24)
 
 
+@pytest.mark.slow
 def test_the_pretrained_network_knows_flowers_from_four_of_each(run):
     folders = sorted(each for each in shared("flowers").iterdir() if each.is_dir())
     try:

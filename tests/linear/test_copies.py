@@ -50,6 +50,7 @@ EDITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edit", EDITS)
 def test_an_edited_picture_is_a_copy(edit):
     originals = scenes(12)
@@ -57,6 +58,7 @@ def test_an_edited_picture_is_a_copy(edit):
     assert found.copies.tolist() == [*range(12), *range(6)]
 
 
+@pytest.mark.slow
 def test_many_pictures_are_searched_in_leaves_once_a_trial_shows_copies(monkeypatch):
     for name, value in {"_LEAF": 40, "_ALWAYS_SEARCHED": 20, "_TRIED_FIRST": 20}.items():
         monkeypatch.setattr(pictures, name, value)

@@ -21,6 +21,7 @@ def assert_same_fit(model, ridge, tolerance=1e-9):
     assert np.allclose(model.bias, ridge.intercept_, rtol=0, atol=10 * tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize(
     "text", ["Translate(2)", "Rotate(25)", "GaussianNoise(0.2)", "Contrast((0.2, 1.5))"]
@@ -63,6 +64,7 @@ def test_bytes_stand_for_a_255th_and_floats_are_one_target():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*learnt little")
 @pytest.mark.parametrize(
     "text", ["Rotate(15)", "Translate(1), CutMix()", "Normalize(0.3, 0.1), Crop(6)"]
@@ -105,6 +107,7 @@ def test_the_cross_validated_error_is_that_of_refitting(targets):
     assert model.baseline_cv_error == pytest.approx(ea.fit_linear(None, IMAGES, targets).cv_error)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [100, 1000, 10_000])
 def test_the_automatic_ridge_is_within_a_point_of_the_best(count):
     data = {key: torch.tensor(value) for key, value in np.load(shared("mnist.npz")).items()}
@@ -158,6 +161,7 @@ def test_mixing_works_through_features():
     )
 
 
+@pytest.mark.slow
 def test_a_backbone_by_name_or_folder_is_timms(resnet_folder):
     import timm
 

@@ -62,6 +62,7 @@ def test_progress_counts_the_samples_and_the_search():
     assert told[-1] == ("Fitting with all the data", 60, 60)
 
 
+@pytest.mark.slow
 def test_a_test_set_gives_the_score_and_takes_no_part():
     found, alone = ea.tune(*TRAIN, **SEARCH, test=TEST), ea.tune(*TRAIN, **SEARCH, hold_out=0)
     assert (found.curves, found.held_out, alone.trials) == (alone.curves, 100, [])
@@ -78,6 +79,7 @@ def test_ignored_labels_are_not_scored_as_a_class():
     assert ea.tune(*TRAIN, **SEARCH, test=(TEST[0], labels)).held_out == 70
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("targets", [torch.eye(10)[LABELS], IMAGES.flatten(1)[:, 20:22]])
 def test_dense_targets_are_scored_on_the_rows_that_the_trial_names(targets):
     found = ea.tune(IMAGES, targets, **SEARCH)
@@ -103,6 +105,7 @@ class PublicOnly(pickle.Unpickler):
         return super().find_class(module, name)
 
 
+@pytest.mark.slow
 def test_pickles_name_only_public_classes():
     patches = ea.Patches(filters=1)
     found = ea.tune(*TRAIN, space="Translate(0.5)", features=patches)

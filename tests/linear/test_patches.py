@@ -83,6 +83,7 @@ def test_the_map_is_the_oracles(shape, oracle):
     assert_close(patches(samples), torch.tensor(expected).float(), rtol=0, atol=2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "shape",
     [(1, 2, 2), (3, 70, 150), (20, 6, 6), (1, 1, 5), (1, 1, 20_000), (20, 9), (7,), (1, 30, 1)],
@@ -108,6 +109,7 @@ def test_units_and_the_global_seed_do_not_matter(shape):
     assert not SMALL.has_filters
 
 
+@pytest.mark.slow
 def test_patches_beat_pixels_on_few_digits():
     def accuracy(features):
         model = ea.fit_linear("Translate(0.5)", IMAGES[:50], LABELS[:50], features=features)
@@ -123,6 +125,7 @@ def test_a_regression_sees_the_amplitude():
     assert_close(model.predict(spectra[40:]).flatten(), heights[40:], rtol=0, atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_stream_a_file_and_a_pickle_give_the_same_model(tmp_path):
     stream = zip(IMAGES[:300].split(7), LABELS[:300].split(7), strict=True)
     model, streamed = (
@@ -138,6 +141,7 @@ def test_a_stream_a_file_and_a_pickle_give_the_same_model(tmp_path):
         assert_close(other.predict_proba(IMAGES[300:]), model.predict_proba(IMAGES[300:]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_kept_rows_give_the_fit_of_the_moments(monkeypatch, fit_intercept):
     def fit():

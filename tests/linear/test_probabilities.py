@@ -20,6 +20,7 @@ ORDER = torch.randperm(len(LABELS), generator=seeded())
 TRAIN, TEST = ((IMAGES[rows], LABELS[rows]) for rows in (ORDER[:400], ORDER[400:]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"ridge": 3.0}, {"features": torch.sin}, {"validation": TEST}]
 )
@@ -110,6 +111,7 @@ def test_a_validation_set_that_does_not_fit_is_refused(validation):
         ea.fit_linear(None, *TRAIN, validation=validation)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 10])
 def test_the_classifier_takes_features_and_gives_probabilities(classes):
     (x, y), (new, truth) = (

@@ -15,6 +15,7 @@ def smooth(count, shape, seed=0):
     return ea.Resize(shape[1:])(random_images(count, (shape[0], min(shape[1], 7), 7), seed=seed))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("ridge", [0, 0.3])
 @pytest.mark.parametrize("count", [12, 330])
@@ -31,6 +32,7 @@ def test_the_weights_are_those_of_every_outcome_as_a_row(count, ridge, fit_inter
     assert relative_error(model.bias, theirs.intercept_ * np.ones(3)) < 1e-8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "tolerance"),
     [
@@ -48,6 +50,7 @@ def test_the_weights_solve_the_pooled_moments(text, tolerance):
         assert relative_error(ea.fit_linear(text, *data, ridge=4).weight, expected) < tolerance
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [40, 900])
 def test_the_chosen_ridge_has_the_least_error_on_the_folds(count):
     images = smooth(count, (1, 40, 40)) + 0.2 * random_images(count, (1, 40, 40), seed=1)
@@ -65,6 +68,7 @@ def test_the_chosen_ridge_has_the_least_error_on_the_folds(count):
     assert model.cv_error == pytest.approx(-theirs.best_score_, rel=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", [1e-3, 1])
 @pytest.mark.parametrize(("count", "has_features"), [(100, True), (600, True), (600, False)])
 def test_krylov_folds_are_those_of_a_decomposition(monkeypatch, count, has_features, noise):
@@ -95,6 +99,7 @@ def test_the_targets_covariance_counts_against_max_bytes(is_stream):
         pooled(999)
 
 
+@pytest.mark.slow
 def test_a_spectrum_of_twenty_thousand_points():
     amounts = torch.rand(60, 3, dtype=torch.float64, generator=seeded())
     peaks = (-((torch.linspace(0, 4, 20_000) - torch.arange(1, 4)[:, None]) ** 2) * 50).exp()

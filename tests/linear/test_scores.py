@@ -97,6 +97,7 @@ def test_the_command_tells_of_copies_small_classes_and_recall(run):
     assert found["test_interval"] == pytest.approx(exact)
 
 
+@pytest.mark.slow
 def test_one_sample_of_each_class_gives_a_model_and_no_figure(run):
     np.savez("d.npz", x=np.random.default_rng(0).random((6, 4, 4)), y=list("abcdef"))
     for command in ("fit", "tune", "report"):

@@ -18,6 +18,7 @@ from exactaug.sklearn import AugmentedRidge, AugmentedRidgeClassifier
 X, Y = (part[:300] for part in load_digits(return_X_y=True))
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [AugmentedRidge(), AugmentedRidgeClassifier(), AugmentedRidge(ea.GaussianNoise(0.01))]
 )

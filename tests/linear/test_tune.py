@@ -37,12 +37,14 @@ def stages_for(images, labels, space):
     return {type(each).__name__: each for each in found.augmentation}
 
 
+@pytest.mark.slow
 def test_digits_want_no_flip_and_a_moderate_turn():
     found = stages_for(*first("mnist"), f"{FLIPS}, Rotate(12)")
     assert list(found) == ["Rotate"]
     assert 5 <= found["Rotate"].degrees <= 35
 
 
+@pytest.mark.slow
 def test_turned_digits_want_a_wide_turn():
     images, labels = first("mnist")
     assert (
@@ -51,6 +53,7 @@ def test_turned_digits_want_a_wide_turn():
     )
 
 
+@pytest.mark.slow
 def test_cifar_wants_a_vertical_flip_only_if_it_is_upside_down():
     images, labels = first("cifar10_subset", 180)
     assert list(stages_for(images, labels, FLIPS)) == ["HorizontalFlip"]
@@ -67,6 +70,7 @@ def spectra(count, drift, seed):
     ), amounts[:, 0]
 
 
+@pytest.mark.slow
 def test_spectra_that_drift_want_a_baseline():
     train, validation, test = spectra(30, 0, 0), spectra(25, 0.5, 1), spectra(200, 0.5, 2)
     found = ea.tune(*train, validation=validation)
@@ -76,6 +80,7 @@ def test_spectra_that_drift_want_a_baseline():
     assert len({curve.name for curve in found.curves}) == len(found.curves)
 
 
+@pytest.mark.slow
 def test_it_is_deterministic_and_its_answer_is_plain():
     images, labels = digits(60)
     options, state = (
@@ -141,6 +146,7 @@ def mirrored(prototypes, each, seed):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("validates", [False, True])
 def test_a_flip_is_found_among_a_thousand_classes(validates, monkeypatch):
     monkeypatch.undo()  # how many samples it reads is what is tested

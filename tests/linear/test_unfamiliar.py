@@ -23,6 +23,7 @@ def clusters(count, size, seed):
     return rows, labels
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "size", "options"),
     [(300, 4, {}), (45, 20, {}), (300, 4, {"ridge": 1.0}), (120, 2000, {})],
@@ -133,6 +134,7 @@ def write_table(name, rows, amounts):
     np.savetxt(name, np.c_[rows, amounts], delimiter=",", header=header, comments="")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["pixels", "patches"])
 def test_a_table_is_judged_in_its_own_units(run, features):
     rng = np.random.default_rng(0)
@@ -156,6 +158,7 @@ def mislabelled(count):
     return rows, labels.index_put((torch.tensor(wrong),), (labels[wrong] + 1) % 3), wrong
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("judge", [None, "validation", "test"])
 def test_suspects_come_from_all_the_training_samples(judge):
     """More than the search sees, and than a fit keeps."""

@@ -65,6 +65,7 @@ def test_the_search_stays_where_the_stage_works():
     assert 0.2 <= strengths_of(Root(amount=0.1))["amount"].max_strength <= 1
 
 
+@pytest.mark.slow
 def test_tune_finds_a_planted_lean_and_drops_what_harms():
     images, labels = digits(120)
     images = Lean(0.8)(ea.Resize(16)(images), generator=seeded())

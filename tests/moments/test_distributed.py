@@ -16,6 +16,7 @@ from torch.testing import assert_close
 import exactaug as ea
 
 
+@pytest.mark.slow
 def test_two_ranks():
     launcher = ("-m", "torch.distributed.run", "--nnodes=1", "--nproc-per-node=2")
     on_loopback = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
@@ -42,6 +43,7 @@ def test_a_group_with_the_default_backend_works_on_the_cpu(monkeypatch):
     assert_close(found.weight, expected.weight)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", [None, ea.Patches(filters=4)], ids=["pixels", "patches"])
 @pytest.mark.parametrize("text", [None, "Rotate(5)", "CenterCrop(6), MixUp()"])
 def test_a_fit_lets_go_of_its_group(monkeypatch, text, features):

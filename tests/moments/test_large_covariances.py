@@ -24,6 +24,7 @@ def test_a_flip_has_one_eigenvector():
         found.covariance_matrix()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::exactaug.AccuracyWarning")
 def test_a_full_recipe_agrees_with_its_sampler():
     aug = ea.parse(
@@ -42,6 +43,7 @@ def test_a_full_recipe_agrees_with_its_sampler():
     assert relative_error(along[:3], values[0, :3]) < 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", [0, 0.2])
 @pytest.mark.usefixtures("several_threads")
 def test_dropout_is_exact_pixel_by_pixel(noise):

@@ -28,6 +28,7 @@ MIXES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_local_moments_are_the_dense_covariances_diagonal(seed, monkeypatch, past_the_limit):
     pick = random.Random(seed)

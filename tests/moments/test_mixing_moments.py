@@ -78,6 +78,7 @@ def test_cutmix_on_vectors_signals_and_volumes(shape, axes):
     assert relative_error(joint(pooled)[1], pooled_of(rows)[1]) < 1e-12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [
@@ -103,6 +104,7 @@ def test_options_and_shared_coins_are_exact(text):
         assert_samples_match(samples, *joint(found))
 
 
+@pytest.mark.slow
 def test_two_mixings_in_a_row_are_sampled_and_say_so():
     aug, images = ea.Compose([ea.MixUp(), ea.CutMix()]), random_images(3, SHAPE)
     with pytest.warns(ea.AccuracyWarning, match="max_nodes"):

@@ -33,6 +33,7 @@ RARE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::exactaug.AccuracyWarning")
 @pytest.mark.parametrize("is_large", [False, True])
 @pytest.mark.parametrize("seed", range(24))
@@ -96,6 +97,7 @@ def test_whole_pixels_of_an_affine_shift_are_summed(shift, across, down, is_larg
     assert is_large or relative_error(found.covariance_matrix()[0], covariance) < 3e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("then", ["", ", GaussianNoise(0.1)"])
 def test_a_full_affine_does_not_warn_on_digits(then):
     with np.load(shared("mnist.npz")) as file:
@@ -106,6 +108,7 @@ def test_a_full_affine_does_not_warn_on_digits(then):
         assert ea.sensitivity(model, aug, images, torch.arange(1), views=16).delta_variance > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "side"),
     [

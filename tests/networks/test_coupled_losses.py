@@ -45,6 +45,7 @@ def among_themselves(outputs, _):
     return info_nce(outputs, outputs.flip(0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("aug", ["HorizontalFlip(0.3)", "Rotate(60), Brightness(0.8)"])
 @pytest.mark.parametrize(
     "loss", ["invariance", info_nce, lambda a, b: info_nce(a, b).mean(), among_themselves]

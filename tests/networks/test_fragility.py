@@ -58,6 +58,7 @@ def test_the_shares_of_a_product_are_its_total_sobol_indices():
     assert np.isnan(found.stages[0].flip_rate)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "noise", [ea.GaussianNoise(0.2), lambda x: x + 0.2 * torch.randn_like(x)], ids=["ours", "own"]
 )
@@ -183,6 +184,7 @@ def test_bad_input_is_named(network, text, images, message):
         ea.fragility(network, text, images)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["random", "sobol", "quadrature", "taylor"])
 @pytest.mark.parametrize("text", ["Rotate(25)", "Maybe(Erase(1), 0.05), GaussianNoise(0.02)"])
 def test_two_errors_cover_the_truth_and_are_not_idle(network, method, text):

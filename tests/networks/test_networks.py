@@ -64,6 +64,7 @@ def test_the_loss_and_its_gradient(network, method, tolerance):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text", ["Affine(30, translate_px=2)", "Erase(), GaussianNoise(0.3), CutMix(num_classes=10)"]
 )

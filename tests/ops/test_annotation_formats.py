@@ -342,6 +342,7 @@ def test_a_pair_renames_a_key_inside_the_instances_that_the_batch_has_too():
     assert list(batch["labels"][0]) == ["boxes", "class_labels"]
 
 
+@pytest.mark.slow
 def test_views_and_typed_targets_are_padded_too():
     boxes = tv_tensors.BoundingBoxes(BOXES, format="xyxy", canvas_size=(48, 64))
     target = {"boxes": boxes, "classes": tv_tensors.Mask(torch.ones(48, 64))}

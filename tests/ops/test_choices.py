@@ -27,6 +27,7 @@ def as_given(images, form):
     return images if form == "batch" else [each.permute(1, 2, 0).numpy() for each in images]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["batch", "arrays"])
 @pytest.mark.parametrize("text", CHOICES)
 def test_a_choice_is_plain_torchs(text, form):
@@ -105,6 +106,7 @@ print(first > 10, *[each.__name__ for each in loaded[first:]])
 """
 
 
+@pytest.mark.slow
 def test_a_pipeline_gets_all_its_kernels_at_its_first_call():
     assert run_python("-c", COMPILED_LATER).split() == ["True"]
 

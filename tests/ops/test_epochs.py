@@ -34,6 +34,7 @@ def epochs(stream, numbers, workers=2, **options):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_an_epochs_draws_depend_on_its_number_alone(workers):
     whole = epochs(ea.RandomStream(1), range(3), workers)
@@ -63,6 +64,7 @@ class Gated(list):
         return ONES[index]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keeps_errors", [False, True])
 @pytest.mark.parametrize("next_epoch", [3, 4])
 def test_batches_queued_for_an_epoch_that_was_left_do_not_disturb_the_next(
@@ -79,6 +81,7 @@ def test_batches_queued_for_an_epoch_that_was_left_do_not_disturb_the_next(
     assert [factors(batches)] == epochs(ea.RandomStream(1), [next_epoch], 1)
 
 
+@pytest.mark.slow
 def test_setting_the_present_epoch_again_during_a_pass_repeats_no_draws():
     stream = ea.RandomStream(1)
     data = Gated()
@@ -90,6 +93,7 @@ def test_setting_the_present_epoch_again_during_a_pass_repeats_no_draws():
     assert [factors([first, *batches])] == epochs(ea.RandomStream(1), [3], 1)
 
 
+@pytest.mark.slow
 def test_a_new_epoch_reaches_the_next_batch_of_a_running_pass():
     stream = ea.RandomStream(1)
     data = Gated()
@@ -113,6 +117,7 @@ class Resumable(list):
         self.stream.load_state_dict(state)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epoch", [None, 3])
 def test_a_state_that_is_loaded_in_a_worker_is_where_its_draws_go_on(epoch):
     stream = ea.RandomStream(1)
@@ -131,6 +136,7 @@ def test_a_state_that_is_loaded_in_a_worker_is_where_its_draws_go_on(epoch):
     assert resumed[:5] == whole[3:]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*set_vital")
 @pytest.mark.parametrize(("workers", "stop"), [(0, 3), (2, 1), (2, 3)])
 def test_torchdatas_loader_resumes_within_an_epoch(workers, stop):
@@ -205,6 +211,7 @@ class Drawing(list):
         return self.aug(ONES[index], generator=self.generator or seeded(index))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("persistent", [False, True])
 @pytest.mark.parametrize("in_data", [False, True])
 def test_a_generator_gives_each_worker_and_epoch_its_own_draws(persistent, in_data):
@@ -223,11 +230,13 @@ def test_a_generator_gives_each_worker_and_epoch_its_own_draws(persistent, in_da
     assert run() == first
 
 
+@pytest.mark.slow
 def test_a_generator_that_is_made_for_one_item_is_left_as_it_is():
     data = Drawing(ea.Brightness(0.5), None)
     assert factors(loader(None, data=data)) == factors(loader(None, 0, data))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("start", "in_data"), [("fork", False), ("fork", True), ("spawn", False)])
 def test_assignments_reach_persistent_workers(start, in_data):
     aug, stream = ea.parse("Brightness((2, 2)), Maybe(Brightness((3, 3)), 1)"), ea.RandomStream(0)
@@ -279,6 +288,7 @@ def each_rank():
     torch.distributed.destroy_process_group()
 
 
+@pytest.mark.slow
 def test_under_torchrun_each_rank_has_its_own_draws_and_its_own_schedule():
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     on_loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
@@ -287,6 +297,7 @@ def test_under_torchrun_each_rank_has_its_own_draws_and_its_own_schedule():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_the_example_resumes_with_the_same_batches_at_a_growing_size():
     whole, resumed = runpy.run_path(str(ROOT / "examples" / "resume.py"))["main"](epochs=3, stop=1)

@@ -57,6 +57,7 @@ def count_passes(parts):
     return len(passes)
 
 
+@pytest.mark.slow
 @settings(quick, max_examples=400)
 @given(
     parts=st.lists(st.sampled_from(PARTS), min_size=1, max_size=5),
@@ -97,6 +98,7 @@ def test_numba_tells_long_tuples_of_arguments_apart():
     assert compute_fingerprint((array,) * 8).count(compute_fingerprint(array)) == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("team", [1, 2, 5])
 def test_threads_take_every_item_once_and_report_failure(team):
     before = torch.get_num_threads()
@@ -169,6 +171,7 @@ def test_large_noise_is_normal_independent_and_the_same_on_any_threads():
         torch.set_num_threads(threads)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("several_threads")
 def test_batches_past_two_to_the_31_elements():
     count = 2**31 // 2**20 + 2
@@ -180,6 +183,7 @@ def test_batches_past_two_to_the_31_elements():
         del mixed
 
 
+@pytest.mark.slow
 def test_kernels_work_where_no_cache_can_be_written():
     code = (
         "import torch, exactaug as ea, numba.core.caching as caching\n"
@@ -199,6 +203,7 @@ CHOICES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choices", CHOICES)
 @settings(quick, max_examples=12)
 @given(

@@ -37,6 +37,7 @@ def pipeline(seed, stages=MILD):
     return ea.parse(f"Compose([{', '.join(random.Random(seed).sample(stages, 3))}])")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(25))
 @pytest.mark.parametrize("as_list", [False, True])
 def test_points_and_boxes_are_where_the_pixels_went(seed, as_list):

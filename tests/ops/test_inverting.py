@@ -46,6 +46,7 @@ def objects():
     return {"boxes": torch.tensor([BOX]), "keypoints": torch.tensor([[[27.3, 22.6, 2]]])}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_list", [False, True])
 @pytest.mark.parametrize("text", GEOMETRY)
 def test_everything_comes_back_where_it_was(text, as_list):
@@ -80,6 +81,7 @@ def test_everything_comes_back_where_it_was(text, as_list):
     assert compared or "Crop" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", [case.text for case in CASES if case.shape == (3, 5, 7)])
 def test_each_stage_has_a_way_back_or_says_why_not(text):
     aug, images = ea.parse(text), torch.rand(6, 3, 20, 28)
@@ -184,6 +186,7 @@ def test_each_view_has_its_own_way_back():
     assert_close(aug.invert(params, aligned=aug(images, params=params)), [images, images])
 
 
+@pytest.mark.slow
 def test_forms_and_types_are_kept():
     aug, image = ea.HorizontalFlip(1), np.zeros((4, 6, 3), np.uint8)
     file = io.BytesIO()

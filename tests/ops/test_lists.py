@@ -233,6 +233,7 @@ def test_torchvisions_types_come_back():
     assert type(ea.CutMix()(video)) is type(ea.mixup(video, None).images) is tv_tensors.Video
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_collate_under_workers(start):
     data = [(encoded(picture(each)), label, "name") for label, each in enumerate(TENSORS)] * 3

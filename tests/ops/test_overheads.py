@@ -115,6 +115,7 @@ CALLS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CALLS)
 def test_a_call_leaves_no_pixels_in_a_reference_cycle(name):
     aug, items = CALLS[name]

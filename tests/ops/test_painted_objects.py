@@ -168,6 +168,7 @@ def test_augmix_refuses_targets_since_it_shows_an_object_in_several_places(text)
             ea.parse(text)(images, **targets)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, 240, 60))
 def test_every_target_lies_on_its_object_or_the_call_is_refused(first):
     seen, refused = 0, 0

@@ -248,6 +248,7 @@ def test_bad_rows_and_options_are_named(options, rows, message):
 FLAT_BOXES = torch.tensor([[1.0, 1, 8, 8], [25, 20, 35, 30], [30, 22, 38, 30]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [torch.tensor, np.array, list])
 @pytest.mark.parametrize("counts", [(2, 3), (3, 3), (0, 3), (2,)])
 def test_the_fields_of_a_flat_row_go_with_their_boxes(kind, counts):

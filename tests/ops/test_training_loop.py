@@ -29,6 +29,7 @@ class Collate:
         return ea.mixup(images, torch.arange(16), num_classes=16, generator=self.generator)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "generator", "persistent"),
     [
@@ -88,6 +89,7 @@ def test_outputs_are_ordinary_tensors(side):
     assert images.resize_(17, 3, side, side).shape[0] == 17
 
 
+@pytest.mark.slow
 @recent_torch
 @pytest.mark.parametrize(
     "text",
@@ -112,6 +114,7 @@ def test_one_graph_with_fresh_draws(text):
     assert_close(compiled(images, labels), expected, rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.slow
 @recent_torch
 def test_the_functions_compile_with_inductor():
     @torch.compile(fullgraph=True)
@@ -147,6 +150,7 @@ def test_a_strength_can_follow_a_schedule():
     assert aug.p == 1
 
 
+@pytest.mark.slow
 def test_import_loads_nothing_heavy():
     heavy = "{'numba', 'triton', 'matplotlib', 'sklearn', 'scipy', 'timm', 'torchvision'}"
     code = (

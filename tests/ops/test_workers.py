@@ -55,6 +55,7 @@ def test_every_change_to_a_list_of_stages_arrives():
     assert factor(loader) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "opened", [copy.copy, copy.deepcopy, lambda aug: pickle.loads(pickle.dumps(aug))]
 )
@@ -79,6 +80,7 @@ def test_a_changed_list_is_checked_and_configured():
     assert aug(ONES[0]).mean() == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["fork", "forkserver"])
 def test_shared_stages_stay_shared(start):
     old = times(2)
@@ -203,6 +205,7 @@ def rank(aug):
     assert factor(loader) == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_a_ranks_workers_follow_the_rank(start):
     aug = times(2)
@@ -216,6 +219,7 @@ def test_a_ranks_workers_follow_the_rank(start):
     assert factor(loader) == 3
 
 
+@pytest.mark.slow
 def test_assignments_need_no_temporary_folder(tmp_path):
     code = """
 import os, shutil, torch, exactaug as ea

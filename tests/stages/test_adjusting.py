@@ -113,6 +113,7 @@ def outcomes_of(theirs, image, levels):
     return torch.stack(found).flatten(1)
 
 
+@pytest.mark.slow
 @BACKENDS
 @pytest.mark.parametrize(
     ("ours", "theirs", "levels"),

@@ -43,6 +43,7 @@ def test_every_image_is_used_about_once_on_either_back_end(text):
         assert_close(labels_of(text, 64, 20), found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["torch", "numba"])
 @pytest.mark.parametrize("pairing", PAIRINGS)
 @pytest.mark.parametrize("count", [1, 2, 3, 4])
@@ -78,6 +79,7 @@ def test_by_enumeration_a_row_is_uniform_and_independent_of_the_partners(count, 
     assert len(set(found.values())) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", TEXTS[-4:])
 def test_each_samples_weights_keep_their_distribution_through_a_choice(text):
     assert_same_law(*(labels_of(text, 3, 700, each) for each in (False, True)))
@@ -93,6 +95,7 @@ def test_independent_draws_are_those_of_the_functions():
         )
 
 
+@pytest.mark.slow
 def test_the_moments_of_two_mixings_in_turn_are_the_samplers():
     """Only there does the arrangement show in a single sample."""
     images, generator = torch.tensor([0.0, 1, 5]).view(3, 1, 1, 1).double(), seeded()
@@ -105,6 +108,7 @@ def test_the_moments_of_two_mixings_in_turn_are_the_samplers():
         )
 
 
+@pytest.mark.slow
 @recent_torch
 def test_a_compiled_pipeline_is_one_graph_that_uses_every_image_about_once():
     torch._dynamo.reset()

@@ -22,6 +22,7 @@ def positions(transform, count):
     )
 
 
+@pytest.mark.slow
 @recent_torch
 @pytest.mark.parametrize(
     ("ours", "theirs"),

@@ -83,6 +83,7 @@ def chains(stages):
     return st.lists(st.sampled_from(sorted(stages)), min_size=1, max_size=5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["numba", "torch"])
 @settings(quick, max_examples=60)
 @given(names=chains(STAGES))
@@ -109,6 +110,7 @@ def test_boxes_are_torchvisions(names):
         assert_close(result["boxes"], expected[shows], rtol=0, atol=1e-4)
 
 
+@pytest.mark.slow
 @settings(quick, max_examples=40)
 @given(names=chains([*MOVES, "Rotate((20, 20))"]))
 def test_instance_masks_are_those_of_the_stages_one_after_another(names):

@@ -58,6 +58,7 @@ def test_every_public_stage_has_a_case():
     assert stages - covered == {"Function", "Parametric", *bases}
 
 
+@pytest.mark.slow
 @cases(lambda case: case.law)
 def test_moments_match_the_oracle(case):
     images = random_images(2, case.shape)
@@ -73,6 +74,7 @@ def test_moments_match_the_oracle(case):
         assert relative_error(covariance, expected_covariance) <= tolerance
 
 
+@pytest.mark.slow
 @cases()
 def test_the_sampler_produces_the_moments(case):
     aug, images = ea.parse(case.text), random_images(3, case.shape)
@@ -85,6 +87,7 @@ def test_the_sampler_produces_the_moments(case):
         assert_samples_match(rows.flatten(1), mean, covariance, found.error)
 
 
+@pytest.mark.slow
 @cases()
 def test_pooled_moments_are_the_mixture_of_each_images(case):
     aug, images = ea.parse(case.text), random_images(4, case.shape)
@@ -98,6 +101,7 @@ def test_pooled_moments_are_the_mixture_of_each_images(case):
     assert relative_error(pooled.covariance_matrix(), expected) <= tolerance
 
 
+@pytest.mark.slow
 @cases()
 def test_variance_product_and_eigenvectors_agree_with_the_matrix(case):
     found = ea.moments(ea.parse(case.text), random_images(2, case.shape), **accuracy(case))
@@ -118,6 +122,7 @@ def test_what_is_not_affine_has_no_operator(case):
         ea.operator(case.text, case.shape)
 
 
+@pytest.mark.slow
 @cases(lambda case: is_affine(case) and not mixes(case))
 def test_the_operator_is_the_draw_and_its_expectation_the_mean(case):
     aug, image = ea.parse(case.text), random_images(1, case.shape)
@@ -132,6 +137,7 @@ def test_the_operator_is_the_draw_and_its_expectation_the_mean(case):
     assert error <= (1e-12 if case.exact else accuracy(case)["rtol"])
 
 
+@pytest.mark.slow
 @cases()
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_every_dtype_and_back_end_rounds_the_float64_result_once(case, layout, monkeypatch):
@@ -159,6 +165,7 @@ def test_every_dtype_and_back_end_rounds_the_float64_result_once(case, layout, m
                 assert_close(result.double(), exact, rtol=half_step, atol=noise)
 
 
+@pytest.mark.slow
 @cases()
 def test_repr_pickle_seed_and_replay_give_the_same_draw(case):
     aug, images = ea.parse(case.text), random_images(8, case.shape)
@@ -178,6 +185,7 @@ def test_each_sample_draws_for_itself(case):
     assert len(ea.parse(case.text)(images)[::2].unique(dim=0)) > 1
 
 
+@pytest.mark.slow
 @cases(lambda case: not re.search("Normalize|Crop|Clamp|Letterbox|Resize|Pad", case.text))
 def test_eval_mode_does_nothing_and_moments_ignore_it(case):
     aug, images = ea.parse(case.text), random_images(2, case.shape)
@@ -198,6 +206,7 @@ def test_one_image_is_a_batch_of_one(case):
     assert label == 7
 
 
+@pytest.mark.slow
 @cases(is_picture)
 def test_lists_and_files_give_what_the_batch_gives(case, tmp_path):
     aug, images = ea.parse(case.text), random_images(4, case.shape, torch.uint8)
@@ -217,6 +226,7 @@ def of_two_sizes(case):
     return [random_images(1, shape)[0] for shape in (case.shape, larger)]
 
 
+@pytest.mark.slow
 @cases(lambda case: not mixes(case))
 def test_among_other_sizes_an_image_has_the_moments_that_it_has_alone(case):
     aug, images = ea.parse(case.text), of_two_sizes(case)
@@ -227,6 +237,7 @@ def test_among_other_sizes_an_image_has_the_moments_that_it_has_alone(case):
         assert_samples_match(samples, alone.mean[0], alone.covariance_matrix()[0], alone.error)
 
 
+@pytest.mark.slow
 @cases(lambda case: not re.search("MixUp|CutMix", case.text))
 def test_a_draw_for_differing_sizes_replays_on_every_back_end(case):
     aug, images = ea.parse(case.text), of_two_sizes(case) * 2
@@ -239,6 +250,7 @@ def test_a_draw_for_differing_sizes_replays_on_every_back_end(case):
         assert_close(aug(images, params=params, stack=False), expected, rtol=0, atol=round_off)
 
 
+@pytest.mark.slow
 @cases()
 def test_gradients_reach_the_images(case):
     aug, images = ea.parse(case.text), random_images(3, case.shape).requires_grad_()

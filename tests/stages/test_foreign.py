@@ -33,6 +33,7 @@ def assert_draws_for_each_sample(transform):
     assert torch.equal(state, torch.get_rng_state())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "transform",
     [
@@ -115,6 +116,7 @@ def test_albumentations_draws_for_each_sample(albu):
     assert_draws_for_each_sample(albu.Compose([albu.OneOf([albu.Blur(), albu.CLAHE()])]))
 
 
+@pytest.mark.slow
 def test_albumentations_gives_what_it_gives_alone(albu):
     for ending in (albu.Normalize(), albu.Normalize(normalization="image"), albu.ToFloat()):
         transform = albu.Compose([albu.Equalize(p=1), ending, albu.ToTensorV2()])

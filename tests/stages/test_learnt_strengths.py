@@ -64,6 +64,7 @@ def check(make, use):
     assert_close(torch.autograd.grad(value, strength)[0], expected, rtol=1e-4, atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::exactaug.AccuracyWarning")
 @pytest.mark.parametrize("use", USES)
 @pytest.mark.parametrize("name", CONTINUOUS)

@@ -89,6 +89,7 @@ def test_lambda_is_the_share_really_kept(count, shape, axes, seed):
         assert_close(out.labels @ torch.arange(9.0), expected.float())
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("shape", [(3, 9, 11), (2, 3, 4, 5), (5, 70, 90)])

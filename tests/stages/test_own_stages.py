@@ -73,6 +73,7 @@ def test_they_are_fused_and_move_masks():
     assert not torch.equal(moved, masks)
 
 
+@pytest.mark.slow
 def test_they_pickle_and_live_in_a_model_file(tmp_path):
     images, labels = digits(40)
     aug = ea.Compose([Slant(ea.Choice([0, 0.2])), Tint(ea.Choice([0, 0.1]))])

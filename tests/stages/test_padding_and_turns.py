@@ -54,6 +54,7 @@ def test_zoom_out_has_torchvisions_sizes_and_places():
     assert stats.ks_2samp(ours, theirs).pvalue.min() > 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["numba", "torch"])
 @pytest.mark.parametrize("text", ["Rotate90()", "Transpose()", "HorizontalFlip(), Rotate90()"])
 @pytest.mark.parametrize("after", ["Compose([])", "Resize((6, 11))", "Crop(4), Contrast(0.5)"])

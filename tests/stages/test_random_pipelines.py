@@ -72,18 +72,21 @@ def batch_by_batch(aug, images):
     return torch.stack([aug(images)[0] for _ in range(1500)])
 
 
+@pytest.mark.slow
 @settings(quick, max_examples=40)
 @given(pipelines(EXACT, st.just(True)))
 def test_pipelines_of_exact_stages_are_exact(text):
     assert check(text, in_one_batch)
 
 
+@pytest.mark.slow
 @settings(quick, max_examples=12)
 @given(pipelines(EXACT, st.booleans()), st.sampled_from(MIXING))
 def test_one_mixing_stage_at_the_end_keeps_them_exact(text, mixing):
     assert check(f"{text}, {mixing}", batch_by_batch)
 
 
+@pytest.mark.slow
 @settings(quick, max_examples=30)
 @given(pipelines(EXACT + INEXACT * 2, st.just(True)))
 def test_any_pipeline_reaches_rtol_or_warns(text):
@@ -120,6 +123,7 @@ TRUTHS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", TRUTHS)
 @pytest.mark.filterwarnings("ignore::exactaug.AccuracyWarning")
 def test_the_true_error_stays_within_three_times_the_stated_one(text):
@@ -133,6 +137,7 @@ def test_the_true_error_stays_within_three_times_the_stated_one(text):
             assert error <= 3 * found.error, (function.__name__, rtol, max_nodes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(1000, 1016))
 def test_stated_errors_hold_against_brute_force_over_the_catalogue(seed):
     outcome = compare(seed, draws=2**14)

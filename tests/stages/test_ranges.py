@@ -110,6 +110,7 @@ def test_a_functions_result_is_not_saturated():
     assert torch.equal(ea.Compose([standardise, lambda x: x * 0.2 + 0.5])(BYTES), BYTES)
 
 
+@pytest.mark.slow
 @recent_torch
 def test_the_checks_leave_one_graph():
     aug = ea.Compose([ea.Maybe(ea.Invert(1), 1.0), torch.sqrt, ea.Gamma((2, 2)), STANDARDISE])

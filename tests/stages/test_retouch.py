@@ -54,6 +54,7 @@ def test_clahe_has_opencvs_pixels(clip, grid, sides, backend):
     assert difference.max() <= 3
 
 
+@pytest.mark.slow
 @BACKENDS
 @SIDES
 @pytest.mark.parametrize("size", [1, 3, 5, 7, 13])
@@ -161,6 +162,7 @@ def test_auto_augment_has_torchvisions_outcomes_and_chances(policy):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [(), (10, 2, 1, 0.3, False), (6, 4, 2, 5.0)], ids=str)
 def test_augmix_has_torchvisions_law(arguments):
     image, theirs = PHOTO[:, 100:124, 100:130] / 255, v2.AugMix(*arguments)

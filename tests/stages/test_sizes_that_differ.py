@@ -83,6 +83,7 @@ def test_scale_pad_and_crop_show_what_torchvision_shows(scaling):
         assert_same_law(box_of(ours == value), box_of(torch.stack(theirs) == value))
 
 
+@pytest.mark.slow
 def test_the_iou_crop_has_torchvisions_windows_and_boxes():
     boxes, found = torch.tensor([[2.0, 3, 20, 18], [25, 10, 38, 29], [15, 20, 19, 24]]), ([], [])
     places = torch.stack(torch.meshgrid(torch.arange(30.0), torch.arange(40.0), indexing="ij"))
@@ -289,6 +290,7 @@ def test_hooks_and_functions_see_each_sample_at_its_own_size():
     assert len(set(seen)) > 1
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::exactaug.AccuracyWarning")
 @pytest.mark.parametrize(
     ("text", "sides"),

@@ -50,6 +50,7 @@ def test_erase_has_torchvisions_law(options):
     assert_same_law(box_of(found == 0), box_of(expected == 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [

@@ -41,6 +41,7 @@ def working(planes):
     return torch.from_numpy(planes.astype(np.float32)) / WHITES.get(planes.dtype.name, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "dtype",
     ["uint8", "int8", "uint16", "int16", "uint32", "int32", "float16", "float32", "float64"],
@@ -173,6 +174,7 @@ def test_masks_and_aligned_files_keep_their_values():
     assert np.array_equal(aligned[0], depths[..., ::-1].astype(np.float32))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "int16", "float32"])
 @pytest.mark.parametrize("shorter_side", [None, 10])
 def test_the_cache_gives_what_decoding_gives(dtype, shorter_side, tmp_path, monkeypatch):
@@ -249,6 +251,7 @@ def test_a_fit_within_a_range_is_that_of_the_intensities(tmp_path):
         assert_close(found, views, rtol=0, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_tune_gives_a_pipeline_and_a_model_for_the_datas_own_units(tmp_path):
     paths, labels = tiles(tmp_path, 40)
     counts = ea.Compose([], torch.uint16)(paths)
@@ -258,6 +261,7 @@ def test_tune_gives_a_pipeline_and_a_model_for_the_datas_own_units(tmp_path):
     assert torch.equal(found.model.predict(paths).argmax(1), labels)
 
 
+@pytest.mark.slow
 @recent_torch
 @pytest.mark.parametrize("options", [[], ["--augment", RANGED]])
 def test_the_command_fits_bands_and_stores_their_range(options, tmp_path, run):

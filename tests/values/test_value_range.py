@@ -58,6 +58,7 @@ def pads_with_zeros(case):
 EXACT = [case for case in CASES if case.exact and not pads_with_zeros(case)]
 
 
+@pytest.mark.slow
 @cases
 @pytest.mark.parametrize("dtype", RANGES)
 def test_the_samples_are_those_of_the_intensities(case, dtype):
@@ -71,6 +72,7 @@ def test_the_samples_are_those_of_the_intensities(case, dtype):
     assert_close(found, as_result(expected, aug, low, high), rtol=0, atol=1e-9 * (high - low))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", EXACT, ids=[case.text[:60] for case in EXACT])
 def test_exact_moments_stay_exact_in_the_results_units(case):
     aug, (low, high) = ea.parse(case.text), RANGES[torch.uint16]
