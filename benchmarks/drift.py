@@ -1,5 +1,6 @@
 """Spectra from a bench predict those of a running fermenter, whose baseline has drifted."""
 
+import warnings
 from itertools import product
 
 import numpy as np
@@ -45,6 +46,7 @@ def best(
 def main() -> None:
     """The pipeline and the penalty are chosen on the bench's folds, or on half of the fermenter's
     spectra. Only the other half scores."""
+    warnings.filterwarnings("ignore", ".*learnt little")  # as most of the pipelines do
     rows = []
     for band, ends in (("950 to 1,500 cm⁻¹", ()), ("All", (0, np.inf))):
         train, (x, y) = fermentation_spectra(*ends)

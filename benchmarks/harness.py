@@ -128,7 +128,7 @@ def command(*arguments: object) -> dict[str, Any]:
         figures = Path(folder, "figures.json")
         words = ["exactaug", *map(str, arguments), "--json", str(figures)]
         with mock.patch("sys.argv", words), redirect_stdout(None), suppress(SystemExit):
-            runpy.run_module("exactaug")
+            runpy.run_module("exactaug", run_name="__main__")
         return json.loads(figures.read_text("utf-8"))
 
 

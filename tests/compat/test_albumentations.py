@@ -169,6 +169,9 @@ def test_a_competition_pipeline_takes_oblongs_with_masks_and_boxes():
         ("PixelDropout(mask_drop_value=0)", "mask_drop_value"),
         ("Compose([Rotate()], BboxParams('coco', min_visibility=0.3))", "min_visibility"),
         ("SomeOf([Rotate()] * 9, 4)", "SomeOf"),
+        ("SafeRotate()", "SafeRotate may move pixels"),
+        ("BBoxSafeRandomCrop()", "IoUCrop"),
+        ("Compose([], keypoint_params=KeypointParams('yx'))", "Swap the two"),
         ("'Rotate()'", "Pass an albumentations.Compose"),
     ],
 )
@@ -188,3 +191,19 @@ def test_the_users_transforms_are_not_changed():
     shift = A.RGBShift(p=0.2)
     convert(A.OneOf([shift]))
     assert shift.p == 0.2
+
+
+@pytest.mark.parametrize(
+    ("name", "box"),
+    [("coco", [10, 10, 40, 30]), ("yolo", [0.3, 0.4, 0.2, 0.5]), ("pascal_voc", [9, 9, 40, 30])],
+)
+def test_a_converted_pipeline_keeps_the_format_of_its_boxes(name, box):
+    theirs = built(f"Compose([HorizontalFlip(p=1)], BboxParams({name!r}))")
+    image, ours = np.zeros((48, 64, 3), np.uint8), convert(theirs)
+    wanted, objects = theirs(image=image, bboxes=[box])["bboxes"], {"boxes": [box]}
+    for aug in (ours, ea.parse(repr(ours)), pickle.loads(pickle.dumps(ea.Compose([ours])))):
+        assert np.allclose(aug(image, instances=objects)[1]["boxes"], wanted, atol=1e-4)
+        assert np.allclose(ea.collate(aug)([(image, objects)])[1][0]["boxes"], wanted, atol=1e-4)
+    assert ea.moments(ours, [image]).exact
+    stated = ours(image, instances={"boxes": [[9, 9, 40, 30]]}, box_format="xyxy")[1]
+    assert stated["boxes"].tolist() == [[24, 9, 55, 30]]

@@ -259,3 +259,24 @@ def test_a_long_call_shows_its_progress_and_a_short_one_does_not(monkeypatch, ca
     for call in (partial(ea.fit_linear, None), partial(ea.tune, space="Brightness(0.1)")):
         call(images, labels, features="pixels", progress=True)
         assert capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "text", ["Letterbox(16)", "Pad(5), Resize((17, 21))", "ZoomOut((2, 2), 1)"]
+)
+def test_no_padding_is_blended_into_the_edge(text):
+    def is_lit(images):
+        return (images > 0.1).float()
+
+    aug, images = ea.parse(text), torch.ones(1, 1, 24, 32)
+    assert_close(ea.expected_output(is_lit, aug, images), images, atol=1e-4, rtol=0)
+    params = aug.draw(images)
+    back = aug.invert(params, is_lit(aug(images, params=params)))
+    assert_close(back, images, atol=1e-4, rtol=0)
+
+
+def test_a_mask_fill_that_is_no_class_is_ignored():
+    (images, masks), model = blocks(), nn.Conv2d(3, 3, 1)
+    masks[:, :5] = 255
+    found = ea.expected_loss(model, "VerticalFlip()", images, masks.byte(), mask_fill=255)
+    assert_close(found, cross_entropy(model(images), masks, ignore_index=255))

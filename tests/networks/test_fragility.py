@@ -2,16 +2,18 @@
 
 import itertools
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 from support import digits, seeded
+from support.backbones import write_backbone
 from torch import nn
 from torch.nn.functional import cross_entropy, one_hot
 from torch.testing import assert_close
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, Subset, TensorDataset
 
 import exactaug as ea
 
@@ -82,7 +84,7 @@ def test_rates_gains_and_onsets_of_a_threshold():
     losses = nn.functional.softplus(20 * (levels[:, None] * factors - 0.5))
     gains = losses.mean(1) - losses[:, 1000]
     assert brightness.loss_gain == pytest.approx(float(gains.mean()), rel=0.02)
-    assert brightness.onset == (None, pytest.approx(1.25, abs=0.12))
+    assert brightness.onset == (None, pytest.approx(1.25, abs=0.01))
     assert {each.index for each in found.worst[:3]} == {1, 2, 3}
     assert {each.stage for each in found.worst} == {"Brightness(0.5)"}
     assert float(found.worst[0].view.mean()) == pytest.approx(0.6, abs=0.01)
@@ -130,6 +132,8 @@ def test_loaders_and_files_give_the_figures_of_the_batch(network, tmp_path):
     others = [
         ea.fragility(network, text, DataLoader(TensorDataset(pixels, LABELS), 10), views=64),
         ea.fragility(network, text, DataLoader(rows, 7), views=64),
+        ea.fragility(network, text, TensorDataset(pixels, LABELS), views=64),
+        ea.fragility(network, text, Subset(rows, range(24)), views=64),
         ea.fragility(lambda x: network(x[:, :1].double()), text, paths, LABELS, views=64),
     ]
     for found in others:
@@ -176,7 +180,9 @@ def test_it_prints_plots_pickles_and_leaves_the_model_and_the_generator(network,
         ("MixUp()", IMAGES, "mixes samples"),
         ("Resize(8)", IMAGES, "no random stage"),
         ("Rotate(5)", iter([]), "no batches"),
-        ("Rotate(5)", TensorDataset(IMAGES, LABELS), "Pass a DataLoader"),
+        ("Rotate(5)", iter([(IMAGES[0], 1)]), "Pass a DataLoader"),
+        ("Rotate(5), Normalize(0.45, 0.22)", torch.randn(2, 3, 8, 8), "normalise them again"),
+        ("Rotate(5)", Path(__file__).parent, "is a folder"),
     ],
 )
 def test_bad_input_is_named(network, text, images, message):
@@ -231,3 +237,19 @@ def test_the_alignment_waits_and_says_where_it_does_not_apply(network, monkeypat
     model[1].weight.data *= 2
     with pytest.raises(ea.ExactAugError, match="has changed"):
         _ = found.saliency
+
+
+def test_a_stage_that_always_harms_does_so_from_the_mildest_view():
+    def unless_changed(images):
+        return one_hot((level(images)[:, 0] != 0.5).long(), 2).float()
+
+    found = ea.fragility(unless_changed, "Baseline(0.3)", torch.full((8, 1, 2, 2), 0.5))
+    assert found.stages[0].onset == pytest.approx((0, 0), abs=0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("call", [ea.fragility, ea.expected_loss, ea.sensitivity])
+def test_a_backbone_is_not_given_normalised_images(call, tmp_path):
+    write_backbone(tmp_path)
+    with pytest.raises(ea.ExactAugError, match="Leave Normalize out"):
+        call(ea.Backbone(tmp_path), "Rotate(5), Normalize(0.45, 0.22)", IMAGES, LABELS)

@@ -29,15 +29,15 @@ def unwrapped(model: Model) -> Model:
     return model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
 
 
-def in_eval_mode(model: Model) -> Model:
+class in_eval_mode:
     """The model as a function that always runs it in eval mode, in a later backward pass too."""
-    inner = unwrapped(model)
 
-    def evaluate(images: Tensor) -> Any:
-        with evaluating(inner):
-            return nested_call(inner, images)
+    def __init__(self, model: Model) -> None:
+        self.model = unwrapped(model)
 
-    return evaluate
+    def __call__(self, images: Tensor) -> Any:
+        with evaluating(self.model):
+            return nested_call(self.model, images)
 
 
 def call(model: Model, images: Tensor, name: str = "model") -> Tensor:

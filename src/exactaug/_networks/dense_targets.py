@@ -1,5 +1,6 @@
 """Targets that lie over their images, such as masks and depths, and so must follow them."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from .._core.checks import flag
-from .._core.errors import DimensionMismatchError
+from .._core.errors import DimensionMismatchError, InvalidArgumentError
 from .._core.labels import as_labels, check_rows
 from .._core.pictures.picture import is_picture
 from .._core.tensors import Shape, as_images, unmarked
@@ -41,6 +42,11 @@ class DenseTargets(NamedTuple):
                 f"targets has {len(targets)} items but images has {len(viewer)}. Pass one for each."
             )
         sides = viewer.sides.tolist()
+        if isinstance(targets[0], str) and not Path(targets[0]).suffix:
+            raise InvalidArgumentError(
+                f"targets holds text such as {targets[0]!r:.50}. Pass each class's number, which "
+                "is its place among the model's outputs."
+            )
         if is_picture(targets[0]):
             return DenseTargets(targets, False, (1, 1))
         first = _as_tensor(targets[0], sides[0], viewer)

@@ -48,6 +48,7 @@ class Loss:
         self.mixers = mixers = viewer.stage._mixers()
         self.ignore_index = mixers[0].ignore_index if mixers else IGNORE_INDEX
         self.following = DenseTargets.read(targets, viewer, dense)
+        self._mask_fill = viewer.options.mask_fill
         self.given = None
         if targets is not None and self.following is None:
             self.given = as_labels("targets", targets).to(viewer.like.device)
@@ -127,7 +128,10 @@ class Loss:
         if shows is not None:
             counts = shows.to(counts.device)
         if self.kind == "cross_entropy" and not targets.is_floating_point() and len(wanted[0]) == 1:
-            classes = wanted[:, 0].long().masked_fill(~counts, self.ignore_index)
+            classes = wanted[:, 0].long()
+            if isinstance(self._mask_fill, int) and self._mask_fill >= planes.shape[1]:
+                counts = counts & (classes != self._mask_fill)  # such as 255, which is no class
+            classes = classes.masked_fill(~counts, self.ignore_index)
             self._check_classes(planes, classes.flatten())
             counts = classes != self.ignore_index
             losses = cross_entropy(
@@ -170,7 +174,7 @@ class Loss:
                 f"model returned {outputs.shape[1]} values for each image, but targets holds class "
                 f"indices from {int(counted.min())} to {int(counted.max())}. Give the model an "
                 f"output for each class, or pass floats for a regression. {self.ignore_index} is "
-                "ignored."
+                "ignored, and in a mask so is a mask_fill that is no class."
             ) from None
 
     def _mismatch(self, outputs: Tensor, targets: Tensor, advice: str) -> DimensionMismatchError:

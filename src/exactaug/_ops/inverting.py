@@ -76,6 +76,7 @@ class Inverter:
                 found = getattr(sample, "shape", type(sample).__name__)
                 raise DimensionMismatchError(
                     f"{name}[{row}] is {found}. Pass tensors, of one shape for outputs of one size."
+                    + " Dicts of boxes go to instances=." * isinstance(sample, dict)
                 )
         is_mask = name == "masks" or holds_classes(each[0])
         values = torch.stack([as_plain(sample) for sample in each])

@@ -5,6 +5,7 @@ So the way back is itself a warp, and planes and instances follow it as they fol
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from .._core.errors import DimensionMismatchError
-from .._core.tensors import Shape, sent
+from .._core.tensors import Shape, sent, to_working, working_dtype
 from .._kernels.taps import Sampling
 from .planning.fusion import moved
 from .planning.plan import Plan
@@ -24,6 +25,7 @@ from .tracing import Leg
 
 # A pixel whose centre lies on a canvas's edge shows, in spite of round-off.
 _MARGIN = 1e-6
+_WEIGHT_OF_PADDING = 1e-6
 
 
 class Return(NamedTuple):
@@ -65,7 +67,34 @@ class Return(NamedTuple):
         sampling = Sampling(self.sides, "nearest" if are_masks else "bilinear", "border")
         warp = self.warp(tuple(values.shape[1:]), canvas, sampling)
         warp = warp.mapped(lambda table: sent(table, values.device))
-        return moved(Plan.of(values, 0 if are_masks else None), warp).batch()
+        weights = None if are_masks else self._weights(values, canvas)
+        if weights is None:
+            return moved(Plan.of(values, 0 if are_masks else None), warp).batch()
+        weighted = torch.cat([to_working(values) * weights, weights], 1)
+        sums = moved(Plan.of(weighted), replace(warp, shape=tuple(weighted.shape[1:]))).batch()
+        return sums[:, :-1] / sums[:, -1:]
+
+    def _weights(self, values: Tensor, canvas: Shape) -> Tensor | None:
+        """(n, 1, h, w), or None if all are 1. A pixel of padding says nothing of the input, so it
+        only counts where the input's own pixels are out of reach."""
+        if self.places is not None or not np.linalg.det(self.matrices).all():
+            return None
+        backwards = torch.from_numpy(np.linalg.inv(self.matrices))[..., None, None]
+        y, x = (
+            torch.arange(0.5, own, dtype=torch.float64, device="cpu") * (whole / own)
+            for own, whole in zip(values.shape[2:], canvas, strict=True)
+        )
+
+        def lie_inside(x: Tensor, y: Tensor) -> Tensor:
+            points = backwards[:, :, 0] * x + (backwards[:, :, 1] * y[:, None] + backwards[:, :, 2])
+            across, down = (points[:, :2] / points[:, 2:]).unbind(1)
+            height, width = self.sides
+            return (across >= 0) & (across <= width) & (down >= 0) & (down <= height)
+
+        if lie_inside(x[[0, -1]], y[[0, -1]]).all():
+            return None
+        weights = torch.where(lie_inside(x, y), 1.0, _WEIGHT_OF_PADDING)[:, None]
+        return sent(weights, values.device).to(working_dtype(values.dtype))
 
 
 def is_whole_fraction(sides: Shape, of: Shape) -> bool:

@@ -30,7 +30,7 @@ from .._ops.scaling import on_intensities, with_working_fills
 from .._ops.sizes import PossibleSizes, drawn_sizes_differ
 from .._ops.steps import AnyStep, Step, Tree
 from .._ops.streams import Generator
-from .._ops.targets.options import XYXY, Options
+from .._ops.targets.options import XYXY, Options, Unstated
 from .._ops.workers import in_step, keep_in_step
 from .arguments import Configurable, is_ours, learnt
 from .calling import PlannedCall
@@ -164,6 +164,7 @@ class Stage(Configurable):
         """
         if type(stack) is str:
             raise InvalidArgumentError(f"stack is {stack!r}. Pass True or False; collate can pad.")
+        box_format = box_format if instances is None else self._boxes_as(box_format)
         of_instances = min_visibility, flip_pairs, box_format, min_size
         of_files = orientation, reduced_decoding, cache
         options = Options(mask_fill, *of_instances, *of_files, stack, train, channels, mask_dtype)
@@ -226,6 +227,13 @@ class Stage(Configurable):
         check_outline(params, outline(self))
         program = replayed(self, params, spec_of(params), params._sides, caller=self)
         return inverted(program, params, predictions, fill, stated, self._uses_instances())
+
+    def _boxes_as(self, box_format: str) -> str:
+        """The format that a call states, or else that of a converted pipeline."""
+        if not isinstance(box_format, Unstated):
+            return box_format
+        own = (vars(part).get("_box_format") for part in parts(self))
+        return next(filter(None, own), box_format)
 
     def _uses_instances(self) -> bool:
         """Whether where it moves pixels depends on the instances."""

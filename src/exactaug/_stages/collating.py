@@ -115,6 +115,9 @@ def collate(
     >>> images.shape, labels
     (torch.Size([2, 3, 16, 16]), tensor([0, 1]))
     """
+    stage = parse(aug) if isinstance(aug, str) else Compose([]) if aug is None else as_stage(aug)
+    # Annotation files have a format of their own, and come out as torchvision's dicts.
+    box_format = box_format if annotations else stage._boxes_as(box_format)
     of_instances = min_visibility, flip_pairs, box_format, min_size
     of_files = orientation, reduced_decoding, cache
     mode = None if train is None else flag("train", train)
@@ -123,7 +126,7 @@ def collate(
     if (multiple != 1 and not pads) or (valid is not None and not (pads or stacks)):
         raise InvalidArgumentError('multiple and valid are for padded batches. Pass stack="pad".')
     collating = Collate(
-        parse(aug) if isinstance(aug, str) else Compose([]) if aug is None else as_stage(aug),
+        stage,
         read_keys(keys),
         option("target", target, ROLES),
         option("on_error", on_error, ("raise", "skip")) == "skip",

@@ -114,6 +114,8 @@ def _build(call: ast.Call) -> Any:
     except TypeError as error:
         is_range = len(arguments) == 2 and all(map(is_number, arguments)) and not keywords
         hint = f" A range has brackets of its own: {name}({tuple(arguments)})." if is_range else ""
+        if "p" in keywords and "p" not in signature.parameters:
+            hint = f" To apply it only sometimes, write Maybe({name}(...), {keywords['p']!r:.20})."
         raise InvalidArgumentError(
             f"Cannot build {ast.unparse(call)[:200]}: {error}. {name} takes "
             f"{_listed(signature) or 'no arguments'}.{hint}"
@@ -141,12 +143,16 @@ def _kinds() -> dict[str, Callable[..., Any]]:
 def _advice(name: str, kinds: dict[str, Any]) -> str:
     if name in _ONLY_IN_PYTHON:
         return "A stage with your own function can only be built in Python."
+    if name in ("ToTensor", "ToTensorV2", "ToImage"):
+        return "Leave it out: a pipeline gives tensors, and Normalize makes them floats."
     if name in _BASES:
         return "It is a base class. Define a subclass of it, and use that one's name."
     kinds = {known: kind for known, kind in kinds.items() if kind not in TWINS}
     lowered = {known.lower(): known for known in kinds}
     close = difflib.get_close_matches(name.lower().removeprefix("random"), lowered, 1)
-    others = f"Did you mean {lowered[close[0]]}?" if close else f"Use one of {', '.join(kinds)}."
+    others = (
+        f"Did you mean {lowered[close[0]]}?" if close else f"Use one of {', '.join(sorted(kinds))}."
+    )
     return f"{others} If it is your own, define or import its class first."
 
 

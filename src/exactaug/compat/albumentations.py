@@ -11,6 +11,7 @@ from .._stages.foreign.adoption import check_leaves_masks
 from .._stages.foreign.known import ALBUMENTATIONS, leaves_of, library_of, name_of
 from .._stages.foreign.twins import (  # noqa: F401  (pickles name them here)
     AlbumentationsAffine,
+    AlbumentationsBoxes,
     AlbumentationsCenterCrop,
     AlbumentationsCoarseDropout,
     AlbumentationsElastic,
@@ -26,6 +27,7 @@ __all__ = ["convert"]
 
 _IN_TURN = ("Compose", "ReplayCompose", "Sequential")
 _MOST_SELECTIONS = 64
+_BOX_FORMATS = {"coco": "xywh", "yolo": "cxcywhn", "albumentations": "xyxyn"}
 # What `BboxParams` may filter by, and the option of a call that takes its place.
 _BOX_FILTERS = {
     "min_visibility": "min_visibility",
@@ -78,12 +80,12 @@ def _translated(transform: Any) -> list[Stage] | None:
     if name in geometry.TRANSLATIONS:
         geometry.check_arguments(transform)
         return geometry.TRANSLATIONS[name](transform)
-    check_leaves_masks(transform)
     if name in pixels.TRANSLATIONS:
+        check_leaves_masks(transform)
         return pixels.TRANSLATIONS[name](transform)
     if name in _IN_TURN:
         _check_box_filters(transform)
-        return _in_turn(transform.transforms)
+        return _box_format(transform) + _in_turn(transform.transforms)
     if name == "OneOf":
         members = [_forced(each) for each in transform.transforms]
         return [OneOf(members, transform.transforms_ps)] if members else []
@@ -134,6 +136,19 @@ def _kept(transform: Any, chance: float) -> list[Stage]:
     if not stage._in_turn():  # such as `ToTensorV2`
         return []
     return [stage if chance == 1 else Maybe(stage, chance)]
+
+
+def _box_format(container: Any) -> list[Stage]:
+    """Pascal VOC's is our default."""
+    processors = getattr(container, "processors", {})
+    formats = {name: processor.params.format for name, processor in processors.items()}
+    if formats.get("keypoints") == "yx":
+        raise InvalidArgumentError(
+            "The pipeline's KeypointParams has format='yx', and keypoints here are x and then y. "
+            "Swap the two columns, and pass convert(pipeline.transforms)."
+        )
+    ours = _BOX_FORMATS.get(formats.get("bboxes", ""))
+    return [AlbumentationsBoxes(ours)] if ours else []
 
 
 def _check_box_filters(container: Any) -> None:

@@ -35,6 +35,8 @@ class naming:
         named: ExactAugError
         if isinstance(error, Image.DecompressionBombError):
             named = TooLargeError(f"{name} has more than {MOST_PIXELS:,} pixels. {advice}")
+        elif isinstance(error, IsADirectoryError):
+            named = InvalidFileError(f"{name} is a folder. Pass a list of the files in it.")
         elif isinstance(error, FileNotFoundError):
             named = InvalidFileError(f"Cannot read the image {name}: it does not exist.")
         else:

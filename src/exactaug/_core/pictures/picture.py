@@ -93,6 +93,8 @@ class Picture:
             raise InvalidArgumentError(
                 f"{self.name} is of type {type(item).__name__}. Pass a (C, H, W) tensor, an "
                 "(H, W, C) array, a Pillow image, the bytes of a file, or a path."
+                + " For a data set's items, use ea.collate."
+                * isinstance(item, (tuple, dict))
             )
         if len(self.shape) != 3 or 0 in self.shape:
             raise InvalidImageSizeError(

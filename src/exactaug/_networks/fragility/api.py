@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
+from torch.utils.data import DataLoader, Dataset
 
 from ..._core.errors import EmptyInputError, InvalidArgumentError
 from ..._core.pictures.picture import is_image, is_picture
@@ -13,16 +14,16 @@ from ..._core.progress import Meter, Progress
 from ..._ops.samples.rows import USUAL_KEYS
 from ..._stages.base import Stage, parts
 from ..._stages.parse import Augmentation
-from ..._stages.pipeline import snapshot
+from ..._stages.pipeline import snapshot, standardises
 from ..averaging import Averaging
 from ..calling import Model, check_model, in_eval_mode
 from ..losses import LossLike
 from ..viewing import Viewer
-from .curves import PIXEL_CHANGE, HarmCurve
+from .curves import PIXEL_CHANGE, Harms
 from .results import FragileImage, Fragility, StageFragility
 from .survey import Alone, StageSurvey, Surveyor
 
-_MOST_WORST = 10
+_MOST_WORST, _IMAGES_IN_A_BATCH = 10, 64
 _TARGET_KEYS = (*USUAL_KEYS["labels"], *USUAL_KEYS["masks"])
 _NORMAL_QUANTILE = 1.959964
 
@@ -50,7 +51,8 @@ def fragility(
     Args:
         model: A module, or any function of a batch of floats. Its output may be dense.
         aug: A pipeline or its text. It may not mix samples.
-        images: A batch, a list of images or files, or a loader. A loader's batches are images,
+        images: A batch, a list of images or files, a data set or a loader. They must not be
+            normalised if the pipeline does that. A loader's batches are images,
             tuples (images, labels), or dicts with the usual keys.
         labels: Classes, amounts or masks. Without them the model's own plain predictions serve.
         views: How many views of each image each stage gets by itself.
@@ -76,6 +78,7 @@ def fragility(
     with Meter(progress, "Running the model on views") as meter:
         for batch, own_labels in _batches(images, labels):
             viewer = Viewer(stage, batch, reading, first=tally.images)
+            _refuse_normalised(viewer)
             averaging = Averaging(in_eval_mode(model), viewer, views, chunk_size, meter)
             surveyor = Surveyor(averaging, own_labels, loss, dense)
             members = surveyor.members
@@ -93,6 +96,18 @@ def fragility(
     return tally.result()
 
 
+def _refuse_normalised(viewer: Viewer) -> None:
+    """A validation loader has usually normalised its pictures already."""
+    stage, some = viewer.stage, viewer.given.some()
+    are_pictures = viewer.spec.shape[0] == 3 and some.is_floating_point() and some.numel()
+    if are_pictures and standardises(stage) and not stage._value_ranges() and some.min() < -0.5:
+        raise InvalidArgumentError(
+            f"images has values down to {float(some.min()):.2g}, as after a Normalize, and aug "
+            "would normalise them again. Pass the pictures as they are, such as the data set of "
+            "files. If these are their own units, state a value_range in a Compose."
+        )
+
+
 def _batches(images: Any, labels: Any) -> Iterator[tuple[Any, Any]]:
     if not _is_loader(images):
         yield images, labels
@@ -100,6 +115,10 @@ def _batches(images: Any, labels: Any) -> Iterator[tuple[Any, Any]]:
     if labels is not None:
         raise InvalidArgumentError(
             "images is a loader, which brings its own labels. Pass no others."
+        )
+    if isinstance(images, Dataset) and isinstance(images, Sized):
+        images = DataLoader(
+            images, _IMAGES_IN_A_BATCH, collate_fn=_as_columns, generator=Generator()
         )
     for batch in images:
         pair = batch, None
@@ -113,6 +132,14 @@ def _batches(images: Any, labels: Any) -> Iterator[tuple[Any, Any]]:
                 'images, (images, labels), or dicts with "image" and "label".'
             )
         yield pair
+
+
+def _as_columns(items: list[Any]) -> Any:
+    """Nothing is stacked, so the images may be files, or differ in size."""
+    first = items[0]
+    if isinstance(first, Mapping):
+        return {key: [item[key] for item in items] for key in first}
+    return list(map(list, zip(*items, strict=True))) if isinstance(first, (tuple, list)) else items
 
 
 def _under(batch: Mapping[Any, Any], keys: Iterable[str]) -> Any:
@@ -129,12 +156,12 @@ def _is_loader(images: Any) -> bool:
     if isinstance(images, (list, tuple)):
         return len(images) > 0 and not is_image(images[0])
     is_plain = isinstance(images, (Tensor, np.ndarray)) or is_picture(images)
-    return not is_plain and isinstance(images, (Iterable, torch.utils.data.Dataset))
+    return not is_plain and isinstance(images, (Iterable, Dataset))
 
 
 def _images_in(loader: Any) -> int:
     """0 if it is not known."""
-    sampler = getattr(loader, "sampler", None)
+    sampler = loader if isinstance(loader, Dataset) else getattr(loader, "sampler", None)
     return len(sampler) if isinstance(sampler, Sized) else 0
 
 
@@ -185,17 +212,19 @@ class _Tally:
             share = float(np.ptp(gains, axis=1).any())
         else:
             share = min(self._effects[place] / self._variance, 1) if self._variance else 0
-        curve = _curve(self.stages[place], values, changes, flips, gains)
+        views = _by_strength(self.stages[place], values, changes, flips, gains)
         rate = float(flips.mean())
         figures = rate, _wilson(rate, flips.size), float(gains.mean()), float(share)
-        return StageFragility(repr(self.stages[place]), *figures, curve.onsets(), tuple(curve))
+        return StageFragility(
+            repr(self.stages[place]), *figures, views.onsets(), tuple(views.curve())
+        )
 
 
-def _curve(
+def _by_strength(
     stage: Stage, values: Any, changes: np.ndarray, flips: np.ndarray, gains: np.ndarray
-) -> HarmCurve:
+) -> Harms:
     if values is None or np.isnan(values).all():
-        return HarmCurve.of(PIXEL_CHANGE, 0, changes.ravel(), flips.ravel(), gains.ravel())
+        return Harms(PIXEL_CHANGE, 0, changes.ravel(), flips.ravel(), gains.ravel())
     applies = ~np.isnan(values)
     strengths = values[applies]
     # The innermost stage that names a strength is the one that has drawn the value.
@@ -208,9 +237,9 @@ def _curve(
     if len(amounts) == 1:
         axis, neutral = amounts[0][0], amounts[0][1].neutral
     else:
-        mildest = HarmCurve.of("", 0, strengths, changes[applies], changes[applies])
+        mildest = Harms("", 0, strengths, changes[applies], changes[applies]).curve()
         axis, neutral = "drawn value", mildest.strengths[mildest.loss_gains.argmin()]
-    return HarmCurve.of(axis, float(neutral), strengths, flips[applies], gains[applies])
+    return Harms(axis, float(neutral), strengths, flips[applies], gains[applies])
 
 
 def _wilson(rate: float, count: int) -> tuple[float, float]:

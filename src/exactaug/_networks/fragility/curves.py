@@ -21,38 +21,44 @@ class HarmCurve(NamedTuple):
     loss_gains: np.ndarray
     counts: np.ndarray
 
-    @staticmethod
-    def of(
-        axis: str, neutral: float, strengths: np.ndarray, flips: np.ndarray, gains: np.ndarray
-    ) -> "HarmCurve":
+
+class Harms(NamedTuple):
+    """The strength of each view, whether it changed the class, and what it added to the loss."""
+
+    axis: str
+    neutral: float
+    strengths: np.ndarray
+    flips: np.ndarray
+    gains: np.ndarray
+
+    def curve(self) -> HarmCurve:
+        strengths = self.strengths
         levels, points = np.unique(strengths, return_inverse=True)
         if len(levels) > _MOST_POINTS:
             count = np.clip(len(strengths) // _FEWEST_VIEWS_OF_A_POINT, 2, _MOST_POINTS)
             edges = np.quantile(strengths, np.arange(1, count) / count)
-            if levels[0] < neutral < levels[-1]:  # no point may mix the two directions
-                edges[np.abs(edges - neutral).argmin()] = neutral
-            edges = np.unique(edges)
-            points = np.unique(np.searchsorted(edges, strengths), return_inverse=True)[1]
+            if levels[0] < self.neutral < levels[-1]:  # no point may mix the two directions
+                edges[np.abs(edges - self.neutral).argmin()] = self.neutral
+            points = np.searchsorted(np.unique(edges), strengths)
+            points = np.unique(points, return_inverse=True)[1]
         counts = np.bincount(points)
-        means = [np.bincount(points, each) / counts for each in (strengths, flips, gains)]
-        return HarmCurve(axis, neutral, *means, counts)  # type: ignore[call-arg]
+        means = [np.bincount(points, each) / counts for each in (strengths, self.flips, self.gains)]
+        return HarmCurve(self.axis, self.neutral, *means, counts)  # type: ignore[call-arg]
 
     def onsets(self) -> tuple[float | None, float | None]:
         """Where the flip rate reaches `ONSET_RATE`, below the neutral strength and above it."""
         return self._onset(-1), self._onset(1)
 
     def _onset(self, direction: int) -> float | None:
-        """The rate is taken never to fall as the strength grows, which evens out its noise. If the
-        mildest views already do harm, it is their strength."""
-        from sklearn.isotonic import isotonic_regression
+        """The rate is taken never to fall as the strength grows, which evens out its noise. A few
+        flips among the very strongest views prove nothing, so the curve must reach the rate too."""
+        from sklearn.isotonic import IsotonicRegression
 
+        curve = self.curve()
+        on_this_side = direction * (curve.strengths - self.neutral) > 0
+        if not (curve.flip_rates[on_this_side] >= ONSET_RATE).any():
+            return None
         distances = direction * (self.strengths - self.neutral)
-        points = np.flatnonzero((distances > 0) & np.isfinite(self.flip_rates))[::direction]
-        if not len(points):
-            return None
-        rates = isotonic_regression(self.flip_rates[points], sample_weight=self.counts[points])
-        if rates[-1] < ONSET_RATE:
-            return None
-        past = int(np.argmax(rates >= ONSET_RATE))
-        ends = slice(max(past - 1, 0), past + 1)
-        return float(np.interp(ONSET_RATE, rates[ends], self.strengths[points][ends]))
+        distances, flips = distances[distances > 0], self.flips[distances > 0]
+        harmful = distances[IsotonicRegression().fit_transform(distances, flips) >= ONSET_RATE]
+        return float(self.neutral + direction * harmful.min()) if len(harmful) else None

@@ -114,6 +114,11 @@ class Fragility:
             f"On {self.images:,} image{'s' * (self.images != 1)}. The loss is against {against}, "
             f"and {self.plain_loss:.3g} with no random stage."
         )
+        if self.stages[1:]:
+            lines.append(
+                "Each stage is tried alone, except for its share of the loss's variance under all "
+                "of them. Shares can overlap."
+            )
         worst = [f"{each.index} ({each.stage})" for each in self.worst[:_IMAGES_IN_THE_TABLE]]
         if worst:
             lines.append(f"The most fragile images: {', '.join(worst)}.")

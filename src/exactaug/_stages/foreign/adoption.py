@@ -110,8 +110,8 @@ def _check_albumentations(transform: Any) -> None:
     if not is_known_to_stay and not is_a(transform, "ImageOnlyTransform"):
         raise InvalidArgumentError(
             f"albumentations' {name} may move pixels, and masks and instances could not follow it. "
-            f"{advice_for(transform)} exactaug.compat.albumentations.convert translates the usual "
-            "transforms."
+            f"{advice_for(transform)} exactaug.compat.albumentations.convert translates only the "
+            "transforms that its page in the manual lists."
         )
     check_leaves_masks(transform)
 

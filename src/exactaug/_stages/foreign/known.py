@@ -40,10 +40,18 @@ _OUR_STAGES = {
 def advice_for(transform: Any) -> str:
     """What to use in the place of a transform that moves pixels."""
     names = [type(leaf).__name__ for leaf in leaves_of(transform)]
+    if any("BBox" in name or "NonEmptyMask" in name for name in names):
+        return (
+            "No stage here crops just so. The nearest is ea.IoUCrop, which keeps some of the boxes "
+            "in view, with a Resize after it."
+        )
     ours = [stage for name in names for part, stage in _OUR_STAGES.items() if part in name]
     if ours:
-        return f"Use ea.{ours[0]} in its place."
-    return "Subclass ea.WarpStage for it if it is affine, and otherwise ea.BendStage."
+        return f"Use ea.{ours[0]} in its place, and compare their arguments."
+    return (
+        "Subclass ea.WarpStage for it if it is affine, and otherwise ea.BendStage. A function that "
+        "moves nothing becomes a stage as ea.Function(fn, moves=False)."
+    )
 
 
 def library_of(transform: Any) -> str | None:

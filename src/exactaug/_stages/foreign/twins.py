@@ -5,14 +5,14 @@ They are fused, move targets and have moments as any other. `convert` makes them
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ... import _kernels
-from ..._core.checks import flag, integer, interval, number, positive
+from ..._core.checks import flag, integer, interval, number, option, positive
 from ..._core.distributions import (
     Distribution,
     Integers,
@@ -25,10 +25,12 @@ from ..._core.distributions import (
 from ..._core.errors import InvalidImageSizeError
 from ..._core.sides import Shapes, Side, Sides, larger, largest, rounded, smaller, truncated
 from ..._kernels.reference.draws import placed
-from ..._ops.operation import Spec
+from ..._ops.operation import Program, Spec
 from ..._ops.randomness import Source
 from ..._ops.resampling import Warp
+from ..._ops.targets.box_formats import FORMATS
 from ..arguments import DEGREES, FACTOR, declared
+from ..base import Stage
 from ..corrupt import MAX_SIGMA, Erase
 from ..distortions import GridDistortion, OpticalDistortion, within_strips
 from ..geometry.affine import cos_sin
@@ -282,8 +284,25 @@ class AlbumentationsResize(Resize):
         return larger(rounded(height * factor), 1), larger(rounded(width * factor), 1)
 
 
+@declared
+class AlbumentationsBoxes(Stage):
+    """It changes nothing, and says which format a pipeline's boxes have unless a call states
+    one."""
+
+    box_format: str
+    _is_random = False
+    _is_pointwise = _is_size_free = _takes_any_scale = True
+
+    def _configure(self) -> None:
+        self._box_format = option(self._named("box_format"), self.box_format, FORMATS)
+
+    def _operations(self, drawn: Any, spec: Spec) -> Program:
+        return []
+
+
 TWINS = (
     AlbumentationsAffine,
+    AlbumentationsBoxes,
     AlbumentationsCenterCrop,
     AlbumentationsCoarseDropout,
     AlbumentationsElastic,
