@@ -1,11 +1,9 @@
 """How many random views a few of ours are worth, and what they cost beside the model."""
 
-import time
-from functools import partial
 from statistics import median
 
 import torch
-from harness import RESNET, arrays, flowers, machine, publish, table, target, timed
+from harness import RESNET, arrays, flowers, machine, publish, table, target
 from small_network import trained
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -75,13 +73,6 @@ def main() -> None:
     ):
         found = worth(model, text, data, views, count)
         rows.append([f"ResNet-18, `{text}`", views, *(f"{each:,.0f}" for each in found.values())])
-
-    in_model = []
-    model.register_forward_pre_hook(lambda *_: in_model.append(-time.perf_counter()))
-    model.register_forward_hook(lambda *_: in_model.append(time.perf_counter()))
-    _, seconds = timed(partial(ea.expected_loss, model, FOUR, *data, views=16))
-    overhead = seconds / sum(in_model) - 1
-    target("10% over the overhead", 0.1 / overhead)
     publish(
         "networks",
         machine("timm"),
@@ -94,7 +85,6 @@ def main() -> None:
             ],
             rows,
         ),
-        f"Around the ResNet, `expected_loss` adds {overhead:.1%} to the model's own time.",
     )
 
 
