@@ -36,13 +36,15 @@ def records(release):
     return json.loads(arrays.pop("index").item()), arrays
 
 
-def assert_alike(result, names, numbers):
+def assert_alike(result, names, numbers, on_patches=False):
     found = list(leaves(result))
     assert [what for what, _ in found] == names
     recorded = np.split(numbers, np.cumsum([len(values) for _, values in found])[:-1])
     for (what, values), old in zip(found, recorded, strict=True):
         # A byte on a tie may round either way.
         close = 2e-6 if "float32" in what else 1 if "uint8" in what else 1e-10
+        if on_patches and "float" in what:  # they are sums in float32, in the processor's order
+            close = 1e-5
         scale = 1 if "int" in what else np.abs(old).max(initial=1)
         np.testing.assert_allclose(values, old, rtol=0, atol=close * scale, err_msg=what)
         assert "uint8" not in what or (values != old).mean() <= 0.02, what
@@ -61,7 +63,7 @@ def assert_whole(release, name, loaded):
         result = (*result[:3], result[3][:1])
         found = [values for _, values in leaves(result)]
         names, numbers = names[: len(found)], numbers[: sum(map(len, found))]
-    assert_alike(result, names, numbers)
+    assert_alike(result, names, numbers, "patches" in name.lower())
 
 
 class PublicOnly(pickle.Unpickler):

@@ -131,7 +131,8 @@ def test_it_takes_no_fixed_stage_from_the_space_and_none_twice(search_finds):
 @pytest.mark.parametrize(("ratio", "is_advised"), [(1.02, True), (1.2, False)])
 def test_a_usual_stage_goes_if_it_harmed_the_search(search_finds, space, name, ratio, is_advised):
     search_finds(False, ratio)
-    images = torch.rand(20, 1, 8, 8, generator=seeded())
+    half = torch.rand(20, 1, 8, 4, generator=seeded())
+    images = torch.cat([half, half.flip(-1)], -1)  # so that nothing else speaks against a flip
     assert (name in advised(images, torch.arange(20) % 2, space)) == is_advised
 
 
