@@ -204,6 +204,8 @@ def test_a_converted_pipeline_keeps_the_format_of_its_boxes(name, box):
     for aug in (ours, ea.parse(repr(ours)), pickle.loads(pickle.dumps(ea.Compose([ours])))):
         assert np.allclose(aug(image, instances=objects)[1]["boxes"], wanted, atol=1e-4)
         assert np.allclose(ea.collate(aug)([(image, objects)])[1][0]["boxes"], wanted, atol=1e-4)
+    back = ours.invert(ours.draw(image), instances={"boxes": np.float32(wanted)})
+    assert np.allclose(back["boxes"], [box], atol=1e-4)
     assert ea.moments(ours, [image]).exact
     stated = ours(image, instances={"boxes": [[9, 9, 40, 30]]}, box_format="xyxy")[1]
     assert stated["boxes"].tolist() == [[24, 9, 55, 30]]

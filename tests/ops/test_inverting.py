@@ -228,3 +228,12 @@ def test_in_eval_mode_mixing_is_no_obstacle_and_another_draw_is():
         ea.Resize(4).invert(params, aligned=batch)
     with pytest.raises(ea.DimensionMismatchError, match="each of 2"):
         aug.invert(params, aligned=batch[:1])
+
+
+@pytest.mark.parametrize(
+    "images", [torch.rand(2, 3, 20, 30), [torch.rand(3, 9, n) for n in (8, 7)]]
+)
+def test_a_draw_for_another_output_is_refused(images):
+    params, found = ea.Letterbox(32).draw(images), [{"boxes": torch.tensor([[4.0, 8, 20, 16]])}] * 2
+    with pytest.raises(ea.DimensionMismatchError, match="an output of"):
+        ea.Letterbox(64).invert(params, instances=found)
