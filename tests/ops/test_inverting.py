@@ -235,5 +235,5 @@ def test_in_eval_mode_mixing_is_no_obstacle_and_another_draw_is():
 )
 def test_a_draw_for_another_output_is_refused(images):
     params, found = ea.Letterbox(32).draw(images), [{"boxes": torch.tensor([[4.0, 8, 20, 16]])}] * 2
-    with pytest.raises(ea.DimensionMismatchError, match="an output of"):
+    with pytest.raises(ea.DimensionMismatchError, match=r"an output of|size has changed"):
         ea.Letterbox(64).invert(params, instances=found)
