@@ -1,5 +1,4 @@
-"""`Patches` on images, beside an RBF SVM and a small network with the same augmentation; and on
-signals, which is `--rows signals`.
+"""`Patches` on images, beside an RBF SVM and a small network with the same augmentation.
 
 A seed picks equally many training images of each class. Scores are on the whole test split.
 With `--results FILE` each measurement is kept, and a later run adds only those that it lacks.
@@ -133,6 +132,13 @@ def measure(name: str, method: str, seed: int, results: dict[str, Figures], cap:
     print(key, results[key], flush=True)
 
 
+def is_measured(row: Row, method: str, seed: int) -> bool:
+    if row.labels == 60_000:  # all of MNIST is one draw, and its kernel would take 29 GB
+        return method == "ours" and seed == 0
+    takes_minutes = method == "network" and row.labels > 100
+    return seed == 0 or not takes_minutes
+
+
 def accuracy_cell(runs: list[Figures]) -> str:
     scores = [run["right"] for run in runs]
     if len(scores) < 2:
@@ -182,8 +188,7 @@ def main() -> None:
     for seed in range(options.seeds):
         for name in options.rows:
             for method in options.methods:
-                # All of MNIST is one draw, and its kernel would take 29 GB.
-                if ROWS[name].labels < 60_000 or (not seed and method != "svm"):
+                if is_measured(ROWS[name], method, seed):
                     measure(name, method, seed, results, options.network_seconds)
                 if kept:
                     kept.write_text(json.dumps(results))

@@ -26,6 +26,7 @@ import exactaug as ea
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("EXACTAUG_DATA", ROOT.parent / "shared" / "data"))
+DOWNLOADS = Path.home() / ".cache" / "exactaug-benchmarks"
 RESNET = "timm/resnet18.a1_in1k"
 Labelled = tuple[Tensor, Tensor]
 
@@ -109,10 +110,23 @@ def timed(call: Callable[[], Any]) -> tuple[Any, float]:
 
 
 def arrays(name: str, split: str = "train") -> Labelled:
+    if name == "fashion":
+        from torchvision.datasets import FashionMNIST
+
+        found = FashionMNIST(DOWNLOADS, train=split == "train", download=True)
+        return found.data[:, None], found.targets
     with np.load(DATA / f"{name}.npz") as file:
         images, labels = torch.tensor(file[f"x_{split}"]), torch.tensor(file[f"y_{split}"])
     images = images[:, None] if images.ndim == 3 else images.permute(0, 3, 1, 2).contiguous()
     return images, labels.long().flatten()
+
+
+def unscored_cifar() -> tuple[Labelled, Labelled]:
+    """The halves of CIFAR-10's training images, to train and to test. Choices in the library were
+    scored on its test images, and on ten training images of each class, from the first half."""
+    images, labels = arrays("cifar10_subset")
+    half = len(labels) // 2
+    return (images[:half], labels[:half]), (images[half:], labels[half:])
 
 
 def flowers(size: int) -> Labelled:
@@ -134,7 +148,8 @@ def command(*arguments: object) -> dict[str, Any]:
 
 def machine(*packages: str) -> str:
     found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    hardware = f"{found[1] if found else platform.machine()}, {torch.get_num_threads()} threads"
+    threads = torch.get_num_threads()
+    hardware = f"{found[1] if found else platform.machine()}, {threads} thread{'s' * (threads > 1)}"
     if torch.cuda.is_initialized():
         hardware = f"{torch.cuda.get_device_name()}; {hardware}"
     else:

@@ -1,7 +1,8 @@
 """The default features on photographs: their size, accuracy, suspects, strangers and time.
 
-Pass any of `sizes`, `flowers` and `time` to run just those. The last 15 flowers of each class and
-CIFAR-10 made the choices, so `flowers` reports on the first 35.
+Pass any of `sizes`, `flowers`, `marks` and `time` to run just those. The last 15 flowers of each
+class and 100 of CIFAR-10 chose the size, so `flowers` reports on the first 35. The limits of
+`unfamiliar` were set on all the flowers, so `marks` asks about none of them.
 """
 
 import contextlib
@@ -13,18 +14,20 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import torch
-from harness import DATA, arrays, command, machine, publish, table, target, timed
+from harness import DATA, arrays, command, machine, publish, table, target, timed, unscored_cifar
 from PIL import Image
 
 import exactaug as ea
 
 SEEDS, REPORTED, SIDES, SPLITS, STRANGERS = 5, 35, (112, 140, 168, 196, 224), 100, 10
 FOR_PHOTOGRAPHS, SIDE = "timm/vit_small_patch14_dinov2.lvd142m", 168
+UNSEEN_SEED = 1000  # the limits were set on strangers from the first few seeds
 KEPT, FORWARD = {}, ea.Backbone.forward
 
 
@@ -99,8 +102,8 @@ def sizes():
 
 def strangers(seed):
     """Pages of one colour, half of them with a scanner's grain; noise of three grains; and MNIST's
-    test digits, half of them dark on light."""
-    rng, digits = np.random.default_rng(seed), arrays("mnist", "test")[0][:, 0].numpy()
+    digits and Fashion-MNIST's clothes, half of them dark on light."""
+    rng = np.random.default_rng(UNSEEN_SEED + seed)
 
     def page(n):
         colour = 255 if n < 2 else 0 if n == 2 else rng.integers(256, size=3)
@@ -110,14 +113,16 @@ def strangers(seed):
         shape = (side := (400, 168, 60)[n % 3], side, 3)
         return rng.normal(128, 40, shape) if n % 2 else rng.integers(256, size=shape)
 
-    def digit(n):
-        return abs(255 * (n % 2) - digits[rng.integers(len(digits))].astype(int))
+    def one_of(name):
+        images = arrays(name)[0][:, 0].numpy()
+        return lambda n: abs(255 * (n % 2) - images[rng.integers(len(images))].astype(int))
 
     def as_file(pixels):
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file := io.BytesIO(), "png")
         return file.getvalue()
 
-    kinds = {"Blank pages": page, "Noise": noise, "Digits": digit}
+    kinds = {"Blank pages": page, "Noise": noise, "Digits": one_of("mnist")}
+    kinds["Clothes"] = one_of("fashion")
     return {name: [as_file(make(n)) for n in range(STRANGERS)] for name, make in kinds.items()}
 
 
@@ -133,33 +138,41 @@ def planted_among_suspects(files, labels, seed):
     return sum(int(Path(each["file"]).stem) in planted for each in suspects) / len(planted)
 
 
-def marked(images, labels, like):
-    """By models `like` this one. A few splits would say little of so rare an event: it rests on
-    where a few odd photographs fall."""
-    found, backbone = defaultdict(list), like.features.function
+def fitted(images, labels, rows):
+    classes = labels[rows].unique(return_inverse=True)[1]
+    return ea.fit_linear(None, images[rows], classes, features=default_backbone())
+
+
+@cache
+def default_backbone():
+    files, labels = photographs(slice(2))
+    return ea.fit_linear(None, list(files), labels, features="auto").features.function
+
+
+def marks():
+    """A few splits would say little of so rare an event: it rests on where a few odd pictures
+    fall."""
+    found, (files, flower_labels) = defaultdict(list), photographs(slice(REPORTED))
+    flower_images, (images, labels) = read(list(files)), unscored_cifar()[1]
+    rows = torch.cat([(labels == k).nonzero()[:REPORTED, 0] for k in labels.unique()])
+    images, labels = read(images[rows]), labels[rows]
     others = [
         {name: read(files) for name, files in strangers(seed).items()} for seed in range(SEEDS)
     ]
-
-    def fitted(rows):
-        classes = labels[rows].unique(return_inverse=True)[1]
-        return ea.fit_linear(None, images[rows], classes, features=backbone)
-
     for seed in range(SPLITS // 2):
-        few = turns(labels, seed) < 10
-        model = fitted(few)
-        for name, pictures in {"Other flowers": images[~few], **others[seed % SEEDS]}.items():
-            found[f"{name} marked, with 10 a class"].append(share(model.unfamiliar(pictures)))
+        model = fitted(flower_images, flower_labels, turns(flower_labels, seed) < 10)
+        for name, pictures in others[seed % SEEDS].items():
+            found[name, "10 flowers a class"].append(share(model.unfamiliar(pictures)))
         is_kept_out = labels == seed % len(labels.unique())
         for count in (10, 25):
-            taught = turns(labels, seed) < count
-            marks = fitted(taught & ~is_kept_out).unfamiliar(images)
-            ordinary = marks[~taught & ~is_kept_out]
-            found[f"A class kept out marked, with {count} a class"].append(
-                share(marks[is_kept_out])
-            )
-            found[f"The other classes marked, with {count} a class"].append(share(ordinary))
-    return found
+            taught, known = turns(labels, seed) < count, f"{count} of CIFAR-10 a class"
+            is_marked = fitted(images, labels, taught & ~is_kept_out).unfamiliar(images)
+            ordinary = is_marked[~taught & ~is_kept_out]
+            found["Others of the same classes", known].append(share(ordinary))
+            found["A class kept out", known].append(share(is_marked[is_kept_out]))
+    rows = [[*names, with_error(shares)] for names, shares in found.items()]
+    publish("pretrained_marks", table(["Asked about", "Fitted on", "Percent marked"], rows))
+    print_targets({", ".join(names): shares for names, shares in found.items()})
 
 
 def flowers():
@@ -178,11 +191,14 @@ def flowers():
         found["Right on patches, with no augmentation"].append(share(hits))
         name = "Planted wrong labels, 9 of 175, among the first 9 suspects"
         found[name].append(planted_among_suspects(files, labels, seed))
-    found |= marked(read(list(files)), labels, model)
     rows = [[name, with_error(shares)] for name, shares in found.items()]
     publish("pretrained_flowers", table(["Flowers", "Percent"], rows))
+    print_targets(found)
+
+
+def print_targets(found):
     targets = {"Right after": (0.9, 0.94), "Planted": (0.7, 0.9), "A class": (0, 0.5)}
-    targets |= dict.fromkeys(("Blank", "Noise", "Digits"), (0.95, 1))
+    targets |= dict.fromkeys(("Blank", "Noise", "Digits", "Clothes"), (0.95, 1))
     for name, shares in found.items():
         for start in [each for each in targets if name.startswith(each)]:
             target(name, statistics.mean(shares), *targets[start])
@@ -205,7 +221,7 @@ def cost():
 
 @torch.no_grad()
 def main(*names):
-    sections = {"sizes": sizes, "flowers": flowers, "time": cost}
+    sections = {"sizes": sizes, "flowers": flowers, "marks": marks, "time": cost}
     with mock.patch.object(ea.Backbone, "forward", kept):
         for name in names or sections:
             sections[name]()

@@ -26,8 +26,8 @@ from harness import (
     publish,
     table,
     target,
+    unscored_cifar,
 )
-from sklearn.datasets import load_digits
 from torch.nn.functional import cross_entropy, one_hot
 
 import exactaug as ea
@@ -41,13 +41,14 @@ SETS = {
     "CIFAR-10, half upside down": ("cifar10_subset", "VerticalFlip()"),
     "Flowers at 32×32": ("flowers", "Compose([])"),
 }
-# The advice for networks was developed on the first three of those, so they give no figure for it.
+# The advice for networks was developed on those, so they give no figure for it.
 NETWORK_SETS = {
-    "Digits turned within ±120°": ("mnist", "Rotate(120)"),
-    "Digits shifted by up to 5 pixels": ("mnist", "Translate(5)"),
-    "scikit-learn's digits, 8×8": ("sklearn", "Compose([])"),
-    "CIFAR-10 in grey": ("cifar10_subset", "Grayscale(1.0)"),
-    **{name: SETS[name] for name in ("CIFAR-10, half upside down", "Flowers at 32×32")},
+    "Clothes": ("fashion", "Compose([])"),
+    "Clothes turned within ±120°": ("fashion", "Rotate(120)"),
+    "Clothes shifted by up to 5 pixels": ("fashion", "Translate(5)"),
+    "Clothes, half upside down": ("fashion", "VerticalFlip()"),
+    "Other CIFAR-10": ("unscored", "Compose([])"),
+    "Other CIFAR-10, half upside down": ("unscored", "VerticalFlip()"),
 }
 FIXED = {
     "None": "Compose([])",
@@ -63,14 +64,14 @@ RECIPES = {
 LEARNT, ADVISED = "`augmentation`", "`for_networks`"
 SIDE, OF_A_CLASS, BATCH = 96, 10, 25
 # The steps, and the highest learning rates of the pretrained layers and of the new one.
-FINE_TUNINGS = {"Flowers, 60 steps": (60, 3e-4, 1e-2), "Flowers, 24 steps": (24, 2e-3, 2e-3)}
+FINE_TUNINGS = {"60 steps": (60, 3e-4, 1e-2), "24 steps": (24, 2e-3, 2e-3)}
 UNSEEN_OF_A_CLASS = 25
 SEARCHES = {"Random search": other_searches.at_random, "Gradients": other_searches.by_gradients}
 _arrays, _flowers = cache(arrays), cache(flowers)
 
 
 def are_unseen(labels: torch.Tensor) -> torch.Tensor:
-    """The first flowers of each class, as they are loaded. The advice was developed on the others,
+    """The first flowers of each class, as they are loaded. The search was developed on the others,
     which never test."""
     return one_hot(labels).cumsum(0)[range(len(labels)), labels] <= UNSEEN_OF_A_CLASS
 
@@ -78,22 +79,19 @@ def are_unseen(labels: torch.Tensor) -> torch.Tensor:
 def split(name: str, seed: int) -> tuple[Labelled, Labelled]:
     source, change = (SETS | NETWORK_SETS)[name]
     generator = torch.Generator().manual_seed(seed)
-    if source == "sklearn":
-        digits = load_digits()
-        images = torch.tensor(digits.images[:, None] * 255 / 16).float()
-        labels = torch.tensor(digits.target)
-    else:
-        images, labels = _flowers(32) if source == "flowers" else _arrays(source)
-    order = torch.randperm(len(images), generator=generator)
     if source == "flowers":
+        images, labels = _flowers(32)
+        order = torch.randperm(len(images), generator=generator)
         tested = order[are_unseen(labels)[order]][:100]
         trained = order[~torch.isin(order, tested)]
         parts = [(images[rows], labels[rows]) for rows in (trained, tested)]
-    elif source == "sklearn":
-        parts = [(images[rows], labels[rows]) for rows in (order[:LABELS], order[-1000:])]
     else:
-        test = tuple(each[:1000] for each in _arrays(source, "test"))
-        parts = [(images[order[:LABELS]], labels[order[:LABELS]]), test]
+        if source == "unscored":
+            (images, labels), test = unscored_cifar()
+        else:
+            (images, labels), test = _arrays(source), _arrays(source, "test")
+        trained = torch.randperm(len(images), generator=generator)[:LABELS]
+        parts = [(images[trained], labels[trained]), (test[0][:1000], test[1][:1000])]
     train, test = ((ea.parse(change)(x / 255, None, generator), y) for x, y in parts)
     return train, test
 
@@ -136,12 +134,12 @@ def small_network(name: str, seed: int) -> dict[str, Any]:
 
 def resnet(name: str, seed: int) -> dict[str, Any]:
     """Crops are cut from a larger size."""
-    (images, labels), (steps, *rates) = _flowers(SIDE * 4 // 3), FINE_TUNINGS[name]
+    (images, labels), (test_images, test_labels) = unscored_cifar()
+    steps, *rates = FINE_TUNINGS[name]
     order = torch.randperm(len(images), generator=torch.Generator().manual_seed(seed))
-    unseen, small = are_unseen(labels), ea.Resize(SIDE)(images)
-    order = order[~unseen[order]]
-    rows = torch.cat([order[labels[order] == k][:OF_A_CLASS] for k in range(5)])
-    advised = ea.tune(small[rows], labels[rows], hold_out=0).for_networks
+    rows = torch.cat([order[labels[order] == k][:OF_A_CLASS] for k in labels.unique()])
+    advised = ea.tune(ea.Resize(SIDE)(images[rows]), labels[rows], hold_out=0).for_networks
+    images, test_images = ea.Resize(SIDE * 4 // 3)(images), ea.Resize(SIDE)(test_images)
     stages = recipes(f"ResizedCrop({SIDE})", f"Resize({SIDE}), ") | {ADVISED: advised}
     run: dict[str, Any] = {"advised": repr(advised)}
     for key, stage in stages.items():
@@ -149,7 +147,7 @@ def resnet(name: str, seed: int) -> dict[str, Any]:
             run[f"network {key}"] = run["network All three"]  # the same seed gives the same run
             continue
         torch.manual_seed(seed)
-        model = timm.create_model(RESNET.partition("/")[2], pretrained=True, num_classes=5)
+        model = timm.create_model(RESNET.partition("/")[2], pretrained=True, num_classes=10)
         torch.nn.init.zeros_(model.to(memory_format=torch.channels_last).fc.weight)
         pretrained = [each for path, each in model.named_parameters() if not path.startswith("fc")]
         groups = [{"params": pretrained}, {"params": model.fc.parameters()}]
@@ -163,8 +161,9 @@ def resnet(name: str, seed: int) -> dict[str, Any]:
             optimiser.step()
             schedule.step()
         with torch.no_grad():
-            answers = model.eval()(normalise(small[unseen] / 255)).argmax(1)
-        run[f"network {key}"] = 100 * float((answers == labels[unseen]).float().mean())
+            scores = [model.eval()(normalise(part / 255)) for part in test_images.split(BATCH)]
+        is_right = torch.cat(scores).argmax(1) == test_labels
+        run[f"network {key}"] = 100 * float(is_right.float().mean())
     return run
 
 
@@ -277,8 +276,7 @@ def main() -> None:
     for part in [each for each in NETWORKS if each in options.parts]:
         _, train, names = NETWORKS[part]
         runs = results.setdefault(part, {name: [] for name in names})
-        seeds = options.seeds * (3 if train is resnet else 1)  # it has only two rows to average
-        for seed, (name, done) in product(range(1, seeds + 1), runs.items()):
+        for seed, (name, done) in product(range(1, options.seeds + 1), runs.items()):
             if len(done) < seed:
                 done.append(train(name, seed))
                 keep(name, seed, done[-1])
