@@ -248,8 +248,14 @@ def test_a_stage_that_always_harms_does_so_from_the_mildest_view():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("call", [ea.fragility, ea.expected_loss, ea.sensitivity])
-def test_a_backbone_is_not_given_normalised_images(call, tmp_path):
+@pytest.mark.parametrize(
+    ("call", "labels"),
+    [
+        *[(call, [LABELS]) for call in (ea.fragility, ea.expected_loss, ea.sensitivity)],
+        *[(call, []) for call in (ea.expected_output, ea.expected_pair_loss, ea.taylor_penalty)],
+    ],
+)
+def test_a_backbone_is_not_given_normalised_images(call, labels, tmp_path):
     write_backbone(tmp_path)
     with pytest.raises(ea.ExactAugError, match="Leave Normalize out"):
-        call(ea.Backbone(tmp_path), "Rotate(5), Normalize(0.45, 0.22)", IMAGES, LABELS)
+        call(ea.Backbone(tmp_path), "Rotate(5), Normalize(0.45, 0.22)", IMAGES, *labels)

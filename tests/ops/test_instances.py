@@ -224,6 +224,8 @@ def test_other_mistakes_are_named():
         )
     with pytest.raises(ea.InvalidArgumentError, match="box_format"):
         FLIP(images, instances=[{"boxes": boxes((0.1, 0.2, 0.5, 0.9))}, {}])
+    with pytest.raises(ea.InvalidArgumentError, match="pass 'cxcywhn'"):
+        FLIP(images, instances=points, box_format="yolo")
     with pytest.raises(ea.InvalidArgumentError, match="copies of objects"):
         ea.Rotate(9, padding_mode="reflection")(images, instances=points)
 

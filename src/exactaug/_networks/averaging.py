@@ -14,8 +14,7 @@ from .._moments.refine import MOST_NODES
 from .._moments.views.design import Sitting, ViewDesign
 from .._ops.steps import Drawn
 from .._ops.streams import hashed_seed
-from .backbone import Backbone, refuse_normalising_twice
-from .calling import Model, Passes, in_eval_mode, outputs_for, uses_batch_statistics
+from .calling import Model, Passes, outputs_for, uses_batch_statistics
 from .outputs import map_outputs
 from .viewing import Carried, Part, Scene, Viewer, ViewGroup
 
@@ -44,8 +43,6 @@ class Averaging:
     def __init__(
         self, model: Model, viewer: Viewer, views: int, chunk_size: int | None, meter: Meter
     ) -> None:
-        if isinstance(model.model if isinstance(model, in_eval_mode) else model, Backbone):
-            refuse_normalising_twice(viewer.stage)
         self.viewer = viewer
         self.count = integer("views", views, 1, MOST_NODES)
         self.design = _Draws(viewer.steps, viewer.spec, feeds_linear=False)

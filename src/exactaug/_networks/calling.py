@@ -12,17 +12,26 @@ from .._core.errors import DimensionMismatchError, ExactAugError, InvalidArgumen
 from .._core.labels import tensors_in
 from .._core.modes import evaluating
 from .._core.tensors import convert, to_working
+from .._stages.base import Stage
+from .backbone import Backbone, refuse_normalising_twice
 from .outputs import map_outputs
 
 Model = Callable[[Tensor], Any]
 _Result = TypeVar("_Result")
 
 
-def check_model(model: Any, name: str = "model") -> None:
-    if not callable(model) or isinstance(model, type):
+def check_function(name: str, function: Any) -> None:
+    if not callable(function) or isinstance(function, type):
         raise InvalidArgumentError(
-            f"{name} is {model!r:.100}. Pass a module or a function of a batch."
+            f"{name} is {function!r:.100}. Pass a module or a function of a batch."
         )
+
+
+def check_model(model: Any, stage: Stage) -> None:
+    """That it can be called on what the stage gives."""
+    check_function("model", model)
+    if isinstance(unwrapped(model), Backbone):
+        refuse_normalising_twice(stage)
 
 
 def unwrapped(model: Model) -> Model:

@@ -99,12 +99,12 @@ def expected_loss(
     >>> loss, error = ea.expected_loss(model, ea.Rotate(15), images, labels, return_error=True)
     >>> loss.backward()
     """
-    check_model(model)
     option("method", method, METHODS)
     option("reduction", reduction, ("mean", "sum", "none"))
     option("at", at, ("mean", "image"))
     flag("return_error", return_error)
     stage, accuracy = prepare(aug, rtol, max_nodes, learning=True)
+    check_model(model, stage)
     viewer = Viewer(stage, images, reading)
     measure = Loss(loss, targets, viewer, dense)
     with Meter(progress, _STEP) as meter, buffers_restored(model, always=False):
@@ -219,13 +219,13 @@ def expected_pair_loss(
     >>> encoder = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 16))
     >>> ea.expected_pair_loss(encoder, ea.Translate(1), torch.rand(4, 1, 8, 8)).backward()
     """
-    check_model(model)
     if not callable(loss) and loss != "invariance":
         raise InvalidArgumentError(
             f'loss is {loss!r}. Pass "invariance" or a function (outputs_a, outputs_b).'
         )
     is_auto = option("method", method, ("auto", "sobol", "random")) == "auto"
     stage, accuracy = prepare(aug, rtol, max_nodes, learning=True)
+    check_model(model, stage)
     viewer = Viewer(stage, images, {})
     with Meter(progress, _STEP) as meter, buffers_restored(model, always=False):
         averaging = Averaging(model, viewer, views, chunk_size, meter)

@@ -17,7 +17,7 @@ from .._ops.way_back import Return
 from .._stages.parse import Augmentation
 from .._stages.pipeline import snapshot
 from .averaging import Averaging, Seen
-from .calling import Model, check_model, in_eval_mode
+from .calling import Model, check_function, check_model, in_eval_mode
 from .outputs import is_dense, map_outputs
 from .viewing import Carried, Viewer, ViewGroup
 
@@ -62,11 +62,12 @@ def expected_output(
     >>> torch.allclose(mean, segmenter(images), atol=1e-6)
     True
     """
-    check_model(model)
+    stage = snapshot(aug, learning=True)
+    check_model(model, stage)
     if activation is not None:
-        check_model(activation, "activation")
+        check_function("activation", activation)
     stated = None if dense is None else flag("dense", dense)
-    viewer = Viewer(snapshot(aug, learning=True), images, reading, may_be_single=True)
+    viewer = Viewer(stage, images, reading, may_be_single=True)
     adder = _Adder(viewer, activation, stated, flag("return_variance", return_variance))
     with Meter(progress, "Running the model on views") as meter:
         averaging = Averaging(in_eval_mode(model), viewer, views, chunk_size, meter)

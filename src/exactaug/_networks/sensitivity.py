@@ -124,8 +124,8 @@ def sensitivity(
     >>> found.loss_variance.shape, found.saliency.shape
     (torch.Size([4]), torch.Size([4, 1, 8, 8]))
     """
-    check_model(model)
     stage, accuracy = prepare(aug, rtol, max_nodes, learning=False)
+    check_model(model, stage)
     viewer = Viewer(stage, _own_copy(images), reading)
     measure = Loss(loss, targets, viewer, dense)
     table = _losses(model, viewer, measure, views, chunk_size, progress)
@@ -217,7 +217,7 @@ def samples_needed(
         enough.warn_if_missed(max(errors), "The variance", rtol_is_users=False)
         variance, squared_mean = torch.cat(variances), torch.cat(squares)
     else:
-        check_model(model)
+        check_model(model, stage)
         measure = Loss(loss, targets, viewer, dense)
         table = _losses(model, viewer, measure, views, chunk_size, progress)
         variance, squared_mean = table.variance, table.mean.square()

@@ -57,8 +57,8 @@ def tangent_penalty(
     >>> torch.allclose(penalty, 0.25 * model.weight.square().sum())
     True
     """
-    check_model(model)
     stage, accuracy = prepare(aug, rtol, max_nodes, learning=True)
+    check_model(model, stage)
     batch, single = as_batch(stage, images)
     parts = linearise(model, stage, batch, None, at, accuracy)
     penalties = torch.cat([(part.left * part.right).sum((1, 2)) for part in parts])

@@ -196,6 +196,12 @@ def output(tree: Tree, spec: Spec) -> Spec:
     return spec if last is None else output(last, last.spec)
 
 
+def output_sides(tree: Tree, spec: Spec) -> Shape | None:
+    """None unless all outputs have the same."""
+    result = output(tree, spec)
+    return tuple(result.shape[1:]) if result.sizes is None else result.sizes.only_size
+
+
 def last_step(tree: Tree) -> AnyStep | None:
     if isinstance(tree, (Step, Fork)):
         return tree

@@ -227,7 +227,7 @@ class Stage(Configurable):
         check_outline(params, outline(self))
         spec = spec_of(params)
         program = replayed(self, params, spec, params._sides, caller=self)
-        then, now = params._notes.get("output"), self._output_sides(spec)
+        then, now = params._notes.get("output"), steps.output_sides(self._own_step(spec), spec)
         if then and now and then != now:
             raise DimensionMismatchError(
                 f"params was drawn for an output of {then}, and this pipeline gives {now}. Invert "
@@ -236,11 +236,6 @@ class Stage(Configurable):
         if stated["box_format"] is None and "box_format" not in params._notes:
             stated["box_format"] = self._boxes_as(XYXY)
         return inverted(program, params, predictions, fill, stated, self._uses_instances())
-
-    def _output_sides(self, spec: Spec) -> Shape | None:
-        """None unless all outputs have the same."""
-        result = steps.output(self._own_step(spec), spec)
-        return tuple(result.shape[1:]) if result.sizes is None else result.sizes.only_size
 
     def _boxes_as(self, box_format: str) -> str:
         """The format that a call states, or else that of a converted pipeline."""
@@ -267,7 +262,7 @@ class Stage(Configurable):
             _by_stage=self._by_stage(drawn),
             _mode=modes.pop() if len(modes) == 1 else None,
             _is_for_list=given.sides is not None,
-            _notes=given.notes() | {"output": self._output_sides(spec)},
+            _notes=given.notes() | {"output": steps.output_sides(tree, spec)},
         )
 
     def _augmented(self, given: Input, generator: Generator, params: Params | None) -> Any:
@@ -282,7 +277,9 @@ class Stage(Configurable):
     def _note_call(self, params: Params, given: Input, progress: Progress) -> None:
         """A replay may know more than its draw did: the options, and where the objects are."""
         if not is_recording():
-            params._notes.update(given.notes(), output=self._output_sides(given.spec()))
+            spec = given.spec()
+            output = steps.output_sides(self._own_step(spec), spec)
+            params._notes.update(given.notes(), output=output)
             if given.targets.instances is not None and self._uses_instances():
                 note_boxes(params, progress.batch.targets)
 

@@ -5,6 +5,7 @@ import itertools
 from typing import Any
 
 from .._core.errors import InvalidArgumentError
+from .._ops.targets.box_formats import OF_DATA_SETS
 from .._stages.base import Stage
 from .._stages.containers import Compose, Maybe, OneOf, as_stage
 from .._stages.foreign.adoption import check_leaves_masks
@@ -27,7 +28,6 @@ __all__ = ["convert"]
 
 _IN_TURN = ("Compose", "ReplayCompose", "Sequential")
 _MOST_SELECTIONS = 64
-_BOX_FORMATS = {"coco": "xywh", "yolo": "cxcywhn", "albumentations": "xyxyn"}
 # What `BboxParams` may filter by, and the option of a call that takes its place.
 _BOX_FILTERS = {
     "min_visibility": "min_visibility",
@@ -147,8 +147,8 @@ def _box_format(container: Any) -> list[Stage]:
             "The pipeline's KeypointParams has format='yx', and keypoints here are x and then y. "
             "Swap the two columns, and pass convert(pipeline.transforms)."
         )
-    ours = _BOX_FORMATS.get(formats.get("bboxes", ""))
-    return [AlbumentationsBoxes(ours)] if ours else []
+    ours = OF_DATA_SETS[formats.get("bboxes", "pascal_voc")]
+    return [] if ours == "xyxy" else [AlbumentationsBoxes(ours)]
 
 
 def _check_box_filters(container: Any) -> None:

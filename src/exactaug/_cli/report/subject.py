@@ -12,7 +12,7 @@ from torch import Tensor
 from ..._core.progress import Progress
 from ..._data.dataset import Request, Split
 from ..._linear.model import LinearModel
-from ..._networks.backbone import Backbone, refuse_normalising_twice
+from ..._networks.backbone import Backbone
 from ..._networks.fragility.api import fragility
 from ..._networks.fragility.results import Fragility
 from ..._networks.sensitivity import Sensitivity, draws_for, sensitivity
@@ -150,7 +150,6 @@ class Subject:
         its own normalisation and crop, unless the stage is its own or normalises already."""
         model = self.model
         if not isinstance(model, LinearModel):
-            refuse_normalising_twice(stage)
             return model
         own = model._pipeline[0]
         is_prepared = normalises(stage) or repr(stage) == repr(own)

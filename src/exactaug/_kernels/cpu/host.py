@@ -45,8 +45,7 @@ TYPE_CODES: dict[torch.dtype, Any] = {
 def _fingerprint() -> str:
     """Numba notices changes to a kernel's own file alone, but its code comes from all of these."""
     files = sorted(file for folder in Path(__file__).parents[:2] for file in folder.glob("*.py"))
-    settings = repr((numba.config.BOUNDSCHECK, numba.config.OPT)).encode()
-    return hashlib.sha256(b"".join([settings, *map(Path.read_bytes, files)])).hexdigest()
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 
 
 @cache
@@ -69,7 +68,8 @@ class _Cache(FunctionCache):
         self._cache_file._version = numba.__version__, self._source
 
     def _index_key(self, *arguments: Any) -> Any:
-        return super()._index_key(*arguments), self._source
+        settings = repr((numba.config.BOUNDSCHECK, numba.config.OPT))
+        return super()._index_key(*arguments), self._source, settings
 
     def load_overload(self, *arguments: Any) -> Any:
         try:

@@ -19,13 +19,12 @@ from ..averaging import Averaging
 from ..calling import Model, check_model, in_eval_mode
 from ..losses import LossLike
 from ..viewing import Viewer
-from .curves import PIXEL_CHANGE, Harms
+from .curves import PIXEL_CHANGE, Harms, wilson_interval
 from .results import FragileImage, Fragility, StageFragility
 from .survey import Alone, StageSurvey, Surveyor
 
 _MOST_WORST, _IMAGES_IN_A_BATCH = 10, 64
 _TARGET_KEYS = (*USUAL_KEYS["labels"], *USUAL_KEYS["masks"])
-_NORMAL_QUANTILE = 1.959964
 
 
 @torch.no_grad()
@@ -67,8 +66,8 @@ def fragility(
     >>> [(each.name, round(each.share)) for each in found.stages]
     [('HorizontalFlip()', 0), ('Hue(0.3)', 1)]
     """
-    check_model(model)
     stage = snapshot(aug)
+    check_model(model, stage)
     if stage._mixers():
         raise InvalidArgumentError(
             "aug mixes samples, so a view has no one class that it should keep. Leave out MixUp, "
@@ -213,10 +212,16 @@ class _Tally:
         else:
             share = min(self._effects[place] / self._variance, 1) if self._variance else 0
         views = _by_strength(self.stages[place], values, changes, flips, gains)
-        rate = float(flips.mean())
-        figures = rate, _wilson(rate, flips.size), float(gains.mean()), float(share)
+        rate, curve = float(flips.mean()), views.curve()
+        low, high = wilson_interval(rate, flips.size)
         return StageFragility(
-            repr(self.stages[place]), *figures, views.onsets(), tuple(views.curve())
+            name=repr(self.stages[place]),
+            flip_rate=rate,
+            flip_interval=(float(low), float(high)),
+            loss_gain=float(gains.mean()),
+            share=float(share),
+            onset=views.onsets(curve),
+            _curve=tuple(curve),
         )
 
 
@@ -240,12 +245,3 @@ def _by_strength(
         mildest = Harms("", 0, strengths, changes[applies], changes[applies]).curve()
         axis, neutral = "drawn value", mildest.strengths[mildest.loss_gains.argmin()]
     return Harms(axis, float(neutral), strengths, flips[applies], gains[applies])
-
-
-def _wilson(rate: float, count: int) -> tuple[float, float]:
-    """It takes the views for independent. Those of one image are spread evenly, and so vary
-    less."""
-    spread = _NORMAL_QUANTILE**2 / count
-    middle = (rate + spread / 2) / (1 + spread)
-    half = np.sqrt(spread * rate * (1 - rate) + spread**2 / 4) / (1 + spread)
-    return float(np.clip(middle - half, 0, rate)), float(np.clip(middle + half, rate, 1))

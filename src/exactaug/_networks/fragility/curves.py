@@ -1,6 +1,6 @@
 """A stage's harm against its strength, from the views that it made alone."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,6 +8,16 @@ _MOST_POINTS, _FEWEST_VIEWS_OF_A_POINT = 10, 8
 ONSET_RATE = 0.1
 """A stage does harm from the strength at which it changes this share of the predictions."""
 PIXEL_CHANGE = "change of the pixels (RMS)"
+_NORMAL_QUANTILE = 1.959964
+
+
+def wilson_interval(rates: Any, counts: Any) -> tuple[Any, Any]:
+    """At 95%. It takes the views for independent. Those of one image are spread evenly, and so vary
+    less."""
+    spread = _NORMAL_QUANTILE**2 / counts
+    middle = (rates + spread / 2) / (1 + spread)
+    half = np.sqrt(spread * rates * (1 - rates) + spread**2 / 4) / (1 + spread)
+    return np.clip(middle - half, 0, rates), np.clip(middle + half, rates, 1)
 
 
 class HarmCurve(NamedTuple):
@@ -45,16 +55,15 @@ class Harms(NamedTuple):
         means = [np.bincount(points, each) / counts for each in (strengths, self.flips, self.gains)]
         return HarmCurve(self.axis, self.neutral, *means, counts)  # type: ignore[call-arg]
 
-    def onsets(self) -> tuple[float | None, float | None]:
+    def onsets(self, curve: HarmCurve) -> tuple[float | None, float | None]:
         """Where the flip rate reaches `ONSET_RATE`, below the neutral strength and above it."""
-        return self._onset(-1), self._onset(1)
+        return self._onset(curve, -1), self._onset(curve, 1)
 
-    def _onset(self, direction: int) -> float | None:
+    def _onset(self, curve: HarmCurve, direction: int) -> float | None:
         """The rate is taken never to fall as the strength grows, which evens out its noise. A few
         flips among the very strongest views prove nothing, so the curve must reach the rate too."""
         from sklearn.isotonic import IsotonicRegression
 
-        curve = self.curve()
         on_this_side = direction * (curve.strengths - self.neutral) > 0
         if not (curve.flip_rates[on_this_side] >= ONSET_RATE).any():
             return None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import Tensor
 
-from .curves import ONSET_RATE, HarmCurve
+from .curves import ONSET_RATE, HarmCurve, wilson_interval
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,7 +33,8 @@ def figure_of(curves: list[tuple[str, HarmCurve]], worst: list[WorstView]) -> "F
 
 
 def draw_curves(figure: Any, curves: list[tuple[str, HarmCurve]], most_columns: int) -> None:
-    """All on one scale: the share of changed classes, or the added loss where there are none."""
+    """All on one scale: the share of changed classes with its 95% interval, or the added loss where
+    there are no classes."""
     columns = min(len(curves), most_columns)
     grid = figure.subplots(math.ceil(len(curves) / columns), columns, sharey=True, squeeze=False)
     for axes in grid.flat[len(curves) :]:
@@ -44,6 +45,8 @@ def draw_curves(figure: Any, curves: list[tuple[str, HarmCurve]], most_columns: 
         style = "o-" if len(harms) > 2 else "o"
         axes.plot(curve.strengths, harms, style, color=_ACCENT, markersize=4, clip_on=False)
         if has_classes:
+            low, high = wilson_interval(curve.flip_rates, curve.counts)
+            axes.vlines(curve.strengths, 100 * low, 100 * high, color=_ACCENT, alpha=0.4)
             axes.axhline(100 * ONSET_RATE, color=_INK, linewidth=0.8, linestyle=":")
         axes.set_title(textwrap.fill(name, 34, max_lines=3), fontsize=9, parse_math=False)
         axes.set_xlabel(curve.axis, fontsize=9)

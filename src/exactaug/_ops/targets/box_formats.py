@@ -1,8 +1,12 @@
 """The ways to write a box as numbers. A name that ends in "n" has shares of the image."""
 
+from typing import Any
+
 import numpy as np
 from torch import Tensor
 
+from ..._core.checks import option
+from ..._core.errors import InvalidArgumentError
 from ..._core.tensors import is_marked
 from .outlines import CORNERS
 from .rectangles import hulls_of
@@ -18,6 +22,15 @@ FROM_CORNERS = {name: np.linalg.inv(matrix) for name, matrix in TO_CORNERS.items
 ROTATED = {"cxcywhr": 5, "xywhr": 5, "xyxyxyxy": 8, "xyxyxyxyn": 8}
 """With how many numbers each has."""
 FORMATS = (*TO_CORNERS, *[f"{name}n" for name in TO_CORNERS], *ROTATED)
+OF_DATA_SETS = {"pascal_voc": "xyxy", "coco": "xywh", "yolo": "cxcywhn", "albumentations": "xyxyn"}
+
+
+def checked_format(name: str, value: Any) -> str:
+    if isinstance(value, str) and value in OF_DATA_SETS:
+        raise InvalidArgumentError(
+            f"{name} is {value!r}. For those boxes, pass {OF_DATA_SETS[value]!r}."
+        )
+    return option(name, value, FORMATS)
 
 
 class Confirmed(str):

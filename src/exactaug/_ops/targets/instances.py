@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
-from ..._core.checks import number, option, probability
+from ..._core.checks import number, probability
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
 from ..._core.pictures.orientation import ORIENTATIONS, UPRIGHT
 from ..._core.tensors import Shape
@@ -16,7 +16,7 @@ from ..operation import Operation
 from ..resampling import Movement, Tiling, Warp
 from .annotations import Annotation, Group, OneGroup, Path, groups_of
 from .base import Patch, Target
-from .box_formats import FORMATS, Confirmed
+from .box_formats import Confirmed, checked_format
 from .instance_masks import pixels_of
 from .motion import Motion
 from .options import Options, Unstated
@@ -316,7 +316,7 @@ def read_instances(
         return ()
     if any(len(each) != 2 for each in sides):
         raise DimensionMismatchError("instances go with images (C, H, W), and these are not.")
-    option("box_format", options.box_format, FORMATS)
+    checked_format("box_format", options.box_format)
     options = options._replace(
         min_visibility=probability("min_visibility", options.min_visibility),
         min_size=number("min_size", options.min_size, 0),

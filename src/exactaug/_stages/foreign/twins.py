@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ... import _kernels
-from ..._core.checks import flag, integer, interval, number, option, positive
+from ..._core.checks import flag, integer, interval, number, positive
 from ..._core.distributions import (
     Distribution,
     Integers,
@@ -28,7 +28,7 @@ from ..._kernels.reference.draws import placed
 from ..._ops.operation import Program, Spec
 from ..._ops.randomness import Source
 from ..._ops.resampling import Warp
-from ..._ops.targets.box_formats import FORMATS
+from ..._ops.targets.box_formats import checked_format
 from ..arguments import DEGREES, FACTOR, declared
 from ..base import Stage
 from ..corrupt import MAX_SIGMA, Erase
@@ -294,7 +294,7 @@ class AlbumentationsBoxes(Stage):
     _is_pointwise = _is_size_free = _takes_any_scale = True
 
     def _configure(self) -> None:
-        self._box_format = option(self._named("box_format"), self.box_format, FORMATS)
+        self._box_format = checked_format(self._named("box_format"), self.box_format)
 
     def _operations(self, drawn: Any, spec: Spec) -> Program:
         return []
