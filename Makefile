@@ -6,10 +6,12 @@ BIN := .venv/bin
 demo: .venv/.installed
 	$(BIN)/exactaug tune
 
+# The tests start dozens of interpreters, which may be set to keep no bytecode.
 test: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q
 
 docs: .venv/.installed-dev

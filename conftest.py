@@ -18,6 +18,9 @@ def pytest_configure(config):
     # The workers inherit this. Threads of torch and BLAS would spin on each other's cores.
     if config.getoption("numprocesses"):
         os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
+        # Freed memory that glibc gives back must be faulted in again, page by page.
+        os.environ.update(MALLOC_MMAP_THRESHOLD_=str(2**25), MALLOC_TRIM_THRESHOLD_=str(2**28))
+    gc.set_threshold(100_000)  # imports and compilers make millions of objects, and free few
 
 
 def pytest_collection_finish():

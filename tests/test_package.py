@@ -7,8 +7,9 @@ import sys
 from collections import Counter
 from graphlib import TopologicalSorter
 
+import numpy as np
 import pytest
-from support import ROOT, run_python
+from support import ROOT, digits, run_python
 
 import exactaug as ea
 
@@ -90,14 +91,16 @@ def test_the_wheel_writes_a_report_outside_the_checkout(tmp_path, monkeypatch):
         shutil.copy(ROOT / name, tmp_path / "copy")
     monkeypatch.chdir(tmp_path)
     run_python("-m", "pip", "wheel", "--no-deps", "./copy")
-    run_python(
-        "-m", "pip", "install", "--no-deps", "--target", "installed", *tmp_path.glob("*.whl")
-    )
+    (wheel,) = tmp_path.glob("*.whl")
+    run_python("-m", "pip", "install", "--no-deps", "--no-compile", "--target", "installed", wheel)
     installed = {"PYTHONPATH": str(tmp_path / "installed")}
     assert str(tmp_path) in run_python(
         "-c", "import exactaug; print(exactaug.__file__)", **installed
     )
-    run_python("installed/bin/exactaug", "report", **installed, EXACTAUG_BACKEND="torch")
+    images, labels = digits(40)
+    np.savez("digits.npz", x=images, y=labels % 2)
+    report = "report", "digits.npz", "--features", "pixels", "--augment", "Rotate(10)"
+    run_python("installed/bin/exactaug", *report, **installed, EXACTAUG_BACKEND="torch")
     assert "Leading eigenvectors" in (tmp_path / "report.html").read_text("utf-8")
     assert (tmp_path / "installed" / "exactaug" / "py.typed").exists()
 

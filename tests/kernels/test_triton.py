@@ -133,7 +133,8 @@ def test_the_recipe_to_bfloat16(shape, layout):
     ],
 )
 def test_nan_stays_where_it_is_read_and_counts_in_no_statistic(text):
-    images, aug = batch((3, 27, 27), count=2), ea.parse(text)
+    side = 11 if "Median" in text else 27  # the interpreter is slow to sort
+    images, aug = batch((3, side, side), count=2), ea.parse(text)
     images[:, :, 4:9, 3] = torch.nan
     params = aug.draw(images)
     with ea.backend("triton") as ran:

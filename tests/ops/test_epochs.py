@@ -292,9 +292,9 @@ def each_rank():
 def test_under_torchrun_each_rank_has_its_own_draws_and_its_own_schedule():
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     on_loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    run_python(
-        *launcher, *on_loopback, __file__, PYTHONPATH=str(ROOT / "tests"), GLOO_SOCKET_IFNAME="lo"
-    )
+    environment = {"PYTHONPATH": str(ROOT / "tests"), "GLOO_SOCKET_IFNAME": "lo"}
+    # Each of the twelve workers would load the kernels, which have no part in the draws.
+    run_python(*launcher, *on_loopback, __file__, **environment, EXACTAUG_BACKEND="torch")
 
 
 @pytest.mark.slow

@@ -176,7 +176,7 @@ def test_large_noise_is_normal_independent_and_the_same_on_any_threads():
 def test_batches_past_two_to_the_31_elements():
     count = 2**31 // 2**20 + 2
     images = torch.empty(count, 1, 1024, 1024, dtype=torch.uint8)
-    images[:] = (torch.arange(count) % 251)[:, None, None, None]
+    images[:] = (torch.arange(count) % 251).byte()[:, None, None, None]
     for text in ("CutMix(pairing='flip')", "HorizontalFlip(), MixUp(pairing='flip')"):
         mixed, labels = ea.parse(text)(images, images[:, 0, 0, 0].float())
         assert_close(mixed[-3:].float().mean((1, 2, 3)), labels[-3:], rtol=0, atol=0.51)

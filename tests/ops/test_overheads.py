@@ -120,7 +120,7 @@ CALLS = {
 def test_a_call_leaves_no_pixels_in_a_reference_cycle(name):
     aug, items = CALLS[name]
     aug(items)
-    gc.collect()
+    gc.freeze()  # all that is older than the next call
     gc.set_debug(gc.DEBUG_SAVEALL)
     try:
         aug(items)

@@ -7,7 +7,6 @@ from unittest import mock
 import pytest
 import torch
 from support import random_images, recent_torch, run_python, seeded
-from torch._dynamo.testing import CompileCounter
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
@@ -101,6 +100,8 @@ def test_outputs_are_ordinary_tensors(side):
     ],
 )
 def test_one_graph_with_fresh_draws(text):
+    from torch._dynamo.testing import CompileCounter  # here, so that spawned workers need not
+
     torch._dynamo.reset()
     aug, counter = ea.parse(text), CompileCounter()
     compiled = torch.compile(aug, fullgraph=True, backend=counter)

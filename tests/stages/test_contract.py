@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from functools import cache
 
 import pytest
 import torch
@@ -45,6 +46,14 @@ def accuracy(case):
     }
 
 
+@cache
+def integrated(text):
+    """The case's pipeline, four images and their moments, which several tests look at."""
+    case = next(each for each in CASES if each.text == text)
+    aug, images = ea.parse(text), random_images(4, case.shape)
+    return aug, images, ea.moments(aug, images, **accuracy(case))
+
+
 def test_every_public_stage_has_a_case():
     stages = {
         name
@@ -77,21 +86,20 @@ def test_moments_match_the_oracle(case):
 @pytest.mark.slow
 @cases()
 def test_the_sampler_produces_the_moments(case):
-    aug, images = ea.parse(case.text), random_images(3, case.shape)
-    found = ea.moments(aug, images, **accuracy(case))
+    aug, images, found = integrated(case.text)
     if mixes(case):
         samples = torch.stack([aug(images) for _ in range(3000)], 1)
     else:
-        samples = aug(images.repeat_interleave(8000, 0)).unflatten(0, (3, -1))
-    for rows, mean, covariance in zip(samples, found.mean, found.covariance_matrix(), strict=True):
-        assert_samples_match(rows.flatten(1), mean, covariance, found.error)
+        samples = aug(images[:3].repeat_interleave(8000, 0)).unflatten(0, (3, -1))
+    covariances = found.covariance_matrix()
+    for place, rows in enumerate(samples):
+        assert_samples_match(rows.flatten(1), found.mean[place], covariances[place], found.error)
 
 
 @pytest.mark.slow
 @cases()
 def test_pooled_moments_are_the_mixture_of_each_images(case):
-    aug, images = ea.parse(case.text), random_images(4, case.shape)
-    each = ea.moments(aug, images, **accuracy(case))
+    aug, images, each = integrated(case.text)
     pooled = ea.pooled_moments(aug, images, **accuracy(case))
     means = each.mean.flatten(1)
     expected = each.covariance_matrix().mean(0) + means.T.cov(correction=0)
@@ -104,16 +112,16 @@ def test_pooled_moments_are_the_mixture_of_each_images(case):
 @pytest.mark.slow
 @cases()
 def test_variance_product_and_eigenvectors_agree_with_the_matrix(case):
-    found = ea.moments(ea.parse(case.text), random_images(2, case.shape), **accuracy(case))
+    found = integrated(case.text)[2]
     matrix, v = found.covariance_matrix(), torch.randn_like(found.mean)
     assert_close(found.variance.flatten(1), matrix.diagonal(dim1=1, dim2=2))
     assert_close(found.covariance_product(v).flatten(1), (matrix @ v.flatten(1)[..., None])[..., 0])
     values, vectors = found.eigen(4)
     flat = vectors.flatten(2)
-    assert vectors.shape == (2, 4, *found.mean.shape[1:])
+    assert vectors.shape == (4, 4, *found.mean.shape[1:])
     assert_close(values, torch.linalg.eigvalsh(matrix).flip(1)[:, :4])
     assert_close(flat @ matrix, values[..., None] * flat)
-    assert_close(flat @ flat.mT, torch.eye(4).double().expand(2, 4, 4))
+    assert_close(flat @ flat.mT, torch.eye(4).double().expand(4, 4, 4))
 
 
 @cases(lambda case: not is_affine(case))

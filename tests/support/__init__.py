@@ -7,10 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy
 import torch
 from hypothesis import settings
-from scipy import stats
-from sklearn.datasets import load_digits
 
 ROOT = Path(__file__).resolve().parents[2]
 RESNET = "timm/resnet18.a1_in1k"
@@ -79,7 +78,8 @@ def run_python(*arguments, **environment):
 def assert_same_law(ours, theirs):
     """Each column of two sets of draws passes a Kolmogorov-Smirnov test, at about 4 sigma."""
     ours, theirs = (np.asarray(each, float).reshape(len(each), -1) for each in (ours, theirs))
-    assert stats.ks_2samp(ours.round(4), theirs.round(4), method="asymp").pvalue.min() > 1e-4
+    found = scipy.stats.ks_2samp(ours.round(4), theirs.round(4), method="asymp")
+    assert found.pvalue.min() > 1e-4
 
 
 def box_of(inside):
@@ -93,6 +93,8 @@ def box_of(inside):
 
 def digits(count=None):
     """scikit-learn's digits, as float64 (N, 1, 8, 8) and class indices."""
+    from sklearn.datasets import load_digits  # here, or every spawned worker would wait for it
+
     data = load_digits()
     return torch.tensor(data.images[:count, None] / 16), torch.tensor(data.target[:count])
 
