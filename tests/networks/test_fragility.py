@@ -252,7 +252,7 @@ def test_a_stage_that_always_harms_does_so_from_the_mildest_view():
     ("call", "labels"),
     [
         *[(call, [LABELS]) for call in (ea.fragility, ea.expected_loss, ea.sensitivity)],
-        *[(call, []) for call in (ea.expected_output, ea.expected_pair_loss, ea.taylor_penalty)],
+        *[(call, []) for call in (ea.expected_output, ea.expected_pair_loss, ea.tangent_penalty)],
     ],
 )
 def test_a_backbone_is_not_given_normalised_images(call, labels, tmp_path):

@@ -16,7 +16,7 @@ from ..._core.errors import InvalidArgumentError
 from ..._core.modes import evaluating
 from ..._core.tensors import to_working
 from ..._networks.backbone import Backbone, Imprint, full_name, without_revision
-from ..._networks.calling import call, check_model
+from ..._networks.calling import call, check_function
 from .patches import Patches
 
 _USUAL_VIEWS = 16
@@ -40,7 +40,7 @@ class Features:
         if isinstance(function, (str, os.PathLike)):
             self.name = full_name(function)
         else:
-            check_model(function, "features")
+            check_function("features", function)
             self.function = function
             if isinstance(function, Backbone) and not function.classifier:
                 self.name = function.name
