@@ -1,9 +1,11 @@
 """Accuracy with no augmentation, with k random copies, and with the expectation.
 
 Each method gets the penalty that does best on the same validation half of the held-out data, and
-is scored on the other half. The seed picks the training images, the halves and the copies.
+is scored on the other half. The seed picks the training images, the halves and the copies. Pass
+any of `coffee`, `photographs` and `mnist` to run just those.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -164,11 +166,12 @@ def coffee() -> str:
 
 
 @torch.no_grad()
-def main() -> None:
-    for make in (coffee, photographs, mnist):
+def main(*names: str) -> None:
+    tables = {"coffee": coffee, "photographs": photographs, "mnist": mnist}
+    for name in names or tables:
         torch.manual_seed(0)
-        publish(f"copies_{make.__name__}", make())
+        publish(f"copies_{name}", tables[name]())
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -7,13 +7,14 @@ import runpy
 import textwrap
 from importlib import import_module
 
-import griffe
 import pytest
-import yaml
 from support import ROOT
 
 from exactaug._networks.viewing import _READING_OPTIONS
 from exactaug._stages.mixing import MixOptions
+
+# These come with the tools that build the manual.
+griffe, yaml = pytest.importorskip("griffe"), pytest.importorskip("yaml")
 
 MODULES = [
     *("exactaug", "exactaug.sklearn", "exactaug.compat.albumentations"),

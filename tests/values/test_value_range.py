@@ -267,3 +267,21 @@ def test_a_preview_shows_black_to_white():
         picture = ea.preview(ea.Compose(last, value_range=(-1000, 1000)), [scan], draws=1)
         levels = [picture.getpixel((x, 70))[0] for x in (30, 80, 130)]
         assert np.abs(np.subtract(levels, [0, 128, 255])).max() <= 1
+
+
+@pytest.mark.slow
+def test_uint16_gives_its_intensities_result_wherever_rows_are_picked():
+    levels, labels = random_images(12, (1, 4, 4), torch.uint16), torch.arange(12) % 2
+    weights, flip = (torch.arange(12) > 1).float(), ea.HorizontalFlip()
+
+    def results(images):
+        branching = ea.Compose([ea.Maybe(ea.Gamma(0.3), 0.5)], torch.float32)
+        with ea.backend("torch"):
+            yield branching(images, generator=seeded())
+        for features in (None, torch.nn.Flatten()):
+            options = {"ridge": 1, "sample_weight": weights, "features": features}
+            yield ea.fit_linear(flip, images, labels, **options).predict(images)
+        yield ea.tune(images, labels, space=flip, features="pixels").model.predict(images)
+
+    for found, expected in zip(results(levels), results(levels.float() / 65535), strict=True):
+        assert relative_error(found, expected) < 1e-4

@@ -101,6 +101,13 @@ def common_dtype(dtypes: Sequence[torch.dtype]) -> torch.dtype:
     return reduce(torch.promote_types, floats) if floats else torch.float32
 
 
+def picked(values: Tensor, rows: Any) -> Tensor:
+    """`values[rows]`, which torch 2.6 cannot do for uint16."""
+    if values.dtype == torch.uint16:
+        return values.view(torch.int16)[rows].view(torch.uint16)
+    return values[rows]
+
+
 def movable(images: Tensor) -> Tensor:
     """torch can hardly index or select uint16, so that goes as floats, which hold it exactly."""
     return to_working(images) if images.dtype == torch.uint16 else images

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .._core.errors import InvalidArgumentError, check_memory
-from .._core.tensors import convert
+from .._core.tensors import convert, picked
 from .._moments.planner import LARGEST_DENSE, Strategy
 from .._moments.pooled.collect import FoldSums, ViewSource, feeding, merged
 from .._moments.pooled.pool import DensePool, pool_views
@@ -79,7 +79,7 @@ class Reservoir:
         keys = np.concatenate([self._keys, keys])
         order = np.sort(keys.argsort(kind="stable")[:most])
         old, new = order[order < len(self._keys)], order[order >= len(self._keys)] - len(self._keys)
-        parts = [part[new] for part in (images, targets, block.frequencies, folds)]
+        parts = [picked(part, new) for part in (images, targets, block.frequencies, folds)]
         if self._rows:  # more classes may have come since
             self._rows[1] = pad(self._rows[1], (0, targets.shape[1] - self._rows[1].shape[1]))
             parts = [

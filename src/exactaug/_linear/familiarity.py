@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from .._core.tensors import convert
+from .._core.tensors import convert, picked
 from .holdout import hashes
 
 Profile = dict[str, Tensor]
@@ -45,7 +45,7 @@ class Survey(NamedTuple):
     @staticmethod
     def of(inputs: Tensor, classes: Tensor, folds: Tensor, images: Tensor) -> "Survey":
         points = _sketch(inputs)
-        traits = _traits(images[some(len(images), _MOST_PICTURES)])
+        traits = _traits(picked(images, some(len(images), _MOST_PICTURES)))
         return Survey(points, points, classes.cpu(), folds.cpu(), traits)
 
     @staticmethod

@@ -14,7 +14,7 @@ from .._core.errors import (
 )
 from .._core.labels import are_indices, as_labels
 from .._core.progress import Progress, Reporter
-from .._core.tensors import full_precision
+from .._core.tensors import full_precision, picked
 from .._moments.refine import Accuracy
 from .._moments.targets import TargetReader
 from .._stages.base import Stage
@@ -183,5 +183,5 @@ def _without_ignored(stage: Stage, data: Data) -> tuple[Data, Tensor | None]:
         return data, None
     groups = groups and [groups[row] for row in used.nonzero()[:, 0].tolist()]
     return Data(
-        images[used], targets[used], None if weights is None else weights[used], groups
+        picked(images, used), targets[used], None if weights is None else weights[used], groups
     ), used

@@ -12,7 +12,7 @@ from .._core.errors import (
     ExactAugError,
 )
 from .._core.progress import Progress
-from .._core.tensors import full_precision
+from .._core.tensors import full_precision, picked
 from .._moments.pooled.reading import Reading
 from .._stages.base import Stage
 from .._stages.pipeline import in_eval, snapshot
@@ -204,7 +204,7 @@ def _profiled_later(
 ) -> Profile | None:
     """For a fit without folds, from a sample of its data."""
     rows = data.weights.nonzero()[:, 0]
-    images, targets = data.images[rows], data.targets[rows]
+    images, targets = picked(data.images, rows), data.targets[rows]
     names = data.groups and [data.groups[k] for k in rows.tolist()]
     traits = Traits.of(images, targets, names, options.copies == Copies.auto)
     groups = relations_of([traits], options.copies)[0].cautious

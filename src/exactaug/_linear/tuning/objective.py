@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..._core.tensors import picked
 from ..._moments.views.design import Sitting
 from ..._moments.views.views import Views
 from ..._stages.base import Stage
@@ -44,7 +45,7 @@ class SearchSubset(NamedTuple):
     groups: Tensor
 
     def only(self, rows: Tensor | slice) -> "SearchSubset":
-        return SearchSubset(*(part[rows] for part in self))
+        return SearchSubset(*(picked(part, rows) for part in self))
 
 
 def gain(losses: Tensor, others: Tensor) -> tuple[float, float]:

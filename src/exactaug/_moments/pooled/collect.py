@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..._core.tensors import picked
 from ..._ops.randomness import private_generator
 from ..._ops.streams import hashed_seed
 from ..summary import Gram, Summary, mixture
@@ -53,7 +54,8 @@ class ViewSource(NamedTuple):
                 labels = [(folds >> fold & 1).double() for fold in range(FOLDS)]
                 labels += [self.reading.reader.for_mixing(targets)] if targets.shape[1] else []
             own = block.frequencies[rows] * counted * (budget / self.budget)
-            for make in head.spread_out(Sitting(block.images[rows], labels, budget, seed=seed)):
+            sitting = Sitting(picked(block.images, rows), labels, budget, seed=seed)
+            for make in head.spread_out(sitting):
                 images, mixed, weights = make()
                 seen, sets = (each.repeat_interleave(len(weights), 0) for each in (targets, folds))
                 if head.mixes:
@@ -105,7 +107,7 @@ class FoldSums:
         for key in keys:
             rows = slice(None) if len(keys) == 1 else (block.folds == key).nonzero()[:, 0]
             weights = None if block.weights is None else block.weights[rows]
-            self._grams[key].add(pixels[rows], block.targets[rows], weights, one_hot)
+            self._grams[key].add(picked(pixels, rows), block.targets[rows], weights, one_hot)
 
     def totals(self) -> Totals:
         """Over all the ranks. The sums are used up."""

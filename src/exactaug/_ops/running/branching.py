@@ -10,7 +10,7 @@ from torch import Tensor
 from ... import _kernels
 from ..._core.errors import DimensionMismatchError
 from ..._core.labels import map_tensors
-from ..._core.tensors import choose, to_working
+from ..._core.tensors import choose, picked, to_working
 from ..control import Branch, VaryingBranch, mixers_of
 from ..operation import Operation, Program
 from ..planning import rows as plan_rows
@@ -147,5 +147,5 @@ def branch_on_tensor(
 
 def _run_on_rows(program: Program, batch: Batch, rows: Tensor, advanced: Advance) -> Batch:
     targets = tuple(target.taken(rows) for target in batch.targets)
-    part = batch.holding(batch.images[rows])._replace(labels=None, targets=targets)
+    part = batch.holding(picked(batch.images, rows))._replace(labels=None, targets=targets)
     return advanced(for_rows(program, rows), Progress.of(part), None).finished()
