@@ -56,7 +56,7 @@ def methods_of(cls):
     public_bases = [base for base in ours[1:] if base in PUBLIC.values()]
     for name in sorted({name for base in ours for name in vars(base)}):
         is_new = name[0] != "_" and not any(hasattr(base, name) for base in public_bases)
-        if is_new or name == "__call__":
+        if is_new or (name == "__call__" and not hasattr(cls, "forward")):
             member = getattr(cls, name)
             # scikit-learn puts methods of its own into an estimator's class.
             if callable(member) and member.__module__.startswith("exactaug"):

@@ -168,10 +168,12 @@ def test_a_competition_pipeline_takes_oblongs_with_masks_and_boxes():
         ("CoarseDropout(fill_mask=255)", "fill_mask=255"),
         ("PixelDropout(mask_drop_value=0)", "mask_drop_value"),
         ("Compose([Rotate()], BboxParams('coco', min_visibility=0.3))", "min_visibility"),
+        ("Compose([Rotate()], BboxParams('coco', min_area=16))", "filter the boxes"),
+        ("Compose([Rotate()], None, KeypointParams('xya'))", "xya"),
         ("SomeOf([Rotate()] * 9, 4)", "SomeOf"),
         ("SafeRotate()", "SafeRotate may move pixels"),
         ("BBoxSafeRandomCrop()", "IoUCrop"),
-        ("Compose([], keypoint_params=KeypointParams('yx'))", "Swap the two"),
+        ("Compose([], keypoint_params=KeypointParams('yx'))", "'yx'.*are x, y"),
         ("'Rotate()'", "Pass an albumentations.Compose"),
     ],
 )
@@ -201,6 +203,7 @@ def test_a_converted_pipeline_keeps_the_format_of_its_boxes(name, box):
     theirs = built(f"Compose([HorizontalFlip(p=1)], BboxParams({name!r}))")
     image, ours = np.zeros((48, 64, 3), np.uint8), convert(theirs)
     wanted, objects = theirs(image=image, bboxes=[box])["bboxes"], {"boxes": [box]}
+    assert np.allclose(ours(image, instances={"bboxes": [box]})[1]["bboxes"], wanted, atol=1e-4)
     for aug in (ours, ea.parse(repr(ours)), pickle.loads(pickle.dumps(ea.Compose([ours])))):
         assert np.allclose(aug(image, instances=objects)[1]["boxes"], wanted, atol=1e-4)
         assert np.allclose(ea.collate(aug)([(image, objects)])[1][0]["boxes"], wanted, atol=1e-4)
@@ -209,3 +212,29 @@ def test_a_converted_pipeline_keeps_the_format_of_its_boxes(name, box):
     assert ea.moments(ours, [image]).exact
     stated = ours(image, instances={"boxes": [[9, 9, 40, 30]]}, box_format="xyxy")[1]
     assert stated["boxes"].tolist() == [[24, 9, 55, 30]]
+
+
+@pytest.mark.parametrize("is_hooked", [False, True])
+@pytest.mark.parametrize(
+    "text", ["HorizontalFlip(p=1)", "Transpose(p=1), VerticalFlip(p=1)", "Rotate((30, 30), p=1)"]
+)
+def test_keypoints_land_where_albumentations_puts_them(text, is_hooked):
+    theirs = built(f"Compose([{text}], None, KeypointParams('xy'))")
+    image, points = np.zeros((48, 64, 3), np.uint8), np.float32([[25, 20], [40, 31]])
+    wanted, aug = theirs(image=image, keypoints=points)["keypoints"], convert(theirs)
+    if is_hooked:
+        aug[1].register_forward_hook(lambda *_: None)
+    for given in (points[None], np.pad(points, [(0, 0), (0, 1)], constant_values=2)[None]):
+        objects, params = {"keypoints": given}, aug.draw(image)
+        moved = aug(image, instances=objects, params=params)[1]
+        assert np.allclose(moved["keypoints"][0, :, :2], wanted, atol=1e-4)
+        collated = ea.collate(ea.parse(repr(aug)))([(image, objects)])[1][0]
+        assert np.allclose(collated["keypoints"], moved["keypoints"])
+        if not is_hooked:
+            back = aug.invert(aug.draw(image), instances=moved)
+            assert np.allclose(back["keypoints"], given, atol=1e-4)
+
+
+def test_a_call_in_albumentations_words_is_told_ours():
+    with pytest.raises(ea.InvalidArgumentError, match=r"aug\(image, masks=mask"):
+        convert(A.HorizontalFlip())(image=np.zeros((9, 9, 3), np.uint8))

@@ -169,7 +169,7 @@ def test_it_prints_plots_pickles_and_leaves_the_model_and_the_generator(network,
     figure = found.plot()
     figure.savefig(tmp_path / "fragility.png")
     assert [axes.get_xlabel() for axes in figure.axes[:2]] == [
-        "change of the pixels (RMS)",
+        "change of the model's input (RMS)",
         "degrees",
     ]
 
@@ -259,3 +259,21 @@ def test_a_backbone_is_not_given_normalised_images(call, labels, tmp_path):
     write_backbone(tmp_path)
     with pytest.raises(ea.ExactAugError, match="Leave Normalize out"):
         call(ea.Backbone(tmp_path), "Rotate(5), Normalize(0.45, 0.22)", IMAGES, *labels)
+
+
+def test_the_table_names_files_and_stays_narrow_and_noise_has_one_strength(tmp_path):
+    paths = [tmp_path / f"{number}.png" for number in range(4)]
+    for path in paths:
+        Image.new("L", (24, 24), 128).save(path)
+
+    def roughness(images):
+        spreads = images.flatten(1).std(1)
+        return torch.stack([torch.full_like(spreads, 0.05), spreads], 1)
+
+    warp = "Affine(10, translate_px=2, scale=0.1, shear_slope=0.1, padding_mode='border')"
+    found = ea.fragility(roughness, f"{warp}, GaussianNoise(0.1)", paths, views=4)
+    assert [each.path for each in found.worst] == [str(paths[each.index]) for each in found.worst]
+    lines = str(found).splitlines()
+    assert f"  {found.worst[0].path}, under GaussianNoise(0.1)" in lines
+    assert max(map(len, lines[:3])) < 130
+    assert lines[2].endswith("whenever it applies")

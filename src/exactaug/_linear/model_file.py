@@ -15,6 +15,10 @@ from .._networks.backbone import LARGEST_SIZE
 
 FORMAT, VERSION = "exactaug.LinearModel", 4
 CORRECTION = "probability_correction"
+_ADVICE = (
+    "Pass a file written by LinearModel.save or exactaug fit. To diagnose a network of your own, "
+    "call exactaug.fragility."
+)
 
 
 class Description(NamedTuple):
@@ -99,16 +103,14 @@ def reading(path: str | os.PathLike[str]) -> Iterator[None]:
         raise
     except (SafetensorError, OSError, OverflowError, KeyError, TypeError, ValueError) as error:
         raise InvalidFileError(
-            f"{path} is truncated, damaged or not a saved model ({error}). "
-            "Pass a file written by LinearModel.save or exactaug fit."
+            f"{path} is truncated, damaged or not a saved model ({error}). {_ADVICE}"
         ) from error
 
 
 def _check_format(path: str | os.PathLike[str], metadata: dict[str, str]) -> None:
     if metadata.get("format") != FORMAT:
         raise InvalidFileError(
-            f"{path} is a safetensors file, but not a model saved by exactaug. "
-            "Pass a file written by LinearModel.save or exactaug fit."
+            f"{path} is a safetensors file, but not a model saved by exactaug. {_ADVICE}"
         )
     if (version := metadata["format_version"]) not in map(str, range(1, VERSION + 1)):
         raise InvalidFileError(

@@ -103,7 +103,10 @@ class Viewer:
         first: int = 0,
     ) -> None:
         for name in reading.keys() - _READING_OPTIONS:
-            raise InvalidArgumentError(f"There is no option {name!r}. Check its spelling.")
+            known = ", ".join(_READING_OPTIONS)
+            raise InvalidArgumentError(
+                f"There is no option {name!r}. Those for reading the images are {known}."
+            )
         self.stage = stage
         self.options = Options(**reading)
         self.first = first
@@ -141,9 +144,12 @@ class Viewer:
         """Whether the pipeline may put a pixel in another's place."""
         return bool(self.stage._mixers()) or any(map(_may_move, steps.examples(self.steps)))
 
-    def name(self, number: int) -> str:
-        place = f"images[{self.first + number}]"
+    def path(self, number: int) -> str | None:
         path = self.given.pictures[number].path if isinstance(self.given, ListInput) else None
+        return None if path is None else str(path)
+
+    def name(self, number: int) -> str:
+        place, path = f"images[{self.first + number}]", self.path(number)
         return place if path is None else f"{path} ({place})"
 
     def batches(self) -> Iterator[tuple[slice, Tensor]]:

@@ -30,7 +30,7 @@ from .._ops.scaling import on_intensities, with_working_fills
 from .._ops.sizes import PossibleSizes, drawn_sizes_differ
 from .._ops.steps import AnyStep, Step, Tree
 from .._ops.streams import Generator
-from .._ops.targets.options import XYXY, Options, Unstated
+from .._ops.targets.options import COORDINATES, XYXY, Options, Unstated
 from .._ops.workers import in_step, keep_in_step
 from .arguments import Configurable, is_ours, learnt
 from .calling import PlannedCall
@@ -87,6 +87,14 @@ class Stage(Configurable):
     samples' sizes differ."""
     _drawn_from: tuple[Distribution, ...] = ()
 
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        if "image" in options:
+            raise InvalidArgumentError(
+                "image= is how albumentations is called. Here, call aug(image), or "
+                "aug(image, masks=mask, instances={'boxes': boxes}), which returns a tuple."
+            )
+        return super().__call__(*arguments, **options)
+
     def forward(
         self,
         images: Any,
@@ -101,6 +109,7 @@ class Stage(Configurable):
         min_visibility: float = 0.0,
         flip_pairs: Sequence[Sequence[int]] = (),
         box_format: str = XYXY,
+        keypoint_format: str = COORDINATES,
         min_size: float = 1,
         orientation: str | None = None,
         reduced_decoding: bool = False,
@@ -142,6 +151,8 @@ class Stage(Configurable):
                 (centre and sides). Rotated ones are "xywhr" or "cxcywhr", with an angle in degrees
                 counter-clockwise, or "xyxyxyxy". "xyxyn", "xywhn", "cxcywhn" and "xyxyxyxyn" are in
                 shares of the image's sides.
+            keypoint_format: With "coordinates", the first pixel reaches from 0 to 1, as for boxes.
+                With "indices" its centre is 0, as in albumentations and OpenCV.
             min_size: An instance is dropped if a side of its box is under this many pixels of the
                 output. At the default, one that has only shrunk is widened to a pixel and stays.
             orientation: Which picture the targets mark in a file that has an EXIF orientation:
@@ -164,10 +175,14 @@ class Stage(Configurable):
         """
         if type(stack) is str:
             raise InvalidArgumentError(f"stack is {stack!r}. Pass True or False; collate can pad.")
-        box_format = box_format if instances is None else self._boxes_as(box_format)
+        if instances is not None:
+            box_format = self._format("box_format", box_format)
+            keypoint_format = self._format("keypoint_format", keypoint_format)
         of_instances = min_visibility, flip_pairs, box_format, min_size
         of_files = orientation, reduced_decoding, cache
-        options = Options(mask_fill, *of_instances, *of_files, stack, train, channels, mask_dtype)
+        options = Options(
+            mask_fill, *of_instances, *of_files, stack, train, channels, mask_dtype, keypoint_format
+        )
         targets = CallTargets(labels, aligned, masks, instances, options)
         with in_step(self):
             return self._augmented(read_input(images, self, targets), generator, params)
@@ -192,6 +207,7 @@ class Stage(Configurable):
         fill: Any = 0,
         *,
         box_format: str | None = None,
+        keypoint_format: str | None = None,
         flip_pairs: Sequence[Sequence[int]] | None = None,
     ) -> Any:
         """Carry predictions from the output of a draw back to each input, in one resampling.
@@ -210,6 +226,7 @@ class Stage(Configurable):
             fill: What a plane gets where no output pixel shows the input.
             box_format: The boxes' format, as in `forward`. By default it is that of the call which
                 the draw was used in, or "xyxy".
+            keypoint_format: The keypoints' format, as in `forward`. By default it is that call's.
             flip_pairs: The pairs of keypoints that swap in a mirror image. By default they are
                 those of that call.
 
@@ -219,9 +236,8 @@ class Stage(Configurable):
         tensor([[ 8.,  0., 40., 16.]])
         """
         predictions = {"aligned": aligned, "masks": masks, "instances": instances}
-        return self._inverted(
-            params, predictions, fill, box_format=box_format, flip_pairs=flip_pairs
-        )
+        formats = {"box_format": box_format, "keypoint_format": keypoint_format}
+        return self._inverted(params, predictions, fill, flip_pairs=flip_pairs, **formats)
 
     def _inverted(self, params: Params, predictions: Any, fill: Any, **stated: Any) -> Any:
         check_outline(params, outline(self))
@@ -233,16 +249,17 @@ class Stage(Configurable):
                 f"params was drawn for an output of {then}, and this pipeline gives {now}. Invert "
                 "with the pipeline that made the draw."
             )
-        if stated["box_format"] is None and "box_format" not in params._notes:
-            stated["box_format"] = self._boxes_as(XYXY)
+        for name, default in (("box_format", XYXY), ("keypoint_format", COORDINATES)):
+            if stated[name] is None and name not in params._notes:
+                stated[name] = self._format(name, default)
         return inverted(program, params, predictions, fill, stated, self._uses_instances())
 
-    def _boxes_as(self, box_format: str) -> str:
+    def _format(self, name: str, given: str) -> str:
         """The format that a call states, or else that of a converted pipeline."""
-        if not isinstance(box_format, Unstated):
-            return box_format
-        own = (vars(part).get("_box_format") for part in parts(self))
-        return next(filter(None, own), box_format)
+        if not isinstance(given, Unstated):
+            return given
+        own = (vars(part).get(f"_{name}") for part in parts(self))
+        return next(filter(None, own), given)
 
     def _uses_instances(self) -> bool:
         """Whether where it moves pixels depends on the instances."""

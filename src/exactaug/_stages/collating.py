@@ -29,7 +29,7 @@ from .._ops.samples.roles import ROLES, Roles, item_at
 from .._ops.samples.rows import Rows, read_keys
 from .._ops.streams import Generator
 from .._ops.targets.box_formats import Confirmed
-from .._ops.targets.options import XYXY, Options
+from .._ops.targets.options import COORDINATES, XYXY, Options
 from .._ops.workers import in_step
 from .base import Stage
 from .batches import checked_names, padded, padded_size, real_pixels, renamed, with_padded_masks
@@ -71,6 +71,7 @@ def collate(
     min_visibility: float = 0.0,
     flip_pairs: Sequence[Sequence[int]] = (),
     box_format: str = XYXY,
+    keypoint_format: str = COORDINATES,
     min_size: float = 1,
     orientation: str | None = None,
     reduced_decoding: bool = False,
@@ -117,7 +118,9 @@ def collate(
     """
     stage = parse(aug) if isinstance(aug, str) else Compose([]) if aug is None else as_stage(aug)
     # Annotation files have a format of their own, and come out as torchvision's dicts.
-    box_format = box_format if annotations else stage._boxes_as(box_format)
+    if not annotations:
+        box_format = stage._format("box_format", box_format)
+        keypoint_format = stage._format("keypoint_format", keypoint_format)
     of_instances = min_visibility, flip_pairs, box_format, min_size
     of_files = orientation, reduced_decoding, cache
     mode = None if train is None else flag("train", train)
@@ -131,7 +134,9 @@ def collate(
         option("target", target, ROLES),
         option("on_error", on_error, ("raise", "skip")) == "skip",
         generator,
-        Options(mask_fill, *of_instances, *of_files, stacks, mode, channels, mask_dtype),
+        Options(
+            mask_fill, *of_instances, *of_files, stacks, mode, channels, mask_dtype, keypoint_format
+        ),
     )
     collating.annotations = AnnotationFormat.stated(annotations, classes)
     collating.multiple = integer("multiple", multiple, 1, _LARGEST_MULTIPLE) if pads else None
@@ -210,7 +215,10 @@ class Collate:
                 annotated = self._annotated(rows)
                 return annotated, self._augmented(annotated)
             except (InvalidFileError, TooLargeError) as error:
-                if not self.skips or error.index is None:
+                if error.index is None:
+                    raise
+                if not self.skips:
+                    error.add_note('To leave such files out, give collate on_error="skip".')
                     raise
                 # Only the text is kept: the error's traceback holds the half-made batch.
                 broken = {error.index: str(error)}

@@ -12,10 +12,10 @@ from .._stages.foreign.adoption import check_leaves_masks
 from .._stages.foreign.known import ALBUMENTATIONS, leaves_of, library_of, name_of
 from .._stages.foreign.twins import (  # noqa: F401  (pickles name them here)
     AlbumentationsAffine,
-    AlbumentationsBoxes,
     AlbumentationsCenterCrop,
     AlbumentationsCoarseDropout,
     AlbumentationsElastic,
+    AlbumentationsFormats,
     AlbumentationsGridDistortion,
     AlbumentationsOpticalDistortion,
     AlbumentationsPerspective,
@@ -28,10 +28,13 @@ __all__ = ["convert"]
 
 _IN_TURN = ("Compose", "ReplayCompose", "Sequential")
 _MOST_SELECTIONS = 64
-# What `BboxParams` may filter by, and the option of a call that takes its place.
+# What `BboxParams` may filter by, and what takes its place.
 _BOX_FILTERS = {
-    "min_visibility": "min_visibility",
-    **dict.fromkeys(("min_area", "min_width", "min_height", "max_accept_ratio"), "min_size"),
+    "min_visibility": "give the call or collate min_visibility=",
+    **dict.fromkeys(
+        ("min_width", "min_height"), "give the call or collate min_size=, which is for both sides"
+    ),
+    **dict.fromkeys(("min_area", "max_accept_ratio"), "filter the boxes that come back"),
 }
 
 
@@ -85,7 +88,7 @@ def _translated(transform: Any) -> list[Stage] | None:
         return pixels.TRANSLATIONS[name](transform)
     if name in _IN_TURN:
         _check_box_filters(transform)
-        return _box_format(transform) + _in_turn(transform.transforms)
+        return _formats(transform) + _in_turn(transform.transforms)
     if name == "OneOf":
         members = [_forced(each) for each in transform.transforms]
         return [OneOf(members, transform.transforms_ps)] if members else []
@@ -138,26 +141,25 @@ def _kept(transform: Any, chance: float) -> list[Stage]:
     return [stage if chance == 1 else Maybe(stage, chance)]
 
 
-def _box_format(container: Any) -> list[Stage]:
-    """Pascal VOC's is our default."""
+def _formats(container: Any) -> list[Stage]:
     processors = getattr(container, "processors", {})
     formats = {name: processor.params.format for name, processor in processors.items()}
-    if formats.get("keypoints") == "yx":
+    boxes, points = formats.get("bboxes"), formats.get("keypoints")
+    if points not in (None, "xy"):
         raise InvalidArgumentError(
-            "The pipeline's KeypointParams has format='yx', and keypoints here are x and then y. "
-            "Swap the two columns, and pass convert(pipeline.transforms)."
+            f"The pipeline's KeypointParams has format={points!r}. Keypoints here are x, y and "
+            "perhaps a visibility. Pass those, and make the format 'xy'."
         )
-    ours = OF_DATA_SETS[formats.get("bboxes", "pascal_voc")]
-    return [] if ours == "xyxy" else [AlbumentationsBoxes(ours)]
+    box_format, keypoint_format = OF_DATA_SETS.get(boxes or ""), "indices" if points else None
+    return [AlbumentationsFormats(box_format, keypoint_format)] if boxes or points else []
 
 
 def _check_box_filters(container: Any) -> None:
     boxes: Any = getattr(container, "processors", {}).get("bboxes")
-    for argument, ours in _BOX_FILTERS.items() if boxes else ():
+    for argument, remedy in _BOX_FILTERS.items() if boxes else ():
         value = getattr(boxes.params, argument, None)
         if value:
             raise InvalidArgumentError(
                 f"The pipeline's BboxParams has {argument}={value!r}, which a pipeline here does "
-                f"not hold. Pass convert(pipeline.transforms), and give the call or collate "
-                f"{ours}= and box_format=."
+                f"not hold. Leave it out there, and {remedy}."
             )

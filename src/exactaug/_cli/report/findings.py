@@ -72,10 +72,10 @@ def quality(study: Study, trial: Trial) -> Finding:
             "Add more.",
         )
     tested, amounts = f"{score.samples:,} {scored_on(dataset)}", study.by_target(trial)
-    headline = f"The model gets {score} of {tested} right."
+    headline = f"The model fitted here gets {score} of {tested} right."
     if score.is_rmse:
         each = " and ".join(f"{own} for {name}" for name, own in amounts.items()) or score
-        headline = f"The model's root mean squared error on {tested} is {each}."
+        headline = f"The model fitted here has a root mean squared error of {each} on {tested}."
     return Finding(
         f"{headline} {who_is_left_out(dataset)}".strip(),
         f"In brackets is a 95% interval. It is a linear model on {_fitted_on(study)}, fitted with "

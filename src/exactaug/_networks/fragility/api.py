@@ -24,6 +24,7 @@ from .results import FragileImage, Fragility, StageFragility
 from .survey import Alone, StageSurvey, Surveyor
 
 _MOST_WORST, _IMAGES_IN_A_BATCH = 10, 64
+_JITTER = 0.1
 _TARGET_KEYS = (*USUAL_KEYS["labels"], *USUAL_KEYS["masks"])
 
 
@@ -88,7 +89,7 @@ def fragility(
             tally.stages = [members.stages[number] for number in members.random]
             tally.has_labels = own_labels is not None
             for survey in surveyor.surveys():
-                tally.add(survey)
+                tally.add(survey, viewer)
             tally.evaluations += surveyor.evaluations
     if not tally.images:
         raise EmptyInputError("images is a loader with no batches. Pass at least one image.")
@@ -176,7 +177,7 @@ class _Tally:
         self._alone: list[list[Alone]] = []
         self._worst: list[FragileImage] = []
 
-    def add(self, survey: StageSurvey) -> None:
+    def add(self, survey: StageSurvey, viewer: Viewer) -> None:
         self.images += len(survey.plain_losses)
         self._plain_loss += float(survey.plain_losses.sum())
         self._variance += survey.variance
@@ -189,7 +190,9 @@ class _Tally:
             place, gain = int(places[row]), float(gains[row])
             if gain > bar:
                 rate = float(survey.alone[place].flips[row].mean())
-                figures = survey.first + row, repr(self.stages[place]), gain, rate
+                index = survey.first + row
+                path = viewer.path(index - viewer.first)
+                figures = index, path, repr(self.stages[place]), gain, rate
                 self._worst.append(FragileImage(*figures, *survey.pictures(row, place)))
         self._worst = sorted(self._worst, key=lambda each: -each.loss_gain)[:_MOST_WORST]
 
@@ -229,7 +232,9 @@ def _by_strength(
     stage: Stage, values: Any, changes: np.ndarray, flips: np.ndarray, gains: np.ndarray
 ) -> Harms:
     if values is None or np.isnan(values).all():
-        return Harms(PIXEL_CHANGE, 0, changes.ravel(), flips.ravel(), gains.ravel())
+        return Harms(
+            PIXEL_CHANGE, 0, _without_jitter(changes.ravel()), flips.ravel(), gains.ravel()
+        )
     applies = ~np.isnan(values)
     strengths = values[applies]
     # The innermost stage that names a strength is the one that has drawn the value.
@@ -243,5 +248,14 @@ def _by_strength(
         axis, neutral = amounts[0][0], amounts[0][1].neutral
     else:
         mildest = Harms("", 0, strengths, changes[applies], changes[applies]).curve()
-        axis, neutral = "drawn value", mildest.strengths[mildest.loss_gains.argmin()]
+        neutral = mildest.strengths[mildest.loss_gains.argmin()]
+        is_a_switch = neutral == 0 and set(strengths) == {0, 1}
+        axis = "off (0) or on (1)" if is_a_switch else "drawn value"
     return Harms(axis, float(neutral), strengths, flips[applies], gains[applies])
+
+
+def _without_jitter(changes: np.ndarray) -> np.ndarray:
+    """Noise of one strength changes each view by nearly the same, and the rest is chance."""
+    made = changes[changes > 0]
+    is_one_strength = made.size and made.std() < _JITTER * made.mean()
+    return np.where(changes > 0, made.mean(), 0) if is_one_strength else changes

@@ -7,7 +7,7 @@ import numpy as np
 _MOST_POINTS, _FEWEST_VIEWS_OF_A_POINT = 10, 8
 ONSET_RATE = 0.1
 """A stage does harm from the strength at which it changes this share of the predictions."""
-PIXEL_CHANGE = "change of the pixels (RMS)"
+PIXEL_CHANGE = "change of the model's input (RMS)"
 _NORMAL_QUANTILE = 1.959964
 
 

@@ -52,6 +52,8 @@ def draw_curves(figure: Any, curves: list[tuple[str, HarmCurve]], most_columns: 
         axes.set_xlabel(curve.axis, fontsize=9)
         axes.tick_params(labelsize=8)
         axes.locator_params("x", nbins=5)
+        if len(harms) <= 2:
+            axes.set_xticks(curve.strengths, [f"{each:.2g}" for each in curve.strengths])
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color=_GRID, linewidth=0.6)
     for axes in grid[:, 0]:

@@ -12,7 +12,11 @@ from .plotting import figure_of
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_IMAGES_IN_THE_TABLE = 5
+_IMAGES_IN_THE_TABLE, _LONGEST_NAME = 5, 50
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +34,7 @@ class StageFragility:
         onset: The strengths below and above the neutral one at which a tenth of the predictions
             change, or None on a side where they never do. It is never milder than was tried. A
             strength is the drawn value, or for a stage that draws several, the root mean square of
-            its change to the pixels.
+            its change to the model's input, after any `Normalize`.
     """
 
     name: str
@@ -57,7 +61,7 @@ class StageFragility:
             return "whenever it applies"
         low, high = self.onset
         if curve.axis == PIXEL_CHANGE:
-            return f"pixel change above {high:.2g}"
+            return f"input change above {high:.2g}"
         sides = [(word, end) for word, end in (("below", low), ("above", high)) if end is not None]
         return f"{curve.axis} " + " or ".join(
             f"{word} {end:.{3 if curve.neutral else 2}g}" for word, end in sides
@@ -70,6 +74,7 @@ class FragileImage:
 
     Attributes:
         index: The image's place among the images, or in the loader's order.
+        path: The image's file, or None if it did not come as a path.
         stage: That stage's `repr`.
         loss_gain: What the stage adds to this image's mean loss.
         flip_rate: How often it changes this image's predicted class.
@@ -79,6 +84,7 @@ class FragileImage:
     """
 
     index: int
+    path: str | None
     stage: str
     loss_gain: float
     flip_rate: float
@@ -119,9 +125,9 @@ class Fragility:
                 "Each stage is tried alone, except for its share of the loss's variance under all "
                 "of them. Shares can overlap."
             )
-        worst = [f"{each.index} ({each.stage})" for each in self.worst[:_IMAGES_IN_THE_TABLE]]
-        if worst:
-            lines.append(f"The most fragile images: {', '.join(worst)}.")
+        lines += ["The most fragile images:"] if self.worst else []
+        for each in self.worst[:_IMAGES_IN_THE_TABLE]:
+            lines.append(f"  {each.path or f'image {each.index}'}, under {_short(each.stage)}")
         return "\n".join(lines)
 
     @property
@@ -133,12 +139,18 @@ class Fragility:
         return [(each.name, HarmCurve(*each._curve)) for each in self.stages]
 
     def _table(self) -> list[str]:
-        rows = self._rows()
+        rows = [[_short(name), *figures] for name, *figures in self._rows()]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
     def _rows(self) -> list[list[str]]:
-        header = ["Stage", "Changes the class (95%)", "Adds to the loss", "Share", "Harms from"]
+        header = [
+            "Stage",
+            "Changes the class (95%)",
+            "Adds to the loss",
+            "Share",
+            "Harms from about",
+        ]
         return [header] + [
             [it.name, it._changes_class, f"{it.loss_gain:+.3g}", f"{it.share:.0%}", it._harms_from]
             for it in self.stages

@@ -109,8 +109,9 @@ class Input:
         options = self.targets.options
         form = "single" if self.is_single else "batch"
         notes = {"form": form, "dtype": self.scale.dtype, "frames": self.frames}
-        if not isinstance(options.box_format, Unstated):
-            notes["box_format"] = str(options.box_format)
+        for name in ("box_format", "keypoint_format"):
+            if not isinstance(stated := getattr(options, name), Unstated):
+                notes[name] = str(stated)
         if len(options.flip_pairs):
             notes["flip_pairs"] = plain(options.flip_pairs)
         return notes

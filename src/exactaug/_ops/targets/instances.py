@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
-from ..._core.checks import number, probability
+from ..._core.checks import number, option, probability
 from ..._core.errors import DimensionMismatchError, InvalidArgumentError
 from ..._core.pictures.orientation import ORIENTATIONS, UPRIGHT
 from ..._core.tensors import Shape
@@ -19,7 +19,7 @@ from .base import Patch, Target
 from .box_formats import Confirmed, checked_format
 from .instance_masks import pixels_of
 from .motion import Motion
-from .options import Options, Unstated
+from .options import KEYPOINT_FORMATS, Options, Unstated
 from .reading import TableReader
 from .rectangles import have_area
 from .segmentations import ToBeDrawn
@@ -72,7 +72,7 @@ class Instances(Target):
         orders = mirror_orders(points, annotations, options.flip_pairs)
 
         readers = [TableReader(group, annotations, turns) for group in groups]
-        tables = [reader.table(options.box_format, orders) for reader in readers]
+        tables = [reader.table(options, orders) for reader in readers]
         return cls(annotations, np.arange(len(given)), sides, options, groups, tables)
 
     def _grouped_tables(self) -> Iterator[tuple[Group, InstanceTable]]:
@@ -241,6 +241,7 @@ class Instances(Target):
             "min_visibility": self.options.min_visibility,
             "flip_pairs": self.options.flip_pairs,
             "box_format": Confirmed(self.options.box_format),
+            "keypoint_format": str(self.options.keypoint_format),
             "min_size": min_size,
         }
 
@@ -317,6 +318,7 @@ def read_instances(
     if any(len(each) != 2 for each in sides):
         raise DimensionMismatchError("instances go with images (C, H, W), and these are not.")
     checked_format("box_format", options.box_format)
+    option("keypoint_format", options.keypoint_format, KEYPOINT_FORMATS)
     options = options._replace(
         min_visibility=probability("min_visibility", options.min_visibility),
         min_size=number("min_size", options.min_size, 0),

@@ -1,10 +1,11 @@
 """The keypoints of a table of instances."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._core.tensors import is_marked
 from .base import Patch
 from .motion import Motion
 from .rectangles import are_inside
@@ -71,3 +72,9 @@ class Points(NamedTuple):
                 values.append(np.zeros((len(part.values), len(order), 3)))
         are_swapped = np.concatenate([part.are_swapped for part in parts])
         return Points(np.concatenate(values), order, are_swapped)
+
+
+def to_centres(points: Any, keypoint_format: str) -> float:
+    """What makes coordinates of these points. A pixel's centre is half a pixel past its index, and
+    torchvision's `KeyPoints` are always indices."""
+    return 0.5 if is_marked(points) or keypoint_format == "indices" else 0

@@ -12,7 +12,8 @@ class Unstated(str):
     """A default that can be told from the same word given on purpose."""
 
 
-XYXY = Unstated("xyxy")
+XYXY, COORDINATES = Unstated("xyxy"), Unstated("coordinates")
+KEYPOINT_FORMATS = ("coordinates", "indices")
 
 
 class Options(NamedTuple):
@@ -28,3 +29,4 @@ class Options(NamedTuple):
     train: bool | None = None
     channels: str | None = None
     mask_dtype: torch.dtype | None = None
+    keypoint_format: str = COORDINATES

@@ -10,12 +10,13 @@ from torch import Tensor
 
 from ..._core.errors import InvalidArgumentError
 from ..._core.pictures.orientation import ORIENTATIONS
-from ..._core.tensors import is_marked, unmarked
+from ..._core.tensors import unmarked
 from . import run_lengths
 from .annotations import Annotation, Group, Path, alike
 from .box_formats import ROTATED, TO_CORNERS, Confirmed, format_of
 from .instance_masks import Masks, pixels_of
-from .keypoints import MARGIN, Points
+from .keypoints import MARGIN, Points, to_centres
+from .options import Options
 from .outlines import CORNERS, NOTHING, Outlines
 from .polygons import polygon_areas
 from .rectangles import are_inside, have_area, hulls_of
@@ -57,7 +58,8 @@ class TableReader:
         self._are_mirrored = self._turns.sum(1) % 2 == 1
         self._canvases = self._sizes[:, None] * [[0], [1]]
 
-    def table(self, box_format: str, mirror_orders: dict[Path, np.ndarray]) -> InstanceTable:
+    def table(self, options: Options, mirror_orders: dict[Path, np.ndarray]) -> InstanceTable:
+        box_format = options.box_format
         group = self._group
         columns: dict[Any, Any] = {}
         for path, kind in group.sets.items():
@@ -66,7 +68,7 @@ class TableReader:
             elif kind == "polygons":
                 columns[path] = self._regions(path, box_format)
             elif kind == "keypoints":
-                columns[path] = self._points(path, mirror_orders[path], box_format)
+                columns[path] = self._points(path, mirror_orders[path], options)
             elif self._is_rotated(path, box_format):
                 corners = self._corners(path, box_format)
                 columns[path] = Outlines.of_corners(corners, self._canvases)
@@ -213,22 +215,17 @@ class TableReader:
     def _is_on_a_large_image(self) -> np.ndarray:
         return self._stored_sizes.min(1) >= _LEAST_LARGE_SIDE
 
-    def _points(self, path: Path, order: np.ndarray, box_format: str) -> Points:
+    def _points(self, path: Path, order: np.ndarray, options: Options) -> Points:
         values = np.zeros((len(self._samples), len(order), 3))
         for given, rows in self._parts(path):
             numbers = _numbers(given).reshape(given.shape[0], len(order), given.shape[-1])
-            if numbers.shape[2] == 3:
-                values[rows] = numbers
-                continue
-            values[rows, :, :2] = numbers
             values[rows, :, 2] = 1
-            if is_marked(given):
-                # torchvision's KeyPoints number the pixels, whose centres are half a pixel on.
-                values[rows, :, :2] += 0.5
+            values[rows, :, : numbers.shape[2]] = numbers
+            values[rows, :, :2] += to_centres(given, options.keypoint_format)
         if not np.isfinite(values).all():
             self._refuse(path, np.isinf(values), "holds infinity", "Pass NaN for a hidden point.")
             values[np.isnan(values).any(2), 2] = 0
-        if box_format.endswith("n") and not isinstance(box_format, Confirmed):
+        if options.box_format.endswith("n") and not isinstance(options.box_format, Confirmed):
             visible = np.where(values[..., 2:] > 0, values[..., :2], 0)
             self._refuse_shares(path, visible.max((1, 2), initial=0))
         points = Points.of(values, order)

@@ -13,7 +13,7 @@ from ..._core.errors import DimensionMismatchError
 from ..._core.tensors import Shape, is_marked, marked, unmarked
 from .annotations import OF_INSTANCES, Annotation, Group, Path, alike
 from .box_formats import ROTATED, box_numbers, format_of
-from .keypoints import Points
+from .keypoints import Points, to_centres
 from .options import Options
 from .planes import in_dtype
 from .regions import Regions
@@ -54,6 +54,7 @@ class TableWriter:
         self._own = own
         self._canvases = canvases
         self._box_format = options.box_format
+        self._keypoint_format = options.keypoint_format
         self._mask_dtype = options.mask_dtype
         self._known_columns: dict[tuple[Path, int], bool] = {}
 
@@ -202,8 +203,8 @@ class TableWriter:
             values = box_numbers(values, box_format.removesuffix("n"))
             values = values.reshape(len(values), *like.shape[1:])
         else:
-            # torchvision's KeyPoints number the pixels, whose centres are half a pixel on.
-            values = values[..., :2] - 0.5 if is_marked(like) else values[..., : like.shape[-1]]
+            offset = to_centres(like, self._keypoint_format)
+            values = (values - [offset, offset, 0])[..., : like.shape[-1]]
             values = values.reshape(len(values), *like.shape[1:])
         dtype = like.dtype if like.is_floating_point() else torch.float32
         result = torch.from_numpy(np.ascontiguousarray(values)).to(like.device, dtype)

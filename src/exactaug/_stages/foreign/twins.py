@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ... import _kernels
-from ..._core.checks import flag, integer, interval, number, positive
+from ..._core.checks import flag, integer, interval, number, option, positive
 from ..._core.distributions import (
     Distribution,
     Integers,
@@ -29,6 +29,7 @@ from ..._ops.operation import Program, Spec
 from ..._ops.randomness import Source
 from ..._ops.resampling import Warp
 from ..._ops.targets.box_formats import checked_format
+from ..._ops.targets.options import KEYPOINT_FORMATS
 from ..arguments import DEGREES, FACTOR, declared
 from ..base import Stage
 from ..corrupt import MAX_SIGMA, Erase
@@ -285,16 +286,21 @@ class AlbumentationsResize(Resize):
 
 
 @declared
-class AlbumentationsBoxes(Stage):
-    """It changes nothing, and says which format a pipeline's boxes have unless a call states
-    one."""
+class AlbumentationsFormats(Stage):
+    """It changes nothing, and says which formats a pipeline's boxes and keypoints have unless a
+    call states them."""
 
-    box_format: str
+    box_format: str | None = None
+    keypoint_format: str | None = None
     _is_random = False
     _is_pointwise = _is_size_free = _takes_any_scale = True
 
     def _configure(self) -> None:
-        self._box_format = checked_format(self._named("box_format"), self.box_format)
+        boxes, points = self.box_format, self.keypoint_format
+        self._box_format = boxes and checked_format(self._named("box_format"), boxes)
+        self._keypoint_format = points and option(
+            self._named("keypoint_format"), points, KEYPOINT_FORMATS
+        )
 
     def _operations(self, drawn: Any, spec: Spec) -> Program:
         return []
@@ -302,10 +308,10 @@ class AlbumentationsBoxes(Stage):
 
 TWINS = (
     AlbumentationsAffine,
-    AlbumentationsBoxes,
     AlbumentationsCenterCrop,
     AlbumentationsCoarseDropout,
     AlbumentationsElastic,
+    AlbumentationsFormats,
     AlbumentationsGridDistortion,
     AlbumentationsOpticalDistortion,
     AlbumentationsPerspective,
