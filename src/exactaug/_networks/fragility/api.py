@@ -232,9 +232,9 @@ def _by_strength(
     stage: Stage, values: Any, changes: np.ndarray, flips: np.ndarray, gains: np.ndarray
 ) -> Harms:
     if values is None or np.isnan(values).all():
-        return Harms(
-            PIXEL_CHANGE, 0, _without_jitter(changes.ravel()), flips.ravel(), gains.ravel()
-        )
+        if any(part._is_noisy for part in parts(stage)):
+            changes = _without_jitter(changes)
+        return Harms(PIXEL_CHANGE, 0, changes.ravel(), flips.ravel(), gains.ravel())
     applies = ~np.isnan(values)
     strengths = values[applies]
     # The innermost stage that names a strength is the one that has drawn the value.
