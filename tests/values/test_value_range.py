@@ -277,11 +277,12 @@ def test_uint16_gives_its_intensities_result_wherever_rows_are_picked():
     def results(images):
         branching = ea.Compose([ea.Maybe(ea.Gamma(0.3), 0.5)], torch.float32)
         with ea.backend("torch"):
-            yield branching(images, generator=seeded())
+            found = [branching(images, generator=seeded())]
         for features in (None, torch.nn.Flatten()):
             options = {"ridge": 1, "sample_weight": weights, "features": features}
-            yield ea.fit_linear(flip, images, labels, **options).predict(images)
-        yield ea.tune(images, labels, space=flip, features="pixels").model.predict(images)
+            found.append(ea.fit_linear(flip, images, labels, **options).predict(images))
+        tuned = ea.tune(images, labels, space=flip, features="pixels")
+        return [*found, tuned.model.predict(images)]
 
     for found, expected in zip(results(levels), results(levels.float() / 65535), strict=True):
         assert relative_error(found, expected) < 1e-4

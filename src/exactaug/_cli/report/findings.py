@@ -75,7 +75,7 @@ def quality(study: Study, trial: Trial) -> Finding:
     headline = f"The model fitted here gets {score} of {tested} right."
     if score.is_rmse:
         each = " and ".join(f"{own} for {name}" for name, own in amounts.items()) or score
-        headline = f"The model fitted here has a root mean squared error of {each} on {tested}."
+        headline = f"For the model fitted here, the root mean squared error on {tested} is {each}."
     return Finding(
         f"{headline} {who_is_left_out(dataset)}".strip(),
         f"In brackets is a 95% interval. It is a linear model on {_fitted_on(study)}, fitted with "
