@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import os
 from pathlib import Path
 
@@ -25,6 +26,12 @@ def pytest_configure(config):
 
 def pytest_collection_finish():
     gc.freeze()  # or every full collection walks all that torch, timm and SciPy have imported
+
+
+def pytest_sessionfinish():
+    # A loader that is collected in a cycle waits five seconds for each of its persistent workers.
+    for worker in multiprocessing.active_children():
+        worker.terminate()
 
 
 @pytest.fixture

@@ -112,6 +112,7 @@ def test_no_docstring_describes_an_argument_that_is_gone():
     assert {path: names for path, names in stale.items() if names} == {}
 
 
+@pytest.mark.slow
 def test_the_page_hides_no_method_that_takes_arguments(package):
     options = dict(shown())
     for path, live in callables():

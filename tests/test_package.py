@@ -38,6 +38,7 @@ def imports_of(module):
     return found
 
 
+@pytest.mark.slow
 def test_imports_point_down_the_rooms_and_make_no_circle():
     graph = {module: imports_of(module) for module in TREES}
     for module, imported in graph.items():
@@ -75,6 +76,7 @@ def test_only_a_checked_operation_reaches_the_kernels_of_images():
         assert module[0] == "_ops" or not used & {f"_kernels.{each}" for each in kernels}, module
 
 
+@pytest.mark.slow
 def test_a_missing_extra_is_named(monkeypatch, run):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     assert '".[onnx]"' in run("export", ROOT / "tests/fixtures/model_v3.safetensors", fails=True)

@@ -38,6 +38,7 @@ def spectra(subjects=40, each=3, signal=0.25, seed=0):
     return frame.assign(who=[f"W{each}" for each in who], label=np.array(["a", "b"])[who % 2])
 
 
+@pytest.mark.slow
 def test_a_grouped_table_agrees_with_group_k_fold(fitted, tmp_path):
     frame = spectra(signal=0.4)
     frame.to_csv(tmp_path / "t.csv", index=False)

@@ -37,6 +37,7 @@ def table(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_fit_picks_the_best_pipeline_and_predict_agrees_with_it(run, folder, tmp_path):
     pipelines = ("--augment", "Translate(0.5)", "--augment", "Rotate90(), Translate(5)")
     printed = run("fit", folder, *pipelines, "--out", "model.safetensors", "--json", "fit.json")

@@ -74,6 +74,7 @@ def test_neither_timm_nor_torchvision_is_imported():
         assert not re.search(r"(import|from) (timm|torchvision)\b", path.read_text("utf-8"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
 @pytest.mark.parametrize("size", [32, (3, 32, 32), (3, 24, 40)], ids=str)
 @pytest.mark.parametrize(
@@ -314,6 +315,7 @@ def test_colours_and_blur_have_timms_law(options):
     assert_same_law(*[each[:, :, 5::6, 5::6] for each in draws])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "count"), [("const", 1), ("pixel", 1), ("const", 3)])
 def test_erasing_has_timms_law(mode, count):
     white = Image.new("RGB", (24, 24), "white")

@@ -152,6 +152,7 @@ def test_counts_in_arrays_keep_their_unit_when_new_ones_are_small(run):
     assert np.allclose(pd.read_csv("predictions.csv").value, counts[::2].sum((1, 2)) / 7, rtol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["x.npy", "data.npz"])
 @pytest.mark.filterwarnings("ignore")
 def test_any_damaged_byte_of_an_array_file_is_read_or_named(tmp_path, name):
@@ -167,6 +168,7 @@ def test_any_damaged_byte_of_an_array_file_is_read_or_named(tmp_path, name):
     assert refused > len(clean) / 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "most", "fitted", "given"),
     [

@@ -136,6 +136,7 @@ def test_balanced_is_scikit_learns():
         ea.fit_linear(None, IMAGES, labels.double(), balanced=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sizes", "centres"),
     [

@@ -74,6 +74,7 @@ def test_a_test_set_gives_the_score_and_takes_no_part():
         ea.tune(*TRAIN, test=(TEST[0][..., :4], TEST[1]))
 
 
+@pytest.mark.slow
 def test_ignored_labels_are_not_scored_as_a_class():
     labels = TEST[1].masked_fill(torch.arange(100) < 30, -100)
     assert ea.tune(*TRAIN, **SEARCH, test=(TEST[0], labels)).held_out == 70

@@ -62,6 +62,7 @@ def test_predictions_pass_through_the_pipeline_at_rest():
     assert_allclose(found.predict(X), Ridge().fit((X - 3) / 2, Y).predict((X - 3) / 2), atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*learnt little")
 def test_grid_search_pandas_clone_and_pickle():
     table = pd.DataFrame(X).add_prefix("pixel")

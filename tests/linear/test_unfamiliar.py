@@ -67,6 +67,7 @@ def test_the_scales_of_a_standardised_table_do_not_flatter_its_own_rows(options)
     assert 0.004 < share_marked(skewed, 15, **options) < 0.04
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"ridge": 1.0}])
 def test_the_replicates_of_a_group_count_once(options):
     def replicated(rng):

@@ -23,6 +23,7 @@ def inverted_within(low, width):
     return ea.Parametric(invert, (0, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("low", [0, 0.3, 0.5])
 @pytest.mark.parametrize("width", [1e-5, 3e-4, 4e-3])
 @pytest.mark.parametrize("function", [ea.moments, ea.pooled_moments])
@@ -57,6 +58,7 @@ def test_a_nearest_shift_is_exact_whatever_follows():
     assert_close(found.variance, chance * (1 - chance) * (moved - IMAGE) ** 2)
 
 
+@pytest.mark.slow
 def test_what_cannot_jump_settles_early_and_a_function_takes_more_nodes():
     gamma = ea.Parametric(lambda x, g: x ** g[:, None, None, None], (0.5, 1.5))
     with warnings.catch_warnings(action="error"):
@@ -79,6 +81,7 @@ BATCHWISE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BATCHWISE)
 def test_a_function_that_draws_once_for_a_batch_draws_for_each_view(name):
     random.seed(0)

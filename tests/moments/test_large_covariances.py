@@ -66,6 +66,7 @@ def test_dropout_is_exact_pixel_by_pixel(noise):
     assert_close(found.variance[0], variance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("noise", "quiet", "variance"),
     [
@@ -94,6 +95,7 @@ def test_a_warning_points_at_the_callers_line():
     assert caught[0].filename == __file__
 
 
+@pytest.mark.slow
 def test_the_brightest_pixels_lead_under_dropout():
     image = PHOTO[..., ::4, ::4]
     values = ea.moments(ea.PixelDropout(0.1), image).eigen(3)[0]

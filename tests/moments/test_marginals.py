@@ -56,6 +56,7 @@ def test_local_moments_are_the_dense_covariances_diagonal(seed, monkeypatch, pas
     assert_close(found.mean, dense.mean, atol=1e-12, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_photographs_mean_and_variance_are_those_of_its_samples():
     aug = ea.parse(
         "Translate(9), HorizontalFlip(), Saturation(0.4), GaussianNoise(0.1), Erase(), CutMix()"

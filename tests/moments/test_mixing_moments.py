@@ -37,6 +37,7 @@ def pooled_of(rows):
     return oracles.moments_of([(p / len(rows), z) for row in rows for p, z in row])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("pairing", ["permutation", "derangement", "roll", "flip"])
 @pytest.mark.parametrize("count", [1, 2, 5])
@@ -57,6 +58,7 @@ def test_mixing_after_a_random_stage_is_exact(kind, pairing, count):
         assert relative_error(found, expected) < 1e-12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pairing", ["permutation", "derangement", "roll", "flip"])
 @pytest.mark.parametrize("batch_size", [1, 2, 3])
 def test_mini_batches_change_the_chance_of_meeting_oneself(pairing, batch_size):

@@ -73,6 +73,7 @@ def test_trivial_augment_is_exact_past_the_limit(past_the_limit):
     assert_close(found.eigen(3)[0][0], values.float(), rtol=1e-4, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_large", [False, True])
 @pytest.mark.parametrize(
     ("shift", "across", "down"),

@@ -10,6 +10,7 @@ from torch import distributions
 import exactaug as ea
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [

@@ -121,6 +121,7 @@ def test_a_network_against_the_enumeration_of_every_draw(network):
     assert found.evaluations == len(IMAGES) * (2 + 8 * 192)
 
 
+@pytest.mark.slow
 def test_loaders_and_files_give_the_figures_of_the_batch(network, tmp_path):
     text = "Crop(8, 1), HorizontalFlip()"
     pixels = (255 * IMAGES).round().byte()
@@ -157,6 +158,7 @@ def test_a_perfect_segmenter_is_fragile_only_to_what_changes_its_colours(has_lab
     assert [each.share for each in found.stages] == pytest.approx([0, 0, 0, 1], abs=0.1)
 
 
+@pytest.mark.slow
 def test_it_prints_plots_pickles_and_leaves_the_model_and_the_generator(network, tmp_path):
     state = torch.get_rng_state()
     text = "ResizedCrop(8), Maybe(Rotate(60), 0.5), OneOf([Erase(1), GaussianNoise(0.3)])"

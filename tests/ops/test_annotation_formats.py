@@ -298,6 +298,7 @@ def rows_of_two_sizes():
     ]
 
 
+@pytest.mark.slow
 def test_a_padded_batch_has_each_sample_at_its_top_left():
     rows = rows_of_two_sizes()
     batch = ea.collate(

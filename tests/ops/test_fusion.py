@@ -74,6 +74,7 @@ def test_fusing_changes_nothing_but_round_off(parts, channels, dtype, layout):
     assert ran.count("torch") == sum(part.startswith("GaussianNoise") for part in parts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 @pytest.mark.parametrize("shape", [(2, 33, 70), (3, 9, 64), (5, 1, 300), (9, 64, 1), (4, 150, 130)])
 @pytest.mark.usefixtures("several_threads")
@@ -150,6 +151,7 @@ def test_every_half_precision_value_is_read_and_rounded_as_torch_does(dtype):
     assert_close(ea.Compose([ea.HorizontalFlip(1)], dtype)(ties), ties.flip(3).to(dtype), **exactly)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("several_threads")
 def test_large_noise_is_normal_independent_and_the_same_on_any_threads():
     def noise(seed):

@@ -254,6 +254,7 @@ def test_collate_moves_masks_and_does_not_take_them_for_labels():
         ea.collate(ea.Crop(9))(data)
 
 
+@pytest.mark.slow
 def test_public_files_decode():
     upright = [
         AS_IT_IS(each).float() for each in sorted(shared("exif_orientation").glob("Portrait*"))

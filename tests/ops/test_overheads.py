@@ -120,7 +120,8 @@ CALLS = {
 def test_a_call_leaves_no_pixels_in_a_reference_cycle(name):
     aug, items = CALLS[name]
     aug(items)
-    gc.freeze()  # all that is older than the next call
+    gc.collect()
+    gc.freeze()  # so that no later collection walks all this again
     gc.set_debug(gc.DEBUG_SAVEALL)
     try:
         aug(items)

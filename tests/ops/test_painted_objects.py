@@ -125,6 +125,7 @@ def check(image, classes, found, box_format, has_copies=False):
     return int(cores.flatten(1).any(1).sum())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [

@@ -23,6 +23,7 @@ def white(images):
     return 255 if images.dtype == torch.uint8 else 1
 
 
+@pytest.mark.slow
 @BACKENDS
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize(
@@ -91,6 +92,7 @@ def test_bicubic_and_fill_are_grid_samples(mode, interpolation, backend):
         )
 
 
+@pytest.mark.slow
 def test_color_jitter_has_torchvisions_law():
     image, options = random_images(1, (3, 1, 4), torch.float32), (0.9, 1.5, (0.2, 2), 0.3)
     theirs = v2.ColorJitter(*options)

@@ -34,6 +34,7 @@ def share_in_use(labels):
     return float((weights.sum(1) ** 2 / weights.square().sum(1)).mean()) / labels.shape[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", TEXTS)
 def test_every_image_is_used_about_once_on_either_back_end(text):
     found = labels_of(text, 64, 20)

@@ -172,6 +172,7 @@ def test_augmix_has_torchvisions_law(arguments):
     assert_same_law(*[(each - image).abs().mean((1, 2, 3)) for each in draws])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("alpha", [0.05, 0.4, 1, 30])
 def test_augmix_weighs_by_beta_and_dirichlet(alpha):
     stage, spec = ea.AugMix(alpha=alpha), Spec.of(torch.empty(5000, 1, 4, 4))

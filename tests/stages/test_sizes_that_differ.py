@@ -236,6 +236,7 @@ def test_copy_paste_has_its_chance_and_counts_what_it_covers():
     assert torch.equal(ea.CopyPaste(1).eval()(images), images)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [

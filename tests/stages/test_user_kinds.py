@@ -236,6 +236,7 @@ MAPS = {
 CORNERS = [(40, 30, 80, 60), (60, 50, 72, 58), (30, 25, 95, 70), (2, 3, 14, 20), (100, 40, 128, 90)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MAPS)
 @pytest.mark.parametrize("before", [[], [ea.Rotate((30, 30))]], ids=["alone", "turned"])
 def test_boxes_and_masks_are_those_of_their_painted_objects(name, before):
@@ -256,6 +257,7 @@ def test_boxes_and_masks_are_those_of_their_painted_objects(name, before):
             assert not found["masks"][image[0] < 0.02].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MAPS)
 def test_a_keypoint_shows_on_its_content_or_not_at_all(name):
     size = torch.tensor(SIDES[::-1]).double()

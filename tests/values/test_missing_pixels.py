@@ -43,6 +43,7 @@ def with_a_hole(channels, value=torch.nan):
     return images
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", LINEAR)
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.usefixtures("backend")

@@ -226,6 +226,7 @@ def tiles(folder, count=24):
 RANGED = "Compose([Translate(1, fill=1000), GaussianNoise(0.01)], value_range=(1000, 5000))"
 
 
+@pytest.mark.slow
 def test_a_fit_within_a_range_is_that_of_the_intensities(tmp_path):
     paths, labels = tiles(tmp_path)
     counts = ea.Compose([], torch.uint16)(paths)
@@ -292,6 +293,7 @@ def test_the_command_fits_bands_and_stores_their_range(options, tmp_path, run):
     run("export", model, "--out", tmp_path / "model.onnx")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["files", "an array", "the library"])
 def test_a_narrow_range_is_stretched_for_a_backbone_in_spite_of_dead_pixels(source, tmp_path, run):
     (tmp_path / "net").mkdir()

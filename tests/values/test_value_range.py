@@ -90,6 +90,7 @@ MIXED = """Rotate(20, fill=0.25), Maybe(ColorJitter(0.3, 0.3), 0.7), RandomScale
     TimeMask(3, 2, 0.75), Clamp(0.1, 0.9)"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.uint16, torch.int16])
 @pytest.mark.parametrize("route", ["batch", "list", "arrays", "hooks", "replay", "unstacked"])
 def test_integers_keep_their_type_and_are_rounded_once_on_every_route(dtype, route):
