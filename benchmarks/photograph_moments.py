@@ -120,16 +120,19 @@ def main() -> None:
         "Sampling's errors",
     ]
     publish("variances", table(header, rows))
+    of_digits()
 
+
+def of_digits() -> None:
     digits, labels = (each[:32] for each in arrays("mnist", "test"))
     model, aug = small_network.build(0), "Affine(15, translate_px=2, scale=0.1)"
     ea.moments(aug, digits[:1] / 255)
     found, seconds = timed(lambda: ea.moments(aug, digits / 255))
-    longer = timed(lambda: ea.sensitivity(model, aug, digits / 255, labels))[1]
+    longer = timed(lambda: ea.sensitivity(model, aug, digits / 255, labels).saliency)[1]
     text = (
         f"For 32 digits under `{aug}`, at the default settings, the mean and variance take "
         f"{seconds:.1f} s with a stated error of {percent(found.variance_error)}, and "
-        f"`sensitivity` takes {longer:.1f} s."
+        f"`sensitivity` with its saliency takes {longer:.1f} s."
     )
     publish("affine", text)
 
