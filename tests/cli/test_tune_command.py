@@ -45,6 +45,7 @@ def searched(monkeypatch):
     return seen
 
 
+@pytest.mark.slow
 def test_it_finds_the_flip_and_prints_code_for_it(run, searched):
     (x, y), (x_test, y_test) = bars(40, 0, sides=[0]), bars(200, 1)
     np.savez("data.npz", x_train=x, y_train=y, x_test=x_test, y_test=y_test)
@@ -99,6 +100,7 @@ def test_without_a_test_set_its_figure_is_of_samples_that_the_search_never_saw(
     assert (model.target, found["ridge"]) == ("amount", model.ridge)
 
 
+@pytest.mark.slow
 def test_validation_data_is_never_the_test_or_the_training_data(run):
     (x, y), (x_test, y_test) = bars(20, 0), bars(20, 1)
     np.savez("data.npz", x_train=x, y_train=y, x_test=x_test, y_test=y_test)
@@ -146,6 +148,7 @@ def test_the_time_left_ignores_a_pause(monkeypatch, capsys):
     assert capsys.readouterr().err.endswith("Searching: 3 of 33, about 5 min left\n")
 
 
+@pytest.mark.slow
 def test_stages_with_no_strength_stay_in_the_baseline(run):
     np.savez("data.npz", *bars(40, 0))
     printed = run("tune", "data.npz", "--space", "Normalize(0, 2), VerticalFlip()", *FLIPS[2:])

@@ -104,6 +104,7 @@ def test_the_mean_and_the_variance_are_albumentations(text):
         assert repr(ea.parse(repr(aug))) == repr(aug)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "nearest"),
     [

@@ -124,6 +124,7 @@ def test_it_may_be_deleted_in_the_middle_of_a_call(paths, cache):
     assert len(entries(cache)) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [errno.ENOSPC, errno.EROFS])
 @pytest.mark.parametrize("failing", ["makedirs", "open", "replace"])
 def test_a_disk_that_refuses_costs_only_time(paths, cache, monkeypatch, failing, number):
@@ -171,6 +172,7 @@ def test_workers_share_it_with_writers_that_are_killed(tmp_path, cache):
     assert all(torch.equal(each, expected) for each in [*found, collate(paths), collate(paths)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("max_bytes", [None, 0])
 @pytest.mark.parametrize("text", ["HorizontalFlip(1.0)", "Crop(30)", "ResizedCrop(30, (0.8, 1))"])
 def test_targets_follow_a_picture_that_is_shrunk(tmp_path, text, max_bytes):

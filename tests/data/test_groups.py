@@ -27,6 +27,7 @@ def groups_of(path, **request):
     return None if groups is None else groups.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["patient", "Subject No.", "specimen_id", "sample", "lesionID"])
 @pytest.mark.parametrize("form", ["{}", "P{}"])
 def test_a_repeated_identifier_is_a_group_and_no_feature(tmp_path, name, form):

@@ -112,6 +112,7 @@ def test_an_amount_that_few_rows_have_is_not_filled_down(read):
     assert read(measurements().assign(y=amounts)).train.names == list(range(0, 60, 5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["iris", "wine", "diabetes", "digits", "breast_cancer"])
 def test_public_tables_lose_no_row_and_no_column(read, name):
     frame = getattr(datasets, f"load_{name}")(as_frame=True).frame

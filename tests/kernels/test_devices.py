@@ -64,6 +64,7 @@ def test_the_drop_ins_and_views_do_not_wait_for_a_gpu():
             torch.cuda.set_sync_debug_mode("default")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "text",

@@ -84,6 +84,7 @@ def test_a_flip_goes_if_it_swaps_the_classes():
     assert "VerticalFlip" not in advised(*spots(60, [(2, 6), (11, 6)]))
 
 
+@pytest.mark.slow
 def test_the_crop_goes_if_a_small_shift_is_the_label():
     assert "Crop" not in advised(*spots(60, [(6, 6), (7, 7)]))
 
@@ -124,6 +125,7 @@ def test_it_takes_no_fixed_stage_from_the_space_and_none_twice(search_finds):
     assert repr(found) == repr(ea.parse(expected))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("space", "name"),
     [("HorizontalFlip()", "HorizontalFlip"), ("Maybe(TrivialAugment(), 0.5)", "Maybe")],

@@ -86,6 +86,7 @@ def test_folds_keep_groups_whole_and_classes_in_proportion():
     assert len(holdout.dealt(np.arange(10), np.arange(10)).unique()) == 5
 
 
+@pytest.mark.slow
 def test_validation_and_test_lose_what_training_has():
     train, new = (IMAGES[:60], LABELS[:60]), (IMAGES[60:], LABELS[60:])
     expected = ea.fit_linear(None, *train, validation=new).cv_error
@@ -162,6 +163,7 @@ def test_a_small_class_is_found_as_by_logistic_regression(sizes, centres, tmp_pa
     assert min((each == 1).mean() for each in answers) > expected - 0.1
 
 
+@pytest.mark.slow
 def test_files_are_fitted_as_their_pixels(tmp_path):
     pixels = (IMAGES[:30] * 255).byte()
     files = [tmp_path / f"{row}.png" for row in range(30)]

@@ -53,6 +53,7 @@ def test_a_known_baseline_is_taken_as_it_is():
     assert ea.fit_linear("Translate(1)", *TRAIN, baseline_cv_error=0.5).baseline_cv_error == 0.5
 
 
+@pytest.mark.slow
 def test_progress_counts_the_samples_and_the_search():
     told = []
     ea.fit_linear(None, *TRAIN, progress=lambda *step: told.append(step))

@@ -60,6 +60,7 @@ def test_labels_that_are_only_memorised_give_no_confidence(ridge):
     assert model.predict_proba(images).max() < 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ridge", ["auto", 1.0])
 def test_a_stream_is_calibrated_as_its_tensor_and_a_pickle_holds_no_images(ridge):
     stream = zip(TRAIN[0].split(33), TRAIN[1].split(33), strict=True)

@@ -93,6 +93,7 @@ def test_it_is_deterministic_and_its_answer_is_plain():
     assert torch.equal(one.model.weight, other.model.weight)
 
 
+@pytest.mark.slow
 def test_the_score_is_honest_on_labels_that_mean_nothing():
     images, labels = torch.rand(200, 1, 4, 4, generator=seeded()), torch.arange(200) % 2
     found = ea.tune(

@@ -58,6 +58,7 @@ def test_a_few_skewed_distances_give_nearly_the_same_rate(count, rate):
     assert np.exp(-radii).mean() == pytest.approx(rate, abs=0.003)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"ridge": 1.0}])
 def test_the_scales_of_a_standardised_table_do_not_flatter_its_own_rows(options):
     def skewed(rng):

@@ -45,6 +45,7 @@ def strengths_of(stage):
     return {each.argument: each.strength for each in Space(stage, IMAGES).parameters}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "gain", [(0.5, 1.5), (0.2, 0.6), ea.LogUniform(0.5, 2), ea.Choice([1, 2]), ea.Normal(1, 0.1)]
 )

@@ -126,6 +126,7 @@ def test_the_covariance_of_elastic_goes_on_to_rtol():
 BRIGHT = torch.full((2, 1, 2, 2), 204, dtype=torch.uint8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "mean_of",
     [

@@ -102,6 +102,7 @@ def test_the_brightest_pixels_lead_under_dropout():
     assert relative_error(values[0], 0.09 * image.square().sum(1).flatten().topk(3).values) < 1e-2
 
 
+@pytest.mark.slow
 def test_pooled_moments_of_large_images():
     images = torch.cat([PHOTO, PHOTO.flip(2), 1 - PHOTO]).double()
     found = ea.pooled_moments(ea.HorizontalFlip(), images, torch.arange(3))

@@ -29,6 +29,7 @@ def test_a_sorted_stream_mixes_across_its_classes():
     assert_mixed_with_all(pooled(IMAGES, LABELS))
 
 
+@pytest.mark.slow
 def test_a_shuffled_stream_need_not_be_held():
     order = torch.randperm(len(LABELS), generator=seeded(1))
     assert_mixed_with_all(pooled(IMAGES[order], LABELS[order], max_bytes=ROOM_FOR_A_TENTH))

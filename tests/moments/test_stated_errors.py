@@ -60,6 +60,7 @@ def test_stated_errors_hold_with_rare_branches(seed, is_large, past_the_limit):
             )
 
 
+@pytest.mark.slow
 def test_trivial_augment_is_exact_past_the_limit(past_the_limit):
     past_the_limit()
     aug, image = ea.TrivialAugment(), random_images(1, (3, 20, 20), torch.float32)

@@ -159,6 +159,7 @@ def test_the_methods_on_moments_take_files_too(files):
     assert ea.samples_needed(text, files[0]).shape == (2,)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["quadrature", "sobol", "random"])
 @pytest.mark.parametrize(
     "text",
@@ -181,6 +182,7 @@ def test_a_perfect_segmenter_has_no_loss(text, method):
         assert ea.expected_loss(model, text, images, targets, loss=loss, method=method) < 1e-6
 
 
+@pytest.mark.slow
 def test_the_loss_of_pixels_is_that_of_the_sampler_with_the_outside_ignored():
     torch.manual_seed(0)
     model, (images, masks) = nn.Conv2d(3, 3, 3, padding=1), blocks()

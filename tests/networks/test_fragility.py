@@ -145,6 +145,7 @@ def test_loaders_and_files_give_the_figures_of_the_batch(network, tmp_path):
         assert found.worst[0].index in [each.index for each in whole.worst[:3]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_labels", [True, False])
 @pytest.mark.parametrize("form", [torch.clone, list])
 def test_a_perfect_segmenter_is_fragile_only_to_what_changes_its_colours(has_labels, form):

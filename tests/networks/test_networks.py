@@ -106,6 +106,7 @@ def test_the_fit_minimises_the_exact_loss(text, count):
     assert gradient(10 * loss + 2.0 * model.weight.square().sum(), model).abs().max() < 1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("at", ["mean", "image"])
 @pytest.mark.parametrize("text", ["Translate(1), GaussianNoise(0.1)", "Brightness(0.3)"])
 def test_the_tangent_penalty_is_the_trace_with_the_jacobian(network, text, at):
@@ -161,6 +162,7 @@ def test_sensitivity_and_samples_needed(network):
     assert (ea.samples_needed(ROTATE, IMAGES) - expected - 0.5).abs().max() < 1.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["quadrature", "sobol", "random"])
 @pytest.mark.parametrize(
     "text", ["Rotate(9)", "Crop(8, 2), Zoom(0.1, 0.1), HorizontalFlip()", "Erase(), MixUp()"]

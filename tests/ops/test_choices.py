@@ -41,6 +41,7 @@ def test_a_choice_is_plain_torchs(text, form):
     assert (found[1] != expected[1]).double().mean() < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", CHOICES)
 def test_groups_of_samples_give_what_the_whole_batch_does(text, monkeypatch):
     aug, images = ea.parse(text), random_images(12, SHAPE, torch.uint8)

@@ -14,6 +14,7 @@ PLACES = torch.stack(torch.meshgrid(*[torch.arange(n) + 0.5 for n in SIDES], ind
 FIELDS = ["Elastic(50, 5", "Elastic(40, 3", "Elastic(50, 2", "Elastic(30, 0.7", "Elastic(400, 6"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("field", FIELDS)
 @pytest.mark.parametrize("before", ["", "Rotate(40), ", "Elastic(50, 5), "])
 def test_a_box_is_that_of_its_painted_object(field, before):

@@ -144,6 +144,7 @@ def test_a_box_that_sticks_out_is_clipped_also_in_eval_mode():
     assert torch.equal(moved["boxes"], boxes((0, 5, 128, 96)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_masks", [False, True])
 @pytest.mark.parametrize(
     "text",

@@ -43,6 +43,7 @@ def calls_for_each_added_sample(call_for):
     return (python_calls(call_for(decoded(48))) - python_calls(call_for(decoded(16)))) / 32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [

@@ -58,6 +58,7 @@ def test_any_polygon_is_cut_and_painted_by_the_even_odd_rule(seed, count):
     assert painted == plane.sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", MOVING)
 def test_polygons_lie_where_their_masks_go(text):
     aug, images = ea.parse(text), torch.rand(6, 3, *SIDES)
@@ -74,6 +75,7 @@ def test_polygons_lie_where_their_masks_go(text):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", [*MOVING, "Crop(60), CopyPaste(1)"])
 def test_drawn_outlines_are_the_masks_that_pixels_would_give(text):
     outlined = {"bbox": [20, 6, 64, 60], "category_id": 1, "segmentation": [STAR.ravel().tolist()]}
@@ -220,6 +222,7 @@ def test_a_rotated_box_keeps_its_numbers_where_nothing_moves_and_shrinks_where_i
     assert_close(cut["boxes"][2], torch.tensor([2.0, 36, 4, 6, 0]))
 
 
+@pytest.mark.slow
 @recent_torch
 @pytest.mark.parametrize("text", MOVING)
 def test_a_rotated_box_holds_what_shows_of_its_pixels(text):

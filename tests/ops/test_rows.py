@@ -273,6 +273,7 @@ def test_labels_that_stand_outside_the_dicts_of_their_boxes_are_refused():
         ea.CenterCrop(24)(images, labels, instances=boxes)
 
 
+@pytest.mark.slow
 def test_unstacked_batches_are_augmented_as_often_as_was_asked():
     collate = ea.collate("Maybe(RandomScale((1.5, 2)), 0.2)", stack=False)
     rows = [(torch.rand(3, 12, 12), 0)] * 2

@@ -127,6 +127,7 @@ def test_what_cannot_be_sent_troubles_only_the_workers_that_call_it_until_it_is_
     assert factor(loader) == 5
 
 
+@pytest.mark.slow
 def test_a_training_worker_stays_in_training_mode():
     kept = times(2)
     aug = ea.Compose([kept])

@@ -16,6 +16,7 @@ def images_of(sides, channels=3):
     return [random_images(1, (channels, *each), seed=at)[0] for at, each in enumerate(sides)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sides", [ONE_SIZE, TWO_SIZES, ONE_SIZE[:1]])
 @pytest.mark.parametrize(
     "text",

@@ -54,6 +54,7 @@ def test_an_elastic_warps_pixels_are_torchvisions():
     assert_close(aug(image, None, seeded()), functional.elastic(image, field), atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("warp", ["Perspective(1, 1)", "Elastic(30, 1, padding_mode='wrap')"])
 @pytest.mark.parametrize("interpolation", ["nearest", "bilinear", "bicubic"])
 @pytest.mark.parametrize("shape", [SHAPE, (2, 1, 9), (1, 2, 2)])

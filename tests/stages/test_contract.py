@@ -206,6 +206,7 @@ def test_eval_mode_does_nothing_and_moments_ignore_it(case):
     assert torch.equal(state, torch.get_rng_state())
 
 
+@pytest.mark.slow
 @cases(lambda case: not mixes(case))
 def test_one_image_is_a_batch_of_one(case):
     aug, images = ea.parse(case.text), random_images(1, case.shape)
@@ -266,6 +267,7 @@ def test_gradients_reach_the_images(case):
     assert torch.autograd.gradcheck(lambda x: aug(x, params=params), images, fast_mode=True)
 
 
+@pytest.mark.slow
 @cases()
 def test_bad_batches_are_refused(case):
     aug = ea.parse(case.text)

@@ -76,6 +76,7 @@ def test_a_function_that_drops_rows_is_named():
 OWN_GENERATOR = np.random.default_rng(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function",
     [

@@ -90,6 +90,7 @@ def test_eval_mode_keeps_the_size_and_what_is_deterministic(theirs, ours):
     assert_close(aug(FLOATS), (v1.Grayscale()(ours.eval()(FLOATS)) - 0.5) / 0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::exactaug.AccuracyWarning")
 def test_the_moments_are_those_of_independent_draws():
     images = FLOATS[:, :1, :3, :3]

@@ -68,6 +68,7 @@ def test_pairings():
     assert partners("derangement", 1) == (0,)
 
 
+@pytest.mark.slow
 @settings(quick, max_examples=150)
 @given(
     count=st.integers(1, 9),

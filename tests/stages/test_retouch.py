@@ -38,6 +38,7 @@ def as_array(image):
     return image.permute(1, 2, 0).contiguous().numpy()
 
 
+@pytest.mark.slow
 @BACKENDS
 @SIDES
 @pytest.mark.parametrize(("clip", "grid"), [(2, (8, 8)), (3.7, (2, 3)), (300, (1, 1))])

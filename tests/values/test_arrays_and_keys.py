@@ -55,6 +55,7 @@ def test_the_masks_of_rows_get_their_fills_by_key_or_in_the_stated_order(keys, f
     assert [int(batch[key][0, 0, 0]) for key in sorted(keys)] == [1, 2][: len(keys)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [
