@@ -15,7 +15,7 @@ from .averaging import Averaging
 from .loss_tables import LossTable, coupled_loss_table, loss_table
 from .losses import Loss
 
-_NORMAL_QUANTILE = 1.959964
+NORMAL_QUANTILE = 1.959964
 _FEWEST_REPLICATES, _MOST_REPLICATES, _VIEWS_OF_A_REPLICATE = 4, 8, 8
 _RIVALS, _RIVALS_OF_FEW = (6 / 8, 5 / 8, 4 / 8), (2, 3, 4)
 _FEW_VIEWS = 8
@@ -105,7 +105,7 @@ class ViewedLoss:
         weighted = self._further_table("quadrature", 0, many)
         gap = self.reduced(weighted.mean.cpu() - means.detach().cpu().double()).abs()
         own_error = self._variance_of(weighted.variance.cpu() / many).sqrt()
-        return error.cpu().maximum(gap / _NORMAL_QUANTILE + own_error)
+        return error.cpu().maximum(gap / NORMAL_QUANTILE + own_error)
 
     def _variance_of(self, variances: Tensor) -> Tensor:
         """That of the reduced loss, from those of independent images."""
@@ -133,7 +133,7 @@ class ViewedLoss:
         # A loss is skewed, so a mean that is too low comes with too small a spread. This is the
         # first term of Cornish and Fisher's expansion for Student's statistic.
         skew = (cubes / variances.clamp(min=1e-200) ** 1.5).abs()
-        widening = (quantile + skew * (2 * quantile**2 + 1) / 6) / _NORMAL_QUANTILE
+        widening = (quantile + skew * (2 * quantile**2 + 1) / 6) / NORMAL_QUANTILE
         if is_pooled:
             variances = self._variance_of(rows.var(1) / count)
         found = variances * widening.square()

@@ -4,17 +4,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..error_bars import NORMAL_QUANTILE
+
 _MOST_POINTS, _FEWEST_VIEWS_OF_A_POINT = 10, 8
 ONSET_RATE = 0.1
 """A stage does harm from the strength at which it changes this share of the predictions."""
 PIXEL_CHANGE = "change of the model's input (RMS)"
-_NORMAL_QUANTILE = 1.959964
 
 
 def wilson_interval(rates: Any, counts: Any) -> tuple[Any, Any]:
     """At 95%. It takes the views for independent. Those of one image are spread evenly, and so vary
     less."""
-    spread = _NORMAL_QUANTILE**2 / counts
+    spread = NORMAL_QUANTILE**2 / counts
     middle = (rates + spread / 2) / (1 + spread)
     half = np.sqrt(spread * rates * (1 - rates) + spread**2 / 4) / (1 + spread)
     return np.clip(middle - half, 0, rates), np.clip(middle + half, rates, 1)
