@@ -231,9 +231,13 @@ def test_in_eval_mode_mixing_is_no_obstacle_and_another_draw_is():
 
 
 @pytest.mark.parametrize(
-    "images", [torch.rand(2, 3, 20, 30), [torch.rand(3, 9, n) for n in (8, 7)]]
+    ("images", "cause"),
+    [
+        (torch.rand(2, 3, 20, 30), "size has changed"),
+        ([torch.rand(3, 9, n) for n in (8, 7)], "an output of"),
+    ],
 )
-def test_a_draw_for_another_output_is_refused(images):
+def test_a_draw_for_another_output_is_refused(images, cause):
     params, found = ea.Letterbox(32).draw(images), [{"boxes": torch.tensor([[4.0, 8, 20, 16]])}] * 2
-    with pytest.raises(ea.DimensionMismatchError, match=r"an output of|size has changed"):
+    with pytest.raises(ea.DimensionMismatchError, match=cause):
         ea.Letterbox(64).invert(params, instances=found)

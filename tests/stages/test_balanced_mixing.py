@@ -102,7 +102,7 @@ def test_the_moments_of_two_mixings_in_turn_are_the_samplers():
     images, generator = torch.tensor([0.0, 1, 5]).view(3, 1, 1, 1).double(), seeded()
     aug = ea.parse("MixUp(0.2, pairing='roll'), MixUp(0.2, pairing='roll')")
     samples = torch.stack([aug(images, generator=generator).flatten() for _ in range(4000)])
-    found = ea.moments(aug, images, rtol=0.06, max_nodes=2**13)
+    found = ea.moments(aug, images, rtol=0.02, max_nodes=2**16)
     for at in range(3):
         assert_samples_match(
             samples[:, at, None], found.mean[at], found.variance[at].view(1, 1), 0.003
